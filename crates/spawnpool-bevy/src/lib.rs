@@ -71,12 +71,13 @@ fn begin_frame(world: &mut World, mut has_begun: Local<'_, bool>) {
     schedules::give_budgets(world);
 }
 
-fn end_frame(diagnostics: Option<ResMut<'_, DiagnosticsStore>>) {
-    let (frame, time) = (spawnpool::mark_frame(), Instant::now());
+fn end_frame(diagnostics: Option<ResMut<'_, DiagnosticsStore>>, mut allocs: Local<'_, u64>) {
+    let (total, time) = (spawnpool::__private::end_frame(), Instant::now());
+    let earlier_allocs = std::mem::replace(&mut *allocs, total.allocs);
     let Some(mut diagnostics) = diagnostics else { return };
     for (path, value) in [
-        (MemoryPlugin::LIVE_BYTES, frame.total_live_bytes() as f64),
-        (MemoryPlugin::ALLOCS_PER_FRAME, frame.total_allocs() as f64),
+        (MemoryPlugin::LIVE_BYTES, total.live_bytes as f64),
+        (MemoryPlugin::ALLOCS_PER_FRAME, (total.allocs - earlier_allocs) as f64),
     ] {
         if let Some(diagnostic) =
             diagnostics.get_mut(&path).filter(|diagnostic| diagnostic.is_enabled)

@@ -138,7 +138,7 @@ impl Subscriber for Relay {
 
     fn try_close(&self, id: Id) -> bool {
         let Some(span) =
-            self.span(&id).filter(|span| span.handles.fetch_sub(1, Ordering::AcqRel) == 1)
+            self.span(&id).filter(|span| span.handles.fetch_sub(1, Ordering::Relaxed) == 1)
         else {
             return false;
         };

@@ -74,9 +74,8 @@ unsafe extern "C" fn spawnpool_free(memory: Option<NonNull<u8>>) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_free_sized(memory: Option<NonNull<u8>>, size: usize) {
-    memory.inspect(|&memory| check_size(memory, rounded(size)));
     // SAFETY: passed on from the caller.
-    unsafe { spawnpool_free(memory) }
+    unsafe { spawnpool_free(memory.inspect(|&memory| check_size(memory, rounded(size)))) }
 }
 
 #[unsafe(no_mangle)]

@@ -7,11 +7,10 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr::{self, null_mut};
+use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
-use spawnpool::__private::{Observer, ThreadCache};
+use spawnpool::__private::{Chain, Chained, Observer, ThreadCache};
 
 use crate::{glibc, recording, tls};
 
@@ -21,7 +20,13 @@ pub(crate) struct Seat {
     observer: Observer,
     observes: Cell<bool>,
     occupant: UnsafeCell<libc::pthread_mutex_t>,
-    next: AtomicPtr<Seat>,
+    rest: Chain<Seat>,
+}
+
+impl Chained for Seat {
+    fn rest(&self) -> &Chain<Self> {
+        &self.rest
+    }
 }
 
 // SAFETY: a listed seat is used by the holder of its mutex alone. The two below are only read: their
@@ -31,7 +36,7 @@ unsafe impl Sync for Seat {}
 pub(crate) static NOT_SEATED: Seat = Seat::closed();
 static HAS_LEFT: Seat = Seat::closed();
 /// Seats are never freed.
-static SEATS: AtomicPtr<Seat> = AtomicPtr::new(null_mut());
+static SEATS: Chain<Seat> = Chain::empty();
 
 /// For the slow paths. It keeps `errno`.
 #[inline]
@@ -72,10 +77,7 @@ fn sit_down() -> Option<&'static Seat> {
     if !ptr::eq(tls::get(), &NOT_SEATED) {
         return None;
     }
-    // SAFETY: a seat is valid from when it is listed, for good.
-    let follow = |link: &AtomicPtr<Seat>| unsafe { link.load(Ordering::Acquire).as_ref() };
-    let mut listed = std::iter::successors(follow(&SEATS), |seat| follow(&seat.next));
-    let seat = listed.find(|seat| seat.try_occupy()).or_else(Seat::add)?;
+    let seat = SEATS.iter().find(|seat| seat.try_occupy()).or_else(Seat::add)?;
     // First, since the calls below may allocate.
     tls::set(seat);
     seat.cache.open();
@@ -96,7 +98,7 @@ impl Seat {
             observer: Observer::closed(),
             observes: Cell::new(false),
             occupant: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
-            next: AtomicPtr::new(null_mut()),
+            rest: Chain::empty(),
         }
     }
 
@@ -114,11 +116,8 @@ impl Seat {
             libc::pthread_mutex_lock(mutex);
             memory.as_ref()
         };
-        let link = |first| {
-            seat.next.store(first, Ordering::Relaxed);
-            Some(ptr::from_ref(seat).cast_mut())
-        };
-        SEATS.fetch_update(Ordering::AcqRel, Ordering::Acquire, link).ok().map(|_| seat)
+        SEATS.push(seat);
+        Some(seat)
     }
 
     fn try_occupy(&self) -> bool {

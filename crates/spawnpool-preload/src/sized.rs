@@ -12,9 +12,8 @@ type Delete = unsafe extern "C" fn(Option<NonNull<u8>>);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_sized(memory: Option<NonNull<u8>>, size: usize) {
-    memory.inspect(|&memory| check_size(memory, size.max(1)));
     // SAFETY: passed on from the caller.
-    unsafe { free(memory) }
+    unsafe { free(memory.inspect(|&memory| check_size(memory, size.max(1)))) }
 }
 
 /// `operator delete(void *, size_t)`. Like the standard one, it leads to the one without a size.
@@ -38,7 +37,9 @@ unsafe extern "C" fn sized_delete(memory: Option<NonNull<u8>>, size: usize) {
             ))
         }
     });
-    memory.filter(|_| *HAS_STANDARD_NEW).inspect(|&memory| check_size(memory, size.max(1)));
     // SAFETY: passed on from the caller.
-    unsafe { DELETE.unwrap_or(free)(memory) }
+    unsafe {
+        memory.filter(|_| *HAS_STANDARD_NEW).inspect(|&memory| check_size(memory, size.max(1)));
+        DELETE.unwrap_or(free)(memory)
+    }
 }

@@ -9,6 +9,10 @@ pub use crate::checks::ARE_ON as HAS_CHECKS;
 #[cfg(feature = "__unsized")]
 pub use crate::global::{extents::Headed, malloc::ThreadCache};
 pub use crate::pool::{ByAddress, Detach};
+#[cfg(feature = "std")]
+pub use crate::profile::end_frame;
+#[cfg(feature = "std")]
+pub use crate::sync::{Chain, Chained};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub use crate::tracked::observer::Observer;
 #[cfg(feature = "__unsized")]

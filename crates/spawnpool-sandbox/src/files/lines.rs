@@ -35,6 +35,10 @@ impl fmt::Display for FileError {
 
 impl std::error::Error for FileError {}
 
+fn too_long() -> String {
+    format!("the file is over {} MiB", MAX_FILE_BYTES >> 20)
+}
+
 pub(super) struct Lines {
     bytes: io::Bytes<BufReader<File>>,
     path: PathBuf,
@@ -47,6 +51,9 @@ impl Lines {
     pub(super) fn open(path: &Path) -> Result<Self, FileError> {
         let fail = |cause: String| FileError { path: path.into(), line: 0, cause };
         let file = File::open(path).map_err(|error| fail(error.to_string()))?;
+        if file.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
+            return Err(fail(too_long()));
+        }
         let bytes = BufReader::new(file).bytes();
         Ok(Self {
             bytes,
@@ -91,9 +98,7 @@ impl Lines {
             let ends_crlf =
                 std::mem::replace(&mut self.after_carriage_return, byte == b'\r') && byte == b'\n';
             if self.bytes_read > MAX_FILE_BYTES {
-                return Err(
-                    self.error(format_args!("the file is over {} MiB", MAX_FILE_BYTES >> 20))
-                );
+                return Err(self.error(too_long()));
             } else if line.len() > MAX_LINE_BYTES {
                 self.number += 1;
                 return Err(

@@ -6,11 +6,10 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::marker::PhantomData;
-use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use core::ptr::NonNull;
 use std::alloc::System;
 
-use crate::sync::{Counter, Gauge};
+use crate::sync::{Chain, Chained, Counter, Gauge, Lock, OncePointer};
 
 const BLOCK: usize = 1 << 10;
 pub(super) const MAX_OWNERS: usize = 1 << 22;
@@ -26,29 +25,26 @@ fn zeroed<T>() -> Option<NonNull<T>> {
 }
 
 /// A `T` for each owner, made a block at a time and never freed.
-pub(super) struct Table<T>([AtomicPtr<[T; BLOCK]>; MAX_OWNERS / BLOCK], PhantomData<T>);
+pub(super) struct Table<T>([OncePointer<[T; BLOCK]>; MAX_OWNERS / BLOCK], PhantomData<T>);
 
 impl<T: Zeroed> Table<T> {
     pub(super) const fn new() -> Self {
-        Self([const { AtomicPtr::new(null_mut()) }; MAX_OWNERS / BLOCK], PhantomData)
+        Self([const { OncePointer::new() }; MAX_OWNERS / BLOCK], PhantomData)
     }
 
     #[inline(always)]
     pub(super) fn get(&self, owner: u32) -> Option<&'static T> {
-        let block = self.0[owner as usize % MAX_OWNERS / BLOCK].load(Ordering::Acquire);
+        let block = self.0[owner as usize % MAX_OWNERS / BLOCK].get()?;
         // SAFETY: a block is valid from when it is stored, for good.
-        unsafe { block.as_ref() }.map(|block| &block[owner as usize % BLOCK])
+        Some(&unsafe { block.as_ref() }[owner as usize % BLOCK])
     }
 
     pub(super) fn get_or_make(&self, owner: u32) -> Option<&'static T> {
         self.get(owner).or_else(|| {
-            let (link, block) = (&self.0[owner as usize % MAX_OWNERS / BLOCK], zeroed()?.as_ptr());
-            if link
-                .compare_exchange(null_mut(), block, Ordering::AcqRel, Ordering::Acquire)
-                .is_err()
-            {
+            let (link, block) = (&self.0[owner as usize % MAX_OWNERS / BLOCK], zeroed()?);
+            if !link.set(block) {
                 // SAFETY: it was just taken with this layout, and nobody has seen it.
-                unsafe { System.dealloc(block.cast(), Layout::new::<[T; BLOCK]>()) };
+                unsafe { System.dealloc(block.as_ptr().cast(), Layout::new::<[T; BLOCK]>()) };
             }
             self.get(owner)
         })
@@ -86,14 +82,14 @@ impl Entry {
     /// Returns whether it is time to publish.
     #[inline(always)]
     pub(crate) fn take(&self, bytes: usize) -> bool {
-        self.taken.add(bytes);
+        self.add_taken(bytes);
         self.is_due_after(0)
     }
 
     /// Returns whether it is time to publish.
     #[inline(always)]
     pub(crate) fn give_back(&self, bytes: usize) -> bool {
-        self.returned.add(bytes);
+        self.add_returned(bytes);
         self.is_due_after(0)
     }
 
@@ -116,44 +112,41 @@ impl Entry {
 
 pub(crate) struct Book {
     entries: Table<Entry>,
-    is_taken: AtomicBool,
-    next: AtomicPtr<Book>,
+    /// Held by the thread that writes in it.
+    pen: Lock,
+    rest: Chain<Book>,
 }
 
-static BOOKS: AtomicPtr<Book> = AtomicPtr::new(null_mut());
-
-fn books() -> impl Iterator<Item = &'static Book> {
-    // SAFETY: a book is valid from when it is linked, for good.
-    let follow = |link: &AtomicPtr<Book>| unsafe { link.load(Ordering::Acquire).as_ref() };
-    core::iter::successors(follow(&BOOKS), move |book| follow(&book.next))
+impl Chained for Book {
+    fn rest(&self) -> &Chain<Self> {
+        &self.rest
+    }
 }
+
+static BOOKS: Chain<Book> = Chain::empty();
 
 /// Whether a `Tracked` has counted anything.
 pub fn is_tracking() -> bool {
-    !BOOKS.load(Ordering::Relaxed).is_null()
+    BOOKS.iter().next().is_some()
 }
 
 impl Book {
     /// A book that nobody else writes in until `put_back`.
     pub(crate) fn take() -> Option<&'static Self> {
-        let is_free = |book: &&Book| {
-            !book.is_taken.load(Ordering::Relaxed) && !book.is_taken.swap(true, Ordering::Acquire)
-        };
-        books().find(is_free).or_else(|| {
-            let pointer = zeroed::<Self>()?;
+        let is_ours = |book: &&Book| book.pen.try_hold().map(core::mem::forget).is_some();
+        BOOKS.iter().find(is_ours).or_else(|| {
             // SAFETY: zeroes are an empty book, and it is never freed.
-            let book = unsafe { pointer.as_ref() };
-            book.is_taken.store(true, Ordering::Relaxed);
-            let link = |first| {
-                book.next.store(first, Ordering::Relaxed);
-                Some(pointer.as_ptr())
-            };
-            BOOKS.fetch_update(Ordering::AcqRel, Ordering::Acquire, link).ok().map(|_| book)
+            Some(unsafe { zeroed::<Self>()?.as_ref() })
+                .filter(is_ours)
+                .inspect(|book| BOOKS.push(book))
         })
     }
 
-    pub(crate) fn put_back(&self) {
-        self.is_taken.store(false, Ordering::Release);
+    /// # Safety
+    /// The caller has it from `take`, and writes in it no more.
+    pub(crate) unsafe fn put_back(&self) {
+        // SAFETY: `take` forgot it.
+        unsafe { self.pen.release_forgotten() };
     }
 
     #[inline(always)]
@@ -176,7 +169,7 @@ pub(super) struct Sums {
 }
 
 pub(super) fn sums(owner: u32) -> Sums {
-    let entries = || books().filter_map(|book| book.entry(owner));
+    let entries = || BOOKS.iter().filter_map(|book| book.entry(owner));
     // Frees first: every one that we see has its allocation counted already.
     let (frees, returned) = entries().fold((0, 0usize), |(frees, bytes), entry| {
         (frees + entry.frees.get(), bytes.wrapping_add(entry.returned.get()))

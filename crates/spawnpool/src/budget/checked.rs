@@ -44,6 +44,14 @@ pub(crate) fn may_fail() -> bool {
     MAY_FAIL.load(Relaxed)
 }
 
+/// The current owner, if a `Tracked` keeps owners alive for their blocks.
+#[inline]
+pub(crate) fn tracked_owner() -> u32 {
+    super::with_current(|current| {
+        current.book.get().map_or(super::BUILT_IN, |_| current.owner.get())
+    })
+}
+
 impl Account {
     /// Called once for each allocation, ahead of it.
     #[inline]
@@ -67,7 +75,12 @@ impl Account {
         }
         // SAFETY: it is fresh, with that layout.
         Some(unsafe {
-            guarded::arm(self.source().take(guarded::whole(layout)?)?, layout, self.key())
+            guarded::arm(
+                self.source().take(guarded::whole(layout)?)?,
+                layout,
+                self.key(),
+                super::BUILT_IN,
+            )
         })
     }
 

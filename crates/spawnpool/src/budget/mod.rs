@@ -26,7 +26,7 @@ use crate::stats::Stats;
 pub(crate) use account::{Account, Meter, Metered};
 pub use charge::Charge;
 #[cfg(feature = "checks")]
-pub(crate) use checked::may_fail;
+pub(crate) use checked::{may_fail, tracked_owner};
 #[cfg(any(feature = "sites", feature = "checks"))]
 pub(crate) use owners::owner_path;
 pub(crate) use owners::sweep_all;
@@ -45,6 +45,7 @@ pub(crate) use {
     books::{Book, Entry},
     owners::{BUILT_IN, NOBODY, publish},
     scope::{count_forbidden, with_current},
+    tree::grand_total,
 };
 
 /// A named account that pools and arenas charge. Budgets nest: all AI, a squad, an actor.

@@ -76,18 +76,13 @@ pub(crate) fn publish(owner: u32, entry: &Entry) {
 }
 
 impl Node {
-    fn owner(&self) -> Option<u32> {
-        Some(self.owner.load(core::sync::atomic::Ordering::Acquire))
-            .filter(|&owner| owner != NOBODY)
-    }
-
     fn slot(&self) -> Option<&'static Slot> {
-        SLOTS.get(self.owner()?)
+        SLOTS.get(self.owner.get()?)
     }
 
     /// Its own heap allocations, without those below it.
     pub(super) fn heap_stats(&self, _lock: &TreeLock) -> Stats {
-        let Some(now) = self.owner().map(books::sums) else { return Stats::default() };
+        let Some(now) = self.owner.get().map(books::sums) else { return Stats::default() };
         let earlier = self.slot().map(|slot| slot.earlier.get()).unwrap_or_default();
         Stats {
             allocs: now.allocs - earlier.allocs,
@@ -102,13 +97,13 @@ impl Node {
     /// All the heap bytes that it has ever allocated. It wraps.
     pub(super) fn heap_turnover(&self, _lock: &TreeLock) -> usize {
         let earlier = self.slot().map_or(0, |slot| slot.earlier.get().taken);
-        self.owner().map_or(0, |owner| books::sums(owner).taken.wrapping_sub(earlier))
+        self.owner.get().map_or(0, |owner| books::sums(owner).taken.wrapping_sub(earlier))
     }
 
     /// The heap bytes here and below: exact for a budget without children, and otherwise as the
     /// threads have published them for the children.
     pub(super) fn heap_bytes(&self) -> usize {
-        let Some(owner) = self.owner().filter(|_| books::is_tracking()) else { return 0 };
+        let Some(owner) = self.owner.get().filter(|_| books::is_tracking()) else { return 0 };
         let below = self
             .slot()
             .map_or(0, |slot| slot.heap_bytes.load(Relaxed) - slot.own_bytes.load(Relaxed));
@@ -134,7 +129,7 @@ impl Node {
 /// The budget's number. If there are no more, that of the nearest budget above it that has one.
 #[inline]
 pub(super) fn number_of(budget: &NodeRef) -> u32 {
-    budget.owner().unwrap_or_else(|| assign(budget))
+    budget.owner.get().unwrap_or_else(|| assign(budget))
 }
 
 #[cold]
@@ -142,11 +137,11 @@ fn assign(budget: &NodeRef) -> u32 {
     sweep(SWEEP_STEP);
     let lock = TreeLock::hold();
     // From the top down, since a slot needs its parent's number.
-    while let Some(node) = budget.ancestry().take_while(|node| node.owner().is_none()).last() {
+    while let Some(node) = budget.ancestry().take_while(|node| node.owner.get().is_none()).last() {
         let Some((owner, slot)) = free_slot(&lock) else { break };
         slot.budget.set(Some(node.clone()));
         slot.parent.store(
-            node.ancestry().nth(1).and_then(|parent| parent.owner()).unwrap_or(BUILT_IN),
+            node.ancestry().nth(1).and_then(|parent| parent.owner.get()).unwrap_or(BUILT_IN),
             Relaxed,
         );
         // Books may still hold unpublished changes of the last budget, which this cancels.
@@ -154,9 +149,9 @@ fn assign(budget: &NodeRef) -> u32 {
         slot.add_above(slot.own_bytes.load(Relaxed));
         slot.block_bytes.store(node.balance.reserved.get(), Relaxed);
         slot.peak_bytes.store(0, Relaxed);
-        node.owner.store(owner, core::sync::atomic::Ordering::Release);
+        node.owner.set(owner);
     }
-    budget.ancestry().find_map(|node| node.owner()).unwrap_or(BUILT_IN)
+    budget.ancestry().find_map(|node| node.owner.get()).unwrap_or(BUILT_IN)
 }
 
 /// The table's memory comes from the system allocator, so this is safe under the lock.
@@ -202,7 +197,7 @@ fn retire_next(lock: &TreeLock) -> Option<NodeRef> {
             .earlier
             .set(Sums { taken: earlier.taken.wrapping_sub(budget.heap_turnover(lock)), ..earlier });
     }
-    budget.owner.store(NOBODY, Relaxed);
+    budget.owner.clear();
     slot.earlier.set(sums);
     slot.add_above(-slot.own_bytes.load(Relaxed));
     slot.next_free.set(FIRST_FREE.swap(owner, Relaxed));

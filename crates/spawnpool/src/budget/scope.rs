@@ -18,6 +18,18 @@ pub(crate) struct Current {
     pub(crate) forbidden: Cell<Option<usize>>,
 }
 
+impl Current {
+    /// The owner of a block that is being freed has often just missed the cache. A branch lets the
+    /// processor go on with the likeliest entry, where a lookup would hold up every later store.
+    #[inline(always)]
+    pub(crate) fn entry_of(&self, owner: u32) -> Option<&'static Entry> {
+        match self.entry.get() {
+            Some(entry) if owner == self.owner.get() => Some(entry),
+            _ => self.book.get()?.entry(owner),
+        }
+    }
+}
+
 std::thread_local! {
     static CURRENT: Current = const {
         Current { owner: Cell::new(BUILT_IN), entry: Cell::new(None), book: Cell::new(None), forbidden: Cell::new(None) }

@@ -7,31 +7,36 @@ use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use super::account::Account;
 use super::ledger::Balance;
 use super::list::{Linked, Links, List};
 use super::locks::TreeLock;
 use super::name::Name;
-use super::{Budget, owners, uncharged};
+use super::{Budget, uncharged};
 use crate::stats::{OwnerKind, Stats};
+#[cfg(feature = "std")]
+use crate::sync::OnceNumber;
+use crate::sync::References;
 
 /// The budgets with no parent, other than the built-in one.
 static TOP: List<Node> = List::new();
 pub(crate) const BUILT_IN_NAME: &str = "default";
 /// Its first reference is never dropped.
-static BUILT_IN: Node = Node::new(Name::short(BUILT_IN_NAME), 0, None, owners::BUILT_IN);
+static BUILT_IN: Node = Node::new(Name::short(BUILT_IN_NAME), 0, None);
+/// Inherits from the budgets at the top, and is listed nowhere.
+static ENDED: Node = Node::new(Name::short(""), 0, None);
 
 pub(super) struct Node {
     name: Name,
-    /// Tells it from every earlier budget.
+    /// Tells it from every earlier budget. The built-in one has 0.
     serial: usize,
     parent: Option<NodeRef>,
-    references: AtomicU32,
-    /// Its number in the books of `Tracked`, or `NOBODY`.
-    #[cfg_attr(not(feature = "std"), expect(dead_code))]
-    pub(super) owner: AtomicU32,
+    references: References,
+    /// Its number in the books of `Tracked`.
+    #[cfg(feature = "std")]
+    pub(super) owner: OnceNumber,
     /// Allocations until one fails, or 0.
     #[cfg(feature = "checks")]
     pub(super) fails_in: AtomicUsize,
@@ -53,13 +58,14 @@ impl Linked for Node {
 }
 
 impl Node {
-    const fn new(name: Name, serial: usize, parent: Option<NodeRef>, owner: u32) -> Self {
+    const fn new(name: Name, serial: usize, parent: Option<NodeRef>) -> Self {
         Self {
-            owner: AtomicU32::new(owner),
+            #[cfg(feature = "std")]
+            owner: OnceNumber::new(if serial == 0 { Some(super::BUILT_IN) } else { None }),
             name,
             serial,
             parent,
-            references: AtomicU32::new(1),
+            references: References::one(),
             #[cfg(feature = "checks")]
             fails_in: AtomicUsize::new(0),
             balance: Balance::new(),
@@ -136,9 +142,8 @@ impl NodeRef {
     pub(super) fn new(name: &str, parent: Option<NodeRef>) -> Self {
         static NEXT_SERIAL: AtomicUsize = AtomicUsize::new(1);
         super::start_recorder_once();
-        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let node =
-            uncharged(|| Box::new(Node::new(Name::new(name), serial, parent, owners::NOBODY)));
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed).max(1);
+        let node = uncharged(|| Box::new(Node::new(Name::new(name), serial, parent)));
         let this = Self(NonNull::from(Box::leak(node)));
         // SAFETY: the node is new, and `drop` removes it before freeing it.
         unsafe { this.family().push(this.0, &TreeLock::hold()) };
@@ -151,7 +156,7 @@ impl NodeRef {
 
     #[cfg(feature = "std")]
     pub(super) fn is_only_reference(&self) -> bool {
-        self.references.load(Ordering::Acquire) == 1
+        self.references.is_one()
     }
 
     /// The names that lead to it, joined by `/`.
@@ -179,11 +184,7 @@ impl Deref for NodeRef {
 
 impl Clone for NodeRef {
     fn clone(&self) -> Self {
-        let before = self.references.fetch_add(1, Ordering::Relaxed);
-        if before > i32::MAX as u32 {
-            self.references.fetch_sub(1, Ordering::Relaxed);
-            panic!("too many handles to one budget");
-        }
+        self.references.add();
         Self(self.0)
     }
 }
@@ -194,16 +195,14 @@ impl Drop for NodeRef {
         while let Some(pointer) = next {
             // SAFETY: we own one reference to it: our own, or that of the child just freed.
             let node = unsafe { pointer.as_ref() };
-            if node.references.fetch_sub(1, Ordering::Release) != 1 {
+            if !node.references.remove() {
                 return;
             }
-            fence(Ordering::Acquire);
+
             let lock = TreeLock::hold();
             // SAFETY: `new` put it there. The built-in node never gets here.
             unsafe { node.family().remove(node, &lock) };
-            if let Some(parent) = &node.parent {
-                parent.inherit(&node.inheritance(&lock), &lock);
-            }
+            node.parent.as_deref().unwrap_or(&ENDED).inherit(&node.inheritance(&lock), &lock);
             drop(lock);
             // SAFETY: it came from a `Box`, and neither a reference nor the tree leads to it now.
             let node = unsafe { Box::from_raw(pointer.as_ptr()) };
@@ -224,6 +223,22 @@ pub(super) fn total(node: &Node) -> Stats {
     stats.add_heap(heap_bytes);
     node.note_peak(stats.peak_bytes);
     stats
+}
+
+fn tops(lock: &TreeLock) -> impl Iterator<Item = &Node> {
+    // SAFETY: a linked node is not freed while the lock is held.
+    TOP.iter(lock).map(|top| unsafe { top.as_ref() }).chain([&BUILT_IN])
+}
+
+/// The counts and live bytes of every budget that there is or has been.
+#[cfg(feature = "std")]
+pub(crate) fn grand_total() -> Stats {
+    let lock = &TreeLock::hold();
+    let mut total = ENDED.inheritance(lock);
+    for (node, _) in tops(lock).flat_map(|top| top.subtree(lock)) {
+        total.add_activity(&node.own_stats(lock).0);
+    }
+    total
 }
 
 /// A budget or a named allocator, as `visit_all` shows it.
@@ -248,9 +263,7 @@ pub(crate) struct Owner {
 /// `visit` must not allocate, free or panic.
 pub(crate) fn visit_all(top: Option<&Budget>, mut visit: impl FnMut(&str, Owner)) {
     let lock = &TreeLock::hold();
-    // SAFETY: a linked node is not freed while the lock is held.
-    let all = TOP.iter(lock).map(|top| unsafe { top.as_ref() }).chain([&BUILT_IN]);
-    let tops = top.map(|top| &*top.0).into_iter().chain(all.take_while(|_| top.is_none()));
+    let tops = top.map(|top| &*top.0).into_iter().chain(tops(lock).take_while(|_| top.is_none()));
     for (node, depth) in tops.flat_map(|top| top.subtree(lock)) {
         let (limit, (stats, heap_bytes), turnover) =
             (node.balance.limit(), node.own_stats(lock), node.heap_turnover(lock));
@@ -281,9 +294,7 @@ pub(crate) fn visit_all(top: Option<&Budget>, mut visit: impl FnMut(&str, Owner)
 #[cfg(feature = "checks")]
 pub(super) fn visit_accounts(mut visit: impl FnMut(&str, Option<&str>, Owner)) {
     let lock = &TreeLock::hold();
-    // SAFETY: a linked node is not freed while the lock is held.
-    let tops = TOP.iter(lock).map(|top| unsafe { top.as_ref() }).chain([&BUILT_IN]);
-    for (node, _) in tops.flat_map(|top| top.subtree(lock)) {
+    for (node, _) in tops(lock).flat_map(|top| top.subtree(lock)) {
         for account in node.accounts.iter(lock) {
             // SAFETY: it is in the list, and the lock is held.
             unsafe { visit(node.name(), account.as_ref().name(), Account::read(account)) };

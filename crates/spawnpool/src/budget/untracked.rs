@@ -4,9 +4,6 @@ use super::locks::TreeLock;
 use super::tree::Node;
 use crate::stats::Stats;
 
-pub(crate) const BUILT_IN: u32 = 0;
-pub(crate) const NOBODY: u32 = 1;
-
 pub(crate) fn sweep_all() {}
 
 pub(crate) fn uncharged<R>(work: impl FnOnce() -> R) -> R {

@@ -46,12 +46,17 @@ fn seal(layout: u64, memory: NonNull<u8>, key: usize) -> u32 {
 /// # Safety
 /// `start` is ours, with the layout that `whole` gives.
 #[inline]
-pub(crate) unsafe fn arm(start: NonNull<u8>, layout: Layout, key: usize) -> NonNull<u8> {
+pub(crate) unsafe fn arm(
+    start: NonNull<u8>,
+    layout: Layout,
+    key: usize,
+    owner: u32,
+) -> NonNull<u8> {
     let bits = layout.size() as u64 | u64::from(layout.align().ilog2()) << SIZE_BITS;
     // SAFETY: passed on from the caller.
     unsafe {
         let memory = start.add(layout.align().max(size_of::<Header>()));
-        Header { layout: bits, seal: seal(bits, memory, key), owner: 0 }.write(memory);
+        Header { layout: bits, seal: seal(bits, memory, key), owner }.write(memory);
         off_limits::close(memory.add(layout.size()), GUARD_BYTES);
         memory
     }

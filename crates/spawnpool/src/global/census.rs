@@ -1,42 +1,42 @@
 //! With the `checks` feature: which addresses are blocks in use, and the list of them at exit.
 
-use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering};
 use std::io::Write;
 
-use super::checked::{IS_EXITING, size_and_owner};
+use super::checked::size_and_owner;
 use super::extents::{self, is_in_region};
 use super::process::HEAP;
 use super::region::{HEADER_BYTES, REGION_BYTES, Region};
 use super::route::CHUNK_UNIT;
 use crate::budget::{NOBODY, owner_path};
+use crate::sync::{Inspection, Marks, Shelf};
 
 const MOST_GROUPS: usize = 1024;
 const SHOWN_GROUPS: usize = 20;
 
 /// Part of a region's header: a bit for each 16 B at which a value starts.
-pub(super) struct Starts([AtomicU64; REGION_BYTES / CHUNK_UNIT / 64]);
+pub(super) struct Starts([Marks; REGION_BYTES / CHUNK_UNIT / 64]);
 
 /// The blocks in a fallback. They are large, so they are few.
-static LARGE: [AtomicPtr<u8>; 4096] = [const { AtomicPtr::new(null_mut()) }; 4096];
+static LARGE: [Shelf; 4096] = [const { Shelf::new() }; 4096];
 /// From then on, any address outside the regions has to be believed.
 static HAS_TOO_MANY_LARGE: AtomicBool = AtomicBool::new(false);
 
+/// While it is on, a block that is taken out of the census must be left as it is.
+pub(super) static INSPECTION: Inspection = Inspection::new();
+
 /// `None` if it is in no region.
 #[inline]
-fn bit_of<'a>(memory: NonNull<u8>) -> Option<(&'a AtomicU64, u64)> {
+fn bit_of<'a>(memory: NonNull<u8>) -> Option<(&'a Marks, u64)> {
     let unit = memory.addr().get() % REGION_BYTES / CHUNK_UNIT;
     // SAFETY: the region is mapped, and stays so unless the address is a stale one of the game's.
     is_in_region(memory)
         .then(|| (&unsafe { Region::of(memory).starts() }.0[unit / 64], 1 << (unit % 64)))
 }
 
-fn replace_large(old: *mut u8, new: *mut u8) -> bool {
-    let is_replaced = |slot: &AtomicPtr<u8>| {
-        slot.load(Ordering::Relaxed) == old
-            && slot.compare_exchange(old, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
-    };
-    LARGE.iter().any(is_replaced)
+fn replace_large(old: Option<NonNull<u8>>, new: Option<NonNull<u8>>) -> bool {
+    LARGE.iter().any(|shelf| shelf.replace(old, new))
 }
 
 /// # Safety
@@ -45,10 +45,9 @@ fn replace_large(old: *mut u8, new: *mut u8) -> bool {
 pub(super) unsafe fn add(memory: NonNull<u8>) {
     static LISTS_AT_EXIT: AtomicBool = AtomicBool::new(false);
     match bit_of(memory) {
-        Some((word, bit)) => _ = word.fetch_or(bit, Ordering::Release),
+        Some((word, bit)) => word.add(bit),
         None => {
-            _ = HAS_TOO_MANY_LARGE
-                .fetch_or(!replace_large(null_mut(), memory.as_ptr()), Ordering::Relaxed)
+            _ = HAS_TOO_MANY_LARGE.fetch_or(!replace_large(None, Some(memory)), Ordering::Relaxed)
         }
     }
     if !LISTS_AT_EXIT.load(Ordering::Relaxed) && !LISTS_AT_EXIT.swap(true, Ordering::Relaxed) {
@@ -59,12 +58,9 @@ pub(super) unsafe fn add(memory: NonNull<u8>) {
 #[inline]
 pub(super) fn contains(memory: NonNull<u8>) -> bool {
     match bit_of(memory) {
-        Some((word, bit)) => {
-            word.load(Ordering::Relaxed) & bit != 0
-                && memory.addr().get().is_multiple_of(CHUNK_UNIT)
-        }
+        Some((word, bit)) => word.has(bit) && memory.addr().get().is_multiple_of(CHUNK_UNIT),
         None => {
-            replace_large(memory.as_ptr(), memory.as_ptr())
+            LARGE.iter().any(|shelf| shelf.glance() == Some(memory))
                 || HAS_TOO_MANY_LARGE.load(Ordering::Relaxed)
         }
     }
@@ -74,10 +70,8 @@ pub(super) fn contains(memory: NonNull<u8>) -> bool {
 #[inline]
 pub(super) fn remove(memory: NonNull<u8>) -> bool {
     match bit_of(memory) {
-        Some((word, bit)) => word.fetch_and(!bit, Ordering::Relaxed) & bit != 0,
-        None => {
-            replace_large(memory.as_ptr(), null_mut()) || HAS_TOO_MANY_LARGE.load(Ordering::Relaxed)
-        }
+        Some((word, bit)) => word.remove(bit),
+        None => replace_large(Some(memory), None) || HAS_TOO_MANY_LARGE.load(Ordering::Relaxed),
     }
 }
 
@@ -93,7 +87,7 @@ fn each_block(mut visit: impl FnMut(NonNull<u8>)) {
         // SAFETY: the region is mapped, and each bit stands for an address within it.
         unsafe {
             for (index, word) in Region::of(start).starts().0.iter().enumerate() {
-                let bits = word.load(Ordering::Acquire);
+                let bits = word.inspect();
                 (0..64)
                     .filter(|bit| bits != 0 && bits >> bit & 1 != 0)
                     .for_each(|bit| visit(start.add((64 * index + bit) * CHUNK_UNIT)));
@@ -102,7 +96,7 @@ fn each_block(mut visit: impl FnMut(NonNull<u8>)) {
     }
     // SAFETY: each was forgotten above, on this thread.
     HEAP.locks().for_each(|lock| unsafe { lock.release_forgotten() });
-    LARGE.iter().filter_map(|slot| NonNull::new(slot.load(Ordering::Acquire))).for_each(visit);
+    LARGE.iter().filter_map(Shelf::inspect).for_each(visit);
 }
 
 #[derive(Clone, Copy, Default)]
@@ -115,10 +109,12 @@ struct Group {
 
 extern "C" fn list_unfreed() {
     super::empty_quarantine();
-    IS_EXITING.store(true, Ordering::SeqCst);
+    INSPECTION.begin();
     let (mut groups, mut count, mut bytes) = ([Group::default(); MOST_GROUPS], 0usize, 0usize);
     each_block(|memory| {
-        let Some((size, owner)) = size_and_owner(memory).filter(|&(_, owner)| owner != NOBODY)
+        // SAFETY: it was found during the inspection, which is still on.
+        let Some((size, owner)) =
+            unsafe { size_and_owner(memory) }.filter(|&(_, owner)| owner != NOBODY)
         else {
             return;
         };
@@ -133,7 +129,7 @@ extern "C" fn list_unfreed() {
                 Group { size, owner, count: groups[at].count + 1, example: memory.addr().get() };
         }
     });
-    IS_EXITING.store(false, Ordering::SeqCst);
+    INSPECTION.end();
     groups.sort_unstable_by_key(|group| core::cmp::Reverse(group.size * group.count));
     let mut out = std::io::stderr();
     if count > 0 {

@@ -2,14 +2,16 @@
 //! aside for a while after its free.
 
 use core::alloc::Layout;
-use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering;
 
-use super::census;
+use super::census::{self, INSPECTION};
 use super::route::Route;
 use super::tiers::Tiers;
+use crate::budget;
 use crate::checks::guarded::{self, Header};
 use crate::checks::{self, Fault, off_limits};
+use crate::sync::Shelf;
 
 const KEY: usize = 0;
 /// A sanitizer watches all of a freed block; without one, only its start has the pattern.
@@ -18,14 +20,12 @@ const WATCHED_BYTES: usize = 1024;
 const ALWAYS_MOVED_BYTES: usize = 64 * 1024;
 
 /// Freed blocks, each until another's address leads to its slot. Long ones have fewer slots.
-static SHORT: [AtomicPtr<u8>; 1024] = [const { AtomicPtr::new(null_mut()) }; 1024];
-static LONG: [AtomicPtr<u8>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
-/// The census is being read, so nothing more is freed.
-pub(super) static IS_EXITING: AtomicBool = AtomicBool::new(false);
+static SHORT: [Shelf; 1024] = [const { Shelf::new() }; 1024];
+static LONG: [Shelf; 16] = [const { Shelf::new() }; 16];
 
 #[cold]
 fn stop(fault: Fault, memory: NonNull<u8>, owner: u32) -> ! {
-    checks::stop(fault, memory, &crate::budget::owner_path(owner))
+    checks::stop(fault, memory, &budget::owner_path(owner))
 }
 
 /// The layout of a block in use. It stops the process for any other address, or another size.
@@ -63,8 +63,12 @@ pub(crate) unsafe fn set_owner(memory: NonNull<u8>, owner: u32) {
     // SAFETY: passed on from the caller.
     unsafe {
         let mut header = Header::read(memory);
-        header.owner = owner;
-        header.write(memory);
+        if core::mem::replace(&mut header.owner, owner) != owner {
+            if withdraw(memory) {
+                header.write(memory);
+            }
+            census::add(memory);
+        }
     }
 }
 
@@ -103,7 +107,9 @@ impl Tiers<'_> {
             return None;
         };
         // SAFETY: the whole has a size, and the block is fresh.
-        let memory = unsafe { self.admit(self.alloc_unchecked(whole, zeroed)?, layout, whole) };
+        let memory = unsafe {
+            self.admit(self.alloc_unchecked(whole, zeroed)?, layout, whole, budget::tracked_owner())
+        };
         if !zeroed {
             off_limits::open(memory, layout.size());
         }
@@ -113,12 +119,18 @@ impl Tiers<'_> {
     /// # Safety
     /// `start` is ours, with the layout `whole`.
     #[inline]
-    unsafe fn admit(self, start: NonNull<u8>, layout: Layout, whole: Layout) -> NonNull<u8> {
+    unsafe fn admit(
+        self,
+        start: NonNull<u8>,
+        layout: Layout,
+        whole: Layout,
+        owner: u32,
+    ) -> NonNull<u8> {
         off_limits::open_as_is(start, whole.size());
         self.cache.count(self.heap, 0, 0, -surplus(layout, whole));
         // SAFETY: passed on from the caller.
         unsafe {
-            let memory = guarded::arm(start, layout, KEY);
+            let memory = guarded::arm(start, layout, KEY, owner);
             census::add(memory);
             memory
         }
@@ -149,10 +161,10 @@ impl Tiers<'_> {
     /// If `memory` is a block in use, it is not used again.
     #[inline]
     pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout) {
-        if IS_EXITING.load(Ordering::Relaxed) {
+        let layout = verify(memory, Some(layout.size()));
+        if !withdraw(memory) {
             return;
         }
-        let layout = withdraw(memory, layout.size());
         // SAFETY: it was in use, and is ours now; so is what we swap out of a slot.
         unsafe {
             Header::read(memory).freed().write(memory);
@@ -170,26 +182,22 @@ impl Tiers<'_> {
             );
             let slots: &[_] = if layout.size() <= 4 * WATCHED_BYTES { &SHORT } else { &LONG };
             let hash = (memory.addr().get() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
-            self.evict(
-                slots[hash as usize & (slots.len() - 1)].swap(memory.as_ptr(), Ordering::AcqRel),
-            );
+            self.evict(slots[hash as usize & (slots.len() - 1)].swap(Some(memory)));
         }
     }
 
     /// # Safety
     /// It has been taken from a slot.
     #[inline]
-    unsafe fn evict(self, memory: *mut u8) {
+    unsafe fn evict(self, memory: Option<NonNull<u8>>) {
         // SAFETY: passed on from the caller.
-        NonNull::new(memory)
-            .inspect(|&memory| unsafe { self.release(memory, leave_quarantine(memory)) });
+        memory.inspect(|&memory| unsafe { self.release(memory, leave_quarantine(memory)) });
     }
 
     pub(super) fn empty_quarantine(self) {
-        for slot in SHORT.iter().chain(&LONG).filter(|slot| !slot.load(Ordering::Relaxed).is_null())
-        {
+        for slot in SHORT.iter().chain(&LONG).filter(|slot| slot.glance().is_some()) {
             // SAFETY: it has just been taken.
-            unsafe { self.evict(slot.swap(null_mut(), Ordering::AcqRel)) };
+            unsafe { self.evict(slot.swap(None)) };
         }
     }
 
@@ -202,39 +210,41 @@ impl Tiers<'_> {
         new: Layout,
     ) -> Option<NonNull<u8>> {
         let old = verify(memory, Some(old.size()));
-        let is_long =
-            old.size().min(new.size()) > ALWAYS_MOVED_BYTES && !IS_EXITING.load(Ordering::Relaxed);
+        let is_long = old.size().min(new.size()) > ALWAYS_MOVED_BYTES;
         let wanted = guarded::whole(new).filter(|_| is_long && new.align() == old.align())?;
-        withdraw(memory, old.size());
+        if !withdraw(memory) {
+            // SAFETY: it is still armed.
+            unsafe { census::add(memory) };
+            return None;
+        }
         // SAFETY: it was in use, and whichever block there is afterwards is armed again.
         unsafe {
             let owner = Header::read(memory).owner;
             let (start, whole) = self.dismiss(memory, old);
             let resized = self.resize_unchecked(start, whole, wanted);
             let memory = resized.map_or_else(
-                || self.admit(start, old, whole),
-                |start| self.admit(start, new, wanted),
+                || self.admit(start, old, whole, owner),
+                |start| self.admit(start, new, wanted, owner),
             );
-            set_owner(memory, owner);
             resized.map(|_| memory)
         }
     }
 }
 
-/// Takes a block out of the census.
+/// Takes a block in use out of the census. Returns whether it may be changed.
 #[inline]
-fn withdraw(memory: NonNull<u8>, size: usize) -> Layout {
-    let layout = verify(memory, Some(size));
+fn withdraw(memory: NonNull<u8>) -> bool {
     if !census::remove(memory) {
         // Another thread has just done the same.
         stop(Fault::DoubleFree, memory, 0);
     }
-    layout
+    !INSPECTION.is_on()
 }
 
-/// For the census.
-pub(super) fn size_and_owner(memory: NonNull<u8>) -> Option<(usize, u32)> {
-    // SAFETY: the census has it, and nothing is freed any more.
+/// # Safety
+/// An inspection that is still on has found it in the census.
+pub(super) unsafe fn size_and_owner(memory: NonNull<u8>) -> Option<(usize, u32)> {
+    // SAFETY: passed on from the caller, so it is armed and stays as it is.
     let header = unsafe { Header::read(memory) };
     header.layout(memory, KEY).ok().map(|layout| (layout.size(), header.owner))
 }

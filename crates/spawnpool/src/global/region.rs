@@ -10,7 +10,6 @@
 //! Any address thus finds its bookkeeping by masking, and no free memory holds a link.
 
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::bitmap::Bitmap;
 #[cfg(feature = "__unsized")]
@@ -19,6 +18,7 @@ use super::lists::{Links, Member};
 use super::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
 use crate::checks::sanitizers;
 use crate::os;
+use crate::sync::{OncePointer, Summary};
 
 pub(super) const REGION_BYTES: usize = os::REGION_BYTES;
 const PAGES: usize = REGION_BYTES / PAGE_BYTES;
@@ -32,8 +32,8 @@ pub(super) type ChunkBits = Bitmap<{ PAGE_BYTES / CHUNK_UNIT / 64 }>;
 struct Header {
     /// The shard whose lock guards `state`. It never changes.
     owner: usize,
-    /// The table of `tags.rs`, or null.
-    tags: AtomicPtr<u16>,
+    /// The table of `tags.rs`.
+    tags: OncePointer<u16>,
     /// For each 64 KiB, the summary of `tags.rs`.
     summaries: Summaries,
     links: [Links<Region>; 2],
@@ -48,7 +48,7 @@ struct Header {
 
 /// On cache lines of their own, which are seldom written.
 #[repr(align(64))]
-struct Summaries([AtomicU16; PAGES]);
+struct Summaries([Summary; PAGES]);
 
 /// Which units to look at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Region {
     }
 
     #[inline(always)]
-    pub(super) fn tags(&self) -> &AtomicPtr<u16> {
+    pub(super) fn tags(&self) -> &OncePointer<u16> {
         // SAFETY: the region is mapped, and the field is atomic.
         unsafe { &(*self.0.as_ptr()).tags }
     }
@@ -149,7 +149,7 @@ impl Region {
     /// # Safety
     /// As for `of`, for as long as the result is used.
     #[inline(always)]
-    pub(super) unsafe fn summary<'a>(memory: NonNull<u8>) -> &'a AtomicU16 {
+    pub(super) unsafe fn summary<'a>(memory: NonNull<u8>) -> &'a Summary {
         // SAFETY: passed on from the caller; the field is atomic.
         unsafe {
             &(*Self::of(memory).0.as_ptr()).summaries.0[memory.addr().get() / PAGE_BYTES % PAGES]

@@ -4,8 +4,7 @@
 //! Each 64 KiB also has a summary with its usual tag, and the table holds how each block differs
 //! from that. While none does, the table is neither read nor written, which saves a cache miss.
 
-use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::Ordering;
+use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
 use super::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
@@ -28,7 +27,7 @@ const IS_MIXED: u16 = 1 << 15;
 pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, tag: u16) -> bool {
     // SAFETY: passed on from the caller; a mixed summary has a table.
     unsafe {
-        let summary = Region::summary(memory).load(Ordering::Acquire);
+        let summary = Region::summary(memory).get();
         if summary & IS_MIXED != 0 {
             Tags::of(memory).unwrap_unchecked().set(false, tag ^ (summary % SHORT));
             return true;
@@ -45,20 +44,14 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
     // SAFETY: passed on from the caller.
     let summary = unsafe { Region::summary(memory) };
     let usual = (first % SHORT) | HAS_USUAL;
-    let mut now = summary.load(Ordering::Acquire);
-    if now == 0 {
-        now = summary
-            .compare_exchange(0, usual, Ordering::AcqRel, Ordering::Acquire)
-            .err()
-            .unwrap_or(usual);
-    }
+    let now = summary.get_or(usual);
     if now == usual && first < SHORT && second == 0 {
         return true;
     }
     // SAFETY: passed on from the caller.
     let Some(tags) = (unsafe { Tags::make(memory) }) else { return false };
     if now & IS_MIXED == 0 {
-        summary.fetch_or(IS_MIXED, Ordering::AcqRel);
+        summary.add(IS_MIXED);
     }
     tags.set(false, first ^ (now % SHORT));
     if second != 0 {
@@ -75,7 +68,7 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
 pub(crate) unsafe fn get(memory: NonNull<u8>) -> u16 {
     // SAFETY: passed on from the caller; a mixed summary has a table.
     unsafe {
-        let summary = Region::summary(memory).load(Ordering::Acquire);
+        let summary = Region::summary(memory).get();
         let difference = if summary & IS_MIXED != 0 {
             Tags::of(memory).unwrap_unchecked().get(false)
         } else {
@@ -91,14 +84,14 @@ pub(super) unsafe fn forget_page(start: NonNull<u8>) {
     // SAFETY: passed on from the caller, so these entries are ours too.
     unsafe {
         let summary = Region::summary(start);
-        match summary.load(Ordering::Acquire) {
+        match summary.get() {
             0 => return,
             IS_MIXED.. => {
                 Tags::of(start).unwrap_unchecked().0.write_bytes(0, PAGE_BYTES / CHUNK_UNIT)
             }
             _ => {}
         }
-        summary.store(0, Ordering::Relaxed);
+        summary.clear();
     }
 }
 
@@ -115,7 +108,7 @@ impl Tags {
     pub(crate) unsafe fn of(memory: NonNull<u8>) -> Option<Self> {
         // SAFETY: passed on from the caller; the table has a tag for each unit of the region.
         unsafe {
-            let table = NonNull::new(Region::of(memory).tags().load(Ordering::Acquire))?;
+            let table = Region::of(memory).tags().get()?;
             Some(Self(table.add(memory.addr().get() % REGION_BYTES / CHUNK_UNIT)))
         }
     }
@@ -128,16 +121,7 @@ impl Tags {
             Self::of(memory).or_else(|| {
                 let (region, table) = (Region::of(memory), os::map_aligned(TABLE_BYTES)?);
                 os::prefer_huge_pages(table, TABLE_BYTES, false);
-                if region
-                    .tags()
-                    .compare_exchange(
-                        null_mut(),
-                        table.as_ptr().cast(),
-                        Ordering::AcqRel,
-                        Ordering::Acquire,
-                    )
-                    .is_err()
-                {
+                if !region.tags().set(table.cast()) {
                     os::unmap(table, TABLE_BYTES);
                 }
                 Self::of(memory)
@@ -168,7 +152,7 @@ impl Region {
     /// # Safety
     /// The region is being unmapped.
     pub(super) unsafe fn unmap_tags(self) {
-        if let Some(table) = NonNull::new(self.tags().load(Ordering::Acquire)) {
+        if let Some(table) = self.tags().get() {
             // SAFETY: no block is left to have tags.
             unsafe { os::unmap(table.cast(), TABLE_BYTES) };
         }
@@ -177,7 +161,7 @@ impl Region {
     /// # Safety
     /// These units are free, and stay so during the call.
     pub(super) unsafe fn discard_tags(self, units: core::ops::Range<usize>) {
-        let Some(table) = NonNull::new(self.tags().load(Ordering::Acquire)) else { return };
+        let Some(table) = self.tags().get() else { return };
         let [start, end] =
             [units.start, units.end].map(|unit| unit * SPAN_UNIT / CHUNK_UNIT * size_of::<u16>());
         let (start, end) = (start.next_multiple_of(os::page_bytes()), end - end % os::page_bytes());

@@ -1,7 +1,8 @@
 //! Linux, macOS and their kin.
 
-use core::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::OnceLock;
+
+use crate::sync::OnceNumber;
 
 /// Runs `before` ahead of each `fork`, and `after` in both parent and child.
 pub(crate) fn at_fork(before: extern "C" fn(), after: extern "C" fn()) {
@@ -54,13 +55,12 @@ fn membarrier(_command: Membarrier) -> bool {
 /// within another still works.
 pub(crate) struct ThreadExit {
     callback: fn(),
-    /// One more than the key, or 0.
-    key: AtomicUsize,
+    key: OnceNumber,
 }
 
 impl ThreadExit {
     pub(crate) const fn new(callback: fn()) -> Self {
-        Self { callback, key: AtomicUsize::new(0) }
+        Self { callback, key: OnceNumber::new(None) }
     }
 
     /// Returns whether the callback will be called.
@@ -71,20 +71,16 @@ impl ThreadExit {
         }
         // SAFETY: the calls get a valid pointer, and only keys that were created and not deleted.
         unsafe {
-            if self.key.load(Ordering::Acquire) == 0 {
-                let mut key = 0;
-                if libc::pthread_key_create(&mut key, Some(run)) != 0 {
-                    return false;
-                } else if self
-                    .key
-                    .compare_exchange(0, key as usize + 1, Ordering::AcqRel, Ordering::Acquire)
-                    .is_err()
-                {
-                    libc::pthread_key_delete(key);
-                }
+            let mut fresh = 0;
+            // A key is a small index, whatever its type.
+            if self.key.get().is_none()
+                && libc::pthread_key_create(&mut fresh, Some(run)) == 0
+                && !self.key.set(fresh as _)
+            {
+                libc::pthread_key_delete(fresh);
             }
-            let key = (self.key.load(Ordering::Acquire) - 1) as libc::pthread_key_t;
-            libc::pthread_setspecific(key, core::ptr::from_ref(self).cast()) == 0
+            let value = core::ptr::from_ref(self).cast();
+            self.key.get().is_some_and(|key| libc::pthread_setspecific(key as _, value) == 0)
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use core::cell::Cell;
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicU32, Ordering};
 
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
@@ -11,6 +10,8 @@ use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::Threading::{
     FLS_OUT_OF_INDEXES, FlsAlloc, FlsFree, FlsSetValue, FlushProcessWriteBuffers,
 };
+
+use crate::sync::OnceNumber;
 
 #[link(name = "ntdll")]
 unsafe extern "system" {
@@ -42,7 +43,7 @@ impl ProcessFence {
 /// It uses fiber-local storage, whose callbacks run before any thread-local is destroyed.
 pub(crate) struct ThreadExit {
     callback: fn(),
-    index: AtomicU32,
+    index: OnceNumber,
 }
 
 type Armed = [Cell<Option<fn()>>; 2];
@@ -54,7 +55,7 @@ std::thread_local! {
 
 impl ThreadExit {
     pub(crate) const fn new(callback: fn()) -> Self {
-        Self { callback, index: AtomicU32::new(FLS_OUT_OF_INDEXES) }
+        Self { callback, index: OnceNumber::new(None) }
     }
 
     /// Returns whether the callback will be called.
@@ -80,7 +81,7 @@ impl ThreadExit {
     }
 
     fn index(&self, run: unsafe extern "system" fn(*const c_void)) -> Option<u32> {
-        if self.index.load(Ordering::Acquire) == FLS_OUT_OF_INDEXES {
+        if self.index.get().is_none() {
             // SAFETY: the pointers are to our own code and data, and an index that lost the race has no values.
             unsafe {
                 // Threads that are ending call into this module, so it must stay loaded.
@@ -92,21 +93,12 @@ impl ThreadExit {
                 );
                 let fresh =
                     Some(FlsAlloc(Some(run))).filter(|&index| index != FLS_OUT_OF_INDEXES)?;
-                if self
-                    .index
-                    .compare_exchange(
-                        FLS_OUT_OF_INDEXES,
-                        fresh,
-                        Ordering::AcqRel,
-                        Ordering::Acquire,
-                    )
-                    .is_err()
-                {
+                if !self.index.set(fresh) {
                     FlsFree(fresh);
                 }
             }
         }
-        Some(self.index.load(Ordering::Acquire))
+        self.index.get()
     }
 }
 

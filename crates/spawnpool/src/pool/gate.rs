@@ -2,11 +2,10 @@
 
 use core::cell::Cell;
 use core::marker::PhantomData;
-use core::sync::atomic::{AtomicU32, Ordering, fence};
 
 #[cfg(feature = "std")]
 use super::bias::Bias;
-use crate::sync::Lock;
+use crate::sync::{Lock, References};
 
 /// Proof of having a pool's cells to oneself. Code that has it must not call the source, the
 /// user's code or another gate, so that it is brief and is never re-entered.
@@ -70,7 +69,7 @@ pub(super) struct Shared {
     #[cfg(feature = "std")]
     bias: Bias,
     lock: Lock,
-    handles: AtomicU32,
+    handles: References,
 }
 
 // SAFETY: `work` runs either on the favoured thread, or under the lock once `Bias::take_over` has
@@ -81,7 +80,7 @@ unsafe impl Gate for Shared {
             #[cfg(feature = "std")]
             bias: Bias::new(),
             lock: Lock::new(),
-            handles: AtomicU32::new(1),
+            handles: References::one(),
         }
     }
 
@@ -106,17 +105,10 @@ unsafe impl Gate for Shared {
     }
 
     fn add_handle(&self) {
-        if self.handles.fetch_add(1, Ordering::Relaxed) >= MAX_HANDLES {
-            self.handles.fetch_sub(1, Ordering::Relaxed);
-            panic!("too many clones of one pool");
-        }
+        self.handles.add();
     }
 
     fn drop_handle(&self) -> bool {
-        let is_last = self.handles.fetch_sub(1, Ordering::Release) == 1;
-        if is_last {
-            fence(Ordering::Acquire);
-        }
-        is_last
+        self.handles.remove()
     }
 }

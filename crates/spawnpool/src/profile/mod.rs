@@ -56,6 +56,15 @@ pub fn mark_frame() -> Changes {
     })
 }
 
+/// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
+/// Otherwise it allocates nothing.
+pub fn end_frame() -> crate::Stats {
+    if IS_RECORDING.load(Relaxed) {
+        mark_frame();
+    }
+    crate::budget::grand_total()
+}
+
 /// Records the rest of the run to a file, for `spawnpool report`, `top` and `tune`.
 ///
 /// Setting `SPAWNPOOL_PROFILE=FILE` does the same with no call. Start before making pools: the

@@ -59,8 +59,6 @@ impl Checkpoint {
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     entries: Vec<Change>,
-    total_allocs: u64,
-    total_live_bytes: usize,
 }
 
 /// What one budget, with all below it, did.
@@ -114,33 +112,13 @@ impl Changes {
                 }
                 change
             };
-            let mut changes = Self::default();
-            for (path, now) in after.with_paths().filter(is_budget) {
-                let change = change((path, now));
-                if now.depth == 0 {
-                    changes.total_allocs += change.allocs;
-                    changes.total_live_bytes =
-                        changes.total_live_bytes.saturating_add(now.stats.live_bytes);
-                }
-                changes.entries.push(change);
-            }
-            changes
+            Self { entries: after.with_paths().filter(is_budget).map(change).collect() }
         })
     }
 
     /// Every budget, parents before their children.
     pub fn entries(&self) -> &[Change] {
         &self.entries
-    }
-
-    /// The values allocated under all of them.
-    pub fn total_allocs(&self) -> u64 {
-        self.total_allocs
-    }
-
-    /// What all of them hold at the later moment.
-    pub fn total_live_bytes(&self) -> usize {
-        self.total_live_bytes
     }
 
     /// The budgets that hold more live bytes than before.

@@ -2,7 +2,7 @@
 //!
 //! Writers use a plain load and store. A read-modify-write would cost more than an allocation.
 
-use core::sync::atomic::{AtomicUsize, Ordering};
+use crate::sync::atomic::{AtomicUsize, Ordering};
 
 #[cfg(not(target_pointer_width = "64"))]
 pub(crate) use narrow::Counter;
@@ -82,8 +82,8 @@ mod wide {
 }
 
 #[cfg(any(test, not(target_pointer_width = "64")))]
-mod narrow {
-    use core::sync::atomic::{AtomicU32, Ordering};
+pub(crate) mod narrow {
+    use crate::sync::atomic::{AtomicU32, Ordering};
 
     const HALF_LAP: u32 = 1 << 31;
 
@@ -127,15 +127,17 @@ mod narrow {
 
     #[test]
     fn a_32_bit_counter_counts_past_its_wrap() {
-        let counter = Counter::new();
-        for half_laps in 1..6u64 {
-            let border = half_laps << 31;
-            counter.advance_to(border - 2);
-            for expected in border - 1..border + 3 {
-                counter.increment();
-                assert_eq!(counter.get(), expected);
+        crate::sync::alone(|| {
+            let counter = Counter::new();
+            for half_laps in 1..6u64 {
+                let border = half_laps << 31;
+                counter.advance_to(border - 2);
+                for expected in border - 1..border + 3 {
+                    counter.increment();
+                    assert_eq!(counter.get(), expected);
+                }
+                assert_eq!(u64::from(counter.half_laps.load(Ordering::Relaxed)), half_laps);
             }
-            assert_eq!(u64::from(counter.half_laps.load(Ordering::Relaxed)), half_laps);
-        }
+        });
     }
 }

@@ -58,7 +58,7 @@ impl Lock {
     /// Unlocks after a [`Held`] was forgotten.
     ///
     /// # Safety
-    /// The calling thread forgot that `Held`, and no longer relies on it.
+    /// That `Held` was the caller's, which no longer relies on it.
     pub(crate) unsafe fn release_forgotten(&self) {
         drop(Held(self));
     }

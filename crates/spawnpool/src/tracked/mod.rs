@@ -273,7 +273,7 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
             if let Some(bytes) = small_bytes(layout)
                 && let owner @ ..SHORT = tags::get(memory)
                 && !IS_WATCHING.load(Relaxed)
-                && let Some(entry) = with_current(|current| current.book.get()?.entry(owner.into()))
+                && let Some(entry) = with_current(|current| current.entry_of(owner.into()))
                 && !entry.is_due_after(-bytes.cast_signed())
                 && global::push(memory, layout)
             {

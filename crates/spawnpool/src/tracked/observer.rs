@@ -40,7 +40,8 @@ impl Observer {
     /// Lets another thread go on with its counts.
     pub fn close(&self) {
         self.sizes.publish_all();
-        self.book.take().inspect(|(book, _)| book.put_back());
+        // SAFETY: it is this observer's, which no longer has it.
+        self.book.take().inspect(|(book, _)| unsafe { book.put_back() });
     }
 
     /// # Safety

@@ -52,6 +52,7 @@ fn end() {
     }
     with_current(|current| {
         current.entry.set(None);
-        current.book.take().inspect(|book| book.put_back());
+        // SAFETY: it is this thread's, which no longer has it or its entry.
+        current.book.take().inspect(|book| unsafe { book.put_back() });
     });
 }

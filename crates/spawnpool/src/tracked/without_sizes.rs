@@ -54,7 +54,10 @@ pub unsafe fn alloc_aligned<F: GlobalAlloc>(heap: &Tracked<F>, layout: Layout) -
 }
 
 /// With the `checks` feature, stops the process if it is a block of `Global` with another size.
-pub fn check_size(_memory: NonNull<u8>, _size: usize) {
+///
+/// # Safety
+/// No other thread frees `memory` meanwhile.
+pub unsafe fn check_size(_memory: NonNull<u8>, _size: usize) {
     #[cfg(feature = "checks")]
     crate::global::checked::verify_if_ours(_memory, _size);
 }
