@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The long checks of docs/safety.md. It installs what it needs, so run it as root on x86-64 Debian,
 # with micromamba on the PATH. FUZZ_SECONDS and SOAK_OPERATIONS shorten it.
-# Usage: safety.sh [asan|tsan|valgrind|fuzz|soak]...
+# Usage: safety.sh [asan|tsan|valgrind|soak|fuzz|mutants]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
@@ -48,7 +48,12 @@ soak() {
     cargo run --release --package spawnpool-fuzz --example soak -- "${SOAK_OPERATIONS:-1000000000}"
 }
 
-(($# > 0)) || set -- asan tsan valgrind soak fuzz
+mutants() {
+    command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
+    cargo run --package spawnpool-mutants -- "$tools/mutants"
+}
+
+(($# > 0)) || set -- asan tsan valgrind soak fuzz mutants
 for check; do
     ("$check")
     echo "passed: $check"

@@ -173,6 +173,9 @@ fn main() {
     {
         return make_mistake(place, fault);
     }
+    if std::env::args().any(|argument| argument == "--list") {
+        return println!("each_check_fires: test");
+    }
     the_nth_allocation_of_any_kind_fails_once();
     let tool = std::env::var("UNDER").ok();
     for (place, faults) in CASES {
