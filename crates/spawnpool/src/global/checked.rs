@@ -7,11 +7,12 @@ use core::sync::atomic::Ordering;
 
 use super::census::{self, INSPECTION};
 use super::route::Route;
+use super::shard::SHARDS;
 use super::tiers::Tiers;
 use crate::budget;
 use crate::checks::guarded::{self, Header};
 use crate::checks::{self, Fault, off_limits};
-use crate::sync::Shelf;
+use crate::sync::{Gauge, Shelf};
 
 const KEY: usize = 0;
 /// A sanitizer watches all of a freed block; without one, only its start has the pattern.
@@ -19,9 +20,31 @@ const WATCHED_BYTES: usize = 1024;
 /// A longer block is resized by its tier, or growing it bit by bit would take quadratic time.
 const ALWAYS_MOVED_BYTES: usize = 64 * 1024;
 
-/// Freed blocks, each until another's address leads to its slot. Long ones have fewer slots.
-static SHORT: [Shelf; 1024] = [const { Shelf::new() }; 1024];
-static LONG: [Shelf; 16] = [const { Shelf::new() }; 16];
+/// One for each shard, so that threads seldom meet.
+static QUARANTINES: [Quarantine; SHARDS] =
+    [const { Quarantine { short: Ring::new(), long: Ring::new() } }; SHARDS];
+
+#[repr(align(128))]
+struct Quarantine {
+    short: Ring<256>,
+    long: Ring<8>,
+}
+
+/// The blocks that were freed last. Threads that race for a place only cut a block's stay short.
+struct Ring<const PLACES: usize>([Shelf; PLACES], Gauge);
+
+impl<const PLACES: usize> Ring<PLACES> {
+    const fn new() -> Self {
+        Self([const { Shelf::new() }; PLACES], Gauge::new(0))
+    }
+
+    /// Gives the oldest.
+    #[inline]
+    fn push(&self, block: NonNull<u8>) -> Option<NonNull<u8>> {
+        self.1.add(1);
+        self.0[self.1.get() % PLACES].swap(Some(block))
+    }
+}
 
 #[cold]
 fn stop(fault: Fault, memory: NonNull<u8>, owner: u32) -> ! {
@@ -161,6 +184,9 @@ impl Tiers<'_> {
     /// If `memory` is a block in use, it is not used again.
     #[inline]
     pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout) {
+        // The guard would otherwise be fetched only once the header has come.
+        crate::os::prefetch(memory.as_ptr().wrapping_add(layout.size()));
+        crate::os::prefetch(memory.as_ptr().wrapping_add(layout.size() / 2));
         let layout = verify(memory, Some(layout.size()));
         if !withdraw(memory) {
             return;
@@ -180,9 +206,12 @@ impl Tiers<'_> {
                     layout.size().min(WATCHED_BYTES)
                 },
             );
-            let slots: &[_] = if layout.size() <= 4 * WATCHED_BYTES { &SHORT } else { &LONG };
-            let hash = (memory.addr().get() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
-            self.evict(slots[hash as usize & (slots.len() - 1)].swap(Some(memory)));
+            let Quarantine { short, long } = &QUARANTINES[self.cache.home() % SHARDS];
+            self.evict(if layout.size() <= 4 * WATCHED_BYTES {
+                short.push(memory)
+            } else {
+                long.push(memory)
+            });
         }
     }
 
@@ -195,7 +224,9 @@ impl Tiers<'_> {
     }
 
     pub(super) fn empty_quarantine(self) {
-        for slot in SHORT.iter().chain(&LONG).filter(|slot| slot.glance().is_some()) {
+        let slots =
+            QUARANTINES.iter().flat_map(|Quarantine { short, long }| short.0.iter().chain(&long.0));
+        for slot in slots.filter(|slot| slot.glance().is_some()) {
             // SAFETY: it has just been taken.
             unsafe { self.evict(slot.swap(None)) };
         }
