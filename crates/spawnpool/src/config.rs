@@ -98,6 +98,7 @@ impl Config {
         self
     }
 
+    /// It does not allocate, so a constructor can still report a full heap.
     pub(crate) fn planned(&self, kind: OwnerKind) -> Option<Planned> {
         self.plan.as_ref()?.get(self.name.as_deref()?, kind).cloned()
     }

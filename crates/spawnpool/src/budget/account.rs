@@ -13,13 +13,13 @@ use crate::config::Config;
 use crate::error::{Cause, Error, Result};
 use crate::source::{self, Source, try_box};
 use crate::stats::{OwnerKind, Stats};
-use crate::sync::{Counter, Gauge};
+use crate::sync::{Counter, Gauge, Held, Lock};
 
 /// The state of an allocator that its budget reads.
 ///
 /// # Safety
-/// `read` is called from any thread while the owner works, so it may touch only atomics and fields
-/// that never change. It runs under the tree's lock, so it must not allocate or panic.
+/// These are called from any thread while the owner works, so they may touch only atomics and fields
+/// that never change. They run under the tree's lock, so they must not allocate or panic.
 pub(crate) unsafe trait Meter {
     const KIND: OwnerKind;
 
@@ -30,16 +30,32 @@ pub(crate) unsafe trait Meter {
     fn unit(&self) -> Option<(usize, usize)> {
         None
     }
+
+    /// For one that threads share: its lock, held, with no thread at work that skips it.
+    fn freeze(&self) -> Option<Held<'_>> {
+        None
+    }
+
+    /// That same lock.
+    fn lock(&self) -> Option<&Lock> {
+        None
+    }
 }
 
 pub(crate) struct Account {
     pub(super) budget: Budget,
     links: Links<Account>,
-    read: unsafe fn(NonNull<Account>) -> Owner,
+    calls: &'static Calls,
     /// Boxed, to keep a plain pool for each actor small.
     options: Option<Box<Options>>,
     reserved: Gauge,
     refused: Counter,
+}
+
+/// The functions for the type of the meter that follows an account.
+struct Calls {
+    read: unsafe fn(NonNull<Account>) -> Owner,
+    set_frozen: unsafe fn(NonNull<Account>, bool),
 }
 
 struct Options {
@@ -64,7 +80,16 @@ impl Account {
     /// `this` is in a budget's list, and the tree's lock is held.
     pub(super) unsafe fn read(this: NonNull<Account>) -> Owner {
         // SAFETY: `Metered::new` listed this pointer, with the function for its type.
-        unsafe { (this.as_ref().read)(this) }
+        unsafe { (this.as_ref().calls.read)(this) }
+    }
+
+    /// Keeps other threads out of an allocator, for a `fork`, or lets them in again.
+    ///
+    /// # Safety
+    /// As for `read`. It thaws only what this thread has frozen.
+    pub(super) unsafe fn set_frozen(this: NonNull<Account>, is_frozen: bool) {
+        // SAFETY: as in `read`.
+        unsafe { (this.as_ref().calls.set_frozen)(this, is_frozen) }
     }
 
     pub(crate) fn source(&self) -> &Source {
@@ -285,6 +310,22 @@ impl<M: Meter> Entry<M> {
         unsafe { account.cast::<Self>().as_ref() }.owner()
     }
 
+    /// # Safety
+    /// As for `read`, and for `Account::set_frozen`.
+    unsafe fn set_frozen(account: NonNull<Account>, is_frozen: bool) {
+        // SAFETY: passed on from the caller, so a lock that is released was forgotten here.
+        unsafe {
+            let Self { account, meter } = account.cast::<Self>().as_ref();
+            let buffer = account.source().lock();
+            match is_frozen {
+                true => core::mem::forget((meter.freeze(), buffer.map(Lock::hold))),
+                false => {
+                    meter.lock().into_iter().chain(buffer).for_each(|lock| lock.release_forgotten())
+                }
+            }
+        }
+    }
+
     fn owner(&self) -> Owner {
         let stats = self.stats();
         let demand = self.meter.unit().map(|unit| (unit, stats.peak_bytes / unit.0.max(1)));
@@ -333,7 +374,7 @@ impl<M: Meter> Metered<M> {
         let account = Account {
             budget: budget.clone(),
             links: Links::new(),
-            read: Entry::<M>::read,
+            calls: &Calls { read: Entry::<M>::read, set_frozen: Entry::<M>::set_frozen },
             options,
             reserved: Gauge::default(),
             refused: Counter::new(),

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::{Account, tree};
 use crate::os;
 use crate::sync::{Held, Lock};
 
@@ -32,14 +33,18 @@ fn guard_forks() {
     static GUARDED: AtomicBool = AtomicBool::new(false);
 
     extern "C" fn before() {
-        core::mem::forget((TREE.hold(), LEDGER.hold()));
+        let tree = TreeLock { _held: TREE.hold() };
+        // SAFETY: each is listed, and the lock is held.
+        tree::accounts(&tree).for_each(|account| unsafe { Account::set_frozen(account, true) });
+        core::mem::forget((tree, LEDGER.hold()));
     }
 
     extern "C" fn after() {
-        // SAFETY: `before` forgot both on this thread.
+        // SAFETY: `before` forgot both locks on this thread, so the accounts are those that it froze.
         unsafe {
             LEDGER.release_forgotten();
-            TREE.release_forgotten();
+            let tree = TreeLock { _held: TREE.reclaim_forgotten() };
+            tree::accounts(&tree).for_each(|account| Account::set_frozen(account, false));
         }
     }
 

@@ -230,6 +230,10 @@ fn tops(lock: &TreeLock) -> impl Iterator<Item = &Node> {
     TOP.iter(lock).map(|top| unsafe { top.as_ref() }).chain([&BUILT_IN])
 }
 
+pub(super) fn accounts(lock: &TreeLock) -> impl Iterator<Item = NonNull<Account>> {
+    tops(lock).flat_map(|top| top.subtree(lock)).flat_map(|(node, _)| node.accounts.iter(lock))
+}
+
 /// The counts and live bytes of every budget that there is or has been.
 #[cfg(feature = "std")]
 pub(crate) fn grand_total() -> Stats {
@@ -294,10 +298,9 @@ pub(crate) fn visit_all(top: Option<&Budget>, mut visit: impl FnMut(&str, Owner)
 #[cfg(feature = "checks")]
 pub(super) fn visit_accounts(mut visit: impl FnMut(&str, Option<&str>, Owner)) {
     let lock = &TreeLock::hold();
-    for (node, _) in tops(lock).flat_map(|top| top.subtree(lock)) {
-        for account in node.accounts.iter(lock) {
-            // SAFETY: it is in the list, and the lock is held.
-            unsafe { visit(node.name(), account.as_ref().name(), Account::read(account)) };
-        }
+    for listed in accounts(lock) {
+        // SAFETY: it is in a list, and the lock is held.
+        let (account, owner) = unsafe { (listed.as_ref(), Account::read(listed)) };
+        visit(account.budget.name(), account.name(), owner);
     }
 }

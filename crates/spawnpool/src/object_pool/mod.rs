@@ -205,6 +205,14 @@ impl<T> ObjectPool<T> {
     }
 
     /// Drops every object, and keeps the blocks. If a destructor panics, the rest still run.
+    ///
+    /// ```compile_fail,E0502
+    /// let mut names = spawnpool::ObjectPool::fixed(1).unwrap();
+    /// let handle = names.insert(String::from("scout"));
+    /// let name = &names[handle];
+    /// names.clear();
+    /// println!("{name}"); // No borrow outlives it.
+    /// ```
     pub fn clear(&mut self) {
         let mut rest = Guard::new(self, |pool| pool.retain(|_, _| false));
         rest.retain(|_, _| false);

@@ -5,7 +5,7 @@ mod parse;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
-use alloc::vec::Vec;
+use alloc::sync::Arc;
 
 use crate::stats::OwnerKind;
 
@@ -14,7 +14,7 @@ use crate::stats::OwnerKind;
 #[cfg_attr(not(feature = "plan"), expect(dead_code, reason = "only a parsed plan has entries"))]
 pub(crate) enum Planned {
     /// Ascending chunk sizes, each with its capacity.
-    Pool(Vec<(usize, usize)>),
+    Pool(Arc<[(usize, usize)]>),
     Objects(usize),
     Bytes(usize),
 }
@@ -22,7 +22,7 @@ pub(crate) enum Planned {
 /// Classes and capacities for pools and arenas by name, as `spawnpool tune` writes them.
 /// See [`Config::plan`](crate::Config::plan). The default plan is empty, and a clone is cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan(alloc::sync::Arc<BTreeMap<String, BTreeMap<OwnerKind, Planned>>>);
+pub struct Plan(Arc<BTreeMap<String, BTreeMap<OwnerKind, Planned>>>);
 
 impl Plan {
     /// Whether it has an entry of this name.

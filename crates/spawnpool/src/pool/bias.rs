@@ -95,6 +95,13 @@ impl Bias {
         }
     }
 
+    /// Shuts out whichever thread is favoured.
+    pub(super) fn cancel(&self, _held: &Held<'_>) {
+        if self.token.get() != NOBODY {
+            self.revoke(self.token.get());
+        }
+    }
+
     fn favour(&self, token: usize) {
         // The last token of a seat could not be replaced, so it is never handed out.
         let has_successor = token.checked_add(SEAT_COUNT).is_some();

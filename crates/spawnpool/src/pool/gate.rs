@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 #[cfg(feature = "std")]
 use super::bias::Bias;
-use crate::sync::{Lock, References};
+use crate::sync::{Held, Lock, References};
 
 /// Proof of having a pool's cells to oneself. Code that has it must not call the source, the
 /// user's code or another gate, so that it is brief and is never re-entered.
@@ -27,6 +27,15 @@ pub(super) unsafe trait Gate {
     fn add_handle(&self);
 
     fn drop_handle(&self) -> bool;
+
+    /// As for `Meter`, from any thread.
+    fn freeze(&self) -> Option<Held<'_>> {
+        None
+    }
+
+    fn lock(&self) -> Option<&Lock> {
+        None
+    }
 }
 
 const MAX_HANDLES: u32 = i32::MAX as u32;
@@ -110,5 +119,16 @@ unsafe impl Gate for Shared {
 
     fn drop_handle(&self) -> bool {
         self.handles.remove()
+    }
+
+    fn freeze(&self) -> Option<Held<'_>> {
+        let held = self.lock.hold();
+        #[cfg(feature = "std")]
+        self.bias.cancel(&held);
+        Some(held)
+    }
+
+    fn lock(&self) -> Option<&Lock> {
+        Some(&self.lock)
     }
 }

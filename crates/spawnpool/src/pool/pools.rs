@@ -162,8 +162,8 @@ define_pool! {
     ///
     /// Threads that use it at once take turns behind a lock, so every chunk is open to every
     /// thread and the counts stay exact. On Linux, a thread that has had it to itself for a while
-    /// skips the lock until another thread comes. Like a `Mutex`, it must not be used in the child
-    /// of a `fork` that happened while other threads were using a `SyncPool`.
+    /// skips the lock until another thread comes. A `fork` waits for every such pool, so the child
+    /// can use them.
     ///
     /// ```
     /// use spawnpool::{Config, SizeClasses, SyncPool};

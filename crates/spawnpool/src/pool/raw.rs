@@ -105,9 +105,9 @@ impl<G: Gate> Home<G> {
 }
 
 /// An uncounted pointer to a pool. A `PoolHandle` or a `Home` keeps it valid.
-pub(super) struct RawPool<G>(ManuallyDrop<Metered<State<G>>>);
+pub(super) struct RawPool<G: Gate>(ManuallyDrop<Metered<State<G>>>);
 
-impl<G> Deref for RawPool<G> {
+impl<G: Gate> Deref for RawPool<G> {
     type Target = State<G>;
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 
 use super::block::Group;
 use super::class::Class;
-use super::gate::Inside;
+use super::gate::{Gate, Inside};
 use super::index::Index;
 use super::table::ClassTable;
 use crate::budget::Meter;
@@ -22,7 +22,7 @@ use crate::classes::{CLASS_STEP, chunk_align};
 use crate::config::Policy;
 use crate::os;
 use crate::stats::{ClassStats, OwnerKind, Stats};
-use crate::sync::{Counter, Gauge};
+use crate::sync::{Counter, Gauge, Held, Lock};
 
 /// In place of the hot chunk's size: every call takes the slow path, since the pool is an orphan or
 /// its sizes are being recorded. No class has this size.
@@ -51,9 +51,18 @@ pub(super) struct State<G> {
     pub(super) index: Cell<Option<Index>>,
 }
 
-// SAFETY: `read` touches only counters, gauges and the sizes of the classes.
-unsafe impl<G> Meter for State<G> {
+// SAFETY: `read` touches only counters, gauges and the sizes of the classes, and the gate's two
+// calls are for any thread.
+unsafe impl<G: Gate> Meter for State<G> {
     const KIND: OwnerKind = OwnerKind::Pool;
+
+    fn freeze(&self) -> Option<Held<'_>> {
+        self.gate.freeze()
+    }
+
+    fn lock(&self) -> Option<&Lock> {
+        self.gate.lock()
+    }
 
     fn read(&self) -> Stats {
         // Frees first: every one that we see has its allocation counted already.

@@ -58,7 +58,7 @@ pub fn mark_frame() -> Changes {
 
 /// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
 /// Otherwise it allocates nothing.
-pub fn end_frame() -> crate::Stats {
+pub fn end_frame() -> crate::stats::Stats {
     if IS_RECORDING.load(Relaxed) {
         mark_frame();
     }
@@ -142,7 +142,9 @@ pub(crate) fn start_from_environment() {
         #[cfg(feature = "sites")]
         if let Some(interval) = os::variable(c"SPAWNPOOL_SAMPLE") {
             match interval.to_string_lossy().trim().parse() {
-                Ok(bytes) => crate::sample_sites(Some(bytes).filter(|&bytes| bytes > 0)),
+                Ok(bytes) => {
+                    crate::budget::sites::sample_sites(Some(bytes).filter(|&bytes| bytes > 0))
+                }
                 Err(_) => {
                     _ = writeln!(
                         io::stderr(),

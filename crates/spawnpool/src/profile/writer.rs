@@ -231,14 +231,14 @@ impl Writer {
             return Ok(());
         }
         self.sites_written = Instant::now();
-        let mut sites = crate::sites();
+        let mut sites = crate::budget::sites::sites();
         if let Some(rest) = sites.get_mut(EACH..) {
             rest.sort_by_key(|site| Reverse(site.peak_bytes));
         }
         if let Some(rest) = sites.get_mut(2 * EACH..) {
             rest.sort_by_key(|site| Reverse(site.allocated_bytes));
         }
-        let describe = |site: &crate::Site| {
+        let describe = |site: &crate::budget::sites::Site| {
             let (budget, stack) =
                 (Text(&site.budget), List(site.stack.iter().map(|call| Text(call))));
             format!(

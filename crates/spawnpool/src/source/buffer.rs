@@ -23,7 +23,7 @@ pub(crate) struct Buffer {
     base: NonNull<Hole>,
     units: u32,
     /// Guards `first` and the holes.
-    lock: Lock,
+    pub(super) lock: Lock,
     first: Cell<u32>,
 }
 

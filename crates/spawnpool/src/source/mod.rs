@@ -35,6 +35,13 @@ impl Source {
         }
     }
 
+    pub(crate) fn lock(&self) -> Option<&crate::sync::Lock> {
+        match self {
+            Self::Heap(_) => None,
+            Self::Buffer(buffer) => Some(&buffer.lock),
+        }
+    }
+
     /// A size of zero takes nothing and always succeeds.
     pub(crate) fn take(&self, layout: Layout) -> Option<NonNull<u8>> {
         match self {

@@ -62,6 +62,12 @@ impl Lock {
     pub(crate) unsafe fn release_forgotten(&self) {
         drop(Held(self));
     }
+
+    /// # Safety
+    /// As for `release_forgotten`.
+    pub(crate) unsafe fn reclaim_forgotten(&self) -> Held<'_> {
+        Held(self)
+    }
 }
 
 impl Drop for Held<'_> {

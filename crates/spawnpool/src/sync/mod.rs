@@ -1,7 +1,7 @@
 //! Everything that orders memory between threads. None of it needs 64-bit atomics or allocates.
 //!
-//! `tests/interleavings` compiles these files on loom's atomics, and fails if any other file uses
-//! an order stronger than `Relaxed`.
+//! `tests/interleavings` compiles these files on loom's atomics, and `tests/structure.rs` fails if
+//! any other file uses an order stronger than `Relaxed`.
 
 #[cfg(feature = "std")]
 mod chain;

@@ -39,8 +39,12 @@ impl Drop for Visit<'_> {
 
 impl Seat {
     pub(crate) const fn new(token: usize) -> Self {
-        let (occupancy, revoking) = (Lock::new(), Lock::new());
-        Self { token: Gauge::new(token), busy: AtomicBool::new(false), occupancy, revoking }
+        Self {
+            token: Gauge::new(token),
+            busy: AtomicBool::new(false),
+            occupancy: Lock::new(),
+            revoking: Lock::new(),
+        }
     }
 
     /// For its occupant. `None` unless `favour` is the seat's token.

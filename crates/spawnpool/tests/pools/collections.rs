@@ -110,3 +110,21 @@ fn an_arena_grows_its_last_allocation_in_place_and_a_pool_within_a_class() {
     in_arena.resize(2000, 1);
     assert_eq!((*neighbour, arena.stats().allocs), (2, 3));
 }
+
+/// Under a sanitizer, a copy of the new size would read past the block.
+#[test]
+fn realloc_of_a_blocks_last_chunk_reads_no_more_than_it_had() {
+    fn grow(allocator: impl Allocator) {
+        let mut last = VecIn::with_capacity_in(64, allocator);
+        last.extend(0..64u8);
+        last.reserve_exact(5000);
+        assert!(last.iter().copied().eq(0..64));
+    }
+    let (classes, config) =
+        (&SizeClasses::new(&[64]), || Config::new().source(Watched::new()).no_growth());
+    let (pool, shared) =
+        (Pool::new(classes, config()).unwrap(), SyncPool::new(classes, config()).unwrap());
+    let (arena, one) = (Arena::new(config()).unwrap(), Layout::new::<[u8; 64]>());
+    pool.reserve(one, 1).and(shared.reserve(one, 1)).and(arena.reserve(64)).unwrap();
+    _ = (grow(&pool), grow(&shared), grow(&arena));
+}

@@ -3,6 +3,7 @@
 mod arena;
 mod boxes;
 mod budgets;
+mod by_address;
 #[cfg(feature = "allocator-api2")]
 mod collections;
 mod hazards;

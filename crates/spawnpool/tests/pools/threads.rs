@@ -26,6 +26,18 @@ fn a_refusal_lets_no_racer_pass() {
     }
 }
 
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_refusal_lets_no_racing_charge_pass() {
+    let gpu = Budget::new("gpu");
+    gpu.set_limit(Some(300_000));
+    let charge_all = || Vec::from_iter(std::iter::from_fn(|| gpu.try_charge(100).ok()));
+    let held = thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(charge_all)).map(|one| one.join().unwrap())
+    });
+    assert_eq!((held.iter().flatten().count(), gpu.stats().peak_bytes), (3000, 300_000));
+}
+
 /// Bursts are long enough to earn the lock-free path, so it is won and lost all the time.
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
@@ -127,10 +139,15 @@ fn allocation_at_thread_exit_works_before_and_after_our_own_destructor() {
 #[cfg(unix)]
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
-fn a_fork_with_a_budget_lock_held_lets_the_child_allocate() {
+fn a_fork_with_a_budget_or_pool_lock_held_lets_the_child_allocate() {
     let (budget, is_done) = (Budget::new("forking"), AtomicBool::new(false));
-    let use_locks =
-        || spawnpool::Pool::fixed_with(8, 1, Config::new().budget(&budget.child("actor"))).is_ok();
+    let on_buffer = Config::new().buffer(crate::support::buffer(1 << 16));
+    let shared = SyncPool::new(&SizeClasses::POWERS_OF_TWO, on_buffer).unwrap();
+    let use_locks = || {
+        (0..100).all(|n| shared.try_alloc(n).is_ok() && shared.try_alloc([0u8; 600]).is_ok())
+            && spawnpool::Pool::fixed_with(8, 1, Config::new().budget(&budget.child("actor")))
+                .is_ok()
+    };
     thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Relaxed) {

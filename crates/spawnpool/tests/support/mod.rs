@@ -72,6 +72,19 @@ unsafe impl GlobalAlloc for Watched {
     }
 }
 
+// SAFETY: both calls are passed on.
+unsafe impl GlobalAlloc for &Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: passed on from the caller.
+        unsafe { Watched::alloc(self, layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: passed on from the caller.
+        unsafe { Watched::dealloc(self, memory, layout) }
+    }
+}
+
 /// Counts the drops of the values that it makes.
 #[derive(Clone, Default)]
 pub(crate) struct Drops(Arc<AtomicUsize>);

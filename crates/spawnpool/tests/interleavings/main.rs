@@ -1,0 +1,25 @@
+//! loom interleaves all the code that orders memory. The library's own files are compiled here on
+//! loom's atomics, and loom fails a model if two threads touch a `Cell` with no order between them.
+
+// The result is the same everywhere, and the tools do not build everywhere.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![allow(dead_code, unreachable_pub, reason = "the models use a part of each file")]
+
+mod models;
+mod sync;
+#[path = "../../src/global/totals.rs"]
+mod totals;
+
+mod os {
+    pub(crate) fn relax(_round: u32) {
+        loom::thread::yield_now();
+    }
+
+    pub(crate) struct ProcessFence;
+
+    impl ProcessFence {
+        pub(crate) fn fence_all_threads(self) {
+            loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The hidden calls that the C library's pools and arenas are built on.
+
+use std::alloc::Layout;
+use std::collections::BTreeSet;
+
+use spawnpool::__private::{ByAddress, HAS_CHECKS, alloc_in_arena};
+use spawnpool::{Arena, Config, Pool, SizeClasses};
+
+use crate::support::Rng;
+
+#[test]
+fn a_pool_lists_its_chunks_and_frees_them_all() {
+    let (pool, mut rng) =
+        (Pool::new(&SizeClasses::new(&[24, 200]), Config::new()).unwrap(), Rng(1));
+    pool.index_blocks().unwrap();
+    for round in 1..=3 {
+        let mut held: Vec<_> = (0..3000)
+            .map(|n| pool.take_any(Layout::from_size_align(1 + n % 200, 8).unwrap()).unwrap())
+            .map(|(chunk, is_special)| Some(chunk).filter(|_| !is_special).unwrap())
+            .collect();
+        let (full, mut listed) = (pool.stats(), BTreeSet::new());
+        rng.shuffle(&mut held);
+        // SAFETY: each is a plain chunk that is not used again.
+        unsafe {
+            assert!(held.drain(1000..).all(|chunk| pool.put_chunk(chunk)));
+            pool.each_plain_chunk(&mut |chunk| assert!(listed.insert(chunk)));
+            pool.put_all_chunks();
+        }
+        let stats = pool.stats();
+        assert_eq!(listed, held.into_iter().collect());
+        assert_eq!(
+            (stats.frees, stats.live_bytes, stats.peak_bytes),
+            (3000 * round, 0, full.live_bytes)
+        );
+    }
+    let large = Layout::new::<[u8; 201]>();
+    let (memory, is_special) = pool.take_any(large).unwrap();
+    // SAFETY: it was taken with this layout.
+    unsafe {
+        assert!(is_special && !pool.put_chunk_slowly(memory));
+        pool.put_any(memory, large);
+    }
+}
+
+#[test]
+fn the_smallest_class_serves_exactly_the_sizes_and_alignments_that_it_holds() {
+    for class in [24, 32, 256] {
+        let pool = Pool::fixed(class, 2).unwrap();
+        let whole = Layout::from_size_align(class, 1).unwrap();
+        // SAFETY: each chunk is freed once. The first two raise the peak, which the quick call cannot.
+        unsafe {
+            [(); 2]
+                .map(|()| pool.take_any(whole).unwrap().0)
+                .into_iter()
+                .for_each(|chunk| pool.put_any(chunk, whole));
+            for (size, align) in
+                (0..=class + 1).flat_map(|size| (0..=130).map(move |align| (size, align)))
+            {
+                let fits = (1..=class).contains(&size)
+                    && usize::is_power_of_two(align)
+                    && align <= 64
+                    && class % align == 0;
+                let chunks =
+                    Vec::from_iter((0..3).filter_map(|_| pool.take_smallest_chunk(size, align)));
+                assert_eq!(chunks.len(), if fits && !HAS_CHECKS { 2 } else { 0 }, "{size} {align}");
+                assert_eq!(pool.stats().live_bytes, BTreeSet::from_iter(&chunks).len() * class);
+                assert!(chunks.into_iter().all(|chunk| pool.put_chunk(chunk)));
+            }
+        }
+    }
+}
+
+#[test]
+fn an_arena_serves_any_layout() {
+    let arena = Arena::new(Config::new()).unwrap();
+    let memory = alloc_in_arena(&arena, Layout::from_size_align(10, 256).unwrap()).unwrap();
+    assert!(memory.addr().get().is_multiple_of(256) && arena.stats().allocs == 1);
+}

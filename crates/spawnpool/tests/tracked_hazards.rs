@@ -1,0 +1,9 @@
+//! `Tracked` against the faults of other allocators.
+
+#![cfg(target_os = "linux")]
+
+#[path = "support/heap_hazards.rs"]
+mod hazards;
+mod support;
+
+use spawnpool::Tracked as Heap;
