@@ -1,7 +1,11 @@
-//! Churns each kind of pool while nearly full, then frees it in a random order, for
+//! Churns each kind of pool and the heap while nearly full, then frees it in a random order, for
 //! `scripts/constant-time.sh` to count the instructions.
 
 use spawnpool::{Config, ObjectPool, Pool, SizeClasses, SyncPool};
+
+/// Its frees are those of `Global`, with more to do.
+#[global_allocator]
+static HEAP: spawnpool::Tracked = spawnpool::Tracked::new();
 
 fn main() {
     let chunks: usize =
@@ -12,7 +16,13 @@ fn main() {
 
     let value = [0u64; 4];
     let make = |objects: &mut ObjectPool<_>| {
-        (fixed.alloc(value), shared.alloc(value), growing.alloc(value), objects.insert(value))
+        (
+            fixed.alloc(value),
+            shared.alloc(value),
+            growing.alloc(value),
+            objects.insert(value),
+            Box::new(value),
+        )
     };
     let mut held: Vec<_> = (0..chunks).map(|_| make(&mut objects)).collect();
     let mut state = 1u64;

@@ -73,11 +73,17 @@ impl WovenCopy {
     pub(crate) fn weave_those_that_compile(&self, mut mutants: Vec<Mutant>) -> Result<Vec<Mutant>> {
         let record = self.0.with_file_name("unviable");
         let mut unviable = lines_of(&record);
-        for features in FEATURES {
+        for (profile, features) in ["dev", "test"]
+            .into_iter()
+            .flat_map(|profile| FEATURES.map(|features| (profile, features)))
+        {
             loop {
                 mutants.retain(|mutant| !unviable.contains(&mutant.name));
                 let files = self.weave(&mutants)?;
-                let (is_built, messages) = self.cargo("check --package spawnpool", features)?;
+                let (is_built, messages) = self.cargo(
+                    &format!("check --package spawnpool --lib --profile {profile}"),
+                    features,
+                )?;
                 if is_built {
                     break;
                 }

@@ -89,10 +89,18 @@ pub(crate) struct Site {
 type Ranking = (&'static str, fn(&Site) -> u64);
 
 impl Site {
-    pub(crate) const RANKINGS: [Ranking; 2] = [
-        ("Sites that held the most", |site| site.peak_bytes),
-        ("Sites that churn the most", |site| site.allocated_bytes),
-    ];
+    /// Each title with its sites, the largest first.
+    pub(crate) fn rankings(sites: &[Self]) -> [(&'static str, Vec<&Self>); 2] {
+        let rankings: [Ranking; 2] = [
+            ("Sites that held the most", |site| site.peak_bytes),
+            ("Sites that churn the most", |site| site.allocated_bytes),
+        ];
+        rankings.map(|(title, bytes)| {
+            let mut sites: Vec<_> = sites.iter().filter(|site| bytes(site) > 0).collect();
+            sites.sort_by_key(|site| std::cmp::Reverse(bytes(site)));
+            (title, sites)
+        })
+    }
 }
 
 impl Sizes {

@@ -1,7 +1,5 @@
 //! A report as one page, which needs no network and runs no script.
 
-use std::cmp::Reverse;
-
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts;
@@ -80,14 +78,9 @@ fn tree(owners: &[OwnerLine]) -> Markup {
 }
 
 fn sites(sites: &[Site]) -> Markup {
-    let ranked = |bytes: fn(&Site) -> u64| {
-        let mut sites: Vec<_> = sites.iter().filter(|site| bytes(site) > 0).collect();
-        sites.sort_by_key(|site| Reverse(bytes(site)));
-        sites
-    };
     html! {
         @if sites.is_empty() { h2 { "Sites" } p.note { "No call stacks were sampled." } }
-        @for (title, sites) in Site::RANKINGS.map(|(title, bytes)| (title, ranked(bytes))) {
+        @for (title, sites) in Site::rankings(sites) {
             @if !sites.is_empty() { h2 { (title) } }
             @for site in sites.iter().take(MOST_SITES) { (stack(site)) }
         }

@@ -17,9 +17,7 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         writeln!(out, "\nPadding, with each size at its peak:")?;
         summary.padding.iter().try_for_each(|padding| writeln!(out, "  {}", padding.sentence()))?;
     }
-    for (title, bytes) in Site::RANKINGS {
-        let mut sites: Vec<_> = summary.sites.iter().filter(|site| bytes(site) > 0).collect();
-        sites.sort_by_key(|site| Reverse(bytes(site)));
+    for (title, sites) in Site::rankings(&summary.sites) {
         if !sites.is_empty() {
             writeln!(out, "\n{title}:")?;
             sites.iter().take(MOST_SITES).try_for_each(|site| write_site(out, site, "  ", 3))?;

@@ -1,6 +1,8 @@
 //! The commands, run as a user would.
 
 mod game;
+#[cfg(target_os = "linux")]
+mod oversized;
 mod profiles;
 #[cfg(has_preload)]
 mod run;
@@ -24,6 +26,23 @@ fn assert_refused(output: Output, message: &str) {
     let stderr = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{stderr}");
     assert!(stderr.contains(message) && !stderr.contains('\x1b'), "{stderr}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_past_a_limit_is_refused_within_1_gib_of_addresses() {
+    for oversized::Case { command, message, text } in oversized::CASES {
+        let (folder, mut shell) = (Folder::new(), Command::new("sh"));
+        folder.write("small", oversized::MAP).write("big", text());
+        shell.args([
+            "-c",
+            &format!("ulimit -v 1048576 && exec \"$0\" {command}"),
+            env!("CARGO_BIN_EXE_spawnpool"),
+        ]);
+        let output = shell.current_dir(&folder.0).output().unwrap();
+        assert!(output.stderr.starts_with(b"error: big:"), "{message}: {output:?}");
+        assert_refused(output, message);
+    }
 }
 
 /// An empty folder to run commands in.

@@ -24,7 +24,10 @@ impl ProcessFence {
 
     /// Acts as a full memory fence on every running thread of the process.
     pub(crate) fn fence_all_threads(self) {
-        if !membarrier(Membarrier::Fence) {
+        // Nothing promises that the child of a `fork` is still registered.
+        if !(membarrier(Membarrier::Fence)
+            || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence))
+        {
             // Going on could let two threads into one pool.
             std::eprintln!("spawnpool: the membarrier system call stopped working");
             std::process::abort();
@@ -51,8 +54,8 @@ fn membarrier(_command: Membarrier) -> bool {
 
 /// Calls a function when each thread that has armed it ends.
 ///
-/// It uses a pthread key: those destructors run after every `thread_local!`'s, and arming one from
-/// within another still works.
+/// It uses a pthread key, which can still be armed from any destructor but those of the last round.
+/// Their order is not promised, so the thread may go on allocating after the call.
 pub(crate) struct ThreadExit {
     callback: fn(),
     key: OnceNumber,

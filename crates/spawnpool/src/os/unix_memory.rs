@@ -67,8 +67,14 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
         if cfg!(any(target_os = "linux", target_os = "android")) {
             libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_DONTNEED) == 0
         } else {
-            // Elsewhere that advice does not promise zeroes.
-            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
+            // Elsewhere that advice does not promise zeroes. A call that fails may have unmapped
+            // part of the range, which counts as usable.
+            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some() || {
+                use std::io::Write;
+                writeln!(std::io::stderr(), "spawnpool: the system cannot map our memory again")
+                    .ok();
+                std::process::abort()
+            }
         }
     }
 }
