@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 9] = [
+const CASES: [(&str, &[&str]); 13] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -28,7 +28,11 @@ const CASES: [(&str, &[&str]); 9] = [
     ("large", &["foreign pointer", "wrong size", "overrun", "never freed"]),
     ("fallback", &["foreign pointer", "wrong size", "overrun", "never freed"]),
     ("arena", WRITES),
+    ("arena-of-words", WRITES),
+    ("arena-overflow", &["overrun"]),
     ("objects", WRITES),
+    ("objects-trimmed", &["write after free"]),
+    ("with-stderr-locked", FREES),
 ];
 
 /// The line of the write below.
@@ -110,6 +114,27 @@ fn make_mistake(place: &str, fault: &str) {
                 arena.reset();
                 (fault == "write after free").then(|| scribble(value));
             }
+            "arena-of-words" => {
+                let mut arena = Arena::new(config).unwrap();
+                let value = [(); 100].map(|()| arena.alloc([0u8; 4]).as_mut_ptr())[90];
+                scribble(value.add(3 + usize::from(fault == "overrun")));
+                arena.reset();
+                (fault == "write after free").then(|| scribble(value));
+            }
+            "arena-overflow" => {
+                let arena = Arena::new(config.no_growth()).unwrap();
+                scribble(
+                    arena.alloc([0u8; 40]).as_mut_ptr().add(39 + usize::from(fault == "overrun")),
+                );
+            }
+            "with-stderr-locked" => {
+                let (send, receive) = std::sync::mpsc::channel();
+                std::thread::spawn(move || {
+                    (std::io::stderr().lock(), send.send(()), std::thread::park()).1
+                });
+                receive.recv().unwrap();
+                misuse(&Pool::fixed_with(64, 8, config).unwrap(), 64, fault);
+            }
             _ => {
                 let mut objects = ObjectPool::fixed_with(2, config).unwrap();
                 let handle = [(); 2].map(|()| objects.insert([0u8; 32]))[1];
@@ -117,7 +142,11 @@ fn make_mistake(place: &str, fault: &str) {
                 scribble(value.add(31 + usize::from(fault == "overrun")));
                 objects.remove(handle);
                 (fault == "write after free").then(|| scribble(value));
-                black_box(objects.insert([0; 32]));
+                if place == "objects" {
+                    black_box(objects.insert([0; 32]));
+                    objects.clear();
+                    std::mem::forget(objects);
+                }
             }
         }
     }
@@ -167,6 +196,14 @@ fn the_nth_allocation_of_any_kind_fails_once() {
     assert_eq!(budget.stats().refused, 5);
 }
 
+fn guards_take_none_of_an_arenas_room() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code)] u8);
+    let arena = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
+    arena.reserve(100 * 64 + 48).unwrap();
+    assert_eq!(std::iter::from_fn(|| arena.try_alloc(Line(0)).ok()).count(), 100);
+}
+
 fn main() {
     if let [_, make, place, fault] = &std::env::args().collect::<Vec<_>>()[..]
         && make == "make"
@@ -177,6 +214,7 @@ fn main() {
         return println!("each_check_fires: test");
     }
     the_nth_allocation_of_any_kind_fails_once();
+    guards_take_none_of_an_arenas_room();
     let tool = std::env::var("UNDER").ok();
     for (place, faults) in CASES {
         let (is_success, text) = run(tool.as_deref(), place, "none");

@@ -41,7 +41,8 @@ impl Block {
 
     /// What a block has for guards, beyond its counted bytes.
     pub(super) fn extra_bytes(bytes: usize, account: &Account) -> usize {
-        if account.has_guards() { bytes } else { 0 }
+        // Enough for values of 4 B, or in a long block of 16 B.
+        if account.has_guards() { bytes.saturating_add(512 + 3 * bytes.min(1 << 20)) } else { 0 }
     }
 
     /// # Safety

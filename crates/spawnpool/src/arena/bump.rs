@@ -66,7 +66,7 @@ pub(super) struct Bump {
     /// The empty blocks, in the order in which they were last used.
     spare: Blocks,
     /// One block for each overflow.
-    spills: Blocks,
+    pub(super) spills: Blocks,
     /// An oversized value fitted no spare block since the last reset.
     outgrew_spares: Cell<bool>,
     policy: Policy,
@@ -96,7 +96,7 @@ impl Bump {
         let counts = &*self.counts;
         self.counts.account().count_down().map_err(|error| self.refuse(error))?;
         #[cfg(feature = "checks")]
-        self.guard_last_value();
+        self.prepare_for(layout.align());
         let memory = match self.bump(layout) {
             Some(memory) => memory,
             None => self.alloc_slow(layout)?,

@@ -1,7 +1,7 @@
 //! An arena with the `checks` feature.
 //!
 //! A guard goes after each value by moving the origin, so it takes none of the counted room: a block
-//! is twice as long as it says. The guards form a list, which the reset checks.
+//! is longer than it says. The guards form a list, which the reset checks.
 
 use core::cell::Cell;
 use core::ptr::NonNull;
@@ -12,6 +12,8 @@ use crate::checks::{self, Fault, off_limits};
 
 /// Half has the pattern, and half links to the guard before.
 const GUARD_BYTES: usize = BLOCK_ALIGN;
+/// Guards leave this much of their room for `prepare_for`.
+const ALIGNING_BYTES: usize = 256;
 const LINK_OFFSET: usize = GUARD_BYTES / 2;
 
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub(super) struct Guards {
     newest: Cell<Option<NonNull<u8>>>,
     /// The bytes of the current block that are left for guards.
     room: Cell<usize>,
+    /// How far they have moved the origin.
+    shift: Cell<usize>,
     /// The value that ends at the cursor, if it has no guard yet.
     unguarded: Cell<Option<NonNull<u8>>>,
 }
@@ -30,15 +34,30 @@ impl Bump {
 
     pub(super) fn begin_guards(&self, block: &Block) {
         self.guards.room.set(Block::extra_bytes(block.bytes(), self.counts.account()));
+        self.guards.shift.set(0);
         self.guards.unguarded.set(None);
     }
 
-    /// Before the cursor moves on.
+    fn shift_origin(&self, bytes: usize) {
+        self.guards.room.update(|room| room - bytes);
+        self.guards.shift.update(|shift| shift + bytes);
+        self.origin.set(self.origin.get().wrapping_add(bytes));
+    }
+
+    /// Before the cursor moves on. The padding that is then counted is the same as with no guards.
     #[inline]
-    pub(super) fn guard_last_value(&self) {
-        let (Some(value), Some(room)) =
-            (self.guards.unguarded.take(), self.guards.room.get().checked_sub(GUARD_BYTES))
-        else {
+    pub(super) fn prepare_for(&self, align: usize) {
+        self.guard_last_value();
+        let missing = self.guards.shift.get().wrapping_neg() & (align - 1);
+        if missing <= self.guards.room.get() {
+            self.shift_origin(missing);
+        }
+    }
+
+    #[inline]
+    fn guard_last_value(&self) {
+        let has_room = self.guards.room.get() >= GUARD_BYTES + ALIGNING_BYTES;
+        let Some(value) = self.guards.unguarded.take().filter(|_| has_room) else {
             return;
         };
         // SAFETY: the cursor is in the current block, which has room for a guard beyond its end.
@@ -52,8 +71,7 @@ impl Bump {
                 self.guards.newest.replace(Some(guard)),
             );
         }
-        self.guards.room.set(room);
-        self.origin.set(self.origin.get().wrapping_add(GUARD_BYTES));
+        self.shift_origin(GUARD_BYTES);
     }
 
     /// # Safety
@@ -83,6 +101,16 @@ impl Bump {
                 next = off_limits::read(guard.add(LINK_OFFSET).cast());
             }
         }
+        self.spills.remove_first(|block| {
+            let guard = GUARD_BYTES.min(Block::extra_bytes(block.bytes(), self.counts.account()));
+            // SAFETY: the extra bytes follow the room, and have been closed since the block was made.
+            let written =
+                unsafe { off_limits::first_write(block.start().add(block.room()), guard) };
+            if let Some(written) = written {
+                self.stop(Fault::Overrun { written }, block.start());
+            }
+            false
+        });
         let mut cursor = Some(self.cursor().addr());
         self.filled.remove_first(|block| {
             let whole = block.room() + Block::extra_bytes(block.bytes(), self.counts.account());

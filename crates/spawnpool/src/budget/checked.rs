@@ -5,7 +5,6 @@ use core::alloc::Layout;
 use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::io::Write;
 
 use super::{Account, Budget};
 use crate::checks::guarded::{self, Header};
@@ -105,20 +104,18 @@ impl Account {
 }
 
 pub(super) extern "C" fn list_unfreed() {
-    let (mut out, mut owners) = (std::io::stderr().lock(), 0);
+    let mut owners = 0;
     super::tree::visit_accounts(|budget, name, owner| {
         let (count, bytes) = (owner.stats.allocs - owner.stats.frees, owner.stats.live_bytes);
         owners += usize::from(count > 0);
         if count > 0 && owners <= SHOWN_OWNERS {
             let name = name.unwrap_or("unnamed");
-            writeln!(
-                out,
+            crate::os::say(format_args!(
                 "spawnpool: never freed in {name:?}: {count} values, {bytes} B; budget {budget:?}"
-            )
-            .ok();
+            ));
         }
     });
     if owners > SHOWN_OWNERS {
-        writeln!(out, "spawnpool: and in {} more pools", owners - SHOWN_OWNERS).ok();
+        crate::os::say(format_args!("spawnpool: and in {} more pools", owners - SHOWN_OWNERS));
     }
 }

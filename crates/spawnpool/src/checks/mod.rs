@@ -28,27 +28,23 @@ pub(crate) enum Fault {
 #[cfg(feature = "std")]
 #[cold]
 pub(crate) fn stop(fault: Fault, memory: core::ptr::NonNull<u8>, budget: &str) -> ! {
-    use std::io::Write;
-    let mut out = std::io::stderr().lock();
-    let written = match fault {
-        Fault::DoubleFree => write!(out, "spawnpool: double free of {memory:p}"),
-        Fault::Foreign => write!(
-            out,
-            "spawnpool: foreign pointer {memory:p}: it is not ours, is from another pool, or was freed long ago"
-        ),
-        Fault::WrongSize { allocated, freed } => {
-            write!(
-                out,
-                "spawnpool: wrong size on free of {memory:p}: {allocated} B were allocated, and {freed} B freed"
-            )
-        }
+    let say = |fault: core::fmt::Arguments<'_>| {
+        crate::os::say(format_args!("spawnpool: {fault}; budget {budget:?}"))
+    };
+    match fault {
+        Fault::DoubleFree => say(format_args!("double free of {memory:p}")),
+        Fault::Foreign => say(format_args!(
+            "foreign pointer {memory:p}: it is not ours, is from another pool, or was freed long ago"
+        )),
+        Fault::WrongSize { allocated, freed } => say(format_args!(
+            "wrong size on free of {memory:p}: {allocated} B were allocated, and {freed} B freed"
+        )),
         Fault::Overrun { written } => {
-            write!(out, "spawnpool: overrun past {memory:p}: {written:#x} was written")
+            say(format_args!("overrun past {memory:p}: {written:#x} was written"))
         }
         Fault::WriteAfterFree { written } => {
-            write!(out, "spawnpool: write after free to {memory:p}: {written:#x} was written")
+            say(format_args!("write after free to {memory:p}: {written:#x} was written"))
         }
-    };
-    written.and_then(|()| writeln!(out, "; budget {budget:?}")).ok();
+    }
     std::process::abort()
 }

@@ -2,7 +2,6 @@
 
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering};
-use std::io::Write;
 
 use super::checked::size_and_owner;
 use super::extents::{self, is_in_region};
@@ -131,14 +130,17 @@ extern "C" fn list_unfreed() {
     });
     INSPECTION.end();
     groups.sort_unstable_by_key(|group| core::cmp::Reverse(group.size * group.count));
-    let mut out = std::io::stderr();
     if count > 0 {
-        writeln!(out, "spawnpool: never freed on the heap: {count} blocks, {bytes} B").ok();
+        crate::os::say(format_args!(
+            "spawnpool: never freed on the heap: {count} blocks, {bytes} B"
+        ));
     }
     for Group { size, owner, count, example } in
         groups.into_iter().take(SHOWN_GROUPS).filter(|group| group.count > 0)
     {
-        writeln!(out, "  {count} x {size} B, as at {example:#x}; budget {:?}", owner_path(owner))
-            .ok();
+        crate::os::say(format_args!(
+            "  {count} x {size} B, as at {example:#x}; budget {:?}",
+            owner_path(owner)
+        ));
     }
 }

@@ -112,7 +112,7 @@ impl<F> Global<F> {
         HEAP.refuses_huge_pages.store(!allowed, Relaxed);
     }
 
-    /// The counts and bytes of the whole heap. It takes no lock.
+    /// The counts and bytes of the whole heap. It takes no lock, unless checks are on.
     ///
     /// - `allocs`, `frees` and `live_bytes` are exact for the calling thread and for threads that
     ///   have ended. Each other thread may be behind by 64 KiB, plus up to 32 KiB for each size that

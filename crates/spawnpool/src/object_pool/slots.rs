@@ -304,6 +304,8 @@ impl Slots {
         // SAFETY: `add_block` checked this layout; the rest is passed on from the caller.
         unsafe {
             let layout = Layout::from_size_align_unchecked(size, self.slot.align());
+            #[cfg(feature = "checks")]
+            self.check_unwritten(memory, size);
             self.counts.account().give_back(memory, layout);
         }
     }
@@ -342,18 +344,25 @@ impl Slots {
     }
 
     /// # Safety
+    /// These bytes are of slots that have been closed since their last object.
+    unsafe fn check_unwritten(&self, slots: NonNull<u8>, bytes: usize) {
+        // SAFETY: passed on from the caller.
+        if let Some(written) = unsafe { off_limits::first_write(slots, bytes) } {
+            checks::stop(
+                Fault::WriteAfterFree { written },
+                slots,
+                &self.counts.account().budget_path(),
+            );
+        }
+    }
+
+    /// # Safety
     /// The slot has just been occupied.
     unsafe fn check_taken(&self, index: u32) {
         // SAFETY: passed on from the caller, so it has been closed.
         unsafe {
             let slot = self.address_of(index);
-            if let Some(written) = off_limits::first_write(slot, self.slot.size()) {
-                checks::stop(
-                    Fault::WriteAfterFree { written },
-                    slot,
-                    &self.counts.account().budget_path(),
-                );
-            }
+            self.check_unwritten(slot, self.slot.size());
             off_limits::open(slot, self.slot.size());
         }
     }

@@ -29,6 +29,19 @@ pub(crate) const REGION_BYTES: usize = if cfg!(any(unix, windows)) { 16 << 20 } 
 #[cfg(feature = "std")]
 pub(crate) const MISSING_TAIL_BYTES: usize = if cfg!(any(unix, windows)) { 0 } else { 64 };
 
+/// Writes a line to standard error. There is nobody left to tell if that fails.
+#[cfg(feature = "std")]
+pub(crate) fn say(line: core::fmt::Arguments<'_>) {
+    with_stderr(|out| writeln!(out, "{line}")).ok();
+}
+
+#[cfg(all(feature = "std", any(unix, windows)))]
+#[cold]
+fn give_up(cause: &str) -> ! {
+    say(format_args!("spawnpool: {cause}"));
+    std::process::abort()
+}
+
 /// Lets another thread run, after `round` earlier calls failed to help.
 pub(crate) fn relax(round: u32) {
     const SPIN_ROUNDS: u32 = 9;

@@ -51,3 +51,7 @@ impl ThreadExit {
         ARMED.try_with(arm).unwrap_or(false)
     }
 }
+
+pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {
+    write(&mut std::io::stderr())
+}

@@ -1,7 +1,5 @@
 //! Linux, macOS and their kin.
 
-use std::sync::OnceLock;
-
 use crate::sync::OnceNumber;
 
 /// Runs `before` ahead of each `fork`, and `after` in both parent and child.
@@ -18,8 +16,12 @@ pub(crate) struct ProcessFence(());
 impl ProcessFence {
     /// The first call can take milliseconds if the process already has threads.
     pub(crate) fn get() -> Option<Self> {
-        static FENCE: OnceLock<Option<ProcessFence>> = OnceLock::new();
-        *FENCE.get_or_init(|| membarrier(Membarrier::Register).then_some(Self(())))
+        // Racing threads each register: a `fork` must find nobody waiting for another.
+        static WORKS: OnceNumber = OnceNumber::new(None);
+        if WORKS.get().is_none() {
+            WORKS.set(membarrier(Membarrier::Register).into());
+        }
+        (WORKS.get() == Some(1)).then_some(Self(()))
     }
 
     /// Acts as a full memory fence on every running thread of the process.
@@ -29,8 +31,7 @@ impl ProcessFence {
             || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence))
         {
             // Going on could let two threads into one pool.
-            std::eprintln!("spawnpool: the membarrier system call stopped working");
-            std::process::abort();
+            super::give_up("the membarrier system call stopped working");
         }
     }
 }
@@ -102,6 +103,14 @@ pub(crate) fn milliseconds() -> usize {
         now
     };
     (now.tv_sec as usize).wrapping_mul(1000).wrapping_add(now.tv_nsec as usize / 1_000_000)
+}
+
+/// Standard error without its lock, which a thread of the game may hold for good.
+pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {
+    // SAFETY: the descriptor is only written to, and never closed.
+    let file =
+        unsafe { <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(libc::STDERR_FILENO) };
+    write(&mut *core::mem::ManuallyDrop::new(file))
 }
 
 /// Runs `last` when the process exits normally.

@@ -69,12 +69,8 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
         } else {
             // Elsewhere that advice does not promise zeroes. A call that fails may have unmapped
             // part of the range, which counts as usable.
-            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some() || {
-                use std::io::Write;
-                writeln!(std::io::stderr(), "spawnpool: the system cannot map our memory again")
-                    .ok();
-                std::process::abort()
-            }
+            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
+                || super::give_up("the system cannot map our memory again")
         }
     }
 }

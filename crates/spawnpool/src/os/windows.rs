@@ -112,3 +112,15 @@ pub(crate) fn milliseconds() -> usize {
 pub(crate) fn at_exit(last: extern "C" fn()) {
     atexit(last);
 }
+
+/// Standard error without its lock, which a thread of the game may hold for good.
+pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {
+    use std::os::windows::io::{AsRawHandle, FromRawHandle};
+    let Some(handle) = core::ptr::NonNull::new(std::io::stderr().as_raw_handle()) else {
+        return write(&mut std::io::sink());
+    };
+    // SAFETY: the handle is only written to, and never closed.
+    write(&mut *core::mem::ManuallyDrop::new(unsafe {
+        std::fs::File::from_raw_handle(handle.as_ptr())
+    }))
+}

@@ -74,8 +74,7 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
             }
         };
         if !(0..500).any(is_committed) {
-            std::eprintln!("spawnpool: the system has no memory left to commit");
-            std::process::abort();
+            super::give_up("the system has no memory left to commit");
         }
     }
     true

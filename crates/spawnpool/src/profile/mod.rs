@@ -8,7 +8,7 @@ mod writer;
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -132,8 +132,7 @@ fn write(work: impl FnOnce(&mut Writer) -> io::Result<()>) {
 }
 
 fn complain(path: &Path, error: &io::Error) {
-    // There is nobody left to tell if this fails too.
-    writeln!(io::stderr(), "spawnpool: cannot record to {path:?}: {error}").ok();
+    crate::os::say(format_args!("spawnpool: cannot record to {path:?}: {error}"));
 }
 
 /// Called once, at the first use of a budget or of `Tracked`.
@@ -145,12 +144,9 @@ pub(crate) fn start_from_environment() {
                 Ok(bytes) => {
                     crate::budget::sites::sample_sites(Some(bytes).filter(|&bytes| bytes > 0))
                 }
-                Err(_) => {
-                    _ = writeln!(
-                        io::stderr(),
-                        "spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes"
-                    )
-                }
+                Err(_) => crate::os::say(format_args!(
+                    "spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes"
+                )),
             }
         }
         if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty())

@@ -200,9 +200,13 @@ fn out_of_memory_gives_null_and_passes() {
 #[test]
 fn out_of_memory_gives_null_at_each_step_and_loses_nothing() {
     let limit_addresses = |bytes: usize| {
-        let limit = libc::rlimit { rlim_cur: bytes as _, rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: the pointer is to our own variable.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointers are to our own variable.
+        unsafe {
+            libc::getrlimit(libc::RLIMIT_AS, &mut limit);
+            limit.rlim_cur = limit.rlim_max.min(bytes as _);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &limit), 0);
+        }
     };
     alone("", || {
         let (budgets, mut held) =
