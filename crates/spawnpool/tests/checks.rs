@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 13] = [
+const CASES: [(&str, &[&str]); 18] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -33,17 +33,28 @@ const CASES: [(&str, &[&str]); 13] = [
     ("objects", WRITES),
     ("objects-trimmed", &["write after free"]),
     ("with-stderr-locked", FREES),
+    ("pool-on-a-buffer", &["double free", "foreign pointer", "write after free"]),
+    ("pool-resized", &["overrun"]),
+    ("pool-interior", &["foreign pointer"]),
+    ("heap-interior", &["foreign pointer"]),
+    ("heap-evicted", &["write after free"]),
 ];
 
 /// The line of the write below.
-const GUILTY_LINE: u32 = line!() + 7;
+const GUILTY_LINE: u32 = line!() + 8;
 
 /// # Safety
 /// None: it is the mistake.
 #[inline(never)]
 unsafe fn scribble(address: *mut u8) {
+    println!("{address:p}");
     // SAFETY: as above.
     unsafe { *address = 1 };
+}
+
+unsafe extern "C" {
+    #[link_name = "_exit"]
+    safe fn libc_exit(status: i32) -> !;
 }
 
 struct Heap<A>(A);
@@ -94,7 +105,30 @@ unsafe fn misuse(allocator: impl Allocator, size: usize, fault: &str) {
     }
 }
 
+/// # Safety
+/// None, unless the fault is "none".
+unsafe fn free_inside(allocator: impl Allocator, fault: &str) {
+    let layout = Layout::new::<[u64; 8]>();
+    let memory = allocator.allocate(layout).unwrap().cast::<u8>();
+    // SAFETY: passed on from the caller.
+    unsafe { allocator.deallocate(memory.add(if fault == "none" { 0 } else { 32 }), layout) };
+}
+
+/// Leaks a known amount in each way.
+fn leak(budget: &Budget) {
+    for (pool, count) in (0..23).map(|at| (at.to_string(), 1 + at % 2)) {
+        let pool = Pool::fixed_with(64, 2, Config::new().budget(budget).name(&pool)).unwrap();
+        (0..count).for_each(|_| std::mem::forget(pool.alloc(1u8)));
+    }
+    let _clean = std::mem::ManuallyDrop::new(Pool::fixed(8, 1).unwrap());
+    for size in [1000, 1000, 1000, 1016, 700_000, 6 << 20] {
+        budget.scope(|| black_box(vec![0u8; size]).leak());
+    }
+}
+
 fn make_mistake(place: &str, fault: &str) {
+    // Its buffer is made outside the budget.
+    println!();
     let budget = Budget::new("ai").child("actor");
     let (config, classes) = (Config::new().budget(&budget), &SizeClasses::POWERS_OF_TWO);
     // SAFETY: none; these are the mistakes.
@@ -107,6 +141,34 @@ fn make_mistake(place: &str, fault: &str) {
             "tracked" => budget.scope(|| misuse(Heap(Tracked::new()), 100, fault)),
             "span" => budget.scope(|| misuse(Heap(Tracked::new()), 100_000, fault)),
             "large" => misuse(Heap(Global::new()), 5 << 20, fault),
+            "pool-on-a-buffer" => {
+                let buffer = Box::leak(Box::new([std::mem::MaybeUninit::uninit(); 1024]));
+                let start = &raw mut *buffer;
+                misuse(&Pool::fixed_with(64, 8, config.buffer(buffer)).unwrap(), 64, fault);
+                drop(Box::from_raw(start));
+            }
+            "pool-resized" => {
+                let pool = Pool::fixed_with(64, 1, config).unwrap();
+                let mut list = allocator_api2::vec::Vec::<u8, _>::with_capacity_in(10, &pool);
+                list.reserve_exact(60);
+                scribble(list.as_mut_ptr().add(59));
+                list.shrink_to(20);
+                scribble(list.as_mut_ptr().add(19 + usize::from(fault == "overrun")));
+                list.reserve_exact(30);
+            }
+            "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
+            "heap-interior" => free_inside(Heap(Global::new()), fault),
+            "heap-evicted" => budget.scope(|| {
+                let stale = black_box(Box::new([0u8; 64])).as_mut_ptr();
+                let others =
+                    |count| (0..count).all(|_| black_box(Box::new([0u8; 64])).as_ptr() != stale);
+                assert!(others(200));
+                (fault != "none").then(|| scribble(stale.add(63)));
+                others(100);
+                // The list at exit would find it too.
+                libc_exit(0)
+            }),
+            "leaks" => leak(&budget),
             "arena" => {
                 let mut arena = Arena::new(config).unwrap();
                 let [_, value, _] = [(); 3].map(|()| arena.alloc([0u8; 32]).as_mut_ptr());
@@ -152,8 +214,8 @@ fn make_mistake(place: &str, fault: &str) {
     }
 }
 
-/// Whether it succeeded, and what it said.
-fn run(tool: Option<&str>, place: &str, fault: &str) -> (bool, String) {
+/// Whether it succeeded, what it said, and where it wrote last.
+fn run(tool: Option<&str>, place: &str, fault: &str) -> (bool, String, String) {
     let this = std::env::current_exe().unwrap();
     let mut command =
         Command::new(if tool == Some("valgrind") { "valgrind".into() } else { this.clone() });
@@ -161,7 +223,8 @@ fn run(tool: Option<&str>, place: &str, fault: &str) -> (bool, String) {
         command.args(["--quiet", "--error-exitcode=1"]).arg(this);
     }
     let output = command.args(["make", place, fault]).output().unwrap();
-    (output.status.success(), String::from_utf8_lossy(&output.stderr).into())
+    let written = String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or("").into();
+    (output.status.success(), String::from_utf8_lossy(&output.stderr).into(), written)
 }
 
 fn the_nth_allocation_of_any_kind_fails_once() {
@@ -204,39 +267,63 @@ fn guards_take_none_of_an_arenas_room() {
     assert_eq!(std::iter::from_fn(|| arena.try_alloc(Line(0)).ok()).count(), 100);
 }
 
+fn the_exit_lists_what_was_never_freed() {
+    let (_, text, _) = run(None, "leaks", "");
+    let lines = [
+        "in \"22\": 1 values, 64 B; budget \"actor\"",
+        "in \"3\": 2 values, 128 B",
+        "and in 3 more pools",
+        "on the heap: ",
+        "  1 x 6291",
+        "  1 x 700000 B, as at 0x",
+        "  3 x 1000 B",
+        "  1 x 1016 B",
+    ];
+    let heap = &lines[3..].iter().map(|line| text.find(line)).collect::<Vec<_>>();
+    assert!(lines.iter().all(|line| text.contains(line)) && heap.is_sorted(), "{text}");
+    let total = text.split(lines[3]).nth(1).unwrap().split(' ').map(str::parse::<usize>);
+    let [Ok(blocks), _, Ok(bytes)] = Vec::from_iter(total.take(3))[..] else { panic!("{text}") };
+    assert!((6..200).contains(&blocks) && (6_995_472..7_100_000).contains(&bytes), "{text}");
+    assert_eq!(text.matches("never freed in").count(), 20);
+}
+
+fn each_check_fires(place: &str, faults: &[&str]) {
+    let tool = std::env::var("UNDER").ok();
+    let (is_success, text, _) = run(tool.as_deref(), place, "none");
+    assert!(is_success && !text.contains("actor"), "{place}: {text}");
+    for &fault in faults.iter().filter(|fault| tool.is_none() || WRITES.contains(fault)) {
+        let (is_success, text, written) = run(tool.as_deref(), place, fault);
+        let has_budget = text.contains("actor\"")
+            || ["global", "large"].contains(&place)
+            || fault == "foreign pointer";
+        let address =
+            if WRITES.contains(&fault) { format!("{written} was written") } else { " 0x".into() };
+        let is_named = match tool {
+            Some(_) => text.contains(&format!("checks.rs:{GUILTY_LINE}")),
+            None => {
+                text.contains(&format!("spawnpool: {fault}"))
+                    && has_budget
+                    && (text.contains(&address) || is_success)
+            }
+        };
+        assert!(is_named && is_success == (fault == "never freed"), "{fault} in {place}: {text}");
+    }
+}
+
 fn main() {
-    if let [_, make, place, fault] = &std::env::args().collect::<Vec<_>>()[..]
-        && make == "make"
-    {
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+    if let ["make", place, fault] = arguments[..] {
         return make_mistake(place, fault);
     }
-    if std::env::args().any(|argument| argument == "--list") {
-        return println!("each_check_fires: test");
-    }
-    the_nth_allocation_of_any_kind_fails_once();
-    guards_take_none_of_an_arenas_room();
-    let tool = std::env::var("UNDER").ok();
-    for (place, faults) in CASES {
-        let (is_success, text) = run(tool.as_deref(), place, "none");
-        assert!(is_success && !text.contains("actor"), "{place}: {text}");
-        for &fault in faults.iter().filter(|fault| tool.is_none() || WRITES.contains(fault)) {
-            let (is_success, text) = run(tool.as_deref(), place, fault);
-            let has_budget = text.contains("actor\"")
-                || ["global", "large"].contains(&place)
-                || fault == "foreign pointer";
-            let is_named = match tool {
-                Some(_) => text.contains(&format!("checks.rs:{GUILTY_LINE}")),
-                None => {
-                    text.contains(&format!("spawnpool: {fault}"))
-                        && has_budget
-                        && (text.contains(" 0x") || is_success)
-                }
-            };
-            assert!(
-                is_named && is_success == (fault == "never freed"),
-                "{fault} in {place}: {text}"
-            );
-        }
-    }
-    println!("each check fired");
+    // The part of the usual harness that tools rely on.
+    let test = |name: &str, test: &dyn Fn()| match arguments[..] {
+        ["--exact", wanted] if wanted != name => {}
+        _ if arguments.contains(&"--list") => println!("{name}: test"),
+        _ => (test(), println!("test {name} ... ok")).0,
+    };
+    test("failure-on-demand", &the_nth_allocation_of_any_kind_fails_once);
+    test("arena-room", &guards_take_none_of_an_arenas_room);
+    test("exit-list", &the_exit_lists_what_was_never_freed);
+    CASES.into_iter().for_each(|(place, faults)| test(place, &|| each_check_fires(place, faults)));
 }

@@ -2,12 +2,14 @@
 
 #![cfg(all(feature = "sites", target_os = "linux", target_arch = "x86_64"))]
 
+mod support;
+
 use std::hint::black_box;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use spawnpool::{Arena, Budget, Config, Pool, SizeClasses, Tracked};
+use spawnpool::{Arena, Budget, Config, ObjectPool, Pool, SizeClasses, Tracked};
 
 #[global_allocator]
 static HEAP: Tracked = Tracked::new();
@@ -125,4 +127,158 @@ fn a_full_disk_or_a_bad_path_is_reported_once_and_the_game_goes_on() {
         );
         assert_eq!(String::from_utf8_lossy(&output.stderr).matches("cannot record").count(), 1);
     }
+}
+
+/// Plays the calling test in a process of its own, which gets a path to record to. Gives the records.
+fn recorded(game: impl FnOnce(&std::path::Path)) -> Vec<Value> {
+    if let Some(path) = std::env::var_os("RECORD_TO") {
+        game(path.as_ref());
+        std::process::exit(0);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    let output = child.env("RECORD_TO", file.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    records(&std::fs::read_to_string(&file).unwrap())
+}
+
+fn of_type<'a>(records: &'a [Value], kind: &'a str) -> impl DoubleEndedIterator<Item = &'a Value> {
+    records.iter().filter(move |record| record["type"] == kind)
+}
+
+/// Without its id.
+fn rows_of(records: &[Value], path: Value) -> Vec<Value> {
+    let id = &of_type(records, "owner").find(|owner| owner["path"] == path).unwrap()["id"];
+    let rows = of_type(records, "sample").flat_map(|sample| sample["rows"].as_array().unwrap());
+    rows.filter(|row| row[0] == *id).map(|row| row.as_array().unwrap()[1..].into()).collect()
+}
+
+#[test]
+fn a_row_is_written_when_it_changes_and_once_more_when_its_owner_ends() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let ai = Budget::new("ai");
+        ai.set_limit(Some(500));
+        let mut shots = ObjectPool::fixed_with(3, Config::new().budget(&ai).name("shots")).unwrap();
+        for count in [1, 3, 0, 0] {
+            (0..count).for_each(|_| _ = shots.try_insert([0u32; 5]));
+            spawnpool::mark_frame();
+        }
+        drop(shots);
+    });
+    let (ai, shots) = (rows_of(&records, json!(["ai"])), rows_of(&records, json!(["ai", "shots"])));
+    assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 500])), "{ai:?}");
+    assert!(shots.windows(2).all(|pair| pair[0] != pair[1]));
+    assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, null])));
+    let sizes = of_type(&records, "sizes").rfind(|sizes| sizes["name"] == "shots").unwrap();
+    assert_eq!((&sizes["kind"], &sizes["peaks"]), (&json!("object_pool"), &json!([[20, 4, 3]])));
+}
+
+#[test]
+fn later_frames_have_fewer_samples_and_the_clock_has_its_own() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        (0..600).for_each(|_| _ = spawnpool::__private::end_frame());
+        let length = || path.metadata().unwrap().len();
+        let before = length();
+        assert!(
+            (0..5000).any(|_| (std::thread::sleep(Duration::from_millis(2)), length()).1 > before)
+        );
+    });
+    let mut frames =
+        Vec::from_iter(of_type(&records, "sample").map(|sample| sample["frame"].as_u64().unwrap()));
+    frames.dedup();
+    assert!((1..150).all(|frame| frames.contains(&frame)) && (300..400).contains(&frames.len()));
+}
+
+#[test]
+fn a_sample_has_the_tops_and_the_owners_that_changed_most_and_the_last_has_all() {
+    let records = recorded(|path| {
+        let crowd = Budget::new("crowd");
+        let _held =
+            Vec::from_iter((1..=300).map(|size| crowd.child(&size.to_string()).charge(size)));
+        let _quiet = Budget::new("quiet");
+        spawnpool::record(path).unwrap();
+        spawnpool::mark_frame();
+        spawnpool::stop_recording();
+    });
+    let first = Vec::from_iter(records[1..].iter().take_while(|record| record["type"] == "owner"));
+    let has = |path| first.iter().any(|owner| owner["path"] == path);
+    assert!(first.len() == 100 && has(json!(["quiet"])) && has(json!(["crowd", "210"])));
+    assert_eq!(rows_of(&records, json!(["crowd", "1"])).len(), 1);
+}
+
+#[test]
+fn a_run_has_one_recording_at_a_time_and_each_starts_afresh() {
+    let records = recorded(|path| {
+        let hold =
+            |count| drop(black_box(Vec::from_iter((0..count).map(|_| Box::new([0u8; 424])))));
+        spawnpool::record(path).unwrap();
+        assert!(spawnpool::record(path).is_err());
+        hold(500);
+        spawnpool::stop_recording();
+        spawnpool::record(path).unwrap();
+        std::thread::spawn(move || hold(70)).join().unwrap();
+        hold(50);
+        let pool = Pool::new(&SizeClasses::new(&[32, 64]), Config::new().name("tasks")).unwrap();
+        for count in [4, 2, 5] {
+            drop(Vec::from_iter((0..count).map(|_| (pool.alloc([0u64; 3]), pool.alloc(())))));
+        }
+    });
+    let sizes =
+        |name: &'static str| of_type(&records, "sizes").filter(move |sizes| sizes["name"] == name);
+    let mut peaks = sizes("heap").flat_map(|sizes| sizes["peaks"].as_array().unwrap());
+    assert_eq!(peaks.rfind(|peak| peak[0] == 424), Some(&json!([424, 8, 70])));
+    let tasks = sizes("tasks").next_back().unwrap();
+    assert_eq!((&tasks["classes"], &tasks["peaks"]), (&json!([32, 64]), &json!([[24, 8, 5]])));
+    assert_eq!(of_type(&records, "sample").filter(|sample| sample["last"] == true).count(), 1);
+}
+
+#[test]
+fn a_child_of_fork_records_nothing_and_a_lost_descriptor_is_opened_again() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        assert!(support::holds_after_fork(|| {
+            let _child = Budget::new("child").charge(1);
+            spawnpool::mark_frame();
+            spawnpool::record("/dev/null").is_err()
+        }));
+        let is_ours = |number: &i32| {
+            std::fs::read_link(format!("/proc/self/fd/{number}")).is_ok_and(|to| to == path)
+        };
+        // SAFETY: both descriptors are open. It is what a careless game does.
+        unsafe { libc::dup2(1, (3..100).find(is_ours).unwrap()) };
+        let _parent = Budget::new("parent").charge(1);
+        spawnpool::stop_recording();
+    });
+    let has = |name| of_type(&records, "owner").any(|owner| owner["path"] == json!([name]));
+    assert!(has("parent") && !has("child"));
+}
+
+#[test]
+fn sites_estimate_what_the_heap_and_named_pools_hold_and_have_held() {
+    recorded(|_| {
+        spawnpool::sample_sites(Some(1000));
+        let [heap, pooled] = ["heap", "pooled"].map(Budget::new);
+        let pool =
+            Pool::new(&SizeClasses::new(&[512]), Config::new().budget(&pooled).name("p")).unwrap();
+        let mut held = Vec::with_capacity(2000);
+        for count in [2000, 1000] {
+            held.clear();
+            held.extend(
+                (0..count).map(|_| (heap.scope(|| Box::new([0u8; 512])), pool.alloc([0u8; 512]))),
+            );
+        }
+        spawnpool::sample_sites(None);
+        heap.scope(|| black_box(vec![1u8; 1 << 20]).leak());
+        let sites = spawnpool::sites();
+        for budget in ["heap", "pooled"] {
+            let site = sites.iter().find(|site| site.budget == budget).unwrap();
+            let bytes = [site.live_bytes, site.peak_bytes, site.allocated_bytes as usize];
+            assert_eq!(bytes.map(|bytes| (bytes + 256_000) / 512_000), [1, 2, 3], "{site:?}");
+            assert!(site.stack[0].contains("recording.rs:") && site.stack.len() <= 6, "{site:?}");
+        }
+    });
 }

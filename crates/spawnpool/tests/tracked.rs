@@ -238,3 +238,81 @@ fn a_list_from_outside_every_scope_goes_to_the_first_that_grows_it() {
     second.scope(|| list.reserve_exact(112));
     assert_eq!((live(&first), live(&second)), (128, 0));
 }
+
+#[test]
+fn a_limit_sees_the_heap_bytes_of_its_children_to_within_16_kib() {
+    const BYTES: usize = 200 * 1024;
+    let ai = Budget::new("publishing");
+    let (squad, mut held) = (ai.child("squad"), Vec::with_capacity(400));
+    let has_room = |bytes| ai.try_charge(bytes).is_ok();
+    ai.set_limit(Some(3 * BYTES));
+    let _own = ai.scope(|| bytes(BYTES));
+    // Later actors get the numbers of earlier ones, with whatever those left unpublished.
+    for _ in 0..3 {
+        squad.child("actor").scope(|| held.extend((0..400).map(|_| bytes(512))));
+        assert!(has_room(BYTES - 16 * 1024) && !has_room(BYTES + 16 * 1024));
+        held.clear();
+        assert!(has_room(2 * BYTES - 16 * 1024) && !has_room(2 * BYTES + 1));
+        spawnpool::report();
+        assert!(has_room(2 * BYTES));
+    }
+}
+
+#[test]
+fn a_peak_that_nobody_read_is_kept_with_the_blocks_of_its_time() {
+    let (early, late) = (Budget::new("early"), Budget::new("late"));
+    let _blocks = early.charge(1000);
+    early.child("actor").scope(|| drop(bytes(1 << 16)));
+    let heap = late.scope(|| bytes(1 << 16));
+    drop((late.charge(1000), heap));
+    assert_eq!([early, late].map(|budget| budget.stats().peak_bytes), [1000 + (1 << 16); 2]);
+}
+
+#[test]
+fn a_report_and_its_changes_keep_what_an_ended_child_allocated() {
+    let ai = Budget::new("inheriting");
+    let (before, squad) = (ai.checkpoint(), ai.child("squad"));
+    let _held =
+        (ai.scope(|| bytes(16)), squad.scope(|| bytes(32)), ai.child("boss").scope(|| bytes(64)));
+    squad.child("actor").scope(|| drop(bytes(128)));
+    let (report, changes) = (spawnpool::report(), before.changes());
+    let entry = report.entries().iter().find(|entry| entry.name == "inheriting").unwrap();
+    assert_eq!((entry.stats.live_bytes, entry.stats.reserved_bytes), (112, 112));
+    assert!(changes.entries().iter().map(|change| change.heap_bytes).eq([240, 64, 160]));
+}
+
+#[test]
+fn a_block_is_resized_in_place_within_its_class_or_span_and_zeroed_on_request() {
+    let budget = Budget::new("resized");
+    budget.scope(|| {
+        for (old, new) in [(33, 48), (200_000, 100 * 1024)] {
+            let mut list = bytes(old);
+            let address = list.as_ptr();
+            list.truncate(new);
+            list.shrink_to_fit();
+            list.reserve_exact(new - list.len());
+            assert!(list.as_ptr() == address || spawnpool::__private::HAS_CHECKS);
+            assert_eq!(live(&budget), new);
+        }
+        assert_eq!(black_box(vec![0u8; 48]), [0; 48]);
+    });
+}
+
+#[test]
+fn a_scope_can_be_entered_and_left_without_a_closure() {
+    use spawnpool::__private::{enter, leave};
+    let (outer, inner) = (Budget::new("outer"), Budget::new("entered"));
+    let _held = outer.scope(|| {
+        let token = enter(&inner);
+        (bytes(16), leave(token), bytes(32))
+    });
+    assert_eq!((live(&inner), live(&outer)), (16, 32));
+}
+
+#[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
+fn an_outer_guard_counts_what_an_inner_one_caught_and_not_our_bookkeeping() {
+    assert!(panics(|| assert_no_alloc(|| panics(|| assert_no_alloc(|| bytes(1))))));
+    assert!(panics(|| assert_no_alloc(|| (bytes(1), assert_no_alloc(|| ())))));
+    assert_no_alloc(|| assert_no_alloc(|| Budget::new("bookkeeping")));
+}

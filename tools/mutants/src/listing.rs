@@ -105,7 +105,7 @@ impl Listed {
 
 /// Also says how many were listed. Those in constants are left out: a switch is thrown too late.
 pub(crate) fn list() -> Result<(Vec<Mutant>, usize)> {
-    let arguments = "mutants --package spawnpool --list --json --exclude **/tests.rs";
+    let arguments = "mutants --package spawnpool --list --json --exclude **/tests/*";
     let listed: Vec<Listed> =
         serde_json::from_str(&output_of(Command::new("cargo").args(arguments.split(' ')))?)?;
     let (count, mut files, mut names) = (listed.len(), BTreeMap::new(), HashMap::new());

@@ -32,6 +32,11 @@ impl Bump {
         checks::stop(fault, memory, &self.counts.account().budget_path())
     }
 
+    /// Its room, and that for guards. Guards push values into both.
+    fn length_of(&self, block: &Block) -> usize {
+        block.room() + Block::extra_bytes(block.bytes(), self.counts.account())
+    }
+
     pub(super) fn begin_guards(&self, block: &Block) {
         self.guards.room.set(Block::extra_bytes(block.bytes(), self.counts.account()));
         self.guards.shift.set(0);
@@ -113,7 +118,7 @@ impl Bump {
         });
         let mut cursor = Some(self.cursor().addr());
         self.filled.remove_first(|block| {
-            let whole = block.room() + Block::extra_bytes(block.bytes(), self.counts.account());
+            let whole = self.length_of(block);
             // SAFETY: the block is ours, and the first is the one with the cursor.
             unsafe {
                 off_limits::close(
@@ -128,7 +133,9 @@ impl Bump {
     /// The block is a spare one.
     pub(super) fn check_unwritten(&self, block: &Block) {
         // SAFETY: it has been closed since its last value.
-        if let Some(written) = unsafe { off_limits::first_write(block.start(), block.room()) } {
+        if let Some(written) =
+            unsafe { off_limits::first_write(block.start(), self.length_of(block)) }
+        {
             self.stop(Fault::WriteAfterFree { written }, block.start());
         }
     }

@@ -95,3 +95,10 @@ impl Watch {
         }
     }
 }
+
+#[test]
+fn sizes_round_up_to_8_bytes_and_above_a_kib_to_an_eighth_of_a_doubling() {
+    let shape = |(size, align)| shape_of(Layout::from_size_align(size, align).unwrap());
+    let shapes = [(1, 1), (1017, 32), (1025, 8), (5000, 8)].map(shape);
+    assert_eq!(shapes, [(8, 8), (1024, 32), (1152, 8), (5120, 8)]);
+}

@@ -139,6 +139,13 @@ fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
             short.set_short(start, u64::MAX >> (64 - (end - start)));
             assert_eq!(short.0, bitmap.0);
         }
+        let mut others = Bitmap([u64::MAX; 4]);
+        others.subtract(&bitmap);
+        assert_eq!(
+            (others.count(0..256), others.first_set(start..end)),
+            (256 - (end - start), end)
+        );
+        assert_eq!([start, end - 1].map(|bit| bitmap.run_around(bit)), [start..end, start..end]);
         bitmap.clear(start..end);
         assert_eq!(bitmap.0, [0; 4]);
     }

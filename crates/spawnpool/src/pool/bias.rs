@@ -125,3 +125,25 @@ impl Bias {
 fn first_seat() -> Option<&'static Seat> {
     LEASE.try_with(|_| SEAT.get()).ok()?
 }
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_lone_thread_earns_the_favour_and_each_loss_doubles_its_price() {
+    let (lock, bias) = (crate::sync::Lock::new(), Bias::new());
+    let price = || {
+        let visits = (0..100_000).take_while(|_| bias.visit().is_none());
+        visits.map(|_| bias.take_over(&lock.hold())).count()
+    };
+    if ProcessFence::get().is_none() {
+        return assert_eq!(price(), 100_000);
+    }
+    for doublings in [0, 1, 2, 3, 4, 5, 6, 7, 7] {
+        assert_eq!(price(), (128 << doublings) + 1);
+        bias.cancel(&lock.hold());
+    }
+    let other = Bias::new();
+    (0..200).for_each(|_| other.take_over(&lock.hold()));
+    price();
+    other.cancel(&lock.hold());
+    assert_eq!(price(), 1, "a favour that was lost with another pool's comes straight back");
+}

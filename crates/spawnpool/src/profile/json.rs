@@ -34,3 +34,11 @@ impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for List<I> {
         f.write_char(']')
     }
 }
+
+#[test]
+fn text_is_escaped_and_cut_and_a_list_has_commas() {
+    let (long, odd) = ("é".repeat(401), Text("a\"\\\n"));
+    assert_eq!(std::format!("{}", List([1, 2].iter())), "[1,2]");
+    assert_eq!(std::format!("{odd}"), r#""a\"\\\u000a""#);
+    assert_eq!(std::format!("{}", Text(&long)).chars().count(), 402);
+}

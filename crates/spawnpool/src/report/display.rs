@@ -128,3 +128,63 @@ fn bytes(count: usize) -> String {
         None => format!("{count} B"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::string::ToString;
+
+    use super::*;
+    use crate::stats::Stats;
+
+    fn entry(depth: usize, name: &str, reserved_bytes: usize) -> ReportEntry {
+        let stats = Stats { reserved_bytes, ..Stats::default() };
+        let (name, kind, members) = (name.into(), OwnerKind::Budget, Vec::new());
+        ReportEntry {
+            name,
+            kind,
+            depth,
+            count: 1,
+            limit: None,
+            stats,
+            over_limit: 0,
+            members,
+            demand: None,
+        }
+    }
+
+    fn labels(entries: impl IntoIterator<Item = ReportEntry>) -> Vec<String> {
+        choose_lines(&Vec::from_iter(entries)).into_iter().map(|line| line.label).collect()
+    }
+
+    #[test]
+    fn columns_line_up_and_a_label_has_the_kind_the_count_and_a_warning() {
+        let top = ReportEntry { limit: Some(1023), over_limit: 1, ..entry(0, "it's", 3 << 19) };
+        let arenas = ReportEntry { kind: OwnerKind::Arena, count: 2, ..entry(1, "a", 1024) };
+        assert_eq!(
+            Report { entries: [top, arenas].into() }.to_string(),
+            "owner           live reserved peak  limit allocs frees refused\n\
+             it's OVER LIMIT  0 B  1.5 MiB  0 B 1023 B      0     0       0\n  \
+             a [arena] x2   0 B  1.0 KiB  0 B      -      0     0       0\n"
+        );
+    }
+
+    #[test]
+    fn the_smallest_of_many_siblings_fold_into_a_last_line_of_their_family() {
+        let family = |depth, count| (0..count).map(move |at| entry(depth, &at.to_string(), at));
+        assert_eq!(labels(family(0, 12)).len(), 12);
+        let nested = labels(family(0, 13).chain(family(1, 14)));
+        assert_eq!(nested[..1], ["2"]);
+        assert_eq!(nested[21..], ["  13", "  (3 more)", "(2 more)"]);
+        let followed =
+            labels([entry(0, "a", 0)].into_iter().chain(family(1, 13)).chain([entry(0, "b", 0)]));
+        assert_eq!(followed[11..], ["  12", "  (2 more)", "b"]);
+    }
+
+    #[test]
+    fn a_table_is_bounded_in_depth_lines_and_width() {
+        assert_eq!(labels((0..20).map(|depth| entry(depth, "", 0))).len(), MAX_DEPTH);
+        let wide = (0..12 * 12).map(|at| entry(usize::from(at % 12 > 0), "", 0));
+        assert_eq!(labels(wide).len(), 12 + 10 * 11);
+        assert!(labels([entry(0, &"n".repeat(49), 0)])[0].ends_with(&("n".repeat(48) + "...")));
+    }
+}

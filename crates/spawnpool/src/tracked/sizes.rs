@@ -78,3 +78,21 @@ pub(crate) fn classes() -> impl Iterator<Item = usize> {
     let chunk = |size| crate::global::block_bytes(Layout::from_size_align(size, 1).ok()?);
     (1..=SIZES).map(|steps| steps * CLASS_STEP).filter(move |&size| chunk(size) == Some(size))
 }
+
+#[test]
+fn a_peak_is_exact_for_one_thread_and_shared_in_steps() {
+    let number = |size, align| number_of(Layout::from_size_align(size, align).unwrap());
+    assert_eq!([number(513, 8), number(8, 128)], [None; 2]);
+    let (ours, theirs, shape) = (Tally::new(), Tally::new(), number(505, 64).unwrap());
+    let peak = || peaks().find(|&(shape, _)| shape == (512, 64)).unwrap().1;
+    let count = |tally: &Tally, times, change| (0..times).for_each(|_| tally.count(shape, change));
+    count(&ours, 300, 1);
+    count(&ours, 290, -1);
+    ours.publish_all();
+    assert_eq!(peak(), 300);
+    count(&theirs, 300, 1);
+    assert_eq!(peak(), 310);
+    restart();
+    assert_eq!(peak(), 0);
+    assert!(classes().eq((16..=512).step_by(16)));
+}

@@ -89,3 +89,36 @@ fn a_reserve_that_keeps_growing_replaces_its_block() {
         assert_eq!(arena.stats().reserved_bytes, 100_000 + 99 * 8 + 16);
     }
 }
+
+#[test]
+fn blocks_double_from_512_bytes_up_to_a_mib_and_stay_through_a_reset() {
+    let mut arena = Arena::new(Config::new()).unwrap();
+    let mut reserved =
+        Vec::from_iter((0..200_000).map(|_| (arena.alloc(0u128), arena.stats().reserved_bytes).1));
+    reserved.dedup();
+    assert!(reserved.into_iter().eq((9..=21).map(|shift| 1 << shift).chain([3 << 20, 4 << 20])));
+    arena.reset();
+    arena.alloc_slice_with(1 << 20, |_| 0u8);
+    arena.reset();
+    assert_eq!(arena.stats().reserved_bytes, (5 << 20) + 16);
+}
+
+#[test]
+fn a_reserve_that_the_current_block_holds_takes_nothing() {
+    let arena = Arena::new(Config::new()).unwrap();
+    arena.alloc([0u8; 16]);
+    let reserved = |bytes| arena.reserve(bytes).map(|()| arena.stats().reserved_bytes).unwrap();
+    assert_eq!([480, 481].map(reserved), [512, 512 + 481 + 16]);
+}
+
+#[test]
+fn spare_blocks_go_only_if_that_makes_room() {
+    let budget = Budget::new("frame");
+    budget.set_limit(Some(4096));
+    let mut arena = Arena::new(Config::new().budget(&budget)).unwrap();
+    arena.alloc([0u8; 1008]);
+    arena.reset();
+    assert!(arena.try_alloc([0u8; 4081]).is_err());
+    assert_eq!(arena.stats().reserved_bytes, 1024);
+    assert!(arena.try_alloc([0u8; 4080]).is_ok());
+}

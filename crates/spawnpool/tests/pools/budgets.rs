@@ -112,3 +112,47 @@ fn a_very_deep_tree_needs_no_deep_stack() {
     drop(bottom);
     assert_eq!(top.stats().frees, 1);
 }
+
+#[test]
+fn a_charge_counts_as_one_value_and_may_pass_a_limit() {
+    let textures = Budget::new("textures");
+    textures.set_limit(Some(100));
+    let atlas = textures.try_charge(100).unwrap();
+    let Stats { allocs, frees, live_bytes, .. } = textures.stats();
+    assert_eq!((allocs, frees, live_bytes, textures.is_over_limit()), (1, 0, 100, false));
+    let extra = textures.charge(1);
+    assert!(textures.is_over_limit());
+    drop((atlas, extra));
+    assert_eq!((textures.stats().frees, textures.stats().reserved_bytes), (2, 0));
+}
+
+#[test]
+fn charges_stop_at_half_of_all_addresses() {
+    let top = Budget::new("huge");
+    let _half = top.child("first").try_charge(isize::MAX as usize).unwrap();
+    assert_eq!(top.child("second").try_charge(1).unwrap_err().kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn what_the_source_refuses_takes_none_of_the_limit() {
+    let (budget, source) = (Budget::new("flaky"), Watched::new());
+    budget.set_limit(Some(64));
+    let make = || Pool::fixed_with(64, 1, Config::new().budget(&budget).source(source));
+    source.fail_after(0);
+    assert_eq!(make().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    source.recover();
+    assert!(make().is_ok());
+}
+
+#[test]
+fn refusals_and_overflows_add_up_and_outlive_their_allocators() {
+    let squad = Budget::new("squad");
+    let config = || Config::new().budget(&squad.child("actor")).no_growth();
+    let mut fillers = EACH_ALLOCATOR.map(|make| (make(config()), make(config().no_fallback())));
+    for (overflowing, refusing) in &mut fillers {
+        assert!(overflowing().is_ok() && refusing().is_err() && refusing().is_err());
+    }
+    let living = squad.stats();
+    drop(fillers);
+    assert_eq!([living, squad.stats()].map(|stats| (stats.overflows, stats.refused)), [(4, 8); 2]);
+}

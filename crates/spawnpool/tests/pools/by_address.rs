@@ -76,3 +76,24 @@ fn an_arena_serves_any_layout() {
     let memory = alloc_in_arena(&arena, Layout::from_size_align(10, 256).unwrap()).unwrap();
     assert!(memory.addr().get().is_multiple_of(256) && arena.stats().allocs == 1);
 }
+
+#[test]
+fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
+    let (pool, layout) = (
+        Pool::new(&SizeClasses::new(&[8, 4000]), Config::new()).unwrap(),
+        Layout::new::<[u8; 4000]>(),
+    );
+    pool.reserve(layout, 200).unwrap();
+    (0..40).for_each(|count| pool.reserve(layout, 201 + count).unwrap());
+    assert!(pool.take_chunk(layout).is_none());
+    pool.index_blocks().unwrap();
+    let chunks = Vec::from_iter(std::iter::from_fn(|| pool.take_chunk(layout)));
+    assert_eq!(chunks.len(), 240);
+    let classes =
+        [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
+    assert_eq!(classes, [Some(true), Some(false)]);
+    // SAFETY: each is a plain chunk that is not used again.
+    assert!(chunks.into_iter().all(|chunk| unsafe { pool.put_chunk(chunk) }));
+    pool.trim();
+    assert_eq!(pool.stats().reserved_bytes, 0);
+}

@@ -7,6 +7,7 @@ mod by_address;
 #[cfg(feature = "allocator-api2")]
 mod collections;
 mod hazards;
+mod messages;
 mod models;
 mod objects;
 #[cfg(feature = "plan")]

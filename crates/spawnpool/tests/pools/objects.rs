@@ -1,3 +1,5 @@
+use std::hash::{BuildHasher, RandomState};
+
 use spawnpool::{Config, ErrorKind, Handle, ObjectPool};
 
 use crate::support::{Watched, buffer, panics};
@@ -56,4 +58,58 @@ fn a_refused_reserve_leaves_the_buffer_as_it_was() {
         std::iter::from_fn(|| pool.try_insert(0u64).ok()).count()
     });
     assert!(plain >= 4000 && after_refusal == plain);
+}
+
+#[test]
+fn lengths_and_lookups_follow_each_change() {
+    let mut pool = ObjectPool::new(Config::new()).unwrap();
+    assert!(pool.is_empty());
+    let [gone, a, b] = [0, 1, 2].map(|n| pool.insert(n));
+    pool.remove(gone);
+    assert_eq!([pool.is_empty(), pool.contains(gone), pool.contains(a)], [false, false, true]);
+    pool[a] += 10;
+    (&mut pool).into_iter().for_each(|(_, value)| *value *= 2);
+    let mut objects = (&pool).into_iter();
+    assert_eq!((objects.len(), objects.next(), objects.len()), (2, Some((a, &22)), 1));
+    assert_eq!((pool.get_mut(b).copied(), pool.get_mut(gone)), (Some(4), None));
+}
+
+#[test]
+fn handles_are_ordered_hashed_and_rebuilt_from_bits() {
+    let (mut pool, hasher) = (ObjectPool::fixed(2).unwrap(), RandomState::new());
+    let [old, second] = [(); 2].map(|()| pool.insert(()));
+    pool.remove(old);
+    let new = pool.insert(());
+    assert!(old < new && new < second && old != new);
+    assert_ne!(hasher.hash_one(old), hasher.hash_one(new));
+    assert_eq!([new, second].map(|handle| Handle::from_bits(handle.to_bits())), [new, second]);
+    assert!(!pool.contains(Handle::from_bits(new.to_bits() - (1 << 32))));
+}
+
+#[test]
+fn blocks_double_from_256_bytes_up_to_whole_groups_in_64_kib() {
+    fn capacities<const SIZE: usize>(count: usize) -> Vec<usize> {
+        let mut pool = ObjectPool::new(Config::new()).unwrap();
+        let mut seen =
+            Vec::from_iter((0..count).map(|_| (pool.insert([0u8; SIZE]), pool.capacity()).1));
+        seen.dedup();
+        seen
+    }
+    assert_eq!(capacities::<100>(2000), [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 1664, 2304]);
+    assert_eq!(capacities::<20_000>(10), [1, 2, 4, 7, 10]);
+}
+
+#[test]
+fn trimmed_slots_are_used_again_and_a_reserve_adds_only_what_is_missing() {
+    let mut pool = ObjectPool::new(Config::new().no_growth().no_fallback()).unwrap();
+    for _ in 0..3 {
+        pool.reserve(130).unwrap();
+        let handles = Vec::from_iter((0..100u8).map(|n| pool.insert(n)));
+        assert!(handles.iter().all(|handle| (handle.to_bits() as u32) < 256));
+        pool.reserve(31).unwrap();
+        assert_eq!(pool.capacity(), 131);
+        pool.clear();
+        pool.trim();
+        assert_eq!((pool.capacity(), pool.stats().reserved_bytes), (0, 0));
+    }
 }

@@ -66,3 +66,18 @@ fn a_bad_plan_names_its_line_and_cause() {
         );
     }
 }
+
+#[test]
+fn a_plan_knows_its_names_and_may_have_4_mib() {
+    let padded = |bytes: usize| VERSION_1.to_owned() + &" ".repeat(bytes - VERSION_1.len());
+    let plan = Plan::parse(&padded(4 << 20)).unwrap();
+    assert!(plan.contains("tasks") && !plan.contains("Tasks"));
+    assert!(Plan::parse(&padded((4 << 20) + 1)).unwrap_err().to_string().contains("over 4 MiB"));
+}
+
+#[test]
+fn names_keep_their_letter_case_even_if_they_are_our_words() {
+    let plan =
+        Plan::parse(&format!("{VERSION_1}[arena.pool]\nBYTES = 16\n[arena.Loud]\nbytes = 8"));
+    assert!(["pool", "Loud"].iter().all(|name| plan.as_ref().unwrap().contains(name)));
+}

@@ -1,6 +1,6 @@
 use std::alloc::Layout;
 
-use spawnpool::{Config, ErrorKind, Pool, SizeClasses};
+use spawnpool::{Config, ErrorKind, Pool, SizeClasses, SyncPool};
 
 use crate::support::{Watched, buffer, panics};
 
@@ -99,5 +99,69 @@ fn a_buffer_is_whole_again_after_its_pieces_come_back() {
         drop(held);
         pool.trim();
         assert!(pool.try_alloc([0u8; 16_384]).is_ok());
+    }
+}
+
+#[test]
+fn the_largest_table_and_class_are_allowed_and_each_class_is_found() {
+    assert!(SizeClasses::try_new(&[1 << 30]).is_ok());
+    assert!(SizeClasses::try_new(&[(1 << 30) + 8]).is_err());
+    let sizes = Vec::from_iter((1..=256).map(|step| step * 8));
+    let pool = Pool::new(&SizeClasses::try_new(&sizes).unwrap(), Config::new()).unwrap();
+    let _held = Vec::from_iter(sizes.iter().map(|&size| pool.alloc_slice_with(size, |_| 0u8)));
+    assert!(pool.class_stats().all(|class| class.live == 1));
+}
+
+#[test]
+fn a_clone_is_the_same_pool_and_keeps_its_blocks() {
+    macro_rules! check {
+        ($Pool:ident) => {{
+            let source = Watched::new();
+            let pool = $Pool::fixed_with(8, 2, Config::new().source(source)).unwrap();
+            let [first, second] = [pool.clone(), pool.clone()];
+            drop(first.alloc(1u8));
+            drop((pool, first));
+            assert_eq!((second.stats().frees, source.bytes()), (1, 16));
+            drop(second);
+            assert_eq!(source.bytes(), 0);
+        }};
+    }
+    check!(Pool);
+    check!(SyncPool);
+}
+
+#[test]
+fn a_class_doubles_from_128_bytes_until_its_blocks_have_64_kib() {
+    let pool = Pool::new(&SizeClasses::new(&[32]), Config::new()).unwrap();
+    let (_held, mut reserved): (Vec<_>, Vec<_>) =
+        (0..8000).map(|_| (pool.alloc([0u8; 32]), pool.stats().reserved_bytes)).unzip();
+    reserved.dedup();
+    assert!(reserved.into_iter().eq((7..=17).map(|shift| 1 << shift).chain([3 << 16, 4 << 16])));
+}
+
+#[test]
+fn a_reserve_adds_only_what_is_missing() {
+    let pool = Pool::new(&SizeClasses::new(&[8]), Config::new().no_growth()).unwrap();
+    let reserve =
+        |count| pool.reserve(Layout::new::<u64>(), count).map(|()| pool.stats().reserved_bytes);
+    assert_eq!(reserve(5).unwrap(), 40);
+    let _held = [1u64, 2].map(|n| pool.alloc(n));
+    assert_eq!([3, 4].map(|count| reserve(count).unwrap()), [40, 48]);
+    assert!(pool.reserve(Layout::new::<()>(), usize::MAX).is_ok());
+}
+
+#[test]
+fn a_buffer_gives_each_alignment_and_takes_it_back() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code)] u8);
+    for skip in [0, 8, 56] {
+        let config = Config::new().buffer(&mut buffer(skip + 256)[skip..]).no_growth();
+        let pool = Pool::new(&SizeClasses::new(&[8]), config).unwrap();
+        let first = pool.alloc([1u64; 2]);
+        let lines = Vec::from_iter(std::iter::from_fn(|| pool.try_alloc(Line(0)).ok()));
+        assert_eq!(lines.len(), if skip == 56 { 2 } else { 3 });
+        assert!(lines.iter().all(|line| (&raw const **line).addr().is_multiple_of(64)));
+        drop((first, lines));
+        assert!(pool.try_alloc([0u8; 256]).is_ok());
     }
 }

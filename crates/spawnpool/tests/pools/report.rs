@@ -35,3 +35,42 @@ fn siblings_of_one_name_fold_with_their_children() {
     assert_eq!(shape, expected);
     assert_eq!((entries[0].stats, entries[3].kind), (top.stats(), OwnerKind::Pool));
 }
+
+#[test]
+fn an_entry_counts_those_over_their_limits_and_sums_their_stats() {
+    let top = Budget::new("limited");
+    let _held = [9, 10, 11, 12].map(|bytes| {
+        let actor = top.child("actor");
+        actor.set_limit(Some(10));
+        actor.child("pack").charge(bytes)
+    });
+    let actors = &subtree("limited")[1];
+    assert_eq!((actors.over_limit, actors.stats), (2, top.stats()));
+}
+
+#[test]
+fn changes_list_what_grew_first_and_leave_out_the_idle() {
+    let level = Budget::new("level");
+    let [churns, _idle, grows, shrinks] =
+        ["churns", "idle", "grows", "shrinks"].map(|name| level.child(name));
+    let (old, before) = (shrinks.charge(5), level.checkpoint());
+    drop((old, churns.charge(1)));
+    let _new = grows.charge(7);
+    assert_eq!(
+        before.changes().to_string(),
+        "\"level/grows\": +7 B, 1 allocated, 0 freed\n\"level\": +2 B, 2 allocated, 2 freed\n\
+         \"level/churns\": +0 B, 1 allocated, 1 freed\n\"level/shrinks\": -5 B, 0 allocated, 1 freed\n"
+    );
+}
+
+#[test]
+fn changes_are_bounded_in_depth_and_in_lines() {
+    let top = Budget::new("bounded");
+    let before = top.checkpoint();
+    let _held = (0..70).fold(top, |parent, _| parent.child("level")).charge(1);
+    let changes = before.changes();
+    assert_eq!(
+        (changes.entries().len(), changes.to_string().lines().last()),
+        (64, Some("(24 more)"))
+    );
+}

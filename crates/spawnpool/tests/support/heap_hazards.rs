@@ -367,3 +367,21 @@ fn a_fork_with_a_lock_held_lets_the_child_allocate() {
         assert!(all_worked);
     });
 }
+
+#[test]
+fn the_stats_follow_a_reserve_a_trim_and_each_kind_of_call() {
+    alone("", || {
+        let before = HEAP.stats();
+        let mut list = black_box(vec![7u8; 5 * MIB]);
+        list.reserve_exact(MIB);
+        drop(black_box(list));
+        let after = HEAP.stats();
+        assert!((6 * MIB..6 * MIB + 4096).contains(&(after.peak_bytes - before.live_bytes)));
+        assert_eq!(after.live_bytes, before.live_bytes);
+        assert!(HEAP.reserve(usize::MAX / 4).is_err() && HEAP.reserve(3 * MIB).is_ok());
+        assert!((3 * MIB..4 * MIB).contains(&HEAP.stats().reserved_bytes));
+        HEAP.trim();
+        assert!(HEAP.stats().reserved_bytes < MIB);
+        assert!(format!("{HEAP:?}").contains("stats: Stats { allocs: "));
+    });
+}

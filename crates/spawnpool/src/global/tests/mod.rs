@@ -1,5 +1,9 @@
 //! Seeded random use of a private heap, with every invariant checked after each step.
 
+mod caches;
+mod placement;
+mod residency;
+
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -66,6 +70,29 @@ impl World {
         let memory = unsafe { self.tiers(thread).alloc(layout, zeroed) }.unwrap();
         assert!(!zeroed || is_filled(memory, size, 0));
         self.keep(memory, layout);
+    }
+
+    /// Gives its address.
+    fn place(&mut self, thread: usize, size: usize) -> usize {
+        self.alloc(thread, size, 8);
+        self.blocks[self.blocks.len() - 1].0.addr().get()
+    }
+
+    /// Frees the blocks for which `is_freed` holds, given each one's position.
+    fn free_where(&mut self, thread: usize, mut is_freed: impl FnMut(usize) -> bool) {
+        for (at, block @ (memory, layout, _)) in
+            core::mem::take(&mut self.blocks).into_iter().enumerate()
+        {
+            match is_freed(at) {
+                // SAFETY: it came from this heap with this layout.
+                true => unsafe { self.tiers(thread).free(memory, layout) },
+                false => self.blocks.push(block),
+            }
+        }
+    }
+
+    fn reserved(&self) -> usize {
+        self.heap.stats().reserved_bytes
     }
 
     fn pick(&mut self) -> Option<(NonNull<u8>, Layout, u8)> {
@@ -275,86 +302,22 @@ fn assert_tiles(whole: Range<usize>, pieces: impl Iterator<Item = Range<usize>>)
     assert_eq!(end, Some(whole.end), "a gap or an overlap");
 }
 
+fn play(seed: u64, steps: usize, steps_between_checks: usize) {
+    let (mut world, mut now) = (World::new(seed), crate::os::milliseconds());
+    for _ in 0..steps / steps_between_checks {
+        (0..steps_between_checks).for_each(|_| world.step(&mut now));
+        world.check();
+    }
+    world.end();
+}
+
 #[test]
 fn the_invariants_hold_after_every_random_step() {
-    for seed in 0..12 {
-        let (mut world, mut now) = (World::new(seed), crate::os::milliseconds());
-        for _ in 0..1_500 {
-            world.step(&mut now);
-            world.check();
-        }
-        world.end();
-    }
+    (0..12).for_each(|seed| play(seed, 1_500, 1));
 }
 
+/// Quick enough to be run for each mutant.
 #[test]
-fn memory_freed_in_one_size_or_thread_serves_any_other() {
-    const LEVEL: usize = 8 << 20;
-    let mut world = World::new(1);
-    for (level, size) in [48, 700, 3_000, 20_000, 96, 500_000, 16].into_iter().enumerate() {
-        (0..LEVEL / size).for_each(|_| world.alloc(level % 3, size, 8));
-        assert!(world.heap.stats().reserved_bytes < LEVEL * 5 / 4, "at {size} B");
-        world.free(level % 3, usize::MAX);
-        world.caches[level % 3].empty(&world.heap);
-    }
-    world.end();
-}
-
-#[cfg(unix)]
-#[test]
-fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() {
-    let mut world = World::new(1);
-    // Far from the real clock, whose ticks then count as past.
-    let mut now = crate::os::milliseconds() + 1000 * WINDOW_MS;
-    let mut play = |world: &mut World, frames: usize, blocks: usize| {
-        let mut frame = |_| {
-            (0..blocks).for_each(|_| world.alloc(0, 1 << 20, 8));
-            world.free(0, usize::MAX);
-            now += WINDOW_MS / 20;
-            world.caches[0].tick_at(&world.heap, now);
-            world.heap.stats().reserved_bytes >> 20
-        };
-        (0..frames).map(&mut frame).collect::<Vec<_>>()
-    };
-    assert_eq!(play(&mut world, 3, 100), [100; 3]);
-    let falling = play(&mut world, 160, 4);
-    assert!(
-        falling[10] == 100 && falling.is_sorted_by(|a, b| (0..=4).contains(&a.wrapping_sub(*b))),
-        "{falling:?}"
-    );
-    assert!((4..=5).contains(&falling[159]), "{falling:?}");
-
-    assert!(world.heap.reserve(0, 30 << 20, false));
-    assert_eq!(play(&mut world, 100, 0), [30; 100]);
-    world.end();
-}
-
-#[test]
-fn a_span_in_a_hole_of_a_page_keeps_its_alignment() {
-    let mut world = World::new(1);
-    (0..100_000).for_each(|_| world.alloc(0, 48, 8));
-    world.free(0, 99_700);
-    world.heap.trim(&world.caches[0]);
-    for align in (0..=12).map(|shift| 1 << shift) {
-        (0..10).for_each(|_| world.alloc(0, 9_600, align));
-    }
-    // SAFETY: the blocks are in use.
-    let is_lodger = |&&(memory, layout, _): &&(_, Layout, _)| {
-        // SAFETY: it is in use within a region.
-        layout.align() > 16 && unsafe { Page::contains(memory) }
-    };
-    assert!(world.blocks.iter().filter(is_lodger).count() >= 40);
-    world.check();
-    world.end();
-}
-
-#[test]
-fn holes_in_the_pages_of_another_shard_are_used() {
-    let mut world = World::new(1);
-    (0..200_000).for_each(|_| world.alloc(0, 96, 8));
-    let reserved = world.heap.stats().reserved_bytes;
-    world.free(1, 140_000);
-    (0..140_000).for_each(|_| world.alloc(1, 96, 8));
-    assert!(world.heap.stats().reserved_bytes < reserved * 11 / 10);
-    world.end();
+fn the_invariants_hold_in_a_short_run() {
+    play(99, 1_200, 10);
 }
