@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 18] = [
+const CASES: [(&str, &[&str]); 20] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -34,6 +34,8 @@ const CASES: [(&str, &[&str]); 18] = [
     ("objects-trimmed", &["write after free"]),
     ("with-stderr-locked", FREES),
     ("pool-on-a-buffer", &["double free", "foreign pointer", "write after free"]),
+    ("fallback-on-a-buffer", &["foreign pointer"]),
+    ("pool-on-a-source", &["foreign pointer"]),
     ("pool-resized", &["overrun"]),
     ("pool-interior", &["foreign pointer"]),
     ("heap-interior", &["foreign pointer"]),
@@ -141,10 +143,14 @@ fn make_mistake(place: &str, fault: &str) {
             "tracked" => budget.scope(|| misuse(Heap(Tracked::new()), 100, fault)),
             "span" => budget.scope(|| misuse(Heap(Tracked::new()), 100_000, fault)),
             "large" => misuse(Heap(Global::new()), 5 << 20, fault),
-            "pool-on-a-buffer" => {
-                let buffer = Box::leak(Box::new([std::mem::MaybeUninit::uninit(); 1024]));
+            "pool-on-a-source" => {
+                misuse(&Pool::new(classes, config.source(&std::alloc::System)).unwrap(), 64, fault)
+            }
+            "pool-on-a-buffer" | "fallback-on-a-buffer" => {
+                let buffer = Box::leak(Box::new([std::mem::MaybeUninit::uninit(); 4096]));
                 let start = &raw mut *buffer;
-                misuse(&Pool::fixed_with(64, 8, config.buffer(buffer)).unwrap(), 64, fault);
+                let size = if place == "pool-on-a-buffer" { 64 } else { 1000 };
+                misuse(&Pool::new(classes, config.buffer(buffer)).unwrap(), size, fault);
                 drop(Box::from_raw(start));
             }
             "pool-resized" => {
@@ -159,9 +165,9 @@ fn make_mistake(place: &str, fault: &str) {
             "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
             "heap-evicted" => budget.scope(|| {
-                let stale = black_box(Box::new([0u8; 64])).as_mut_ptr();
-                let others =
-                    |count| (0..count).all(|_| black_box(Box::new([0u8; 64])).as_ptr() != stale);
+                let freed = || (&raw mut *black_box(Box::new([0u8; 64]))).cast::<u8>();
+                let stale = freed();
+                let others = |count| (0..count).all(|_| freed() != stale);
                 assert!(others(200));
                 (fault != "none").then(|| scribble(stale.add(63)));
                 others(100);
@@ -204,7 +210,7 @@ fn make_mistake(place: &str, fault: &str) {
                 scribble(value.add(31 + usize::from(fault == "overrun")));
                 objects.remove(handle);
                 (fault == "write after free").then(|| scribble(value));
-                if place == "objects" {
+                if (place, fault) == ("objects", "write after free") {
                     black_box(objects.insert([0; 32]));
                     objects.clear();
                     std::mem::forget(objects);

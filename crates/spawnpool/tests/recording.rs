@@ -265,7 +265,8 @@ fn sites_estimate_what_the_heap_and_named_pools_hold_and_have_held() {
         let pool =
             Pool::new(&SizeClasses::new(&[512]), Config::new().budget(&pooled).name("p")).unwrap();
         let mut held = Vec::with_capacity(2000);
-        for count in [2000, 1000] {
+        // Unrolled, the loop would make two stacks, whose peaks add up.
+        for count in black_box(vec![2000, 1000]) {
             held.clear();
             held.extend(
                 (0..count).map(|_| (heap.scope(|| Box::new([0u8; 512])), pool.alloc([0u8; 512]))),

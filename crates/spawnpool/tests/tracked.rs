@@ -316,3 +316,17 @@ fn an_outer_guard_counts_what_an_inner_one_caught_and_not_our_bookkeeping() {
     assert!(panics(|| assert_no_alloc(|| (bytes(1), assert_no_alloc(|| ())))));
     assert_no_alloc(|| assert_no_alloc(|| Budget::new("bookkeeping")));
 }
+
+#[test]
+fn a_new_budget_inherits_no_peak_from_the_last_that_had_its_number() {
+    for _ in 0..20 {
+        let (old, new) = (Budget::new("old"), Budget::new("new"));
+        // The last free is too small to be published.
+        old.scope(|| drop([bytes(20 * 1024), bytes(1024)]));
+        new.scope(|| ());
+        drop(old);
+        spawnpool::report();
+        new.child("actor").scope(|| ());
+        assert_eq!(new.stats().peak_bytes, 0);
+    }
+}

@@ -184,3 +184,8 @@ pub(super) fn sums(owner: u32) -> Sums {
         live_bytes: taken.wrapping_sub(returned).cast_signed().max(0).cast_unsigned(),
     }
 }
+
+/// Only for an owner that has no handle and no allocation, so that no thread writes its entries.
+pub(super) fn drop_unpublished(owner: u32) {
+    BOOKS.iter().filter_map(|book| book.entry(owner)).for_each(|entry| _ = entry.mark_published());
+}

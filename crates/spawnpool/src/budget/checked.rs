@@ -64,6 +64,14 @@ impl Account {
         result
     }
 
+    /// A value from the caller's own source has no header to know it by, so this is all that shows a
+    /// foreign one.
+    pub(crate) fn check_unguarded(&self, memory: NonNull<u8>, is_enough_out: bool) {
+        if !(self.has_guards() || is_enough_out && self.source().could_hold(memory)) {
+            checks::stop(checks::Fault::Foreign, memory, &self.budget_path());
+        }
+    }
+
     fn key(&self) -> usize {
         core::ptr::from_ref(self).addr()
     }

@@ -144,9 +144,7 @@ fn assign(budget: &NodeRef) -> u32 {
             node.ancestry().nth(1).and_then(|parent| parent.owner.get()).unwrap_or(BUILT_IN),
             Relaxed,
         );
-        // Books may still hold unpublished changes of the last budget, which this cancels.
-        slot.heap_bytes.store(slot.own_bytes.load(Relaxed), Relaxed);
-        slot.add_above(slot.own_bytes.load(Relaxed));
+
         slot.block_bytes.store(node.balance.reserved.get(), Relaxed);
         slot.peak_bytes.store(0, Relaxed);
         node.owner.set(owner);
@@ -199,7 +197,10 @@ fn retire_next(lock: &TreeLock) -> Option<NodeRef> {
     }
     budget.owner.clear();
     slot.earlier.set(sums);
-    slot.add_above(-slot.own_bytes.load(Relaxed));
+    // The number's next budget must not start with what the threads had yet to publish.
+    books::drop_unpublished(owner);
+    slot.heap_bytes.store(0, Relaxed);
+    slot.add_above(-slot.own_bytes.swap(0, Relaxed));
     slot.next_free.set(FIRST_FREE.swap(owner, Relaxed));
     Some(budget)
 }

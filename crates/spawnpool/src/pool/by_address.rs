@@ -108,6 +108,10 @@ impl<G: Gate> RawPool<G> {
     /// As for `ByAddress::put_any`.
     unsafe fn put_any(&self, memory: NonNull<u8>, layout: Layout) {
         let group = self.gate.enter(|_| self.index.get()?.find(memory).map(|(group, _)| group));
+        #[cfg(feature = "checks")]
+        if group.is_none() {
+            self.account().check_unguarded(memory, layout.size() <= self.loose_bytes.get());
+        }
         // SAFETY: passed on from the caller; this is the home that it was given.
         unsafe { Home::of(self, group).free(memory, layout) }
     }

@@ -46,7 +46,7 @@ pub(super) struct State<G> {
     pub(super) classes: ClassTable,
     peak: Gauge,
     /// Of the values in the fallback.
-    loose_bytes: Gauge,
+    pub(super) loose_bytes: Gauge,
     /// If there is one, it has every block.
     pub(super) index: Cell<Option<Index>>,
 }

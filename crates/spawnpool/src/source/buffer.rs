@@ -48,6 +48,11 @@ impl Buffer {
         (self.units as usize * UNIT).saturating_sub(self.base.addr().get().wrapping_neg() % align)
     }
 
+    #[cfg(feature = "checks")]
+    pub(super) fn contains(&self, memory: NonNull<u8>) -> bool {
+        memory.addr().get().wrapping_sub(self.base.addr().get()) < self.room(1)
+    }
+
     pub(super) fn take(&self, layout: Layout) -> Option<NonNull<u8>> {
         let wanted = layout.size().div_ceil(UNIT);
         let held = self.lock.hold();

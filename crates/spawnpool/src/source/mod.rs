@@ -42,6 +42,14 @@ impl Source {
         }
     }
 
+    #[cfg(feature = "checks")]
+    pub(crate) fn could_hold(&self, memory: NonNull<u8>) -> bool {
+        match self {
+            Self::Heap(_) => true,
+            Self::Buffer(buffer) => buffer.contains(memory),
+        }
+    }
+
     /// A size of zero takes nothing and always succeeds.
     pub(crate) fn take(&self, layout: Layout) -> Option<NonNull<u8>> {
         match self {

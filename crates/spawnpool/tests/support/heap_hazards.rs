@@ -371,13 +371,17 @@ fn a_fork_with_a_lock_held_lets_the_child_allocate() {
 #[test]
 fn the_stats_follow_a_reserve_a_trim_and_each_kind_of_call() {
     alone("", || {
+        // The harness's thread is behind with its counts, which could hold the total at zero.
+        let ballast = black_box(vec![7u8; MIB]);
         let before = HEAP.stats();
         let mut list = black_box(vec![7u8; 5 * MIB]);
         list.reserve_exact(MIB);
         drop(black_box(list));
         let after = HEAP.stats();
-        assert!((6 * MIB..6 * MIB + 4096).contains(&(after.peak_bytes - before.live_bytes)));
+        let rise = after.peak_bytes - before.live_bytes;
+        assert!((6 * MIB..6 * MIB + 4096).contains(&rise), "{rise}");
         assert_eq!(after.live_bytes, before.live_bytes);
+        drop(ballast);
         assert!(HEAP.reserve(usize::MAX / 4).is_err() && HEAP.reserve(3 * MIB).is_ok());
         assert!((3 * MIB..4 * MIB).contains(&HEAP.stats().reserved_bytes));
         HEAP.trim();
