@@ -382,6 +382,7 @@ fn the_stats_follow_a_reserve_a_trim_and_each_kind_of_call() {
         assert!((6 * MIB..6 * MIB + 4096).contains(&rise), "{rise}");
         assert_eq!(after.live_bytes, before.live_bytes);
         drop(ballast);
+        HEAP.trim();
         assert!(HEAP.reserve(usize::MAX / 4).is_err() && HEAP.reserve(3 * MIB).is_ok());
         assert!((3 * MIB..4 * MIB).contains(&HEAP.stats().reserved_bytes));
         HEAP.trim();

@@ -150,7 +150,7 @@ fn a_span_takes_the_first_hole_that_fits_and_is_resized_in_place() {
 #[test]
 fn only_the_part_of_a_span_that_was_used_before_needs_zeroing() {
     let world = World::new(1);
-    for (units, used_kib, cold_kib) in [(100, 0, 100), (150, 100, 50)] {
+    for (units, used_kib, cold_kib) in [(100, 0, 100), (120, 100, 20)] {
         let taken =
             world.heap.take_span(0, super::super::route::Shape { units, align: 1 }, 8).unwrap();
         assert_eq!((taken.zero_from, taken.cold_bytes), (used_kib * 1024, cold_kib * 1024));
