@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 20] = [
+const CASES: [(&str, &[&str]); 23] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -36,6 +36,9 @@ const CASES: [(&str, &[&str]); 20] = [
     ("pool-on-a-buffer", &["double free", "foreign pointer", "write after free"]),
     ("fallback-on-a-buffer", &["foreign pointer"]),
     ("pool-on-a-source", &["foreign pointer"]),
+    ("pool-past-a-gap", &["overrun"]),
+    ("heap-from-before", &["overrun"]),
+    ("heap-sized-free", &["wrong size"]),
     ("pool-resized", &["overrun"]),
     ("pool-interior", &["foreign pointer"]),
     ("heap-interior", &["foreign pointer"]),
@@ -120,9 +123,10 @@ unsafe fn free_inside(allocator: impl Allocator, fault: &str) {
 fn leak(budget: &Budget) {
     for (pool, count) in (0..23).map(|at| (at.to_string(), 1 + at % 2)) {
         let pool = Pool::fixed_with(64, 2, Config::new().budget(budget).name(&pool)).unwrap();
+        drop(pool.alloc(1u8));
         (0..count).for_each(|_| std::mem::forget(pool.alloc(1u8)));
     }
-    let _clean = std::mem::ManuallyDrop::new(Pool::fixed(8, 1).unwrap());
+    std::mem::forget(Pool::fixed_with(8, 1, Config::new().budget(&budget.child("clean"))));
     for size in [1000, 1000, 1000, 1016, 700_000, 6 << 20] {
         budget.scope(|| black_box(vec![0u8; size]).leak());
     }
@@ -139,7 +143,10 @@ fn make_mistake(place: &str, fault: &str) {
             "pool" => misuse(&Pool::fixed_with(64, 8, config).unwrap(), 64, fault),
             "sync-pool" => misuse(&SyncPool::new(classes, config).unwrap(), 40, fault),
             "fallback" => misuse(&Pool::new(classes, config).unwrap(), 1000, fault),
-            "global" => misuse(Heap(Global::new()), 64, fault),
+            "global" => budget.scope(|| {
+                drop(black_box(Box::new(0)));
+                misuse(Heap(Global::new()), 64, fault)
+            }),
             "tracked" => budget.scope(|| misuse(Heap(Tracked::new()), 100, fault)),
             "span" => budget.scope(|| misuse(Heap(Tracked::new()), 100_000, fault)),
             "large" => misuse(Heap(Global::new()), 5 << 20, fault),
@@ -162,6 +169,26 @@ fn make_mistake(place: &str, fault: &str) {
                 scribble(list.as_mut_ptr().add(19 + usize::from(fault == "overrun")));
                 list.reserve_exact(30);
             }
+            "pool-past-a-gap" => {
+                let mut value = Pool::fixed_with(64, 1, config).unwrap().alloc([0u8; 64]);
+                scribble(value.as_mut_ptr().add(if fault == "none" { 63 } else { 67 }));
+            }
+            "heap-from-before" => {
+                let mut value = black_box(Box::new([0u8; 64]));
+                let start = value.as_mut_ptr();
+                if fault != "none" {
+                    // Its header. The message can name only the byte before the value.
+                    scribble(start.sub(9));
+                    println!("{:p}", start.sub(1));
+                }
+            }
+            "heap-sized-free" => budget.scope(|| {
+                let mut value = black_box(Box::new([0u8; 64]));
+                spawnpool::__private::check_size(
+                    NonNull::from(&mut value[0]),
+                    if fault == "none" { 64 } else { 56 },
+                );
+            }),
             "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
             "heap-evicted" => budget.scope(|| {
@@ -290,7 +317,7 @@ fn the_exit_lists_what_was_never_freed() {
     let total = text.split(lines[3]).nth(1).unwrap().split(' ').map(str::parse::<usize>);
     let [Ok(blocks), _, Ok(bytes)] = Vec::from_iter(total.take(3))[..] else { panic!("{text}") };
     assert!((6..200).contains(&blocks) && (6_995_472..7_100_000).contains(&bytes), "{text}");
-    assert_eq!(text.matches("never freed in").count(), 20);
+    assert_eq!((text.matches("never freed in").count(), text.matches(" 0 x ").count()), (20, 0));
 }
 
 fn each_check_fires(place: &str, faults: &[&str]) {
@@ -300,7 +327,7 @@ fn each_check_fires(place: &str, faults: &[&str]) {
     for &fault in faults.iter().filter(|fault| tool.is_none() || WRITES.contains(fault)) {
         let (is_success, text, written) = run(tool.as_deref(), place, fault);
         let has_budget = text.contains("actor\"")
-            || ["global", "large"].contains(&place)
+            || ["heap-from-before", "large"].contains(&place)
             || fault == "foreign pointer";
         let address =
             if WRITES.contains(&fault) { format!("{written} was written") } else { " 0x".into() };

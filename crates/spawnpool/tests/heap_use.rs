@@ -11,11 +11,14 @@ struct Counting;
 
 thread_local! {
     static TAKEN: Cell<usize> = const { Cell::new(0) };
+    /// Reading it takes the tree's lock.
+    static READS: Cell<Option<&'static Budget>> = const { Cell::new(None) };
 }
 
 // SAFETY: both calls go unchanged to `System`.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        READS.get().map(Budget::stats);
         // As glibc does: 8 bytes in front, and steps of 16.
         TAKEN.set(TAKEN.get() + (layout.size() + 8).next_multiple_of(16).max(32));
         // SAFETY: passed on from the caller.
@@ -78,4 +81,12 @@ fn allocators_on_buffers_grow_without_the_heap() {
     let grow =
         |n: usize| (pool.alloc_slice_with(n * 2, |_| 0u8), objects.insert(n), &*arena.alloc(n));
     assert_eq!(taken_by(|| std::array::from_fn::<_, 150, _>(grow)), 0);
+}
+
+#[test]
+fn a_report_allocates_nothing_under_the_trees_lock() {
+    static TOP: std::sync::LazyLock<Budget> = std::sync::LazyLock::new(|| Budget::new("top"));
+    let _children = Vec::from_iter((0..100).map(|at| TOP.child(&at.to_string())));
+    READS.set(Some(&TOP));
+    assert!(spawnpool::report().entries().len() > 100);
 }

@@ -243,7 +243,7 @@ fn a_child_of_fork_records_nothing_and_a_lost_descriptor_is_opened_again() {
         assert!(support::holds_after_fork(|| {
             let _child = Budget::new("child").charge(1);
             spawnpool::mark_frame();
-            spawnpool::record("/dev/null").is_err()
+            spawnpool::record("/dev/null").unwrap_err().to_string().contains("child")
         }));
         let is_ours = |number: &i32| {
             std::fs::read_link(format!("/proc/self/fd/{number}")).is_ok_and(|to| to == path)
@@ -282,4 +282,58 @@ fn sites_estimate_what_the_heap_and_named_pools_hold_and_have_held() {
             assert!(site.stack[0].contains("recording.rs:") && site.stack.len() <= 6, "{site:?}");
         }
     });
+}
+
+#[test]
+fn a_sample_interval_of_zero_samples_nothing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    game_recording_to(file.path())
+        .envs([("SPAWNPOOL_SAMPLE", "0"), ("FRAMES", "3")])
+        .output()
+        .unwrap();
+    let records = records(&std::fs::read_to_string(&file).unwrap());
+    assert!(of_type(&records, "sample").count() > 3 && of_type(&records, "sites").count() == 0);
+}
+
+#[test]
+fn the_thread_of_a_recording_ends_with_it() {
+    recorded(|path| {
+        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        spawnpool::record(path).unwrap();
+        let with_one = threads();
+        spawnpool::stop_recording();
+        spawnpool::record(path).unwrap();
+        assert!(
+            (0..1000)
+                .any(|_| (std::thread::sleep(Duration::from_millis(5)), threads()).1 == with_one)
+        );
+    });
+}
+
+#[test]
+fn arenas_and_pools_that_free_by_address_have_their_sizes_recorded() {
+    use spawnpool::__private::ByAddress;
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        Arena::new(Config::new().name("scratch")).unwrap().alloc([0u8; 300]);
+        let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().name("tasks")).unwrap();
+        assert!(
+            pool.take_any(std::alloc::Layout::new::<u64>()).unwrap().1,
+            "its free needs the size"
+        );
+    });
+    let peaks =
+        |name| &of_type(&records, "sizes").find(|sizes| sizes["name"] == name).unwrap()["peaks"];
+    assert_eq!(["scratch", "tasks"].map(peaks), [&json!([[1, 1, 300]]), &json!([[8, 8, 1]])]);
+}
+
+#[test]
+fn a_profile_has_no_more_owners_than_a_reader_takes() {
+    let records = recorded(|path| {
+        let _budgets = Vec::from_iter((0..20_200).map(|at| Budget::new(&at.to_string())));
+        spawnpool::record(path).unwrap();
+        spawnpool::mark_frame();
+        spawnpool::stop_recording();
+    });
+    assert_eq!(of_type(&records, "owner").count(), 20_000);
 }

@@ -327,6 +327,12 @@ fn a_new_budget_inherits_no_peak_from_the_last_that_had_its_number() {
         drop(old);
         spawnpool::report();
         new.child("actor").scope(|| ());
-        assert_eq!(new.stats().peak_bytes, 0);
+        assert_eq!(new.stats(), Default::default());
     }
+}
+
+#[test]
+fn a_chain_of_ended_budgets_is_gone_from_the_next_report() {
+    (0..5).fold(Budget::new("ended chain"), |parent, _| parent.child("ended chain")).scope(|| ());
+    assert!(spawnpool::report().entries().iter().all(|entry| entry.name != "ended chain"));
 }

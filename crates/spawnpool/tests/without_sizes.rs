@@ -78,7 +78,7 @@ fn as_malloc_does() {
     cache.close();
     cache.trim();
     let (total, heap) = (end_frame(), spawnpool::Global::new().stats());
-    assert!(held.is_empty() && total.allocs == total.frees && total.allocs > 3000);
+    assert!(held.is_empty() && total.allocs == total.frees && (total.allocs > 3000) != HAS_CHECKS);
     assert_eq!((heap.live_bytes, heap.reserved_bytes), (0, 0));
 }
 

@@ -4,7 +4,7 @@
 //!
 //! `mutants FOLDER [SECONDS]`, at the root of the checkout. It fails if a survivor has no reason in
 //! `tools/mutants/survivors.txt`. `FOLDER/caught` lists the mutants that need not be tried again.
-//! `SECONDS` bounds the testing of one mutant, for a first pass.
+//! `SECONDS` bounds the testing of one mutant in each of the two builds.
 
 mod copy;
 mod listing;
@@ -62,7 +62,7 @@ fn main() -> Result<ExitCode> {
     let copy = WovenCopy::new(&folder)?;
     let mutants = copy.weave_those_that_compile(mutants)?;
 
-    let (mut tried, mut reached) = (HashSet::new(), HashSet::new());
+    let mut reached = HashSet::new();
     let open = |caught: &HashSet<String>| -> Vec<&Mutant> {
         let is_open = |name| !caught.contains(name) && !excused.contains(name);
         mutants.iter().filter(|mutant| is_open(&mutant.name)).collect()
@@ -71,11 +71,9 @@ fn main() -> Result<ExitCode> {
         let suite = Suite::trace(&copy.build_tests(features)?, &folder)?;
         reached
             .extend(mutants.iter().filter(|mutant| suite.reaches(mutant)).map(|mutant| mutant.id));
-        // Without a bound, a survivor of the first build meets the tests of the second too.
+
         let mut due = open(&lines_of(&log));
-        due.retain(|mutant| {
-            suite.reaches(mutant) && (tried.insert(mutant.id) || seconds == f64::MAX)
-        });
+        due.retain(|mutant| suite.reaches(mutant));
         eprintln!("trying {} mutants with {features}", due.len());
         try_each(due, &suite, seconds, &log)?;
     }
@@ -86,6 +84,14 @@ fn main() -> Result<ExitCode> {
         let fate = if reached.contains(&mutant.id) { "survived" } else { "unreached" };
         println!("{fate} at line {}: {}", mutant.line, mutant.name);
     }
+    let is_stale = |line: &&String| {
+        line.contains(".rs: ") && !mutants.iter().any(|mutant| mutant.name == **line)
+    };
+    let stale = excused
+        .iter()
+        .filter(is_stale)
+        .inspect(|line| println!("excused, but gone: {line}"))
+        .count();
     let survivors: BTreeSet<_> =
         mutants.iter().map(|mutant| &mutant.name).filter(|&name| !caught.contains(name)).collect();
     println!(
@@ -95,5 +101,5 @@ fn main() -> Result<ExitCode> {
         survivors.len() - unexplained.len(),
         unexplained.len()
     );
-    Ok(ExitCode::from(u8::from(!unexplained.is_empty())))
+    Ok(ExitCode::from(u8::from(unexplained.len() + stale > 0)))
 }

@@ -13,10 +13,15 @@ struct Test {
     program: PathBuf,
     name: String,
     seconds: f64,
-    reached: HashSet<usize>,
+    /// `None` if it cannot be traced, since that makes system calls.
+    reached: Option<HashSet<usize>>,
 }
 
 impl Test {
+    fn reaches(&self, mutant: &Mutant) -> Option<bool> {
+        self.reached.as_ref().map(|reached| reached.contains(&mutant.id))
+    }
+
     /// A mutant can loop or allocate without end, and can leave children behind.
     fn passes(&self, (variable, value): (&str, &str), seconds: f64) -> bool {
         let status = Command::new("timeout")
@@ -50,32 +55,36 @@ impl Suite {
                     program: program.clone(),
                     name: name.into(),
                     seconds: 0.0,
-                    reached: HashSet::new(),
+                    reached: None,
                 };
                 std::fs::write(&trace, "")?;
-                let start = Instant::now();
-                // One that fails with no mutant would seem to catch them all.
-                if test.passes(("MUTANT_TRACE", &trace.to_string_lossy()), 120.0) {
-                    test.seconds = start.elapsed().as_secs_f64();
+                let time = |test: &Test, setting| {
+                    let start = Instant::now();
+                    test.passes(setting, 120.0).then(|| start.elapsed().as_secs_f64())
+                };
+                if let Some(seconds) = time(&test, ("MUTANT_TRACE", &trace.to_string_lossy())) {
+                    test.seconds = seconds;
                     test.reached =
-                        lines_of(&trace).iter().filter_map(|id| id.parse().ok()).collect();
-                    tests.push(test);
+                        Some(lines_of(&trace).iter().filter_map(|id| id.parse().ok()).collect());
                 } else {
-                    eprintln!("{name} is left out: it fails when traced");
+                    // One that fails with no mutant would seem to catch them all.
+                    test.seconds = time(&test, ("MUTANT", "none"))
+                        .ok_or_else(|| format!("{name} fails with no mutant"))?;
                 }
+                tests.push(test);
             }
         }
         Ok(Self { tests, catches: Mutex::default() })
     }
 
     pub(crate) fn reaches(&self, mutant: &Mutant) -> bool {
-        self.tests.iter().any(|test| test.reached.contains(&mutant.id))
+        self.tests.iter().any(|test| test.reaches(mutant) == Some(true))
     }
 
     pub(crate) fn catches(&self, mutant: &Mutant, mut seconds: f64) -> bool {
         let catches = || self.catches.lock().expect("no thread panics");
         let mut tests = Vec::from_iter(
-            self.tests.iter().enumerate().filter(|(_, test)| test.reached.contains(&mutant.id)),
+            self.tests.iter().enumerate().filter(|(_, test)| test.reaches(mutant) != Some(false)),
         );
         tests.sort_by_cached_key(|&(at, test)| {
             (test.seconds * 1e6) as u32

@@ -131,3 +131,18 @@ impl Header {
         written.map_or(Ok(layout), |written| Err(Fault::Overrun { written }))
     }
 }
+
+#[test]
+fn a_seal_holds_for_one_address_key_and_layout() {
+    let at = |address| NonNull::new(core::ptr::without_provenance_mut(address)).unwrap();
+    let header = Header { layout: 0xFF, seal: seal(0xFF, at(0xFFFF_FFF0), 3), owner: 0 };
+    let is_foreign = |header: Header, address, key| {
+        matches!(header.layout(at(address), key), Err(Fault::Foreign))
+    };
+    assert!(
+        !is_foreign(header, 0xFFFF_FFF0, 3)
+            && is_foreign(Header { layout: 0xEF, ..header }, 0xFFFF_FFF0, 3)
+    );
+    assert!(is_foreign(header, 0xFFFF_FFE0, 3) && is_foreign(header, 0xFFFF_FFF0, 2));
+    assert_eq!(whole(Layout::new::<u8>()).unwrap().size(), 16 + 1 + 8);
+}

@@ -253,3 +253,20 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
         }
     }
 }
+
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn each_region_has_a_bit_and_each_header_a_seal_of_its_own() {
+    // Far from anything that an OS or a sanitizer hands out.
+    let address =
+        |offset| NonNull::new(core::ptr::without_provenance_mut((0x8123 << 32) + offset)).unwrap();
+    let marked = || (0..1 << 14).filter(|region| is_in_region(address(region * REGION_BYTES + 16)));
+    [5, 9].into_iter().for_each(|region| note_region(address(region * REGION_BYTES), true));
+    note_region(address(9 * REGION_BYTES), false);
+    assert!(marked().eq([5]));
+    note_region(address(5 * REGION_BYTES), false);
+
+    let header = Header { size: 100, seal: Header::seal(address(0)), tag: 0, align_log: 4 };
+    assert_eq!([0, 16].map(|offset| header.layout(address(offset)).is_some()), [true, false]);
+    assert!(header.seal >= 1 << 31, "a small number of another allocator is no seal");
+}

@@ -308,9 +308,10 @@ mod tests {
     #[test]
     fn a_generation_wraps_so_the_slot_retires() {
         let mut pool = ObjectPool::new(Config::new()).unwrap();
-        let oldest = pool.insert(1);
+        let (first, oldest) = (pool.insert(0), pool.insert(1));
         pool.remove(oldest);
-        pool.slots.groups[0].generations[0] = groups::RETIRED - 2;
+        pool.remove(first);
+        pool.slots.groups[0].generations[1] = groups::RETIRED - 2;
         let capacity = pool.capacity();
 
         let last = pool.insert(2);

@@ -147,3 +147,10 @@ fn a_lone_thread_earns_the_favour_and_each_loss_doubles_its_price() {
     other.cancel(&lock.hold());
     assert_eq!(price(), 1, "a favour that was lost with another pool's comes straight back");
 }
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_thread_that_has_given_up_its_seat_does_not_use_it() {
+    drop(Lease::take());
+    assert!(SEAT.get().is_none());
+}

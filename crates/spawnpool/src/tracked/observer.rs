@@ -29,8 +29,12 @@ impl Observer {
         Self { book: Cell::new(None), countdown: Countdown::new(), sizes: Tally::new() }
     }
 
-    /// It must be closed. This may call `malloc`.
+    /// It must be closed. This may call `malloc`. With checks it stays closed, since their header is
+    /// where a large block's tag would be.
     pub fn open(&self) {
+        if crate::checks::ARE_ON {
+            return;
+        }
         let book = Book::take().and_then(|book| Some((book, book.make_entry(BUILT_IN)?)));
         // The first time makes a table, which must not happen while counting.
         book.inspect(|(_, entry)| publish(BUILT_IN, entry));
@@ -80,6 +84,9 @@ impl Observer {
     /// `memory` is the caller's block from a `ThreadCache`, and `layout_of` gives it this size.
     #[inline(always)]
     pub unsafe fn freeing(&self, memory: NonNull<u8>, bytes: usize) {
+        if crate::checks::ARE_ON {
+            return;
+        }
         // SAFETY: passed on from the caller.
         let value = unsafe {
             let tag = if is_in_region(memory) {

@@ -56,3 +56,11 @@ fn end() {
         current.book.take().inspect(|book| unsafe { book.put_back() });
     });
 }
+
+#[cfg(unix)]
+#[test]
+fn the_next_thread_writes_in_the_book_of_one_that_has_ended() {
+    let entry = || with_entry(7, |entry| core::ptr::from_ref(entry).addr()).unwrap();
+    let [first, second] = [(); 2].map(|()| std::thread::spawn(entry).join().unwrap());
+    assert_eq!(first, second);
+}

@@ -122,3 +122,13 @@ fn spare_blocks_go_only_if_that_makes_room() {
     assert_eq!(arena.stats().reserved_bytes, 1024);
     assert!(arena.try_alloc([0u8; 4080]).is_ok());
 }
+
+#[test]
+fn the_peak_outlasts_a_reset_and_an_overflow_takes_only_a_header_more() {
+    let mut arena = Arena::new(Config::new().no_growth()).unwrap();
+    arena.alloc([0u8; 100]);
+    assert_eq!(arena.stats().reserved_bytes, 116);
+    arena.reset();
+    arena.alloc(0u8);
+    assert_eq!(arena.stats().peak_bytes, 100);
+}

@@ -128,3 +128,34 @@ fn realloc_of_a_blocks_last_chunk_reads_no_more_than_it_had() {
     pool.reserve(one, 1).and(shared.reserve(one, 1)).and(arena.reserve(64)).unwrap();
     _ = (grow(&pool), grow(&shared), grow(&arena));
 }
+
+#[test]
+fn a_list_grows_in_place_to_the_last_byte_of_an_arena() {
+    let arena = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
+    arena.reserve(1000).unwrap();
+    let mut list = VecIn::<u8, _>::with_capacity_in(600, &arena);
+    assert!(list.try_reserve_exact(1000).is_ok() && list.try_reserve_exact(1001).is_err());
+    list.resize(1000, 1);
+}
+
+#[test]
+fn chunks_of_blocks_that_touch_go_back_to_their_own() {
+    let pool =
+        Pool::fixed_with(64, 1, Config::new().buffer(crate::support::buffer(64 * 40))).unwrap();
+    for blocks in 2..=40 {
+        pool.reserve(Layout::new::<[u8; 64]>(), blocks).unwrap();
+        drop(Vec::from_iter((0..blocks).map(|_| Box::new_in([1u8; 64], &pool))));
+    }
+    pool.trim();
+    assert_eq!(pool.stats().reserved_bytes, 64);
+}
+
+#[test]
+fn a_fallback_value_is_told_from_any_number_of_blocks() {
+    let pool = Pool::new(&SizeClasses::new(&[64]), Config::new()).unwrap();
+    for blocks in 1..=20 {
+        pool.reserve(Layout::new::<[u8; 64]>(), blocks).unwrap();
+        drop(Box::new_in([1u8; 65], &pool));
+    }
+    assert_eq!((pool.stats().frees, pool.stats().reserved_bytes), (20, 20 * 64));
+}

@@ -74,3 +74,19 @@ fn changes_are_bounded_in_depth_and_in_lines() {
         (64, Some("(24 more)"))
     );
 }
+
+#[test]
+fn an_unused_budget_is_listed_and_so_is_an_allocation_of_no_bytes() {
+    let unused = Budget::new("unused");
+    let before = unused.checkpoint();
+    assert_eq!(before.changes().entries().len(), 1);
+    let _nothing = unused.charge(0);
+    assert_eq!(before.changes().to_string(), "\"unused\": +0 B, 1 allocated, 0 freed\n");
+}
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs unwinding")]
+#[should_panic = "needs `spawnpool::Tracked`"]
+fn assert_no_alloc_does_not_pass_for_want_of_tracking() {
+    spawnpool::assert_no_alloc(|| ());
+}

@@ -3,6 +3,8 @@
 mod caches;
 mod placement;
 mod residency;
+#[cfg(unix)]
+mod sharing;
 
 use core::alloc::Layout;
 use core::ops::Range;

@@ -181,3 +181,21 @@ fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
     }
     world.end();
 }
+
+#[cfg(feature = "__unsized")]
+#[test]
+fn a_span_where_chunks_were_is_found_with_its_own_size() {
+    let mut world = World::new(1);
+    (0..5000).for_each(|_| world.alloc(0, 48, 8));
+    world.free(0, usize::MAX);
+    world.caches[0].empty(&world.heap);
+    (0..5).for_each(|_| world.alloc(0, 50 * 1024, 8));
+    for &(memory, layout, _) in &world.blocks {
+        // SAFETY: it is in use.
+        assert_eq!(
+            unsafe { super::super::extents::layout_of(memory) }.unwrap().size(),
+            layout.size()
+        );
+    }
+    world.end();
+}

@@ -96,3 +96,14 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     assert!(world.reserved() < live + 65_536 + 32 * crate::os::page_bytes());
     world.end();
 }
+
+#[cfg(unix)]
+#[test]
+fn holes_that_are_too_short_for_a_span_make_way_for_it() {
+    let mut world = World::new(1);
+    (0..8).for_each(|_| world.alloc(0, MIB / 2, 8));
+    world.free_where(0, |at| at % 2 == 0);
+    world.alloc(0, MIB, 8);
+    assert!(world.reserved() < 4 * MIB + MIB / 4);
+    world.end();
+}

@@ -1,0 +1,79 @@
+//! How shards share their regions.
+
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use super::super::route::Shape;
+use super::*;
+
+/// Whether shard 0 gets a free span of this shard while another thread has its lock for a moment.
+fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
+    let world = World::new(1);
+    let (heap, shape) = (&*world.heap, Shape { units: 100, align: 1 });
+    let free = heap.take_span(shard, shape, 8).unwrap().memory;
+    // SAFETY: it was just taken with these units.
+    unsafe { heap.give_back_span(free, shape.units) };
+    assert!(!is_reserved || heap.reserve(shard, 1, false));
+    let ((locked, is_locked), (done, is_done)) = (channel(), channel::<()>());
+    let patience = Duration::from_millis(if is_reserved || shard == 0 { 30 } else { 20_000 });
+    let taken = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let _spans = heap.shard(shard).spans.lock();
+            locked.send(()).unwrap();
+            is_done.recv_timeout(patience).ok();
+        });
+        is_locked.recv().unwrap();
+        (heap.take_span(0, shape, 8).unwrap().memory, drop(done)).0
+    });
+    // SAFETY: as above.
+    unsafe { heap.give_back_span(taken, shape.units) };
+    world.end();
+    taken == free
+}
+
+#[test]
+fn a_thread_waits_for_another_shard_only_after_a_reserve() {
+    assert!(gets_the_span_of(0, false) && gets_the_span_of(1, true) && !gets_the_span_of(1, false));
+}
+
+#[test]
+fn a_reserve_is_spread_over_shards_that_all_threads_and_a_trim_reach() {
+    let (heap, cache) = (Box::new(Heap::new()), Cache::new());
+    drop(heap.shard(0).pages.lock());
+    assert_eq!(heap.lock_acquisitions(), 1);
+    assert!(heap.reserve(0, 20 << 20, false));
+    let has_region = |shard| heap.shard(shard).spans.lock().ranks(View::Free) != 0;
+    assert_eq!([0, 1, 2, 3].map(has_region), [false, true, true, false]);
+    heap.trim(&cache);
+    assert_eq!(heap.stats().reserved_bytes, 0);
+}
+
+#[test]
+fn only_a_large_heap_has_huge_pages_until_it_refuses_them_or_gives_some_back() {
+    let mut world = World::new(1);
+    let has_them = |world: &World, at: usize| {
+        // SAFETY: the block is in use.
+        let region = unsafe { Region::of(world.blocks[at].0) };
+        world.heap.shard(0).spans.lock().state(region).has_huge_pages
+    };
+    (0..4).for_each(|_| world.alloc(0, MAX_SPAN, 8));
+    world.heap.refuses_huge_pages.store(true, core::sync::atomic::Ordering::Relaxed);
+    (0..3).for_each(|_| world.alloc(0, MAX_SPAN, 8));
+    assert_eq!([0, 3, 6].map(|at| has_them(&world, at)), [false, true, false]);
+    world.free_where(0, |at| at == 4);
+    world.heap.release_idle(crate::os::milliseconds());
+    assert!(has_them(&world, 3));
+    world.heap.trim(&world.caches[0]);
+    assert!(!has_them(&world, 3));
+    world.end();
+}
+
+#[test]
+fn huge_pages_can_be_refused_and_allowed_again() {
+    let are_refused =
+        || super::super::HEAP.refuses_huge_pages.load(core::sync::atomic::Ordering::Relaxed);
+    super::super::Global::new().set_huge_pages(false);
+    assert!(are_refused());
+    super::super::Global::new().set_huge_pages(true);
+    assert!(!are_refused());
+}
