@@ -58,7 +58,7 @@ impl Suite {
                     reached: None,
                 };
                 std::fs::write(&trace, "")?;
-                let time = |test: &Test, setting| {
+                let time = |test: &Test, setting: (&str, &str)| {
                     let start = Instant::now();
                     test.passes(setting, 120.0).then(|| start.elapsed().as_secs_f64())
                 };

@@ -130,6 +130,7 @@ fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
                     == (start..end).contains(&bit))
         );
         assert!(bitmap.runs().eq(core::iter::once(start..end)));
+        assert_eq!(bitmap.first_set(0..start + 1), start);
         assert_eq!(
             (bitmap.run_around(start.midpoint(end - 1)), bitmap.count(0..256)),
             (start..end, end - start)

@@ -97,3 +97,14 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
     pool.trim();
     assert_eq!(pool.stats().reserved_bytes, 0);
 }
+
+#[test]
+fn no_chunk_is_given_for_an_alignment_above_64() {
+    for size in [64, 128, 192] {
+        let pool = Pool::fixed(size, 1).unwrap();
+        pool.index_blocks().unwrap();
+        drop(pool.alloc(0u8));
+        // SAFETY: the blocks have been indexed.
+        assert_eq!(unsafe { pool.take_smallest_chunk(64, 128) }, None);
+    }
+}
