@@ -12,6 +12,7 @@ use spawnpool::Plan;
 use spawnpool_sandbox::{Game, Map, Outcome, Pools, Settings, StartError, read_map};
 
 use crate::failure::Failure;
+use crate::progress::Progress;
 use crate::{hud, output, screen, units};
 
 const FRAMES_WITHOUT_HUD: u64 = 5_000;
@@ -105,7 +106,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     if !options.json && screen::can_show() {
         status = hud::play(&mut game, options.frames, step)?;
     } else {
-        (0..options.frames.unwrap_or(FRAMES_WITHOUT_HUD)).for_each(|_| _ = step(&mut game));
+        let frames = options.frames.unwrap_or(FRAMES_WITHOUT_HUD);
+        let mut progress = Progress::new("playing", frames);
+        for frame in 0..frames {
+            progress.set(frame);
+            step(&mut game);
+        }
     }
 
     // The budget is kept, so that the last sample has its final counts.

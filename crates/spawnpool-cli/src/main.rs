@@ -2,12 +2,14 @@
 
 #![deny(unsafe_code)]
 
+mod completions;
 mod demo;
 mod failure;
 mod hud;
 mod output;
 mod paths;
 mod profile;
+mod progress;
 mod report;
 mod run;
 mod screen;
@@ -17,11 +19,19 @@ mod units;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "Examples:
+  spawnpool demo                                 watch a small game's memory
+  spawnpool run --profile game.jsonl -- ./game   record any Linux game
+  spawnpool report game.jsonl --html game.html   see who owned its memory
+  spawnpool tune game.jsonl --output plan.toml   size pools from that run
+
+It exits 2 on a bad argument or file. Setting NO_COLOR turns colours off.";
 
 /// A memory system for games and simulations.
 #[derive(Parser)]
-#[command(name = "spawnpool", version)]
+#[command(name = "spawnpool", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,6 +51,8 @@ enum Command {
     Top(top::Options),
     /// Size pools and arenas from recorded runs
     Tune(tune::Options),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +63,7 @@ fn main() -> ExitCode {
         Command::Report(options) => report::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Tune(options) => tune::run(&options),
+        Command::Completions(options) => completions::run(&options, Cli::command()),
     };
     result.unwrap_or_else(failure::Failure::report)
 }

@@ -1,6 +1,6 @@
 //! `spawnpool paths`
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +8,7 @@ use spawnpool::Budget;
 use spawnpool_sandbox::{Pathfinder, read_map, read_scenario};
 
 use crate::failure::Failure;
+use crate::progress::Progress;
 
 #[derive(clap::Args)]
 #[command(
@@ -29,7 +30,13 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let routes = read_scenario(&options.scenario, &map).map_err(Failure::new)?;
     let mut pathfinder = Pathfinder::new(&Budget::new("paths")).map_err(Failure::new)?;
     let mut out = io::stdout().lock();
-    for route in routes {
+    // On a terminal the lengths themselves show it.
+    let mut progress =
+        (!out.is_terminal()).then(|| Progress::new("searching", routes.len() as u64));
+    for (done, route) in (0..).zip(routes) {
+        if let Some(progress) = &mut progress {
+            progress.set(done);
+        }
         match pathfinder
             .shortest_length(&map, route.start, route.goal, options.max_nodes)
             .map_err(Failure::new)?

@@ -3,7 +3,9 @@
 //! Squads fight on a grid. Each actor runs a behaviour tree whose tasks live in a pool, searches
 //! for paths in an arena, and spawns projectiles, pickups and effects from object pools. Start
 //! reading at `memory/pooled.rs`. A game depends on its settings alone: every kind of memory and
-//! any number of threads give the same [digest](Outcome::digest).
+//! any number of threads give the same digest.
+//!
+//! It has no API of its own. Its items are for the `spawnpool` command, and may change in any release.
 //!
 //! ```
 //! use spawnpool_sandbox::{Game, Map, Settings};
@@ -32,16 +34,20 @@ mod squad;
 mod survey;
 mod worker;
 
-pub use files::{FileError, Route, read_map, read_scenario};
-pub use game::{Game, Outcome, StartError};
-pub use map::{Cell, Map};
-pub use search::{OutOfMemory, Pathfinder};
-pub use settings::{Pools, Settings};
-pub use survey::{ClassUse, Sprite, Survey};
+#[doc(hidden)]
+pub use {
+    files::{FileError, Route, read_map, read_scenario},
+    game::{Game, Outcome, StartError},
+    map::{Cell, Map},
+    search::{OutOfMemory, Pathfinder},
+    settings::{Pools, Settings},
+    survey::{ClassUse, Sprite, Survey},
+};
 
 /// Runs the examples in the README and the manual as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/global.md")]
 #[doc = include_str!("../../../docs/recipes.md")]
 #[doc = include_str!("../../../docs/find-a-leak.md")]
 #[doc = include_str!("../../../docs/size-your-pools.md")]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Profile;
 use super::record::{Header, parse};
 use crate::failure::Failure;
+use crate::progress::Progress;
 
 const VERSION: u64 = 1;
 const MAX_LINE_BYTES: usize = 6 << 20;
@@ -48,7 +49,13 @@ impl Reader {
 
     /// Takes in every line that has ended, with LF, CRLF or CR.
     pub(crate) fn catch_up(&mut self) -> Result<(), Failure> {
+        let length = self.file.get_ref().metadata().map_or(0, |file| file.len());
+        // Later calls can come while `top` has the screen.
+        let mut progress = (self.bytes_read == 0).then(|| Progress::new("reading", length));
         loop {
+            if let Some(progress) = &mut progress {
+                progress.set(self.bytes_read);
+            }
             let bytes =
                 self.file.fill_buf().map_err(|error| Failure::in_file(&self.path, 0, error))?;
             let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));

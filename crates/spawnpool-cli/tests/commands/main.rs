@@ -6,6 +6,8 @@ mod oversized;
 mod profiles;
 #[cfg(has_preload)]
 mod run;
+#[cfg(target_os = "linux")]
+mod terminal;
 
 use std::process::{Command, Output};
 
@@ -43,6 +45,22 @@ fn a_file_past_a_limit_is_refused_within_1_gib_of_addresses() {
         assert!(output.stderr.starts_with(b"error: big:"), "{message}: {output:?}");
         assert_refused(output, message);
     }
+}
+
+#[test]
+fn each_command_has_an_example_and_is_completed_by_each_shell() {
+    let print = |arguments: &str| stdout(spawnpool(arguments).output().unwrap());
+    let scripts =
+        ["bash", "zsh", "fish", "powershell"].map(|shell| print(&format!("completions {shell}")));
+    for command in ["demo", "paths", "run", "report", "top", "tune", "completions"] {
+        let help = print(&format!("{command} --help"));
+        assert!(help.split_once("Example").unwrap().1.contains(&format!("spawnpool {command}")));
+        assert!(
+            scripts.iter().all(|script| script.contains(command) && script.contains("headroom"))
+        );
+    }
+    assert!(print("--help").contains("Examples:"));
+    assert_eq!(print("--version"), concat!("spawnpool ", env!("CARGO_PKG_VERSION"), "\n"));
 }
 
 /// An empty folder to run commands in.

@@ -11,6 +11,7 @@ pub(crate) mod demand;
 mod ledger;
 mod list;
 mod locks;
+mod metered;
 mod name;
 #[cfg_attr(not(feature = "std"), path = "untracked.rs")]
 mod owners;
@@ -23,10 +24,11 @@ mod tree;
 use core::fmt;
 
 use crate::stats::Stats;
-pub(crate) use account::{Account, Meter, Metered};
+pub(crate) use account::Account;
 pub use charge::Charge;
 #[cfg(feature = "checks")]
 pub(crate) use checked::{may_fail, tracked_owner};
+pub(crate) use metered::{Meter, Metered};
 #[cfg(any(feature = "sites", feature = "checks"))]
 pub(crate) use owners::owner_path;
 pub(crate) use owners::sweep_all;

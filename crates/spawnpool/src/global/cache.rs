@@ -194,7 +194,8 @@ impl Cache {
             // SAFETY: there are slots up to the capacity, and none holds a chunk.
             let slots = unsafe { core::slice::from_raw_parts_mut(bin.slots.get().cast(), wanted) };
             let cursor = if was_full_size { class.index() } else { SHARED };
-            let mut batch = Batch { slots, missing: wanted, shape: class.shape(), cursor };
+            let mut batch =
+                Batch { slots, missing: wanted, shape: class.shape(), cursor, is_pressed: false };
             heap.take_chunks(self.home(), &mut batch);
             let missing = batch.missing;
             if missing > 0 {

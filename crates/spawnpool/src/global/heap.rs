@@ -93,6 +93,7 @@ impl Heap {
     #[cold]
     fn take_chunks_elsewhere(&self, home: usize, batch: &mut Batch<'_>) {
         let is_served = |batch: &Batch<'_>| batch.missing < batch.slots.len();
+        batch.is_pressed = true;
         let mut taken = self.take_in_view(home, PAGE, View::Warm);
         if taken.is_none() {
             let is_rich = |(_, shard): &(usize, &Shard)| shard.pages.hint.get() >= WORTH_BORROWING;
@@ -289,7 +290,7 @@ fn one_chunk(
     fill: impl FnOnce(&mut Batch<'_>),
 ) -> Option<NonNull<u8>> {
     let mut slots = [MaybeUninit::uninit()];
-    let mut batch = Batch { slots: &mut slots, missing: 1, shape, cursor };
+    let mut batch = Batch { slots: &mut slots, missing: 1, shape, cursor, is_pressed: false };
     fill(&mut batch);
     // SAFETY: the one slot is filled if none is missing.
     (batch.missing == 0).then(|| unsafe { slots[0].assume_init() })

@@ -33,6 +33,9 @@ const SCRAPS: usize = SHARED + 1;
 pub(super) const LISTS: usize = SCRAPS + PAGE_UNITS.ilog2() as usize;
 /// A class with more pages than this waiting is not using them, so others may.
 const SURPLUS: usize = 8;
+/// A busy class first gets whole pages, up to this fraction of the shard's. Among another class's
+/// survivors, what it builds would take several times as long to walk.
+const ELBOW_ROOM: usize = 32;
 /// Pages that one call passes at most, which bounds its time.
 const MAX_PASSES: usize = 12;
 
@@ -58,11 +61,16 @@ pub(super) struct Batch<'a> {
     pub(super) missing: usize,
     pub(super) shape: Shape,
     pub(super) cursor: usize,
+    /// It has looked in its own shard already, so any hole will do.
+    pub(super) is_pressed: bool,
 }
 
 pub(super) struct Pages {
     pub(super) cursors: [Cursor; LODGERS + 1],
     pub(super) lists: Lists<Page, LISTS>,
+    count: usize,
+    /// How many of those were added while another class had pages to spare.
+    elbow_room_used: usize,
 }
 
 // SAFETY: the pages belong to this shard, not to a thread.
@@ -80,7 +88,12 @@ impl PageState {
 
 impl Pages {
     pub(super) const fn new() -> Self {
-        Self { cursors: [Cursor::at_start_of(None); LODGERS + 1], lists: Lists::new() }
+        Self {
+            cursors: [Cursor::at_start_of(None); LODGERS + 1],
+            lists: Lists::new(),
+            count: 0,
+            elbow_room_used: 0,
+        }
     }
 
     /// Only for pages of this shard.
@@ -95,7 +108,7 @@ impl Pages {
         for _ in 0..MAX_PASSES {
             let cursor = batch.cursor.min(LODGERS);
             if self.cursors[cursor].page.is_none() {
-                let Some(page) = self.choose(cursor, batch.shape) else { return false };
+                let Some(page) = self.choose(cursor, batch) else { return false };
                 self.lists.place(page, 0, None);
                 self.begin(cursor, page);
             }
@@ -111,6 +124,8 @@ impl Pages {
     /// Makes a page that was just reset for this shard the cursor's, and fills the batch from it.
     pub(super) fn fill_from_new(&mut self, page: Page, batch: &mut Batch<'_>) {
         self.state(page).0.sleep(PAGE_UNITS, PAGE_UNITS);
+        self.count += 1;
+        self.elbow_room_used += 1;
         let cursor = batch.cursor.min(LODGERS);
         // Another thread of the shard may have given the cursor a page meanwhile.
         if let Some(earlier) = self.cursors[cursor].page.take() {
@@ -120,9 +135,10 @@ impl Pages {
         self.cut(cursor, batch);
     }
 
-    fn choose(&self, cursor: usize, shape: Shape) -> Option<Page> {
+    fn choose(&mut self, cursor: usize, batch: &Batch<'_>) -> Option<Page> {
         let scraps = || {
-            let least = SCRAPS + shape.sure_fit().next_power_of_two().trailing_zeros() as usize;
+            let least =
+                SCRAPS + batch.shape.sure_fit().next_power_of_two().trailing_zeros() as usize;
             self.lists.first(
                 least + self.lists.occupied().unbounded_shr(least as u32).trailing_zeros() as usize,
             )
@@ -139,7 +155,15 @@ impl Pages {
             )
         };
         let own = self.lists.first(cursor).filter(|_| cursor < SHARED);
-        own.or_else(scraps).or_else(|| self.lists.first(SHARED)).or_else(surplus)
+        if let Some(page) = own.or_else(scraps).or_else(|| self.lists.first(SHARED)) {
+            return Some(page);
+        }
+        let borrowed = surplus();
+        if borrowed.is_none() && cursor < SHARED {
+            self.elbow_room_used = 0;
+        }
+        let may_grow = cursor < SHARED && self.elbow_room_used < self.count / ELBOW_ROOM;
+        borrowed.filter(|_| batch.is_pressed || !may_grow)
     }
 
     fn begin(&mut self, cursor: usize, page: Page) {
@@ -274,6 +298,8 @@ impl Pages {
         let cursor = usize::from(state.cursor).min(LODGERS);
         self.cursors[cursor].page.take_if(|current| *current == page);
         self.lists.place(page, 0, None);
+        self.count -= 1;
+        self.elbow_room_used = self.elbow_room_used.saturating_sub(1);
         true
     }
 }

@@ -1,5 +1,7 @@
 //! Pools of one type, whose objects are named by handles.
 
+#[cfg(feature = "checks")]
+mod checked;
 mod groups;
 mod handle;
 mod iter;

@@ -12,7 +12,7 @@ use core::ptr::NonNull;
 use super::groups::{GROUP_SLOTS, Group, Groups, NONE, RETIRED};
 use crate::budget::{Meter, Metered};
 #[cfg(feature = "checks")]
-use crate::checks::{self, Fault, off_limits};
+use crate::checks::off_limits;
 use crate::config::{Config, Policy};
 use crate::error::{Cause, Result};
 use crate::stats::{OwnerKind, Stats};
@@ -63,7 +63,7 @@ pub(super) struct Slots {
     vacant: u32,
     vacant_count: usize,
     capacity: usize,
-    slot: Layout,
+    pub(super) slot: Layout,
     policy: Policy,
     /// Made by `fixed`: the block that starts at group 0 stays through a trim.
     is_fixed: bool,
@@ -329,41 +329,6 @@ impl Slots {
             self.groups.iter_mut().enumerate().rev().filter(|(_, group)| group.free != 0)
         {
             group.next = core::mem::replace(&mut self.open, at as u32);
-        }
-    }
-}
-
-#[cfg(feature = "checks")]
-impl Slots {
-    /// # Safety
-    /// The slot has memory.
-    unsafe fn address_of(&self, index: u32) -> NonNull<u8> {
-        let (at, slot) = (index as usize / GROUP_SLOTS, index as usize % GROUP_SLOTS);
-        // SAFETY: passed on from the caller.
-        unsafe { self.groups[at].first_slot.add(slot * self.slot.size()) }
-    }
-
-    /// # Safety
-    /// These bytes are of slots that have been closed since their last object.
-    unsafe fn check_unwritten(&self, slots: NonNull<u8>, bytes: usize) {
-        // SAFETY: passed on from the caller.
-        if let Some(written) = unsafe { off_limits::first_write(slots, bytes) } {
-            checks::stop(
-                Fault::WriteAfterFree { written },
-                slots,
-                &self.counts.account().budget_path(),
-            );
-        }
-    }
-
-    /// # Safety
-    /// The slot has just been occupied.
-    unsafe fn check_taken(&self, index: u32) {
-        // SAFETY: passed on from the caller, so it has been closed.
-        unsafe {
-            let slot = self.address_of(index);
-            self.check_unwritten(slot, self.slot.size());
-            off_limits::open(slot, self.slot.size());
         }
     }
 }

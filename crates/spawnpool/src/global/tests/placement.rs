@@ -199,3 +199,22 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     }
     world.end();
 }
+
+#[test]
+fn a_busy_class_grows_the_heap_by_a_32nd_before_it_moves_in_with_another() {
+    let mut world = World::new(1);
+    (0..128 * PAGE_BYTES / 512).for_each(|_| world.alloc(0, 512, 8));
+    world.free_where(0, |at| at % 2 == 0);
+    let (before, survivors) = (world.reserved(), world.blocks.len());
+    for _ in 0..3 {
+        (0..3 * PAGE_BYTES / 64).for_each(|_| world.alloc(0, 64, 8));
+        let last = world.blocks[world.blocks.len() - 1000..].iter();
+        assert!(
+            last.map(|block| block.0.addr().get() / PAGE_BYTES).collect::<BTreeSet<_>>().len() <= 2
+        );
+        world.free_where(0, |at| at >= survivors);
+    }
+    (0..30 * PAGE_BYTES / 64).for_each(|_| world.alloc(0, 64, 8));
+    assert!((3..=6).contains(&((world.reserved() - before) / PAGE_BYTES)));
+    world.end();
+}
