@@ -1,5 +1,7 @@
 //! A report as one page, which needs no network and runs no script.
 
+use std::cmp::Reverse;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts;

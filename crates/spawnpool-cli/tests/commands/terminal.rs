@@ -73,7 +73,7 @@ fn the_hud_and_the_help_have_colours_unless_no_color_is_set() {
         };
         let (status, hud) = start("demo --actors 64").wait_for("▒").end_with("q");
         assert!(status == Some(0) && hud.contains("\x1b[?1049l") && hud.contains("Nothing leaked"));
-        assert_eq!(hud.contains("[38;"), no_color.is_empty());
+        assert_eq!(hud.contains("[38;5;"), no_color.is_empty());
         assert_eq!(start("--no-such-flag").end_with("").1.contains('\x1b'), no_color.is_empty());
     }
 }

@@ -1,0 +1,73 @@
+//! Runs the fast path that is named 100,000 times, for `scripts/fast-paths.sh` to count its instructions.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::hint::black_box;
+use std::ptr::NonNull;
+
+use spawnpool::__private::ByAddress;
+use spawnpool::{Arena, Budget, Config, Global, ObjectPool, Pool, SizeClasses, SyncPool, Tracked};
+
+const CALLS: usize = 100_000;
+/// More than a pool's one hot chunk, and fewer than a thread's cache holds.
+const BATCH: usize = 8;
+
+type Value = [u64; 4];
+const VALUE: Value = [1; 4];
+const LAYOUT: Layout = Layout::new::<Value>();
+
+#[inline(never)]
+fn measured(batch: &mut dyn FnMut()) {
+    (0..CALLS / BATCH).for_each(|_| black_box(&mut *batch)());
+}
+
+fn run(mut batch: impl FnMut()) {
+    (0..1000).for_each(|_| batch());
+    measured(&mut batch);
+}
+
+#[inline(always)]
+fn batch<T>(mut make: impl FnMut() -> T) -> [T; BATCH] {
+    black_box([make(), make(), make(), make(), make(), make(), make(), make()])
+}
+
+fn heap(heap: impl GlobalAlloc, grows: bool) {
+    let last = if grows { Layout::new::<[Value; 2]>() } else { LAYOUT };
+    // SAFETY: each block is freed once, with the layout that it has by then.
+    run(|| unsafe {
+        let grow = |block| if grows { heap.realloc(block, LAYOUT, last.size()) } else { block };
+        let blocks = batch(|| NonNull::new(heap.alloc(LAYOUT)).expect("there is memory").as_ptr());
+        blocks.into_iter().for_each(|block| heap.dealloc(black_box(grow(block)), last));
+    });
+}
+
+fn main() -> spawnpool::Result<()> {
+    let (classes, name) = (&SizeClasses::POWERS_OF_TWO, std::env::args().nth(1));
+    let (fixed, growing) = (Pool::fixed(32, 1000)?, Pool::new(classes, Config::new())?);
+    let (shared, mut objects) = (SyncPool::fixed(32, 1000)?, ObjectPool::fixed(1000)?);
+    let mut arena = Arena::new(Config::new())?;
+    match name.unwrap_or_default().as_str() {
+        "global" => heap(Global::new(), false),
+        "global-realloc" => heap(Global::new(), true),
+        "tracked" => Budget::new("actor").scope(|| heap(Tracked::new(), false)),
+        "pool" => run(|| drop(batch(|| fixed.alloc(VALUE)))),
+        "pool-of-classes" => run(|| drop(batch(|| growing.alloc(VALUE)))),
+        "sync-pool" => run(|| drop(batch(|| shared.alloc(VALUE)))),
+        "object-pool" => run(|| {
+            for handle in batch(|| objects.insert(VALUE)) {
+                black_box(objects.remove(handle));
+            }
+        }),
+        "arena" => run(|| {
+            batch(|| arena.alloc(VALUE));
+            arena.reset();
+        }),
+        "by-address" => run(|| {
+            for chunk in batch(|| fixed.take_any(LAYOUT).expect("there is room").0) {
+                // SAFETY: it has just been taken from this pool.
+                assert!(unsafe { fixed.put_chunk(chunk) });
+            }
+        }),
+        other => panic!("no fast path is named {other:?}"),
+    }
+    Ok(())
+}
