@@ -298,6 +298,9 @@ fn guards_take_none_of_an_arenas_room() {
     let arena = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
     arena.reserve(100 * 64 + 48).unwrap();
     assert_eq!(std::iter::from_fn(|| arena.try_alloc(Line(0)).ok()).count(), 100);
+    // So small that the room for guards runs out first.
+    let arena = Arena::new(Config::new()).unwrap();
+    (0..5000).for_each(|_| _ = arena.alloc(1u8));
 }
 
 fn the_exit_lists_what_was_never_freed() {

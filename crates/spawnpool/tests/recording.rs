@@ -213,14 +213,15 @@ fn a_sample_has_the_tops_and_the_owners_that_changed_most_and_the_last_has_all()
 #[test]
 fn a_run_has_one_recording_at_a_time_and_each_starts_afresh() {
     let records = recorded(|path| {
-        let hold =
-            |count| drop(black_box(Vec::from_iter((0..count).map(|_| Box::new([0u8; 424])))));
+        let boxes = |count| black_box(Vec::from_iter((0..count).map(|_| Box::new([0u8; 424]))));
+        let hold = |count| drop(boxes(count));
         spawnpool::record(path).unwrap();
         assert!(spawnpool::record(path).is_err());
         hold(500);
         spawnpool::stop_recording();
         spawnpool::record(path).unwrap();
-        std::thread::spawn(move || hold(70)).join().unwrap();
+        let _kept = std::thread::spawn(move || boxes(20)).join().unwrap();
+        spawnpool::__private::uncharged(|| hold(10));
         hold(50);
         let pool = Pool::new(&SizeClasses::new(&[32, 64]), Config::new().name("tasks")).unwrap();
         for count in [4, 2, 5] {

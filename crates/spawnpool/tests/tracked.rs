@@ -336,3 +336,11 @@ fn a_chain_of_ended_budgets_is_gone_from_the_next_report() {
     (0..5).fold(Budget::new("ended chain"), |parent, _| parent.child("ended chain")).scope(|| ());
     assert!(spawnpool::report().entries().iter().all(|entry| entry.name != "ended chain"));
 }
+
+#[test]
+fn thousands_of_budgets_each_have_their_own_counts() {
+    let crowd = Budget::new("thousands");
+    let actors = Vec::from_iter((0..3000).map(|_| crowd.child("actor")));
+    let _held = Vec::from_iter(actors.iter().map(|actor| actor.scope(|| bytes(16))));
+    assert!(actors.iter().all(|actor| live(actor) == 16));
+}

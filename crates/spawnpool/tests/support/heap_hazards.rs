@@ -160,9 +160,13 @@ fn after_a_reserve_a_steady_loop_makes_no_system_call_and_takes_no_page_fault() 
                 .for_each(|_| drop(held.swap_remove(rng.below(held.len()))));
         };
         assert!(holds_after_fork(|| {
+            let mut untouched = black_box(vec![0u8; 3 * MIB]);
             // Brings in the code and the stack, which fault too.
             frame(2_000);
             HEAP.reserve(64 * MIB).unwrap();
+            let faults = page_faults();
+            black_box(&mut untouched).fill(1);
+            assert!(page_faults() < faults + 20,);
             // The OS may drop a page of code at any time, so one clean stretch of three is enough.
             let took_no_fault = (0..3).any(|_| {
                 let faults = page_faults();

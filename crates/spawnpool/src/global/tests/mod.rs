@@ -269,7 +269,8 @@ impl World {
         self.heap.trim(&self.caches[0]);
         self.check();
         assert!(
-            self.heap.shards_from(0).all(|(_, shard)| shard.spans.lock().ranks(View::Free) == 0)
+            self.heap.shards_from(0).all(|(_, shard)| shard.spans.lock().ranks(View::Free) == 0
+                && shard.pages.hint.get() == 0)
         );
     }
 }

@@ -189,7 +189,7 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     (0..5000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, usize::MAX);
     world.caches[0].empty(&world.heap);
-    (0..5).for_each(|_| world.alloc(0, 50 * 1024, 8));
+    (0..20).for_each(|_| world.alloc(0, 9 * 1024, 8));
     for &(memory, layout, _) in &world.blocks {
         // SAFETY: it is in use.
         assert_eq!(

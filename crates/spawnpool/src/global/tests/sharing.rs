@@ -77,3 +77,10 @@ fn huge_pages_can_be_refused_and_allowed_again() {
     super::super::Global::new().set_huge_pages(true);
     assert!(!are_refused());
 }
+
+#[test]
+fn a_thread_that_ends_leaves_its_shard_to_the_next() {
+    let home =
+        |_| std::thread::spawn(|| super::super::with_open_cache(Cache::home)).join().unwrap();
+    assert_eq!(BTreeSet::from_iter((0..5).map(home)).len(), 1);
+}
