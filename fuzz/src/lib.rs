@@ -14,6 +14,8 @@ mod failure;
 #[expect(dead_code, reason = "the reader uses a part")]
 #[path = "../../crates/spawnpool-cli/src/profile/mod.rs"]
 mod profile;
+#[path = "../../crates/spawnpool-cli/src/progress.rs"]
+mod progress;
 #[expect(dead_code, reason = "the reader uses a part")]
 #[path = "../../crates/spawnpool-cli/src/units.rs"]
 mod units;

@@ -385,6 +385,8 @@ fn the_stats_follow_a_reserve_a_trim_and_each_kind_of_call() {
         let rise = after.peak_bytes - before.live_bytes;
         assert!((6 * MIB..6 * MIB + 4096).contains(&rise), "{rise}");
         assert_eq!(after.live_bytes, before.live_bytes);
+        let _small = black_box(vec![7u8; 100]);
+        assert_eq!(HEAP.stats().live_bytes - before.live_bytes, 112);
         drop(ballast);
         HEAP.trim();
         assert!(HEAP.reserve(usize::MAX / 4).is_err() && HEAP.reserve(3 * MIB).is_ok());
