@@ -9,7 +9,7 @@ use std::process::Command;
 
 use measure::{cargo_build, interleave, median, repository, run_child};
 
-const GAMES: [&str; 3] = ["wesnoth", "freeciv", "lua"];
+const GAMES: [&str; 5] = ["wesnoth", "freeciv", "lua", "openttd", "crawl"];
 const WAYS: [&str; 6] = ["spawnpool", "glibc", "jemalloc", "tcmalloc", "mimalloc", "`--profile`"];
 const PEERS: [&str; 3] = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"];
 

@@ -166,7 +166,7 @@ fn after_a_reserve_a_steady_loop_makes_no_system_call_and_takes_no_page_fault() 
             HEAP.reserve(64 * MIB).unwrap();
             let faults = page_faults();
             black_box(&mut untouched).fill(1);
-            assert!(page_faults() < faults + 20,);
+            assert!(page_faults() < faults + 20);
             // The OS may drop a page of code at any time, so one clean stretch of three is enough.
             let took_no_fault = (0..3).any(|_| {
                 let faults = page_faults();

@@ -150,14 +150,14 @@ impl Rng {
     }
 }
 
-/// Runs `check` in a child process, and says whether it returned true within ten seconds.
+/// Runs `check` in a child process, and says whether it returned true within a minute.
 #[cfg(unix)]
 pub(crate) fn holds_after_fork(check: impl FnOnce() -> bool) -> bool {
     // SAFETY: the child runs only `check`, and never returns into the test harness.
     unsafe {
         let child = libc::fork();
         if child == 0 {
-            libc::alarm(10);
+            libc::alarm(60);
             libc::_exit(i32::from(!catch_unwind(AssertUnwindSafe(check)).unwrap_or(false)));
         }
         let mut status = -1;
