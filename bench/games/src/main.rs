@@ -121,7 +121,8 @@ fn main() -> std::io::Result<()> {
     table("Peak RSS, MiB", &games, &memory);
     if only.is_empty() {
         println!("\n| Allocations | spawnpool | heaptrack | Difference |\n|---|---|---|---|");
-        games.iter().for_each(|game| counts(game, folder));
+        // Under heaptrack, Crawl is ended by an alarm of its own.
+        games.iter().filter(|&&game| game != "crawl").for_each(|game| counts(game, folder));
     }
     fs::remove_dir_all(folder)
 }

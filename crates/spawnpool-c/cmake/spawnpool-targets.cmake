@@ -23,4 +23,7 @@ if(NOT TARGET spawnpool::spawnpool)
         IMPORTED_LOCATION "${SPAWNPOOL_RUNTIME_FILE}"
         IMPORTED_IMPLIB "${spawnpool_shared}"
         INTERFACE_INCLUDE_DIRECTORIES "${SPAWNPOOL_INCLUDE_DIR}")
+    if(SPAWNPOOL_CHECKS)
+        set_target_properties(spawnpool::spawnpool spawnpool::shared PROPERTIES INTERFACE_COMPILE_DEFINITIONS SPAWNPOOL_CHECKS)
+    endif()
 endif()

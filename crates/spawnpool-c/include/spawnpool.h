@@ -134,6 +134,9 @@ void *spawnpool_pool_alloc_aligned(spawnpool_pool *pool, size_t size, size_t ali
 void spawnpool_pool_free(spawnpool_pool *pool, void *memory) SPAWNPOOL_NOEXCEPT;
 /* The same. A library that was built with checks compares `size` with that of the allocation. */
 void spawnpool_pool_free_sized(spawnpool_pool *pool, void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
+/* In a library that was built with checks, stops at a double free if `address` is within a free chunk.
+ * It is for use before a destructor. */
+void spawnpool_pool_check(spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
 /* Frees every value, those in the fallback too, and keeps the blocks. No other thread may be using
  * the pool. `destructor`, unless NULL, is first called on each; it must not use the pool. */
 void spawnpool_pool_clear(spawnpool_pool *pool, void (*destructor)(void *)) SPAWNPOOL_NOEXCEPT;
@@ -188,6 +191,8 @@ void spawnpool_scope_leave(spawnpool_scope scope) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Frames, reports and profiles ---- */
 
+/* Later versions may add fields to the end of the two structs here, which only the library makes. */
+
 /* What one budget, with all below it, did in a frame. */
 typedef struct spawnpool_change {
     const char *path; /* its name, after those above it, joined by '/' */
@@ -200,12 +205,15 @@ typedef struct spawnpool_change {
 /* Ends a frame. `visit`, unless NULL, gets each budget, for the time of that call. */
 void spawnpool_mark_frame(void (*visit)(const spawnpool_change *, void *user), void *user) SPAWNPOOL_NOEXCEPT;
 
+enum { SPAWNPOOL_KIND_BUDGET = 0, SPAWNPOOL_KIND_POOL = 1, SPAWNPOOL_KIND_ARENA = 2 };
+
 /* A budget, or a named pool or arena. Siblings of one name are one entry. */
 typedef struct spawnpool_report_entry {
     const char *name;
-    int is_budget;
+    int kind;
     size_t depth; /* the parent is the nearest earlier entry that is one less deep */
     size_t count;
+    size_t count_over_limit;
     size_t limit;
     spawnpool_stats stats;
 } spawnpool_report_entry;

@@ -2,7 +2,7 @@
 //
 // A refusal throws `spawnpool::error`, or aborts where exceptions are off; `try_` calls give null.
 // Define SPAWNPOOL_REPLACE_NEW_DELETE before including this in exactly one source file to put every
-// `new` on the tracked heap.
+// `new` on the tracked heap. With a library that has checks, define SPAWNPOOL_CHECKS in all of them.
 #ifndef SPAWNPOOL_HPP
 #define SPAWNPOOL_HPP
 
@@ -55,6 +55,13 @@ template <class T> T *checked(T *result) {
 
 inline void check(spawnpool_status status) {
     if (status != SPAWNPOOL_OK) fail();
+}
+
+// A destructor that ran again would crash before the free could say why.
+inline void check_in_use([[maybe_unused]] spawnpool_pool *pool, [[maybe_unused]] const volatile void *object) noexcept {
+#ifdef SPAWNPOOL_CHECKS
+    spawnpool_pool_check(pool, const_cast<const void *>(object));
+#endif
 }
 
 struct destroyer {
@@ -151,6 +158,7 @@ template <class T> struct deleter {
     deleter(const deleter<U> &other) noexcept : pool(other.pool) {}
 
     void operator()(T *object) const noexcept {
+        detail::check_in_use(pool, object);
         const volatile void *chunk = object;
         if constexpr (std::is_polymorphic_v<T>) chunk = dynamic_cast<const volatile void *>(object);
         object->~T();
@@ -222,6 +230,7 @@ public:
     // O(1). During `clear` it does nothing, so an object may destroy its children in any case.
     void destroy(T *object) noexcept {
         if (!object || (!std::is_trivially_destructible_v<T> && is_clearing_)) return;
+        detail::check_in_use(get(), object);
         object->~T();
         pool_.deallocate(const_cast<std::remove_cv_t<T> *>(object));
     }
@@ -245,6 +254,7 @@ public:
         const spawnpool::stats now = stats();
         return static_cast<std::size_t>(now.allocs - now.frees);
     }
+    spawnpool_pool *get() const noexcept { return pool_.get(); }
 
 private:
     explicit object_pool(pool &&chunks) noexcept : pool_(std::move(chunks)) {}
@@ -257,12 +267,16 @@ class arena {
 public:
     explicit arena(const config &options = {}) : handle_(detail::checked(spawnpool_arena_new(options.get()))) {}
 
+    [[nodiscard]] void *try_allocate(std::size_t size) noexcept { return spawnpool_arena_alloc(get(), size); }
     [[nodiscard]] void *try_allocate(std::size_t size, std::size_t align) noexcept { return spawnpool_arena_alloc_aligned(get(), size, align); }
+    [[nodiscard]] void *allocate(std::size_t size) { return detail::checked(try_allocate(size)); }
     [[nodiscard]] void *allocate(std::size_t size, std::size_t align) { return detail::checked(try_allocate(size, align)); }
-    template <class T, class... Args> T *make(Args &&...args) {
+    template <class T, class... Args> T *try_make(Args &&...args) {
         static_assert(std::is_trivially_destructible_v<T>, "an arena runs no destructors");
-        return detail::build<T>(allocate(sizeof(T), alignof(T)), std::forward<Args>(args)...);
+        void *memory = try_allocate(sizeof(T), alignof(T));
+        return memory ? detail::build<T>(memory, std::forward<Args>(args)...) : nullptr;
     }
+    template <class T, class... Args> T *make(Args &&...args) { return detail::checked(try_make<T>(std::forward<Args>(args)...)); }
 
     void reserve(std::size_t bytes) { detail::check(spawnpool_arena_reserve(get(), bytes)); }
     void reset() noexcept { spawnpool_arena_reset(get()); }

@@ -212,6 +212,11 @@ unsafe extern "C" fn spawnpool_pool_free_sized(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn spawnpool_pool_check(pool: &Pool, address: Option<NonNull<u8>>) {
+    address.inspect(|&address| either!(pool, chunks => chunks.check_in_use(address)));
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_clear(pool: &Pool, destructor: Option<Destructor>) {
     // SAFETY: the header asks the same of the caller.
     unsafe { pool.clear(destructor) }

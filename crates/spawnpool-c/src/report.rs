@@ -22,9 +22,10 @@ struct Change {
 #[repr(C)]
 struct Entry {
     name: *const c_char,
-    is_budget: c_int,
+    kind: c_int,
     depth: usize,
     count: usize,
+    count_over_limit: usize,
     limit: usize,
     stats: Stats,
 }
@@ -53,9 +54,14 @@ unsafe extern "C" fn spawnpool_report_visit(visit: Visit<Entry>, user: *mut c_vo
         let name = format!("{}\0", entry.name);
         let entry = Entry {
             name: name.as_ptr().cast(),
-            is_budget: (entry.kind == OwnerKind::Budget).into(),
+            kind: match entry.kind {
+                OwnerKind::Budget => 0,
+                OwnerKind::Arena => 2,
+                _ => 1,
+            },
             depth: entry.depth,
             count: entry.count,
+            count_over_limit: entry.count_over_limit,
             limit: entry.limit.unwrap_or(usize::MAX),
             stats: entry.stats.into(),
         };

@@ -137,7 +137,7 @@ static void note_change(const spawnpool_change *change, void *allocs) {
 }
 
 static void note_entry(const spawnpool_report_entry *entry, void *live) {
-    if (entry->is_budget && !strcmp(entry->name, "heap")) *(size_t *)live = entry->stats.live_bytes;
+    if (entry->kind == SPAWNPOOL_KIND_BUDGET && !strcmp(entry->name, "heap")) *(size_t *)live = entry->stats.live_bytes;
 }
 
 static void the_heap_finds_each_blocks_size_and_owner(void) {

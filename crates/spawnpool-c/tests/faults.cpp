@@ -13,6 +13,13 @@ int main(int count, char **arguments) try {
     ai.fail_allocation(1);
     CHECK(!pool.try_allocate(8) && spawnpool_last_status() == SPAWNPOOL_OUT_OF_MEMORY);
 
+    if (place == "objects") {
+        spawnpool::object_pool<std::string> names(spawnpool::config().budget(ai));
+        std::string *name = names.construct("a name that is too long to be kept inside");
+        names.destroy(name);
+        names.destroy(name);
+    }
+
     const std::size_t size = place == "fallback" ? 1000 : 64;
     const auto release = [&](void *memory, std::size_t bytes) {
         place == "heap" ? spawnpool_free_sized(memory, bytes) : spawnpool_pool_free_sized(pool.get(), memory, bytes);

@@ -25,7 +25,7 @@ const EXAMPLES: &str = "Examples:
   spawnpool demo                                 watch a small game's memory
   spawnpool run --profile game.jsonl -- ./game   record any Linux game
   spawnpool report game.jsonl --html game.html   see who owned its memory
-  spawnpool tune game.jsonl --output plan.toml   size pools from that run
+  spawnpool tune game.jsonl --output plan.toml   size the pools of a game that has them
 
 It exits 2 on a bad argument or file. Setting NO_COLOR turns colours off.";
 

@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 23] = [
+const CASES: [(&str, &[&str]); 24] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -39,6 +39,7 @@ const CASES: [(&str, &[&str]); 23] = [
     ("pool-past-a-gap", &["overrun"]),
     ("heap-from-before", &["overrun"]),
     ("heap-sized-free", &["wrong size"]),
+    ("pool-before-a-destructor", &["double free"]),
     ("pool-resized", &["overrun"]),
     ("pool-interior", &["foreign pointer"]),
     ("heap-interior", &["foreign pointer"]),
@@ -189,6 +190,15 @@ fn make_mistake(place: &str, fault: &str) {
                     if fault == "none" { 64 } else { 56 },
                 );
             }),
+            "pool-before-a-destructor" => {
+                use spawnpool::__private::ByAddress;
+                let pool = Pool::fixed_with(64, 4, config).unwrap();
+                pool.index_blocks().unwrap();
+                let [_, _first, mut kept, mut freed] = [(); 4].map(|()| pool.alloc([0u8; 64]));
+                let inside = [&mut kept, &mut freed].map(|value| NonNull::from(&mut value[8]));
+                drop(freed);
+                pool.check_in_use(inside[usize::from(fault != "none")]);
+            }
             "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
             "heap-evicted" => budget.scope(|| {

@@ -338,3 +338,18 @@ fn a_profile_has_no_more_owners_than_a_reader_takes() {
     });
     assert_eq!(of_type(&records, "owner").count(), 20_000);
 }
+
+#[test]
+fn a_budget_at_the_top_that_ends_between_samples_has_its_last_counts() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let game = Budget::new("game");
+        spawnpool::mark_frame();
+        let pool = Pool::fixed_with(8, 2, Config::new().budget(&game.child("actor"))).unwrap();
+        drop([1, 2, 3].map(|task| pool.try_alloc(task)));
+    });
+    assert_eq!(
+        rows_of(&records, json!(["game"])).pop(),
+        Some(json!([0, 0, 16, 2, 2, 1, 0, 0, 0, null]))
+    );
+}

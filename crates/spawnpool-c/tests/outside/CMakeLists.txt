@@ -40,6 +40,8 @@ if(SPAWNPOOL_CHECKS)
             set_tests_properties("${fault} in ${place}" PROPERTIES PASS_REGULAR_EXPRESSION "spawnpool: ${fault}.*budget \"(ai|default)\"")
         endforeach()
     endforeach()
+    add_test(NAME "destroyed twice" COMMAND sh -c "\"$0\" objects none 2>&1 | cat" $<TARGET_FILE:faults>)
+    set_tests_properties("destroyed twice" PROPERTIES PASS_REGULAR_EXPRESSION "spawnpool: double free.*budget \"ai\"")
     # The system's heap has these, and a freed one is no longer known at all.
     set_tests_properties("double free in fallback" PROPERTIES PASS_REGULAR_EXPRESSION "foreign pointer.*budget \"ai\"")
     set_tests_properties("write after free in fallback" PROPERTIES DISABLED ON)

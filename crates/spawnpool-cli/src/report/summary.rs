@@ -253,7 +253,7 @@ impl Site {
         let [live, peak, allocated] =
             [self.live_bytes, self.peak_bytes, self.allocated_bytes].map(units::bytes);
         format!(
-            "{live} live, {peak} at most, {allocated} allocated in all, in {}",
+            "{peak} at most, {live} at the end, {allocated} allocated in all, in {}",
             units::text(&self.budget)
         )
     }

@@ -33,7 +33,7 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     } else if summary.sites.is_empty() {
         writeln!(
             out,
-            "  To see the lines, record with the `sites` feature and SPAWNPOOL_SAMPLE=65536."
+            "  To see the lines, record with the `sites` feature and SPAWNPOOL_SAMPLE=4096."
         )?;
     }
     match summary.regressions.as_deref() {

@@ -1,6 +1,7 @@
 //! `spawnpool tune`
 
 mod classes;
+mod limits;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -43,9 +44,13 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
-    let (mut text, mut notes) = (PREFACE.to_string(), String::new());
-    for ((kind, name), sizes) in merge(&options.profiles)? {
-        let Some((entry, note)) = options.entry(kind, &sizes) else { continue };
+    let (mut text, mut notes, mut limits) =
+        (PREFACE.to_string(), String::new(), limits::Limits::default());
+    for ((kind, name), sizes) in merge(&options.profiles, &mut limits)? {
+        let Some(Entry { text: entry, note, bytes }) = options.entry(kind, &sizes) else {
+            continue;
+        };
+        write!(io::stderr(), "{}", limits.warnings(kind, &name, bytes)).ok();
         text += &format!("\n[{}]\n{entry}\n", heading(kind, &name));
         notes += &format!("{}{}: {note}\n", units::short_text(&name), kind.tag());
     }
@@ -84,10 +89,15 @@ fn heading(kind: Kind, name: &str) -> String {
 }
 
 /// The highest mark of each size in any of the runs.
-fn merge(paths: &[PathBuf]) -> Result<BTreeMap<(Kind, String), Sizes>, Failure> {
+fn merge(
+    paths: &[PathBuf],
+    limits: &mut limits::Limits,
+) -> Result<BTreeMap<(Kind, String), Sizes>, Failure> {
     let mut merged = BTreeMap::<_, Sizes>::new();
     for path in paths {
-        for (key, sizes) in Profile::read(path)?.sizes {
+        let profile = Profile::read(path)?;
+        limits.add(&profile);
+        for (key, sizes) in profile.sizes {
             let all = merged.entry(key).or_default();
             if sizes.classes.last() > all.classes.last() {
                 all.classes = sizes.classes;
@@ -96,6 +106,13 @@ fn merge(paths: &[PathBuf]) -> Result<BTreeMap<(Kind, String), Sizes>, Failure> 
         }
     }
     Ok(merged)
+}
+
+struct Entry {
+    text: String,
+    /// What to say about it.
+    note: String,
+    bytes: u64,
 }
 
 impl Options {
@@ -108,17 +125,18 @@ impl Options {
         count.saturating_add(room.ceil() as u64).min(i64::MAX as u64)
     }
 
-    /// The entry, and what to say about it.
-    fn entry(&self, kind: Kind, sizes: &Sizes) -> Option<(String, String)> {
-        let most = self.with_headroom(*sizes.peaks.values().max()?, 2.0);
+    fn entry(&self, kind: Kind, sizes: &Sizes) -> Option<Entry> {
+        let (&(size, _), &peak) = sizes.peaks.iter().max_by_key(|&(_, peak)| peak)?;
+        let most = self.with_headroom(peak, 2.0);
+        let simple = |text, note| Some(Entry { text, note, bytes: most.saturating_mul(size) });
         match kind {
-            Kind::ObjectPool => Some((format!("capacity = {most}"), format!("{most} objects"))),
-            Kind::Arena => Some((format!("bytes = {most}"), units::bytes(most))),
+            Kind::ObjectPool => simple(format!("capacity = {most}"), format!("{most} objects")),
+            Kind::Arena => simple(format!("bytes = {most}"), units::bytes(most)),
             _ => self.classes(&demand(sizes)),
         }
     }
 
-    fn classes(&self, demand: &Demand) -> Option<(String, String)> {
+    fn classes(&self, demand: &Demand) -> Option<Entry> {
         let size = |classes: &[u64]| {
             let loads = classes::loads(demand, classes).filter(|loads| !loads.is_empty())?;
             let capacities: Vec<_> =
@@ -137,7 +155,13 @@ impl Options {
             if tuned <= plain { "saves" } else { "adds" },
             100.0 * tuned.abs_diff(plain) as f64 / plain as f64
         );
-        Some((format!("classes = {classes:?}\ncapacities = {capacities:?}"), note))
+        // Each class has headroom of its own, which the choice of classes does not weigh.
+        let note = if tuned > plain { note + ", so try fewer --classes" } else { note };
+        Some(Entry {
+            text: format!("classes = {classes:?}\ncapacities = {capacities:?}"),
+            note,
+            bytes: tuned,
+        })
     }
 }
 

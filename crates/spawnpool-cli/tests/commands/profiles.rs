@@ -170,3 +170,17 @@ fn a_plan_from_three_seeds_holds_a_fourth() {
             && crowded["allocs"] == crowded["frees"]
     );
 }
+
+#[test]
+fn tune_warns_of_a_plan_that_passes_a_recorded_limit() {
+    let folder = Folder::new();
+    for (limit, is_tight) in [(256, true), (1 << 20, false)] {
+        folder.json(&format!(
+            "demo --actors 32 --frames 100 --pools actor --limit {limit} --profile run"
+        ));
+        let warnings = String::from_utf8(folder.run("tune run --output plan").stderr).unwrap();
+        for warning in ["tasks [pool] will be refused", "tasks [pool] had refusals"] {
+            assert_eq!(warnings.contains(warning), is_tight, "{warnings}");
+        }
+    }
+}

@@ -133,9 +133,8 @@ impl Bump {
     /// The block is a spare one.
     pub(super) fn check_unwritten(&self, block: &Block) {
         // SAFETY: it has been closed since its last value.
-        if let Some(written) =
-            unsafe { off_limits::first_write(block.start(), self.length_of(block)) }
-        {
+        let written = unsafe { off_limits::first_write(block.start(), self.length_of(block)) };
+        if let Some(written) = written {
             self.stop(Fault::WriteAfterFree { written }, block.start());
         }
     }

@@ -1,4 +1,5 @@
-//! While a run is recorded: the most values of each size that a named allocator has held.
+//! While a run is recorded: the most values of each size that a named allocator has held, and
+//! what else a sample would miss.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -9,7 +10,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::uncharged;
 use crate::classes::CLASS_STEP;
-use crate::stats::OwnerKind;
+use crate::stats::{OwnerKind, Stats};
 
 pub(crate) static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 /// Sizes are recorded or stacks sampled, so every call takes the slow path.
@@ -73,6 +74,17 @@ pub(crate) fn note_peak(name: &str, kind: OwnerKind, shape: Shape, count: usize)
             let peak = risen.entry((name.into(), kind, shape)).or_default();
             *peak = count.max(*peak);
         });
+    }
+}
+
+/// The last counts of budgets at the top that have ended, which have no parent to show them.
+pub(crate) static ENDED_TOPS: std::sync::Mutex<BTreeMap<String, Stats>> =
+    std::sync::Mutex::new(BTreeMap::new());
+
+pub(super) fn note_ended_top(name: &str, stats: &Stats) {
+    if IS_RECORDING.load(Relaxed) {
+        let mut ended = ENDED_TOPS.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        uncharged(|| ended.entry(name.into()).or_default().add(stats));
     }
 }
 

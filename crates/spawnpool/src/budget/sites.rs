@@ -203,10 +203,11 @@ pub fn sites() -> Vec<Site> {
 /// The program's own calls at an address. There are several where functions were inlined.
 fn describe(address: usize) -> Vec<String> {
     const LIBRARIES: &str = "alloc:: core:: std:: hashbrown:: backtrace:: spawnpool:: spawnpool_c:: \
-        spawnpool_preload:: __rust __libc __gnu_cxx:: _start start_thread";
+        spawnpool_bevy:: spawnpool_preload:: __rust __libc __gnu_cxx:: _start start_thread";
     const ALLOCATORS: &str = "malloc calloc realloc memalign posix_memalign aligned_alloc";
-    const FOLDERS: &str =
-        "/rustc/ /rustlib/ /rust/deps/ /backtrace- spawnpool/src/ spawnpool-c/src/ /include/c++/";
+    const FOLDERS: &str = "/rustc/ /rustlib/ /rust/deps/ /backtrace- spawnpool/src/ spawnpool-c/src/ spawnpool-bevy/src/ /include/c++/";
+    // From a registry, our folder has a version in its name.
+    let ours = concat!(env!("CARGO_MANIFEST_DIR"), "/src/").replace('\\', "/");
     let (mut calls, mut has_symbol) = (Vec::new(), false);
     backtrace::resolve(core::ptr::with_exposed_provenance_mut(address), |symbol| {
         let Some(name) = symbol.name().map(|name| format!("{name:#}")) else { return };
@@ -217,7 +218,9 @@ fn describe(address: usize) -> Vec<String> {
         let is_library = LIBRARIES.split(' ').any(|prefix| bare.starts_with(prefix))
             || ALLOCATORS.split(' ').any(|allocator| name == allocator)
             || name.starts_with("operator new")
-            || file.as_ref().is_some_and(|file| FOLDERS.split(' ').any(|part| file.contains(part)));
+            || file.as_ref().is_some_and(|file| {
+                FOLDERS.split(' ').chain([&*ours]).any(|part| file.contains(part))
+            });
         if !is_library {
             calls.push(
                 file.zip(symbol.lineno())

@@ -202,8 +202,13 @@ impl Drop for NodeRef {
             let lock = TreeLock::hold();
             // SAFETY: `new` put it there. The built-in node never gets here.
             unsafe { node.family().remove(node, &lock) };
-            node.parent.as_deref().unwrap_or(&ENDED).inherit(&node.inheritance(&lock), &lock);
+            let last = Stats { peak_bytes: node.balance.peak.get(), ..node.inheritance(&lock) };
+            node.parent.as_deref().unwrap_or(&ENDED).inherit(&last, &lock);
             drop(lock);
+            #[cfg(feature = "std")]
+            if node.parent.is_none() {
+                super::demand::note_ended_top(node.name(), &last);
+            }
             // SAFETY: it came from a `Box`, and neither a reference nor the tree leads to it now.
             let node = unsafe { Box::from_raw(pointer.as_ptr()) };
             next = node.parent.map(|parent| ManuallyDrop::new(parent).0);

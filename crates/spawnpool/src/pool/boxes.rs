@@ -118,7 +118,8 @@ pub unsafe trait Detach {
 
 /// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice.
 ///
-/// The target type comes from the context. It does what `Box` does implicitly, and no more.
+/// The target type comes from the context. It does what `Box` does implicitly, and no more. In a
+/// closure, write the return type: `.map(|task| -> PoolBox<dyn Task> { unsize!(task) })`.
 ///
 /// ```
 /// use spawnpool::{Pool, PoolBox, unsize};

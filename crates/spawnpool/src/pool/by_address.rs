@@ -40,6 +40,9 @@ pub trait ByAddress {
     /// With the `checks` feature, stops the process if it is a chunk that was taken for another size.
     fn check_size(&self, memory: NonNull<u8>, size: usize);
 
+    /// With the `checks` feature, stops the process if the address is within a free chunk.
+    fn check_in_use(&self, address: NonNull<u8>);
+
     /// Tells the checks that a plain chunk's value now has another size, which its class holds.
     unsafe fn note_resized(&self, memory: NonNull<u8>, old: usize, new: usize);
 
@@ -211,6 +214,18 @@ macro_rules! by_address {
             unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
                 // SAFETY: passed on from the caller.
                 unsafe { self.0.each_plain_chunk(visit) }
+            }
+
+            fn check_in_use(&self, _address: NonNull<u8>) {
+                #[cfg(feature = "checks")]
+                self.0.gate.enter(|inside| {
+                    self.0.cool(inside);
+                    let home = self.0.index.get().and_then(|index| index.find(_address));
+                    if let Some((group, class)) = home {
+                        // SAFETY: the index has only groups that are there.
+                        class.check_in_use(_address, unsafe { group.as_ref() });
+                    }
+                });
             }
 
             unsafe fn put_all_chunks(&self) {

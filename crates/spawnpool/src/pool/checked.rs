@@ -70,6 +70,14 @@ impl Class {
         off_limits::open(chunk, size);
     }
 
+    /// `address` is within the group, and no chunk is hot.
+    pub(super) fn check_in_use(&self, address: NonNull<u8>, group: &Group) {
+        let offset = address.addr().get() - group.first_chunk.addr().get();
+        if group.free.get() >> self.position_in_group(offset) & 1 != 0 {
+            self.stop(Fault::DoubleFree, address);
+        }
+    }
+
     /// `memory` is within the group.
     fn position(&self, memory: NonNull<u8>, group: &Group) -> usize {
         let offset = memory.addr().get() - group.first_chunk.addr().get();

@@ -149,6 +149,10 @@ pub(crate) fn start_from_environment() {
                 )),
             }
         }
+        #[cfg(not(feature = "sites"))]
+        if os::variable(c"SPAWNPOOL_SAMPLE").is_some_and(|interval| interval != "0") {
+            crate::os::say(format_args!("spawnpool: SPAWNPOOL_SAMPLE needs the `sites` feature"));
+        }
         if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty())
             && RECORDINGS.load(Relaxed) == 0
             && let Err(error) = record(&path)

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use super::file::ProfileFile;
 use super::json::{List, Text};
-use crate::budget::demand::{CLASSES, Peaks, RISEN};
+use crate::budget::demand::{CLASSES, ENDED_TOPS, Peaks, RISEN};
 use crate::report::{Changes, Report, report};
 use crate::stats::OwnerKind;
 use crate::tracked;
@@ -132,6 +132,12 @@ impl Writer {
             |&(_, row): &(usize, Row)| [0, 0, row[2], row[3], row[3], row[5], row[6], 0, 0, 0];
         let mut current: BTreeMap<_, Row> =
             self.owners.iter().map(|(key, known)| (key.clone(), ended(known))).collect();
+        for (name, last) in core::mem::take(&mut *super::lock(&ENDED_TOPS)) {
+            let row = current.entry((Vec::from([name]), OwnerKind::Budget)).or_default();
+            let counts =
+                [last.peak_bytes as u64, last.allocs, last.frees, last.refused, last.overflows];
+            row[2..].iter_mut().zip(counts).for_each(|(known, last)| *known = last.max(*known));
+        }
         let busiest_frames = core::mem::take(&mut self.busiest_frames);
         for (path, entry) in now.with_paths() {
             let (stats, is_budget) = (entry.stats, entry.kind == OwnerKind::Budget);

@@ -115,7 +115,7 @@ fn label(entry: &ReportEntry) -> String {
     if entry.count > 1 {
         label += &format!(" x{}", entry.count);
     }
-    if entry.over_limit > 0 {
+    if entry.count_over_limit > 0 {
         label += " OVER LIMIT";
     }
     label
@@ -146,7 +146,7 @@ mod tests {
             count: 1,
             limit: None,
             stats,
-            over_limit: 0,
+            count_over_limit: 0,
             members,
             demand: None,
         }
@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn columns_line_up_and_a_label_has_the_kind_the_count_and_a_warning() {
-        let top = ReportEntry { limit: Some(1023), over_limit: 1, ..entry(0, "it's", 3 << 19) };
+        let top =
+            ReportEntry { limit: Some(1023), count_over_limit: 1, ..entry(0, "it's", 3 << 19) };
         let arenas = ReportEntry { kind: OwnerKind::Arena, count: 2, ..entry(1, "a", 1024) };
         assert_eq!(
             Report { entries: [top, arenas].into() }.to_string(),

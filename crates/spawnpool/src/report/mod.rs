@@ -40,7 +40,7 @@ pub struct ReportEntry {
     /// The sum of their stats, each including all below it.
     pub stats: Stats,
     /// How many of them hold more than their limit.
-    pub over_limit: usize,
+    pub count_over_limit: usize,
     /// For a budget, each of those that were folded into it.
     members: Vec<Member>,
     /// The highest of any one of them.
@@ -59,7 +59,7 @@ struct Member {
 impl ReportEntry {
     fn absorb(&mut self, other: &Self) {
         self.count += other.count;
-        self.over_limit += other.over_limit;
+        self.count_over_limit += other.count_over_limit;
         self.limit = self.limit.zip(other.limit).map(|(ours, theirs)| ours.saturating_add(theirs));
         self.stats.add(&other.stats);
         self.demand = self.demand.into_iter().chain(other.demand).max_by_key(|&(_, peak)| peak);
@@ -166,13 +166,14 @@ impl Snapshot {
             path.truncate(depth + 1);
             let index = *folded[path[depth]].1.entry((name, kind)).or_insert(fresh);
             path.push(index);
-            let over_limit = usize::from(limit.is_some_and(|limit| stats.reserved_bytes > limit));
+            let count_over_limit =
+                usize::from(limit.is_some_and(|limit| stats.reserved_bytes > limit));
             let entry = ReportEntry {
                 name: String::new(),
                 kind,
                 depth,
                 count: 1,
-                over_limit,
+                count_over_limit,
                 limit,
                 stats,
                 members: Vec::new(),

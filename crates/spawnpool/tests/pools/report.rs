@@ -45,7 +45,7 @@ fn an_entry_counts_those_over_their_limits_and_sums_their_stats() {
         actor.child("pack").charge(bytes)
     });
     let actors = &subtree("limited")[1];
-    assert_eq!((actors.over_limit, actors.stats), (2, top.stats()));
+    assert_eq!((actors.count_over_limit, actors.stats), (2, top.stats()));
 }
 
 #[test]

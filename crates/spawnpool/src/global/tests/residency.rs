@@ -10,6 +10,7 @@ fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() 
     let mut world = World::new(1);
     // Far from the real clock, whose ticks then count as past.
     let mut now = crate::os::milliseconds() + 1000 * WINDOW_MS;
+    world.heap.release_idle(now);
     let mut play = |world: &mut World, frames: usize, blocks: usize| {
         let mut frame = |_| {
             (0..blocks).for_each(|_| world.alloc(0, 1 << 20, 8));
@@ -52,7 +53,11 @@ fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
         (world.reserved() + MIB / 2) / MIB
     };
     idle(64);
-    assert_eq!([0, 1, 2, 3, 4, 5, 6].map(after_second), [64, 64, 32, 16, 8, 0, 0]);
+    for (second, mib) in [64, 64, 32, 16, 8, 0, 0].into_iter().enumerate() {
+        // Each of a second's hundred steps is rounded up to OS pages.
+        let (left, rounding) = (after_second(second), 150 * crate::os::page_bytes() / MIB);
+        assert!(left <= mib && mib <= left + rounding, "{left} MiB after {second} s");
+    }
     idle(1);
     assert_eq!([7, 8, 9, 10].map(after_second), [1; 4]);
     world.end();
