@@ -53,10 +53,10 @@ impl<G: Gate> PoolHandle<G> {
         if pool.account().begin_watch(pool.classes.iter().map(Class::size)) {
             pool.gate.enter(|inside| pool.divert(inside));
         }
-        for (class, (_, count)) in
-            pool.classes.iter().zip(classes).filter(|(_, (_, count))| *count > 0)
-        {
-            pool.add_block(class, count).map_err(|error| pool.refuse(error))?;
+        for (class, (_, count)) in pool.classes.iter().zip(classes) {
+            if count > 0 {
+                pool.add_block(class, count).map_err(|error| pool.refuse(error))?;
+            }
         }
         Ok(pool)
     }
