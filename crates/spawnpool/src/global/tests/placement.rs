@@ -192,10 +192,8 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     (0..20).for_each(|_| world.alloc(0, 9 * 1024, 8));
     for &(memory, layout, _) in &world.blocks {
         // SAFETY: it is in use.
-        assert_eq!(
-            unsafe { super::super::extents::layout_of(memory) }.unwrap().size(),
-            layout.size()
-        );
+        let found = unsafe { super::super::extents::layout_of(memory) };
+        assert_eq!(found.unwrap().size(), layout.size());
     }
     world.end();
 }
