@@ -70,7 +70,15 @@ impl Spans {
             os::prefer_huge_pages(region.address(0), REGION_BYTES, false);
         }
         let (os_page, mut released) = (os_page(), 0);
+        let (mut kept, mut spare) =
+            (state.units[View::Warm as usize].clone(), state.units[View::Free as usize].clone());
+        kept.subtract(&eligible);
+        spare.subtract(&kept);
         for run in eligible.runs() {
+            // The rest of its first and last OS page may be free too, having never been used.
+            let around = spare.run_around(run.start);
+            let run = around.start.max(run.start & !(os_page.align - 1))
+                ..around.end.min(os_page.align_up(run.end));
             // From the top, since first fit comes there last.
             let end = run.end & !(os_page.align - 1);
             let start =
@@ -80,8 +88,10 @@ impl Spans {
             if length > 0 && unsafe { os::discard(region.address(start), length * SPAN_UNIT) } {
                 // SAFETY: they are free, and we hold the lock.
                 unsafe { region.discard_tags(start..end) };
-                state.units[View::Warm as usize].clear(start..end);
-                (released, units_left) = (released + length, units_left.saturating_sub(length));
+                let warm = &mut state.units[View::Warm as usize];
+                let count = warm.count(start..end);
+                warm.clear(start..end);
+                (released, units_left) = (released + count, units_left.saturating_sub(count));
             }
         }
         state.counts[View::Warm as usize] -= released;

@@ -112,3 +112,15 @@ fn holes_that_are_too_short_for_a_span_make_way_for_it() {
     assert!(world.reserved() < 4 * MIB + MIB / 4);
     world.end();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
+    let mut world = World::new(1);
+    world.alloc(0, PAGE_BYTES, 8);
+    (0..10).for_each(|_| world.alloc(0, 9 * 1024, PAGE_BYTES));
+    world.free_where(0, |at| at > 0);
+    world.heap.trim(&world.caches[0]);
+    assert_eq!(world.reserved(), PAGE_BYTES);
+    world.end();
+}
