@@ -2,6 +2,7 @@
 # Installs the command outside the checkout, and uses it from an empty folder.
 #   git       from the last commit, as `cargo install --git` does
 #   packages  from what `cargo package` makes, after that has built each published crate
+# Cargo moves the command out of the target folder, so build it again before other scripts use that.
 # Usage: install.sh git|packages [FLAG OF cargo install]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
