@@ -24,7 +24,7 @@ pub enum ErrorKind {
     BadConfig,
 }
 
-/// A refusal. Its message names the budget and the numbers. Refusing memory never allocates.
+/// A refusal. Its message has the budget's path and the numbers. Refusing memory never allocates.
 #[derive(Clone)]
 pub struct Error {
     cause: Cause,
@@ -112,7 +112,7 @@ impl fmt::Display for Error {
             return f.write_str(text);
         }
         if let Some(budget) = &self.budget {
-            write!(f, "budget {:?}: ", budget.name())?;
+            write!(f, "budget {}: ", budget.quoted_path())?;
         }
         match self.cause {
             Cause::Full { chunk_size, capacity } => {

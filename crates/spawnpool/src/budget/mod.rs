@@ -115,6 +115,33 @@ impl Budget {
         tree::total(&self.0)
     }
 
+    /// For a message, which must not allocate, and must have room left for its numbers: a long path
+    /// keeps only its end.
+    pub(crate) fn quoted_path(&self) -> impl fmt::Display {
+        const MAX_NAMES: usize = 8;
+        const MAX_BYTES: usize = 96;
+        fmt::from_fn(|f| {
+            let names = || self.0.ancestry().map(|node| node.name());
+            let mut bytes = 0;
+            let fitting = names().take(MAX_NAMES).take_while(|name| {
+                bytes += name.len();
+                bytes <= MAX_BYTES
+            });
+            let count = fitting.count().max(1);
+            f.write_str(if names().nth(count).is_some() { "\".../" } else { "\"" })?;
+            for (above, name) in
+                (0..count).rev().filter_map(|above| Some((above, names().nth(above)?)))
+            {
+                for piece in name.split_inclusive('\'') {
+                    let text = piece.trim_end_matches('\'');
+                    write!(f, "{}{}", text.escape_debug(), &piece[text.len()..])?;
+                }
+                f.write_str(if above > 0 { "/" } else { "\"" })?;
+            }
+            Ok(())
+        })
+    }
+
     fn built_in() -> Self {
         Self(tree::NodeRef::built_in())
     }

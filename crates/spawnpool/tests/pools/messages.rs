@@ -33,6 +33,22 @@ fn each_refusal_names_the_budget_and_the_numbers() {
 }
 
 #[test]
+fn a_refusal_has_the_path_of_its_budget_or_the_end_of_a_long_one() {
+    let path_in_refusal = |names: &[&str]| {
+        let budget = names[1..].iter().fold(Budget::new(names[0]), |above, name| above.child(name));
+        budget.set_limit(Some(0));
+        let message = budget.try_charge(1).unwrap_err().to_string();
+        message.strip_prefix("budget ").unwrap().split_once(": 1 B").unwrap().0.to_owned()
+    };
+    assert_eq!(path_in_refusal(&["ai", "squad", "actor"]), r#""ai/squad/actor""#);
+    assert_eq!(path_in_refusal(&["\u{1b}[2J", "Bob's \"axe\""]), r#""\u{1b}[2J/Bob's \"axe\"""#);
+    assert_eq!(path_in_refusal(&["n"; 1000]), r#"".../n/n/n/n/n/n/n/n""#);
+    let long = "x".repeat(100);
+    assert_eq!(path_in_refusal(&[&long, "actor"]), r#"".../actor""#);
+    assert_eq!(path_in_refusal(&["ai", &long]), format!(r#"".../{long}""#));
+}
+
+#[test]
 fn debug_shows_the_settings_and_the_stats() {
     let (budget, mut objects) = (Budget::new("ai"), ObjectPool::fixed(2).unwrap());
     let (pool, arena) = (Pool::fixed(8, 1).unwrap(), Arena::new(Config::new()).unwrap());
