@@ -9,6 +9,12 @@ use alloc::sync::Arc;
 
 use crate::stats::OwnerKind;
 
+/// A name as a profile keeps it, and so as a plan from that profile has it.
+pub(crate) fn as_recorded(name: &str) -> &str {
+    const MAX_CHARS: usize = 400;
+    name.char_indices().nth(MAX_CHARS).map_or(name, |(end, _)| &name[..end])
+}
+
 /// What a plan says about one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "plan"), expect(dead_code, reason = "only a parsed plan has entries"))]
@@ -27,10 +33,14 @@ pub struct Plan(Arc<BTreeMap<String, BTreeMap<OwnerKind, Planned>>>);
 impl Plan {
     /// Whether it has an entry of this name.
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.entries(name).is_some()
     }
 
     pub(crate) fn get(&self, name: &str, kind: OwnerKind) -> Option<&Planned> {
-        self.0.get(name)?.get(&kind)
+        self.entries(name)?.get(&kind)
+    }
+
+    fn entries(&self, name: &str) -> Option<&BTreeMap<OwnerKind, Planned>> {
+        self.0.get(name).or_else(|| self.0.get(as_recorded(name)))
     }
 }

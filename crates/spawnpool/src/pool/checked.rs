@@ -70,7 +70,7 @@ impl Class {
         off_limits::open(chunk, size);
     }
 
-    /// `address` is within the group, and no chunk is hot.
+    /// `address` is within the group. The hot chunk passes as in use.
     pub(super) fn check_in_use(&self, address: NonNull<u8>, group: &Group) {
         let offset = address.addr().get() - group.first_chunk.addr().get();
         if group.free.get() >> self.position_in_group(offset) & 1 != 0 {
@@ -79,20 +79,20 @@ impl Class {
     }
 
     /// `memory` is within the group.
-    fn position(&self, memory: NonNull<u8>, group: &Group) -> usize {
+    fn check_is_start(&self, memory: NonNull<u8>, group: &Group) {
         let offset = memory.addr().get() - group.first_chunk.addr().get();
-        let position = self.position_in_group(offset);
-        if position * self.stride() != offset {
+        if self.position_in_group(offset) * self.stride() != offset {
             self.stop(Fault::Foreign, memory);
         }
-        position
     }
 
     /// # Safety
     /// `chunk` is within `group`, of this class. If it is in use, it is not used again.
     #[inline]
     pub(super) unsafe fn check_freed(&self, chunk: NonNull<u8>, group: &Group, is_hot: bool) {
-        if group.free.get() >> self.position(chunk, group) & 1 != 0 || is_hot {
+        self.check_is_start(chunk, group);
+        self.check_in_use(chunk, group);
+        if is_hot {
             self.stop(Fault::DoubleFree, chunk);
         }
         // SAFETY: it is a chunk of this class.
@@ -123,7 +123,7 @@ impl Class {
     /// `chunk` is within `group`, of this class.
     #[inline]
     pub(super) unsafe fn check_size(&self, chunk: NonNull<u8>, group: &Group, freed: usize) {
-        self.position(chunk, group);
+        self.check_is_start(chunk, group);
         // SAFETY: it is a chunk of this class.
         let noted = unsafe { self.noted_size(chunk) };
         if noted.map_or(freed > self.size(), |allocated| allocated != freed) {

@@ -5,12 +5,10 @@ use core::fmt::{self, Write};
 /// Prints as a JSON string, cut to a length that keeps a line short.
 pub(super) struct Text<'a>(pub(super) &'a str);
 
-const MAX_CHARS: usize = 400;
-
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        for character in self.0.chars().take(MAX_CHARS) {
+        for character in crate::plan::as_recorded(self.0).chars() {
             match character {
                 '"' | '\\' => write!(f, "\\{character}")?,
                 _ if character.is_control() => write!(f, "\\u{:04x}", u32::from(character))?,

@@ -81,3 +81,14 @@ fn names_keep_their_letter_case_even_if_they_are_our_words() {
         Plan::parse(&format!("{VERSION_1}[arena.pool]\nBYTES = 16\n[arena.Loud]\nbytes = 8"));
     assert!(["pool", "Loud"].iter().all(|name| plan.as_ref().unwrap().contains(name)));
 }
+
+#[test]
+fn a_name_that_a_profile_cuts_still_finds_its_entry() {
+    let (recorded, whole) = ("é".repeat(400), "é".repeat(401));
+    let text =
+        format!("format = 'spawnpool-plan'\nversion = 1\nobject_pool.'{recorded}'.capacity = 9");
+    let plan = Plan::parse(&text).unwrap();
+    let objects = ObjectPool::<u64>::new(Config::new().name(&whole).plan(&plan)).unwrap();
+    assert_eq!(objects.stats().reserved_bytes, 72);
+    assert!(plan.contains(&whole) && !plan.contains(&"é".repeat(399)));
+}
