@@ -14,7 +14,9 @@ mkdir "$old"
 git archive "$commit" | tar -xm -C "$old"
 
 rust() {
-    command -v cargo-semver-checks >/dev/null || cargo install --locked cargo-semver-checks
+    # Unoptimised, it builds in a fraction of the time and is still quick enough.
+    command -v cargo-semver-checks >/dev/null ||
+        cargo install --locked --debug --config 'profile.dev.package."*".opt-level=0' cargo-semver-checks
     # As a minor release, since a version below 1 would otherwise excuse any break.
     local check=(semver-checks --baseline-root "$old" --release-type minor)
     cargo "${check[@]}" --package spawnpool --default-features --features allocator-api2,checks,plan,sites
