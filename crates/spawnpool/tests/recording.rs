@@ -168,10 +168,10 @@ fn a_row_is_written_when_it_changes_and_once_more_when_its_owner_ends() {
         drop(shots);
     });
     let (ai, shots) = (rows_of(&records, json!(["ai"])), rows_of(&records, json!(["ai", "shots"])));
-    assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 500])), "{ai:?}");
-    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 0, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 0, 500])), "{ai:?}");
     assert!(shots.windows(2).all(|pair| pair[0] != pair[1]));
-    assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, null])));
+    assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, 0, null])));
     let sizes = of_type(&records, "sizes").rfind(|sizes| sizes["name"] == "shots").unwrap();
     assert_eq!((&sizes["kind"], &sizes["peaks"]), (&json!("object_pool"), &json!([[20, 4, 3]])));
 }
@@ -350,6 +350,22 @@ fn a_budget_at_the_top_that_ends_between_samples_has_its_last_counts() {
     });
     assert_eq!(
         rows_of(&records, json!(["game"])).pop(),
-        Some(json!([0, 0, 16, 2, 2, 1, 0, 0, 0, null]))
+        Some(json!([0, 0, 16, 2, 2, 1, 0, 0, 0, 0, null]))
     );
+}
+
+#[test]
+fn a_row_counts_the_budgets_over_their_limit_though_their_sum_is_within() {
+    let records = recorded(|path| {
+        let actors = [150, 10, 10].map(|bytes| {
+            let actor = Budget::new("actor");
+            actor.set_limit(Some(100));
+            actor.charge(bytes)
+        });
+        spawnpool::record(path).unwrap();
+        spawnpool::stop_recording();
+        drop(actors);
+    });
+    let row = json!([170, 170, 170, 3, 0, 0, 0, 0, 3, 1, 300]);
+    assert_eq!(rows_of(&records, json!(["actor"])).pop(), Some(row));
 }

@@ -3,6 +3,7 @@
 mod reader;
 mod record;
 mod series;
+mod sites;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -15,6 +16,8 @@ use crate::units;
 pub(crate) use reader::Reader;
 use record::{Record, Row};
 pub(crate) use series::Series;
+pub(crate) use sites::Site;
+use sites::Sites;
 
 const MAX_OWNERS: usize = 20_000;
 const MAX_DEPTH: usize = 64;
@@ -48,7 +51,7 @@ impl Kind {
 pub(crate) struct Profile {
     pub(crate) owners: Vec<Owner>,
     pub(crate) sizes: BTreeMap<(Kind, String), Sizes>,
-    pub(crate) sites: Vec<Site>,
+    pub(crate) sites: Sites,
     pub(crate) samples: u64,
     pub(crate) milliseconds: u64,
     pub(crate) frames: u64,
@@ -61,8 +64,11 @@ pub(crate) struct Profile {
 pub(crate) struct Owner {
     pub(crate) path: Vec<String>,
     pub(crate) kind: Kind,
-    /// As last written, but with the highest peak, count and busiest frame, and the last limit.
+    /// As last written, but with the highest peak, counts and busiest frame, and the limit that goes
+    /// with that count.
     pub(crate) row: Row,
+    /// As last written.
+    pub(crate) is_over_limit: bool,
     /// Its allocations before the first frame ended.
     pub(crate) start_up_allocs: u64,
     live_by_frame: Series,
@@ -74,33 +80,6 @@ pub(crate) struct Owner {
 pub(crate) struct Sizes {
     pub(crate) classes: Vec<u64>,
     pub(crate) peaks: BTreeMap<(u64, u64), u64>,
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct Site {
-    pub(crate) budget: String,
-    pub(crate) live_bytes: u64,
-    pub(crate) peak_bytes: u64,
-    pub(crate) allocated_bytes: u64,
-    pub(crate) stack: Vec<String>,
-}
-
-/// A title, and the bytes to rank sites by.
-type Ranking = (&'static str, fn(&Site) -> u64);
-
-impl Site {
-    /// Each title with its sites, the largest first.
-    pub(crate) fn rankings(sites: &[Self]) -> [(&'static str, Vec<&Self>); 2] {
-        let rankings: [Ranking; 2] = [
-            ("Sites that held the most", |site| site.peak_bytes),
-            ("Sites that churn the most", |site| site.allocated_bytes),
-        ];
-        rankings.map(|(title, bytes)| {
-            let mut sites: Vec<_> = sites.iter().filter(|site| bytes(site) > 0).collect();
-            sites.sort_by_key(|site| std::cmp::Reverse(bytes(site)));
-            (title, sites)
-        })
-    }
 }
 
 impl Sizes {
@@ -163,7 +142,7 @@ impl Profile {
             Record::Sizes { kind, name, classes, peaks } => {
                 self.add_sizes(kind, name, classes, peaks)?
             }
-            Record::Sites { sites } => self.sites = sites,
+            Record::Sites { sites } => self.sites.replace(sites, self.milliseconds),
             Record::Sample { ms, frame, last, rows } => {
                 if ms < self.milliseconds || frame < self.frames {
                     return Err("this sample is earlier than the one before it".into());
@@ -197,6 +176,7 @@ impl Profile {
             path,
             kind,
             row,
+            is_over_limit: false,
             start_up_allocs: 0,
             live_by_frame,
             live_by_time,
@@ -238,12 +218,14 @@ impl Owner {
         if frame <= 1 {
             self.start_up_allocs = row.allocs;
         }
+        self.is_over_limit = row.count_over_limit > 0;
         let old = self.row;
         self.row = Row {
             peak_bytes: row.peak_bytes.max(old.peak_bytes),
             busiest_frame: row.busiest_frame.max(old.busiest_frame),
             count: row.count.max(old.count),
-            limit: if row.count == 0 { old.limit } else { row.limit },
+            count_over_limit: row.count_over_limit.max(old.count_over_limit),
+            limit: if row.count < old.count { old.limit } else { row.limit },
             ..row
         };
     }

@@ -49,11 +49,12 @@ impl Reader {
 
     /// Takes in every line that has ended, with LF, CRLF or CR.
     pub(crate) fn catch_up(&mut self) -> Result<(), Failure> {
-        let length = self.file.get_ref().metadata().map_or(0, |file| file.len());
+        let length = |file: &File| file.metadata().map_or(0, |file| file.len());
         // Later calls can come while `top` has the screen.
-        let mut progress = (self.bytes_read == 0).then(|| Progress::new("reading", length));
+        let mut progress =
+            (self.bytes_read == 0).then(|| Progress::new("reading", length(self.file.get_ref())));
         loop {
-            if let Some(progress) = &mut progress {
+            if let Some(progress) = progress.as_mut().filter(|_| self.file.buffer().is_empty()) {
                 progress.set(self.bytes_read);
             }
             let bytes =

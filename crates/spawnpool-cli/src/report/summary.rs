@@ -1,5 +1,7 @@
 //! What a report says. Its JSON form is this, and is part of the API.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use super::against::Regression;
@@ -29,6 +31,9 @@ pub(crate) struct OwnerLine {
     pub(crate) kind: Kind,
     pub(crate) depth: usize,
     pub(crate) count: u64,
+    pub(crate) count_over_limit: u64,
+    #[serde(skip)]
+    is_over_limit: bool,
     pub(crate) limit: Option<u64>,
     pub(crate) live_bytes: u64,
     pub(crate) reserved_bytes: u64,
@@ -87,7 +92,7 @@ impl Summary {
                 .iter()
                 .map(|growth| Leak::of(growth, profile))
                 .collect(),
-            sites: profile.sites.clone(),
+            sites: profile.sites.last().to_vec(),
             regressions: None,
             can_judge_leaks: profile.samples >= leaks::LEAST_SAMPLES,
         }
@@ -135,6 +140,8 @@ impl OwnerLine {
             kind: owner.kind,
             depth: owner.path.len() - 1,
             count: row.count,
+            count_over_limit: row.count_over_limit,
+            is_over_limit: owner.is_over_limit,
             limit: row.limit,
             live_bytes: row.live_bytes,
             reserved_bytes: row.reserved_bytes,
@@ -151,8 +158,11 @@ impl OwnerLine {
 
     pub(crate) fn label(&self) -> String {
         let times = if self.count > 1 { format!(" x{}", self.count) } else { String::new() };
-        let is_over = self.limit.is_some_and(|limit| self.reserved_bytes > limit);
-        let over = if is_over { " OVER LIMIT" } else { "" };
+        let over = match (self.is_over_limit, self.count_over_limit) {
+            (true, _) => " OVER LIMIT",
+            (_, 1..) => " WAS OVER LIMIT",
+            _ => "",
+        };
         format!("{}{}{times}{over}", units::short_text(&self.name), self.kind.tag())
     }
 
@@ -221,13 +231,16 @@ impl Leak {
         // A game that cleans up as it ends leaves only the peaks to go by.
         let is_still_there = profile.live_bytes(owner).before(u64::MAX) as f64 >= bytes / 2.0;
         let held = |site: &Site| if is_still_there { site.live_bytes } else { site.peak_bytes };
-        let mut sites: Vec<_> = profile
-            .sites
-            .iter()
-            .filter(is_within)
-            .filter(|site| held(site) as f64 > bytes / 50.0)
-            .collect();
-        sites.sort_by_key(|site| std::cmp::Reverse(held(site)));
+        let earlier = profile.sites.halfway().iter().filter(is_within);
+        let earlier: HashMap<_, _> =
+            earlier.map(|site| ((&site.budget, &site.stack), held(site))).collect();
+        let growth = |site: &Site| {
+            held(site)
+                .saturating_sub(earlier.get(&(&site.budget, &site.stack)).copied().unwrap_or(0))
+        };
+        let within = profile.sites.last().iter().filter(is_within);
+        let mut sites: Vec<_> = within.filter(|site| growth(site) as f64 > bytes / 50.0).collect();
+        sites.sort_by_cached_key(|site| std::cmp::Reverse(growth(site)));
         let over_the_run = rate * profile.end() as f64;
         Self {
             path: owner.path.join("/"),

@@ -1,51 +1,85 @@
 //! What the limits of the recorded runs mean for a plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::profile::{Kind, Profile};
 use crate::units;
 
-/// For the pools or arenas of one name.
-#[derive(Default)]
-pub(super) struct Limits(BTreeMap<(Kind, String), Limit>);
+/// The pools or arenas of one name.
+pub(super) type Key = (Kind, String);
 
 #[derive(Default)]
-struct Limit {
-    /// The tightest that was above them, shared equally.
-    bytes_each: Option<u64>,
-    has_refused: bool,
+pub(super) struct Limits {
+    runs: Vec<Run>,
+    refused: BTreeSet<Key>,
+}
+
+struct Run {
+    /// The path and the limit of each budget that had one.
+    limits: Vec<(String, u64)>,
+    allocators: Vec<Allocators>,
+}
+
+struct Allocators {
+    key: Key,
+    count: u64,
+    /// Positions in `limits`.
+    limits_above: Vec<usize>,
 }
 
 impl Limits {
     pub(super) fn add(&mut self, profile: &Profile) {
-        let budgets = profile.owners.iter().filter(|owner| owner.kind == Kind::Budget);
-        let limits = BTreeMap::from_iter(
-            budgets.filter_map(|owner| Some((&owner.path[..], owner.row.limit?))),
-        );
-        for owner in profile.owners.iter().filter(|owner| owner.kind != Kind::Budget) {
-            let Some(name) = owner.path.last() else { continue };
-            let above = (1..owner.path.len()).filter_map(|depth| limits.get(&owner.path[..depth]));
-            let limit = self.0.entry((owner.kind, name.clone())).or_default();
-            limit.bytes_each =
-                above.map(|bytes| bytes / owner.row.count.max(1)).chain(limit.bytes_each).min();
-            limit.has_refused |= owner.row.refused > 0;
+        let (budgets, others): (Vec<_>, Vec<_>) =
+            profile.owners.iter().partition(|owner| owner.kind == Kind::Budget);
+        let (mut run, mut positions) =
+            (Run { limits: Vec::new(), allocators: Vec::new() }, BTreeMap::new());
+        for (path, limit) in
+            budgets.into_iter().filter_map(|owner| Some((&owner.path[..], owner.row.limit?)))
+        {
+            positions.insert(path, run.limits.len());
+            run.limits.push((units::text(&path.join("/")), limit));
         }
+        for owner in others {
+            let key = (owner.kind, owner.name().to_owned());
+            self.refused.extend((owner.row.refused > 0).then(|| key.clone()));
+            let above = (1..owner.path.len())
+                .filter_map(|depth| positions.get(&owner.path[..depth]).copied());
+            run.allocators.push(Allocators {
+                key,
+                count: owner.row.count.max(1),
+                limits_above: above.collect(),
+            });
+        }
+        self.runs.push(run);
     }
 
-    /// A line for each reason not to trust an entry that reserves `bytes`.
-    pub(super) fn warnings(&self, kind: Kind, name: &str, bytes: u64) -> String {
-        let Some(limit) = self.0.get(&(kind, name.into())) else { return String::new() };
-        let (mut lines, name) = (String::new(), units::short_text(name) + kind.tag());
-        if let Some(most) = limit.bytes_each.filter(|&most| bytes > most) {
-            let [bytes, most] = [bytes, most].map(units::bytes);
-            lines += &format!(
-                "warning: {name} will be refused its {bytes}, under a limit of {most} each; lower --headroom, or raise the limit\n"
-            );
+    /// A line for each reason not to trust a plan, given the bytes that each entry reserves.
+    pub(super) fn warnings(&self, planned: &BTreeMap<Key, u64>) -> Vec<String> {
+        let mut passed = BTreeMap::new();
+        for Run { limits, allocators } in &self.runs {
+            let mut totals = vec![0u64; limits.len()];
+            for Allocators { key, count, limits_above } in allocators {
+                let bytes = planned.get(key).map_or(0, |bytes| bytes.saturating_mul(*count));
+                limits_above.iter().for_each(|&at| totals[at] = totals[at].saturating_add(bytes));
+            }
+            for ((path, limit), total) in
+                limits.iter().zip(totals).filter(|((_, limit), total)| total > limit)
+            {
+                passed.entry(path).or_insert([total, *limit]);
+            }
         }
-        if limit.has_refused {
-            lines +=
-                &format!("warning: {name} had refusals, so it needed more than was recorded\n");
-        }
-        lines
+        let over = passed.into_iter().map(|(path, bytes)| {
+            let [total, limit] = bytes.map(units::bytes);
+            format!("the plan reserves {total} in {path}, whose limit is {limit}, so pools there will be refused; lower --headroom, or raise the limit")
+        });
+        let refused =
+            self.refused.iter().filter(|key| planned.contains_key(key)).map(|(kind, name)| {
+                format!(
+                    "{}{} had refusals, so it needed more than was recorded",
+                    units::short_text(name),
+                    kind.tag()
+                )
+            });
+        over.chain(refused).collect()
     }
 }

@@ -46,13 +46,18 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (mut text, mut notes, mut limits) =
         (PREFACE.to_string(), String::new(), limits::Limits::default());
+    let mut planned = BTreeMap::new();
     for ((kind, name), sizes) in merge(&options.profiles, &mut limits)? {
         let Some(Entry { text: entry, note, bytes }) = options.entry(kind, &sizes) else {
             continue;
         };
-        write!(io::stderr(), "{}", limits.warnings(kind, &name, bytes)).ok();
+
         text += &format!("\n[{}]\n{entry}\n", heading(kind, &name));
         notes += &format!("{}{}: {note}\n", units::short_text(&name), kind.tag());
+        planned.insert((kind, name), bytes);
+    }
+    for warning in limits.warnings(&planned) {
+        writeln!(io::stderr(), "warning: {warning}").ok();
     }
     if notes.is_empty() {
         let cause =

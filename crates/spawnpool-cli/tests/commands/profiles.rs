@@ -11,7 +11,7 @@ fn a_profile_of_version_1_opens_whole() {
     let folder = Folder::new();
     let report = folder.write("p", VERSION_1).json("report p");
     let game = json!({
-        "path": "game", "name": "game", "kind": "budget", "depth": 0, "count": 1, "limit": 4096,
+        "path": "game", "name": "game", "kind": "budget", "depth": 0, "count": 1, "count_over_limit": 0, "limit": 4096,
         "live_bytes": 320, "reserved_bytes": 2304, "peak_bytes": 2560, "allocs": 50, "frees": 40,
         "refused": 1, "overflows": 2, "allocs_per_frame": 15.0, "most_allocs_in_a_frame": 18,
     });
@@ -179,8 +179,45 @@ fn tune_warns_of_a_plan_that_passes_a_recorded_limit() {
             "demo --actors 32 --frames 100 --pools actor --limit {limit} --profile run"
         ));
         let warnings = String::from_utf8(folder.run("tune run --output plan").stderr).unwrap();
-        for warning in ["tasks [pool] will be refused", "tasks [pool] had refusals"] {
+        for warning in ["will be refused", "tasks [pool] had refusals"] {
             assert_eq!(warnings.contains(warning), is_tight, "{warnings}");
         }
     }
+}
+
+#[test]
+fn tune_sums_the_entries_that_share_a_limit() {
+    // Two pools of 336 B, 120 B of objects and an arena of 1000 B.
+    for (limit, is_passed) in [("1791", true), ("1792", false)] {
+        let folder = Folder::new();
+        let output = folder.write("p", VERSION_1.replace("4096", limit)).run("tune p --headroom 0");
+        let warnings = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(warnings.contains("in game, whose limit is"), is_passed, "{warnings}");
+    }
+}
+
+#[test]
+fn a_report_says_who_is_or_was_over_a_limit() {
+    for (over, label) in [("0,1,0,4096", "game WAS OVER LIMIT"), ("18,1,0,4096", "game OVER LIMIT")]
+    {
+        let folder = Folder::new();
+        folder.write("p", VERSION_1.replace(over, &over.replace("0,4096", "1,4096")));
+        assert!(stdout(folder.run("report p")).contains(label));
+        assert_eq!(folder.json("report p")["owners"][0]["count_over_limit"], 1);
+    }
+}
+
+#[test]
+fn a_leak_has_the_sites_that_grew_and_not_those_that_are_merely_large() {
+    let mut profile = String::from_iter(VERSION_1.split_inclusive('\n').take(2));
+    for frame in 1..=100 {
+        let (leaked, level) = (frame * 1000, 5_000_000);
+        let site = |call, bytes| json!({"budget": "game", "stack": [call], "live_bytes": bytes, "peak_bytes": bytes, "allocated_bytes": bytes});
+        let (live, sites) = (level + leaked, [site("load_level", level), site("log", leaked)]);
+        let rows = json!([[0, live, live, live, frame, 0, 0, 0, 1, 1, 0, null]]);
+        let sample = json!({"type": "sample", "ms": frame * 100, "frame": frame, "last": frame == 100, "rows": rows});
+        profile += &format!("{}\n{sample}\n", json!({"type": "sites", "sites": sites}));
+    }
+    let sites = Folder::new().write("p", profile).json("report p")["leaks"][0]["sites"].take();
+    assert_eq!((&sites[0]["stack"], sites.get(1)), (&json!(["log"]), None));
 }
