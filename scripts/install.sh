@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the command outside the checkout, and uses it from an empty folder.
-#   git       from the last commit, as `cargo install --git` does
+#   git       from a commit of the files as they are now, with `cargo install --git`
 #   packages  from what `cargo package` makes, after that has built each published crate
 # Cargo moves the command out of the target folder, so build it again before other scripts use that.
 # Usage: install.sh git|packages [FLAG OF cargo install]...
@@ -13,7 +13,13 @@ trap 'rm -rf "$work"' EXIT
 
 case ${1:-} in
 git)
-    cargo install --quiet --root "$work" --locked --git "file://$PWD" spawnpool-cli "${@:2}"
+    # A repository of its own, since cargo cannot fetch from a shallow checkout.
+    repository=$CARGO_TARGET_DIR/installed.git
+    git init --quiet --bare "$repository"
+    git=(git --git-dir "$repository" --work-tree . -c user.name=install -c user.email=install@localhost)
+    "${git[@]}" add --all
+    "${git[@]}" commit --quiet --allow-empty --no-gpg-sign --message "The files to install"
+    cargo install --quiet --root "$work" --locked --git "file://$repository" spawnpool-cli "${@:2}"
     ;;
 packages)
     crates=(crates/*)
