@@ -80,7 +80,7 @@ pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "std")]
 pub use global::Global;
-pub use object_pool::{Handle, ObjectPool, Objects, ObjectsMut};
+pub use object_pool::{Handle, IntoObjects, ObjectPool, Objects, ObjectsMut};
 pub use plan::Plan;
 pub use pool::{Pool, PoolBox, SyncBox, SyncPool};
 #[cfg(feature = "std")]

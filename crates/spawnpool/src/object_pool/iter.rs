@@ -3,6 +3,7 @@
 use core::iter::FusedIterator;
 use core::marker::PhantomData;
 
+use super::ObjectPool;
 use super::groups::{GROUP_SLOTS, Group};
 use super::handle::Handle;
 use super::slots::Slots;
@@ -88,3 +89,38 @@ define_iterator! {
     /// The iterator of [`ObjectPool::iter_mut`](crate::ObjectPool::iter_mut).
     ObjectsMut, mut
 }
+
+/// The iterator of an [`ObjectPool`] that is given up. It drops the objects that it has not given.
+#[must_use = "iterators are lazy"]
+pub struct IntoObjects<T> {
+    pool: ObjectPool<T>,
+    /// The groups before this one are empty.
+    group: usize,
+}
+
+impl<T> IntoIterator for ObjectPool<T> {
+    type Item = (Handle<T>, T);
+    type IntoIter = IntoObjects<T>;
+
+    fn into_iter(self) -> IntoObjects<T> {
+        IntoObjects { pool: self, group: 0 }
+    }
+}
+
+impl<T> Iterator for IntoObjects<T> {
+    type Item = (Handle<T>, T);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut walk = Walk { next_group: self.group, ..Walk::new(&self.pool.slots) };
+        let (handle, _) = walk.next()?;
+        self.group = walk.next_group - 1;
+        Some((handle, self.pool.remove(handle)?))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.pool.len(), Some(self.pool.len()))
+    }
+}
+
+impl<T> ExactSizeIterator for IntoObjects<T> {}
+impl<T> FusedIterator for IntoObjects<T> {}

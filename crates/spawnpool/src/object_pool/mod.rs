@@ -21,7 +21,7 @@ use crate::stats::{OwnerKind, Stats};
 use crate::unwind::Guard;
 use groups::GROUP_SLOTS;
 pub use handle::Handle;
-pub use iter::{Objects, ObjectsMut};
+pub use iter::{IntoObjects, Objects, ObjectsMut};
 use slots::Slots;
 
 /// Objects of one type, named by generational [`Handle`]s. An object never moves.

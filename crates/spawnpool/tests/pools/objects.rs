@@ -17,6 +17,20 @@ fn a_full_pool_is_a_failed_spawn_that_makes_no_value() {
 }
 
 #[test]
+fn a_pool_that_is_given_up_yields_its_objects_and_drops_the_rest() {
+    let (mut pool, counted) = (ObjectPool::new(Config::new()).unwrap(), std::rc::Rc::new(()));
+    (0..300).for_each(|number| _ = pool.insert((number, counted.clone())));
+    pool.retain(|_, (number, _)| *number % 3 == 0 && !(64..192).contains(number));
+    let expected = Vec::from_iter(pool.iter().map(|(handle, (number, _))| (handle, *number)));
+    let mut objects = pool.into_iter().map(|(handle, (number, _))| (handle, number));
+    assert!(objects.by_ref().take(50).eq(expected[..50].iter().copied()));
+    assert_eq!((objects.len(), std::rc::Rc::strong_count(&counted)), (8, 9));
+    drop(objects);
+    assert_eq!(std::rc::Rc::strong_count(&counted), 1);
+    assert_eq!(ObjectPool::<u8>::fixed(1).unwrap().into_iter().next(), None);
+}
+
+#[test]
 fn disjoint_borrows_need_different_live_handles() {
     let mut pool = ObjectPool::new(Config::new()).unwrap();
     let [a, b, gone] = [1, 2, 3].map(|n| pool.insert(n));
