@@ -62,7 +62,7 @@ impl Plugin for MemoryPlugin {
 fn begin_frame(world: &mut World, mut has_begun: Local<'_, bool>) {
     const MISSING: &str = "spawnpool: systems' memory is not tracked; add \
         `#[global_allocator] static HEAP: spawnpool::Tracked = spawnpool::Tracked::new();`";
-    if !std::mem::replace(&mut *has_begun, true) && !spawnpool::__private::is_tracking() {
+    if !std::mem::replace(&mut *has_begun, true) && !spawnpool::__private::is_tracked_global() {
         match log::max_level() {
             log::LevelFilter::Off => eprintln!("{MISSING}"),
             _ => log::warn!("{MISSING}"),

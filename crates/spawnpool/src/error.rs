@@ -116,7 +116,8 @@ impl fmt::Display for Error {
         }
         match self.cause {
             Cause::Full { chunk_size, capacity } => {
-                write!(f, "the pool is full, with {capacity} chunks of {chunk_size} B in use")
+                let chunks = if capacity == 1 { "chunk" } else { "chunks" };
+                write!(f, "the pool is full, with {capacity} {chunks} of {chunk_size} B in use")
             }
             Cause::ArenaFull { asked, reserved } => {
                 write!(f, "the arena has no room for {asked} B in its {reserved} B")

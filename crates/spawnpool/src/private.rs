@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 #[cfg(feature = "std")]
-pub use crate::budget::{enter, is_tracking, leave, uncharged};
+pub use crate::budget::{enter, leave, uncharged};
 pub use crate::checks::ARE_ON as HAS_CHECKS;
 #[cfg(feature = "__unsized")]
 pub use crate::global::{extents::Headed, malloc::ThreadCache};
@@ -13,6 +13,8 @@ pub use crate::pool::{ByAddress, Detach};
 pub use crate::profile::end_frame;
 #[cfg(feature = "std")]
 pub use crate::sync::{Chain, Chained};
+#[cfg(feature = "std")]
+pub use crate::tracked::is_tracked_global;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub use crate::tracked::observer::Observer;
 #[cfg(feature = "__unsized")]

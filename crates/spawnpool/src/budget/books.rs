@@ -126,7 +126,7 @@ impl Chained for Book {
 static BOOKS: Chain<Book> = Chain::empty();
 
 /// Whether a `Tracked` has counted anything.
-pub fn is_tracking() -> bool {
+pub(super) fn is_tracking() -> bool {
     BOOKS.iter().next().is_some()
 }
 

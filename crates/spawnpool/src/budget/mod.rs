@@ -34,14 +34,11 @@ pub(crate) use owners::owner_path;
 pub(crate) use owners::sweep_all;
 #[cfg(not(feature = "std"))]
 pub(crate) use owners::uncharged;
+#[cfg(feature = "std")]
+pub use scope::{enter, leave, uncharged};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) use tree::BUILT_IN_NAME;
 pub(crate) use tree::{Owner, visit_all};
-#[cfg(feature = "std")]
-pub use {
-    books::is_tracking,
-    scope::{enter, leave, uncharged},
-};
 #[cfg(feature = "std")]
 pub(crate) use {
     books::{Book, Entry},
@@ -132,10 +129,12 @@ impl Budget {
             for (above, name) in
                 (0..count).rev().filter_map(|above| Some((above, names().nth(above)?)))
             {
-                for piece in name.split_inclusive('\'') {
+                let kept = name.floor_char_boundary(MAX_BYTES);
+                for piece in name[..kept].split_inclusive('\'') {
                     let text = piece.trim_end_matches('\'');
                     write!(f, "{}{}", text.escape_debug(), &piece[text.len()..])?;
                 }
+                f.write_str(if kept < name.len() { "..." } else { "" })?;
                 f.write_str(if above > 0 { "/" } else { "\"" })?;
             }
             Ok(())

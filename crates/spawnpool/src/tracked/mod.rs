@@ -1,5 +1,6 @@
 //! `Global`, plus an owner for each allocation.
 
+mod forbid;
 mod label;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) mod observer;
@@ -22,7 +23,7 @@ use crate::error::Result;
 use crate::global::tags::{self, SHORT};
 use crate::global::{self, Global, small_bytes};
 use crate::stats::Stats;
-use crate::unwind::Guard;
+pub use forbid::{assert_no_alloc, is_tracked_global};
 use label::{Label, Place};
 
 /// [`Global`], knowing each allocation's budget. See [`Budget::scope`](crate::Budget::scope).
@@ -331,31 +332,4 @@ impl<F> fmt::Debug for Tracked<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tracked").field(&self.0).finish()
     }
-}
-
-/// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
-///
-/// A pool or arena counts only when it takes a block or overflows. It also panics if
-/// [`Tracked`] is not the global allocator, since
-/// it could then never fail.
-#[track_caller]
-pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
-    fn count<R>(work: impl FnOnce() -> R) -> (R, usize) {
-        with_current(|current| {
-            current.entry.set(None);
-            let restore = |outer: &mut Option<usize>| {
-                current.forbidden.update(|inner| outer.map(|outer| outer + inner.unwrap_or(0)))
-            };
-            let _outer = Guard::new(current.forbidden.replace(Some(0)), restore);
-            (work(), current.forbidden.get().unwrap_or(0))
-        })
-    }
-
-    assert!(
-        budget::is_tracking(),
-        "`assert_no_alloc` needs `spawnpool::Tracked` as the global allocator"
-    );
-    let (result, allocations) = count(work);
-    assert!(allocations == 0, "code that must not allocate did so {allocations} times");
-    result
 }

@@ -45,7 +45,7 @@ fn a_refusal_has_the_path_of_its_budget_or_the_end_of_a_long_one() {
     assert_eq!(path_in_refusal(&["n"; 1000]), r#"".../n/n/n/n/n/n/n/n""#);
     let long = "x".repeat(100);
     assert_eq!(path_in_refusal(&[&long, "actor"]), r#"".../actor""#);
-    assert_eq!(path_in_refusal(&["ai", &long]), format!(r#"".../{long}""#));
+    assert_eq!(path_in_refusal(&["ai", &long]), format!(r#"".../{}...""#, &long[..96]));
 }
 
 #[test]

@@ -88,5 +88,7 @@ fn an_unused_budget_is_listed_and_so_is_an_allocation_of_no_bytes() {
 #[cfg_attr(target_family = "wasm", ignore = "it needs unwinding")]
 #[should_panic = "needs `spawnpool::Tracked`"]
 fn assert_no_alloc_does_not_pass_for_want_of_tracking() {
+    static SOURCE: spawnpool::Tracked = spawnpool::Tracked::new();
+    spawnpool::Arena::new(Config::new().source(&SOURCE)).unwrap().alloc(1u8);
     spawnpool::assert_no_alloc(|| ());
 }

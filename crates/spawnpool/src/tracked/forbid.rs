@@ -1,0 +1,53 @@
+//! Code that must not allocate.
+
+#![forbid(unsafe_code)]
+
+use alloc::boxed::Box;
+use core::hint::black_box;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::budget::{NOBODY, uncharged, with_current};
+use crate::unwind::Guard;
+
+/// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
+///
+/// A pool or arena counts only when it takes a block or overflows. It also panics if
+/// [`Tracked`](crate::Tracked) is not the global allocator, since it could then never fail.
+#[track_caller]
+pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
+    assert!(
+        is_tracked_global(),
+        "`assert_no_alloc` needs `spawnpool::Tracked` as the global allocator"
+    );
+    let (result, allocations) = count(work);
+    let times = if allocations == 1 { "time" } else { "times" };
+    assert!(allocations == 0, "code that must not allocate did so {allocations} {times}");
+    result
+}
+
+fn count<R>(work: impl FnOnce() -> R) -> (R, usize) {
+    with_current(|current| {
+        current.entry.set(None);
+        let restore = |outer: &mut Option<usize>| {
+            current.forbidden.update(|inner| outer.map(|outer| outer + inner.unwrap_or(0)))
+        };
+        let _outer = Guard::new(current.forbidden.replace(Some(0)), restore);
+        (work(), current.forbidden.get().unwrap_or(0))
+    })
+}
+
+/// Whether a `Box` goes through a `Tracked`. One may also be in use as a mere source.
+pub fn is_tracked_global() -> bool {
+    static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
+    if !IS_GLOBAL.load(Relaxed) {
+        let before = uncharged_allocs();
+        uncharged(|| drop(black_box(Box::new(0u8))));
+        IS_GLOBAL.fetch_or(uncharged_allocs() != before, Relaxed);
+    }
+    IS_GLOBAL.load(Relaxed)
+}
+
+/// Those of this thread's book, which has an entry once it has counted one.
+fn uncharged_allocs() -> Option<u64> {
+    with_current(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
+}
