@@ -198,7 +198,7 @@ typedef struct spawnpool_change {
     const char *path; /* its name, after those above it, joined by '/' */
     uint64_t allocs;
     uint64_t frees;
-    size_t heap_bytes;    /* allocated on the tracked heap, whether or not freed again */
+    uint64_t heap_bytes;  /* allocated on the tracked heap, whether or not freed again */
     ptrdiff_t live_bytes; /* the rise or fall */
 } spawnpool_change;
 

@@ -15,7 +15,7 @@ struct Change {
     path: *const c_char,
     allocs: u64,
     frees: u64,
-    heap_bytes: usize,
+    heap_bytes: u64,
     live_bytes: isize,
 }
 

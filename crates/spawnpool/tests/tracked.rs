@@ -180,10 +180,7 @@ fn a_frame_has_each_budgets_allocations_and_bytes() {
         budget.scope(|| (0..count).for_each(|_| drop(bytes(32))));
         let frame = spawnpool::mark_frame();
         let change = frame.entries().iter().find(|change| change.path == "framed").unwrap();
-        assert_eq!(
-            (change.allocs, change.heap_bytes, change.live_bytes),
-            (count, 32 * count as usize, 0)
-        );
+        assert_eq!((change.allocs, change.heap_bytes, change.live_bytes), (count, 32 * count, 0));
     }
 }
 

@@ -65,14 +65,15 @@ pub struct Changes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
-    /// Its name, after those above it, joined by `/`.
+    /// Its name, after those above it, joined by `/`. A `/` within a name is not escaped.
     pub path: String,
     /// Values allocated, in pools, arenas and the tracked heap.
     pub allocs: u64,
     /// Values freed.
     pub frees: u64,
-    /// Bytes allocated on the tracked heap, whether or not they were freed again.
-    pub heap_bytes: usize,
+    /// Bytes allocated on the tracked heap, whether or not they were freed again. On a 32-bit
+    /// target, a budget's count wraps at 4 GiB.
+    pub heap_bytes: u64,
     /// How far its live bytes rose or fell.
     pub live_bytes: isize,
 }
@@ -107,8 +108,8 @@ impl Changes {
                     let then = members.get(&now.serial).copied().unwrap_or_default();
                     change.allocs += now.allocs.saturating_sub(then.allocs);
                     change.frees += now.frees.saturating_sub(then.frees);
-                    change.heap_bytes =
-                        change.heap_bytes.saturating_add(now.turnover.wrapping_sub(then.turnover));
+                    let turnover = now.turnover.wrapping_sub(then.turnover) as u64;
+                    change.heap_bytes = change.heap_bytes.saturating_add(turnover);
                 }
                 change
             };
