@@ -9,7 +9,7 @@ use spawnpool::{Pool, SyncPool};
 use crate::game::{StartError, World};
 use crate::memory::{Heap, Memory};
 use crate::settings::Pools;
-use crate::squad::SQUAD_SIZE;
+use crate::squad::{SQUAD_SIZE, least_shares};
 use crate::worker::{Order, Reply, Worker};
 
 /// Carries out an order on every squad, and merges the replies.
@@ -18,17 +18,16 @@ pub(crate) type Crew = Box<dyn FnMut(Order) -> Reply>;
 pub(crate) fn muster(world: &Arc<World>) -> Result<Crew, StartError> {
     let pairs = world.settings.actors.div_ceil(2 * SQUAD_SIZE);
     let threads = world.settings.threads.get().min(pairs);
+    let shares = least_shares(world.settings.actors);
     match (world.settings.pools, threads > 1) {
         (Pools::Heap, false) => on_this_thread::<Heap>(world, pairs, None),
-        (Pools::All, false) => on_this_thread(
-            world,
-            pairs,
-            Some(<Pool as Memory>::new(world.config(&world.ai, "tasks"))?),
-        ),
+        (Pools::All, false) => {
+            on_this_thread(world, pairs, Some(world.tasks::<Pool>(&world.ai, shares)?))
+        }
         (_, false) => on_this_thread::<Pool>(world, pairs, None),
         (Pools::Heap, true) => on_threads::<Heap>(world, pairs, threads, || None),
         (Pools::All, true) => {
-            let pool = <SyncPool as Memory>::new(world.config(&world.ai, "tasks"))?;
+            let pool = world.tasks::<SyncPool>(&world.ai, shares)?;
             on_threads(world, pairs, threads, move || Some(pool))
         }
         // A `Pool` cannot cross threads, so each worker makes its own.

@@ -9,10 +9,11 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use spawnpool::{Budget, Config, Stats};
+use spawnpool::{Budget, Config, ErrorKind, Stats};
 
 use crate::crew::{self, Crew};
 use crate::map::{Cell, Map};
+use crate::memory::Memory;
 use crate::settings::{Pools, Settings};
 use crate::survey::Survey;
 use crate::worker::Order;
@@ -35,6 +36,16 @@ impl World {
     pub(crate) fn config(&self, budget: &Budget, name: &str) -> Config {
         let config = Config::new().budget(budget).name(name).plan(&self.settings.plan);
         if self.settings.plan.contains(name) { config.no_growth() } else { config }
+    }
+
+    /// A pool for a budget that will have at least `shares` times the limit. The limit comes before
+    /// the plan: a pool whose plan would pass it grows as needed.
+    pub(crate) fn tasks<M: Memory>(&self, budget: &Budget, shares: usize) -> spawnpool::Result<M> {
+        budget.set_limit(self.settings.limit.map(|limit| limit.saturating_mul(shares)));
+        M::new(self.config(budget, "tasks")).or_else(|error| match error.kind() {
+            ErrorKind::OverBudget => M::new(Config::new().budget(budget).name("tasks")),
+            _ => Err(error),
+        })
     }
 }
 

@@ -36,6 +36,8 @@ impl<M: Memory> Squad<M> {
         pool_for_all: Option<&M>,
     ) -> Result<Self> {
         let budget = world.ai.child("squad");
+        let first = number * SQUAD_SIZE;
+        let serials = first..world.settings.actors.min(first + SQUAD_SIZE);
         let mut pools = Vec::new();
         let shared = match (pool_for_all, world.settings.pools) {
             (Some(pool), _) => {
@@ -44,14 +46,13 @@ impl<M: Memory> Squad<M> {
             }
             (None, Pools::Actor) => None,
             (None, _) => {
-                pools.push(M::new(world.config(&budget, "tasks"))?);
+                pools.push(world.tasks::<M>(&budget, least_shares(serials.len()))?);
                 pools.first().cloned()
             }
         };
 
-        let first = number * SQUAD_SIZE;
         let mut actors = Vec::with_capacity(SQUAD_SIZE);
-        for serial in first..world.settings.actors.min(first + SQUAD_SIZE) {
+        for serial in serials {
             let is_hero = serial == first;
             let body =
                 Body::new(&world.map, camp, is_hero, Rng::new(world.settings.seed, serial as u64));
@@ -59,7 +60,7 @@ impl<M: Memory> Squad<M> {
                 Some(pool) => (pool.clone(), None),
                 None => {
                     let budget = budget.child(if is_hero { "hero" } else { "actor" });
-                    let pool = M::new(world.config(&budget, "tasks"))?;
+                    let pool: M = world.tasks(&budget, if is_hero { PROMINENCE } else { 1 })?;
                     pools.push(pool.clone());
                     (pool, Some(budget))
                 }
@@ -138,6 +139,11 @@ impl<M: Memory> Squad<M> {
         self.spawned.peak_bytes()
             + self.pools.iter().map(|pool| pool.stats().peak_bytes).sum::<usize>()
     }
+}
+
+/// How many times the limit this many actors have together, with none in view.
+pub(crate) fn least_shares(actors: usize) -> usize {
+    actors + (PROMINENCE - 1) * actors.div_ceil(SQUAD_SIZE)
 }
 
 /// Reading a limit is cheaper than setting it, which takes a lock.
