@@ -29,8 +29,12 @@ extern "C" fn start() {
         return;
     };
     let path = OsStr::from_bytes(path);
-    let interval =
-        std::env::var("SPAWNPOOL_SAMPLE").ok().and_then(|bytes| bytes.trim().parse().ok());
+    let interval = std::env::var_os("SPAWNPOOL_SAMPLE").and_then(|bytes| {
+        let complain = |_: &_| {
+            _ = writeln!(std::io::stderr(), "spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes")
+        };
+        bytes.to_string_lossy().trim().parse().inspect_err(complain).ok()
+    });
     spawnpool::sample_sites(Some(interval.unwrap_or(SAMPLE_BYTES)).filter(|&bytes| bytes > 0));
     match crate::glibc::keeping_errno(|| spawnpool::record(path)) {
         Ok(()) => {

@@ -168,10 +168,10 @@ fn a_row_is_written_when_it_changes_and_once_more_when_its_owner_ends() {
         drop(shots);
     });
     let (ai, shots) = (rows_of(&records, json!(["ai"])), rows_of(&records, json!(["ai", "shots"])));
-    assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 0, 500])), "{ai:?}");
-    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 0, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 0, 0, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 0, 0, 500])), "{ai:?}");
     assert!(shots.windows(2).all(|pair| pair[0] != pair[1]));
-    assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, 0, null])));
+    assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, 0, 0, null])));
     let sizes = of_type(&records, "sizes").rfind(|sizes| sizes["name"] == "shots").unwrap();
     assert_eq!((&sizes["kind"], &sizes["peaks"]), (&json!("object_pool"), &json!([[20, 4, 3]])));
 }
@@ -208,6 +208,34 @@ fn a_sample_has_the_tops_and_the_owners_that_changed_most_and_the_last_has_all()
     let has = |path| first.iter().any(|owner| owner["path"] == path);
     assert!(first.len() == 100 && has(json!(["quiet"])) && has(json!(["crowd", "210"])));
     assert_eq!(rows_of(&records, json!(["crowd", "1"])).len(), 1);
+}
+
+#[test]
+fn a_row_counts_those_that_passed_a_limit_between_samples_and_no_others() {
+    let records = recorded(|path| {
+        let spike = |budget: &Budget| budget.scope(|| drop(black_box(vec![0u8; 1 << 20])));
+        let limited = |name| {
+            let budget = Budget::new(name);
+            budget.set_limit(Some(4096));
+            budget
+        };
+        let [one, _other, raised, within] = ["actor", "actor", "raised", "within"].map(limited);
+        let [earlier, lowered] = ["earlier", "lowered"].map(Budget::new);
+        [&one, &raised, &earlier].into_iter().for_each(spike);
+        raised.set_limit(None);
+        drop(within.charge(4096));
+        earlier.set_limit(Some(0));
+        let held = lowered.charge(2);
+        lowered.set_limit(Some(1));
+        drop(held);
+        spawnpool::record(path).unwrap();
+        spawnpool::stop_recording();
+    });
+    for (name, ever) in [("actor", 1), ("raised", 1), ("within", 0), ("earlier", 0), ("lowered", 1)]
+    {
+        let row = &rows_of(&records, json!([name]))[0];
+        assert_eq!((&row[9], &row[10]), (&json!(0), &json!(ever)), "{name}");
+    }
 }
 
 #[test]
@@ -350,7 +378,7 @@ fn a_budget_at_the_top_that_ends_between_samples_has_its_last_counts() {
     });
     assert_eq!(
         rows_of(&records, json!(["game"])).pop(),
-        Some(json!([0, 0, 16, 2, 2, 1, 0, 0, 0, 0, null]))
+        Some(json!([0, 0, 16, 2, 2, 1, 0, 0, 0, 0, 0, null]))
     );
 }
 
@@ -366,6 +394,6 @@ fn a_row_counts_the_budgets_over_their_limit_though_their_sum_is_within() {
         spawnpool::stop_recording();
         drop(actors);
     });
-    let row = json!([170, 170, 170, 3, 0, 0, 0, 0, 3, 1, 300]);
+    let row = json!([170, 170, 170, 3, 0, 0, 0, 0, 3, 1, 1, 300]);
     assert_eq!(rows_of(&records, json!(["actor"])).pop(), Some(row));
 }

@@ -64,11 +64,9 @@ pub(crate) struct Profile {
 pub(crate) struct Owner {
     pub(crate) path: Vec<String>,
     pub(crate) kind: Kind,
-    /// As last written, but with the highest peak, counts and busiest frame, and the limit that goes
-    /// with that count.
+    /// As last written, but with the highest peak, busiest frame, `count` and `count_ever_over`, and
+    /// the limit that goes with that count.
     pub(crate) row: Row,
-    /// As last written.
-    pub(crate) is_over_limit: bool,
     /// Its allocations before the first frame ended.
     pub(crate) start_up_allocs: u64,
     live_by_frame: Series,
@@ -176,7 +174,6 @@ impl Profile {
             path,
             kind,
             row,
-            is_over_limit: false,
             start_up_allocs: 0,
             live_by_frame,
             live_by_time,
@@ -218,13 +215,12 @@ impl Owner {
         if frame <= 1 {
             self.start_up_allocs = row.allocs;
         }
-        self.is_over_limit = row.count_over_limit > 0;
         let old = self.row;
         self.row = Row {
             peak_bytes: row.peak_bytes.max(old.peak_bytes),
             busiest_frame: row.busiest_frame.max(old.busiest_frame),
             count: row.count.max(old.count),
-            count_over_limit: row.count_over_limit.max(old.count_over_limit),
+            count_ever_over: row.count_ever_over.max(old.count_ever_over),
             limit: if row.count < old.count { old.limit } else { row.limit },
             ..row
         };

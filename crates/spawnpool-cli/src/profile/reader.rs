@@ -112,6 +112,9 @@ impl Reader {
         match parse(line) {
             Ok(record) => self.profile.add(record).map_err(|cause| self.fault(cause))?,
             Err(error) if error.is_eof() => self.cut_line = Some(self.number),
+            Err(_) if parse::<Header>(line).is_ok() => {
+                return Err(self.fault("another profile starts here; a file holds one"));
+            }
             Err(error) => return Err(self.fault(error.to_string().replace(" at line 1 ", " at "))),
         }
         Ok(())

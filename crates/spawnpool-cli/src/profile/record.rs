@@ -35,6 +35,7 @@ pub(crate) struct Row {
     pub(crate) busiest_frame: u64,
     pub(crate) count: u64,
     pub(crate) count_over_limit: u64,
+    pub(crate) count_ever_over: u64,
     pub(crate) limit: Option<u64>,
 }
 

@@ -18,12 +18,13 @@ pub(crate) struct Regression {
 /// Its key, how to read it, and the growth that is too little to matter.
 type Measure = (&'static str, fn(&OwnerLine) -> Option<f64>, f64);
 
-const MEASURES: [Measure; 5] = [
+const MEASURES: [Measure; 6] = [
     ("peak_bytes", |owner| Some(owner.peak_bytes as f64), 1024.0),
     ("live_bytes", |owner| Some(owner.live_bytes as f64), 1024.0),
     ("allocs_per_frame", |owner| owner.allocs_per_frame, 0.5),
     ("refused", |owner| Some(owner.refused as f64), 0.0),
     ("overflows", |owner| Some(owner.overflows as f64), 0.0),
+    ("count_ever_over_limit", |owner| Some(owner.count_ever_over_limit as f64), 0.0),
 ];
 
 /// An owner that the baseline lacks is compared with nothing.

@@ -10,6 +10,7 @@ use crate::profile::{Profile, Site};
 use crate::units;
 
 const MOST_HISTOGRAMS: usize = 24;
+const MOST_OVER_LIMIT: usize = 10;
 const MOST_SITES: usize = 10;
 
 pub(super) fn page(title: &str, summary: &Summary, profile: &Profile) -> String {
@@ -49,6 +50,7 @@ pub(super) fn page(title: &str, summary: &Summary, profile: &Profile) -> String 
 }
 
 fn findings(summary: &Summary) -> Markup {
+    let warnings = summary.owners.iter().filter_map(|owner| Some((owner, owner.limit_warning()?)));
     html! {
         @if summary.leaks.is_empty() { p.fine { (summary.no_leaks()) } }
         @for leak in &summary.leaks {
@@ -56,6 +58,9 @@ fn findings(summary: &Summary) -> Markup {
                 strong { "Suspected leak: " } (leak.sentence())
                 @for site in &leak.sites { (stack(site)) }
             }
+        }
+        @for (owner, warning) in warnings.take(MOST_OVER_LIMIT) {
+            section.alarm { strong { (warning) ": " } (units::text(&owner.path)) }
         }
         @for regression in summary.regressions.iter().flatten() {
             section.alarm { strong { "Against the baseline: " } (regression.sentence()) }

@@ -32,8 +32,7 @@ pub(crate) struct OwnerLine {
     pub(crate) depth: usize,
     pub(crate) count: u64,
     pub(crate) count_over_limit: u64,
-    #[serde(skip)]
-    is_over_limit: bool,
+    pub(crate) count_ever_over_limit: u64,
     pub(crate) limit: Option<u64>,
     pub(crate) live_bytes: u64,
     pub(crate) reserved_bytes: u64,
@@ -99,10 +98,10 @@ impl Summary {
     }
 
     pub(crate) fn headline(&self) -> String {
-        let frames = if self.frames > 0 {
-            format!("{} frames in ", self.frames)
-        } else {
-            "No frames marked in ".into()
+        let frames = match self.frames {
+            0 => "No frames marked in ".into(),
+            1 => "1 frame in ".into(),
+            frames => format!("{frames} frames in "),
         };
         let ending = if self.complete { "has ended" } else { "is going on, or was killed" };
         format!("{frames}{:.1} s; the run {ending}.", self.seconds)
@@ -141,7 +140,7 @@ impl OwnerLine {
             depth: owner.path.len() - 1,
             count: row.count,
             count_over_limit: row.count_over_limit,
-            is_over_limit: owner.is_over_limit,
+            count_ever_over_limit: row.count_ever_over,
             limit: row.limit,
             live_bytes: row.live_bytes,
             reserved_bytes: row.reserved_bytes,
@@ -158,12 +157,21 @@ impl OwnerLine {
 
     pub(crate) fn label(&self) -> String {
         let times = if self.count > 1 { format!(" x{}", self.count) } else { String::new() };
-        let over = match (self.is_over_limit, self.count_over_limit) {
-            (true, _) => " OVER LIMIT",
-            (_, 1..) => " WAS OVER LIMIT",
-            _ => "",
-        };
+        let over = self.limit_warning().map_or(String::new(), |warning| format!(" {warning}"));
         format!("{}{}{times}{over}", units::short_text(&self.name), self.kind.tag())
+    }
+
+    pub(crate) fn limit_warning(&self) -> Option<String> {
+        let (words, over) = match (self.count_over_limit, self.count_ever_over_limit) {
+            (now @ 1.., _) => ("OVER LIMIT", now),
+            (_, ever @ 1..) => ("WAS OVER LIMIT", ever),
+            _ => return None,
+        };
+        Some(if self.count > 1 {
+            format!("{words} ({over} of {})", self.count)
+        } else {
+            words.into()
+        })
     }
 
     pub(crate) fn cells(&self) -> [String; 9] {

@@ -21,7 +21,7 @@ pub(crate) use launch::run;
     Example:\n  spawnpool run --profile game.jsonl -- ./game --level 3\n  spawnpool report game.jsonl"
 )]
 pub(crate) struct Options {
-    /// Record the game's heap, for report, top and tune
+    /// Record the game's heap, for report, top and tune; programs that it starts are not recorded
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     /// Stop at double frees, overruns and writes after free, and list what was never freed

@@ -150,7 +150,8 @@ impl Options {
         };
         let classes = classes::best_classes(demand, self.classes);
         let powers_of_two: Vec<u64> = (3..=LARGEST_CLASS.ilog2()).map(|power| 1 << power).collect();
-        let ((tuned, capacities), (plain, _)) = (size(&classes)?, size(&powers_of_two)?);
+        let ((tuned, capacities), (plain, plain_capacities)) =
+            (size(&classes)?, size(&powers_of_two)?);
         let note = format!(
             "{} in {} {}, where powers of two take {}; that {} {:.0}%",
             units::bytes(tuned),
@@ -160,11 +161,17 @@ impl Options {
             if tuned <= plain { "saves" } else { "adds" },
             100.0 * tuned.abs_diff(plain) as f64 / plain as f64
         );
-        // Each class has headroom of its own, which the choice of classes does not weigh.
-        let note = if tuned > plain { note + ", so try fewer --classes" } else { note };
+        let advice = match tuned > plain {
+            false => "",
+            true if classes.len() < plain_capacities.iter().filter(|&&count| count > 0).count() => {
+                ", so try more --classes"
+            }
+            // Each class has headroom of its own, which the choice of classes does not weigh.
+            true => ", so try fewer --classes",
+        };
         Some(Entry {
             text: format!("classes = {classes:?}\ncapacities = {capacities:?}"),
-            note,
+            note: note + advice,
             bytes: tuned,
         })
     }

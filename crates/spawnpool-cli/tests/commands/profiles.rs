@@ -11,7 +11,8 @@ fn a_profile_of_version_1_opens_whole() {
     let folder = Folder::new();
     let report = folder.write("p", VERSION_1).json("report p");
     let game = json!({
-        "path": "game", "name": "game", "kind": "budget", "depth": 0, "count": 1, "count_over_limit": 0, "limit": 4096,
+        "path": "game", "name": "game", "kind": "budget", "depth": 0, "count": 1, "limit": 4096,
+        "count_over_limit": 0, "count_ever_over_limit": 0,
         "live_bytes": 320, "reserved_bytes": 2304, "peak_bytes": 2560, "allocs": 50, "frees": 40,
         "refused": 1, "overflows": 2, "allocs_per_frame": 15.0, "most_allocs_in_a_frame": 18,
     });
@@ -198,12 +199,50 @@ fn tune_sums_the_entries_that_share_a_limit() {
 
 #[test]
 fn a_report_says_who_is_or_was_over_a_limit() {
-    for (over, label) in [("0,1,0,4096", "game WAS OVER LIMIT"), ("18,1,0,4096", "game OVER LIMIT")]
-    {
+    let cases = [
+        ("1,0,1", "WAS OVER LIMIT", 0),
+        ("1,1,1", "OVER LIMIT", 1),
+        ("9,0,1", "x9 WAS OVER LIMIT (1 of 9)", 0),
+    ];
+    for (counts, label, now) in cases {
         let folder = Folder::new();
-        folder.write("p", VERSION_1.replace(over, &over.replace("0,4096", "1,4096")));
-        assert!(stdout(folder.run("report p")).contains(label));
-        assert_eq!(folder.json("report p")["owners"][0]["count_over_limit"], 1);
+        folder.write("good", VERSION_1);
+        folder.write("p", VERSION_1.replace("18,1,0,0", &format!("18,{counts}")));
+        assert!(stdout(folder.run("report p --html page")).contains(&format!("game {label}")));
+        assert!(
+            folder.read("page").contains(&format!("{}: </strong>game", label.replace("x9 ", "")))
+        );
+        let game = &folder.json("report p")["owners"][0];
+        assert_eq!([&game["count_over_limit"], &game["count_ever_over_limit"]], [now, 1]);
+        assert_eq!(folder.run("report p --against good").status.code(), Some(1));
+        assert_eq!(folder.run("report p --against p").status.code(), Some(0));
+    }
+}
+
+#[test]
+fn two_profiles_in_one_file_are_told_apart() {
+    let output = Folder::new().write("p", VERSION_1.repeat(2)).run("report p");
+    assert_refused(output, "p:14: another profile starts here");
+}
+
+#[test]
+fn tune_asks_for_more_classes_if_padding_is_what_costs() {
+    let folder = Folder::new();
+    folder.write("p", VERSION_1.replace("[[24,8,10]]", "[[8,8,1000]]"));
+    let said = stdout(folder.run("tune p --classes 1 --output plan"));
+    assert!(said.contains("try more --classes") && !said.contains("fewer"), "{said}");
+}
+
+#[test]
+fn a_plan_does_not_lift_the_limit_of_the_demo() {
+    let folder = Folder::new();
+    let tasks = "pool.tasks = { classes = [512], capacities = [999] }";
+    folder.write("plan", format!("format = 'spawnpool-plan'\nversion = 1\n{tasks}"));
+    for pools in ["actor", "group", "all", "all --threads 2"] {
+        let demo = format!("demo --actors 64 --frames 20 --plan plan --pools {pools}");
+        assert_eq!(folder.json(&format!("{demo} --limit 0"))["allocs"], 0, "{pools}");
+        let roomy = folder.json(&format!("{demo} --limit 1000000"));
+        assert!(roomy["reserved_bytes"].as_u64() >= Some(512 * 999), "{roomy}");
     }
 }
 
@@ -214,7 +253,7 @@ fn a_leak_has_the_sites_that_grew_and_not_those_that_are_merely_large() {
         let (leaked, level) = (frame * 1000, 5_000_000);
         let site = |call, bytes| json!({"budget": "game", "stack": [call], "live_bytes": bytes, "peak_bytes": bytes, "allocated_bytes": bytes});
         let (live, sites) = (level + leaked, [site("load_level", level), site("log", leaked)]);
-        let rows = json!([[0, live, live, live, frame, 0, 0, 0, 1, 1, 0, null]]);
+        let rows = json!([[0, live, live, live, frame, 0, 0, 0, 1, 1, 0, 0, null]]);
         let sample = json!({"type": "sample", "ms": frame * 100, "frame": frame, "last": frame == 100, "rows": rows});
         profile += &format!("{}\n{sample}\n", json!({"type": "sites", "sites": sites}));
     }

@@ -182,6 +182,15 @@ fn fork_handlers_stdio_and_the_unwinder_may_allocate_under_their_locks() {
 }
 
 #[test]
+fn a_sampling_interval_that_is_no_number_is_reported() {
+    let folder = Folder::new();
+    let output =
+        folder.command("run --profile p true").env("SPAWNPOOL_SAMPLE", "4k").output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(output.stderr, b"spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes\n");
+}
+
+#[test]
 fn with_checks_a_correct_program_passes_and_each_fault_is_named() {
     let folder = Folder::new();
     folder.compile(include_str!("malloc_contract.c"), "-O1");

@@ -9,6 +9,8 @@ use crate::sync::Gauge;
 
 /// No allocation can reach it, so it needs no flag of its own.
 const NO_LIMIT: usize = usize::MAX;
+/// A limit has been passed, whatever the peak does from now on.
+const HAS_PASSED: usize = usize::MAX;
 /// A block that nobody asked for takes at most this fraction of a limit.
 const BLOCKS_IN_A_LIMIT: usize = 16;
 
@@ -19,6 +21,8 @@ pub(super) struct Balance {
     /// Admitted, but not yet given by the source. It binds, but is never shown.
     pending: Gauge,
     pub(super) peak: Gauge,
+    /// The peak when the limit was set, or `HAS_PASSED`.
+    earlier_peak: Gauge,
 }
 
 impl Balance {
@@ -28,6 +32,7 @@ impl Balance {
             reserved: Gauge::new(0),
             pending: Gauge::new(0),
             peak: Gauge::new(0),
+            earlier_peak: Gauge::new(0),
         }
     }
 
@@ -42,6 +47,18 @@ impl Node {
         reserved.get().saturating_add(pending.get()).saturating_add(self.heap_bytes())
     }
 
+    fn peak(&self) -> usize {
+        self.balance.peak.get().max(self.peak_with_heap())
+    }
+
+    /// Whether a limit was ever set below its bytes, or its peak rose past the limit of the time.
+    pub(super) fn has_passed_limit(&self) -> bool {
+        // In this order, a racing `set_limit` cannot pair a peak with a limit that it never had.
+        let (peak, limit) = (self.peak(), self.balance.limit.get());
+        let earlier = self.balance.earlier_peak.get();
+        earlier == HAS_PASSED || peak > earlier.max(limit)
+    }
+
     fn room(&self) -> usize {
         self.balance.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.committed()))
     }
@@ -49,7 +66,11 @@ impl Node {
 
 pub(super) fn set_limit(budget: &NodeRef, limit: Option<usize>) {
     let _ledger = hold_ledger();
-    budget.balance.limit.set(limit.unwrap_or(NO_LIMIT));
+    let (limit, balance) = (limit.unwrap_or(NO_LIMIT), &budget.balance);
+    let held = balance.reserved.get().saturating_add(budget.heap_bytes());
+    let has_passed = held > limit || budget.has_passed_limit();
+    balance.earlier_peak.set(if has_passed { HAS_PASSED } else { budget.peak() });
+    balance.limit.set(limit);
 }
 
 /// The largest block that an allocator should take of its own accord.

@@ -88,6 +88,7 @@ impl<M: Meter> Entry<M> {
             serial: 0,
             depth: 0,
             limit: None,
+            has_passed_limit: false,
             stats,
             heap_bytes: 0,
             turnover: 0,

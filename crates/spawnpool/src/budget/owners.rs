@@ -89,9 +89,13 @@ impl Node {
             frees: now.frees - earlier.frees,
             live_bytes: now.live_bytes,
             reserved_bytes: now.live_bytes,
-            peak_bytes: self.slot().map_or(0, |slot| slot.peak_bytes.load(Relaxed)),
+            peak_bytes: self.peak_with_heap(),
             ..Stats::default()
         }
+    }
+
+    pub(super) fn peak_with_heap(&self) -> usize {
+        self.slot().map_or(0, |slot| slot.peak_bytes.load(Relaxed))
     }
 
     /// All the heap bytes that it has ever allocated. It wraps.

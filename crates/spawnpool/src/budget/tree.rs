@@ -258,6 +258,7 @@ pub(crate) struct Owner {
     pub(crate) serial: usize,
     pub(crate) depth: usize,
     pub(crate) limit: Option<usize>,
+    pub(crate) has_passed_limit: bool,
     /// For a budget, the activity includes its allocators but not the budgets below it, and the
     /// reserved bytes leave out the heap.
     pub(crate) stats: Stats,
@@ -283,6 +284,7 @@ pub(crate) fn visit_all(top: Option<&Budget>, mut visit: impl FnMut(&str, Owner)
                 serial: node.serial,
                 depth,
                 limit,
+                has_passed_limit: node.has_passed_limit(),
                 stats,
                 heap_bytes,
                 turnover,

@@ -15,6 +15,10 @@ impl Node {
         Stats::default()
     }
 
+    pub(super) fn peak_with_heap(&self) -> usize {
+        0
+    }
+
     pub(super) fn heap_turnover(&self, _lock: &TreeLock) -> usize {
         0
     }

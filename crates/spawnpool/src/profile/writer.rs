@@ -24,9 +24,9 @@ const MAX_OWNERS: usize = 20_000;
 const FRAME_SAMPLES: u64 = 150;
 
 /// Live, reserved and peak bytes; allocs, frees, refusals and overflows; the most allocs in one
-/// frame; how many it stands for, and how many of those are over their limit; and its limit plus
-/// one, or 0.
-type Row = [u64; 11];
+/// frame; how many it stands for, how many of those are over their limit, and how many are or have
+/// been; and its limit plus one, or 0.
+type Row = [u64; 12];
 
 pub(super) struct Writer {
     pub(super) file: ProfileFile,
@@ -129,8 +129,9 @@ impl Writer {
         lines: &mut Vec<u8>,
     ) -> io::Result<Vec<(usize, Row)>> {
         // An owner that has ended keeps its counts, and has freed everything.
-        let ended =
-            |&(_, row): &(usize, Row)| [0, 0, row[2], row[3], row[3], row[5], row[6], 0, 0, 0, 0];
+        let ended = |&(_, row): &(usize, Row)| {
+            [0, 0, row[2], row[3], row[3], row[5], row[6], 0, 0, 0, 0, 0]
+        };
         let mut current: BTreeMap<_, Row> =
             self.owners.iter().map(|(key, known)| (key.clone(), ended(known))).collect();
         for (name, last) in core::mem::take(&mut *super::lock(&ENDED_TOPS)) {
@@ -159,6 +160,7 @@ impl Writer {
                 busiest,
                 count,
                 entry.count_over_limit as u64,
+                entry.count_ever_over as u64,
                 limit,
             ];
             current.insert((path.iter().map(ToString::to_string).collect(), entry.kind), row);

@@ -117,6 +117,9 @@ fn label(entry: &ReportEntry) -> String {
     }
     if entry.count_over_limit > 0 {
         label += " OVER LIMIT";
+        if entry.count > 1 {
+            label += &format!(" ({} of {})", entry.count_over_limit, entry.count);
+        }
     }
     label
 }
@@ -147,6 +150,7 @@ mod tests {
             limit: None,
             stats,
             count_over_limit: 0,
+            count_ever_over: 0,
             members,
             demand: None,
         }

@@ -24,7 +24,7 @@ pub struct Report {
 }
 
 /// One line of a [`Report`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReportEntry {
     /// The name, exactly as given.
@@ -41,6 +41,8 @@ pub struct ReportEntry {
     pub stats: Stats,
     /// How many of them hold more than their limit.
     pub count_over_limit: usize,
+    /// Those, and the ones that did.
+    pub(crate) count_ever_over: usize,
     /// For a budget, each of those that were folded into it.
     members: Vec<Member>,
     /// The highest of any one of them.
@@ -48,7 +50,7 @@ pub struct ReportEntry {
 }
 
 /// What one budget and all below it have done so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Member {
     serial: usize,
     allocs: u64,
@@ -60,6 +62,7 @@ impl ReportEntry {
     fn absorb(&mut self, other: &Self) {
         self.count += other.count;
         self.count_over_limit += other.count_over_limit;
+        self.count_ever_over += other.count_ever_over;
         self.limit = self.limit.zip(other.limit).map(|(ours, theirs)| ours.saturating_add(theirs));
         self.stats.add(&other.stats);
         self.demand = self.demand.into_iter().chain(other.demand).max_by_key(|&(_, peak)| peak);
@@ -159,21 +162,20 @@ impl Snapshot {
         let mut folded: Vec<(Option<ReportEntry>, Children<'_>)> =
             alloc::vec![(None, Children::new())];
         let mut path = alloc::vec![0];
-        for &(ref name, Owner { kind, serial, depth, limit, stats, turnover, demand, .. }) in
-            &self.rows
-        {
+        for (name, owner) in &self.rows {
+            let Owner { kind, serial, depth, limit, stats, turnover, demand, .. } = *owner;
             let (name, fresh) = (&self.names[name.clone()], folded.len());
             path.truncate(depth + 1);
             let index = *folded[path[depth]].1.entry((name, kind)).or_insert(fresh);
             path.push(index);
-            let count_over_limit =
-                usize::from(limit.is_some_and(|limit| stats.reserved_bytes > limit));
+            let is_over = limit.is_some_and(|limit| stats.reserved_bytes > limit);
             let entry = ReportEntry {
                 name: String::new(),
                 kind,
                 depth,
                 count: 1,
-                count_over_limit,
+                count_over_limit: is_over.into(),
+                count_ever_over: (is_over || owner.has_passed_limit).into(),
                 limit,
                 stats,
                 members: Vec::new(),
