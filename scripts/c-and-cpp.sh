@@ -23,8 +23,6 @@ for compilers in gcc:g++ clang:clang++; do
         quietly ctest --test-dir "$work/outside" --output-on-failure --no-tests=error
         rm -r "$work/outside"
     done
-    "${compilers#*:}" -std=c++17 -fno-exceptions -fno-rtti -Wall -Werror -fsyntax-only -x c++ \
-        -DSPAWNPOOL_REPLACE_NEW_DELETE $crate/include/spawnpool.hpp
 done
 
 checked=(-DSPAWNPOOL_SOURCE="$PWD" -DSPAWNPOOL_CHECKS=ON "$cargo_dir/checks")

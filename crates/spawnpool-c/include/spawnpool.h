@@ -172,7 +172,8 @@ spawnpool_stats spawnpool_arena_stats(const spawnpool_arena *arena) SPAWNPOOL_NO
 void *spawnpool_malloc(size_t size) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_malloc_aligned(size_t size, size_t align) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_calloc(size_t count, size_t size) SPAWNPOOL_NOEXCEPT;
-/* `memory` may be NULL. A block keeps its first owner, and only an alignment of 16. */
+/* `memory` may be NULL. A block keeps only an alignment of 16. It keeps its owner too, but one from
+ * outside every scope goes to the first that grows it. */
 void *spawnpool_realloc(void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
 /* Credits the block's owner, in any scope. `memory` may be NULL. */
 void spawnpool_free(void *memory) SPAWNPOOL_NOEXCEPT;

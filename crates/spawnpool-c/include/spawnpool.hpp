@@ -53,7 +53,7 @@ template <class T> T *checked(T *result) {
     return result;
 }
 
-inline void check(spawnpool_status status) {
+inline void expect_ok(spawnpool_status status) {
     if (status != SPAWNPOOL_OK) fail();
 }
 
@@ -99,7 +99,7 @@ public:
     explicit budget(const char *name) : budget(name, nullptr) {}
     budget child(const char *name) const { return {name, get()}; }
     void set_limit(std::size_t bytes) const noexcept { spawnpool_budget_set_limit(get(), bytes); }
-    void fail_allocation(std::size_t nth) const { detail::check(spawnpool_budget_fail_allocation(get(), nth)); }
+    void fail_allocation(std::size_t nth) const { detail::expect_ok(spawnpool_budget_fail_allocation(get(), nth)); }
     std::size_t limit() const noexcept { return spawnpool_budget_limit(get()); }
     spawnpool::stats stats() const noexcept { return spawnpool_budget_stats(get()); }
     spawnpool_budget *get() const noexcept { return handle_.get(); }
@@ -154,7 +154,9 @@ template <class T> struct deleter {
 
     deleter() = default;
     explicit deleter(spawnpool_pool *home) noexcept : pool(home) {}
-    template <class U, class = std::enable_if_t<std::is_same_v<const volatile U, const volatile T> || std::has_virtual_destructor_v<T>>>
+    // Unlike `||`, a disjunction leaves alone a T that is not yet complete.
+    template <class U, class = std::enable_if_t<
+        std::disjunction_v<std::is_same<const volatile U, const volatile T>, std::has_virtual_destructor<T>>>>
     deleter(const deleter<U> &other) noexcept : pool(other.pool) {}
 
     void operator()(T *object) const noexcept {
@@ -193,7 +195,7 @@ public:
         return {detail::checked(detail::try_construct<T>(get(), std::forward<Args>(args)...)), deleter<T>(get())};
     }
 
-    void reserve(std::size_t size, std::size_t count) { detail::check(spawnpool_pool_reserve(get(), size, 0, count)); }
+    void reserve(std::size_t size, std::size_t count) { detail::expect_ok(spawnpool_pool_reserve(get(), size, 0, count)); }
     // Frees every value, without destructors.
     void clear() noexcept { spawnpool_pool_clear(get(), nullptr); }
     void trim() noexcept { spawnpool_pool_trim(get()); }
@@ -246,7 +248,7 @@ public:
 
     void reserve(std::size_t count) {
         static_assert(alignof(T) <= 64, "no chunk is aligned to more than 64, so such objects are all in the fallback");
-        detail::check(spawnpool_pool_reserve(pool_.get(), sizeof(T), alignof(T), count));
+        detail::expect_ok(spawnpool_pool_reserve(pool_.get(), sizeof(T), alignof(T), count));
     }
     void trim() noexcept { pool_.trim(); }
     spawnpool::stats stats() const noexcept { return pool_.stats(); }
@@ -278,7 +280,7 @@ public:
     }
     template <class T, class... Args> T *make(Args &&...args) { return detail::checked(try_make<T>(std::forward<Args>(args)...)); }
 
-    void reserve(std::size_t bytes) { detail::check(spawnpool_arena_reserve(get(), bytes)); }
+    void reserve(std::size_t bytes) { detail::expect_ok(spawnpool_arena_reserve(get(), bytes)); }
     void reset() noexcept { spawnpool_arena_reset(get()); }
     void trim() noexcept { spawnpool_arena_trim(get()); }
     spawnpool::stats stats() const noexcept { return spawnpool_arena_stats(get()); }
@@ -355,21 +357,55 @@ inline std::string report() {
 
 #if defined(SPAWNPOOL_REPLACE_NEW_DELETE) && !defined(SPAWNPOOL_HAS_REPLACED_NEW_DELETE)
 #define SPAWNPOOL_HAS_REPLACED_NEW_DELETE
-// The standard library's array and nothrow forms lead to these.
-void *operator new(std::size_t size, std::align_val_t align) {
+namespace spawnpool::detail {
+
+inline void *try_new(std::size_t size, std::align_val_t align) {
     for (;;) {
         if (void *memory = spawnpool_malloc_aligned(size, static_cast<std::size_t>(align))) return memory;
         const std::new_handler make_room = std::get_new_handler();
-        if (!make_room) spawnpool::detail::fail();
+        if (!make_room) return nullptr;
         make_room();
     }
 }
-void *operator new(std::size_t size) {
+
+inline void *try_new(std::size_t size) {
     void *memory = spawnpool_malloc(size);
-    return memory ? memory : operator new(size, std::align_val_t{alignof(std::max_align_t)});
+    return memory ? memory : try_new(size, std::align_val_t{alignof(std::max_align_t)});
 }
+
+template <class... Args> void *new_or_null(Args... args) noexcept {
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+    try {
+        return try_new(args...);
+    } catch (...) { // The handler has given up.
+        return nullptr;
+    }
+#else
+    return try_new(args...);
+#endif
+}
+
+} // namespace spawnpool::detail
+
+// Every form, since a sanitizer has its own of each, and those do not lead to the plain ones.
+void *operator new(std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
+void *operator new(std::size_t size, std::align_val_t align) { return spawnpool::detail::checked(spawnpool::detail::try_new(size, align)); }
+void *operator new(std::size_t size, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size); }
+void *operator new(std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size, align); }
+void *operator new[](std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
+void *operator new[](std::size_t size, std::align_val_t align) { return spawnpool::detail::checked(spawnpool::detail::try_new(size, align)); }
+void *operator new[](std::size_t size, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size); }
+void *operator new[](std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size, align); }
 void operator delete(void *memory) noexcept { spawnpool_free(memory); }
-void operator delete(void *memory, std::size_t size) noexcept { spawnpool_free_sized(memory, size); }
 void operator delete(void *memory, std::align_val_t) noexcept { spawnpool_free(memory); }
+void operator delete(void *memory, const std::nothrow_t &) noexcept { spawnpool_free(memory); }
+void operator delete(void *memory, std::align_val_t, const std::nothrow_t &) noexcept { spawnpool_free(memory); }
+void operator delete(void *memory, std::size_t size) noexcept { spawnpool_free_sized(memory, size); }
 void operator delete(void *memory, std::size_t size, std::align_val_t) noexcept { spawnpool_free_sized(memory, size); }
+void operator delete[](void *memory) noexcept { spawnpool_free(memory); }
+void operator delete[](void *memory, std::align_val_t) noexcept { spawnpool_free(memory); }
+void operator delete[](void *memory, const std::nothrow_t &) noexcept { spawnpool_free(memory); }
+void operator delete[](void *memory, std::align_val_t, const std::nothrow_t &) noexcept { spawnpool_free(memory); }
+void operator delete[](void *memory, std::size_t size) noexcept { spawnpool_free_sized(memory, size); }
+void operator delete[](void *memory, std::size_t size, std::align_val_t) noexcept { spawnpool_free_sized(memory, size); }
 #endif

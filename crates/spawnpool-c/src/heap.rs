@@ -15,6 +15,18 @@ const ALIGN: usize = 16;
 
 static HEAP: Tracked<Headed<System>> = Tracked::with_fallback(Headed(System));
 
+/// Handlers of `fork` that are registered before ours run while the heap is locked, so ours go first.
+/// It is in this module so that a static link keeps it with `spawnpool_malloc`.
+#[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
+#[used]
+#[unsafe(link_section = ".init_array.00101")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn guard_forks() {
+        spawnpool::__private::guard_forks();
+    }
+    guard_forks
+};
+
 /// `attempt` gets a layout whose size is not zero.
 #[inline(always)]
 fn take(size: usize, align: usize, attempt: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {

@@ -1,4 +1,5 @@
 #define SPAWNPOOL_REPLACE_NEW_DELETE
+#define check(condition) // As some engines have.
 #include <spawnpool.hpp>
 
 #include <list>
@@ -78,6 +79,16 @@ void a_unique_ptr_frees_through_any_base() {
     CHECK(pool.stats().frees == 1 && pool.stats().live_bytes == 0);
 }
 
+struct Link {
+    spawnpool::unique_ptr<Link> next;
+};
+
+void a_type_can_hold_a_unique_ptr_to_its_own_kind() {
+    spawnpool::pool pool;
+    pool.make<Link>(pool.make<Link>()).reset();
+    CHECK(pool.stats().frees == 2);
+}
+
 void containers_live_in_pools_and_arenas() {
     const spawnpool::budget budget("containers");
     spawnpool::pool pool(spawnpool::config().budget(budget));
@@ -137,6 +148,7 @@ int main() try {
     an_object_pool_destroys_what_is_left_once();
     a_constructor_that_throws_loses_no_chunk();
     a_unique_ptr_frees_through_any_base();
+    a_type_can_hold_a_unique_ptr_to_its_own_kind();
     containers_live_in_pools_and_arenas();
     threads_share_a_thread_safe_pool();
     new_is_charged_to_the_scope();

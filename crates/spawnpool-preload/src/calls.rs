@@ -8,7 +8,7 @@ use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{HAS_CHECKS, Headed, layout_of};
 
-use crate::glibc::{__libc_free, __libc_realloc, ALIGN, Glibc, set_errno};
+use crate::glibc::{__libc_free, __libc_realloc, ALIGN, Glibc, set_errno, usable_size};
 use crate::seat::with_seat;
 use crate::{recording, tls};
 
@@ -234,7 +234,9 @@ extern "C" fn pvalloc(size: usize) -> *mut u8 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(memory: Option<NonNull<u8>>) -> usize {
     // SAFETY: passed on from the caller.
-    memory.and_then(|memory| unsafe { layout_of(memory) }).map_or(0, |layout| layout.size())
+    memory.map_or(0, |memory| unsafe {
+        layout_of(memory).map_or_else(|| usable_size(memory.as_ptr()), |layout| layout.size())
+    })
 }
 
 #[unsafe(no_mangle)]

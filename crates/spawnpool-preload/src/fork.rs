@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use spawnpool::__private::ThreadCache;
+use spawnpool::__private::guard_forks;
 
 type Handler = Option<unsafe extern "C" fn()>;
 type Register = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
@@ -25,7 +25,7 @@ static CONSTRUCTOR: extern "C" fn() = register_ours;
 extern "C" fn register_ours() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Relaxed) {
-        ThreadCache::guard_forks();
+        guard_forks();
         // `fork` takes this lock after all handlers, and its holder may wait for one who allocates.
         // SAFETY: the lock is recursive, and these are the calls that `fork` itself makes.
         unsafe {

@@ -57,6 +57,18 @@ unsafe impl GlobalAlloc for Glibc {
     }
 }
 
+/// # Safety
+/// `memory` is a block of glibc's that is in use.
+pub(crate) unsafe fn usable_size(memory: *mut u8) -> usize {
+    type UsableSize = unsafe extern "C" fn(*mut u8) -> usize;
+    // SAFETY: this is glibc's function of that name, which it exports under no other.
+    unsafe {
+        let next = libc::dlsym(libc::RTLD_NEXT, c"malloc_usable_size".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<UsableSize>>(next)
+            .map_or(0, |size| size(memory))
+    }
+}
+
 pub(crate) fn set_errno(value: libc::c_int) {
     // SAFETY: the pointer is to this thread's own variable.
     unsafe { *libc::__errno_location() = value };

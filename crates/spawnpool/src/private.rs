@@ -23,6 +23,13 @@ pub use crate::tracked::without_sizes::*;
 /// Where this crate's source is, for the command to build its `malloc` replacement from.
 pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 
+/// Registers our handlers of `fork` now, and not at the first use.
+#[cfg(feature = "std")]
+pub fn guard_forks() {
+    crate::global::guard_forks();
+    crate::budget::guard_forks();
+}
+
 /// The memory is valid until the arena is reset or dropped.
 #[inline(always)]
 pub fn alloc_in_arena(arena: &crate::Arena, layout: Layout) -> crate::Result<NonNull<u8>> {

@@ -182,6 +182,15 @@ fn fork_handlers_stdio_and_the_unwinder_may_allocate_under_their_locks() {
 }
 
 #[test]
+fn a_block_from_glibc_itself_has_its_size_and_can_be_freed() {
+    let folder = Folder::new();
+    let source = "#include <malloc.h>\nvoid *__libc_malloc(size_t);\n\
+        int main(void) { void *p = __libc_malloc(100); size_t n = malloc_usable_size(p); free(p); return n < 100; }";
+    folder.compile(source, "-O0");
+    assert!(folder.run("run ./game").status.success());
+}
+
+#[test]
 fn a_sampling_interval_that_is_no_number_is_reported() {
     let folder = Folder::new();
     let output =

@@ -29,7 +29,7 @@ pub(super) fn hold_ledger() -> Held<'static> {
 }
 
 /// A child of `fork` must not inherit a lock from a thread that it does not have.
-fn guard_forks() {
+pub(crate) fn guard_forks() {
     static GUARDED: AtomicBool = AtomicBool::new(false);
 
     extern "C" fn before() {

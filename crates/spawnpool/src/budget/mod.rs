@@ -42,6 +42,7 @@ pub(crate) use tree::{Owner, visit_all};
 #[cfg(feature = "std")]
 pub(crate) use {
     books::{Book, Entry},
+    locks::guard_forks,
     owners::{BUILT_IN, NOBODY, publish},
     scope::{count_forbidden, with_current},
     tree::grand_total,

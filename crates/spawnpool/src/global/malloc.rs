@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::cache::{Cache, Phase};
 use super::extents::small_class;
-use super::process::{HEAP, guard_forks};
+use super::process::HEAP;
 use super::route::{CHUNK_UNIT, Class};
 use super::tiers::Tiers;
 
@@ -17,11 +17,6 @@ impl ThreadCache {
     /// With it, each call goes straight to the pages.
     pub const fn closed() -> Self {
         Self(Cache::in_phase(Phase::Closed))
-    }
-
-    /// Has each `fork` hold the heap's locks.
-    pub fn guard_forks() {
-        guard_forks();
     }
 
     /// It must be closed.

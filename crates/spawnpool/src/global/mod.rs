@@ -35,6 +35,7 @@ use std::alloc::System;
 
 use crate::error::{Cause, Error, Result};
 use crate::stats::Stats;
+pub(crate) use process::guard_forks;
 use process::{HEAP, with_cache, with_open_cache};
 use route::{CHUNK_UNIT, Class, Route};
 use tiers::Tiers;

@@ -42,7 +42,7 @@ fn open(cache: &Cache) {
     }
 }
 
-pub(super) fn guard_forks() {
+pub(crate) fn guard_forks() {
     static IS_GUARDED: AtomicBool = AtomicBool::new(false);
     if !IS_GUARDED.swap(true, Relaxed) {
         os::at_fork(hold_every_lock, release_every_lock);
