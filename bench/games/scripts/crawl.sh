@@ -6,7 +6,8 @@
 set -euo pipefail
 # shellcheck source=bench/games/scripts/sandbox.sh
 source "$(dirname "$0")/sandbox.sh"
-TERM=xterm LINES=30 COLUMNS=100 "$@" crawl -seed "${SEED:-42}" -extra-opt-first use_animations= \
+seed_urandom
+TERM=xterm LINES=30 COLUMNS=100 "$@" crawl -extra-opt-first use_animations= -extra-opt-first arena_dump_msgs=true \
   -arena "delay:0 t:${FIGHTS:-3} 12 orc warrior, 4 orc wizard v 10 centaur, 6 wolf" </dev/null >log 2>&1
 [ -s arena.result ]
-echo "crawl $(sha256sum < arena.result | cut -c1-16)"
+echo "crawl $(wc -l < arena.result) $(sha256sum < arena.result | cut -c1-16)"

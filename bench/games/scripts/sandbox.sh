@@ -13,6 +13,12 @@ clean_up() {
     if [[ -n ${KEEP:-} ]]; then echo "kept $T" >&2; else rm -rf "$T"; fi
 }
 
+# For a game that ignores its seed option. Only this mount namespace sees the change.
+seed_urandom() {
+    perl -e 'srand $ARGV[0]; print pack "V", rand 2**32 for 1..65536' "${SEED:-42}" > entropy
+    mount --bind entropy /dev/urandom
+}
+
 T=$(mktemp -d)
 trap 'clean_up $?' EXIT
 cd "$T" || exit

@@ -13,10 +13,21 @@ const GAMES: [&str; 5] = ["wesnoth", "freeciv", "lua", "openttd", "crawl"];
 const WAYS: [&str; 6] = ["spawnpool", "glibc", "jemalloc", "tcmalloc", "mimalloc", "`--profile`"];
 const PEERS: [&str; 3] = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"];
 
+fn script(game: &str) -> Command {
+    Command::new(repository().join(format!("bench/games/scripts/{game}.sh")))
+}
+
 /// Gives the digest. `prefix` is the command that the game runs under.
 fn play(game: &str, prefix: &str) -> String {
-    let script = repository().join(format!("bench/games/scripts/{game}.sh"));
-    run_child(Command::new(script).args(prefix.split_whitespace())).output
+    run_child(script(game).args(prefix.split_whitespace())).output
+}
+
+/// The digest on glibc. One that another seed also gives would not show a game that went wrong.
+fn expected_digest(game: &str) -> String {
+    let digest = play(game, "");
+    let other = run_child(script(game).env("SEED", "1000003")).output;
+    assert_ne!(digest, other, "{game} gives one digest for two seeds");
+    digest
 }
 
 fn prefix(way: usize, folder: &str) -> String {
@@ -109,10 +120,14 @@ fn main() -> std::io::Result<()> {
 
     let (mut seconds, mut memory) = (Vec::new(), Vec::new());
     for game in &games {
-        let runs = interleave(WAYS.len(), rounds, |way| timed(game, way, folder));
-        assert!(runs.iter().flatten().all(|(_, digest)| *digest == runs[1][0].1), "{game} differs");
+        let expected = expected_digest(game);
+        let runs = interleave(WAYS.len(), rounds, |way| {
+            let (figures, digest) = timed(game, way, folder);
+            assert_eq!(digest, expected, "{game} differs on {}", WAYS[way]);
+            figures
+        });
         let middles = |figure: usize| {
-            runs.iter().map(|runs| median(runs.iter().map(|run| run.0[figure]))).collect()
+            runs.iter().map(|runs| median(runs.iter().map(|run| run[figure]))).collect()
         };
         seconds.push(middles(0));
         memory.push(middles(1));
