@@ -19,7 +19,7 @@ static HEAP: Tracked = Tracked::new();
 const FREES: &[&str] =
     &["double free", "foreign pointer", "wrong size", "overrun", "write after free", "never freed"];
 const WRITES: &[&str] = &["overrun", "write after free"];
-const CASES: [(&str, &[&str]); 24] = [
+const CASES: [(&str, &[&str]); 27] = [
     ("pool", FREES),
     ("sync-pool", FREES),
     ("tracked", FREES),
@@ -43,6 +43,9 @@ const CASES: [(&str, &[&str]); 24] = [
     ("pool-resized", &["overrun"]),
     ("pool-interior", &["foreign pointer"]),
     ("heap-interior", &["foreign pointer"]),
+    ("heap-unmapped", &["foreign pointer"]),
+    ("heap-region-start", &["foreign pointer"]),
+    ("arena-resized", &["write after free"]),
     ("heap-evicted", &["write after free"]),
 ];
 
@@ -185,6 +188,8 @@ fn make_mistake(place: &str, fault: &str) {
             }
             "heap-sized-free" => budget.scope(|| {
                 let mut value = black_box(Box::new([0u8; 64]));
+                // What is not a block of the heap is left for its own allocator to judge.
+                spawnpool::__private::check_size(NonNull::from(&mut value[32]), 8);
                 spawnpool::__private::check_size(
                     NonNull::from(&mut value[0]),
                     if fault == "none" { 64 } else { 56 },
@@ -201,6 +206,25 @@ fn make_mistake(place: &str, fault: &str) {
             }
             "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
+            // Neither has memory before it that could be read as a header.
+            "heap-unmapped" | "heap-region-start" => {
+                let layout = Layout::new::<[u64; 8]>();
+                let memory = HEAP.alloc(layout);
+                let wrong = |address: usize| match place {
+                    "heap-unmapped" => 1 << 40 | 1 << 23,
+                    _ => address & !((16 << 20) - 1),
+                };
+                HEAP.dealloc(if fault == "none" { memory } else { memory.map_addr(wrong) }, layout);
+            }
+            "arena-resized" => {
+                let mut arena = Arena::new(config).unwrap();
+                let stale = arena.alloc([0u8; 64]).as_mut_ptr();
+                arena.reset();
+                let mut list = allocator_api2::vec::Vec::<u8, _>::with_capacity_in(8, &arena);
+                (fault != "none").then(|| scribble(stale.add(40)));
+                list.reserve_exact(48);
+                list.resize(48, 0);
+            }
             "heap-evicted" => budget.scope(|| {
                 let freed = || (&raw mut *black_box(Box::new([0u8; 64]))).cast::<u8>();
                 let stale = freed();
@@ -331,6 +355,7 @@ fn the_exit_lists_what_was_never_freed() {
     let [Ok(blocks), _, Ok(bytes)] = Vec::from_iter(total.take(3))[..] else { panic!("{text}") };
     assert!((6..200).contains(&blocks) && (6_995_472..7_100_000).contains(&bytes), "{text}");
     assert_eq!((text.matches("never freed in").count(), text.matches(" 0 x ").count()), (20, 0));
+    assert!(!text.contains(": 0 values"), "{text}");
 }
 
 fn each_check_fires(place: &str, faults: &[&str]) {

@@ -315,6 +315,12 @@ fn an_outer_guard_counts_what_an_inner_one_caught_and_not_our_bookkeeping() {
 }
 
 #[test]
+#[should_panic(expected = "did so 2 times")]
+fn assert_no_alloc_says_how_often_it_happened() {
+    assert_no_alloc(|| (bytes(1), bytes(1)));
+}
+
+#[test]
 fn a_new_budget_inherits_no_peak_from_the_last_that_had_its_number() {
     for _ in 0..20 {
         let (old, new) = (Budget::new("old"), Budget::new("new"));

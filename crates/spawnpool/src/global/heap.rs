@@ -106,10 +106,13 @@ impl Heap {
             taken = self.take_cold(home, PAGE);
         }
         let Some(Taken { memory, .. }) = taken else {
-            // Before giving up, look at every page that might do.
+            // Before giving up, look at every page that might do, whichever class it waits for.
             for (_, shard) in self.shards_from(home) {
                 let mut pages = shard.pages.lock();
-                while !is_served(batch) && pages.fill(batch) {}
+                for cursor in core::iter::once(batch.cursor).chain(0..=SHARED) {
+                    batch.cursor = cursor;
+                    while !is_served(batch) && pages.fill(batch) {}
+                }
             }
             return;
         };

@@ -174,6 +174,12 @@ mod tests {
     }
 
     #[test]
+    fn a_merged_line_says_how_many_are_over_their_limit() {
+        let actors = ReportEntry { count: 3, count_over_limit: 2, ..entry(0, "actor", 0) };
+        assert_eq!(labels([actors]), ["actor x3 OVER LIMIT (2 of 3)"]);
+    }
+
+    #[test]
     fn the_smallest_of_many_siblings_fold_into_a_last_line_of_their_family() {
         let family = |depth, count| (0..count).map(move |at| entry(depth, &at.to_string(), at));
         assert_eq!(labels(family(0, 12)).len(), 12);

@@ -256,7 +256,7 @@ fn an_inspector_never_looks_at_a_block_that_is_being_written() {
                     assert!(shelf.replace(None, BLOCK) && shelf.replace(BLOCK, None));
                 } else {
                     marks.add(1);
-                    assert!(marks.remove(1));
+                    assert!(marks.remove(1) && !marks.remove(2));
                 }
                 if !inspection.is_on() {
                     add_one(block);

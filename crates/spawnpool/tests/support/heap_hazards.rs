@@ -136,6 +136,20 @@ fn a_huge_zeroed_block_is_not_touched_and_trim_returns_the_rest() {
 }
 
 #[test]
+fn a_heap_that_refuses_huge_pages_asks_for_none() {
+    let advised = || {
+        let mappings = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        mappings.lines().filter(|line| line.starts_with("VmFlags") && line.contains(" hg")).count()
+    };
+    alone("", || {
+        HEAP.set_huge_pages(false);
+        let before = advised();
+        let _blocks = black_box([(); 64].map(|()| Vec::<u8>::with_capacity(MIB)));
+        assert_eq!(advised(), before);
+    });
+}
+
+#[test]
 fn idle_memory_goes_back_while_the_cache_serves_every_call() {
     alone("", || {
         drop(black_box((0..40).map(|_| vec![1u8; MIB]).collect::<Vec<_>>()));
@@ -197,6 +211,40 @@ fn out_of_memory_gives_null_and_passes() {
             held.clear();
             assert!(count * size > 100 * MIB, "{count} of {size} B");
         }
+    });
+}
+
+#[test]
+fn out_of_memory_gives_null_only_after_the_holes_of_other_threads_are_used() {
+    fn fill(held: &mut Vec<Vec<u8>>) -> usize {
+        let (before, mut block) = (held.len(), Vec::new());
+        while block.try_reserve_exact(1000).is_ok() {
+            held.push(std::mem::take(&mut block));
+        }
+        held.len() - before
+    }
+    alone("ulimit -v 262144 &&", || {
+        let ([mut ours, mut theirs], turn) =
+            ([(); 2].map(|()| Vec::with_capacity(300_000)), std::sync::Barrier::new(2));
+        let let_the_other_run = || (0..2).for_each(|_| _ = turn.wait());
+        let found = thread::scope(|scope| {
+            let other = scope.spawn(|| {
+                let_the_other_run();
+                fill(&mut theirs);
+                let_the_other_run();
+                (fill(&mut theirs), theirs.clear()).0
+            });
+            turn.wait();
+            fill(&mut ours);
+            let_the_other_run();
+            // In too few pages for the other thread to borrow while it has a choice.
+            ours[10_000..10_400].iter_mut().step_by(2).for_each(|block| *block = Vec::new());
+            HEAP.trim();
+            turn.wait();
+            other.join().unwrap()
+        });
+        drop(ours);
+        assert!(found >= 150, "{found} of 200");
     });
 }
 

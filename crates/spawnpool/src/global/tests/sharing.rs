@@ -84,3 +84,36 @@ fn a_thread_that_ends_leaves_its_shard_to_the_next() {
         |_| std::thread::spawn(|| super::super::with_open_cache(Cache::home)).join().unwrap();
     assert_eq!(BTreeSet::from_iter((0..5).map(home)).len(), 1);
 }
+
+#[test]
+fn a_new_thread_keeps_its_cache_open() {
+    let is_open = || {
+        super::super::with_open_cache(|cache| cache.phase.get() == super::super::cache::Phase::Open)
+    };
+    assert!(std::thread::spawn(is_open).join().unwrap());
+}
+
+#[test]
+fn a_fork_with_a_change_under_way_waits_for_its_end() {
+    use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    super::super::process::guard_forks();
+    let ((locked, is_locked), is_whole) = (channel(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _pages = super::super::HEAP.shard(0).pages.lock();
+            locked.send(()).unwrap();
+            std::thread::sleep(Duration::from_millis(50));
+            is_whole.store(true, Relaxed);
+        });
+        is_locked.recv().unwrap();
+        let mut status = -1;
+        // SAFETY: the child only reads a flag and exits.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(i32::from(!is_whole.load(Relaxed))),
+                child => libc::waitpid(child, &mut status, 0),
+            }
+        };
+        assert_eq!(status, 0);
+    });
+}
