@@ -50,7 +50,7 @@ soak() {
 
 mutants() {
     command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
-    cargo run --package spawnpool-mutants -- "$tools/mutants" "${MUTANT_SECONDS:-8}"
+    cargo run --package spawnpool-mutants -- "$tools/mutants" "${MUTANT_SECONDS:-30}"
 }
 
 (($# > 0)) || set -- asan tsan valgrind soak fuzz mutants

@@ -130,7 +130,9 @@ fn leak(budget: &Budget) {
         drop(pool.alloc(1u8));
         (0..count).for_each(|_| std::mem::forget(pool.alloc(1u8)));
     }
-    std::mem::forget(Pool::fixed_with(8, 1, Config::new().budget(&budget.child("clean"))));
+    for clean in [budget, &budget.child("clean")] {
+        std::mem::forget(Pool::fixed_with(8, 1, Config::new().budget(clean)));
+    }
     for size in [1000, 1000, 1000, 1016, 700_000, 6 << 20] {
         budget.scope(|| black_box(vec![0u8; size]).leak());
     }
