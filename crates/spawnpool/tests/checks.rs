@@ -208,7 +208,7 @@ fn make_mistake(place: &str, fault: &str) {
             }
             "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
-            // Neither has memory before it that could be read as a header.
+            // Neither is sure to have memory before it, so no header may be read.
             "heap-unmapped" | "heap-region-start" => {
                 let layout = Layout::new::<[u64; 8]>();
                 let memory = HEAP.alloc(layout);

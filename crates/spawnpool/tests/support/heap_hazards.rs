@@ -198,16 +198,21 @@ fn after_a_reserve_a_steady_loop_makes_no_system_call_and_takes_no_page_fault() 
     });
 }
 
+/// Adds blocks until one is refused, and returns how many it added.
+fn fill(held: &mut Vec<Vec<u8>>, size: usize) -> usize {
+    let (before, mut block) = (held.len(), Vec::new());
+    while block.try_reserve_exact(size).is_ok() {
+        held.push(std::mem::take(&mut block));
+    }
+    held.len() - before
+}
+
 #[test]
 fn out_of_memory_gives_null_and_passes() {
     alone("ulimit -v 262144 &&", || {
         let mut held: Vec<Vec<u8>> = Vec::with_capacity(400_000);
         for size in [1_000, 100_000, 8 * MIB, 5_000, 3 * MIB] {
-            let mut block = Vec::new();
-            while block.try_reserve_exact(size).is_ok() {
-                held.push(std::mem::take(&mut block));
-            }
-            let count = held.len();
+            let count = fill(&mut held, size);
             held.clear();
             assert!(count * size > 100 * MIB, "{count} of {size} B");
         }
@@ -216,13 +221,6 @@ fn out_of_memory_gives_null_and_passes() {
 
 #[test]
 fn out_of_memory_gives_null_only_after_the_holes_of_other_threads_are_used() {
-    fn fill(held: &mut Vec<Vec<u8>>) -> usize {
-        let (before, mut block) = (held.len(), Vec::new());
-        while block.try_reserve_exact(1000).is_ok() {
-            held.push(std::mem::take(&mut block));
-        }
-        held.len() - before
-    }
     alone("ulimit -v 262144 &&", || {
         let ([mut ours, mut theirs], turn) =
             ([(); 2].map(|()| Vec::with_capacity(300_000)), std::sync::Barrier::new(2));
@@ -230,12 +228,12 @@ fn out_of_memory_gives_null_only_after_the_holes_of_other_threads_are_used() {
         let found = thread::scope(|scope| {
             let other = scope.spawn(|| {
                 let_the_other_run();
-                fill(&mut theirs);
+                fill(&mut theirs, 1000);
                 let_the_other_run();
-                (fill(&mut theirs), theirs.clear()).0
+                (fill(&mut theirs, 1000), theirs.clear()).0
             });
             turn.wait();
-            fill(&mut ours);
+            fill(&mut ours, 1000);
             let_the_other_run();
             // In too few pages for the other thread to borrow while it has a choice.
             ours[10_000..10_400].iter_mut().step_by(2).for_each(|block| *block = Vec::new());
