@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests or type-checks the library for each platform in docs/platforms.md, from x86-64 Debian.
 # It installs what it needs, so run it as root, with micromamba on the PATH.
-# Usage: platforms.sh [windows|aarch64|wasm|others|bare]...
+# Usage: platforms.sh [windows|aarch64|wasm|others|bare|portable]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
@@ -72,7 +72,12 @@ bare() {
     with_std_source build "${library[@]}" --no-default-features --target thumbv7em-none-eabihf -Zbuild-std=core,alloc
 }
 
-(($# > 0)) || set -- bare others wasm aarch64 windows
+# The OS layer that Miri gets, on the real machine.
+portable() {
+    RUSTFLAGS="--cfg miri" CARGO_TARGET_DIR=$tools/target-portable cargo test "${library[@]}" --test pools --test any_platform
+}
+
+(($# > 0)) || set -- portable bare others wasm aarch64 windows
 for platform; do
     ("$platform")
     echo "passed: $platform"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The long checks of docs/safety.md. It installs what it needs, so run it as root on x86-64 Debian,
-# with micromamba on the PATH. FUZZ_SECONDS, MUTANT_SECONDS and SOAK_OPERATIONS set its length.
+# with micromamba on the PATH. FUZZ_SECONDS, MUTANTS_SINCE and SOAK_OPERATIONS set its length.
 # Usage: safety.sh [asan|tsan|valgrind|soak|fuzz|mutants]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -50,7 +50,9 @@ soak() {
 
 mutants() {
     command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
-    cargo run --package spawnpool-mutants -- "$tools/mutants" "${MUTANT_SECONDS:-30}"
+    git diff "${MUTANTS_SINCE:-HEAD~}" -- crates/spawnpool/src >"$tools/mutated.diff"
+    cargo mutants --package spawnpool --features allocator-api2,plan --in-diff "$tools/mutated.diff" --output "$tools" \
+        -- --lib --test={pools,tracked,global}
 }
 
 (($# > 0)) || set -- asan tsan valgrind soak fuzz mutants

@@ -25,3 +25,15 @@ jobs:
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
       - run: cargo test --locked --workspace
       - run: cargo run --locked --release -- demo --json --frames 500
+
+  miri:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    env:
+      # Pointers are rebuilt from exposed provenance, and budgets and examples leak on purpose.
+      MIRIFLAGS: -Zmiri-permissive-provenance -Zmiri-ignore-leaks -Zmiri-disable-isolation
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install nightly --profile minimal --component miri,rust-src
+      - run: cargo +nightly miri test --locked --package spawnpool --features allocator-api2 --doc
+      - run: cargo +nightly miri test --locked --package spawnpool --features allocator-api2 --test pools boxes

@@ -62,9 +62,9 @@ fn main() -> spawnpool::Result<()> {
             arena.reset();
         }),
         "by-address" => run(|| {
-            for chunk in batch(|| fixed.take_any(LAYOUT).expect("there is room").0) {
+            for chunk in batch(|| fixed.alloc_any(LAYOUT).expect("there is room").0) {
                 // SAFETY: it has just been taken from this pool.
-                assert!(unsafe { fixed.put_chunk(chunk) });
+                assert!(unsafe { fixed.free_chunk(chunk) });
             }
         }),
         other => panic!("no fast path is named {other:?}"),

@@ -48,7 +48,7 @@ impl Pool {
     fn alloc(&self, size: usize, align: usize) -> *mut u8 {
         let chunk = match &self.chunks {
             // SAFETY: `of` made the index.
-            Chunks::Local(chunks) => unsafe { chunks.take_smallest_chunk(size, align) },
+            Chunks::Local(chunks) => unsafe { chunks.alloc_smallest_chunk(size, align) },
             Chunks::Shared(_) => None,
         };
         chunk.map_or_else(|| self.alloc_in_any_class(size, align), NonNull::as_ptr)
@@ -58,7 +58,7 @@ impl Pool {
     extern "C" fn alloc_in_any_class(&self, size: usize, align: usize) -> *mut u8 {
         if let (Chunks::Local(chunks), Ok(layout)) =
             (&self.chunks, Layout::from_size_align(size, align))
-            && let Some(chunk) = chunks.take_chunk(layout)
+            && let Some(chunk) = chunks.alloc_chunk(layout)
         {
             return chunk.as_ptr();
         }
@@ -71,12 +71,12 @@ impl Pool {
     extern "C" fn alloc_slow(&self, size: usize, align: usize) -> *mut u8 {
         let memory = guarded(|| {
             let layout = layout(size, align)?;
-            let (memory, needs_layout) = either!(self, chunks => chunks.take_any(layout))?;
+            let (memory, needs_layout) = either!(self, chunks => chunks.alloc_any(layout))?;
             if needs_layout {
                 let mut listed = self.listed();
                 if listed.try_reserve(1).is_err() {
                     // SAFETY: it was just taken with this layout.
-                    unsafe { either!(self, chunks => chunks.put_any(memory, layout)) };
+                    unsafe { either!(self, chunks => chunks.free_any(memory, layout)) };
                     return Err(note(Status::OutOfMemory, "out of memory when listing a value"));
                 }
                 listed.insert(memory, layout);
@@ -92,13 +92,13 @@ impl Pool {
     unsafe extern "C" fn free_slow(&self, memory: NonNull<u8>) {
         // SAFETY: passed on from the caller; what is no plain chunk was listed with its layout.
         unsafe {
-            if either!(self, chunks => chunks.put_chunk_slowly(memory)) {
+            if either!(self, chunks => chunks.free_chunk_slowly(memory)) {
                 return;
             }
             let Some(layout) = self.listed().remove(&memory) else {
                 either!(self, chunks => chunks.stop_at_bad_free(memory, None))
             };
-            either!(self, chunks => chunks.put_any(memory, layout));
+            either!(self, chunks => chunks.free_any(memory, layout));
         }
     }
 
@@ -114,9 +114,9 @@ impl Pool {
                 either!(self, chunks => chunks.each_plain_chunk(&mut |memory| destructor(memory)));
             }
             listed.into_iter().for_each(
-                |(memory, layout)| either!(self, chunks => chunks.put_any(memory, layout)),
+                |(memory, layout)| either!(self, chunks => chunks.free_any(memory, layout)),
             );
-            either!(self, chunks => chunks.put_all_chunks());
+            either!(self, chunks => chunks.free_all_chunks());
         }
     }
 }
@@ -182,7 +182,7 @@ unsafe extern "C" fn spawnpool_pool_free(pool: &Pool, memory: Option<NonNull<u8>
     let Some(memory) = memory else { return };
     // SAFETY: it is a value of this pool that is not used again.
     unsafe {
-        if !matches!(&pool.chunks, Chunks::Local(chunks) if chunks.put_chunk(memory)) {
+        if !matches!(&pool.chunks, Chunks::Local(chunks) if chunks.free_chunk(memory)) {
             pool.free_slow(memory);
         }
     }

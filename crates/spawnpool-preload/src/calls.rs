@@ -9,7 +9,7 @@ use std::ptr::{NonNull, null_mut};
 use spawnpool::__private::{HAS_CHECKS, Headed, layout_of};
 
 use crate::glibc::{__libc_free, __libc_realloc, ALIGN, Glibc, set_errno, usable_size};
-use crate::seat::with_seat;
+use crate::thread::with_state;
 use crate::{recording, tls};
 
 const FALLBACK: Headed<Glibc> = Headed(Glibc);
@@ -35,13 +35,13 @@ fn or_out_of_memory(memory: Option<NonNull<u8>>) -> *mut u8 {
 
 /// `align` is a power of two.
 #[inline(never)]
-extern "C" fn take(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    or_out_of_memory(with_seat(|seat| {
+extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    or_out_of_memory(with_state(|state| {
         let layout = Layout::from_size_align(size.max(1), align.max(ALIGN)).ok()?;
         // SAFETY: the size is not zero, and the block is fresh.
         unsafe {
-            let memory = seat.cache.alloc(layout, zeroed, &FALLBACK)?;
-            seat.observer().inspect(|observer| observer.allocated(memory, as_asked(layout)));
+            let memory = state.cache.alloc(layout, zeroed, &FALLBACK)?;
+            state.tracker().inspect(|tracker| tracker.allocated(memory, as_asked(layout)));
             Some(memory)
         }
     }))
@@ -49,17 +49,17 @@ extern "C" fn take(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 
 #[inline(never)]
 extern "C" fn malloc_recorded(size: usize) -> *mut u8 {
-    let seat = tls::get();
-    if let Some(observer) = seat.open_observer()
-        && let Some(chunk) = seat.cache.pop(size)
+    let state = tls::get();
+    if let Some(tracker) = state.open_tracker()
+        && let Some(chunk) = state.cache.pop(size)
     {
         // SAFETY: the chunk is fresh, for this size, which is small and not zero.
         unsafe {
-            observer.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)))
+            tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)))
         };
         return chunk.as_ptr();
     }
-    take(size, ALIGN, false)
+    alloc_slow(size, ALIGN, false)
 }
 
 #[inline(always)]
@@ -67,19 +67,19 @@ fn alloc(size: usize) -> *mut u8 {
     if recording::is_on() {
         return malloc_recorded(size);
     }
-    tls::get().cache.pop(size).map_or_else(|| take(size, ALIGN, false), NonNull::as_ptr)
+    tls::get().cache.pop(size).map_or_else(|| alloc_slow(size, ALIGN, false), NonNull::as_ptr)
 }
 
 /// # Safety
 /// As for `free`.
 #[inline(never)]
-unsafe extern "C" fn give_back(memory: NonNull<u8>) {
+unsafe extern "C" fn free_slow(memory: NonNull<u8>) {
     // SAFETY: passed on from the caller. A library that is bound to glibc's own `malloc` can hand
     // the program a block of glibc's.
-    with_seat(|seat| unsafe {
+    with_state(|state| unsafe {
         let Some(layout) = layout_of(memory) else { return __libc_free(memory.as_ptr()) };
-        seat.observer().inspect(|observer| observer.freeing(memory, layout.size()));
-        seat.cache.free(memory, layout, &FALLBACK);
+        state.tracker().inspect(|tracker| tracker.freeing(memory, layout.size()));
+        state.cache.free(memory, layout, &FALLBACK);
     });
 }
 
@@ -87,16 +87,16 @@ unsafe extern "C" fn give_back(memory: NonNull<u8>) {
 /// As for `free`.
 #[inline(never)]
 unsafe extern "C" fn free_recorded(memory: NonNull<u8>) {
-    let seat = tls::get();
-    // SAFETY: passed on from the caller. Telling the observer twice counts once.
+    let state = tls::get();
+    // SAFETY: passed on from the caller. If the tracker is told again below, it counts once.
     unsafe {
-        if let Some((observer, layout)) = seat.open_observer().zip(layout_of(memory)) {
-            observer.freeing(memory, layout.size());
-            if seat.cache.push(memory) {
+        if let Some((tracker, layout)) = state.open_tracker().zip(layout_of(memory)) {
+            tracker.freeing(memory, layout.size());
+            if state.cache.push(memory) {
                 return;
             }
         }
-        give_back(memory);
+        free_slow(memory);
     }
 }
 
@@ -109,7 +109,7 @@ unsafe fn release(memory: NonNull<u8>) {
         if recording::is_on() {
             free_recorded(memory);
         } else if !tls::get().cache.push(memory) {
-            give_back(memory);
+            free_slow(memory);
         }
     }
 }
@@ -135,12 +135,12 @@ unsafe extern "C" fn resize(memory: NonNull<u8>, size: usize) -> *mut u8 {
             release(memory);
             return moved.as_ptr();
         }
-        or_out_of_memory(with_seat(|seat| {
-            let (new, observer) = (Layout::from_size_align(size, ALIGN).ok()?, seat.observer());
-            observer.inspect(|observer| observer.freeing(memory, old.size()));
-            let moved = seat.cache.realloc(memory, old, new, &FALLBACK);
+        or_out_of_memory(with_state(|state| {
+            let (new, tracker) = (Layout::from_size_align(size, ALIGN).ok()?, state.tracker());
+            tracker.inspect(|tracker| tracker.freeing(memory, old.size()));
+            let moved = state.cache.realloc(memory, old, new, &FALLBACK);
             let (block, layout) = moved.map_or((memory, old), |moved| (moved, new));
-            observer.inspect(|observer| observer.allocated(block, as_asked(layout)));
+            tracker.inspect(|tracker| tracker.allocated(block, as_asked(layout)));
             moved
         }))
     }
@@ -167,7 +167,7 @@ extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
         unsafe { chunk.write_bytes(0, bytes) };
         return chunk.as_ptr();
     }
-    take(bytes, ALIGN, true)
+    alloc_slow(bytes, ALIGN, true)
 }
 
 #[unsafe(no_mangle)]
@@ -187,7 +187,7 @@ unsafe extern "C" fn realloc(memory: Option<NonNull<u8>>, size: usize) -> *mut u
 fn aligned(align: usize, size: usize) -> *mut u8 {
     match align.checked_next_power_of_two() {
         Some(..=ALIGN) => alloc(size),
-        Some(align) => take(size, align, false),
+        Some(align) => alloc_slow(size, align, false),
         None => {
             set_errno(libc::EINVAL);
             null_mut()
@@ -241,6 +241,6 @@ unsafe extern "C" fn malloc_usable_size(memory: Option<NonNull<u8>>) -> usize {
 
 #[unsafe(no_mangle)]
 extern "C" fn malloc_trim(_padding: usize) -> c_int {
-    with_seat(|seat| seat.cache.trim());
+    with_state(|state| state.cache.trim());
     1
 }

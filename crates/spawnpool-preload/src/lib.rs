@@ -15,9 +15,9 @@ mod calls;
 mod fork;
 mod glibc;
 mod recording;
-mod seat;
 #[cfg(feature = "checks")]
 mod sized;
+mod thread;
 mod tls;
 
 /// Our own allocations stay out of the game's heap and counts, and so cannot recurse.

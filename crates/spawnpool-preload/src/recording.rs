@@ -3,26 +3,16 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(crate) use spawnpool::__private::is_recording as is_on;
 
 const SAMPLE_BYTES: usize = 1 << 20;
-
-static IS_ON: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = start;
 
-#[inline(always)]
-pub(crate) fn is_on() -> bool {
-    IS_ON.load(Relaxed)
-}
-
 extern "C" fn start() {
-    extern "C" fn stop() {
-        IS_ON.store(false, Relaxed);
-    }
-
     let Some(request) = std::env::var_os("SPAWNPOOL_RUN_PROFILE") else { return };
     let Some(path) = request.as_bytes().strip_prefix(format!("{}:", std::process::id()).as_bytes())
     else {
@@ -36,14 +26,7 @@ extern "C" fn start() {
         bytes.to_string_lossy().trim().parse().inspect_err(complain).ok()
     });
     spawnpool::sample_sites(Some(interval.unwrap_or(SAMPLE_BYTES)).filter(|&bytes| bytes > 0));
-    match crate::glibc::keeping_errno(|| spawnpool::record(path)) {
-        Ok(()) => {
-            // SAFETY: it is a plain function.
-            unsafe { libc::pthread_atfork(None, None, Some(stop)) };
-            IS_ON.store(true, Relaxed);
-        }
-        Err(error) => {
-            _ = writeln!(std::io::stderr(), "spawnpool: cannot record to {path:?}: {error}")
-        }
+    if let Err(error) = crate::glibc::keeping_errno(|| spawnpool::record(path)) {
+        _ = writeln!(std::io::stderr(), "spawnpool: cannot record to {path:?}: {error}");
     }
 }

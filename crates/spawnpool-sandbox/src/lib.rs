@@ -1,9 +1,11 @@
 //! A small game on spawnpool's public API, written to be copied from.
 //!
 //! Squads fight on a grid. Each actor runs a behaviour tree whose tasks live in a pool, searches
-//! for paths in an arena, and spawns projectiles, pickups and effects from object pools. Start
-//! reading at `memory/pooled.rs`. A game depends on its settings alone: every kind of memory and
+//! for paths in an arena, and spawns projectiles, pickups and effects from object pools. A game depends on its settings alone: every kind of memory and
 //! any number of threads give the same digest.
+//!
+//! Imports point one way: `game` uses `behaviour`, which uses `memory`, which uses `data`. The calls
+//! to spawnpool are in `behaviour/task.rs`, `memory/pooled.rs` and `game/squad.rs`.
 //!
 //! It has no API of its own. Its items are for the `spawnpool` command, and may change in any release.
 //!
@@ -19,29 +21,19 @@
 
 #![forbid(unsafe_code)]
 
-mod actor;
 mod behaviour;
-mod crew;
-mod files;
+mod data;
 mod game;
-mod map;
 mod memory;
-mod objects;
-mod rng;
-mod search;
-mod settings;
-mod squad;
-mod survey;
-mod worker;
 
 #[doc(hidden)]
 pub use {
-    files::{FileError, Route, read_map, read_scenario},
+    behaviour::search::{OutOfMemory, Pathfinder},
+    data::files::{FileError, Route, read_map, read_scenario},
+    data::map::{Cell, Map},
+    data::settings::{Pools, Settings},
+    data::survey::{ClassUse, Sprite, Survey},
     game::{Game, Outcome, StartError},
-    map::{Cell, Map},
-    search::{OutOfMemory, Pathfinder},
-    settings::{Pools, Settings},
-    survey::{ClassUse, Sprite, Survey},
 };
 
 /// Runs the examples in the README and the manual as tests.

@@ -29,7 +29,7 @@
 //! | chunk | the storage for one value |
 //! | class | a chunk size; a value takes the smallest class that fits its size and alignment |
 //! | block | a run of chunks that a pool or arena takes from its source at once |
-//! | page | 64 KiB that `Global` cuts into chunks |
+//! | page, span, region | the 64 KiB that `Global` cuts into chunks, its medium blocks, and what it maps from the OS |
 //! | fallback | the general heap, which serves what no class can |
 //! | budget | a named account in a tree; each block and fallback value is charged to exactly one |
 //!
@@ -44,56 +44,51 @@
 //! | `sites` | sampled call stacks |
 
 #![no_std]
+#![deny(unsafe_code)]
 
 extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
 mod arena;
+mod backing;
 mod budget;
 mod checks;
 mod classes;
-mod config;
 mod error;
 #[cfg(feature = "std")]
-mod global;
+mod heap;
 mod object_pool;
-mod os;
 mod plan;
 mod pool;
 #[cfg(feature = "std")]
 mod profile;
+mod raw;
 mod report;
-mod source;
 mod stats;
-mod sync;
+mod sys;
 #[cfg(feature = "std")]
 mod tracked;
-mod unwind;
+
+#[doc(hidden)]
+#[path = "internal/mod.rs"]
+pub mod __private;
 
 pub use arena::Arena;
-#[cfg(feature = "sites")]
-pub use budget::sites::{Site, sample_sites, sites};
+pub use backing::Config;
 pub use budget::{Budget, Charge};
 pub use classes::SizeClasses;
-pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "std")]
-pub use global::Global;
+pub use heap::Global;
 pub use object_pool::{Handle, IntoObjects, ObjectPool, Objects, ObjectsMut};
 pub use plan::Plan;
 pub use pool::{Pool, PoolBox, SyncBox, SyncPool};
+#[cfg(feature = "sites")]
+pub use profile::{Site, sample_sites, sites};
 #[cfg(feature = "std")]
 pub use profile::{mark_frame, record, stop_recording};
 pub use report::{Change, Changes, Checkpoint, Report, ReportEntry, checkpoint, report};
 pub use stats::{ClassStats, OwnerKind, Stats};
 #[cfg(feature = "std")]
 pub use tracked::{Tracked, assert_no_alloc};
-
-/// The one call from a lower layer to a higher: the first use of a budget starts the recorder.
-#[cfg(feature = "std")]
-const START_RECORDER: fn() = profile::start_from_environment;
-
-#[doc(hidden)]
-#[path = "private.rs"]
-pub mod __private;

@@ -4,15 +4,29 @@
 
 use std::path::{Path, PathBuf};
 
-/// A module may name those in later rows. In the last two rows, it may also name its neighbours.
-const LAYERS: [&str; 6] = [
+/// A module may name only those in later rows.
+const LAYERS: [&str; 15] = [
+    "lib",
+    "internal",
     "profile",
     "report",
     "tracked",
-    "pool object_pool arena global",
-    "budget classes config error plan source stats",
-    "checks os sync unwind",
+    "pool object_pool arena heap",
+    "backing",
+    "budget",
+    "checks",
+    "raw",
+    "sys",
+    "plan",
+    "classes",
+    "stats",
+    "error",
 ];
+
+/// The same for the demo's game: the game, behaviour, memory, and then data.
+const GAME_LAYERS: [&str; 5] = ["lib", "game", "behaviour", "memory", "data"];
+
+const ALLOWS_UNSAFE: &str = "#![allow(unsafe_code)]";
 
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -47,28 +61,102 @@ fn only_the_files_that_loom_checks_order_memory() {
     assert!(ordering > 0);
 }
 
-#[test]
-fn imports_point_down_the_layers() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let row =
-        |module: &str| LAYERS.iter().position(|row| row.split(' ').any(|name| name == module));
-    let mut upward = Vec::new();
-    for (path, text) in sources(&root) {
-        let top = Path::new(path.strip_prefix(&root).unwrap().iter().next().unwrap());
-        let own = top.file_stem().unwrap().to_str().unwrap();
-        for rest in code(&text).flat_map(|line| line.split("crate::").skip(1)) {
-            let named = rest.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-            let are_neighbours = row(own) == row(named) && row(own) >= Some(LAYERS.len() - 2);
-            let is_root = ["lib", "private"].contains(&own)
-                || ["START_RECORDER", "__private"].contains(&named);
-            if !(is_root
-                || own == named
-                || are_neighbours
-                || row(own).is_some() && row(named) > row(own))
-            {
-                upward.push(format!("{path:?} names {named}"));
+fn library() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+/// The names that lead from `root` to a file, without its extension.
+fn modules<'a>(root: &Path, file: &'a Path) -> Vec<&'a str> {
+    let parts = file.strip_prefix(root).unwrap().iter();
+    parts.map(|part| Path::new(part).file_stem().unwrap().to_str().unwrap()).collect()
+}
+
+/// The top-level modules that a file names through `crate`, alone or in braces.
+fn named_modules(text: &str) -> Vec<String> {
+    let code: String = code(text).collect();
+    let word = |text: &str| -> String {
+        text.trim_start().chars().take_while(|&c| c.is_alphanumeric() || c == '_').collect()
+    };
+    let mut names = Vec::new();
+    // An exported macro's `$crate` is named by the user's code, not by ours.
+    for path in code.replace("$crate::__private", "").split("crate::").skip(1) {
+        let mut depth = 0;
+        names.extend(Some(word(path)).filter(|name| !name.is_empty()));
+        for (at, character) in path.char_indices().take_while(|_| path.starts_with('{')) {
+            depth += i32::from(character == '{') - i32::from(character == '}');
+            match (depth, character) {
+                (0, _) => break,
+                (1, '{' | ',') => {
+                    names.extend(Some(word(&path[at + 1..])).filter(|name| !name.is_empty()))
+                }
+                _ => {}
             }
         }
     }
-    assert_eq!(upward, [""; 0]);
+    names
+}
+
+fn upward_imports(root: &Path, layers: &[&str]) -> Vec<String> {
+    let row =
+        |module: &str| layers.iter().position(|row| row.split(' ').any(|name| name == module));
+    let mut upward = Vec::new();
+    for (path, text) in sources(root) {
+        let modules = modules(root, &path);
+        let own = row(modules[0]).unwrap_or_else(|| panic!("{path:?} is in no layer"));
+        let is_allowed = |name: &String| name == modules[0] || row(name) > Some(own);
+        let named = named_modules(&text).into_iter().filter(|name| !is_allowed(name));
+        upward.extend(named.map(|name| format!("{path:?} names {name}")));
+        let depth = modules.len() - usize::from(modules.ends_with(&["mod"]));
+        if depth > 1 && text.contains(&"super::".repeat(depth)) {
+            upward.push(format!("{path:?} leaves its layer through `super`"));
+        }
+    }
+    upward
+}
+
+#[test]
+fn imports_point_down_the_layers() {
+    assert_eq!(
+        named_modules("use crate::{a::{b, c}, d}; crate::e::f(); // crate::g"),
+        ["a", "d", "e"]
+    );
+    assert_eq!(upward_imports(&library(), &LAYERS), [""; 0]);
+    let reversed: Vec<_> = LAYERS.into_iter().rev().collect();
+    assert_ne!(upward_imports(&library(), &reversed), [""; 0]);
+}
+
+#[test]
+fn the_game_imports_one_way() {
+    let game = library().join("../../spawnpool-sandbox/src");
+    assert_eq!(upward_imports(&game, &GAME_LAYERS), [""; 0]);
+}
+
+#[test]
+fn unsafe_code_is_in_few_files_and_in_no_public_face() {
+    let files = sources(&library());
+    let root = files.iter().find(|(path, _)| path.ends_with("src/lib.rs")).unwrap();
+    assert!(root.1.contains("#![deny(unsafe_code)]"));
+    let mut allowing = 0;
+    for (path, text) in files.iter().filter(|(_, text)| text.contains("allow(unsafe_code")) {
+        let modules = modules(&library(), path);
+        let is_allocator =
+            ["pool", "object_pool", "arena", "heap", "tracked"].contains(&modules[0]);
+        assert!(!is_allocator || modules[1] == "raw", "{path:?} is a face");
+        // In a `mod.rs`, it would also cover every file below.
+        assert!(text.contains(ALLOWS_UNSAFE) && !modules.ends_with(&["mod"]), "{path:?}");
+        allowing += 1;
+    }
+    assert!(10 * allowing <= 4 * files.len(), "{allowing} of {}", files.len());
+}
+
+#[test]
+fn thread_locals_and_fork_handlers_have_one_home() {
+    for (path, text) in
+        sources(&library()).into_iter().filter(|(path, _)| !path.starts_with(library().join("sys")))
+    {
+        assert!(
+            !code(&text).any(|line| line.contains("thread_local!") || line.contains("at_fork")),
+            "{path:?}"
+        );
+    }
 }

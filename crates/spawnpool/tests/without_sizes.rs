@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;
 
 use spawnpool::__private::{
-    HAS_CHECKS, Headed, Observer, ThreadCache, alloc_aligned, end_frame, layout_of,
+    HAS_CHECKS, Headed, MallocTracker, ThreadCache, alloc_aligned, end_frame, layout_of,
     tracked_layout_of,
 };
 use spawnpool::{Budget, Tracked};
@@ -28,7 +28,8 @@ fn a_blocks_address_gives_a_layout_that_frees_it() {
 }
 
 fn as_malloc_does() {
-    let (cache, observer, fallback) = (ThreadCache::closed(), Observer::closed(), Headed(System));
+    let (cache, observer, fallback) =
+        (ThreadCache::closed(), MallocTracker::closed(), Headed(System));
     let (mut rng, mut held, mut bytes) = (Rng(8), Vec::<(NonNull<u8>, usize)>::new(), 0);
     let live_bytes = || end_frame().live_bytes;
     cache.open();

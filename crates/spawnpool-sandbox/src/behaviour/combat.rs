@@ -1,11 +1,10 @@
 //! Leaves that look, shoot and heal.
 
-use super::{Status, Task, Turn};
-use crate::actor::Body;
-use crate::map::Cell;
-use crate::memory::{Memory, ObjectId, Objects};
-use crate::objects::{Effect, Projectile};
-use crate::squad::SQUAD_SIZE;
+use super::objects::{Effect, Projectile};
+use super::task::{Status, Task, TaskMemory, Turn};
+use crate::data::body::{Body, ObjectId, SQUAD_SIZE};
+use crate::data::map::Cell;
+use crate::memory::Objects;
 
 pub(super) const SIGHT: u16 = 20;
 pub(super) const RANGE: u16 = 7;
@@ -16,7 +15,7 @@ pub(super) struct Scan {
     ratings: [u32; SQUAD_SIZE],
 }
 
-impl<M: Memory> Task<M> for Scan {
+impl<M: TaskMemory> Task<M> for Scan {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         for (index, (rating, enemy)) in self.ratings.iter_mut().zip(turn.enemies).enumerate() {
             let nearness = SIGHT.saturating_sub(enemy.body.cell.distance(turn.body.cell));
@@ -34,7 +33,7 @@ pub(super) struct Aim {
     last_seen: Option<Cell>,
 }
 
-impl<M: Memory> Task<M> for Aim {
+impl<M: TaskMemory> Task<M> for Aim {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         let Some(now) = turn.target().map(|target| target.cell) else { return Status::Failure };
         let Some(before) = self.last_seen.replace(now) else { return Status::Running };
@@ -61,7 +60,7 @@ impl Shoot {
     }
 }
 
-impl<M: Memory> Task<M> for Shoot {
+impl<M: TaskMemory> Task<M> for Shoot {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         let Some(target) = turn.body.target else { return Status::Failure };
         self.shots_left -= 1;
@@ -76,7 +75,7 @@ pub(super) struct SpotPickup {
     pub(super) reach: u16,
 }
 
-impl<M: Memory> Task<M> for SpotPickup {
+impl<M: TaskMemory> Task<M> for SpotPickup {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         let here = turn.body.cell;
         let nearest = turn
@@ -97,7 +96,7 @@ pub(super) struct Collect {
     pub(super) frames: u16,
 }
 
-impl<M: Memory> Task<M> for Collect {
+impl<M: TaskMemory> Task<M> for Collect {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         self.frames -= 1;
         if self.frames > 0 {

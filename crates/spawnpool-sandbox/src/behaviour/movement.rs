@@ -1,9 +1,8 @@
 //! Leaves that wait and walk.
 
-use super::{Status, Task, Turn};
-use crate::actor::Body;
-use crate::map::{Cell, Direction};
-use crate::memory::Memory;
+use super::task::{Status, Task, TaskMemory, Turn};
+use crate::data::body::Body;
+use crate::data::map::{Cell, Direction};
 
 /// A search that needs more is given up, and the actor does something else.
 const MAX_NODES: usize = 400;
@@ -15,7 +14,7 @@ pub(crate) enum Goal {
 }
 
 impl Goal {
-    pub(super) fn cell<M: Memory>(self, turn: &Turn<'_, M>) -> Option<Cell> {
+    pub(super) fn cell<M: TaskMemory>(self, turn: &Turn<'_, M>) -> Option<Cell> {
         match self {
             Self::Target => turn.target().map(|target| target.cell),
             Self::Pickup => turn.body.wanted_pickup.map(|(_, cell)| cell),
@@ -27,7 +26,7 @@ pub(super) struct Wait {
     pub(super) frames: u16,
 }
 
-impl<M: Memory> Task<M> for Wait {
+impl<M: TaskMemory> Task<M> for Wait {
     fn tick(&mut self, _turn: &mut Turn<'_, M>) -> Status {
         self.frames = self.frames.saturating_sub(1);
         if self.frames == 0 { Status::Success } else { Status::Running }
@@ -45,7 +44,7 @@ impl Dodge {
     }
 }
 
-impl<M: Memory> Task<M> for Dodge {
+impl<M: TaskMemory> Task<M> for Dodge {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         let Some(direction) = self.direction.take() else { return Status::Success };
         turn.body.walk(turn.map, direction);
@@ -67,7 +66,7 @@ impl Travel {
     }
 }
 
-impl<M: Memory> Task<M> for Travel {
+impl<M: TaskMemory> Task<M> for Travel {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         if turn.body.cell == self.goal {
             return Status::Success;
@@ -95,14 +94,14 @@ pub(super) struct Patrol {
 }
 
 impl Patrol {
-    pub(super) fn new<M: Memory>(turn: &mut Turn<'_, M>) -> Self {
+    pub(super) fn new<M: TaskMemory>(turn: &mut Turn<'_, M>) -> Self {
         let Body { camp, rng, .. } = turn.body;
         let waypoints = std::array::from_fn(|_| turn.map.open_near(*camp, 10, rng));
         Self { waypoints, visited: 0, leg: Travel::new(waypoints[0]) }
     }
 }
 
-impl<M: Memory> Task<M> for Patrol {
+impl<M: TaskMemory> Task<M> for Patrol {
     fn tick(&mut self, turn: &mut Turn<'_, M>) -> Status {
         let status = self.leg.tick(turn);
         if status != Status::Success {

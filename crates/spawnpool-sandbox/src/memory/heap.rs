@@ -2,24 +2,18 @@
 
 use spawnpool::{ClassStats, Config, Result, Stats};
 
-use super::{Memory, ObjectId, Objects};
-use crate::behaviour::Task;
-use crate::search::{Entry, List, Node, Scratch};
+use super::traits::{List, Memory, Objects, Scratch};
+use crate::data::body::ObjectId;
+use crate::data::node::{Entry, Node};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Heap;
 
 impl Memory for Heap {
-    type Task = Box<dyn Task<Self>>;
     type Objects<T> = Boxes<T>;
 
     fn new(_config: Config) -> Result<Self> {
         Ok(Self)
-    }
-
-    #[inline]
-    fn spawn<T: Task<Self> + 'static>(&self, task: T) -> Option<Self::Task> {
-        Some(Box::new(task))
     }
 
     fn trim(&self) {}

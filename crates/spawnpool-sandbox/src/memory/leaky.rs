@@ -2,7 +2,8 @@
 
 use spawnpool::{Config, Pool, PoolBox, Result, SizeClasses};
 
-use crate::search::{Entry, Node, Scratch};
+use super::traits::Scratch;
+use crate::data::node::{Entry, Node};
 
 const LOST_IN_EACH_SEARCH: usize = 4;
 

@@ -3,27 +3,20 @@
 use std::ops::{Deref, DerefMut};
 
 use spawnpool::{
-    Arena, ClassStats, Config, Handle, ObjectPool, Pool, PoolBox, Result, SizeClasses, Stats,
-    SyncBox, SyncPool, unsize,
+    Arena, ClassStats, Config, Handle, ObjectPool, Pool, Result, SizeClasses, Stats, SyncPool,
 };
 
-use super::{Memory, ObjectId, Objects};
-use crate::behaviour::Task;
-use crate::search::{Entry, List, Node, Scratch};
+use super::traits::{List, Memory, Objects, Scratch};
+use crate::data::body::ObjectId;
+use crate::data::node::{Entry, Node};
 
-macro_rules! tasks_in {
-    ($Pool:ident, $Box:ident) => {
+macro_rules! memory_for {
+    ($Pool:ident) => {
         impl Memory for $Pool {
-            type Task = $Box<dyn Task<Self>>;
             type Objects<T> = ObjectPool<T>;
 
             fn new(config: Config) -> Result<Self> {
                 $Pool::new(&SizeClasses::POWERS_OF_TWO, config)
-            }
-
-            #[inline]
-            fn spawn<T: Task<Self> + 'static>(&self, task: T) -> Option<Self::Task> {
-                Some(unsize!(self.try_alloc(task).ok()?))
             }
 
             fn trim(&self) {
@@ -41,8 +34,8 @@ macro_rules! tasks_in {
     };
 }
 
-tasks_in!(Pool, PoolBox);
-tasks_in!(SyncPool, SyncBox);
+memory_for!(Pool);
+memory_for!(SyncPool);
 
 impl<T> Objects<T> for ObjectPool<T> {
     fn new(config: Config) -> Result<Self> {

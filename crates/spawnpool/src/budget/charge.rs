@@ -2,11 +2,16 @@
 
 use core::fmt;
 
-use super::{Budget, Meter, Metered};
-use crate::config::Config;
-use crate::error::{Result, or_panic};
+use super::handle::Budget;
+use super::hooks::RecorderHook;
+use super::limits;
+use super::locks::TreeLock;
+use super::node::{Allocator, NodeRef, Reading};
+use super::registered::Registered;
+use crate::error::{Cause, Result, or_panic};
 use crate::stats::{OwnerKind, Stats};
-use crate::sync::{Counter, Gauge};
+use crate::sys::Hooks;
+use crate::sys::sync::{Counter, Gauge};
 
 /// Bytes charged to a budget by hand, such as a GPU buffer. Dropping it credits them.
 ///
@@ -16,12 +21,7 @@ use crate::sync::{Counter, Gauge};
 /// assert_eq!(textures.stats().live_bytes, atlas.bytes());
 /// ```
 #[must_use = "dropping it ends the charge"]
-pub struct Charge(Metered<Charged>);
-
-// SAFETY: the meter is all atomics, and its account works from any thread.
-unsafe impl Send for Charge {}
-// SAFETY: as above.
-unsafe impl Sync for Charge {}
+pub struct Charge(Registered<Charged>);
 
 #[derive(Default)]
 struct Charged {
@@ -30,19 +30,25 @@ struct Charged {
     bytes: Gauge,
 }
 
-// SAFETY: every field is atomic.
-unsafe impl Meter for Charged {
-    // It has no name, so this is never shown.
-    const KIND: OwnerKind = OwnerKind::Pool;
-
-    fn read(&self) -> Stats {
-        Stats {
-            frees: self.frees.get(),
-            allocs: self.allocs.get(),
-            live_bytes: self.bytes.get(),
-            ..Stats::default()
-        }
+impl Allocator for Charged {
+    fn read(&self) -> Reading {
+        let (frees, allocs, live_bytes) = (self.frees.get(), self.allocs.get(), self.bytes.get());
+        let stats = Stats { allocs, frees, live_bytes, ..Stats::default() };
+        // It has no name, so its kind is never shown.
+        Reading { kind: OwnerKind::Pool, stats, demand: None }
     }
+}
+
+/// Admits bytes that come from no source, which would have refused an absurd number of them.
+fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Result<()> {
+    let most = budget.ancestry().map(|node| node.block_bytes()).fold(0, usize::max);
+    if most.saturating_add(bytes) > isize::MAX as usize {
+        return Err(budget.error(Cause::OutOfMemory { asked: bytes }));
+    }
+    if obeys_limits {
+        limits::count_down(budget)?;
+    }
+    limits::admit(budget, bytes, obeys_limits)
 }
 
 impl Budget {
@@ -63,12 +69,15 @@ impl Budget {
 
 impl Charge {
     fn new(budget: &Budget, bytes: usize, obeys_limits: bool) -> Result<Self> {
-        let charged = Metered::new(Config::new().budget(budget), || Some(Charged::default()))?;
-        charged
-            .account()
-            .charge(bytes, obeys_limits)
-            .inspect_err(|_| charged.account().count_refusal())?;
-        charged.bytes.set(bytes);
+        Hooks::start_once();
+        let node = budget.node();
+        let no_memory = || node.error(Cause::OutOfMemory { asked: size_of::<Charged>() });
+        let charged = Registered::new(budget, Charged::default()).ok_or_else(no_memory)?;
+        if let Err(refusal) = admit(node, bytes, obeys_limits) {
+            node.inherit(&Stats { refused: 1, ..Stats::default() }, &TreeLock::hold());
+            return Err(refusal);
+        }
+        limits::confirm(node, &charged.bytes, bytes);
         charged.allocs.increment();
         Ok(Self(charged))
     }
@@ -81,8 +90,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.0.account().credit(self.bytes());
-        self.0.bytes.set(0);
+        limits::refund(self.0.budget().node(), &self.0.bytes, self.bytes());
         self.0.frees.increment();
     }
 }

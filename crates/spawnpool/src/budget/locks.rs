@@ -1,54 +1,35 @@
 //! The two locks of the budget tree. Nothing allocates, frees or panics under either.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::cell::Cell;
+use core::marker::PhantomData;
 
-use super::{Account, tree};
-use crate::os;
-use crate::sync::{Held, Lock};
+use crate::sys::fork;
+use crate::sys::sync::{Held, Lock};
 
 static TREE: Lock = Lock::new();
-/// Apart from `TREE`, so that reading a large tree never holds up a pool that grows.
-static LEDGER: Lock = Lock::new();
+/// Guards limits and reserved bytes. It is apart from `TREE`, so that reading a large tree never
+/// holds up a pool that grows.
+pub(super) static LIMITS: Lock = Lock::new();
 
 /// The right to read and change who is linked to whom.
-pub(super) struct TreeLock {
-    _held: Held<'static>,
+pub(crate) struct TreeLock {
+    held: Held<'static>,
+    is_not_sync: PhantomData<Cell<()>>,
 }
 
 impl TreeLock {
-    pub(super) fn hold() -> Self {
-        // Every use of the ledger comes after a use of the tree, so this covers both.
-        guard_forks();
-        Self { _held: TREE.hold() }
-    }
-}
-
-/// The right to change limits and reserved bytes.
-pub(super) fn hold_ledger() -> Held<'static> {
-    LEDGER.hold()
-}
-
-/// A child of `fork` must not inherit a lock from a thread that it does not have.
-pub(crate) fn guard_forks() {
-    static GUARDED: AtomicBool = AtomicBool::new(false);
-
-    extern "C" fn before() {
-        let tree = TreeLock { _held: TREE.hold() };
-        // SAFETY: each is listed, and the lock is held.
-        tree::accounts(&tree).for_each(|account| unsafe { Account::set_frozen(account, true) });
-        core::mem::forget((tree, LEDGER.hold()));
+    pub(crate) fn hold() -> Self {
+        // Every use of `LIMITS` comes after a use of the tree, so this covers both.
+        fork::register();
+        Self { held: TREE.hold(), is_not_sync: PhantomData }
     }
 
-    extern "C" fn after() {
-        // SAFETY: `before` forgot both locks on this thread, so the accounts are those that it froze.
-        unsafe {
-            LEDGER.release_forgotten();
-            let tree = TreeLock { _held: TREE.reclaim_forgotten() };
-            tree::accounts(&tree).for_each(|account| Account::set_frozen(account, false));
-        }
+    /// As for any `Lock`.
+    pub(super) fn keep_locked(self) {
+        self.held.keep_locked();
     }
 
-    if !GUARDED.load(Ordering::Relaxed) && !GUARDED.swap(true, Ordering::Relaxed) {
-        os::at_fork(before, after);
+    pub(super) fn resume() -> Option<Self> {
+        Some(Self { held: TREE.resume()?, is_not_sync: PhantomData })
     }
 }

@@ -4,17 +4,19 @@
 //! | padding to the alignment | header | the value | guard |
 //! ```
 
+#![allow(unsafe_code)]
+
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::{Fault, off_limits};
+use super::{Blame, Fault, poison};
 
 const GUARD_BYTES: usize = 8;
 const SIZE_BITS: u32 = 56;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Header {
+pub(crate) struct GuardHeader {
     /// The size, below the alignment's logarithm.
     layout: u64,
     /// Made from the layout, the address and the allocator's key. It is inverted by a free.
@@ -26,7 +28,7 @@ pub(crate) struct Header {
 /// The whole block. The value starts one alignment into it.
 #[inline]
 pub(crate) fn whole(layout: Layout) -> Option<Layout> {
-    let align = layout.align().max(size_of::<Header>());
+    let align = layout.align().max(size_of::<GuardHeader>());
     let size = layout
         .size()
         .checked_add(align + GUARD_BYTES)
@@ -53,11 +55,11 @@ pub(crate) unsafe fn arm(
     owner: u32,
 ) -> NonNull<u8> {
     let bits = layout.size() as u64 | u64::from(layout.align().ilog2()) << SIZE_BITS;
-    // SAFETY: passed on from the caller.
+    // SAFETY: the whole has room for the header, the value and the guard.
     unsafe {
-        let memory = start.add(layout.align().max(size_of::<Header>()));
-        Header { layout: bits, seal: seal(bits, memory, key), owner }.write(memory);
-        off_limits::close(memory.add(layout.size()), GUARD_BYTES);
+        let memory = start.add(layout.align().max(size_of::<GuardHeader>()));
+        GuardHeader { layout: bits, seal: seal(bits, memory, key), owner }.write(memory);
+        poison::poison(memory.add(layout.size()), GUARD_BYTES);
         memory
     }
 }
@@ -68,28 +70,48 @@ pub(crate) unsafe fn arm(
 /// `memory` was armed with this layout.
 #[inline]
 pub(crate) unsafe fn disarm(memory: NonNull<u8>, layout: Layout) -> (NonNull<u8>, Layout) {
-    // SAFETY: passed on from the caller, so the layout has a whole.
+    // SAFETY: it was armed, so its layout has a whole, which starts one alignment earlier.
     let (start, whole) =
         unsafe { whole(layout).map(|whole| (memory.sub(whole.align()), whole)).unwrap_unchecked() };
-    off_limits::open_as_is(start, whole.size());
+    poison::unpoison_as_is(start, whole.size());
     (start, whole)
 }
 
-impl Header {
+/// Checks a block that is being freed, and gives the whole of it.
+///
+/// # Safety
+/// If `memory` was armed with this key, it is not used again. If not, 16 bytes before it are readable.
+pub(crate) unsafe fn check_and_disarm(
+    memory: NonNull<u8>,
+    size: usize,
+    key: usize,
+    owner: &impl Blame,
+) -> (NonNull<u8>, Layout) {
+    // SAFETY: the header can be read, and its seal then shows that the block is armed.
+    unsafe {
+        let header = GuardHeader::read(memory);
+        let layout =
+            header.check(memory, key, Some(size)).unwrap_or_else(|fault| owner.stop(fault, memory));
+        header.freed().write(memory);
+        disarm(memory, layout)
+    }
+}
+
+impl GuardHeader {
     /// # Safety
     /// The 16 bytes before `memory` are readable.
     #[inline]
     pub(crate) unsafe fn read(memory: NonNull<u8>) -> Self {
-        // SAFETY: passed on from the caller.
-        unsafe { off_limits::read(memory.cast::<Self>().sub(1)) }
+        // SAFETY: the header is those 16 bytes.
+        unsafe { poison::read_note(memory.cast::<Self>().sub(1)) }
     }
 
     /// # Safety
     /// `memory` is a block of ours.
     #[inline]
     pub(crate) unsafe fn write(self, memory: NonNull<u8>) {
-        // SAFETY: passed on from the caller.
-        unsafe { off_limits::write(memory.cast::<Self>().sub(1), self) }
+        // SAFETY: a block of ours has its header before it.
+        unsafe { poison::write_note(memory.cast::<Self>().sub(1), self) }
     }
 
     #[inline]
@@ -127,7 +149,7 @@ impl Header {
             return Err(Fault::WrongSize { allocated: layout.size(), freed });
         }
         // SAFETY: the seal shows that it was armed with this layout.
-        let written = unsafe { off_limits::first_write(memory.add(layout.size()), GUARD_BYTES) };
+        let written = unsafe { poison::first_write(memory.add(layout.size()), GUARD_BYTES) };
         written.map_or(Ok(layout), |written| Err(Fault::Overrun { written }))
     }
 }
@@ -135,13 +157,13 @@ impl Header {
 #[test]
 fn a_seal_holds_for_one_address_key_and_layout() {
     let at = |address| NonNull::new(core::ptr::without_provenance_mut(address)).unwrap();
-    let header = Header { layout: 0xFF, seal: seal(0xFF, at(0xFFFF_FFF0), 3), owner: 0 };
-    let is_foreign = |header: Header, address, key| {
+    let header = GuardHeader { layout: 0xFF, seal: seal(0xFF, at(0xFFFF_FFF0), 3), owner: 0 };
+    let is_foreign = |header: GuardHeader, address, key| {
         matches!(header.layout(at(address), key), Err(Fault::Foreign))
     };
     assert!(
         !is_foreign(header, 0xFFFF_FFF0, 3)
-            && is_foreign(Header { layout: 0xEF, ..header }, 0xFFFF_FFF0, 3)
+            && is_foreign(GuardHeader { layout: 0xEF, ..header }, 0xFFFF_FFF0, 3)
     );
     assert!(is_foreign(header, 0xFFFF_FFE0, 3) && is_foreign(header, 0xFFFF_FFF0, 2));
     assert_eq!(whole(Layout::new::<u8>()).unwrap().size(), 16 + 1 + 8);

@@ -1,28 +1,22 @@
 //! Pools of one type, whose objects are named by handles.
 
-#[cfg(feature = "checks")]
-mod checked;
-mod groups;
+mod counts;
 mod handle;
 mod iter;
-mod slots;
+mod raw;
 
-use core::alloc::Layout;
 use core::fmt;
-use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
-use crate::config::Config;
+use crate::backing::Config;
 use crate::error::{Result, or_panic};
-use crate::os;
 use crate::plan::Planned;
 use crate::stats::{OwnerKind, Stats};
-use crate::unwind::Guard;
-use groups::GROUP_SLOTS;
 pub use handle::Handle;
-pub use iter::{IntoObjects, Objects, ObjectsMut};
-use slots::Slots;
+pub use iter::IntoObjects;
+use raw::RawObjects;
+pub use raw::{Objects, ObjectsMut};
 
 /// Objects of one type, named by generational [`Handle`]s. An object never moves.
 ///
@@ -44,16 +38,8 @@ use slots::Slots;
 /// assert!(bullets.get(first).is_none());
 /// # Ok::<(), spawnpool::Error>(())
 /// ```
-pub struct ObjectPool<T> {
-    /// Every occupied slot holds a `T`.
-    slots: Slots,
-    owns: PhantomData<T>,
-}
+pub struct ObjectPool<T>(RawObjects<T>);
 
-// SAFETY: it owns its objects as a `Vec` does, and its source and budget work from any thread.
-unsafe impl<T: Send> Send for ObjectPool<T> {}
-// SAFETY: a shared reference changes nothing, and gives only `&T`.
-unsafe impl<T: Sync> Sync for ObjectPool<T> {}
 impl<T: UnwindSafe> UnwindSafe for ObjectPool<T> {}
 impl<T: RefUnwindSafe> RefUnwindSafe for ObjectPool<T> {}
 
@@ -82,9 +68,9 @@ impl<T> ObjectPool<T> {
             Some(Planned::Objects(planned)) => planned.max(usize::from(is_fixed)),
             _ => count,
         };
-        let mut slots = Slots::new(Layout::new::<T>(), is_fixed, config)?;
-        slots.reserve(count)?;
-        Ok(Self { slots, owns: PhantomData })
+        let mut objects = RawObjects::new(is_fixed, config)?;
+        objects.reserve(count)?;
+        Ok(Self(objects))
     }
 
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.
@@ -103,15 +89,7 @@ impl<T> ObjectPool<T> {
     /// Makes an object that knows its own handle. `make` is not called if the pool refuses.
     #[inline(always)]
     pub fn try_insert_with(&mut self, make: impl FnOnce(Handle<T>) -> T) -> Result<Handle<T>> {
-        let (index, generation, address) = self.slots.occupy::<T>()?;
-        let handle = Handle::new(index, generation);
-        // SAFETY: if `make` panics, the slot is occupied and nothing refers to its memory.
-        let unfilled = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(index) });
-        let value = make(handle);
-        unfilled.dismiss();
-        // SAFETY: the slot is ours and has the layout of `T`.
-        unsafe { address.write(value) };
-        Ok(handle)
+        self.0.insert_with(make)
     }
 
     /// Like [`try_insert_with`](Self::try_insert_with), but panics if refused.
@@ -121,30 +99,22 @@ impl<T> ObjectPool<T> {
         or_panic(self.try_insert_with(make))
     }
 
-    /// A handle's generation is odd, so a slot that matches it is occupied.
-    #[inline]
-    fn find(&self, handle: Handle<T>) -> Option<*mut T> {
-        self.slots.find(handle.index, handle.generation.get())
-    }
-
     /// Whether the handle's object is still here.
     #[inline]
     pub fn contains(&self, handle: Handle<T>) -> bool {
-        self.find(handle).is_some()
+        self.get(handle).is_some()
     }
 
     /// The object, or `None` if it was removed.
     #[inline]
     pub fn get(&self, handle: Handle<T>) -> Option<&T> {
-        // SAFETY: the slot holds a `T`, and the pool is borrowed.
-        self.find(handle).map(|object| unsafe { &*object })
+        self.0.get(handle)
     }
 
     /// The object, or `None` if it was removed.
     #[inline]
     pub fn get_mut(&mut self, handle: Handle<T>) -> Option<&mut T> {
-        // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
-        self.find(handle).map(|object| unsafe { &mut *object })
+        self.0.get_mut(handle)
     }
 
     /// Several objects at once, or `None` if one was removed or is named twice.
@@ -152,58 +122,29 @@ impl<T> ObjectPool<T> {
         &mut self,
         handles: [Handle<T>; N],
     ) -> Option<[&mut T; N]> {
-        let mut objects = [core::ptr::null_mut(); N];
-        for (at, &handle) in handles.iter().enumerate() {
-            objects[at] = self.find(handle).filter(|_| !handles[..at].contains(&handle))?;
-        }
-        // SAFETY: different live handles name different slots, and the pool is borrowed mutably.
-        Some(objects.map(|object| unsafe { &mut *object }))
+        self.0.get_disjoint_mut(handles)
     }
 
     /// Moves the object out, or gives `None` if it was removed before.
     #[inline]
     pub fn remove(&mut self, handle: Handle<T>) -> Option<T> {
-        let object = self.find(handle)?;
-        // SAFETY: the slot holds a `T`, which is read before the slot is given up.
-        unsafe {
-            let value = object.read();
-            // The next insert may write here, even if the caller never looks at the value.
-            os::prefetch(object.cast());
-            self.slots.vacate(handle.index);
-            Some(value)
-        }
+        self.0.remove(handle)
     }
 
     /// Every object with its handle, in the order of their slots.
     pub fn iter(&self) -> Objects<'_, T> {
-        // SAFETY: the invariant of `slots`.
-        unsafe { Objects::new(&self.slots) }
+        self.0.iter()
     }
 
     /// Every object with its handle, in the order of their slots.
     pub fn iter_mut(&mut self) -> ObjectsMut<'_, T> {
-        // SAFETY: the invariant of `slots`.
-        unsafe { ObjectsMut::new(&mut self.slots) }
+        self.0.iter_mut()
     }
 
     /// Drops each object for which `keep` returns false.
     #[inline]
-    pub fn retain(&mut self, mut keep: impl FnMut(Handle<T>, &mut T) -> bool) {
-        for at in 0..self.slots.groups.len() {
-            let mut unvisited = self.slots.live_in(at);
-            while unvisited != 0 {
-                let (group, slot) = (&self.slots.groups[at], unvisited.trailing_zeros() as usize);
-                unvisited &= unvisited - 1;
-                let (index, object) = ((at * GROUP_SLOTS + slot) as u32, group.address::<T>(slot));
-                // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
-                if !keep(Handle::new(index, group.generations[slot]), unsafe { &mut *object }) {
-                    // SAFETY: this runs after the destructor has returned or panicked.
-                    let _slot = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(index) });
-                    // SAFETY: the object is not used again.
-                    unsafe { object.drop_in_place() };
-                }
-            }
-        }
+    pub fn retain(&mut self, keep: impl FnMut(Handle<T>, &mut T) -> bool) {
+        self.0.retain(keep);
     }
 
     /// Drops every object, and keeps the blocks. If a destructor panics, the rest still run.
@@ -216,15 +157,13 @@ impl<T> ObjectPool<T> {
     /// println!("{name}"); // No borrow outlives it.
     /// ```
     pub fn clear(&mut self) {
-        let mut rest = Guard::new(self, |pool| pool.retain(|_, _| false));
-        rest.retain(|_, _| false);
-        rest.dismiss();
+        self.0.clear();
     }
 
     /// The number of objects.
     #[inline]
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.0.slots().len()
     }
 
     /// Whether there are no objects.
@@ -235,30 +174,24 @@ impl<T> ObjectPool<T> {
 
     /// How many objects it can hold without more memory.
     pub fn capacity(&self) -> usize {
-        self.slots.capacity()
+        self.0.slots().capacity()
     }
 
     /// Makes sure that `count` more objects fit without growing.
     pub fn reserve(&mut self, count: usize) -> Result<()> {
-        self.slots.reserve(count)
+        self.0.reserve(count)
     }
 
     /// Returns every empty block to the source, except the one that a fixed pool was made with.
     ///
     /// The generations stay, at under 5 bytes a slot, so that old handles stay dead.
     pub fn trim(&mut self) {
-        self.slots.trim();
+        self.0.trim();
     }
 
     /// This pool's counts and bytes.
     pub fn stats(&self) -> Stats {
-        self.slots.counts.stats()
-    }
-}
-
-impl<T> Drop for ObjectPool<T> {
-    fn drop(&mut self) {
-        self.clear();
+        self.0.slots().stats()
     }
 }
 
@@ -300,36 +233,5 @@ impl<'a, T> IntoIterator for &'a mut ObjectPool<T> {
 impl<T: fmt::Debug> fmt::Debug for ObjectPool<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_generation_wraps_so_the_slot_retires() {
-        let mut pool = ObjectPool::new(Config::new()).unwrap();
-        let (first, oldest) = (pool.insert(0), pool.insert(1));
-        pool.remove(oldest);
-        pool.remove(first);
-        pool.slots.groups[0].generations[1] = groups::RETIRED - 2;
-        let capacity = pool.capacity();
-
-        let last = pool.insert(2);
-        assert_eq!(last.index, oldest.index);
-        assert_eq!(pool.remove(last), Some(2));
-        assert_eq!(pool.capacity(), capacity - 1);
-
-        for _ in 0..2 {
-            assert!((0..200).all(|value| pool.insert(value).index != oldest.index));
-            assert_eq!(pool.iter().count(), 200);
-            for dead in [oldest, last, Handle::from_bits(0), Handle::from_bits(u64::MAX << 32)] {
-                assert_eq!(pool.get(dead), None);
-            }
-            pool.clear();
-            pool.trim();
-            assert_eq!(pool.stats().reserved_bytes, 0);
-        }
     }
 }

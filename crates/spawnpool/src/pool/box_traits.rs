@@ -1,7 +1,5 @@
 //! The traits that a box passes on to its value.
 
-#![forbid(unsafe_code)]
-
 use core::borrow::{Borrow, BorrowMut};
 use core::cmp::Ordering;
 use core::fmt;
@@ -13,7 +11,7 @@ use core::task::{Context, Poll};
 #[cfg(feature = "std")]
 use std::io;
 
-use super::{PoolBox, SyncBox};
+use super::raw::boxes::{PoolBox, SyncBox};
 
 macro_rules! forward_traits {
     ($($Box:ident),*) => {$(

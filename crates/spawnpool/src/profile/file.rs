@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::os;
+use crate::sys::os;
 
 pub(super) struct ProfileFile {
     pub(super) path: PathBuf,

@@ -1,163 +1,20 @@
-//! Frames, and the recording of a run. `docs/profiles.md` gives the format.
+//! The recorder: samples, stacks, sizes, and the file. `docs/profiles.md` gives the format.
 
-#![forbid(unsafe_code)]
-
+mod demand;
 mod file;
+mod hooks;
 mod json;
+mod recording;
+pub(crate) mod sampler;
+#[cfg(feature = "sites")]
+mod sites;
+pub(crate) mod sizes;
+#[cfg_attr(not(all(feature = "__unsized", feature = "sites")), allow(unreachable_pub))]
+pub(crate) mod state;
+#[cfg(feature = "sites")]
+mod symbols;
 mod writer;
 
-use core::sync::atomic::Ordering::Relaxed;
-use core::time::Duration;
-use std::io;
-use std::path::Path;
-use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use crate::budget::demand::{IS_RECORDING, is_fork_child, update_watching};
-use crate::budget::uncharged;
-use crate::os;
-use crate::report::{Changes, Report, report};
-use file::ProfileFile;
-use writer::Writer;
-
-/// Samples come more slowly as a run goes on, down to this pace.
-const SLOWEST: Duration = Duration::from_secs(1);
-const FASTEST: Duration = Duration::from_millis(20);
-
-static WRITER: Mutex<Option<Writer>> = Mutex::new(None);
-/// How many have been started.
-static RECORDINGS: AtomicU32 = AtomicU32::new(0);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Ends a frame, and gives what each budget did in it. A recording gets the same.
-///
-/// It takes time linear in the number of budgets and pools, as [`report()`] does.
-///
-/// ```
-/// let ai = spawnpool::Budget::new("ai");
-/// spawnpool::mark_frame();
-/// let _plan = ai.charge(100);
-/// let frame = spawnpool::mark_frame();
-/// let change = frame.entries().iter().find(|change| change.path == "ai").unwrap();
-/// assert_eq!((change.allocs, change.live_bytes), (1, 100));
-/// ```
-pub fn mark_frame() -> Changes {
-    static LAST: Mutex<Report> = Mutex::new(Report::EMPTY);
-    uncharged(|| {
-        let mut last = lock(&LAST);
-        let now = report();
-        let changes = Changes::between(&last, &now);
-        write(|writer| writer.frame(&now, &changes));
-        *last = now;
-        changes
-    })
-}
-
-/// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
-/// Otherwise it allocates nothing.
-pub fn end_frame() -> crate::stats::Stats {
-    if IS_RECORDING.load(Relaxed) {
-        mark_frame();
-    }
-    crate::budget::grand_total()
-}
-
-/// Records the rest of the run to a file, for `spawnpool report`, `top` and `tune`.
-///
-/// Setting `SPAWNPOOL_PROFILE=FILE` does the same with no call. Start before making pools: the
-/// sizes in an older pool are not recorded. It runs one thread, and ends with the process or at
-/// [`stop_recording`]. If a later write fails, that is printed once and the game goes on.
-pub fn record(path: impl AsRef<Path>) -> io::Result<()> {
-    uncharged(|| {
-        if is_fork_child() {
-            return Err(io::Error::other("the child of a process that records cannot record"));
-        }
-        let mut writer = lock(&WRITER);
-        if writer.is_some() {
-            return Err(io::Error::other("this run has a recording already"));
-        }
-        let opened = Writer::new(ProfileFile::create(path.as_ref())?)?;
-        let number = RECORDINGS.load(Relaxed) + 1;
-        let thread = std::thread::Builder::new().name("spawnpool".into());
-        RECORDINGS.store(number, Relaxed);
-        os::without_signals(|| thread.spawn(move || uncharged(|| tick_during(number))))?;
-        *writer = Some(opened);
-        crate::tracked::sizes::restart();
-        set_recording(true);
-        os::at_exit(finish);
-        Ok(())
-    })
-}
-
-fn tick_during(recording: u32) {
-    let started = std::time::Instant::now();
-    loop {
-        std::thread::sleep((started.elapsed() / 100).clamp(FASTEST, SLOWEST));
-        if lock(&WRITER).is_none() || RECORDINGS.load(Relaxed) != recording {
-            return;
-        }
-        write(Writer::tick);
-    }
-}
-
-/// Writes a last sample and closes the file. A process that exits normally need not call it.
-pub fn stop_recording() {
-    write(|writer| writer.finish().map(|()| set_recording(false)));
-}
-
-extern "C" fn finish() {
-    stop_recording();
-}
-
-fn set_recording(is_recording: bool) {
-    IS_RECORDING.store(is_recording, Relaxed);
-    update_watching();
-}
-
-fn write(work: impl FnOnce(&mut Writer) -> io::Result<()>) {
-    if IS_RECORDING.load(Relaxed) {
-        uncharged(|| {
-            let mut slot = lock(&WRITER);
-            let Some(writer) = slot.as_mut() else { return };
-            if let Err(error) = work(writer) {
-                set_recording(false);
-                complain(&writer.file.path, &error);
-            }
-            slot.take_if(|_| !IS_RECORDING.load(Relaxed));
-        });
-    }
-}
-
-fn complain(path: &Path, error: &io::Error) {
-    crate::os::say(format_args!("spawnpool: cannot record to {path:?}: {error}"));
-}
-
-/// Called once, at the first use of a budget or of `Tracked`.
-pub(crate) fn start_from_environment() {
-    uncharged(|| {
-        #[cfg(feature = "sites")]
-        if let Some(interval) = os::variable(c"SPAWNPOOL_SAMPLE") {
-            match interval.to_string_lossy().trim().parse() {
-                Ok(bytes) => {
-                    crate::budget::sites::sample_sites(Some(bytes).filter(|&bytes| bytes > 0))
-                }
-                Err(_) => crate::os::say(format_args!(
-                    "spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes"
-                )),
-            }
-        }
-        #[cfg(not(feature = "sites"))]
-        if os::variable(c"SPAWNPOOL_SAMPLE").is_some_and(|interval| interval != "0") {
-            crate::os::say(format_args!("spawnpool: SPAWNPOOL_SAMPLE needs the `sites` feature"));
-        }
-        if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty())
-            && RECORDINGS.load(Relaxed) == 0
-            && let Err(error) = record(&path)
-        {
-            complain(path.as_ref(), &error);
-        }
-    });
-}
+pub use recording::{end_frame, mark_frame, record, stop_recording};
+#[cfg(feature = "sites")]
+pub use sites::{Site, sample_sites, sites};

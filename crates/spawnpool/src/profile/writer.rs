@@ -6,15 +6,18 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 use std::io::{self, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::demand::{CLASSES, ENDED_TOPS, Peaks, RISEN};
 use super::file::ProfileFile;
 use super::json::{List, Text};
-use crate::budget::demand::{CLASSES, ENDED_TOPS, Peaks, RISEN};
+use super::sizes;
+use super::state::lock;
 use crate::report::{Changes, Report, report};
 use crate::stats::OwnerKind;
-use crate::tracked;
 
+/// Samples come more slowly as a run goes on, down to this pace.
+pub(super) const SLOWEST: Duration = Duration::from_secs(1);
 const VERSION: u32 = 1;
 /// A sample has the owners that changed most. The others catch up in a later one.
 const MAX_ROWS: usize = 100;
@@ -134,7 +137,7 @@ impl Writer {
         };
         let mut current: BTreeMap<_, Row> =
             self.owners.iter().map(|(key, known)| (key.clone(), ended(known))).collect();
-        for (name, last) in core::mem::take(&mut *super::lock(&ENDED_TOPS)) {
+        for (name, last) in core::mem::take(&mut *lock(&ENDED_TOPS)) {
             let row = current.entry((Vec::from([name]), OwnerKind::Budget)).or_default();
             let counts =
                 [last.peak_bytes as u64, last.allocs, last.frees, last.refused, last.overflows];
@@ -199,13 +202,13 @@ impl Writer {
 
     /// A line for each name whose high-water marks have risen.
     fn write_sizes(&mut self, now: &Report, lines: &mut Vec<u8>) -> io::Result<()> {
-        let noted = core::mem::take(&mut *super::lock(&RISEN));
+        let noted = core::mem::take(&mut *lock(&RISEN));
         let living = now.entries().iter().filter_map(|entry| {
             entry.demand.map(|(shape, count)| ((entry.name.clone(), entry.kind, shape), count))
         });
         // No budget has sizes of its own, so that kind stands for the heap.
-        let heap = tracked::sizes::peaks()
-            .map(|(shape, count)| (("heap".into(), OwnerKind::Budget, shape), count));
+        let heap =
+            sizes::peaks().map(|(shape, count)| (("heap".into(), OwnerKind::Budget, shape), count));
         let mut risen = BTreeMap::<_, Vec<[usize; 3]>>::new();
         for (key, count) in noted.into_iter().chain(living).chain(heap) {
             if count > self.peaks.get(&key).copied().unwrap_or(0) {
@@ -215,10 +218,8 @@ impl Writer {
         }
         for ((name, kind), peaks) in risen {
             let (kind, classes) = match kind {
-                OwnerKind::Budget => ("heap", tracked::sizes::classes().collect()),
-                OwnerKind::Pool => {
-                    ("pool", super::lock(&CLASSES).get(&name).cloned().unwrap_or_default())
-                }
+                OwnerKind::Budget => ("heap", sizes::classes().collect()),
+                OwnerKind::Pool => ("pool", lock(&CLASSES).get(&name).cloned().unwrap_or_default()),
                 _ => (kind_name(kind), Vec::new()),
             };
             let classes = List(classes.iter());
@@ -235,20 +236,18 @@ impl Writer {
     #[cfg(feature = "sites")]
     fn write_sites(&mut self, is_last: bool, lines: &mut Vec<u8>) -> io::Result<()> {
         const EACH: usize = 16;
-        if !is_last
-            && self.sites_written.elapsed() < (self.started.elapsed() / 10).max(super::SLOWEST)
-        {
+        if !is_last && self.sites_written.elapsed() < (self.started.elapsed() / 10).max(SLOWEST) {
             return Ok(());
         }
         self.sites_written = Instant::now();
-        let mut sites = crate::budget::sites::sites();
+        let mut sites = super::sites::sites();
         if let Some(rest) = sites.get_mut(EACH..) {
             rest.sort_by_key(|site| Reverse(site.peak_bytes));
         }
         if let Some(rest) = sites.get_mut(2 * EACH..) {
             rest.sort_by_key(|site| Reverse(site.allocated_bytes));
         }
-        let describe = |site: &crate::budget::sites::Site| {
+        let describe = |site: &super::sites::Site| {
             let (budget, stack) =
                 (Text(&site.budget), List(site.stack.iter().map(|call| Text(call))));
             format!(

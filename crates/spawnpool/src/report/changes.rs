@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use super::{Report, ReportEntry, read};
-use crate::budget::{Budget, uncharged};
+use crate::budget::{Budget, TrackerHook};
 use crate::stats::OwnerKind;
+use crate::sys::Hooks;
 
 /// The budgets at one moment, to compare with later.
 ///
@@ -95,7 +96,7 @@ impl Report {
 impl Changes {
     pub(crate) fn between(before: &Report, after: &Report) -> Self {
         let is_budget = |(_, entry): &(_, &ReportEntry)| entry.kind == OwnerKind::Budget;
-        uncharged(|| {
+        Hooks::uncharged(|| {
             let earlier: BTreeMap<_, _> = before.with_paths().filter(is_budget).collect();
             let members = before.entries.iter().flat_map(|entry| &entry.members);
             let members: BTreeMap<_, _> = members.map(|member| (member.serial, *member)).collect();

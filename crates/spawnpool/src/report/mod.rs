@@ -1,7 +1,5 @@
 //! The budget tree as data.
 
-#![forbid(unsafe_code)]
-
 mod changes;
 mod display;
 
@@ -10,8 +8,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::budget::{self, Budget, Owner};
+use crate::budget::{self, Budget, Owner, TrackerHook};
 use crate::stats::{OwnerKind, Stats};
+use crate::sys::Hooks;
 pub use changes::{Change, Changes, Checkpoint, checkpoint};
 
 /// Every budget and named allocator at one moment. Printing it gives a table.
@@ -99,8 +98,8 @@ pub fn report() -> Report {
 }
 
 fn read(top: Option<&Budget>) -> Report {
-    budget::sweep_all();
-    budget::uncharged(|| {
+    Hooks::sweep();
+    Hooks::uncharged(|| {
         let mut snapshot = Snapshot::take(top);
         snapshot.sum_upwards();
         Report { entries: snapshot.fold() }
@@ -122,7 +121,7 @@ impl Snapshot {
             let mut rows = Vec::with_capacity(row_count + row_count / 8);
             let mut names = String::with_capacity(name_bytes + name_bytes / 8);
             (row_count, name_bytes) = (0, 0);
-            budget::visit_all(top, |name, owner| {
+            budget::visit_all(top.map(Budget::node), |name, owner| {
                 (row_count, name_bytes) = (row_count + 1, name_bytes + name.len());
                 if row_count <= rows.capacity() && name_bytes <= names.capacity() {
                     rows.push((names.len()..name_bytes, owner));

@@ -1,13 +1,13 @@
 //! Code that must not allocate.
 
-#![forbid(unsafe_code)]
-
 use alloc::boxed::Box;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::budget::{NOBODY, uncharged, with_current};
-use crate::unwind::Guard;
+use super::owners::NOBODY;
+use super::scope::uncharged;
+use super::thread::CURRENT;
+use crate::raw::Guard;
 
 /// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
 ///
@@ -26,7 +26,7 @@ pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
 }
 
 fn count<R>(work: impl FnOnce() -> R) -> (R, usize) {
-    with_current(|current| {
+    CURRENT.with(|current| {
         current.entry.set(None);
         let restore = |outer: &mut Option<usize>| {
             current.forbidden.update(|inner| outer.map(|outer| outer + inner.unwrap_or(0)))
@@ -34,6 +34,15 @@ fn count<R>(work: impl FnOnce() -> R) -> (R, usize) {
         let _outer = Guard::new(current.forbidden.replace(Some(0)), restore);
         (work(), current.forbidden.get().unwrap_or(0))
     })
+}
+
+/// Notes a call to the heap, in case this is inside `assert_no_alloc`.
+pub(super) fn count_heap_call() {
+    CURRENT.with(|current| {
+        if current.owner.get() != NOBODY {
+            current.forbidden.update(|count| count.map(|count| count + 1));
+        }
+    });
 }
 
 /// Whether a `Box` goes through a `Tracked`. One may also be in use as a mere source.
@@ -47,7 +56,7 @@ pub fn is_tracked_global() -> bool {
     IS_GLOBAL.load(Relaxed)
 }
 
-/// Those of this thread's book, which has an entry once it has counted one.
+/// Those in this thread's counters, which have an entry once they have counted one.
 fn uncharged_allocs() -> Option<u64> {
-    with_current(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
+    CURRENT.with(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
 }

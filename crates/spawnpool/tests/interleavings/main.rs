@@ -7,19 +7,13 @@
 
 mod models;
 mod sync;
-#[path = "../../src/global/totals.rs"]
+#[path = "../../src/heap/totals.rs"]
 mod totals;
 
-mod os {
+mod sys {
+    pub(crate) use crate::sync;
+
     pub(crate) fn relax(_round: u32) {
         loom::thread::yield_now();
-    }
-
-    pub(crate) struct ProcessFence;
-
-    impl ProcessFence {
-        pub(crate) fn fence_all_threads(self) {
-            loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        }
     }
 }

@@ -3,7 +3,6 @@ use std::ptr::NonNull;
 use loom::cell::Cell;
 use loom::thread;
 
-use crate::os::ProcessFence;
 use crate::sync::*;
 use crate::totals::{Tally, Totals};
 
@@ -22,6 +21,10 @@ fn race<S: 'static, R: 'static>(
             drop(Box::from_raw(shared));
         }
     });
+}
+
+fn fence_all_threads() {
+    loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 fn add_one(cell: &Cell<usize>) -> usize {
@@ -115,24 +118,47 @@ fn one_number_wins_and_comes_with_what_was_prepared_for_it() {
 }
 
 #[test]
-fn a_chain_keeps_every_member_and_shows_each_whole() {
-    struct Member(Cell<usize>, Chain<Member>);
-    impl Chained for Member {
-        fn rest(&self) -> &Chain<Self> {
-            &self.1
+fn a_lock_that_is_kept_without_a_guard_excludes_and_is_resumed_once() {
+    race(
+        || (used(Lock::new(), |lock| drop(lock.hold())), Cell::new(0)),
+        |(lock, cell), _| {
+            lock.hold().keep_locked();
+            let _held = lock.resume().unwrap();
+            assert!(lock.resume().is_none());
+            add_one(cell)
+        },
+        |_, [first, second]| assert_eq!(first + second, 1),
+    );
+}
+
+#[test]
+fn thread_records_keep_every_member_and_show_each_whole() {
+    struct Record(Cell<usize>, Lock, ThreadRecords<Record>);
+    // SAFETY: loom fails the model if the cell is shared without an order.
+    unsafe impl Sync for Record {}
+    impl ThreadRecord for Record {
+        fn rest(&self) -> &ThreadRecords<Self> {
+            &self.2
+        }
+
+        fn try_claim(&self) -> bool {
+            self.1.try_hold().map(Held::keep_locked).is_some()
         }
     }
-    fn chain() -> Chain<Member> {
-        used(Chain::empty(), |chain| assert!(chain.iter().next().is_none()))
+    fn records() -> ThreadRecords<Record> {
+        used(ThreadRecords::empty(), |records| assert!(records.iter().next().is_none()))
     }
     race(
-        || (chain(), [(); 2].map(|()| Member(Cell::new(0), chain()))),
-        |(chain, members), thread| {
-            add_one(&members[thread].0);
-            chain.push(&members[thread]);
-            assert!(chain.iter().all(|member| member.0.get() == 1));
+        || {
+            let lock = || used(Lock::new(), |lock| drop(lock.hold()));
+            (records(), [(); 2].map(|()| Record(Cell::new(0), lock(), records())))
         },
-        |(chain, _), _| assert_eq!(chain.iter().count(), 2),
+        |(records, new), thread| {
+            add_one(&new[thread].0);
+            assert!(std::ptr::eq(records.claim(|| Some(&new[thread])).unwrap(), &new[thread]));
+            assert!(records.iter().all(|record| record.0.get() == 1));
+        },
+        |(records, _), _| assert_eq!(records.iter().count(), 2),
     );
 }
 
@@ -165,33 +191,33 @@ fn threads_agree_on_a_summary_and_a_mixed_one_has_its_table() {
     );
 }
 
-/// A `SyncPool`: its seat, the token that it favours, its lock and its contents.
-type Biased = (Seat, Gauge, Lock, Cell<usize>);
+/// A `SyncPool`: its slot, the token that it is biased to, its lock and its contents.
+type Biased = (ThreadSlot, Gauge, Lock, Cell<usize>);
 
 fn biased() -> Biased {
-    let pool = (Seat::new(1), Gauge::new(1), Lock::new(), Cell::new(0));
+    let pool = (ThreadSlot::new(1), Gauge::new(1), Lock::new(), Cell::new(0));
     drop((
-        pool.0.visit(&pool.1),
-        pool.0.revoke(0, 0, ProcessFence),
-        pool.0.occupancy.hold(),
+        pool.0.enter(&pool.1),
+        pool.0.revoke(0, 0, fence_all_threads),
+        (pool.0.try_claim(), pool.0.unclaim()),
         pool.2.hold(),
     ));
     pool
 }
 
-fn work_under_the_lock((seat, favour, lock, contents): &Biased) {
+fn work_under_the_lock((slot, bias, lock, contents): &Biased) {
     let _held = lock.hold();
-    seat.revoke(1, 2, ProcessFence);
-    favour.set(0);
+    slot.revoke(1, 2, fence_all_threads);
+    bias.set(0);
     add_one(contents);
 }
 
 #[test]
-fn a_favoured_thread_and_one_that_takes_over_never_work_at_once() {
+fn a_bias_owner_and_one_that_takes_over_never_work_at_once() {
     race(
         biased,
-        |pool, thread| match (thread == 0).then(|| pool.0.visit(&pool.1)).flatten() {
-            Some(_visit) => _ = add_one(&pool.3),
+        |pool, thread| match (thread == 0).then(|| pool.0.enter(&pool.1)).flatten() {
+            Some(_section) => _ = add_one(&pool.3),
             None => work_under_the_lock(pool),
         },
         |pool, _| assert_eq!(pool.3.get(), 2),
@@ -199,29 +225,31 @@ fn a_favoured_thread_and_one_that_takes_over_never_work_at_once() {
 }
 
 #[test]
-fn a_favour_that_was_revoked_for_another_pool_is_out_of_use_too() {
+fn a_bias_that_was_revoked_for_another_pool_is_out_of_use_too() {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
     builder.check(|| {
         let pool = std::rc::Rc::new(biased());
         let works: [fn(&Biased); 2] =
-            [|pool| _ = pool.0.revoke(1, 2, ProcessFence), work_under_the_lock];
+            [|pool| _ = pool.0.revoke(1, 2, fence_all_threads), work_under_the_lock];
         let threads = works
             .map(|work| (pool.clone(), work))
             .map(|(pool, work)| thread::spawn(move || work(&pool)));
-        let visits = pool.0.visit(&pool.1).map(|_visit| add_one(&pool.3)).iter().count();
+        let sections = pool.0.enter(&pool.1).map(|_section| add_one(&pool.3)).iter().count();
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(pool.3.get(), 1 + visits);
+        assert_eq!(pool.3.get(), 1 + sections);
     });
 }
 
 #[test]
-fn the_next_occupant_of_a_seat_sees_what_the_last_one_did() {
+fn the_next_thread_to_claim_a_slot_sees_what_the_last_one_did() {
     race(
         biased,
-        |(seat, favour, _, contents), _| {
-            let _occupancy = seat.occupancy.try_hold()?;
-            seat.visit(favour).map(|_visit| add_one(contents))
+        |(slot, bias, _, contents), _| {
+            slot.try_claim().then_some(())?;
+            let result = slot.enter(bias).map(|_section| add_one(contents));
+            slot.unclaim();
+            result
         },
         |pool, results| assert_eq!(pool.3.get(), results.iter().flatten().count()),
     );
@@ -233,27 +261,27 @@ fn an_inspector_never_looks_at_a_block_that_is_being_written() {
     fn inspection() -> Inspection {
         used(Inspection::new(), Inspection::end)
     }
-    fn model<const ON_SHELF: bool>() {
+    fn model<const BY_POINTER: bool>() {
         race(
             || {
                 (
                     inspection(),
-                    used(Marks::default(), |marks| _ = marks.has(1)),
-                    used(Shelf::new(), |shelf| _ = shelf.glance()),
+                    used(AtomicBits::default(), |marks| _ = marks.has(1)),
+                    used(AtomicBlock::new(), |pointer| _ = pointer.peek()),
                     Cell::new(0),
                 )
             },
-            |(inspection, marks, shelf, block), thread| {
+            |(inspection, marks, pointer, block), thread| {
                 if thread == 0 {
                     inspection.begin();
                     let is_listed =
-                        if ON_SHELF { shelf.inspect().is_some() } else { marks.inspect() == 1 };
+                        if BY_POINTER { pointer.inspect().is_some() } else { marks.inspect() == 1 };
                     assert!(!is_listed || block.get() == 1);
                     return inspection.end();
                 }
                 add_one(block);
-                if ON_SHELF {
-                    assert!(shelf.replace(None, BLOCK) && shelf.replace(BLOCK, None));
+                if BY_POINTER {
+                    assert!(pointer.replace(None, BLOCK) && pointer.replace(BLOCK, None));
                 } else {
                     marks.add(1);
                     assert!(marks.remove(1) && !marks.remove(2));
@@ -262,7 +290,9 @@ fn an_inspector_never_looks_at_a_block_that_is_being_written() {
                     add_one(block);
                 }
             },
-            |(_, marks, shelf, _), _| assert!(marks.inspect() == 0 && shelf.inspect().is_none()),
+            |(_, marks, pointer, _), _| {
+                assert!(marks.inspect() == 0 && pointer.inspect().is_none())
+            },
         );
     }
     model::<false>();
@@ -270,12 +300,12 @@ fn an_inspector_never_looks_at_a_block_that_is_being_written() {
 }
 
 #[test]
-fn a_shelf_hands_a_block_over_whole() {
+fn an_atomic_pointer_hands_a_block_over_whole() {
     race(
-        || (used(Shelf::new(), |shelf| _ = shelf.glance()), [Cell::new(0), Cell::new(0)]),
-        |(shelf, blocks), thread| {
+        || (used(AtomicBlock::new(), |pointer| _ = pointer.peek()), [Cell::new(0), Cell::new(0)]),
+        |(pointer, blocks), thread| {
             add_one(&blocks[thread]);
-            shelf.swap(Some(NonNull::dangling())).map(|_| blocks[1 - thread].get())
+            pointer.swap(Some(NonNull::dangling())).map(|_| blocks[1 - thread].get())
         },
         |_, results| assert!(results.iter().flatten().eq(&[1])),
     );

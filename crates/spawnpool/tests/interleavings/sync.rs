@@ -1,24 +1,24 @@
 //! The library's `sync` module, on loom's atomics.
 
-#[path = "../../src/sync/chain.rs"]
-mod chain;
-#[path = "../../src/sync/counter.rs"]
+#[path = "../../src/sys/sync/bias.rs"]
+mod bias;
+#[path = "../../src/sys/sync/counter.rs"]
 mod counter;
-#[path = "../../src/sync/inspection.rs"]
+#[path = "../../src/sys/sync/inspection.rs"]
 mod inspection;
-#[path = "../../src/sync/lock.rs"]
+#[path = "../../src/sys/sync/lock.rs"]
 mod lock;
-#[path = "../../src/sync/once.rs"]
+#[path = "../../src/sys/sync/once.rs"]
 mod once;
-#[path = "../../src/sync/references.rs"]
+#[path = "../../src/sys/sync/records.rs"]
+mod records;
+#[path = "../../src/sys/sync/references.rs"]
 mod references;
-#[path = "../../src/sync/seat.rs"]
-mod seat;
-#[path = "../../src/sync/summary.rs"]
+#[path = "../../src/sys/sync/summary.rs"]
 mod summary;
 
 pub(crate) use {
-    chain::*, counter::*, inspection::*, lock::*, once::*, references::*, seat::*, summary::*,
+    bias::*, counter::*, inspection::*, lock::*, once::*, records::*, references::*, summary::*,
 };
 
 fn alone(test: fn()) {
@@ -53,6 +53,8 @@ pub(crate) mod atomic {
             }
         )*};
     }
+    // SAFETY: the pointer is only the initial value of an atomic one.
+    unsafe impl<T> Sync for AtomicPtr<T> {}
     lazy!(AtomicBool: bool, AtomicIsize: isize, AtomicPtr<T>: *mut T, AtomicU16: u16, AtomicU32: u32);
-    lazy!(AtomicU64: u64, AtomicUsize: usize);
+    lazy!(AtomicU8: u8, AtomicU64: u64, AtomicUsize: usize);
 }

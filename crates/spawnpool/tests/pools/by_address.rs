@@ -15,16 +15,16 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
     pool.index_blocks().unwrap();
     for round in 1..=3 {
         let mut held: Vec<_> = (0..3000)
-            .map(|n| pool.take_any(Layout::from_size_align(1 + n % 200, 8).unwrap()).unwrap())
+            .map(|n| pool.alloc_any(Layout::from_size_align(1 + n % 200, 8).unwrap()).unwrap())
             .map(|(chunk, is_special)| Some(chunk).filter(|_| !is_special).unwrap())
             .collect();
         let (full, mut listed) = (pool.stats(), BTreeSet::new());
         rng.shuffle(&mut held);
         // SAFETY: each is a plain chunk that is not used again.
         unsafe {
-            assert!(held.drain(1000..).all(|chunk| pool.put_chunk(chunk)));
+            assert!(held.drain(1000..).all(|chunk| pool.free_chunk(chunk)));
             pool.each_plain_chunk(&mut |chunk| assert!(listed.insert(chunk)));
-            pool.put_all_chunks();
+            pool.free_all_chunks();
         }
         let stats = pool.stats();
         assert_eq!(listed, held.into_iter().collect());
@@ -34,11 +34,11 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
         );
     }
     let large = Layout::new::<[u8; 201]>();
-    let (memory, is_special) = pool.take_any(large).unwrap();
+    let (memory, is_special) = pool.alloc_any(large).unwrap();
     // SAFETY: it was taken with this layout.
     unsafe {
-        assert!(is_special && !pool.put_chunk_slowly(memory));
-        pool.put_any(memory, large);
+        assert!(is_special && !pool.free_chunk_slowly(memory));
+        pool.free_any(memory, large);
     }
 }
 
@@ -50,9 +50,9 @@ fn the_smallest_class_serves_exactly_the_sizes_and_alignments_that_it_holds() {
         // SAFETY: each chunk is freed once. The first two raise the peak, which the quick call cannot.
         unsafe {
             [(); 2]
-                .map(|()| pool.take_any(whole).unwrap().0)
+                .map(|()| pool.alloc_any(whole).unwrap().0)
                 .into_iter()
-                .for_each(|chunk| pool.put_any(chunk, whole));
+                .for_each(|chunk| pool.free_any(chunk, whole));
             for (size, align) in
                 (0..=class + 1).flat_map(|size| (0..=130).map(move |align| (size, align)))
             {
@@ -61,10 +61,10 @@ fn the_smallest_class_serves_exactly_the_sizes_and_alignments_that_it_holds() {
                     && align <= 64
                     && class % align == 0;
                 let chunks =
-                    Vec::from_iter((0..3).filter_map(|_| pool.take_smallest_chunk(size, align)));
+                    Vec::from_iter((0..3).filter_map(|_| pool.alloc_smallest_chunk(size, align)));
                 assert_eq!(chunks.len(), if fits && !HAS_CHECKS { 2 } else { 0 }, "{size} {align}");
                 assert_eq!(pool.stats().live_bytes, BTreeSet::from_iter(&chunks).len() * class);
-                assert!(chunks.into_iter().all(|chunk| pool.put_chunk(chunk)));
+                assert!(chunks.into_iter().all(|chunk| pool.free_chunk(chunk)));
             }
         }
     }
@@ -85,15 +85,15 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
     );
     pool.reserve(layout, 200).unwrap();
     (0..40).for_each(|count| pool.reserve(layout, 201 + count).unwrap());
-    assert!(pool.take_chunk(layout).is_none());
+    assert!(pool.alloc_chunk(layout).is_none());
     pool.index_blocks().unwrap();
-    let chunks = Vec::from_iter(std::iter::from_fn(|| pool.take_chunk(layout)));
+    let chunks = Vec::from_iter(std::iter::from_fn(|| pool.alloc_chunk(layout)));
     assert_eq!(chunks.len(), 240);
     let classes =
         [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
     assert_eq!(classes, [Some(true), Some(false)]);
     // SAFETY: each is a plain chunk that is not used again.
-    assert!(chunks.into_iter().all(|chunk| unsafe { pool.put_chunk(chunk) }));
+    assert!(chunks.into_iter().all(|chunk| unsafe { pool.free_chunk(chunk) }));
     pool.trim();
     assert_eq!(pool.stats().reserved_bytes, 0);
 }
@@ -105,6 +105,6 @@ fn no_chunk_is_given_for_an_alignment_above_64() {
         pool.index_blocks().unwrap();
         drop(pool.alloc(0u8));
         // SAFETY: the blocks have been indexed.
-        assert_eq!(unsafe { pool.take_smallest_chunk(64, 128) }, None);
+        assert_eq!(unsafe { pool.alloc_smallest_chunk(64, 128) }, None);
     }
 }

@@ -1,0 +1,163 @@
+//! Gives each thread a cache for as long as it lives.
+//!
+//! A key's destructor empties the cache. A thread that first allocates in its very last destructor
+//! gets no such call, so each state also has a robust mutex that its thread holds: the kernel marks
+//! that when the thread dies, and the next new thread takes the state over.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::OnceLock;
+
+use spawnpool::__private::{MallocTracker, ThreadCache, ThreadRecord, ThreadRecords};
+
+use crate::{glibc, recording, tls};
+
+#[repr(C)]
+pub(crate) struct ThreadState {
+    pub(crate) cache: ThreadCache,
+    tracker: MallocTracker,
+    is_tracking: Cell<bool>,
+    claim: UnsafeCell<libc::pthread_mutex_t>,
+    rest: ThreadRecords<ThreadState>,
+}
+
+impl ThreadRecord for ThreadState {
+    fn rest(&self) -> &ThreadRecords<Self> {
+        &self.rest
+    }
+
+    fn try_claim(&self) -> bool {
+        // SAFETY: its mutex is initialised, and it is ours if its holder has died.
+        unsafe {
+            match libc::pthread_mutex_trylock(self.claim.get()) {
+                libc::EOWNERDEAD => {
+                    libc::pthread_mutex_consistent(self.claim.get());
+                    self.empty();
+                    true
+                }
+                status => status == 0,
+            }
+        }
+    }
+}
+
+// SAFETY: a listed state is used by the holder of its mutex alone. The two below are only read: their
+// caches are closed, and `with_state` never hands them out.
+unsafe impl Sync for ThreadState {}
+
+pub(crate) static NOT_STARTED: ThreadState = ThreadState::closed();
+static HAS_ENDED: ThreadState = ThreadState::closed();
+/// States are never freed.
+static STATES: ThreadRecords<ThreadState> = ThreadRecords::empty();
+
+/// For the slow paths. It keeps `errno`.
+#[inline]
+pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
+    glibc::keeping_errno(|| match own_state().or_else(claim_state) {
+        Some(state) => work(state),
+        None => with_temporary_state(work),
+    })
+}
+
+#[inline(always)]
+fn own_state() -> Option<&'static ThreadState> {
+    Some(tls::get()).filter(|&state| !ptr::eq(state, &NOT_STARTED) && !ptr::eq(state, &HAS_ENDED))
+}
+
+#[cold]
+#[inline(never)]
+fn with_temporary_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
+    let state = ThreadState::closed();
+    let result = work(&state);
+    state.empty();
+    result
+}
+
+#[cold]
+fn claim_state() -> Option<&'static ThreadState> {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+
+    unsafe extern "C" fn leave(_: *mut c_void) {
+        if let Some(state) = own_state() {
+            tls::set(&HAS_ENDED);
+            state.empty();
+            // SAFETY: it is initialised. After a `fork` this fails, and the state stays out of use.
+            unsafe { libc::pthread_mutex_unlock(state.claim.get()) };
+        }
+    }
+
+    if !ptr::eq(tls::get(), &NOT_STARTED) {
+        return None;
+    }
+    let state = STATES.claim(ThreadState::leak)?;
+    // First, since the calls below may allocate.
+    tls::set(state);
+    state.cache.open();
+    // SAFETY: the pointer is to our own variable, and the key is used only if it was made.
+    unsafe {
+        let mut key = 0;
+        let make = || (libc::pthread_key_create(&mut key, Some(leave)) == 0).then_some(key);
+        KEY.get_or_init(make)
+            .inspect(|&key| _ = libc::pthread_setspecific(key, ptr::from_ref(state).cast()));
+    }
+    Some(state)
+}
+
+impl ThreadState {
+    const fn closed() -> Self {
+        Self {
+            cache: ThreadCache::closed(),
+            tracker: MallocTracker::closed(),
+            is_tracking: Cell::new(false),
+            claim: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
+            rest: ThreadRecords::empty(),
+        }
+    }
+
+    /// A new one that is never freed.
+    fn leak() -> Option<&'static Self> {
+        // SAFETY: the memory is fresh and never freed, and the mutex is initialised where it stays.
+        let state = unsafe {
+            let memory = ptr::NonNull::new(std::alloc::alloc(std::alloc::Layout::new::<Self>()))?
+                .cast::<Self>();
+            memory.write(Self::closed());
+            let (mutex, mut kind) = (memory.as_ref().claim.get(), MaybeUninit::uninit());
+            libc::pthread_mutexattr_init(kind.as_mut_ptr());
+            libc::pthread_mutexattr_setrobust(kind.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(mutex, kind.as_ptr());
+            memory.as_ref()
+        };
+        Some(state)
+    }
+
+    fn empty(&self) {
+        self.cache.close();
+        if self.is_tracking.take() {
+            self.tracker.close();
+        }
+    }
+
+    /// `None` unless the run is being recorded.
+    #[inline(always)]
+    pub(crate) fn tracker(&self) -> Option<&MallocTracker> {
+        if !recording::is_on() {
+            return None;
+        } else if !self.is_tracking.replace(true) {
+            // It may allocate, which a thread that has ended would do on yet another state.
+            let own = tls::get();
+            // SAFETY: the state outlives this call, after which the thread no longer points to it.
+            tls::set(unsafe { &*ptr::from_ref(self) });
+            self.tracker.open();
+            tls::set(own);
+        }
+        Some(&self.tracker)
+    }
+
+    /// For the fast paths of a recorded run.
+    #[inline(always)]
+    pub(crate) fn open_tracker(&self) -> Option<&MallocTracker> {
+        self.is_tracking.get().then_some(&self.tracker)
+    }
+}

@@ -1,0 +1,153 @@
+//! A squad: its actors, their pools and their budgets.
+
+use spawnpool::{Budget, Result};
+
+use super::world::World;
+use crate::behaviour::objects::Spawned;
+use crate::behaviour::search::Pathfinder;
+use crate::behaviour::task::{Actor, Status, TaskMemory, Turn};
+use crate::behaviour::tree::SOLDIER;
+use crate::data::body::{Body, SQUAD_SIZE};
+use crate::data::map::{Cell, Map};
+use crate::data::rng::{Rng, hash};
+use crate::data::settings::Pools;
+use crate::data::survey::{Sprite, Survey};
+
+/// How far the view reaches from the camera, in columns and rows.
+const VIEW: (u16, u16) = (24, 12);
+/// Heroes and actors in view have this many times the limit of the others.
+const PROMINENCE: usize = 4;
+
+pub(crate) struct Squad<M: TaskMemory> {
+    pub(crate) actors: Vec<Actor<M>>,
+    spawned: Spawned<M>,
+    /// The pools that this squad looks after.
+    pools: Vec<M>,
+    budget: Budget,
+}
+
+impl<M: TaskMemory> Squad<M> {
+    /// A squad past the last actor is empty. `pool_for_all` is there if the settings ask for one.
+    pub(crate) fn new(
+        world: &World,
+        number: usize,
+        camp: Cell,
+        pool_for_all: Option<&M>,
+    ) -> Result<Self> {
+        let budget = world.ai.child("squad");
+        let first = number * SQUAD_SIZE;
+        let serials = first..world.settings.actors.min(first + SQUAD_SIZE);
+        let mut pools = Vec::new();
+        let shared = match (pool_for_all, world.settings.pools) {
+            (Some(pool), _) => {
+                pools.extend((number == 0).then(|| pool.clone()));
+                Some(pool.clone())
+            }
+            (None, Pools::Actor) => None,
+            (None, _) => {
+                pools.push(world.tasks::<M>(&budget, least_shares(serials.len()))?);
+                pools.first().cloned()
+            }
+        };
+
+        let mut actors = Vec::with_capacity(SQUAD_SIZE);
+        for serial in serials {
+            let is_hero = serial == first;
+            let body =
+                Body::new(&world.map, camp, is_hero, Rng::new(world.settings.seed, serial as u64));
+            let (tasks, budget) = match &shared {
+                Some(pool) => (pool.clone(), None),
+                None => {
+                    let budget = budget.child(if is_hero { "hero" } else { "actor" });
+                    let pool: M = world.tasks(&budget, if is_hero { PROMINENCE } else { 1 })?;
+                    pools.push(pool.clone());
+                    (pool, Some(budget))
+                }
+            };
+            actors.push(Actor { body, task: None, tasks, budget });
+        }
+        Ok(Self {
+            actors,
+            spawned: Spawned::new(|name| world.config(&world.objects, name))?,
+            pools,
+            budget,
+        })
+    }
+
+    pub(crate) fn step(&mut self, rival: &mut Self, map: &Map, pathfinder: &mut Pathfinder) {
+        for Actor { body, task, tasks, .. } in &mut self.actors {
+            if std::mem::take(&mut body.was_hit) {
+                // Dropping the root interrupts the whole tree, and frees every task in it.
+                *task = None;
+            }
+            if body.health == 0 {
+                self.spawned.drop_pickup(body.cell);
+                body.respawn(map);
+            }
+            let mut turn = Turn {
+                body,
+                tasks,
+                enemies: &rival.actors,
+                spawned: &mut self.spawned,
+                map,
+                pathfinder,
+            };
+            if SOLDIER.run(task, &mut turn) == Status::Failure {
+                body.stumble(map);
+            }
+        }
+        self.spawned.step(map, &mut rival.actors);
+    }
+
+    /// Moves the limits with the camera, and returns their sum.
+    pub(crate) fn share_out(&self, limit: usize, camera: Cell, pools: Pools) -> usize {
+        let mut sum = 0usize;
+        for Actor { body, budget, .. } in &self.actors {
+            let is_in_view = body.cell.x.abs_diff(camera.x) <= VIEW.0
+                && body.cell.y.abs_diff(camera.y) <= VIEW.1;
+            let share =
+                if body.is_hero || is_in_view { limit.saturating_mul(PROMINENCE) } else { limit };
+            if let Some(budget) = budget {
+                change_limit(budget, share);
+            }
+            sum = sum.saturating_add(share);
+        }
+        if pools == Pools::Group {
+            change_limit(&self.budget, sum);
+        }
+        sum
+    }
+
+    /// Under a limit, this lets one class have the room that another no longer needs.
+    pub(crate) fn trim(&self) {
+        self.pools.iter().for_each(M::trim);
+    }
+
+    pub(crate) fn survey(&self, [soldier, hero]: [Sprite; 2], survey: &mut Survey) {
+        survey.sprites.extend(self.spawned.sprites());
+        let sprite = |body: &Body| (body.cell, if body.is_hero { hero } else { soldier });
+        survey.sprites.extend(self.actors.iter().map(|actor| sprite(&actor.body)));
+        self.pools.iter().for_each(|pool| survey.add_pool(pool.class_stats()));
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        hash(self.actors.iter().map(|actor| actor.body.digest()).chain([self.spawned.digest()]))
+    }
+
+    pub(crate) fn peak_bytes(&self) -> usize {
+        self.spawned.peak_bytes()
+            + self.pools.iter().map(|pool| pool.stats().peak_bytes).sum::<usize>()
+    }
+}
+
+/// How many times the limit this many actors have together, with none in view.
+pub(crate) fn least_shares(actors: usize) -> usize {
+    actors + (PROMINENCE - 1) * actors.div_ceil(SQUAD_SIZE)
+}
+
+/// Reading a limit is cheaper than setting it, which takes a lock.
+fn change_limit(budget: &Budget, limit: usize) {
+    if budget.limit() != Some(limit) {
+        budget.set_limit(Some(limit));
+    }
+}

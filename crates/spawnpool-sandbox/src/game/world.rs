@@ -1,0 +1,35 @@
+//! The map, the settings and the budgets.
+
+use spawnpool::{Budget, Config, ErrorKind};
+
+use crate::data::map::{Cell, Map};
+use crate::data::settings::Settings;
+use crate::memory::Memory;
+
+/// What every worker shares.
+pub(crate) struct World {
+    pub(crate) settings: Settings,
+    pub(crate) map: Map,
+    pub(crate) open_cells: Vec<Cell>,
+    pub(crate) ai: Budget,
+    pub(crate) objects: Budget,
+    pub(crate) paths: Budget,
+}
+
+impl World {
+    /// What the plan names is reserved up front, and overflows to the heap instead of growing.
+    pub(crate) fn config(&self, budget: &Budget, name: &str) -> Config {
+        let config = Config::new().budget(budget).name(name).plan(&self.settings.plan);
+        if self.settings.plan.contains(name) { config.no_growth() } else { config }
+    }
+
+    /// A pool for a budget that will have at least `shares` times the limit. The limit comes before
+    /// the plan: a pool whose plan would pass it grows as needed.
+    pub(crate) fn tasks<M: Memory>(&self, budget: &Budget, shares: usize) -> spawnpool::Result<M> {
+        budget.set_limit(self.settings.limit.map(|limit| limit.saturating_mul(shares)));
+        M::new(self.config(budget, "tasks")).or_else(|error| match error.kind() {
+            ErrorKind::OverBudget => M::new(Config::new().budget(budget).name("tasks")),
+            _ => Err(error),
+        })
+    }
+}

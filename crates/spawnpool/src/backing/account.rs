@@ -1,0 +1,210 @@
+//! What ties one pool or arena to its budget and its source.
+
+#![allow(unsafe_code)]
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::config::Config;
+use super::growth::Growth;
+use super::hooks::{DemandHook, SizeWatch};
+use super::source::{self, Source};
+use crate::budget::{Budget, TrackerHook, limits};
+use crate::checks::{self, Blame, Fault, guarded, poison};
+use crate::error::{Cause, Error, Result};
+use crate::raw::{dangling, try_box, with_block_provenance};
+use crate::stats::OwnerKind;
+use crate::sys::Hooks;
+use crate::sys::sync::{Counter, Gauge};
+
+pub(crate) struct Account {
+    budget: Budget,
+    /// Boxed, to keep a plain pool for each actor small.
+    options: Option<Box<Options>>,
+    reserved: Gauge,
+    refused: Counter,
+}
+
+struct Options {
+    name: Option<Box<str>>,
+    source: Option<Source>,
+    watch: Option<Box<dyn SizeWatch>>,
+}
+
+impl Account {
+    /// `None` if the heap is full.
+    pub(super) fn new(budget: &Budget, config: Config, kind: OwnerKind) -> Option<Self> {
+        let options = match (config.name, config.source) {
+            (None, None) => None,
+            (name, source) => {
+                let is_named_pool = name.is_some() && kind == OwnerKind::Pool;
+                let watch = is_named_pool.then(Hooks::new_watch).flatten();
+                Some(try_box(Options { name, source, watch })?)
+            }
+        };
+        let (reserved, refused) = (Gauge::new(0), Counter::new());
+        Some(Self { budget: budget.clone(), options, reserved, refused })
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.options.as_ref()?.name.as_deref()
+    }
+
+    fn chosen_source(&self) -> Option<&Source> {
+        self.options.as_ref()?.source.as_ref()
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        self.chosen_source().unwrap_or(&source::DEFAULT)
+    }
+
+    /// Where to keep what describes the blocks. An allocator that grows in the caller's buffer keeps
+    /// it there, so that it never calls the heap. A fixed one leaves all of the buffer to its values.
+    pub(crate) fn metadata_source(&self, is_fixed: bool) -> &Source {
+        match self.source() {
+            buffer @ Source::Buffer(_) if !is_fixed => buffer,
+            _ => &source::GLOBAL_HEAP,
+        }
+    }
+
+    /// Whether there is room for guards. A caller's own source or buffer is asked for no more than
+    /// it would be without the `checks` feature.
+    #[inline]
+    pub(crate) fn has_guards(&self) -> bool {
+        checks::ARE_ON && self.chosen_source().is_none()
+    }
+
+    pub(crate) fn reserved(&self) -> usize {
+        self.reserved.get()
+    }
+
+    pub(super) fn refused(&self) -> u64 {
+        self.refused.get()
+    }
+
+    pub(crate) fn error(&self, cause: Cause) -> Error {
+        self.budget.node().error(cause)
+    }
+
+    /// Counts a refusal, and gives it back. Two threads that call it at once may count one.
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        self.refused.increment();
+        error
+    }
+
+    /// The layout of `count` values side by side. `size` is a multiple of `align`.
+    pub(crate) fn array(&self, count: usize, size: usize, align: usize) -> Result<Layout> {
+        let layout = count.checked_mul(size).map(|bytes| Layout::from_size_align(bytes, align));
+        layout.and_then(Result::ok).ok_or_else(|| self.error(Cause::TooLarge { count, size }))
+    }
+
+    /// Whether the limits would admit `bytes` more now. Only `alloc` is binding.
+    pub(crate) fn check(&self, bytes: usize) -> Result<()> {
+        limits::check(self.budget.node(), bytes)
+    }
+
+    /// Fails if this is the allocation that `Budget::fail_allocation` chose.
+    #[inline(always)]
+    pub(crate) fn count_down(&self) -> Result<()> {
+        limits::count_down(self.budget.node())
+    }
+
+    /// Allocates from the source, and charges `charged` bytes. That is all of the layout but its
+    /// guards. On failure nothing has changed.
+    pub(crate) fn alloc(&self, layout: Layout, charged: usize) -> Result<NonNull<u8>> {
+        let budget = self.budget.node();
+        if charged == 0 {
+            return Ok(dangling(layout));
+        }
+        limits::admit(budget, charged, true)?;
+        if let Source::Heap(_) = self.source() {
+            Hooks::note_heap_call();
+        }
+        // The source may be `Tracked`, which must not charge these bytes again.
+        let Some(memory) = Hooks::uncharged(|| self.alloc_guarded(layout)) else {
+            limits::cancel(budget, charged);
+            return Err(self.error(Cause::OutOfMemory { asked: charged }));
+        };
+        limits::confirm(budget, &self.reserved, charged);
+        Ok(memory)
+    }
+
+    fn alloc_guarded(&self, layout: Layout) -> Option<NonNull<u8>> {
+        let whole = if self.has_guards() { guarded::whole(layout)? } else { layout };
+        let start = self.source().alloc(whole)?;
+        start.expose_provenance();
+        if !self.has_guards() {
+            return Some(start);
+        }
+        // SAFETY: the memory is fresh, and has the layout that the guards need.
+        Some(unsafe { guarded::arm(start, layout, self.key(), 0) })
+    }
+
+    /// # Safety
+    /// `memory` came from `alloc` on this account with these arguments, and is not used again.
+    pub(crate) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout, charged: usize) {
+        if charged == 0 {
+            return;
+        }
+        let memory = with_block_provenance(memory);
+        // SAFETY: `alloc_guarded` got this block from the source, and armed it if there are guards.
+        unsafe {
+            let (start, whole) = match self.has_guards() {
+                true => guarded::check_and_disarm(memory, layout.size(), self.key(), self),
+                false => (memory, layout),
+            };
+            poison::unpoison(memory, layout.size());
+            self.source().free(start, whole);
+        }
+        limits::refund(self.budget.node(), &self.reserved, charged);
+    }
+
+    /// Tells this account's guards from any other's.
+    fn key(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    /// With checks, stops the process if `memory` cannot be a fallback value. One from the caller's
+    /// own source has no header to know it by, so this is all that shows a foreign one.
+    pub(crate) fn check_could_own(&self, memory: NonNull<u8>, are_enough_bytes_live: bool) {
+        let is_plausible = || are_enough_bytes_live && self.source().could_hold(memory);
+        if checks::ARE_ON && !self.has_guards() && !is_plausible() {
+            self.stop(Fault::Foreign, memory);
+        }
+    }
+
+    /// Plans a block of `wanted` `unit`s, or as many as the limits allow, but at least `least`.
+    pub(crate) fn growth(&self, unit: usize, least: usize, wanted: usize) -> Growth {
+        let allowed = limits::allowance(self.budget.node()).checked_div(unit).unwrap_or(wanted);
+        Growth { least, first: wanted.min(allowed).max(least) }
+    }
+
+    fn watch(&self) -> Option<(&dyn SizeWatch, &str)> {
+        Some((self.options.as_ref()?.watch.as_deref()?, self.name()?))
+    }
+
+    /// Whether the recorder wants to hear of every value, by the three calls below.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.watch().is_some()
+    }
+
+    pub(crate) fn note_classes(&self, mut sizes: impl Iterator<Item = usize>) {
+        self.watch().inspect(|(watch, name)| watch.note_classes(name, &mut sizes));
+    }
+
+    pub(crate) fn note_allocated(&self, memory: NonNull<u8>, layout: Layout) {
+        self.watch().inspect(|(watch, name)| watch.allocated(name, &self.budget, memory, layout));
+    }
+
+    pub(crate) fn note_freed(&self, memory: NonNull<u8>, layout: Layout) {
+        self.watch().inspect(|(watch, _)| watch.freed(memory, layout));
+    }
+}
+
+impl Blame for Account {
+    fn budget_path(&self) -> String {
+        self.budget.node().path()
+    }
+}

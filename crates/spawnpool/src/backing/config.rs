@@ -1,0 +1,131 @@
+//! The options that pools and arenas share.
+
+use alloc::boxed::Box;
+use core::alloc::GlobalAlloc;
+use core::fmt;
+use core::mem::MaybeUninit;
+
+use super::source::Source;
+use crate::budget::Budget;
+use crate::error::{Cause, Error, Result};
+use crate::plan::{Plan, Planned};
+use crate::stats::OwnerKind;
+
+/// Where a pool or arena gets its memory, who pays for it, and what happens when it is full.
+///
+/// ```
+/// use spawnpool::{Budget, Config, Pool};
+/// use std::mem::MaybeUninit;
+///
+/// let audio = Budget::new("audio");
+/// let buffer = Box::leak(Box::new([MaybeUninit::uninit(); 4096]));
+/// let voices = Pool::fixed_with(128, 16, Config::new().budget(&audio).name("voices").buffer(buffer))?;
+/// assert_eq!(audio.stats().reserved_bytes, 128 * 16);
+/// # Ok::<(), spawnpool::Error>(())
+/// ```
+#[must_use]
+pub struct Config {
+    pub(crate) budget: Option<Budget>,
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) source: Option<Source>,
+    pub(crate) policy: Policy,
+    plan: Option<Plan>,
+}
+
+/// What an allocator may do when its blocks have no room.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub(crate) grows: bool,
+    pub(crate) falls_back: bool,
+}
+
+impl Config {
+    /// Grows on demand from the system allocator, and charges the built-in budget, `default`.
+    pub const fn new() -> Self {
+        let policy = Policy { grows: true, falls_back: true };
+        Self { budget: None, name: None, source: None, policy, plan: None }
+    }
+
+    /// Charges blocks and fallback values to `budget`.
+    ///
+    /// Bookkeeping is kept apart from the chunks and is not charged, so all of a limit holds values.
+    pub fn budget(mut self, budget: &Budget) -> Self {
+        self.budget = Some(budget.clone());
+        self
+    }
+
+    /// Gives it a line of its own in [`report()`](crate::report()). Many may share a name.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Takes the classes and capacities that `plan` has for this [`name`](Self::name), in place of
+    /// those given to the constructor, and reserves them now. A name that it lacks keeps its own,
+    /// and a fixed pool takes only the number of chunks.
+    pub fn plan(mut self, plan: &Plan) -> Self {
+        self.plan = Some(plan.clone());
+        self
+    }
+
+    /// Takes blocks and fallback values from `source`. Replaces an earlier [`buffer`](Self::buffer).
+    ///
+    /// The default is `std::alloc::System`, or the global heap without `std`.
+    pub fn source(mut self, source: &'static (dyn GlobalAlloc + Sync)) -> Self {
+        self.source = Some(Source::Heap(source));
+        self
+    }
+
+    /// Carves blocks and fallback values from `buffer`. Replaces an earlier [`source`](Self::source).
+    ///
+    /// A fixed pool needs `chunk_size * count` bytes, plus up to 63 if the buffer is less aligned
+    /// than the chunks. Any other pool also keeps its blocks' bookkeeping there, so that it never
+    /// calls the heap once made. Carving is first fit: its cost grows with the number of holes.
+    pub fn buffer(mut self, buffer: &'static mut [MaybeUninit<u8>]) -> Self {
+        self.source = Some(Source::carving(buffer));
+        self
+    }
+
+    /// Only `reserve` adds blocks. What they cannot hold overflows to the fallback, and is counted.
+    pub fn no_growth(mut self) -> Self {
+        self.policy.grows = false;
+        self
+    }
+
+    /// What no chunk can hold is refused.
+    pub fn no_fallback(mut self) -> Self {
+        self.policy.falls_back = false;
+        self
+    }
+
+    /// It does not allocate, so a constructor can still report a full heap.
+    pub(crate) fn planned(&self, kind: OwnerKind) -> Option<Planned> {
+        self.plan.as_ref()?.get(self.name.as_deref()?, kind).cloned()
+    }
+
+    pub(crate) fn require(&self, holds: bool, rule: &'static str, found: usize) -> Result<()> {
+        let cause = Cause::BadConfig { rule, found };
+        match &self.budget {
+            _ if holds => Ok(()),
+            Some(budget) => Err(budget.node().error(cause)),
+            None => Err(Error::without_budget(cause)),
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("budget", &self.budget)
+            .field("name", &self.name)
+            .field("grows", &self.policy.grows)
+            .field("falls_back", &self.policy.falls_back)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,17 @@
+//! Where the blocks of pools and arenas come from: sources, buffers, and the rules for growing.
+
+mod account;
+mod buffer;
+mod config;
+mod growth;
+mod hooks;
+mod registration;
+mod source;
+
+pub(crate) use account::Account;
+pub use config::Config;
+pub(crate) use config::Policy;
+#[cfg(feature = "std")]
+pub(crate) use hooks::{DemandHook, SizeWatch};
+pub(crate) use registration::{AllocatorState, Backed, register};
+pub(crate) use source::Source;

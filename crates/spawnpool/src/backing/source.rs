@@ -1,0 +1,87 @@
+//! Where blocks and fallback values come from.
+
+#![allow(unsafe_code)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::buffer::Buffer;
+use crate::raw::dangling;
+
+pub(crate) enum Source {
+    Heap(&'static (dyn GlobalAlloc + Sync)),
+    Buffer(Buffer),
+}
+
+/// The program's own heap, which holds our bookkeeping.
+pub(super) static GLOBAL_HEAP: Source = Source::Heap(&GlobalHeap);
+
+#[cfg(feature = "std")]
+pub(super) static DEFAULT: Source = Source::Heap(&std::alloc::System);
+#[cfg(not(feature = "std"))]
+pub(super) use GLOBAL_HEAP as DEFAULT;
+
+impl Source {
+    pub(crate) fn carving(memory: &'static mut [MaybeUninit<u8>]) -> Self {
+        Self::Buffer(Buffer::new(memory))
+    }
+
+    /// The most that the caller's buffer can give at this alignment, if that is what this is.
+    pub(crate) fn buffer_room(&self, align: usize) -> Option<usize> {
+        match self {
+            Self::Heap(_) => None,
+            Self::Buffer(buffer) => Some(buffer.room(align)),
+        }
+    }
+
+    pub(super) fn set_frozen(&self, is_frozen: bool) {
+        if let Self::Buffer(buffer) = self {
+            buffer.set_frozen(is_frozen);
+        }
+    }
+
+    pub(super) fn could_hold(&self, memory: NonNull<u8>) -> bool {
+        match self {
+            Self::Heap(_) => true,
+            Self::Buffer(buffer) => buffer.contains(memory),
+        }
+    }
+
+    /// A size of zero needs no memory and always succeeds.
+    pub(crate) fn alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
+        match self {
+            _ if layout.size() == 0 => Some(dangling(layout)),
+            // SAFETY: the size is not zero.
+            Self::Heap(heap) => NonNull::new(unsafe { heap.alloc(layout) }),
+            Self::Buffer(buffer) => buffer.alloc(layout),
+        }
+    }
+
+    /// # Safety
+    /// `memory` came from `alloc(layout)` on this source, and is not used again.
+    pub(crate) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
+        match self {
+            _ if layout.size() == 0 => {}
+            // SAFETY: this heap gave it, with this layout.
+            Self::Heap(heap) => unsafe { heap.dealloc(memory.as_ptr(), layout) },
+            // SAFETY: this buffer gave it, with this size.
+            Self::Buffer(buffer) => unsafe { buffer.free(memory, layout.size()) },
+        }
+    }
+}
+
+struct GlobalHeap;
+
+// SAFETY: both calls go unchanged to the registered global allocator.
+unsafe impl GlobalAlloc for GlobalHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the two contracts are the same.
+        unsafe { alloc::alloc::alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the two contracts are the same.
+        unsafe { alloc::alloc::dealloc(memory, layout) }
+    }
+}

@@ -1,0 +1,97 @@
+//! Lists an allocator in its budget, which can then read it from any thread.
+
+#![allow(unsafe_code)]
+
+use alloc::boxed::Box;
+use core::mem::ManuallyDrop;
+use core::ops::Deref;
+use core::panic::{RefUnwindSafe, UnwindSafe};
+use core::ptr::NonNull;
+
+use super::handle::Budget;
+use super::locks::TreeLock;
+use super::node::{Allocator, Registration};
+use crate::raw::{Links, try_box};
+
+#[repr(C)]
+struct Entry<A> {
+    registration: Registration,
+    budget: Budget,
+    allocator: A,
+}
+
+impl<A: Allocator + 'static> Entry<A> {
+    /// # Safety
+    /// `registration` points to a live `Entry<A>`.
+    unsafe fn allocator(registration: NonNull<Registration>) -> NonNull<dyn Allocator> {
+        // SAFETY: the registration is the entry's first field.
+        NonNull::from(unsafe { &registration.cast::<Self>().as_ref().allocator })
+    }
+}
+
+/// Owns an `A` on the heap, listed in a budget until it is dropped. Other threads read it
+/// meanwhile, so it is only ever shared.
+pub(crate) struct Registered<A: Allocator + 'static>(NonNull<Entry<A>>);
+
+// SAFETY: it owns its allocator as a `Box` does, and the tree's lock guards the links.
+unsafe impl<A: Allocator + Send> Send for Registered<A> {}
+// SAFETY: a shared reference gives only `&A`, and an `Allocator` is `Sync`.
+unsafe impl<A: Allocator> Sync for Registered<A> {}
+impl<A: Allocator> UnwindSafe for Registered<A> {}
+impl<A: Allocator> RefUnwindSafe for Registered<A> {}
+
+impl<A: Allocator> Registered<A> {
+    /// `None` if the heap is full.
+    pub(crate) fn new(budget: &Budget, allocator: A) -> Option<Self> {
+        let registration = Registration { links: Links::new(), allocator: Entry::<A>::allocator };
+        let entry = try_box(Entry { registration, budget: budget.clone(), allocator })?;
+        let entry = NonNull::from(Box::leak(entry));
+        // SAFETY: the registration is the entry's first field, and `drop` removes it.
+        unsafe { budget.node().registrations.get(&TreeLock::hold()).push(entry.cast()) };
+        Some(Self(entry))
+    }
+
+    #[inline(always)]
+    fn entry(&self) -> &Entry<A> {
+        // SAFETY: we own it.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.entry().budget
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_raw(&self) -> NonNull<()> {
+        self.0.cast()
+    }
+
+    /// # Safety
+    /// `raw` came from `as_raw` for this `A`. The result is not used once the original is dropped,
+    /// and is itself dropped only in the original's place.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(raw: NonNull<()>) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(raw.cast()))
+    }
+}
+
+impl<A: Allocator> Deref for Registered<A> {
+    type Target = A;
+
+    #[inline(always)]
+    fn deref(&self) -> &A {
+        &self.entry().allocator
+    }
+}
+
+impl<A: Allocator> Drop for Registered<A> {
+    fn drop(&mut self) {
+        let (node, lock) = (self.budget().node(), TreeLock::hold());
+        // SAFETY: `new` put it there. Iterators borrow the lock, and this one is new.
+        unsafe { node.registrations.get(&lock).remove(&self.entry().registration) };
+        node.inherit(&self.read().stats, &lock);
+        drop(lock);
+        // SAFETY: it came from a `Box`, and the tree no longer leads to it.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}

@@ -1,0 +1,68 @@
+//! Lets an error keep something printable from a higher layer, without allocating.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::fmt::{self, Display};
+use core::mem::MaybeUninit;
+use core::panic::{RefUnwindSafe, UnwindSafe};
+
+type Room = MaybeUninit<*const ()>;
+
+/// Like a boxed `dyn Display + Clone`, for a value that fits in one pointer and is kept in place.
+pub(super) struct InlineDisplay {
+    value: UnsafeCell<Room>,
+    calls: &'static Calls,
+}
+
+// SAFETY: `new` takes only values that are `Send` and `Sync`.
+unsafe impl Send for InlineDisplay {}
+// SAFETY: as above.
+unsafe impl Sync for InlineDisplay {}
+impl UnwindSafe for InlineDisplay {}
+impl RefUnwindSafe for InlineDisplay {}
+
+/// Each needs a pointer to a value of the type that it was made for.
+struct Calls {
+    print: unsafe fn(*mut Room, &mut fmt::Formatter<'_>) -> fmt::Result,
+    clone: unsafe fn(*mut Room) -> InlineDisplay,
+    drop: unsafe fn(*mut Room),
+}
+
+impl InlineDisplay {
+    pub(super) fn new<T: Display + Clone + Send + Sync + 'static>(value: T) -> Self {
+        const { assert!(size_of::<T>() <= size_of::<Room>() && align_of::<T>() <= align_of::<Room>()) };
+        let mut room = Room::uninit();
+        // SAFETY: the value fits the room, and the calls stay with that room.
+        unsafe {
+            room.as_mut_ptr().cast::<T>().write(value);
+            let calls = &Calls {
+                print: |value, f| (*value.cast::<T>()).fmt(f),
+                clone: |value| Self::new((*value.cast::<T>()).clone()),
+                drop: |value| value.cast::<T>().drop_in_place(),
+            };
+            Self { value: UnsafeCell::new(room), calls }
+        }
+    }
+}
+
+impl Display for InlineDisplay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: the two fields were made together.
+        unsafe { (self.calls.print)(self.value.get(), f) }
+    }
+}
+
+impl Clone for InlineDisplay {
+    fn clone(&self) -> Self {
+        // SAFETY: the two fields were made together.
+        unsafe { (self.calls.clone)(self.value.get()) }
+    }
+}
+
+impl Drop for InlineDisplay {
+    fn drop(&mut self) {
+        // SAFETY: the two fields were made together, and the value is not used again.
+        unsafe { (self.calls.drop)(self.value.get()) }
+    }
+}

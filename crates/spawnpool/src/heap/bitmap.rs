@@ -1,0 +1,151 @@
+//! One bit for each unit of memory. Neighbouring holes merge by being runs of set bits.
+
+use core::ops::Range;
+
+/// `WORDS` is a power of two. Positions wrap instead of panicking, which an allocator must not do.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub(super) struct Bitmap<const WORDS: usize>([u64; WORDS]);
+
+impl<const WORDS: usize> Bitmap<WORDS> {
+    pub(super) const BITS: usize = WORDS * 64;
+
+    #[inline(always)]
+    pub(super) fn word(&self, index: usize) -> u64 {
+        self.0[index % WORDS]
+    }
+
+    #[inline(always)]
+    pub(super) fn word_mut(&mut self, index: usize) -> &mut u64 {
+        &mut self.0[index % WORDS]
+    }
+
+    /// Calls `visit` with the index and mask of each word of a range that is not empty.
+    #[inline(always)]
+    pub(super) fn each_word(bits: Range<usize>, mut visit: impl FnMut(usize, u64)) {
+        let (first, last) = (bits.start / 64, bits.end.wrapping_sub(1) / 64);
+        let (head, tail) =
+            (u64::MAX << (bits.start % 64), u64::MAX >> (bits.end.wrapping_neg() % 64));
+        if first == last {
+            return visit(first, head & tail);
+        }
+        visit(first, head);
+        (first + 1..last).for_each(|index| visit(index, u64::MAX));
+        visit(last, tail);
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, bits: Range<usize>) {
+        Self::each_word(bits, |index, mask| *self.word_mut(index) |= mask);
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self, bits: Range<usize>) {
+        Self::each_word(bits, |index, mask| *self.word_mut(index) &= !mask);
+    }
+
+    /// Sets the bits of `ones`, moved up to `start`, without a branch.
+    #[inline(always)]
+    pub(super) fn set_short(&mut self, start: usize, ones: u64) {
+        *self.word_mut(start / 64) |= ones << (start % 64);
+        *self.word_mut(start / 64 + 1) |= ones >> 1 >> (!start % 64);
+    }
+
+    pub(super) fn subtract(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word &= !other);
+    }
+
+    pub(super) fn count(&self, bits: Range<usize>) -> usize {
+        let mut count = 0;
+        Self::each_word(bits, |index, mask| {
+            // Most words are all one way, and not every processor can count bits in one step.
+            count += match self.word(index) & mask {
+                0 => 0,
+                u64::MAX => 64,
+                word => word.count_ones() as usize,
+            };
+        });
+        count
+    }
+
+    /// The first bit of the range that equals `flip`'s inverse, or the range's end.
+    #[inline(always)]
+    fn scan(&self, bits: Range<usize>, flip: u64) -> usize {
+        let mut index = bits.start / 64;
+        let mut word = (self.word(index) ^ flip) & u64::MAX << (bits.start % 64);
+        while word == 0 {
+            index += 1;
+            if index * 64 >= bits.end {
+                return bits.end;
+            }
+            word = self.word(index) ^ flip;
+        }
+        (index * 64 + word.trailing_zeros() as usize).min(bits.end)
+    }
+
+    /// The first set bit of the range, or its end.
+    #[inline(always)]
+    pub(super) fn first_set(&self, bits: Range<usize>) -> usize {
+        self.scan(bits, 0)
+    }
+
+    /// The first clear bit of the range, or its end.
+    #[inline(always)]
+    pub(super) fn first_clear(&self, bits: Range<usize>) -> usize {
+        self.scan(bits, u64::MAX)
+    }
+
+    /// The first whole run of set bits from `from` on.
+    pub(super) fn next_run(&self, from: usize) -> Option<Range<usize>> {
+        let start = self.first_set(from..Self::BITS);
+        (start < Self::BITS).then(|| start..self.first_clear(start..Self::BITS))
+    }
+
+    pub(super) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        core::iter::successors(self.next_run(0), |run| self.next_run(run.end))
+    }
+
+    /// The whole run of set bits that `bit` is in.
+    pub(super) fn run_around(&self, bit: usize) -> Range<usize> {
+        let mut index = bit / 64;
+        let mut gaps = !self.word(index) & !(u64::MAX << (bit % 64));
+        while gaps == 0 && index > 0 {
+            index -= 1;
+            gaps = !self.word(index);
+        }
+        index * 64 + (64 - gaps.leading_zeros() as usize)..self.first_clear(bit..Self::BITS)
+    }
+}
+
+#[test]
+fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
+    for (start, end) in (0..256).flat_map(|start| (start + 1..=256).map(move |end| (start, end))) {
+        let mut bitmap = Bitmap([0; 4]);
+        bitmap.set(start..end);
+        assert!(
+            (0..256)
+                .all(|bit| (bitmap.0[bit / 64] >> (bit % 64) & 1 == 1)
+                    == (start..end).contains(&bit))
+        );
+        assert!(bitmap.runs().eq(core::iter::once(start..end)));
+        assert_eq!(bitmap.first_set(0..start + 1), start);
+        assert_eq!(
+            (bitmap.run_around(start.midpoint(end - 1)), bitmap.count(0..256)),
+            (start..end, end - start)
+        );
+        if end - start <= 64 {
+            let mut short = Bitmap([0; 4]);
+            short.set_short(start, u64::MAX >> (64 - (end - start)));
+            assert_eq!(short.0, bitmap.0);
+        }
+        let mut others = Bitmap([u64::MAX; 4]);
+        others.subtract(&bitmap);
+        assert_eq!(
+            (others.count(0..256), others.first_set(start..end)),
+            (256 - (end - start), end)
+        );
+        assert_eq!([start, end - 1].map(|bit| bitmap.run_around(bit)), [start..end, start..end]);
+        bitmap.clear(start..end);
+        assert_eq!(bitmap.0, [0; 4]);
+    }
+}

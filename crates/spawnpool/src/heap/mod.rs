@@ -1,0 +1,18 @@
+//! The general heap, behind `Global`. `docs/global.md` says how it works.
+
+mod bitmap;
+mod global;
+mod raw;
+mod route;
+mod totals;
+
+pub use global::Global;
+#[cfg(feature = "__unsized")]
+pub(crate) use raw::extents::is_in_region;
+pub(crate) use raw::global_alloc::{pop, push};
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub(crate) use raw::headed::FallbackHeader;
+pub(crate) use raw::tags;
+#[cfg(feature = "__unsized")]
+pub use raw::{extents::layout_of, headed::Headed, malloc::ThreadCache};
+pub(crate) use route::{block_bytes, small_bytes};

@@ -1,0 +1,201 @@
+//! The calls of `GlobalAlloc`: each tries the thread's cache inline, and otherwise calls the tiers.
+
+#![allow(unsafe_code)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{NonNull, null_mut};
+
+use super::process::{CACHE, HEAP, with_open_cache};
+use super::tiers::Tiers;
+use crate::heap::global::Global;
+use crate::heap::route::Class;
+use crate::raw::with_block_provenance;
+
+impl<F: GlobalAlloc> Global<F> {
+    #[inline(always)]
+    fn with_tiers<R>(&self, work: impl FnOnce(Tiers<'_>) -> R) -> R {
+        with_open_cache(|cache| work(Tiers { heap: &HEAP, cache, fallback: &self.fallback }))
+    }
+
+    /// The part of `realloc` that needs no new block of ours.
+    ///
+    /// # Safety
+    /// As for `GlobalAlloc::realloc`.
+    pub(crate) unsafe fn resize(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the two contracts are the same.
+        self.with_tiers(|tiers| unsafe { tiers.resize(memory, old, new) })
+    }
+
+    // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+
+    /// # Safety
+    /// As for `GlobalAlloc::alloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn alloc_slow(
+        size: usize,
+        align: usize,
+        this: &Self,
+        zeroed: bool,
+    ) -> *mut u8 {
+        // SAFETY: these are the parts of a layout whose size is not zero.
+        let memory = this.with_tiers(|tiers| unsafe {
+            tiers.alloc(Layout::from_size_align_unchecked(size, align), zeroed)
+        });
+        memory.map_or(null_mut(), NonNull::as_ptr)
+    }
+
+    /// # Safety
+    /// As for `GlobalAlloc::dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn free_slow(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
+        // SAFETY: these are the parts of the layout that the block has.
+        this.with_tiers(|tiers| unsafe {
+            tiers.free(memory, Layout::from_size_align_unchecked(size, align))
+        });
+    }
+
+    /// Copies `bytes` and frees `old`.
+    ///
+    /// # Safety
+    /// `old` is a small chunk of this size that is not used again, and both have that many bytes.
+    #[inline(never)]
+    unsafe extern "C" fn finish_move(
+        old: NonNull<u8>,
+        size: usize,
+        new: NonNull<u8>,
+        bytes: usize,
+        this: &Self,
+    ) -> *mut u8 {
+        // SAFETY: every small alignment leads to the same class.
+        unsafe {
+            new.copy_from_nonoverlapping(old, bytes);
+            this.dealloc(old.as_ptr(), Layout::from_size_align_unchecked(size, 1));
+        }
+        new.as_ptr()
+    }
+
+    /// # Safety
+    /// As for `GlobalAlloc::realloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn realloc_slow(
+        memory: NonNull<u8>,
+        size: usize,
+        align: usize,
+        new_size: usize,
+        this: &Self,
+    ) -> *mut u8 {
+        // SAFETY: the old layout is the block's, and the caller vouches that the new one is valid.
+        let moved = this.with_tiers(|tiers| unsafe {
+            let [old, new] =
+                [size, new_size].map(|size| Layout::from_size_align_unchecked(size, align));
+            tiers.realloc(memory, old, new)
+        });
+        moved.map_or(null_mut(), NonNull::as_ptr)
+    }
+}
+
+// SAFETY: each tier hands out memory of at least the layout's size and alignment that nobody else
+// has, a layout always leads to the same tier, and nothing here unwinds.
+unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let (size, align) = (layout.size(), layout.align());
+        if let Some(chunk) = pop(layout) {
+            return chunk.as_ptr();
+        }
+        // SAFETY: these are the parts of a layout whose size is not zero.
+        unsafe { Self::alloc_slow(size, align, self, false) }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        let (size, align) = (layout.size(), layout.align());
+        // SAFETY: a small layout was served from its class.
+        unsafe {
+            let memory = with_block_provenance(NonNull::new_unchecked(memory));
+            if !push(memory, layout) {
+                Self::free_slow(memory, size, align, self);
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        let (size, align) = (layout.size(), layout.align());
+        // SAFETY: a chunk is at least the layout's size.
+        unsafe {
+            let Some(chunk) = pop(layout) else {
+                return Self::alloc_slow(size, align, self, true);
+            };
+            chunk.write_bytes(0, size);
+            chunk.as_ptr()
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let (size, align) = (layout.size(), layout.align());
+        // SAFETY: both chunks hold the smaller size, rounded up to 16.
+        unsafe {
+            let old = with_block_provenance(NonNull::new_unchecked(memory));
+            let (Some(from), Some(to)) = (Class::small(size, align), Class::small(new_size, align))
+            else {
+                return Self::realloc_slow(old, size, align, new_size, self);
+            };
+            if from == to {
+                return old.as_ptr();
+            }
+            let Some(new) = CACHE.with(|cache| cache.pop(to)) else {
+                return Self::realloc_slow(old, size, align, new_size, self);
+            };
+            // Short copies are two moves that may overlap, which is cheaper than a call.
+            let bytes = (size.min(new_size) + 15) & !15;
+            match bytes {
+                ..=32 => copy_ends::<16>(old, new, bytes),
+                33..=64 => copy_ends::<32>(old, new, bytes),
+                65..=128 => copy_ends::<64>(old, new, bytes),
+                _ => return Self::finish_move(old, size, new, bytes, self),
+            }
+            match CACHE.with(|cache| cache.push(from, old)) {
+                true => new.as_ptr(),
+                false => Self::finish_move(old, size, new, 0, self),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for `copy_nonoverlapping`, and `bytes` is from `N` to twice that.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(from: NonNull<u8>, to: NonNull<u8>, bytes: usize) {
+    for at in [0, bytes - N] {
+        // SAFETY: each move is within `bytes`.
+        unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), N) };
+    }
+}
+
+/// The fast path of an allocation.
+#[inline(always)]
+pub(crate) fn pop(layout: Layout) -> Option<NonNull<u8>> {
+    Class::small(layout.size(), layout.align())
+        .and_then(|class| CACHE.with(|cache| cache.pop(class)))
+}
+
+/// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
+///
+/// # Safety
+/// As for `GlobalAlloc::dealloc`.
+#[inline(always)]
+pub(crate) unsafe fn push(memory: NonNull<u8>, layout: Layout) -> bool {
+    // SAFETY: a small layout was served from its class.
+    let push = |class| CACHE.with(|cache| unsafe { cache.push(class, memory) });
+    Class::small(layout.size(), layout.align()).is_some_and(push)
+}

@@ -1,0 +1,334 @@
+//! One shard's pages, cut into chunks in address order.
+//!
+//! Each class has a cursor that moves through one page at a time. A page that has been passed is
+//!
+//! ```text
+//! asleep            until another eighth of it is free, then
+//! its class's       where holes are probably of the right size; at three quarters free
+//! anyone's          since its holes have merged; and when all free
+//! its region's again.
+//! ```
+//!
+//! If the cursor left many holes that were too short for it, the page sleeps in a list of fragmented
+//! pages, by the length of its longest hole, for a smaller class to use up.
+
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::lists::Lists;
+use super::region::{ChunkBits, Page, PageState};
+use crate::heap::route::{CHUNK_UNIT, CLASSES, PAGE_BYTES, Shape};
+use crate::sys::{invariant, os};
+
+pub(super) const PAGE_UNITS: usize = ChunkBits::BITS;
+const EIGHTH: usize = PAGE_UNITS / 8;
+const ROOMY: usize = 6 * EIGHTH;
+
+/// The cursor of classes that are little used, which would waste most of a page each. Its list is
+/// the one that anyone may take from.
+pub(super) const SHARED: usize = CLASSES;
+/// The cursor that finds holes for spans. It has no list.
+pub(super) const SPANS_IN_PAGES: usize = SHARED + 1;
+/// List `FRAGMENTED + n` has pages with a hole of at least `2^n` units.
+const FRAGMENTED: usize = SHARED + 1;
+pub(super) const LISTS: usize = FRAGMENTED + PAGE_UNITS.ilog2() as usize;
+/// A class with more pages than this waiting is not using them, so others may.
+const SURPLUS: usize = 8;
+/// A busy class first gets whole pages, up to this fraction of the shard's. Among another class's
+/// survivors, what it builds would take several times as long to walk.
+const GROWTH_ALLOWANCE: usize = 32;
+/// Pages that one call passes at most, which bounds its time.
+const MAX_PASSES: usize = 12;
+
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) page: Option<Page>,
+    position: u16,
+    /// Free units that it has passed over in this page, and the most in one hole.
+    skipped: u16,
+    longest_skipped: u16,
+}
+
+impl Cursor {
+    const fn at_start_of(page: Option<Page>) -> Self {
+        Self { page, position: 0, skipped: 0, longest_skipped: 0 }
+    }
+}
+
+/// Chunks on their way out. It fills from the back, so that popping gives address order.
+pub(super) struct Batch<'a> {
+    pub(super) slots: &'a mut [MaybeUninit<NonNull<u8>>],
+    /// The slots before this one are still empty.
+    pub(super) missing: usize,
+    pub(super) shape: Shape,
+    pub(super) cursor: usize,
+    /// It has looked in its own shard already, so any hole will do, even among another class.
+    pub(super) is_last_resort: bool,
+}
+
+pub(super) struct Pages {
+    pub(super) cursors: [Cursor; SPANS_IN_PAGES + 1],
+    pub(super) lists: Lists<Page, LISTS>,
+    /// The shard whose pages these are, once it has had one.
+    shard: Option<u8>,
+    page_count: usize,
+    /// How many of the pages were added while another class had pages to spare.
+    allowance_used: usize,
+}
+
+// SAFETY: the pages belong to this shard, not to a thread.
+unsafe impl Send for Pages {}
+
+impl PageState {
+    pub(super) fn free_units(&self) -> usize {
+        (self.wake_at - self.until_wake) as usize
+    }
+
+    fn sleep(&mut self, free: usize, wake_at: usize) {
+        invariant!(free <= wake_at && wake_at <= PAGE_UNITS, "a page wakes before it is overfull");
+        (self.wake_at, self.until_wake) = (wake_at as i16, wake_at as i16 - free as i16);
+    }
+}
+
+impl Pages {
+    pub(super) const fn new() -> Self {
+        Self {
+            cursors: [Cursor::at_start_of(None); SPANS_IN_PAGES + 1],
+            lists: Lists::new(),
+            shard: None,
+            page_count: 0,
+            allowance_used: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn owns(&self, page: Page) -> bool {
+        self.shard == Some(page.owner() as u8)
+    }
+
+    /// Our lock guards only our own pages, so this aborts at any other.
+    #[inline(always)]
+    fn require_own(&self, page: Page) {
+        if !self.owns(page) {
+            os::abort("a page was used under another shard's lock");
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn state(&mut self, page: Page) -> (&mut PageState, &mut ChunkBits) {
+        self.require_own(page);
+        // SAFETY: `&mut self` shows that the page's lock is held, and allows one such reference.
+        unsafe { page.state() }
+    }
+
+    fn place(&mut self, page: Page, list: Option<usize>) {
+        self.require_own(page);
+        // SAFETY: only its shard lists a page, and `wake` unlists it before it is retired.
+        unsafe { self.lists.place(page, 0, list) };
+    }
+
+    /// Fills as much of the batch as our pages readily give. Returns whether there are more to try.
+    pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> bool {
+        for _ in 0..MAX_PASSES {
+            let cursor = batch.cursor.min(SPANS_IN_PAGES);
+            if self.cursors[cursor].page.is_none() {
+                let Some(page) = self.choose(cursor, batch) else { return false };
+                self.place(page, None);
+                self.begin(cursor, page);
+            }
+            self.cut(cursor, batch);
+            if batch.missing == 0 {
+                break;
+            }
+            self.pass(cursor);
+        }
+        true
+    }
+
+    /// Makes a new page the cursor's, and fills the batch from it.
+    ///
+    /// # Safety
+    /// The page has just been reset, with the number of the shard that these pages belong to.
+    pub(super) unsafe fn fill_from_new(&mut self, page: Page, batch: &mut Batch<'_>) {
+        self.shard = Some(page.owner() as u8);
+        self.state(page).0.sleep(PAGE_UNITS, PAGE_UNITS);
+        self.page_count += 1;
+        self.allowance_used += 1;
+        let cursor = batch.cursor.min(SPANS_IN_PAGES);
+        // Another thread of the shard may have given the cursor a page meanwhile.
+        if let Some(earlier) = self.cursors[cursor].page.take() {
+            self.list_by_room(earlier);
+        }
+        self.begin(cursor, page);
+        self.cut(cursor, batch);
+    }
+
+    fn choose(&mut self, cursor: usize, batch: &Batch<'_>) -> Option<Page> {
+        let fragmented = || {
+            let least =
+                FRAGMENTED + batch.shape.sure_fit().next_power_of_two().trailing_zeros() as usize;
+            self.lists.first(
+                least + self.lists.occupied().unbounded_shr(least as u32).trailing_zeros() as usize,
+            )
+        };
+        let surplus = || {
+            // Holes of a smaller class are too short or too far apart; the largest are the best.
+            let waiting = |&list: &usize| self.lists.len(list) > SURPLUS;
+            let mut lists = self.lists.occupied() & ((1 << SHARED) - 1);
+            let mut largest_first = core::iter::from_fn(|| {
+                lists.checked_ilog2().map(|list| list as usize).inspect(|list| lists ^= 1 << list)
+            });
+            self.lists.first(
+                largest_first.find(waiting).filter(|&list| list > cursor || cursor == SHARED)?,
+            )
+        };
+        let own = self.lists.first(cursor).filter(|_| cursor < SHARED);
+        if let Some(page) = own.or_else(fragmented).or_else(|| self.lists.first(SHARED)) {
+            return Some(page);
+        }
+        let borrowed = surplus();
+        if borrowed.is_none() && cursor < SHARED {
+            self.allowance_used = 0;
+        }
+        let may_grow = cursor < SHARED && self.allowance_used < self.page_count / GROWTH_ALLOWANCE;
+        borrowed.filter(|_| batch.is_last_resort || !may_grow)
+    }
+
+    fn begin(&mut self, cursor: usize, page: Page) {
+        self.cursors[cursor] = Cursor::at_start_of(Some(page));
+        let state = self.state(page).0;
+        state.cursor = cursor as u8;
+        state.sleep(state.free_units(), PAGE_UNITS);
+    }
+
+    /// Cuts chunks until the batch is full or the page ends.
+    #[inline]
+    fn cut(&mut self, cursor: usize, batch: &mut Batch<'_>) {
+        let Cursor { page: Some(page), position, mut skipped, mut longest_skipped } =
+            self.cursors[cursor]
+        else {
+            return;
+        };
+        let (state, bits) = self.state(page);
+        let (shape, mut position, mut missing) =
+            (batch.shape, usize::from(position), batch.missing);
+        while missing > 0 {
+            let hole = bits.first_set(position..PAGE_UNITS);
+            if hole == PAGE_UNITS {
+                break;
+            }
+            let start = shape.align_up(hole);
+            let end = bits.first_clear(hole..(start + missing * shape.units).min(PAGE_UNITS));
+            position = start;
+            while position + shape.units <= end {
+                missing -= 1;
+                // SAFETY: `end` leaves room for no more chunks than are missing, all within the page.
+                unsafe {
+                    batch
+                        .slots
+                        .get_unchecked_mut(missing)
+                        .write(page.start().add(position * CHUNK_UNIT))
+                };
+                position += shape.units;
+            }
+            if position > start {
+                bits.clear(start..position);
+                super::extents::note_chunks(page, start..position, shape.units);
+            }
+            let left = (end - hole - (position - start)) as u16;
+            (skipped, longest_skipped) = (skipped + left, longest_skipped.max(left));
+            position = end;
+        }
+        state.until_wake += ((batch.missing - missing) * shape.units) as i16;
+        batch.missing = missing;
+        self.cursors[cursor] =
+            Cursor { page: Some(page), position: position as u16, skipped, longest_skipped };
+    }
+
+    /// The cursor has reached the end of its page.
+    fn pass(&mut self, cursor: usize) {
+        let Cursor { page: Some(page), skipped, longest_skipped, .. } = self.cursors[cursor] else {
+            return;
+        };
+        self.cursors[cursor].page = None;
+        let state = self.state(page).0;
+        let (free, skipped) = (state.free_units(), usize::from(skipped));
+        // The last few frees of a page merge the most holes, so it wakes sooner when nearly empty.
+        let wake_at = skipped + EIGHTH.min((PAGE_UNITS - skipped).div_ceil(2));
+        if free >= wake_at {
+            return self.list_by_room(page);
+        }
+        state.sleep(free, wake_at);
+        if let Some(length) = longest_skipped.checked_ilog2().filter(|_| skipped >= EIGHTH / 2) {
+            self.place(page, Some((FRAGMENTED + length as usize).min(LISTS - 1)));
+        }
+    }
+
+    fn list_by_room(&mut self, page: Page) {
+        let state = self.state(page).0;
+        let free = state.free_units();
+        let (list, wake_at) = if free >= ROOMY {
+            (SHARED, PAGE_UNITS)
+        } else {
+            (SHARED.min(state.cursor.into()), ROOMY)
+        };
+        state.sleep(free, wake_at);
+        self.place(page, Some(list));
+    }
+
+    /// Frees the chunks that belong to this shard, and moves the others to the
+    /// front. Returns how many those are. `retire` gets each page that becomes empty.
+    ///
+    /// # Safety
+    /// Each chunk was cut with this many units, and is not used again.
+    #[inline]
+    pub(super) unsafe fn free(
+        &mut self,
+        chunks: &mut [NonNull<u8>],
+        units: usize,
+        mut retire: impl FnMut(Page),
+    ) -> usize {
+        let (ones, mut foreign) = (u64::MAX >> (units.wrapping_neg() % 64), 0);
+        for at in 0..chunks.len() {
+            let chunk = chunks[at];
+            // SAFETY: a chunk that is out keeps its page.
+            let page = unsafe { Page::of(chunk) };
+            if !self.owns(page) {
+                chunks[foreign.min(at)] = chunk;
+                foreign += 1;
+                continue;
+            }
+            let (state, bits) = self.state(page);
+            let start = chunk.addr().get() % PAGE_BYTES / CHUNK_UNIT;
+            invariant!(bits.count(start..start + units) == 0, "a chunk is freed once");
+            if units <= 64 {
+                bits.set_short(start, ones)
+            } else {
+                bits.set(start..start + units)
+            }
+            state.until_wake -= units as i16;
+            if state.until_wake <= 0 && self.wake(page) {
+                retire(page);
+            }
+        }
+        foreign
+    }
+
+    /// Returns whether the page is empty, and no longer ours.
+    #[cold]
+    fn wake(&mut self, page: Page) -> bool {
+        let state = self.state(page).0;
+        if state.free_units() < PAGE_UNITS {
+            self.list_by_room(page);
+            return false;
+        }
+        let cursor = usize::from(state.cursor).min(SPANS_IN_PAGES);
+        self.cursors[cursor].page.take_if(|current| *current == page);
+        self.place(page, None);
+        self.page_count -= 1;
+        self.allowance_used = self.allowance_used.saturating_sub(1);
+        true
+    }
+}

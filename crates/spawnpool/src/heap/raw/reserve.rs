@@ -1,0 +1,73 @@
+//! Faults memory in ahead of its use.
+
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::heap::Heap;
+use super::purge::Age;
+use super::region::{Page, View};
+use super::shard::SHARDS;
+use super::spans::PAGE;
+use super::tags::Tags;
+use crate::heap::route::PAGE_BYTES;
+use crate::sys::os;
+
+impl Heap {
+    /// Makes `bytes` of free memory resident, and keeps the heap at least that large until a trim.
+    pub(in crate::heap) fn reserve(&self, home: usize, bytes: usize, has_tags: bool) -> bool {
+        // Pages, so that each one's bookkeeping is touched as well. They are chained through
+        // their first word, and all freed at the end.
+        let (mut chain, mut next_shard) = (None::<NonNull<u8>>, home);
+        let was_resident = self.residency.bytes();
+        let is_complete = os_could_hold(bytes)
+            && (0..bytes.div_ceil(PAGE_BYTES)).all(|_| {
+                let existing = [View::Dirty, View::Free]
+                    .into_iter()
+                    .find_map(|view| self.alloc_from_any(home, PAGE, view, true));
+                let Some(span) = existing.or_else(|| {
+                    // Spread over the shards, so that the threads that use them do not share a lock.
+                    next_shard = (next_shard + 1) % SHARDS;
+                    self.alloc_from_new_region(next_shard, PAGE)
+                }) else {
+                    return false;
+                };
+                // SAFETY: the page is ours alone. The writes are volatile since they are the purpose.
+                unsafe {
+                    let page = Page::of(span.memory);
+                    page.reset(home);
+                    page.dissolve();
+                    for offset in (0..PAGE_BYTES).step_by(PAGE_BYTES / 2).filter(|_| has_tags) {
+                        Tags::make(span.memory.add(offset)).inspect(|tags| tags.set(false, 0));
+                    }
+                    (0..PAGE_BYTES)
+                        .step_by(4096)
+                        .for_each(|offset| span.memory.add(offset).write_volatile(0));
+                    span.memory.cast().write(chain.replace(span.memory));
+                }
+                true
+            });
+        while let Some(page) = chain {
+            // SAFETY: the page holds the link that was written above, and is not used again.
+            unsafe {
+                chain = page.cast().read();
+                self.free_units(page, PAGE.units);
+            }
+        }
+        match is_complete {
+            true => {
+                self.residency.keep_all();
+                self.shards_from(0).for_each(|(_, shard)| shard.spans.lock().populate());
+                // The first reading of the clock faults too.
+                os::milliseconds();
+            }
+            false => _ = self.purge(self.residency.bytes().saturating_sub(was_resident), Age::Any),
+        }
+        is_complete
+    }
+}
+
+/// Touching pages until one fails would, for an absurd size, end with the process being killed.
+fn os_could_hold(bytes: usize) -> bool {
+    os::physical_bytes().is_none_or(|physical| bytes <= physical)
+}

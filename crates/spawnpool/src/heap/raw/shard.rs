@@ -1,0 +1,116 @@
+//! A shard: some pages and some regions, each behind its own lock.
+//!
+//! No thread holds two `pages` locks or two `spans` locks, and `pages` comes before `spans`.
+
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicUsize;
+
+use super::pages::Pages;
+use super::region::View;
+use super::spans::Spans;
+use crate::sys::sync::{Counter, Gauge, Mutex, MutexGuard};
+
+pub(super) const SHARDS: usize = 32;
+
+pub(super) struct Shard {
+    pub(super) pages: HintedMutex<Pages>,
+    pub(super) spans: HintedMutex<Spans>,
+    pub(super) threads: AtomicUsize,
+}
+
+impl Shard {
+    pub(super) const fn new() -> Self {
+        Self {
+            pages: HintedMutex::new(Pages::new()),
+            spans: HintedMutex::new(Spans::new()),
+            threads: AtomicUsize::new(0),
+        }
+    }
+}
+
+/// Says in one word what there is to allocate, for threads that do not hold the lock.
+pub(super) trait Hinted {
+    fn hint(&self) -> usize;
+}
+
+impl Hinted for Pages {
+    fn hint(&self) -> usize {
+        self.lists.total()
+    }
+}
+
+impl Hinted for Spans {
+    fn hint(&self) -> usize {
+        self.ranks(View::Free) << 16 | self.ranks(View::Dirty)
+    }
+}
+
+/// The ranks of a view in the hint of a `Spans`.
+pub(super) fn hinted_ranks(hint: usize, view: View) -> usize {
+    hint >> (16 * view as usize) & 0xFFFF
+}
+
+/// A mutex that also publishes its value's hint.
+#[repr(C, align(128))]
+pub(super) struct HintedMutex<T> {
+    pub(super) acquisitions: Counter,
+    value: Mutex<T>,
+    /// As of the last unlock. It is far from the lock, so reading it disturbs nobody.
+    pub(super) hint: Gauge,
+}
+
+impl<T: Hinted> HintedMutex<T> {
+    const fn new(value: T) -> Self {
+        Self { acquisitions: Counter::new(), value: Mutex::new(value), hint: Gauge::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_, T> {
+        self.guard(self.value.lock())
+    }
+
+    pub(super) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.value.try_lock().map(|value| self.guard(value))
+    }
+
+    pub(super) fn set_frozen(&self, is_frozen: bool) {
+        self.value.set_frozen(is_frozen);
+    }
+
+    #[inline]
+    fn guard<'a>(&'a self, value: MutexGuard<'a, T>) -> Guard<'a, T> {
+        self.acquisitions.increment();
+        Guard { value, hint: &self.hint }
+    }
+}
+
+pub(super) struct Guard<'a, T: Hinted> {
+    value: MutexGuard<'a, T>,
+    hint: &'a Gauge,
+}
+
+impl<T: Hinted> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Hinted> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T: Hinted> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let hint = T::hint(self);
+        if self.hint.get() != hint {
+            self.hint.set(hint);
+        }
+    }
+}

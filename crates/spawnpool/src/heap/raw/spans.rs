@@ -1,0 +1,231 @@
+//! One shard's regions, cut into spans and pages by first fit.
+//!
+//! In each view a region is listed by the rank of its longest run. A rank may be too high, since
+//! only a search that fails corrects it; it is never too low.
+
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use super::lists::Lists;
+use super::region::{HEADER_BYTES, Region, RegionState, SpanBits, View};
+use crate::heap::route::{MAX_CHUNK, MAX_SPAN, PAGE_BYTES, SPAN_UNIT, Shape};
+use crate::sys::{invariant, os};
+
+const PAGE_UNITS: usize = PAGE_BYTES / SPAN_UNIT;
+pub(super) const PAGE: Shape = Shape { units: PAGE_UNITS, align: PAGE_UNITS };
+pub(super) const USABLE: Range<usize> =
+    HEADER_BYTES / SPAN_UNIT..SpanBits::BITS - os::MISSING_TAIL_BYTES.div_ceil(SPAN_UNIT);
+pub(super) const VIEWS: [View; 2] = [View::Dirty, View::Free];
+
+/// The lowest rank whose runs hold a whole, aligned page.
+const PAGE_RANK: usize = 5;
+const TOP_RANK: usize = rank_of_length(MAX_SPAN / SPAN_UNIT + PAGE_UNITS);
+/// Regions of a rank that are searched in vain before a higher rank is tried.
+const PATIENCE: usize = 4;
+
+/// Rank 0 is too short for an ordinary span, and each further rank doubles.
+const fn rank_of_length(units: usize) -> usize {
+    match units / (MAX_CHUNK / SPAN_UNIT) {
+        0 => 0,
+        eighths if units < 2 * PAGE_UNITS => eighths.ilog2() as usize + 1,
+        eighths => eighths.ilog2() as usize + 2,
+    }
+}
+
+pub(super) fn rank_of(run: Range<usize>) -> usize {
+    let holds_page = PAGE.align_up(run.start) + PAGE_UNITS <= run.end;
+    rank_of_length(run.len()).clamp(usize::from(holds_page) * PAGE_RANK, TOP_RANK)
+}
+
+/// A bit for each rank at which `shape` may fit.
+pub(super) fn ranks_for(shape: Shape) -> usize {
+    usize::MAX << if shape == PAGE { PAGE_RANK } else { rank_of_length(shape.sure_fit()) }
+}
+
+/// A span that has just been allocated.
+pub(super) struct Span {
+    pub(super) memory: NonNull<u8>,
+    /// Its bytes that were not resident.
+    pub(super) clean_bytes: usize,
+    /// It is all zeroes from this offset on.
+    pub(super) zero_from: usize,
+}
+
+pub(super) struct Spans {
+    pub(super) regions: [Lists<Region, { TOP_RANK + 1 }>; 2],
+    /// The shard whose regions these are, once it has had one.
+    shard: Option<u8>,
+}
+
+// SAFETY: the regions belong to this shard, not to a thread.
+unsafe impl Send for Spans {}
+
+impl Spans {
+    pub(super) const fn new() -> Self {
+        Self { regions: [Lists::new(), Lists::new()], shard: None }
+    }
+
+    /// Our lock guards only our own regions, so this aborts at any other.
+    fn require_own(&self, region: Region) {
+        if self.shard != Some(region.owner() as u8) {
+            os::abort("a region was used under another shard's lock");
+        }
+    }
+
+    pub(super) fn state(&mut self, region: Region) -> &mut RegionState {
+        self.require_own(region);
+        // SAFETY: `&mut self` shows that the region's lock is held, and allows one such reference.
+        unsafe { region.state() }
+    }
+
+    pub(super) fn listed_rank(&self, region: Region, view: View) -> Option<usize> {
+        self.require_own(region);
+        // SAFETY: only its shard lists a region, with one set of lists for each view.
+        unsafe { self.regions[view as usize].list_of(region, view as usize) }
+    }
+
+    fn next(&self, region: Region, view: View) -> Option<Region> {
+        self.require_own(region);
+        // SAFETY: as in `listed_rank`.
+        unsafe { self.regions[view as usize].next(region, view as usize) }
+    }
+
+    pub(super) fn place(&mut self, region: Region, view: View, rank: Option<usize>) {
+        self.require_own(region);
+        // SAFETY: as in `listed_rank`; a region is unlisted before it is unmapped.
+        unsafe { self.regions[view as usize].place(region, view as usize, rank) };
+    }
+
+    /// Visits each region listed in a view, highest rank first, until `visit` returns false.
+    /// It may unmap that region.
+    pub(super) fn each_region(
+        &mut self,
+        view: View,
+        mut visit: impl FnMut(&mut Self, Region) -> bool,
+    ) {
+        for rank in (0..=TOP_RANK).rev() {
+            let mut next = self.regions[view as usize].first(rank);
+            while let Some(region) = next {
+                next = self.next(region, view);
+                if !visit(self, region) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// A bit for each rank that has a region.
+    pub(super) fn ranks(&self, view: View) -> usize {
+        self.regions[view as usize].occupied() as usize
+    }
+
+    /// Adds a region, and allocates its first span.
+    ///
+    /// # Safety
+    /// It has just been mapped, with the number of the shard that these regions belong to.
+    pub(super) unsafe fn add(
+        &mut self,
+        region: Region,
+        has_huge_pages: bool,
+        shape: Shape,
+    ) -> Span {
+        self.shard = Some(region.owner() as u8);
+        let state = self.state(region);
+        state.has_huge_pages = has_huge_pages;
+        state.units[View::Free as usize].set(USABLE);
+        state.counts[View::Free as usize] = USABLE.len();
+        self.place(region, View::Free, Some(TOP_RANK));
+        self.occupy(region, USABLE.start..USABLE.start + shape.units)
+    }
+
+    /// Looks in the regions with the shortest runs first, which keeps long runs whole.
+    pub(super) fn alloc(&mut self, shape: Shape, view: View) -> Option<Span> {
+        let mut ranks = self.ranks(view) & ranks_for(shape);
+        while ranks != 0 {
+            let rank = ranks.trailing_zeros() as usize;
+            ranks &= ranks - 1;
+            let (mut next, mut patience) = (self.regions[view as usize].first(rank), PATIENCE);
+            while let Some(region) = next.filter(|_| patience > 0) {
+                next = self.next(region, view);
+                if let Some(start) = first_fit(self.state(region), shape, view) {
+                    return Some(self.occupy(region, start..start + shape.units));
+                }
+                patience -= usize::from(self.correct_rank(region, view) == Some(rank));
+            }
+        }
+        None
+    }
+
+    fn correct_rank(&mut self, region: Region, view: View) -> Option<usize> {
+        let rank = self.state(region).units[view as usize].runs().map(rank_of).max();
+        if self.listed_rank(region, view) != rank {
+            self.place(region, view, rank);
+        }
+        rank
+    }
+
+    /// Allocates exactly these units of one of our regions, if they are free.
+    pub(super) fn alloc_at(&mut self, region: Region, units: Range<usize>) -> Option<Span> {
+        let free = &self.state(region).units[View::Free as usize];
+        let is_free = units.end <= SpanBits::BITS && free.first_clear(units.clone()) == units.end;
+        is_free.then(|| self.occupy(region, units))
+    }
+
+    fn occupy(&mut self, region: Region, units: Range<usize>) -> Span {
+        let RegionState { counts: [dirty_count, free_count], units: [dirty, free], .. } =
+            self.state(region);
+        invariant!(free.count(units.clone()) == units.len(), "only free units are allocated");
+        let dirty_units = dirty.count(units.clone());
+        let is_one_run = dirty.first_clear(units.clone()) == units.start + dirty_units;
+        let zero_from = if is_one_run { dirty_units } else { units.len() } * SPAN_UNIT;
+        dirty.clear(units.clone());
+        free.clear(units.clone());
+        *dirty_count -= dirty_units;
+        *free_count -= units.len();
+        Span {
+            memory: region.address(units.start),
+            clean_bytes: (units.len() - dirty_units) * SPAN_UNIT,
+            zero_from,
+        }
+    }
+
+    /// # Safety
+    /// These units were allocated from this region of ours, and are not used again.
+    pub(super) unsafe fn free(&mut self, region: Region, units: Range<usize>) {
+        self.state(region).recent[0].set(units.clone());
+        for view in VIEWS {
+            let listed = self.listed_rank(region, view);
+            let (state, at) = (self.state(region), view as usize);
+            invariant!(state.units[at].count(units.clone()) == 0, "a span is freed once");
+            state.units[at].set(units.clone());
+            state.counts[at] += units.len();
+            state.starts[at] = state.starts[at].min(units.start);
+            if listed != Some(TOP_RANK) {
+                let rank = Some(rank_of(state.units[at].run_around(units.start)));
+                if rank > listed {
+                    self.place(region, view, rank);
+                }
+            }
+        }
+    }
+}
+
+fn first_fit(state: &mut RegionState, shape: Shape, view: View) -> Option<usize> {
+    let (bits, lowest) = (&state.units[view as usize], &mut state.starts[view as usize]);
+    *lowest = bits.first_set(*lowest..SpanBits::BITS);
+    if shape == PAGE {
+        return (*lowest / 64..SpanBits::BITS / 64)
+            .find(|&word| bits.word(word) == u64::MAX)
+            .map(|word| word * 64);
+    }
+    let mut start = shape.align_up(*lowest);
+    while start + shape.units <= SpanBits::BITS {
+        match bits.first_clear(start..start + shape.units) {
+            end if end == start + shape.units => return Some(start),
+            gap => start = shape.align_up(bits.first_set(gap..SpanBits::BITS)),
+        }
+    }
+    None
+}

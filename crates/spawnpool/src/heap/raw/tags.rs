@@ -1,0 +1,175 @@
+//! A side table with two 16-bit tags for each 16 B of a region. It is mapped on first use, so a
+//! program without `Tracked` has none, and the second tags are touched only by large numbers.
+//!
+//! Each 64 KiB also has a summary with its usual tag, and the table holds how each block differs
+//! from that. While none does, the table is neither read nor written, which saves a cache miss.
+
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::region::{REGION_BYTES, Region};
+use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
+use crate::sys::os;
+
+const TAGS: usize = REGION_BYTES / CHUNK_UNIT;
+const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
+
+/// A usual tag is below this.
+pub(crate) const SHORT: u16 = 1 << 14;
+const HAS_USUAL: u16 = 1 << 14;
+/// Some block differs, so the table is there, and each new block must write its entry.
+const IS_MIXED: u16 = 1 << 15;
+
+/// Returns false, having done nothing, if the summary has to change.
+///
+/// # Safety
+/// `memory` is the caller's block in a region. `tag` is below `SHORT`.
+#[inline(always)]
+pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, tag: u16) -> bool {
+    // SAFETY: a mixed summary has a table.
+    unsafe {
+        let summary = Region::summary(memory).get();
+        if summary & IS_MIXED != 0 {
+            Tags::of(memory).unwrap_unchecked().set(false, tag ^ (summary % SHORT));
+            return true;
+        }
+        summary == tag | HAS_USUAL
+    }
+}
+
+/// Returns false if there is no memory for the table. `second` is stored unless it is 0.
+///
+/// # Safety
+/// `memory` is the caller's block in a region.
+pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
+    // SAFETY: the block keeps its region mapped.
+    let summary = unsafe { Region::summary(memory) };
+    let usual = (first % SHORT) | HAS_USUAL;
+    let now = summary.get_or(usual);
+    if now == usual && first < SHORT && second == 0 {
+        return true;
+    }
+    // SAFETY: the block, and so its entries, are the caller's.
+    let Some(tags) = (unsafe { Tags::make(memory) }) else { return false };
+    if now & IS_MIXED == 0 {
+        summary.add(IS_MIXED);
+    }
+    tags.set(false, first ^ (now % SHORT));
+    if second != 0 {
+        tags.set(true, second);
+    }
+    true
+}
+
+/// The first tag.
+///
+/// # Safety
+/// `memory` is the caller's block in a region, and has been given one.
+#[inline(always)]
+pub(crate) unsafe fn get(memory: NonNull<u8>) -> u16 {
+    // SAFETY: a mixed summary has a table.
+    unsafe {
+        let summary = Region::summary(memory).get();
+        let difference = if summary & IS_MIXED != 0 {
+            Tags::of(memory).unwrap_unchecked().get(false)
+        } else {
+            0
+        };
+        (summary % SHORT) ^ difference
+    }
+}
+
+/// # Safety
+/// The caller has all of the 64 KiB from `start` to itself.
+pub(super) unsafe fn forget_page(start: NonNull<u8>) {
+    // SAFETY: the page is ours alone, so these entries are ours too.
+    unsafe {
+        let summary = Region::summary(start);
+        match summary.get() {
+            0 => return,
+            IS_MIXED.. => {
+                Tags::of(start).unwrap_unchecked().0.write_bytes(0, PAGE_BYTES / CHUNK_UNIT)
+            }
+            _ => {}
+        }
+        summary.clear();
+    }
+}
+
+/// The entries of one block. They belong to whoever has the block.
+#[derive(Clone, Copy)]
+pub(crate) struct Tags(NonNull<u16>);
+
+impl Tags {
+    /// `None` if the region has no table yet.
+    ///
+    /// # Safety
+    /// `memory` is a block in a region, and is the caller's for as long as the result is used.
+    #[inline(always)]
+    pub(crate) unsafe fn of(memory: NonNull<u8>) -> Option<Self> {
+        // SAFETY: the table has a tag for each unit of the region.
+        unsafe {
+            let table = Region::of(memory).tags().get()?;
+            Some(Self(table.add(memory.addr().get() % REGION_BYTES / CHUNK_UNIT)))
+        }
+    }
+
+    /// # Safety
+    /// As for `of`.
+    pub(crate) unsafe fn make(memory: NonNull<u8>) -> Option<Self> {
+        // SAFETY: a table that lost the race has been seen by nobody.
+        unsafe {
+            Self::of(memory).or_else(|| {
+                let (region, table) = (Region::of(memory), os::map_aligned(TABLE_BYTES)?);
+                os::prefer_huge_pages(table, TABLE_BYTES, false);
+                if !region.tags().set(table.cast()) {
+                    os::unmap(table, TABLE_BYTES);
+                }
+                Self::of(memory)
+            })
+        }
+    }
+
+    #[cfg(all(feature = "__unsized", feature = "sites"))]
+    #[inline(always)]
+    pub(crate) fn first(self) -> NonNull<u16> {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self, is_second: bool) -> u16 {
+        // SAFETY: both are within the table, and ours.
+        unsafe { self.0.add(usize::from(is_second) * TAGS).read() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(self, is_second: bool, tag: u16) {
+        // SAFETY: as above.
+        unsafe { self.0.add(usize::from(is_second) * TAGS).write(tag) }
+    }
+}
+
+impl Region {
+    /// # Safety
+    /// The region is being unmapped.
+    pub(super) unsafe fn unmap_tags(self) {
+        if let Some(table) = self.tags().get() {
+            // SAFETY: no block is left to have tags.
+            unsafe { os::unmap(table.cast(), TABLE_BYTES) };
+        }
+    }
+
+    /// # Safety
+    /// These units are free, and stay so during the call.
+    pub(super) unsafe fn discard_tags(self, units: core::ops::Range<usize>) {
+        let Some(table) = self.tags().get() else { return };
+        let [start, end] =
+            [units.start, units.end].map(|unit| unit * SPAN_UNIT / CHUNK_UNIT * size_of::<u16>());
+        let (start, end) = (start.next_multiple_of(os::page_bytes()), end - end % os::page_bytes());
+        for half in [0, TABLE_BYTES / 2].into_iter().filter(|_| start < end) {
+            // SAFETY: these are whole OS pages of tags that no block has.
+            unsafe { os::discard(table.cast::<u8>().add(half + start), end - start) };
+        }
+    }
+}

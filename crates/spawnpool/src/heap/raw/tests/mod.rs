@@ -1,0 +1,21 @@
+//! Tests on private heaps, with caches that stand for threads.
+
+mod caches;
+mod placement;
+mod residency;
+#[cfg(unix)]
+mod sharing;
+mod world;
+
+use core::alloc::Layout;
+use std::boxed::Box;
+use std::collections::BTreeSet;
+use std::vec::Vec;
+
+use super::cache::Cache;
+use super::heap::Heap;
+use super::region::{Page, Region, View};
+use super::residency::WINDOW_MS;
+use super::spans::{PAGE, rank_of};
+use crate::heap::route::{CHUNK_UNIT, MAX_SPAN, PAGE_BYTES, Route};
+use world::World;

@@ -1,0 +1,126 @@
+//! How much memory stays resident.
+
+#![allow(unsafe_code)]
+
+use super::*;
+
+const MIB: usize = 1 << 20;
+
+#[cfg(unix)]
+#[test]
+fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() {
+    let mut world = World::new(1);
+    // Far from the real clock, whose ticks then count as past.
+    let mut now = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
+    world.heap.purge_idle(now);
+    let mut play = |world: &mut World, frames: usize, blocks: usize| {
+        let mut frame = |_| {
+            (0..blocks).for_each(|_| world.alloc(0, 1 << 20, 8));
+            world.free(0, usize::MAX);
+            now += WINDOW_MS / 20;
+            world.caches[0].tick_at(&world.heap, now);
+            world.heap.stats().reserved_bytes >> 20
+        };
+        (0..frames).map(&mut frame).collect::<Vec<_>>()
+    };
+    assert_eq!(play(&mut world, 3, 100), [100; 3]);
+    let falling = play(&mut world, 160, 4);
+    assert!(
+        falling[10] == 100 && falling.is_sorted_by(|a, b| (0..=4).contains(&a.wrapping_sub(*b))),
+        "{falling:?}"
+    );
+    assert!((4..=5).contains(&falling[159]), "{falling:?}");
+
+    assert!(world.heap.reserve(0, 30 << 20, false));
+    assert_eq!(play(&mut world, 100, 0), [30; 100]);
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
+    let world = World::new(1);
+    let start = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
+    let shape = crate::heap::route::Shape { units: 1024, align: 1 };
+    let idle = |mib| {
+        let spans = Vec::from_iter((0..mib).map(|_| world.heap.alloc_span(0, shape, 8).unwrap()));
+        // SAFETY: each was just taken with these units.
+        spans.iter().for_each(|span| unsafe { world.heap.free_span(span.memory, shape.units) });
+    };
+    let after_second = |second| {
+        let steps = (second * WINDOW_MS..(second + 1) * WINDOW_MS).step_by(5);
+        steps.for_each(|now| world.heap.purge_idle(start + now));
+        (world.reserved() + MIB / 2) / MIB
+    };
+    idle(64);
+    for (second, mib) in [64, 64, 32, 16, 8, 0, 0].into_iter().enumerate() {
+        // Each of a second's hundred steps is rounded up to OS pages.
+        let (left, rounding) = (after_second(second), 150 * crate::sys::os::page_bytes() / MIB);
+        assert!(left <= mib && mib <= left + rounding, "{left} MiB after {second} s");
+    }
+    idle(1);
+    assert_eq!([7, 8, 9, 10].map(after_second), [1; 4]);
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn free_memory_makes_way_for_a_large_block_less_and_less_often() {
+    let mut world = World::new(1);
+    let mut alternate = |_| {
+        (0..6).for_each(|_| world.alloc(0, MIB, 8));
+        world.free(0, 6);
+        world.alloc(0, 5 * MIB, 8);
+        (world.reserved(), world.free(0, 1)).0
+    };
+    let peaks = [(); 4].map(&mut alternate);
+    assert!((6 * MIB - PAGE_BYTES..=6 * MIB).contains(&peaks[0]), "{peaks:?}");
+    assert!(peaks.is_sorted() && (7 * MIB..8 * MIB).contains(&peaks[3]), "{peaks:?}");
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn a_trim_keeps_the_tags_of_what_is_in_use() {
+    use super::super::tags;
+    let mut world = World::new(1);
+    (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
+    // SAFETY: they are ours.
+    unsafe {
+        assert!(world.blocks.iter().all(|block| tags::set(block.0, tags::SHORT + 1, 2)));
+        world.free_where(0, |at| at % 2 == 1);
+        world.heap.trim(&world.caches[0]);
+        for &(memory, ..) in &world.blocks {
+            assert_eq!(
+                (tags::get(memory), tags::Tags::of(memory).unwrap().get(true)),
+                (tags::SHORT + 1, 2)
+            );
+        }
+    }
+    let live = world.heap.stats().live_bytes;
+    assert!(world.reserved() < live + 65_536 + 32 * crate::sys::os::page_bytes());
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn holes_that_are_too_short_for_a_span_make_way_for_it() {
+    let mut world = World::new(1);
+    (0..8).for_each(|_| world.alloc(0, MIB / 2, 8));
+    world.free_where(0, |at| at % 2 == 0);
+    world.alloc(0, MIB, 8);
+    assert!(world.reserved() < 4 * MIB + MIB / 4);
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
+    let mut world = World::new(1);
+    world.alloc(0, PAGE_BYTES, 8);
+    (0..10).for_each(|_| world.alloc(0, 9 * 1024, PAGE_BYTES));
+    world.free_where(0, |at| at > 0);
+    world.heap.trim(&world.caches[0]);
+    assert_eq!(world.reserved(), PAGE_BYTES);
+    world.end();
+}

@@ -1,0 +1,4 @@
+//! For the Bevy plugin: scopes that no closure can hold, and a frame's totals.
+
+pub use crate::profile::end_frame;
+pub use crate::tracked::{enter, is_tracked_global, leave, uncharged};

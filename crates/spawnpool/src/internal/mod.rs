@@ -1,0 +1,19 @@
+//! What our macros and our other crates need, a file for each. None of it is part of the API.
+
+#[cfg(feature = "std")]
+mod bevy;
+mod c;
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+mod preload;
+
+#[cfg(feature = "std")]
+pub use bevy::*;
+pub use c::*;
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub use preload::*;
+
+/// For `unsize!`.
+pub use crate::pool::Detach;
+
+/// Where this crate's source is, for the command to build its `malloc` replacement from.
+pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");

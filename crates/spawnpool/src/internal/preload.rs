@@ -1,0 +1,116 @@
+//! For the `malloc` replacement, which cannot use thread-locals and so keeps each thread's state itself.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+use crate::budget::BUILT_IN_OWNER;
+use crate::checks;
+use crate::heap::tags::Tags;
+use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
+use crate::profile::sampler::ThreadSampler;
+use crate::profile::sizes;
+pub use crate::profile::state::is_recording;
+pub use crate::sys::sync::{ThreadRecord, ThreadRecords};
+use crate::tracked::charging::{self, Block, Sampler};
+use crate::tracked::counters::{Entry, ThreadCounters};
+use crate::tracked::owners::publish;
+
+// `free` learns only a block's rounded size, and must ignore one from before the recording. So in
+// place of an owner, a block's tag has these flags, and the number of its size in the low byte.
+const IS_COUNTED: u16 = 1 << 8;
+const HAS_NUMBER: u16 = 1 << 9;
+const IS_SAMPLED: u16 = 1 << 10;
+
+/// Charges one thread's blocks to the built-in budget, while it is open.
+pub struct MallocTracker {
+    counters: Cell<Option<(ThreadCounters, &'static Entry)>>,
+    sampler: ThreadSampler,
+}
+
+impl MallocTracker {
+    /// One that counts nothing yet.
+    pub const fn closed() -> Self {
+        Self { counters: Cell::new(None), sampler: ThreadSampler::new() }
+    }
+
+    /// It must be closed. This may call `malloc`. With checks it stays closed, since their header is
+    /// where a large block's tag would be.
+    pub fn open(&self) {
+        if !checks::ARE_ON
+            && let Some(counters) = ThreadCounters::claim()
+            && let Some(entry) = counters.entries.get_or_make(BUILT_IN_OWNER)
+        {
+            // The first time makes a table, which must not happen while counting.
+            publish(BUILT_IN_OWNER, entry);
+            self.counters.set(Some((counters, entry)));
+        }
+    }
+
+    /// Lets another thread go on with its counts.
+    pub fn close(&self) {
+        self.sampler.flush();
+        self.counters.take().inspect(|(counters, _)| counters.unclaim());
+    }
+
+    /// # Safety
+    /// `memory` is fresh from a `ThreadCache`, for a layout that differs from `asked` at most by an
+    /// alignment of 16 in place of a lower one.
+    #[inline(always)]
+    pub unsafe fn allocated(&self, memory: NonNull<u8>, asked: Layout) {
+        let Some((_, entry)) = self.counters.get() else { return };
+        let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
+        // SAFETY: the block is the caller's, and its layout says where it is.
+        let tag = unsafe {
+            match in_region {
+                Some(_) => Tags::of(memory).or_else(|| Tags::make(memory)).map(Tags::first),
+                None => Some(tag_in_header(memory)),
+            }
+        };
+        let Some(tag) = tag else { return };
+        let block = block_at(memory, in_region.unwrap_or(asked.size()), sizes::number_of(asked));
+        charging::charge(entry, block);
+        let sampled = if charging::sample(&self.sampler, block) { IS_SAMPLED } else { 0 };
+        let number = block.size_number.map_or(0, |number| HAS_NUMBER | u16::from(number));
+        // SAFETY: the tag belongs to the block.
+        unsafe { tag.write(IS_COUNTED | sampled | number) };
+    }
+
+    /// A second call for the same block does nothing.
+    ///
+    /// # Safety
+    /// `memory` is the caller's block from a `ThreadCache`, and `layout_of` gives it this size.
+    #[inline(always)]
+    pub unsafe fn freeing(&self, memory: NonNull<u8>, bytes: usize) {
+        if checks::ARE_ON {
+            return;
+        }
+        // SAFETY: the block is the caller's, and so is its tag.
+        let tag = unsafe {
+            let tag = match is_in_region(memory) {
+                true => Tags::of(memory).map(Tags::first),
+                false => Some(tag_in_header(memory)),
+            };
+            tag.map_or(0, |tag| tag.replace(0))
+        };
+        if let Some((_, entry)) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
+            let block = block_at(memory, bytes, (tag & HAS_NUMBER != 0).then_some(tag as u8));
+            charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
+            charging::credit(entry, block);
+        }
+    }
+}
+
+#[inline(always)]
+fn block_at(memory: NonNull<u8>, bytes: usize, size_number: Option<u8>) -> Block {
+    Block { address: memory.addr().get(), bytes, owner: BUILT_IN_OWNER, size_number }
+}
+
+/// # Safety
+/// `memory` is a block of a `Headed` fallback.
+unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u16> {
+    // SAFETY: such a block has its header before it.
+    unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag) }
+}

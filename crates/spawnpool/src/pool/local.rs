@@ -1,0 +1,153 @@
+//! `Pool`, the public face of a pool for one thread.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::panic::{RefUnwindSafe, UnwindSafe};
+
+use super::raw::boxes::{PoolBox, RawBox};
+use super::raw::handle::PoolHandle;
+use super::raw::lock_policy::Local;
+use crate::backing::Config;
+use crate::classes::SizeClasses;
+use crate::error::{Result, or_panic};
+use crate::stats::{ClassStats, Stats};
+
+/// Values of any type, freed one by one, on one thread. A clone is the same pool, as with `Rc`.
+///
+/// Allocating from a block and freeing are O(1) in the worst case. A value of no size takes no
+/// chunk. There is no way to free all values at once, since each box owns its value: keep them
+/// in an [`ObjectPool`](crate::ObjectPool) or an [`Arena`](crate::Arena) for that.
+///
+/// ```
+/// use spawnpool::{ErrorKind, Pool, PoolBox, unsize};
+///
+/// trait Task { fn tick(&mut self) -> bool; }
+/// struct Wait(u32);
+/// impl Task for Wait {
+///     fn tick(&mut self) -> bool { self.0 -= 1; self.0 == 0 }
+/// }
+///
+/// let pool = Pool::fixed(64, 1)?;
+/// let mut task: PoolBox<dyn Task> = unsize!(pool.try_alloc(Wait(1))?);
+/// assert!(task.tick());
+/// assert_eq!(pool.try_alloc(0u8).unwrap_err().kind(), ErrorKind::Full);
+/// drop(task);
+/// assert!(pool.try_alloc(0u8).is_ok());
+/// # Ok::<(), spawnpool::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pool(pub(super) PoolHandle<Local>);
+
+impl Pool {
+    /// One block of `count` equal chunks, allocated now. It never grows and has no fallback.
+    ///
+    /// `chunk_size` is rounded up to a multiple of 8. A chunk is aligned to the largest
+    /// power of two that divides its size, up to 64.
+    pub fn fixed(chunk_size: usize, count: usize) -> Result<Self> {
+        Self::fixed_with(chunk_size, count, Config::new())
+    }
+
+    /// [`fixed`](Self::fixed) with a budget, a name, a source or a buffer.
+    pub fn fixed_with(chunk_size: usize, count: usize, config: Config) -> Result<Self> {
+        PoolHandle::fixed(chunk_size, count, config).map(Self)
+    }
+
+    /// The small memory allocator: a value takes the smallest class that fits, and a larger
+    /// one goes to the fallback. It takes no block until one is needed.
+    pub fn new(classes: &SizeClasses, config: Config) -> Result<Self> {
+        PoolHandle::new(classes.sizes().map(|size| (size, 0)), false, config).map(Self)
+    }
+
+    /// Moves `value` into the pool. If the pool refuses, the value is dropped.
+    #[inline(always)]
+    pub fn try_alloc<T>(&self, value: T) -> Result<PoolBox<T>> {
+        Ok(PoolBox(RawBox::uninit(&self.0)?.write(value)))
+    }
+
+    /// Like [`try_alloc`](Self::try_alloc), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc<T>(&self, value: T) -> PoolBox<T> {
+        or_panic(self.try_alloc(value))
+    }
+
+    /// Takes the chunk first, so that a value is made only once it has a place.
+    /// Finish with [`PoolBox::write`].
+    #[inline(always)]
+    pub fn try_alloc_uninit<T>(&self) -> Result<PoolBox<MaybeUninit<T>>> {
+        RawBox::uninit(&self.0).map(PoolBox)
+    }
+
+    /// Like [`try_alloc_uninit`](Self::try_alloc_uninit), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_uninit<T>(&self) -> PoolBox<MaybeUninit<T>> {
+        or_panic(self.try_alloc_uninit())
+    }
+
+    /// Copies a slice into the pool.
+    #[inline]
+    pub fn try_alloc_slice<T: Copy>(&self, items: &[T]) -> Result<PoolBox<[T]>> {
+        self.try_alloc_slice_with(items.len(), |index| items[index])
+    }
+
+    /// Like [`try_alloc_slice`](Self::try_alloc_slice), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_slice<T: Copy>(&self, items: &[T]) -> PoolBox<[T]> {
+        or_panic(self.try_alloc_slice(items))
+    }
+
+    /// Builds a slice in the pool from `make(0)` to `make(len - 1)`.
+    #[inline]
+    pub fn try_alloc_slice_with<T>(
+        &self,
+        len: usize,
+        make: impl FnMut(usize) -> T,
+    ) -> Result<PoolBox<[T]>> {
+        RawBox::slice_with(&self.0, len, make).map(PoolBox)
+    }
+
+    /// Like [`try_alloc_slice_with`](Self::try_alloc_slice_with), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_slice_with<T>(&self, len: usize, make: impl FnMut(usize) -> T) -> PoolBox<[T]> {
+        or_panic(self.try_alloc_slice_with(len, make))
+    }
+
+    /// Makes sure that `count` more values of this layout fit without growing.
+    ///
+    /// A layout that fits no class is [`DoesNotFit`](crate::ErrorKind::DoesNotFit).
+    pub fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
+        self.0.reserve(layout, count)
+    }
+
+    /// Returns every empty block to the source, except the one that a fixed pool was made with.
+    ///
+    /// A block serves only its own class, so this is also how room under a limit moves
+    /// from one class to another.
+    pub fn trim(&self) {
+        self.0.trim();
+    }
+
+    /// This pool's counts and bytes.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    /// The use, high-water mark and overflows of each class, smallest first.
+    pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
+        self.0.class_stats()
+    }
+}
+
+// A pool never runs the user's code while its own state is half changed.
+impl UnwindSafe for Pool {}
+impl RefUnwindSafe for Pool {}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pool").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,109 @@
+//! Collections in a pool.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use allocator_api2::alloc::{AllocError, Allocator};
+
+use super::by_address::ByAddress;
+use crate::checks;
+use crate::pool::{Pool, SyncPool};
+use crate::raw::{dangling, with_block_provenance};
+
+#[inline]
+fn alloc(pool: &impl ByAddress, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+    let memory = match pool.alloc_chunk(layout) {
+        Some(chunk) => chunk,
+        None if layout.size() == 0 => dangling(layout),
+        None => pool.alloc_any(layout).map_err(|_| AllocError)?.0,
+    };
+    // No more than was asked for, so that a free comes with the very same layout.
+    Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
+}
+
+/// # Safety
+/// As for `Allocator::deallocate`.
+#[inline]
+unsafe fn free(pool: &impl ByAddress, memory: NonNull<u8>, layout: Layout) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if layout.size() != 0 && (checks::ARE_ON || !pool.free_chunk(memory)) {
+            pool.free_any(memory, layout);
+        }
+    }
+}
+
+/// # Safety
+/// As for `Allocator::grow` or `shrink`.
+unsafe fn resize(
+    pool: &impl ByAddress,
+    memory: NonNull<u8>,
+    old: Layout,
+    new: Layout,
+) -> Result<NonNull<[u8]>, AllocError> {
+    let in_place = || {
+        // SAFETY: passed on from the caller; it is a plain chunk that holds the new size.
+        unsafe { pool.note_resized(memory, old.size(), new.size()) };
+        NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size())
+    };
+    let is_best_class =
+        (old.size() != 0 && new.size() != 0).then(|| pool.is_in_class_of(memory, new)).flatten();
+    if is_best_class == Some(true) {
+        return Ok(in_place());
+    }
+    let Ok(moved) = alloc(pool, new) else {
+        // Shrinking must not fail just because the pool is full.
+        let fits =
+            is_best_class.is_some() && new.size() <= old.size() && new.align() <= old.align();
+        return fits.then(in_place).ok_or(AllocError);
+    };
+    // SAFETY: passed on from the caller; the new memory is apart from the old.
+    unsafe {
+        moved.cast().copy_from_nonoverlapping(memory, old.size().min(new.size()));
+        free(pool, memory, old);
+    }
+    Ok(moved)
+}
+
+macro_rules! allocator_for {
+    ($Pool:ident) => {
+        // SAFETY: a chunk stays valid until it is freed, and every copy of the reference is the same pool.
+        unsafe impl Allocator for &$Pool {
+            #[inline]
+            fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+                alloc(*self, layout)
+            }
+
+            #[inline]
+            unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
+                // SAFETY: passed on from the caller.
+                unsafe { free(*self, memory, layout) }
+            }
+
+            unsafe fn grow(
+                &self,
+                memory: NonNull<u8>,
+                old: Layout,
+                new: Layout,
+            ) -> Result<NonNull<[u8]>, AllocError> {
+                // SAFETY: passed on from the caller.
+                unsafe { resize(*self, memory, old, new) }
+            }
+
+            unsafe fn shrink(
+                &self,
+                memory: NonNull<u8>,
+                old: Layout,
+                new: Layout,
+            ) -> Result<NonNull<[u8]>, AllocError> {
+                // SAFETY: passed on from the caller.
+                unsafe { resize(*self, memory, old, new) }
+            }
+        }
+    };
+}
+
+allocator_for!(Pool);
+allocator_for!(SyncPool);

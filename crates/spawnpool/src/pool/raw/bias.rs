@@ -1,0 +1,164 @@
+//! Decides which thread, if any, may use a `SyncPool` without its lock.
+//!
+//! A pool's bias owner is the thread whose slot has the pool's token. A new token cancels the bias of
+//! all that thread's pools, so moving 100,000 pools costs one system call. Without such a call, or a
+//! free slot, a thread simply uses the lock.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::sys::os::ProcessFence;
+use crate::sys::sync::{BiasedSection, Gauge, Held, ThreadRecords, ThreadSlot};
+use crate::sys::thread::{ThreadExit, per_thread};
+
+const SLOT_COUNT: usize = 128;
+/// Held by a pool that has no bias owner. A slot's tokens start above it.
+const NOBODY: usize = 0;
+/// Locked sections in a row that earn the bias. Each loss doubles them, so that the system calls
+/// never cost much more than the locking that they save.
+const FIRST_STREAK: u16 = 128;
+const MAX_DOUBLINGS: u8 = 7;
+
+/// A slot's token is equal to its index, modulo `SLOT_COUNT`.
+static SLOTS: [ThreadSlot; SLOT_COUNT] = [const { ThreadSlot::new(NOBODY) }; SLOT_COUNT];
+
+static CLAIMED: ThreadRecords<ThreadSlot> = ThreadRecords::empty();
+
+struct Own {
+    slot: Cell<Option<&'static ThreadSlot>>,
+    /// A thread asks for a slot once. It has none after that if all were taken, or if it is ending.
+    has_asked: Cell<bool>,
+}
+
+per_thread! {
+    static OWN: Own = Own { slot: Cell::new(None), has_asked: Cell::new(false) };
+}
+
+#[inline(always)]
+fn own_slot() -> Option<&'static ThreadSlot> {
+    OWN.with(|own| own.slot.get())
+}
+
+#[cold]
+fn claim_slot() -> Option<&'static ThreadSlot> {
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    static EXIT: ThreadExit = ThreadExit::new(unclaim_slot);
+
+    if OWN.with(|own| own.has_asked.replace(true)) || ProcessFence::get().is_none() || !EXIT.arm() {
+        return None;
+    }
+    let slot = CLAIMED.claim(|| {
+        let index = USED
+            .fetch_update(Relaxed, Relaxed, |used| (used < SLOT_COUNT).then_some(used + 1))
+            .ok()?;
+        SLOTS[index].token.set(SLOT_COUNT + index);
+        Some(&SLOTS[index])
+    });
+    OWN.with(|own| own.slot.set(slot));
+    slot
+}
+
+fn unclaim_slot() {
+    OWN.with(|own| own.slot.take()).inspect(|slot| slot.unclaim());
+}
+
+pub(super) struct Bias {
+    token: Gauge,
+    // The rest belongs to the holder of the pool's lock.
+    streak: Cell<u16>,
+    last_slot: Cell<u8>,
+    doublings: Cell<u8>,
+}
+
+impl Bias {
+    pub(super) fn new() -> Self {
+        // The first call is slow, and is better made now than in the middle of a frame.
+        ProcessFence::get();
+        let token = Gauge::new(NOBODY);
+        Self { token, streak: Cell::new(0), last_slot: Cell::new(0), doublings: Cell::new(0) }
+    }
+
+    #[inline(always)]
+    pub(super) fn enter(&self) -> Option<BiasedSection<'static>> {
+        own_slot()?.enter(&self.token)
+    }
+
+    /// Shuts out whichever other thread owns the bias, and gives it to this one if it has earned that.
+    #[inline]
+    pub(super) fn take_over(&self, _held: &Held<'_>) {
+        let own = own_slot().or_else(claim_slot).map(|slot| slot.token.get());
+        let owner = self.token.get();
+        if owner != NOBODY {
+            match own {
+                // The token changed on account of another pool.
+                Some(own) if own % SLOT_COUNT == owner % SLOT_COUNT => return self.bias_to(own),
+                _ => self.revoke(owner),
+            }
+        }
+        let Some(own) = own else { return self.streak.set(0) };
+        let slot = (own % SLOT_COUNT) as u8;
+        let streak = if self.last_slot.replace(slot) == slot { self.streak.get() } else { 0 };
+        if streak < FIRST_STREAK << self.doublings.get() {
+            self.streak.set(streak + 1);
+        } else {
+            self.bias_to(own);
+        }
+    }
+
+    /// Shuts out whichever thread owns the bias.
+    pub(super) fn cancel(&self, _held: &Held<'_>) {
+        if self.token.get() != NOBODY {
+            self.revoke(self.token.get());
+        }
+    }
+
+    fn bias_to(&self, token: usize) {
+        // The last token of a slot could not be replaced, so it is never handed out.
+        let has_successor = token.checked_add(SLOT_COUNT).is_some();
+        self.token.set(if has_successor { token } else { NOBODY });
+    }
+
+    #[cold]
+    fn revoke(&self, token: usize) {
+        let slot = &SLOTS[token % SLOT_COUNT];
+        // No slot is allocated without a fence.
+        let revoke = |fence: ProcessFence| {
+            slot.revoke(token, token + SLOT_COUNT, || fence.fence_all_threads())
+        };
+        if ProcessFence::get().is_some_and(revoke) {
+            self.doublings.set((self.doublings.get() + 1).min(MAX_DOUBLINGS));
+        }
+        self.token.set(NOBODY);
+        self.streak.set(0);
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_lone_thread_earns_the_bias_and_each_loss_doubles_its_price() {
+    let (lock, bias) = (crate::sys::sync::Lock::new(), Bias::new());
+    let price = || {
+        let sections = (0..100_000).take_while(|_| bias.enter().is_none());
+        sections.map(|_| bias.take_over(&lock.hold())).count()
+    };
+    if ProcessFence::get().is_none() {
+        return assert_eq!(price(), 100_000);
+    }
+    for doublings in [0, 1, 2, 3, 4, 5, 6, 7, 7] {
+        assert_eq!(price(), (128 << doublings) + 1);
+        bias.cancel(&lock.hold());
+    }
+    let other = Bias::new();
+    (0..200).for_each(|_| other.take_over(&lock.hold()));
+    price();
+    other.cancel(&lock.hold());
+    assert_eq!(price(), 1, "a bias that was lost with another pool's comes straight back");
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_thread_that_has_given_up_its_slot_does_not_use_it() {
+    claim_slot();
+    unclaim_slot();
+    assert!(own_slot().or_else(claim_slot).is_none());
+}

@@ -1,0 +1,286 @@
+//! Owning pointers into a pool.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::any::Any;
+use core::marker::PhantomData;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::{Deref, DerefMut};
+use core::pin::Pin;
+use core::ptr::{self, NonNull};
+
+use super::lock_policy::{Local, LockPolicy, Shared};
+use super::untyped::{Home, RawPool};
+use crate::error::{Result, or_panic};
+use crate::raw::Guard;
+
+/// Owns an initialised `T` in memory that `home` gave out for the layout of that `T`.
+pub(in crate::pool) struct RawBox<T: ?Sized, G: LockPolicy> {
+    value: NonNull<T>,
+    home: Home<G>,
+    owns: PhantomData<T>,
+}
+
+// SAFETY: it owns its value as a `Box` does, and a shared pool takes frees from any thread.
+unsafe impl<T: ?Sized + Send> Send for RawBox<T, Shared> {}
+// SAFETY: a shared reference gives only `&T` and allocation from the shared pool.
+unsafe impl<T: ?Sized + Sync> Sync for RawBox<T, Shared> {}
+
+impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
+    #[inline(always)]
+    pub(in crate::pool) fn uninit(pool: &RawPool<G>) -> Result<Self> {
+        let (memory, home) = pool.alloc(Layout::new::<T>())?;
+        Ok(Self { value: memory.cast(), home, owns: PhantomData })
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn write(self, value: T) -> RawBox<T, G> {
+        let (memory, home) = self.into_parts();
+        // SAFETY: the memory is ours and has the layout of `T`.
+        unsafe { memory.cast().write(value) };
+        RawBox { value: memory.cast(), home, owns: PhantomData }
+    }
+}
+
+impl<T, G: LockPolicy> RawBox<[T], G> {
+    #[inline]
+    pub(in crate::pool) fn slice_with(
+        pool: &RawPool<G>,
+        len: usize,
+        mut make: impl FnMut(usize) -> T,
+    ) -> Result<Self> {
+        let layout = pool.array::<T>(len)?;
+        let (memory, home) = pool.alloc(layout)?;
+        let first = memory.cast::<T>();
+        // SAFETY: if `make` panics, the chunk is still ours alone.
+        let chunk = Guard::new((), |()| unsafe { home.free(memory, layout) });
+        // SAFETY: the first `made` items are initialised, and nothing else will drop them.
+        let mut made = Guard::new(0, |made| unsafe {
+            NonNull::slice_from_raw_parts(first, *made).drop_in_place()
+        });
+        while *made < len {
+            // SAFETY: the memory has room for `len` items.
+            unsafe { first.add(*made).write(make(*made)) };
+            *made += 1;
+        }
+        made.dismiss();
+        chunk.dismiss();
+        Ok(Self { value: NonNull::slice_from_raw_parts(first, len), home, owns: PhantomData })
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> RawBox<T, G> {
+    fn with_pool<R>(&self, work: impl FnOnce(&RawPool<G>) -> R) -> R {
+        // SAFETY: this box keeps its pool alive, and outlives the call.
+        work(&unsafe { self.home.pool() })
+    }
+
+    #[inline(always)]
+    fn into_parts(self) -> (NonNull<T>, Home<G>) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `this` is never dropped, so the home has one owner.
+        (this.value, unsafe { ptr::read(&this.home) })
+    }
+
+    /// # Safety
+    /// The value is an initialised `U` with the same layout.
+    #[inline]
+    unsafe fn cast<U>(self) -> RawBox<U, G> {
+        let (value, home) = self.into_parts();
+        RawBox { value: value.cast(), home, owns: PhantomData }
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Drop for RawBox<T, G> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let value = self.value;
+        // SAFETY: this runs once, after the destructor has returned or panicked. Only then may there
+        // be a reference to the whole value, since a pinned future borrows from itself until that.
+        let _chunk = Guard::new(
+            &self.home,
+            #[inline(always)]
+            |home| unsafe { home.free(value.cast(), Layout::for_value(value.as_ref())) },
+        );
+        // SAFETY: we own the value, and it is not used again.
+        unsafe { value.drop_in_place() };
+    }
+}
+
+/// Splits a box for [`unsize!`](crate::unsize).
+///
+/// # Safety
+/// Only this crate implements it: the macro calls `Home::attach` inside `unsafe`.
+pub unsafe trait Detach {
+    /// The boxed type.
+    type Value: ?Sized;
+    /// The rest of the box.
+    type Home;
+
+    /// Leaks the value unless the two are attached again.
+    fn detach(self) -> (*mut Self::Value, Self::Home);
+}
+
+/// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice.
+///
+/// The target type comes from the context. It does what `Box` does implicitly, and no more. In a
+/// closure, write the return type: `.map(|task| -> PoolBox<dyn Task> { unsize!(task) })`.
+///
+/// ```
+/// use spawnpool::{Pool, PoolBox, unsize};
+/// use std::{fmt::Display, pin::Pin};
+///
+/// let pool = Pool::fixed(64, 8)?;
+/// let label: PoolBox<dyn Display> = unsize!(pool.alloc(42));
+/// let path: PoolBox<[u16]> = unsize!(pool.alloc([1, 2, 3]));
+/// let job: Pin<PoolBox<dyn Future<Output = u32>>> = PoolBox::into_pin(unsize!(pool.alloc(async { 7 })));
+/// assert_eq!((label.to_string(), path.len()), ("42".to_string(), 3));
+/// # Ok::<(), spawnpool::Error>(())
+/// ```
+#[macro_export]
+macro_rules! unsize {
+    ($pool_box:expr $(,)?) => {
+        match $crate::__private::Detach::detach($pool_box) {
+            // SAFETY: the two come from one box, and the pointer changes only by implicit coercion.
+            (value, home) => unsafe { home.attach(value) },
+        }
+    };
+}
+
+macro_rules! define_box {
+    ($(#[$doc:meta])* $Box:ident, $Detached:ident, $LockPolicy:ident) => {
+        $(#[$doc])*
+        ///
+        /// Dropping it runs the value's destructor and returns the chunk. It has no lifetime: if
+        /// the pool is dropped first, its memory goes with the last box. As with `Box`, its
+        /// functions are called by path, so that they never hide a method of the value.
+        pub struct $Box<T: ?Sized>(pub(in crate::pool) RawBox<T, $LockPolicy>);
+
+        impl<T> $Box<T> {
+            /// Moves the value out and returns the chunk.
+            #[inline]
+            pub fn into_inner(this: Self) -> T {
+                // SAFETY: the layout is the same, and the chunk is then freed with no destructor.
+                unsafe { this.0.cast::<MaybeUninit<T>>().value.cast::<T>().read() }
+            }
+        }
+
+        impl<T> $Box<MaybeUninit<T>> {
+            /// Initialises the chunk.
+            #[inline(always)]
+            pub fn write(this: Self, value: T) -> $Box<T> {
+                $Box(this.0.write(value))
+            }
+
+            /// Finishes a value that was built in place.
+            ///
+            /// # Safety
+            /// The value must be fully initialised.
+            #[inline]
+            pub unsafe fn assume_init(self) -> $Box<T> {
+                // SAFETY: passed on from the caller.
+                $Box(unsafe { self.0.cast() })
+            }
+        }
+
+        impl<T: ?Sized> $Box<T> {
+            /// Pins the value, as a future needs.
+            #[inline]
+            pub fn into_pin(this: Self) -> Pin<Self> {
+                // SAFETY: the value never moves, and its chunk is reused only after its destructor.
+                unsafe { Pin::new_unchecked(this) }
+            }
+
+            /// Keeps the value for good. It stays in the counts as allocated and never freed.
+            pub fn leak<'a>(this: Self) -> &'a mut T {
+                // SAFETY: a chunk that is never freed keeps its block and pool alive.
+                unsafe { this.0.into_parts().0.as_mut() }
+            }
+        }
+
+        impl<T: ?Sized> Deref for $Box<T> {
+            type Target = T;
+
+            #[inline(always)]
+            fn deref(&self) -> &T {
+                // SAFETY: we own the value.
+                unsafe { self.0.value.as_ref() }
+            }
+        }
+
+        impl<T: ?Sized> DerefMut for $Box<T> {
+            #[inline(always)]
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: we own the value.
+                unsafe { self.0.value.as_mut() }
+            }
+        }
+
+        /// Clones into the same pool, and panics if that refuses.
+        impl<T: Clone> Clone for $Box<T> {
+            #[track_caller]
+            fn clone(&self) -> Self {
+                Self(or_panic(self.0.with_pool(RawBox::uninit)).write(T::clone(self)))
+            }
+        }
+
+        /// Clones into the same pool, and panics if that refuses.
+        impl<T: Clone> Clone for $Box<[T]> {
+            #[track_caller]
+            fn clone(&self) -> Self {
+                Self(or_panic(self.0.with_pool(|pool| RawBox::slice_with(pool, self.len(), |at| self[at].clone()))))
+            }
+        }
+
+        define_box!(@downcast $Box, dyn Any);
+        define_box!(@downcast $Box, dyn Any + Send);
+        define_box!(@downcast $Box, dyn Any + Send + Sync);
+
+        /// A box without its value's pointer.
+        #[doc(hidden)]
+        pub struct $Detached(Home<$LockPolicy>);
+
+        impl $Detached {
+            /// # Safety
+            /// `value` is the pointer that was detached from `self`, at most coerced.
+            #[inline(always)]
+            pub unsafe fn attach<U: ?Sized>(self, value: *mut U) -> $Box<U> {
+                // SAFETY: it was a `NonNull`.
+                let value = unsafe { NonNull::new_unchecked(value) };
+                $Box(RawBox { value, home: self.0, owns: PhantomData })
+            }
+        }
+
+        // SAFETY: `attach` needs no more than the macro gives it.
+        unsafe impl<T: ?Sized> Detach for $Box<T> {
+            type Value = T;
+            type Home = $Detached;
+
+            #[inline(always)]
+            fn detach(self) -> (*mut T, $Detached) {
+                let (value, home) = self.0.into_parts();
+                (value.as_ptr(), $Detached(home))
+            }
+        }
+    };
+    (@downcast $Box:ident, $Any:ty) => {
+        impl $Box<$Any> {
+            /// Recovers the concrete type, or gives the box back.
+            pub fn downcast<T: Any>(self) -> Result<$Box<T>, Self> {
+                // SAFETY: the value is a `T`.
+                if (*self).is::<T>() { Ok($Box(unsafe { self.0.cast() })) } else { Err(self) }
+            }
+        }
+    };
+}
+
+define_box! {
+    /// Owns a value in a [`Pool`](crate::Pool), and stays on that pool's thread.
+    PoolBox, DetachedPoolBox, Local
+}
+
+define_box! {
+    /// Owns a value in a [`SyncPool`](crate::SyncPool). It is `Send` and `Sync` if the value is.
+    SyncBox, DetachedSyncBox, Shared
+}

@@ -1,0 +1,146 @@
+//! `SyncPool`, the public face of a pool for many threads.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::panic::{RefUnwindSafe, UnwindSafe};
+
+use super::raw::boxes::{RawBox, SyncBox};
+use super::raw::handle::PoolHandle;
+use super::raw::lock_policy::Shared;
+use crate::backing::Config;
+use crate::classes::SizeClasses;
+use crate::error::{Result, or_panic};
+use crate::stats::{ClassStats, Stats};
+
+/// A [`Pool`](crate::Pool) that is `Send + Sync`, as `Arc` is to `Rc`.
+///
+/// Threads that use it at once take turns behind a lock, so every chunk is open to every
+/// thread and the counts stay exact. On Linux, a thread that has had it to itself for a while
+/// skips the lock until another thread comes. A `fork` waits for every such pool, so the child
+/// can use them.
+///
+/// ```
+/// use spawnpool::{Config, SizeClasses, SyncPool};
+///
+/// let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new())?;
+/// let order = pool.try_alloc([1.0f32, 2.0, 3.0])?;
+/// std::thread::spawn(move || drop(order)).join().unwrap();
+/// assert_eq!(pool.stats().frees, 1);
+/// # Ok::<(), spawnpool::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct SyncPool(pub(super) PoolHandle<Shared>);
+
+impl SyncPool {
+    /// One block of `count` equal chunks, allocated now. It never grows and has no fallback.
+    ///
+    /// `chunk_size` is rounded up to a multiple of 8. A chunk is aligned to the largest
+    /// power of two that divides its size, up to 64.
+    pub fn fixed(chunk_size: usize, count: usize) -> Result<Self> {
+        Self::fixed_with(chunk_size, count, Config::new())
+    }
+
+    /// [`fixed`](Self::fixed) with a budget, a name, a source or a buffer.
+    pub fn fixed_with(chunk_size: usize, count: usize, config: Config) -> Result<Self> {
+        PoolHandle::fixed(chunk_size, count, config).map(Self)
+    }
+
+    /// The small memory allocator: a value takes the smallest class that fits, and a larger
+    /// one goes to the fallback. It takes no block until one is needed.
+    pub fn new(classes: &SizeClasses, config: Config) -> Result<Self> {
+        PoolHandle::new(classes.sizes().map(|size| (size, 0)), false, config).map(Self)
+    }
+
+    /// Moves `value` into the pool. If the pool refuses, the value is dropped.
+    #[inline(always)]
+    pub fn try_alloc<T>(&self, value: T) -> Result<SyncBox<T>> {
+        Ok(SyncBox(RawBox::uninit(&self.0)?.write(value)))
+    }
+
+    /// Like [`try_alloc`](Self::try_alloc), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc<T>(&self, value: T) -> SyncBox<T> {
+        or_panic(self.try_alloc(value))
+    }
+
+    /// Takes the chunk first, so that a value is made only once it has a place.
+    /// Finish with [`SyncBox::write`].
+    #[inline(always)]
+    pub fn try_alloc_uninit<T>(&self) -> Result<SyncBox<MaybeUninit<T>>> {
+        RawBox::uninit(&self.0).map(SyncBox)
+    }
+
+    /// Like [`try_alloc_uninit`](Self::try_alloc_uninit), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_uninit<T>(&self) -> SyncBox<MaybeUninit<T>> {
+        or_panic(self.try_alloc_uninit())
+    }
+
+    /// Copies a slice into the pool.
+    #[inline]
+    pub fn try_alloc_slice<T: Copy>(&self, items: &[T]) -> Result<SyncBox<[T]>> {
+        self.try_alloc_slice_with(items.len(), |index| items[index])
+    }
+
+    /// Like [`try_alloc_slice`](Self::try_alloc_slice), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_slice<T: Copy>(&self, items: &[T]) -> SyncBox<[T]> {
+        or_panic(self.try_alloc_slice(items))
+    }
+
+    /// Builds a slice in the pool from `make(0)` to `make(len - 1)`.
+    #[inline]
+    pub fn try_alloc_slice_with<T>(
+        &self,
+        len: usize,
+        make: impl FnMut(usize) -> T,
+    ) -> Result<SyncBox<[T]>> {
+        RawBox::slice_with(&self.0, len, make).map(SyncBox)
+    }
+
+    /// Like [`try_alloc_slice_with`](Self::try_alloc_slice_with), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_slice_with<T>(&self, len: usize, make: impl FnMut(usize) -> T) -> SyncBox<[T]> {
+        or_panic(self.try_alloc_slice_with(len, make))
+    }
+
+    /// Makes sure that `count` more values of this layout fit without growing.
+    ///
+    /// A layout that fits no class is [`DoesNotFit`](crate::ErrorKind::DoesNotFit).
+    pub fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
+        self.0.reserve(layout, count)
+    }
+
+    /// Returns every empty block to the source, except the one that a fixed pool was made with.
+    ///
+    /// A block serves only its own class, so this is also how room under a limit moves
+    /// from one class to another.
+    pub fn trim(&self) {
+        self.0.trim();
+    }
+
+    /// This pool's counts and bytes.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    /// The use, high-water mark and overflows of each class, smallest first.
+    pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
+        self.0.class_stats()
+    }
+}
+
+// A pool never runs the user's code while its own state is half changed.
+impl UnwindSafe for SyncPool {}
+impl RefUnwindSafe for SyncPool {}
+
+impl fmt::Debug for SyncPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SyncPool").field(&self.stats()).finish()
+    }
+}

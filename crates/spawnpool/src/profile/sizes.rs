@@ -1,0 +1,98 @@
+//! While a run is recorded: the most blocks of each small size that the heap has held.
+//!
+//! A thread adds to the shared counts in steps, so a peak is exact for one thread, and may be off by
+//! a step for each other.
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+use super::demand::Shape;
+use crate::classes::CLASS_STEP;
+
+const SIZES: usize = 512 / CLASS_STEP;
+/// Each size with the alignments 8, 16, 32 and 64.
+const SHAPES: usize = 4 * SIZES;
+const STEP: u8 = 32;
+
+static LIVE: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
+static PEAKS: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
+
+/// A layout's number, if it is among those that are counted.
+#[inline(always)]
+pub(crate) fn number_of(layout: Layout) -> Option<u8> {
+    let (size, align) = (
+        layout.size().wrapping_sub(1) / CLASS_STEP,
+        (layout.align() / CLASS_STEP).max(1).ilog2() as usize,
+    );
+    (size < SIZES && align < SHAPES / SIZES).then(|| (align * SIZES + size) as u8)
+}
+
+/// What one thread has yet to add.
+pub(super) struct Tally([Cell<i8>; SHAPES]);
+
+impl Tally {
+    pub(super) const fn new() -> Self {
+        Self([const { Cell::new(0) }; SHAPES])
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&self, number: u8, change: i8) {
+        let at = usize::from(number);
+        let own = self.0[at].get() + change;
+        self.0[at].set(own);
+        if change > 0 {
+            let live = LIVE[at].load(Relaxed) + isize::from(own);
+            if live > PEAKS[at].load(Relaxed) {
+                PEAKS[at].fetch_max(live, Relaxed);
+            }
+        }
+        if own.unsigned_abs() >= STEP {
+            self.publish(at);
+        }
+    }
+
+    #[cold]
+    fn publish(&self, at: usize) {
+        // A block from before the recording began is freed without having been counted.
+        let own = isize::from(self.0[at].take());
+        LIVE[at].fetch_update(Relaxed, Relaxed, |live| Some((live + own).max(0))).ok();
+    }
+
+    pub(super) fn publish_all(&self) {
+        (0..SHAPES).filter(|&at| self.0[at].get() != 0).for_each(|at| self.publish(at));
+    }
+}
+
+pub(super) fn restart() {
+    LIVE.iter().chain(&PEAKS).for_each(|count| count.store(0, Relaxed));
+}
+
+pub(super) fn peaks() -> impl Iterator<Item = (Shape, usize)> {
+    let shape = |at| ((at % SIZES + 1) * CLASS_STEP, CLASS_STEP << (at / SIZES));
+    (0..SHAPES).map(move |at| (shape(at), PEAKS[at].load(Relaxed).cast_unsigned()))
+}
+
+/// What the heap rounds these sizes to.
+pub(super) fn classes() -> impl Iterator<Item = usize> {
+    let chunk = |size| crate::heap::block_bytes(Layout::from_size_align(size, 1).ok()?);
+    (1..=SIZES).map(|steps| steps * CLASS_STEP).filter(move |&size| chunk(size) == Some(size))
+}
+
+#[test]
+fn a_peak_is_exact_for_one_thread_and_shared_in_steps() {
+    let number = |size, align| number_of(Layout::from_size_align(size, align).unwrap());
+    assert_eq!([number(513, 8), number(8, 128)], [None; 2]);
+    let (ours, theirs, shape) = (Tally::new(), Tally::new(), number(505, 64).unwrap());
+    let peak = || peaks().find(|&(shape, _)| shape == (512, 64)).unwrap().1;
+    let count = |tally: &Tally, times, change| (0..times).for_each(|_| tally.count(shape, change));
+    count(&ours, 300, 1);
+    count(&ours, 290, -1);
+    ours.publish_all();
+    assert_eq!(peak(), 300);
+    count(&theirs, 300, 1);
+    assert_eq!(peak(), 310);
+    restart();
+    assert_eq!(peak(), 0);
+    assert!(classes().eq((16..=512).step_by(16)));
+}

@@ -1,0 +1,20 @@
+//! The data structures that several allocators share. Each exists here alone.
+
+mod block_stack;
+mod free_mask;
+mod guard;
+mod list;
+mod memory;
+#[cfg(feature = "std")]
+mod table;
+
+pub(crate) use block_stack::{BlockStack, OwnedHeader};
+pub(crate) use free_mask::{FreeMask, MASK_BITS, OpenList, set_bits};
+pub(crate) use guard::Guard;
+pub(crate) use list::{Linked, Links, List};
+pub(crate) use memory::{dangling, try_box, with_block_provenance};
+#[cfg(feature = "std")]
+pub(crate) use {
+    memory::leak_on_system_heap,
+    table::{MAX_TABLE_LEN, Runs, Table},
+};

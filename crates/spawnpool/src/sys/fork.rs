@@ -1,0 +1,55 @@
+//! The one handler of `fork`.
+//!
+//! The child has only the thread that forked, so it must not inherit a lock from any other. The
+//! handler takes every lock of the library before the fork, and releases them after it.
+
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::{Hooks, os};
+
+/// Installed by `budget`.
+pub(crate) trait TreeForkHook {
+    /// Takes or releases the locks of the budget tree and of every allocator in it.
+    fn set_frozen(is_frozen: bool);
+}
+
+/// Installed by `heap`.
+pub(crate) trait HeapForkHook {
+    /// Takes or releases every lock of the heap.
+    fn set_frozen(_is_frozen: bool) {}
+}
+
+/// Installed by `profile`.
+pub(crate) trait RecorderForkHook {
+    fn in_child() {}
+}
+
+#[cfg(not(feature = "std"))]
+impl HeapForkHook for Hooks {}
+#[cfg(not(feature = "std"))]
+impl RecorderForkHook for Hooks {}
+
+/// Registers the handler, unless that has been done. It must be called before any lock is taken.
+#[inline]
+pub(crate) fn register() {
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.load(Relaxed) && !IS_REGISTERED.swap(true, Relaxed) {
+        os::at_fork(prepare, resume, resume_in_child);
+    }
+}
+
+extern "C" fn prepare() {
+    // The tree comes first, since its holder may call `malloc`, and that may be our heap.
+    <Hooks as TreeForkHook>::set_frozen(true);
+    <Hooks as HeapForkHook>::set_frozen(true);
+}
+
+extern "C" fn resume() {
+    <Hooks as HeapForkHook>::set_frozen(false);
+    <Hooks as TreeForkHook>::set_frozen(false);
+}
+
+extern "C" fn resume_in_child() {
+    Hooks::in_child();
+    resume();
+}

@@ -1,0 +1,19 @@
+//! The machine and the OS: system calls, locks and atomics, `fork`, and per-thread state.
+
+mod cpu;
+pub(crate) mod fork;
+mod invariant;
+pub(crate) mod os;
+pub(crate) mod sync;
+#[cfg(feature = "std")]
+pub(crate) mod thread;
+
+pub(crate) use cpu::{prefetch, relax};
+pub(crate) use invariant::invariant;
+
+/// Stands for the layers above whichever one names it.
+///
+/// A layer that must call up declares a `...Hook` trait and calls it on this type. The upper layer
+/// installs the hook by implementing that trait. So the hook is there from the program's first
+/// allocation, and a call through it can be inlined.
+pub(crate) struct Hooks;

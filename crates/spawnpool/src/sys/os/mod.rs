@@ -1,0 +1,59 @@
+//! The only code that knows which system it runs on.
+//!
+//! Miri cannot run most of our system calls, so it gets the portable layer, which needs `std` alone.
+
+#[cfg(feature = "std")]
+#[cfg_attr(all(unix, not(miri)), path = "unix.rs")]
+#[cfg_attr(all(windows, not(miri)), path = "windows.rs")]
+#[cfg_attr(any(miri, not(any(unix, windows))), path = "portable.rs")]
+mod system;
+
+#[cfg(feature = "std")]
+#[cfg_attr(all(unix, not(miri)), path = "unix_memory.rs")]
+#[cfg_attr(all(windows, not(miri)), path = "windows_memory.rs")]
+#[cfg_attr(any(miri, not(any(unix, windows))), path = "portable_memory.rs")]
+mod memory;
+
+#[cfg(not(all(feature = "std", unix, not(miri))))]
+mod not_unix;
+
+#[cfg(not(all(feature = "std", unix, not(miri))))]
+pub(crate) use not_unix::*;
+#[cfg(feature = "std")]
+pub(crate) use {memory::*, system::*};
+
+#[cfg(feature = "std")]
+const HAS_VIRTUAL_MEMORY: bool = cfg!(all(any(unix, windows), not(miri)));
+
+/// What `Global` maps at once. Without virtual memory all of it is resident, so it is smaller.
+#[cfg(feature = "std")]
+pub(crate) const REGION_BYTES: usize = if HAS_VIRTUAL_MEMORY { 16 << 20 } else { 2 << 20 };
+
+/// The end of a mapping that is not ours. The system allocator needs room there for the next one's
+/// header, or it would leave a gap as large as a mapping.
+#[cfg(feature = "std")]
+pub(crate) const MISSING_TAIL_BYTES: usize = if HAS_VIRTUAL_MEMORY { 0 } else { 64 };
+
+/// Writes a line to standard error. There is nobody left to tell if that fails.
+#[cfg(feature = "std")]
+pub(crate) fn say(line: core::fmt::Arguments<'_>) {
+    with_stderr(|out| writeln!(out, "{line}")).ok();
+}
+
+/// Prints `cause`, and ends the process without unwinding.
+#[cold]
+pub(crate) fn abort(cause: impl core::fmt::Display) -> ! {
+    #[cfg(feature = "std")]
+    {
+        say(format_args!("spawnpool: {cause}"));
+        std::process::abort()
+    }
+    #[cfg(not(feature = "std"))]
+    {
+        // A panic cannot unwind out of such a function.
+        extern "C" fn panic_for_good(cause: &&dyn core::fmt::Display) -> ! {
+            panic!("spawnpool: {cause}")
+        }
+        panic_for_good(&(&cause as _))
+    }
+}

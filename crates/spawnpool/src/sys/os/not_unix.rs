@@ -1,0 +1,35 @@
+//! What only Unix has, or needs care with.
+
+/// There is no `fork` here.
+pub(crate) fn at_fork(
+    _before: extern "C" fn(),
+    _in_parent: extern "C" fn(),
+    _in_child: extern "C" fn(),
+) {
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn without_signals<R>(start: impl FnOnce() -> R) -> R {
+    start()
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn variable(name: &core::ffi::CStr) -> Option<std::ffi::OsString> {
+    std::env::var_os(name.to_str().ok()?)
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn identity(_file: &std::fs::File) -> Option<(u64, u64)> {
+    None
+}
+
+/// A lock here would keep `top` from reading.
+#[cfg(feature = "std")]
+pub(crate) fn claim(_file: &std::fs::File) -> bool {
+    true
+}
+
+#[cfg(feature = "sites")]
+pub(crate) fn module_of(_address: usize) -> Option<(std::string::String, usize)> {
+    None
+}

@@ -1,0 +1,49 @@
+//! Memory from `std` alone. Regions come from the system allocator, and go back to
+//! it only whole.
+
+#![allow(unsafe_code)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::NonNull;
+use std::alloc::System;
+
+use super::MISSING_TAIL_BYTES;
+
+pub(crate) fn page_bytes() -> usize {
+    64 * 1024
+}
+
+pub(crate) fn physical_bytes() -> Option<usize> {
+    None
+}
+
+/// Zeroed memory that is aligned to its size, a power of two, but for its missing tail.
+pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+    let layout = Layout::from_size_align(bytes - MISSING_TAIL_BYTES, bytes).ok()?;
+    // SAFETY: every mapping is far longer than the tail.
+    NonNull::new(unsafe { System.alloc_zeroed(layout) })
+}
+
+/// # Safety
+/// The range came from `map_aligned`, and is not used again.
+pub(crate) unsafe fn unmap(memory: NonNull<u8>, bytes: usize) {
+    // SAFETY: `map_aligned` allocated it with this layout.
+    unsafe {
+        System.dealloc(
+            memory.as_ptr(),
+            Layout::from_size_align_unchecked(bytes - MISSING_TAIL_BYTES, bytes),
+        )
+    };
+}
+
+/// Always declines.
+///
+/// # Safety
+/// It needs nothing, and is `unsafe` only to match the other systems.
+pub(crate) unsafe fn discard(_memory: NonNull<u8>, _bytes: usize) -> bool {
+    false
+}
+
+pub(crate) fn prefer_huge_pages(_memory: NonNull<u8>, _bytes: usize, _are_wanted: bool) {}
+
+pub(crate) fn populate(_memory: NonNull<u8>, _bytes: usize) {}

@@ -1,0 +1,177 @@
+//! Linux, macOS and their kin.
+
+#![allow(unsafe_code)]
+
+use crate::sys::sync::OnceNumber;
+
+/// Runs `before` ahead of each `fork`, and one of the others after it.
+pub(crate) fn at_fork(
+    before: extern "C" fn(),
+    in_parent: extern "C" fn(),
+    in_child: extern "C" fn(),
+) {
+    // SAFETY: the handlers are plain functions. If there is no memory to register them, `fork`
+    // is merely as unsafe around our locks as it is around any other.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+/// Proof that [`fence_all_threads`](Self::fence_all_threads) works in this process.
+#[derive(Clone, Copy)]
+pub(crate) struct ProcessFence(());
+
+impl ProcessFence {
+    /// The first call can take milliseconds if the process already has threads.
+    pub(crate) fn get() -> Option<Self> {
+        // Racing threads each register: a `fork` must find nobody waiting for another.
+        static WORKS: OnceNumber = OnceNumber::new(None);
+        if WORKS.get().is_none() {
+            WORKS.set(membarrier(Membarrier::Register).into());
+        }
+        (WORKS.get() == Some(1)).then_some(Self(()))
+    }
+
+    /// Acts as a full memory fence on every running thread of the process.
+    pub(crate) fn fence_all_threads(self) {
+        // Nothing promises that the child of a `fork` is still registered.
+        if !(membarrier(Membarrier::Fence)
+            || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence))
+        {
+            // Going on could let two threads into one pool.
+            super::abort("the membarrier system call stopped working");
+        }
+    }
+}
+
+/// The private expedited commands of `membarrier(2)`.
+enum Membarrier {
+    Fence = 1 << 3,
+    Register = 1 << 4,
+}
+
+#[cfg(target_os = "linux")]
+fn membarrier(command: Membarrier) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command as libc::c_int, 0, 0) == 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn membarrier(_command: Membarrier) -> bool {
+    false
+}
+
+/// Calls a function when each thread that has armed it ends.
+///
+/// It uses a pthread key, which can still be armed from any destructor but those of the last round.
+/// Their order is not promised, so the thread may go on allocating after the call.
+pub(crate) struct ThreadExit {
+    callback: fn(),
+    key: OnceNumber,
+}
+
+impl ThreadExit {
+    pub(crate) const fn new(callback: fn()) -> Self {
+        Self { callback, key: OnceNumber::new(None) }
+    }
+
+    /// Returns whether the callback will be called.
+    pub(crate) fn arm(&'static self) -> bool {
+        unsafe extern "C" fn run(exit: *mut libc::c_void) {
+            // SAFETY: `arm` stored a `&'static ThreadExit`.
+            (unsafe { &*exit.cast::<ThreadExit>() }.callback)();
+        }
+        // SAFETY: the calls get a valid pointer, and only keys that were created and not deleted.
+        unsafe {
+            let mut fresh = 0;
+            // A key is a small index, whatever its type.
+            if self.key.get().is_none()
+                && libc::pthread_key_create(&mut fresh, Some(run)) == 0
+                && !self.key.set(fresh as _)
+            {
+                libc::pthread_key_delete(fresh);
+            }
+            let value = core::ptr::from_ref(self).cast();
+            self.key.get().is_some_and(|key| libc::pthread_setspecific(key as _, value) == 0)
+        }
+    }
+}
+
+/// A cheap clock that may be a few milliseconds coarse, and wraps.
+pub(crate) fn milliseconds() -> usize {
+    // The coarse clock never needs a system call, whatever the machine's clock source.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+    // SAFETY: zeroes are a valid `timespec`, and the pointer is to our own variable.
+    let now = unsafe {
+        let mut now: libc::timespec = core::mem::zeroed();
+        libc::clock_gettime(CLOCK, &mut now);
+        now
+    };
+    (now.tv_sec as usize).wrapping_mul(1000).wrapping_add(now.tv_nsec as usize / 1_000_000)
+}
+
+/// Standard error without its lock, which a thread of the game may hold for good.
+pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {
+    // SAFETY: the descriptor is only written to, and never closed.
+    let file =
+        unsafe { <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(libc::STDERR_FILENO) };
+    write(&mut *core::mem::ManuallyDrop::new(file))
+}
+
+/// Runs `last` when the process exits normally.
+pub(crate) fn at_exit(last: extern "C" fn()) {
+    // SAFETY: it is a plain function.
+    unsafe { libc::atexit(last) };
+}
+
+/// An environment variable. It may be read inside an allocation, so it cannot take `std`'s lock.
+pub(crate) fn variable(name: &core::ffi::CStr) -> Option<std::ffi::OsString> {
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: the name is a C string, and so is the result. Changing the environment while another
+    // thread reads it is itself unsafe.
+    let value = unsafe {
+        core::ffi::CStr::from_ptr(core::ptr::NonNull::new(libc::getenv(name.as_ptr()))?.as_ptr())
+    };
+    Some(std::ffi::OsStr::from_bytes(value.to_bytes()).into())
+}
+
+/// A thread that `start` makes gets none of the program's signals.
+pub(crate) fn without_signals<R>(start: impl FnOnce() -> R) -> R {
+    // SAFETY: zeroes are a valid set, and the pointers are to our own variables.
+    unsafe {
+        let (mut all, mut before) = core::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = start();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, core::ptr::null_mut());
+        result
+    }
+}
+
+/// Tells open files apart.
+pub(crate) fn identity(file: &std::fs::File) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Returns false if another process has claimed the file. Readers are not held up.
+pub(crate) fn claim(file: &std::fs::File) -> bool {
+    !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+}
+
+/// The file that a code address is in, and its offset there.
+#[cfg(feature = "sites")]
+pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> {
+    // SAFETY: zeroes are a valid `Dl_info`, the address is only compared, and a name is a C string.
+    unsafe {
+        let mut found: libc::Dl_info = core::mem::zeroed();
+        if libc::dladdr(core::ptr::without_provenance(address), &mut found) == 0
+            || found.dli_fname.is_null()
+        {
+            return None;
+        }
+        let path = core::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy();
+        Some((path.rsplit('/').next()?.into(), address.wrapping_sub(found.dli_fbase.addr())))
+    }
+}

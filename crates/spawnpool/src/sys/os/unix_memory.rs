@@ -1,0 +1,102 @@
+//! Virtual memory on Linux, macOS and their kin.
+
+#![allow(unsafe_code)]
+
+use core::ptr::{NonNull, null_mut};
+
+fn sysconf(name: libc::c_int) -> Option<usize> {
+    // SAFETY: the call takes no pointers.
+    usize::try_from(unsafe { libc::sysconf(name) }).ok()
+}
+
+pub(crate) fn page_bytes() -> usize {
+    sysconf(libc::_SC_PAGESIZE).unwrap_or(64 * 1024)
+}
+
+pub(crate) fn physical_bytes() -> Option<usize> {
+    sysconf(libc::_SC_PHYS_PAGES).map(|pages| pages.saturating_mul(page_bytes()))
+}
+
+/// # Safety
+/// With `MAP_FIXED`, the range is ours and nothing in it is needed.
+unsafe fn map(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u8>> {
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON | flags);
+    // SAFETY: with `MAP_FIXED` the caller gives up the range; otherwise the address is only a hint.
+    let memory = unsafe { libc::mmap(at.cast(), bytes, access, flags, -1, 0) };
+    NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED)
+}
+
+/// Zeroed memory that is aligned to its size, a power of two.
+pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+    // SAFETY: nothing is mapped at a fixed address, and only what was just mapped is unmapped.
+    unsafe {
+        // Addresses count against `ulimit -v`, so first try without a surplus: where the OS likes,
+        // then at the aligned address below that.
+        let mut hint = null_mut();
+        for _ in 0..2 {
+            let memory = map(hint, bytes, 0)?;
+            if memory.addr().get().is_multiple_of(bytes) {
+                return Some(memory);
+            }
+            unmap(memory, bytes);
+            hint = memory.as_ptr().map_addr(|address| address & !(bytes - 1));
+        }
+        let wide = map(null_mut(), 2 * bytes, 0)?;
+        let before = wide.addr().get().wrapping_neg() % bytes;
+        if before > 0 {
+            unmap(wide, before);
+        }
+        unmap(wide.add(before + bytes), bytes - before);
+        Some(wide.add(before))
+    }
+}
+
+/// # Safety
+/// The range is a mapping of ours that is not used again.
+pub(crate) unsafe fn unmap(memory: NonNull<u8>, bytes: usize) {
+    // SAFETY: the mapping is ours, and the caller has given it up.
+    unsafe { libc::munmap(memory.as_ptr().cast(), bytes) };
+}
+
+/// Gives the OS the memory behind a range that stays mapped. If that works, it reads as zeroes.
+///
+/// # Safety
+/// The range is whole OS pages of a mapping of ours, and nothing in it is needed.
+pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
+    // SAFETY: the pages are ours, and the caller has given up their contents.
+    unsafe {
+        if cfg!(any(target_os = "linux", target_os = "android")) {
+            libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_DONTNEED) == 0
+        } else {
+            // Elsewhere that advice does not promise zeroes. A call that fails may have unmapped
+            // part of the range, which counts as usable.
+            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
+                || super::abort("the system cannot map our memory again")
+        }
+    }
+}
+
+/// Only advice: it changes no contents.
+pub(crate) fn prefer_huge_pages(memory: NonNull<u8>, bytes: usize, are_wanted: bool) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: neither kind of advice changes what any address holds.
+    unsafe {
+        libc::madvise(
+            memory.as_ptr().cast(),
+            bytes,
+            if are_wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE },
+        );
+    }
+    let _ = (memory, bytes, are_wanted);
+}
+
+/// Takes a range's page faults now, where the OS can. It changes no contents.
+pub(crate) fn populate(memory: NonNull<u8>, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice does not change what any address holds.
+    unsafe {
+        libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_POPULATE_WRITE);
+    }
+    let _ = (memory, bytes);
+}

@@ -1,0 +1,88 @@
+//! Virtual memory on Windows. A mapping is committed for as long as it lasts.
+
+#![allow(unsafe_code)]
+
+use core::ptr::{NonNull, null};
+
+use windows_sys::Win32::System::Memory::{
+    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE,
+    VirtualAlloc, VirtualFree,
+};
+use windows_sys::Win32::System::SystemInformation::{
+    GetSystemInfo, GlobalMemoryStatusEx, MEMORYSTATUSEX, SYSTEM_INFO,
+};
+
+/// Another thread would have to take the very addresses each time.
+const MAP_ATTEMPTS: usize = 16;
+
+pub(crate) fn page_bytes() -> usize {
+    let mut system = SYSTEM_INFO::default();
+    // SAFETY: the pointer is to our own variable.
+    unsafe { GetSystemInfo(&mut system) };
+    system.dwPageSize as usize
+}
+
+pub(crate) fn physical_bytes() -> Option<usize> {
+    let mut status =
+        MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the pointer is to our own variable, which has its length.
+    let is_known = unsafe { GlobalMemoryStatusEx(&mut status) } != 0;
+    status.ullTotalPhys.try_into().ok().filter(|_| is_known)
+}
+
+/// Zeroed memory that is aligned to its size, a power of two.
+pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+    // Part of a reservation cannot be released, so find room for twice as much and map within that.
+    for _ in 0..MAP_ATTEMPTS {
+        // SAFETY: reserving fails on addresses that are in use, and only our own probe is released.
+        let memory = unsafe {
+            let probe =
+                NonNull::new(VirtualAlloc(null(), 2 * bytes, MEM_RESERVE, PAGE_NOACCESS))?.as_ptr();
+            VirtualFree(probe, 0, MEM_RELEASE);
+            let start = probe.map_addr(|address| address.next_multiple_of(bytes));
+            VirtualAlloc(start, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE)
+        };
+        if !memory.is_null() {
+            return NonNull::new(memory.cast());
+        }
+    }
+    None
+}
+
+/// # Safety
+/// The range came from `map_aligned`, and is not used again.
+pub(crate) unsafe fn unmap(memory: NonNull<u8>, _bytes: usize) {
+    // SAFETY: the mapping is ours, and the caller has given it up.
+    unsafe { VirtualFree(memory.as_ptr().cast(), 0, MEM_RELEASE) };
+}
+
+/// Gives the OS the memory behind a range that stays mapped. If that works, it reads as zeroes.
+///
+/// # Safety
+/// The range is whole OS pages of a mapping of ours, and nothing in it is needed.
+pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
+    // SAFETY: the pages are ours, and the caller has given up their contents.
+    unsafe {
+        // `MEM_RESET` would not promise zeroes.
+        if VirtualFree(memory.as_ptr().cast(), bytes, MEM_DECOMMIT) == 0 {
+            return false;
+        }
+        // This fails only if the last of the commit limit went in this instant. The range counts as
+        // usable, so all that is left is to wait for some to come back.
+        let is_committed = |_| {
+            !VirtualAlloc(memory.as_ptr().cast(), bytes, MEM_COMMIT, PAGE_READWRITE).is_null() || {
+                std::thread::sleep(core::time::Duration::from_millis(10));
+                false
+            }
+        };
+        if !(0..500).any(is_committed) {
+            super::abort("the system has no memory left to commit");
+        }
+    }
+    true
+}
+
+/// Large pages need a privilege here.
+pub(crate) fn prefer_huge_pages(_memory: NonNull<u8>, _bytes: usize, _are_wanted: bool) {}
+
+pub(crate) fn populate(_memory: NonNull<u8>, _bytes: usize) {}

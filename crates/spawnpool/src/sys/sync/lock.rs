@@ -1,0 +1,149 @@
+//! A lock for short sections. Unlike `std`'s, it never allocates and can be held across a `fork`.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+
+use crate::sys::relax;
+use crate::sys::sync::atomic::{AtomicU8, Ordering};
+
+const FREE: u8 = 0;
+const HELD: u8 = 1;
+/// Locked, with no guard in existence.
+const KEPT: u8 = 2;
+
+/// A waiter spins, then yields, then sleeps. It holds no data: each user says what it guards.
+pub(crate) struct Lock(AtomicU8);
+
+/// Proof that a [`Lock`] is held. Dropping it unlocks.
+pub(crate) struct Held<'a>(&'a Lock);
+
+impl Lock {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicU8::new(FREE))
+    }
+
+    #[inline]
+    pub(crate) fn hold(&self) -> Held<'_> {
+        self.hold_from(0)
+    }
+
+    /// For a lock that is taken again and again for a few nanoseconds each time. Its holder works
+    /// fastest while the cache lines are left alone, so a waiter stays away for longer.
+    #[inline]
+    pub(crate) fn hold_patiently(&self) -> Held<'_> {
+        self.hold_from(6)
+    }
+
+    #[inline]
+    fn hold_from(&self, first_round: u32) -> Held<'_> {
+        self.try_hold().unwrap_or_else(|| self.wait(first_round))
+    }
+
+    #[inline]
+    pub(crate) fn try_hold(&self) -> Option<Held<'_>> {
+        self.acquire_if(FREE)
+    }
+
+    #[inline]
+    fn acquire_if(&self, state: u8) -> Option<Held<'_>> {
+        let before = self.0.compare_exchange(state, HELD, Ordering::Acquire, Ordering::Relaxed);
+        before.ok().map(|_| Held(self))
+    }
+
+    #[cold]
+    fn wait(&self, mut round: u32) -> Held<'_> {
+        loop {
+            relax(round);
+            if self.0.load(Ordering::Relaxed) == FREE
+                && let Some(held) = self.try_hold()
+            {
+                return held;
+            }
+            round = round.saturating_add(1);
+        }
+    }
+
+    /// Gives a guard for a lock that [`Held::keep_locked`] left without one.
+    pub(crate) fn resume(&self) -> Option<Held<'_>> {
+        self.acquire_if(KEPT)
+    }
+
+    /// Locks it until a later call unlocks it, as the two halves of a `fork` handler must.
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        match is_frozen {
+            true => self.hold().keep_locked(),
+            false => drop(self.resume()),
+        }
+    }
+}
+
+impl Held<'_> {
+    /// Gives up the guard but not the lock, which stays locked until [`Lock::resume`].
+    pub(crate) fn keep_locked(self) {
+        core::mem::ManuallyDrop::new(self).0.0.store(KEPT, Ordering::Release);
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(FREE, Ordering::Release);
+    }
+}
+
+/// A value behind a [`Lock`].
+#[repr(C)]
+pub(crate) struct Mutex<T> {
+    lock: Lock,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a `MutexGuard`, of which there is one at a time.
+unsafe impl<T: Send> Sync for Mutex<T> {}
+
+pub(crate) struct MutexGuard<'a, T> {
+    value: &'a UnsafeCell<T>,
+    _held: Held<'a>,
+    borrows: PhantomData<&'a mut T>,
+}
+
+impl<T> Mutex<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self { lock: Lock::new(), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard { _held: self.lock.hold(), value: &self.value, borrows: PhantomData }
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        Some(MutexGuard { _held: self.lock.try_hold()?, value: &self.value, borrows: PhantomData })
+    }
+
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        self.lock.set_frozen(is_frozen);
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.value.get() }
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &mut *self.value.get() }
+    }
+}

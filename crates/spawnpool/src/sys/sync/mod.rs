@@ -1,0 +1,44 @@
+//! Everything that orders memory between threads. None of it allocates.
+//!
+//! `tests/interleavings` compiles these files on loom's atomics, and `tests/structure.rs` fails if
+//! any other file uses an order stronger than `Relaxed`.
+
+#[cfg(feature = "std")]
+mod bias;
+mod counter;
+#[cfg(feature = "std")]
+mod inspection;
+mod lock;
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets use it then"))]
+mod once;
+#[cfg(feature = "std")]
+#[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
+mod records;
+mod references;
+#[cfg(feature = "std")]
+mod summary;
+
+/// The loom tests replace these.
+pub(crate) use core::sync::atomic;
+
+pub(crate) use counter::{Counter, Gauge};
+pub(crate) use lock::{Held, Lock, Mutex};
+pub(crate) use once::OnceNumber;
+#[cfg(feature = "std")]
+#[allow(unreachable_pub, reason = "as above")]
+pub use records::{ThreadRecord, ThreadRecords};
+pub(crate) use references::References;
+#[cfg(feature = "std")]
+pub(crate) use {
+    bias::{BiasedSection, ThreadSlot},
+    inspection::{AtomicBits, AtomicBlock, Inspection},
+    lock::MutexGuard,
+    once::{OncePointer, OnceRef},
+    summary::Summary,
+};
+
+/// Runs a test of one thread. The loom tests replace this too.
+#[cfg(test)]
+fn alone(test: fn()) {
+    test();
+}

@@ -1,0 +1,84 @@
+//! The one path by which a heap block is charged to its owner and credited again, whether it came
+//! from Rust, from the C library or from the `malloc` replacement.
+//!
+//! The fast paths of `Tracked` do only the counting, having found that nothing else is due.
+
+use core::alloc::Layout;
+
+use super::counters::Entry;
+use super::owners::{NOBODY, publish};
+
+/// A heap block, as its owner and the recorder see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub(crate) address: usize,
+    /// What its owner is charged.
+    pub(crate) bytes: usize,
+    pub(crate) owner: u32,
+    /// The recorder's number for the size that was asked for, if it counts that size.
+    pub(crate) size_number: Option<u8>,
+}
+
+/// The recorder's state for one thread.
+pub(crate) trait Sampler {
+    /// Returns whether the block's stack was sampled.
+    fn allocated(&self, block: Block) -> bool;
+
+    fn freed(&self, block: Block, is_sampled: bool);
+
+    /// Publishes what it has yet to, since its thread is ending.
+    fn flush(&self);
+}
+
+/// Installed by `profile`. As a `Sampler`, the hook stands for the calling thread's.
+pub(crate) trait SamplerHook: Sampler {
+    /// Whether sizes are recorded or stacks sampled, so that every call must take the slow path.
+    fn is_watching() -> bool;
+
+    /// `None` also if it is not watching.
+    fn size_number(asked: Layout) -> Option<u8>;
+}
+
+/// Shows the recorder a block that has been charged. Returns whether its stack was sampled.
+///
+/// It is apart from `charge` since sampling allocates, which must not happen while counting.
+#[inline(always)]
+pub(crate) fn sample(sampler: &impl Sampler, block: Block) -> bool {
+    block.owner != NOBODY && sampler.allocated(block)
+}
+
+/// Tells the recorder of a block that is about to move or go.
+#[inline(always)]
+pub(crate) fn unsample(sampler: &impl Sampler, block: Block, is_sampled: bool) {
+    if block.owner != NOBODY {
+        sampler.freed(block, is_sampled);
+    }
+}
+
+/// `entry` is the calling thread's for the block's owner, here and below.
+#[inline(always)]
+pub(crate) fn charge(entry: &Entry, block: Block) {
+    entry.count_alloc(block.bytes);
+    publish_if_due(entry, block.owner);
+}
+
+#[inline(always)]
+pub(crate) fn credit(entry: &Entry, block: Block) {
+    entry.count_freed_bytes(block.bytes);
+    publish_if_due(entry, block.owner);
+    entry.frees.increment();
+}
+
+/// Counts a free and an allocation for a block that has been resized, with no peak that has both.
+pub(super) fn recharge(entry: &Entry, old: Block, new: Block) {
+    entry.count_freed_bytes(old.bytes);
+    charge(entry, new);
+    entry.frees.increment();
+}
+
+#[inline(always)]
+fn publish_if_due(entry: &Entry, owner: u32) {
+    if entry.is_due_after(0) {
+        publish(owner, entry);
+    }
+}

@@ -1,0 +1,6 @@
+//! The tracker's unsafe core: the calls that hand out memory, and the label on each block.
+
+mod global_alloc;
+mod label;
+#[cfg(feature = "__unsized")]
+pub(crate) mod without_sizes;
