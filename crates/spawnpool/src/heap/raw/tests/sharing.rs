@@ -74,9 +74,9 @@ fn only_a_large_heap_has_huge_pages_until_it_refuses_them_or_gives_some_back() {
 #[test]
 fn huge_pages_can_be_refused_and_allowed_again() {
     let are_refused = || HEAP.refuses_huge_pages.load(core::sync::atomic::Ordering::Relaxed);
-    crate::Global::new().set_huge_pages(false);
+    crate::heap::Global::new().set_huge_pages(false);
     assert!(are_refused());
-    crate::Global::new().set_huge_pages(true);
+    crate::heap::Global::new().set_huge_pages(true);
     assert!(!are_refused());
 }
 
