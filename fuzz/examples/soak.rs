@@ -19,16 +19,16 @@ enum Value {
     Pooled(SyncBox<[u8]>),
 }
 
-type Shelf = Vec<Option<(Value, u8)>>;
+type Values = Vec<Option<(Value, u8)>>;
 
 /// Each operation frees a value, probably of another thread's, and makes one.
-fn work(shelf: &mut Shelf, pool: &SyncPool, wave: usize, mut state: u64) {
+fn work(values: &mut Values, pool: &SyncPool, wave: usize, mut state: u64) {
     let mut below = |n: usize| {
         state = state.wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1);
         (state >> 33) as usize % n
     };
     for _ in 0..OPERATIONS_OF_A_THREAD {
-        let slot = &mut shelf[below(SLOTS)];
+        let slot = &mut values[below(SLOTS)];
         if let Some((value, byte)) = slot.take() {
             let bytes: &[u8] = match &value {
                 Value::Heap(bytes) => bytes,
@@ -55,18 +55,19 @@ fn soak(operations: usize) -> [usize; 2] {
     let top = Budget::new("soak");
     let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&top).source(&HEAP))
         .expect("there is no limit");
-    let shelves = Mutex::new(Vec::from_iter(
-        (0..THREADS).map(|_| Shelf::from_iter((0..SLOTS).map(|_| None))),
+    let handed_on = Mutex::new(Vec::from_iter(
+        (0..THREADS).map(|_| Values::from_iter((0..SLOTS).map(|_| None))),
     ));
     let (waves, mut peaks) = (operations.div_ceil(THREADS * OPERATIONS_OF_A_THREAD), [0; 2]);
     for wave in 0..waves {
-        let taken = std::mem::take(&mut *shelves.lock().expect("no thread panics"));
+        let taken = std::mem::take(&mut *handed_on.lock().expect("no thread panics"));
         std::thread::scope(|scope| {
-            let start = |(number, mut shelf): (usize, Shelf)| {
-                let (pool, shelves, budget) = (&pool, &shelves, top.child("worker"));
+            let start = |(number, mut values): (usize, Values)| {
+                let (pool, handed_on, budget) = (&pool, &handed_on, top.child("worker"));
                 scope.spawn(move || {
-                    budget.scope(|| work(&mut shelf, pool, wave, (wave * THREADS + number) as u64));
-                    shelves.lock().expect("no thread panics").push(shelf);
+                    budget
+                        .scope(|| work(&mut values, pool, wave, (wave * THREADS + number) as u64));
+                    handed_on.lock().expect("no thread panics").push(values);
                 })
             };
             let threads: Vec<_> = taken.into_iter().enumerate().map(start).collect();
@@ -75,7 +76,7 @@ fn soak(operations: usize) -> [usize; 2] {
         });
         peaks[2 * wave / waves] = peaks[2 * wave / waves].max(HEAP.stats().reserved_bytes);
     }
-    drop((shelves, pool));
+    drop((handed_on, pool));
     assert_eq!((top.stats().live_bytes, top.stats().allocs), (0, top.stats().frees));
     assert!(peaks[1] < peaks[0] + peaks[0] / 4, "memory grew: {peaks:?}");
     peaks

@@ -143,7 +143,7 @@ pub unsafe fn check_size(memory: NonNull<u8>, size: usize) {
     // SAFETY: the caller keeps the block in use, and so its region mapped.
     unsafe {
         if ARE_ON && Hooks::is_in_region_body(memory) && live_blocks::contains(memory) {
-            verify(memory, Some(size));
+            verify(crate::raw::with_block_provenance(memory), Some(size));
         }
     }
 }

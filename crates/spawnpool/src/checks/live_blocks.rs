@@ -38,7 +38,7 @@ pub(crate) trait RegionsHook {
 
 /// The blocks in a fallback. They are large, so they are few.
 static LARGE: [AtomicBlock; 4096] = [const { AtomicBlock::new() }; 4096];
-/// From then on, any address outside the regions has to be believed.
+/// Set once `LARGE` has overflowed. An address outside the regions can then no longer be checked.
 static HAS_TOO_MANY_LARGE: AtomicBool = AtomicBool::new(false);
 
 /// While it is on, a block that is removed from the map must be left as it is.

@@ -13,6 +13,8 @@ use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
 use crate::profile::sampler::ThreadSampler;
 use crate::profile::sizes;
 pub use crate::profile::state::is_recording;
+use crate::raw::with_block_provenance;
+use crate::sys::invariant;
 pub use crate::sys::sync::{ThreadRecord, ThreadRecords};
 use crate::tracked::charging::{self, Block, Sampler};
 use crate::tracked::counters::{Entry, ThreadCounters};
@@ -39,6 +41,7 @@ impl MallocTracker {
     /// It must be closed. This may call `malloc`. With checks it stays closed, since their header is
     /// where a large block's tag would be.
     pub fn open(&self) {
+        invariant!(self.counters.get().is_none(), "a tracker is opened once");
         if !checks::ARE_ON
             && let Some(counters) = ThreadCounters::claim()
             && let Some(entry) = counters.entries.get_or_make(BUILT_IN_OWNER)
@@ -111,6 +114,7 @@ fn block_at(memory: NonNull<u8>, bytes: usize, size_number: Option<u8>) -> Block
 /// # Safety
 /// `memory` is a block of a `Headed` fallback.
 unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u16> {
+    let memory = with_block_provenance(memory);
     // SAFETY: such a block has its header before it.
     unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag) }
 }

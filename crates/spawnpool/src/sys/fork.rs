@@ -1,7 +1,8 @@
 //! The one handler of `fork`.
 //!
 //! The child has only the thread that forked, so it must not inherit a lock from any other. The
-//! handler takes every lock of the library before the fork, and releases them after it.
+//! handler takes every lock of the library before the fork, and releases them after it. The
+//! recorder's locks are the exception: a child stops recording, and never takes them.
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -58,7 +58,10 @@ impl Bin {
 
     /// Changes the length without counting pushes or pops. All those so far must have been added to
     /// the tally by `settle`, which finds the pushes from the length.
-    fn set_len(&self, len: usize) {
+    ///
+    /// # Safety
+    /// The slots below `len` hold free chunks.
+    unsafe fn set_len(&self, len: usize) {
         invariant!(
             self.len() == usize::from(self.settled_len.get()),
             "a bin is settled before it is resized"
@@ -158,7 +161,8 @@ impl Cache {
     /// Returns false, having done nothing, if there is no room.
     ///
     /// # Safety
-    /// `chunk` is of this class and of this cache's heap, and is not used again.
+    /// `chunk` is of this class and of this cache's heap, has its block's provenance, and is not
+    /// used again.
     #[inline(always)]
     pub(super) unsafe fn push(&self, class: Class, chunk: NonNull<u8>) -> bool {
         let bin = self.bin(class);
@@ -172,8 +176,9 @@ impl Cache {
         has_room
     }
 
-    /// Every later call must name the same heap.
-    pub(super) fn open(&self, heap: &Heap) {
+    /// # Safety
+    /// Every later call names the same heap.
+    pub(super) unsafe fn open(&self, heap: &Heap) {
         invariant!(self.phase.get() != Phase::Open, "a cache is opened once");
         self.home.set(heap.join());
         self.phase.set(Phase::Open);
@@ -209,22 +214,16 @@ impl Cache {
             // SAFETY: there are slots up to the capacity, and none holds a chunk.
             let slots = unsafe { core::slice::from_raw_parts_mut(bin.slots.get().cast(), wanted) };
             let cursor = if was_full_size { class.index() } else { SHARED };
-            let mut batch = Batch {
-                slots,
-                missing: wanted,
-                shape: class.shape(),
-                cursor,
-                is_last_resort: false,
-            };
+            let mut batch = Batch::new(slots, class.shape(), cursor);
             heap.alloc_chunks(self.home(), &mut batch);
-            let missing = batch.missing;
-            if missing > 0 {
-                // SAFETY: both ranges are within the slots.
-                unsafe {
-                    bin.slots.get().copy_from(bin.slots.get().add(missing), wanted - missing)
-                };
+            let missing = batch.missing();
+            // SAFETY: both ranges are within the slots, and the batch has filled the second.
+            unsafe {
+                if missing > 0 {
+                    bin.slots.get().copy_from(bin.slots.get().add(missing), wanted - missing);
+                }
+                bin.set_len(wanted - missing);
             }
-            bin.set_len(wanted - missing);
         }
         let chunk = self.pop(class);
         self.publish_if_due(heap);
@@ -238,7 +237,8 @@ impl Cache {
     pub(super) unsafe fn flush_and_push(&self, heap: &Heap, class: Class, chunk: NonNull<u8>) {
         let bin = self.settle(class);
         if self.widen(heap, class) && bin.len() == usize::from(bin.capacity.get()) {
-            self.flush(heap, class, bin.len().div_ceil(2));
+            // SAFETY: it has slots, and that many chunks.
+            unsafe { self.flush(heap, class, bin.len().div_ceil(2)) };
         }
         // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
         unsafe {
@@ -270,24 +270,28 @@ impl Cache {
         bin.capacity.get() > 0
     }
 
-    /// Frees the `count` oldest chunks of a bin that is settled and has slots.
+    /// Frees the `count` oldest chunks of a bin that is settled.
+    ///
+    /// # Safety
+    /// The bin has slots, and at least `count` chunks.
     #[inline]
-    fn flush(&self, heap: &Heap, class: Class, count: usize) {
+    unsafe fn flush(&self, heap: &Heap, class: Class, count: usize) {
         let bin = self.bin(class);
         let (slots, kept) = (bin.slots.get(), bin.len() - count);
         // SAFETY: the slots below the length hold free chunks of this class.
         unsafe {
             heap.free_chunks(core::slice::from_raw_parts_mut(slots, count), class.shape().units);
             slots.copy_from(slots.add(count), kept);
+            bin.set_len(kept);
         }
-        bin.set_len(kept);
     }
 
     /// Frees all that a bin has, its slots included.
     fn dissolve(&self, heap: &Heap, class: Class) {
         let bin = self.settle(class);
         if let Some(slots) = NonNull::new(bin.slots.get()) {
-            self.flush(heap, class, bin.len());
+            // SAFETY: it has slots, and that many chunks.
+            unsafe { self.flush(heap, class, bin.len()) };
             bin.capacity.set(0);
             bin.slots.set(core::ptr::null_mut());
             // SAFETY: `widen` allocated them with this shape, and the bin no longer has them.

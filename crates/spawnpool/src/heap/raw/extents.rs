@@ -21,6 +21,7 @@ use crate::checks;
 use crate::checks::live_blocks::{RegionMap, RegionsHook};
 use crate::heap::route::{CHUNK_UNIT, Class, MAX_CHUNK, SPAN_UNIT, block_bytes};
 use crate::raw::set_bits;
+use crate::raw::with_block_provenance;
 use crate::sys::Hooks;
 
 /// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
@@ -140,6 +141,7 @@ pub(super) unsafe fn small_class(memory: NonNull<u8>) -> Option<Class> {
 /// `memory` is in use. It came from `Global` with a `Headed` fallback, or has 16 readable bytes before it.
 #[inline]
 pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
+    let memory = with_block_provenance(memory);
     if checks::ARE_ON {
         // SAFETY: the caller keeps the block in use.
         return Some(unsafe { checks::heap::verify(memory, None) });

@@ -192,7 +192,7 @@ pub(crate) fn pop(layout: Layout) -> Option<NonNull<u8>> {
 /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
 ///
 /// # Safety
-/// As for `GlobalAlloc::dealloc`.
+/// As for `GlobalAlloc::dealloc`, and `memory` has its block's provenance.
 #[inline(always)]
 pub(crate) unsafe fn push(memory: NonNull<u8>, layout: Layout) -> bool {
     // SAFETY: a small layout was served from its class.

@@ -11,7 +11,7 @@ pub(crate) struct FallbackHeader {
     size: usize,
     /// Made from the address, to tell our blocks from another allocator's.
     seal: u32,
-    /// What `Tags` are to a block in a region.
+    /// The block's tag. A block in a region has its own in `Tags`.
     pub(crate) tag: u16,
     align_log: u8,
 }

@@ -90,21 +90,20 @@ impl Heap {
     #[inline]
     pub(super) fn alloc_chunks(&self, home: usize, batch: &mut Batch<'_>) {
         self.shard(home).pages.lock().fill(batch);
-        if batch.missing == batch.slots.len() {
+        if batch.is_empty() {
             self.alloc_chunks_elsewhere(home, batch);
         }
     }
 
     #[cold]
     fn alloc_chunks_elsewhere(&self, home: usize, batch: &mut Batch<'_>) {
-        let is_served = |batch: &Batch<'_>| batch.missing < batch.slots.len();
         batch.is_last_resort = true;
         let mut span = self.alloc_in_view(home, PAGE, View::Dirty);
         if span.is_none() {
             let is_rich = |(_, shard): &(usize, &Shard)| shard.pages.hint.get() >= WORTH_BORROWING;
             for (_, shard) in self.shards_from(home).skip(1).filter(is_rich) {
                 shard.pages.lock().fill(batch);
-                if is_served(batch) {
+                if !batch.is_empty() {
                     return;
                 }
             }
@@ -116,7 +115,7 @@ impl Heap {
                 let mut pages = shard.pages.lock();
                 for cursor in core::iter::once(batch.cursor).chain(0..=SHARED) {
                     batch.cursor = cursor;
-                    while !is_served(batch) && pages.fill(batch) {}
+                    while batch.is_empty() && pages.fill(batch) {}
                 }
             }
             return;
@@ -300,8 +299,8 @@ fn one_chunk(
     fill: impl FnOnce(&mut Batch<'_>),
 ) -> Option<NonNull<u8>> {
     let mut slots = [MaybeUninit::uninit()];
-    let mut batch = Batch { slots: &mut slots, missing: 1, shape, cursor, is_last_resort: false };
+    let mut batch = Batch::new(&mut slots, shape, cursor);
     fill(&mut batch);
     // SAFETY: the one slot is filled if none is missing.
-    (batch.missing == 0).then(|| unsafe { slots[0].assume_init() })
+    (!batch.is_empty()).then(|| unsafe { slots[0].assume_init() })
 }

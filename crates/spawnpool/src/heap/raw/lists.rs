@@ -31,7 +31,6 @@ pub(super) trait Member: Copy {
     unsafe fn of_listing(listing: NonNull<Listing>) -> Self;
 }
 
-/// `COUNT` is at most 128.
 pub(super) struct Lists<T, const COUNT: usize> {
     lists: [List<Listing>; COUNT],
     lengths: [u32; COUNT],
@@ -43,6 +42,7 @@ pub(super) struct Lists<T, const COUNT: usize> {
 
 impl<T: Member, const COUNT: usize> Lists<T, COUNT> {
     pub(super) const fn new() -> Self {
+        const { assert!(COUNT <= u128::BITS as usize) };
         let lists = [const { List::new() }; COUNT];
         Self { lists, lengths: [0; COUNT], occupied: 0, total: 0, members: PhantomData }
     }

@@ -10,6 +10,7 @@ use super::extents::small_class;
 use super::process::HEAP;
 use super::tiers::Tiers;
 use crate::heap::route::{CHUNK_UNIT, Class};
+use crate::raw::with_block_provenance;
 
 /// One thread at a time may use it. One that is not open is both empty and full, and `pop` and
 /// `push` then only read it. Every call must get the same fallback, a `Headed` one.
@@ -23,7 +24,8 @@ impl ThreadCache {
 
     /// It must be closed.
     pub fn open(&self) {
-        self.0.open(&HEAP);
+        // SAFETY: every method here names this heap.
+        unsafe { self.0.open(&HEAP) };
     }
 
     /// Frees all that it holds.
@@ -44,7 +46,10 @@ impl ThreadCache {
     #[inline(always)]
     pub unsafe fn push(&self, memory: NonNull<u8>) -> bool {
         // SAFETY: a block in a region is in use, and its extent gives its class.
-        unsafe { small_class(memory).is_some_and(|class| self.0.push(class, memory)) }
+        unsafe {
+            small_class(memory)
+                .is_some_and(|class| self.0.push(class, with_block_provenance(memory)))
+        }
     }
 
     fn tiers<'a>(&'a self, fallback: &'a dyn GlobalAlloc) -> Tiers<'a> {
@@ -69,7 +74,7 @@ impl ThreadCache {
     #[inline]
     pub unsafe fn free(&self, memory: NonNull<u8>, layout: Layout, fallback: &dyn GlobalAlloc) {
         // SAFETY: the layout leads to the tier that gave the block.
-        unsafe { self.tiers(fallback).free(memory, layout) }
+        unsafe { self.tiers(fallback).free(with_block_provenance(memory), layout) }
     }
 
     /// # Safety
@@ -84,7 +89,7 @@ impl ThreadCache {
     ) -> Option<NonNull<u8>> {
         // SAFETY: only a fallback block stays in its tier with another
         // alignment, and its header keeps the true one.
-        unsafe { self.tiers(fallback).realloc(memory, old, new) }
+        unsafe { self.tiers(fallback).realloc(with_block_provenance(memory), old, new) }
     }
 
     /// Returns every free page to the OS.

@@ -1,13 +1,12 @@
 //! One shard's pages, cut into chunks in address order.
 //!
-//! Each class has a cursor that moves through one page at a time. A page that has been passed is
+//! Each class has a cursor that moves through one page at a time. A page that the cursor has passed
+//! goes through these states as its chunks are freed:
 //!
-//! ```text
-//! asleep            until another eighth of it is free, then
-//! its class's       where holes are probably of the right size; at three quarters free
-//! anyone's          since its holes have merged; and when all free
-//! its region's again.
-//! ```
+//! 1. It sleeps, in no list, until another eighth of it is free.
+//! 2. It then waits in its class's list, since its holes are probably of that size.
+//! 3. At three quarters free its holes have merged, so any class may take it.
+//! 4. When it is all free it goes back to its region.
 //!
 //! If the cursor left many holes that were too short for it, the page sleeps in a list of fragmented
 //! pages, by the length of its longest hole, for a smaller class to use up.
@@ -36,8 +35,8 @@ const FRAGMENTED: usize = SHARED + 1;
 pub(super) const LISTS: usize = FRAGMENTED + PAGE_UNITS.ilog2() as usize;
 /// A class with more pages than this waiting is not using them, so others may.
 const SURPLUS: usize = 8;
-/// A busy class first gets whole pages, up to this fraction of the shard's. Among another class's
-/// survivors, what it builds would take several times as long to walk.
+/// A busy class may take fresh pages, up to this fraction of the shard's, before it borrows holes
+/// from other classes. A structure that is spread over such holes is several times slower to walk.
 const GROWTH_ALLOWANCE: usize = 32;
 /// Pages that one call passes at most, which bounds its time.
 const MAX_PASSES: usize = 12;
@@ -59,13 +58,34 @@ impl Cursor {
 
 /// Chunks on their way out. It fills from the back, so that popping gives address order.
 pub(super) struct Batch<'a> {
-    pub(super) slots: &'a mut [MaybeUninit<NonNull<u8>>],
+    slots: &'a mut [MaybeUninit<NonNull<u8>>],
     /// The slots before this one are still empty.
-    pub(super) missing: usize,
+    missing: usize,
     pub(super) shape: Shape,
     pub(super) cursor: usize,
     /// It has looked in its own shard already, so any hole will do, even among another class.
     pub(super) is_last_resort: bool,
+}
+
+impl<'a> Batch<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        slots: &'a mut [MaybeUninit<NonNull<u8>>],
+        shape: Shape,
+        cursor: usize,
+    ) -> Self {
+        Self { missing: slots.len(), slots, shape, cursor, is_last_resort: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn missing(&self) -> usize {
+        self.missing
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.missing == self.slots.len()
+    }
 }
 
 pub(super) struct Pages {

@@ -1,5 +1,7 @@
 //! The process's one heap, each thread's cache of it, and the hooks by which lower layers reach it.
 
+#![allow(unsafe_code)]
+
 use std::alloc::System;
 
 use super::cache::{Cache, Phase};
@@ -32,8 +34,9 @@ pub(in crate::heap) fn with_open_cache<R>(work: impl FnOnce(&Cache) -> R) -> R {
 fn open(cache: &Cache) {
     static EXIT: ThreadExit = ThreadExit::new(close);
 
-    // First, since the two calls below may allocate.
-    cache.open(&HEAP);
+    // SAFETY: a thread's cache is used with this heap alone. It opens first, since the two calls
+    // below may allocate.
+    unsafe { cache.open(&HEAP) };
     fork::register();
     if !EXIT.arm() {
         close();

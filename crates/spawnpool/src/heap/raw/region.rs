@@ -199,8 +199,8 @@ pub(super) struct Page(NonNull<u8>);
 
 impl Page {
     /// # Safety
-    /// `memory` is within a page that has been taken from its region. The result is valid until
-    /// the page goes back.
+    /// `memory` is in use within a region. The result is valid while that lasts, and is a page
+    /// only if `contains` says so.
     #[inline(always)]
     pub(super) unsafe fn of(memory: NonNull<u8>) -> Self {
         let memory = with_block_provenance(memory);

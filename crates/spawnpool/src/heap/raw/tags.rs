@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
-use crate::sys::os;
+use crate::sys::{invariant, os};
 
 const TAGS: usize = REGION_BYTES / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
@@ -27,6 +27,7 @@ const IS_MIXED: u16 = 1 << 15;
 /// `memory` is the caller's block in a region. `tag` is below `SHORT`.
 #[inline(always)]
 pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, tag: u16) -> bool {
+    invariant!(tag < SHORT, "a tag that a summary may hold is short");
     // SAFETY: a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();

@@ -21,7 +21,8 @@ pub(super) struct Tiers<'a> {
 }
 
 impl Tiers<'_> {
-    /// Memory that is free in one tier may be all that another lacks.
+    /// If an attempt fails, returns all free memory to the OS and tries once more: what one tier
+    /// holds idle may be what another needs.
     #[inline]
     fn persist<R>(self, mut attempt: impl FnMut() -> Option<R>) -> Option<R> {
         for is_last in [false, true] {

@@ -19,8 +19,9 @@ pub(crate) fn physical_bytes() -> Option<usize> {
 
 /// Zeroed memory that is aligned to its size, a power of two, but for its missing tail.
 pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
-    let layout = Layout::from_size_align(bytes - MISSING_TAIL_BYTES, bytes).ok()?;
-    // SAFETY: every mapping is far longer than the tail.
+    let size = bytes.checked_sub(MISSING_TAIL_BYTES).filter(|&size| size > 0)?;
+    let layout = Layout::from_size_align(size, bytes).ok()?;
+    // SAFETY: the size is not zero.
     NonNull::new(unsafe { System.alloc_zeroed(layout) })
 }
 

@@ -116,8 +116,8 @@ impl<F: GlobalAlloc> Tracked<F> {
     ) -> Option<NonNull<u8>> {
         let (from, to) = (Place::of(old)?, Place::of(new)?);
         count_heap_call();
-        // SAFETY: the owner is charged for the new block before it is
-        // credited for the old, so it cannot end in between.
+        // SAFETY: the block is the caller's, and has the layout `old`. Its owner is charged for the
+        // new block before it is credited for the old, so the owner cannot end in between.
         unsafe {
             let label = from.read(memory);
             let current = CURRENT.with(|current| current.owner.get());

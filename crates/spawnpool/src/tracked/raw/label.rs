@@ -9,7 +9,7 @@ use crate::checks;
 use crate::heap::block_bytes;
 use crate::heap::tags::{self, SHORT, Tags};
 
-/// A first tag below `SHORT` is the whole label.
+/// Marks a sampled block in its first tag. A first tag below `SHORT` is just the owner's number.
 const IS_SAMPLED: u16 = 1 << 15;
 
 #[derive(Clone, Copy)]

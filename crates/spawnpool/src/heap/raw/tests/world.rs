@@ -36,7 +36,8 @@ impl World {
             blocks: Vec::new(),
             random: seed,
         };
-        world.caches.iter().for_each(|cache| cache.open(&world.heap));
+        // SAFETY: a world has one heap.
+        world.caches.iter().for_each(|cache| unsafe { cache.open(&world.heap) });
         world
     }
 
@@ -146,7 +147,8 @@ impl World {
                 self.alloc(thread, size, 8);
                 self.free(thread, 1);
                 self.caches[thread] = Cache::new();
-                self.caches[thread].open(&self.heap);
+                // SAFETY: a world has one heap.
+                unsafe { self.caches[thread].open(&self.heap) };
             }
         }
     }
