@@ -36,7 +36,7 @@ struct Pool {
 impl Pool {
     fn of(chunks: Chunks) -> Result<Self> {
         let pool = Self { chunks, listed: Mutex::default() };
-        either!(pool, chunks => chunks.index_blocks())?;
+        either!(pool, chunks => chunks.index_blocks());
         Ok(pool)
     }
 
@@ -47,8 +47,7 @@ impl Pool {
     #[inline(always)]
     fn alloc(&self, size: usize, align: usize) -> *mut u8 {
         let chunk = match &self.chunks {
-            // SAFETY: `of` made the index.
-            Chunks::Local(chunks) => unsafe { chunks.alloc_smallest_chunk(size, align) },
+            Chunks::Local(chunks) => chunks.alloc_smallest_chunk(size, align),
             Chunks::Shared(_) => None,
         };
         chunk.map_or_else(|| self.alloc_in_any_class(size, align), NonNull::as_ptr)

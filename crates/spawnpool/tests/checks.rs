@@ -200,7 +200,7 @@ fn make_mistake(place: &str, fault: &str) {
             "pool-before-a-destructor" => {
                 use spawnpool::__private::ByAddress;
                 let pool = Pool::fixed_with(64, 4, config).unwrap();
-                pool.index_blocks().unwrap();
+                pool.index_blocks();
                 let [_, _first, mut kept, mut freed] = [(); 4].map(|()| pool.alloc([0u8; 64]));
                 let inside = [&mut kept, &mut freed].map(|value| NonNull::from(&mut value[8]));
                 drop(freed);

@@ -42,17 +42,26 @@ fn taken_by<R>(work: impl FnOnce() -> R) -> usize {
 
 #[test]
 #[cfg_attr(feature = "checks", ignore = "the checks take more")]
-fn a_pool_for_one_actor_costs_under_1_kib() {
-    // The default source does not pass through `HEAP`.
-    const CHUNKS: usize = 8 * 64 + 16;
+fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_256_bytes() {
     let ai = Budget::new("ai");
-    let config = || Config::new().budget(&ai.child("actor"));
+    let config = || Config::new().budget(&ai);
+    let (local, shared) = (
+        Pool::fixed_with(64, 8, config()).unwrap(),
+        SyncPool::fixed_with(64, 8, config()).unwrap(),
+    );
     let costs = [
-        taken_by(|| Pool::fixed_with(64, 8, config())),
-        taken_by(|| SyncPool::fixed_with(64, 8, config())),
+        taken_by(|| local.for_budget(&ai.child("actor"))),
+        taken_by(|| shared.for_budget(&ai.child("actor"))),
     ];
-    println!("{:?}", costs.map(|cost| cost + CHUNKS));
-    assert!(costs.iter().all(|cost| (100..1024 - CHUNKS).contains(cost)));
+    let handles = size_of::<(Pool, Budget)>();
+    assert!(costs.iter().all(|cost| (100..=256).contains(&(cost + handles))), "{costs:?}");
+}
+
+#[test]
+#[cfg_attr(feature = "checks", ignore = "the checks take more")]
+fn a_small_pool_has_little_bookkeeping() {
+    let costs = [taken_by(|| Pool::fixed(64, 8)), taken_by(|| SyncPool::fixed(64, 8))];
+    assert!(costs.iter().all(|cost| (100..600).contains(cost)), "{costs:?}");
 }
 
 #[test]

@@ -48,6 +48,11 @@ impl Account {
         Some(Self { budget: budget.clone(), options, reserved, refused })
     }
 
+    #[inline(always)]
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     pub(super) fn name(&self) -> Option<&str> {
         self.options.as_ref()?.name.as_deref()
     }
@@ -181,11 +186,13 @@ impl Account {
         Growth { least, first: wanted.min(allowed).max(least) }
     }
 
+    #[inline]
     fn watch(&self) -> Option<(&dyn SizeWatch, &str)> {
         Some((self.options.as_ref()?.watch.as_deref()?, self.name()?))
     }
 
     /// Whether the recorder wants to hear of every value, by the three calls below.
+    #[inline]
     pub(crate) fn is_watched(&self) -> bool {
         self.watch().is_some()
     }
@@ -194,10 +201,12 @@ impl Account {
         self.watch().inspect(|(watch, name)| watch.note_classes(name, &mut sizes));
     }
 
+    #[inline]
     pub(crate) fn note_allocated(&self, memory: NonNull<u8>, layout: Layout) {
         self.watch().inspect(|(watch, name)| watch.allocated(name, &self.budget, memory, layout));
     }
 
+    #[inline]
     pub(crate) fn note_freed(&self, memory: NonNull<u8>, layout: Layout) {
         self.watch().inspect(|(watch, _)| watch.freed(memory, layout));
     }

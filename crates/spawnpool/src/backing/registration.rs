@@ -23,6 +23,9 @@ pub(crate) trait AllocatorState: Sync + 'static {
     }
 
     fn set_frozen(&self, _is_frozen: bool) {}
+
+    /// Called once, with its own account, after its counts were read for the last time.
+    fn end(&mut self, _account: &Account) {}
 }
 
 #[repr(C)]
@@ -82,5 +85,6 @@ impl<S: AllocatorState> Drop for Backed<S> {
         if let Some(name) = self.name() {
             Hooks::note_ended(name, &self.read());
         }
+        self.state.end(&self.account);
     }
 }

@@ -91,6 +91,11 @@ impl Budget {
         self.0.failure.set(nth.map_or(0, usize::from));
     }
 
+    /// Whether it is `other`, or below it.
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        self.0.ancestry().any(|node| *node == other.0)
+    }
+
     pub(crate) fn built_in() -> Self {
         Self(NodeRef::built_in())
     }

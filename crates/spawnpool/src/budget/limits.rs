@@ -2,11 +2,12 @@
 //!
 //! A charge is checked and recorded for a whole chain of budgets in one step, so a racing thread
 //! neither slips past a limit nor is refused by half a charge. Memory is charged in two steps,
-//! `admit` and then `confirm` or `cancel`, so that the source is never called under the lock.
+//! `admit` and then `confirm` or `cancel`, so that the source is never called under a latch.
 
+use super::balance::NO_LIMIT;
+use super::chain::Span;
 use super::hooks::TrackerHook;
-use super::locks::LIMITS;
-use super::node::{NO_LIMIT, Node, NodeRef};
+use super::node::{Node, NodeRef};
 use crate::checks;
 use crate::error::{Cause, Result};
 use crate::sys::sync::Gauge;
@@ -18,11 +19,13 @@ const HAS_PASSED: usize = usize::MAX;
 const BLOCKS_IN_A_LIMIT: usize = 16;
 
 impl Node {
+    #[inline]
     pub(super) fn limit(&self) -> Option<usize> {
         Some(self.balance.limit.get()).filter(|&limit| limit != NO_LIMIT)
     }
 
     /// The reserved bytes here and below, other than those of the tracked heap.
+    #[inline]
     pub(crate) fn block_bytes(&self) -> usize {
         self.balance.reserved.get()
     }
@@ -31,16 +34,19 @@ impl Node {
         self.balance.peak.get().max(self.owner.get().map_or(0, Hooks::peak_bytes))
     }
 
+    #[inline]
     fn reserved_bytes(&self) -> usize {
         self.block_bytes().saturating_add(self.owner.get().map_or(0, Hooks::heap_bytes))
     }
 
     /// What its limit binds.
+    #[inline]
     fn committed(&self) -> usize {
         self.reserved_bytes().saturating_add(self.balance.pending.get())
     }
 
-    fn room(&self) -> usize {
+    #[inline(always)]
+    pub(super) fn room(&self) -> usize {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.committed()))
     }
 
@@ -52,7 +58,8 @@ impl Node {
         earlier == HAS_PASSED || peak > earlier.max(limit)
     }
 
-    fn set_block_bytes(&self, bytes: usize) {
+    #[inline(always)]
+    pub(super) fn set_block_bytes(&self, bytes: usize) {
         self.balance.reserved.set(bytes);
         self.balance.peak.raise_to(bytes);
         self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, bytes));
@@ -60,7 +67,7 @@ impl Node {
 }
 
 pub(super) fn set_limit(budget: &NodeRef, limit: Option<usize>) {
-    let _held = LIMITS.hold();
+    let _held = budget.latch.hold();
     let limit = limit.unwrap_or(NO_LIMIT);
     let has_passed = budget.reserved_bytes() > limit || budget.has_passed_limit();
     budget.balance.earlier_peak.set(if has_passed { HAS_PASSED } else { budget.peak_bytes() });
@@ -75,7 +82,11 @@ pub(crate) fn allowance(budget: &NodeRef) -> usize {
 
 /// Whether `asked` more bytes would be admitted now.
 pub(crate) fn check(budget: &NodeRef, asked: usize) -> Result<()> {
-    let Some(binding) = budget.ancestry().find(|node| asked > node.room()) else {
+    check_span(Span::to_top(budget), asked)
+}
+
+pub(super) fn check_span(span: Span<'_>, asked: usize) -> Result<()> {
+    let Some(binding) = span.nodes().find(|node| asked > node.room()) else {
         return Ok(());
     };
     let (reserved, limit) = (binding.committed(), binding.balance.limit.get());
@@ -96,22 +107,26 @@ pub(crate) fn count_down(budget: &NodeRef) -> Result<()> {
 
 /// Holds room for `bytes` ahead of allocating them. Either `confirm` or `cancel` must follow.
 pub(crate) fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Result<()> {
-    let _held = LIMITS.hold();
+    admit_span(Span::to_top(budget), bytes, obeys_limits)
+}
+
+pub(super) fn admit_span(span: Span<'_>, bytes: usize, obeys_limits: bool) -> Result<()> {
+    let _chain = span.latch();
     if obeys_limits {
-        check(budget, bytes)?;
+        check_span(span, bytes)?;
     }
-    budget.ancestry().for_each(|node| node.balance.pending.add(bytes));
+    span.nodes().for_each(|node| node.balance.pending.add(bytes));
     Ok(())
 }
 
 pub(crate) fn cancel(budget: &NodeRef, bytes: usize) {
-    let _held = LIMITS.hold();
+    let _chain = Span::to_top(budget).latch();
     budget.ancestry().for_each(|node| node.balance.pending.sub(bytes));
 }
 
 /// Makes admitted bytes reserved. `payer` is the allocator's own count of them.
 pub(crate) fn confirm(budget: &NodeRef, payer: &Gauge, bytes: usize) {
-    let _held = LIMITS.hold();
+    let _chain = Span::to_top(budget).latch();
     payer.add(bytes);
     for node in budget.ancestry() {
         invariant!(node.balance.pending.get() >= bytes, "bytes are admitted, then confirmed");
@@ -121,7 +136,7 @@ pub(crate) fn confirm(budget: &NodeRef, payer: &Gauge, bytes: usize) {
 }
 
 pub(crate) fn refund(budget: &NodeRef, payer: &Gauge, bytes: usize) {
-    let _held = LIMITS.hold();
+    let _chain = Span::to_top(budget).latch();
     invariant!(payer.get() >= bytes, "no more is refunded than was charged");
     payer.sub(bytes);
     budget.ancestry().for_each(|node| node.set_block_bytes(node.block_bytes().wrapping_sub(bytes)));

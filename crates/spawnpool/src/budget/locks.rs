@@ -1,4 +1,7 @@
-//! The two locks of the budget tree. Nothing allocates, frees or panics under either.
+//! The lock of the budget tree. Nothing allocates, frees or panics under it.
+//!
+//! Limits and bytes are behind each budget's own latch instead, so that reading a large tree never
+//! holds up a pool that grows.
 
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -7,9 +10,6 @@ use crate::sys::fork;
 use crate::sys::sync::{Held, Lock};
 
 static TREE: Lock = Lock::new();
-/// Guards limits and reserved bytes. It is apart from `TREE`, so that reading a large tree never
-/// holds up a pool that grows.
-pub(super) static LIMITS: Lock = Lock::new();
 
 /// The right to read and change who is linked to whom.
 pub(crate) struct TreeLock {
@@ -19,7 +19,7 @@ pub(crate) struct TreeLock {
 
 impl TreeLock {
     pub(crate) fn hold() -> Self {
-        // Every use of `LIMITS` comes after a use of the tree, so this covers both.
+        // Every use of a latch comes after a use of the tree, so this covers both.
         fork::register();
         Self { held: TREE.hold(), is_not_sync: PhantomData }
     }

@@ -1,9 +1,12 @@
 //! Named accounts in a tree, the limits on them, and the list of allocators that each one reads.
 
+mod balance;
+mod chain;
 mod charge;
 mod handle;
 mod hooks;
 pub(crate) mod limits;
+mod loan;
 mod locks;
 mod name;
 mod node;
@@ -14,6 +17,7 @@ mod walk;
 pub use charge::Charge;
 pub use handle::Budget;
 pub(crate) use hooks::{RecorderHook, TrackerHook};
+pub(crate) use loan::Loan;
 pub(crate) use node::{Allocator, Reading};
 pub(crate) use registered::Registered;
 pub(crate) use walk::{Owner, visit_all};

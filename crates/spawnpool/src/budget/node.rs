@@ -9,22 +9,21 @@ use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::balance::Balance;
 use super::hooks::{RecorderHook, TrackerHook};
 use super::locks::TreeLock;
 use super::name::Name;
 use crate::checks::FailureCountdown;
 use crate::raw::{Linked, Links, List};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::Hooks;
-use crate::sys::sync::{Gauge, OnceNumber, References};
+use crate::sys::sync::{Latch, OnceNumber, References};
+use crate::sys::{Hooks, invariant};
 
 pub(crate) const BUILT_IN_NAME: &str = "default";
 /// The built-in budget's number in the counters of `Tracked`.
 pub(crate) const BUILT_IN_OWNER: u32 = 0;
-/// No allocation can reach it, so a budget without a limit needs no flag.
-pub(super) const NO_LIMIT: usize = usize::MAX;
 
 /// The budgets with no parent, other than the built-in one.
 static TOPS: TreeCell<List<Node>> = TreeCell::new(List::new());
@@ -82,32 +81,25 @@ pub(super) struct Registration {
     pub(super) allocator: unsafe fn(NonNull<Registration>) -> NonNull<dyn Allocator>,
 }
 
-/// The bytes of one budget and all below it. They are written under the `LIMITS` lock.
-pub(super) struct Balance {
-    pub(super) limit: Gauge,
-    pub(super) reserved: Gauge,
-    /// Admitted, but not yet given by the source. It binds, but is never shown.
-    pub(super) pending: Gauge,
-    pub(super) peak: Gauge,
-    /// The peak when the limit was set, or `usize::MAX` once a limit has been passed.
-    pub(super) earlier_peak: Gauge,
-}
-
+/// There may be one for each of 100,000 actors, so it is small. What a charge touches comes first.
+#[repr(C)]
 pub(crate) struct Node {
-    name: Name,
-    /// Tells it from every earlier budget. The built-in one has 0.
-    pub(super) serial: usize,
-    parent: Option<NodeRef>,
-    references: References,
+    /// Guards the balance.
+    pub(super) latch: Latch,
     /// Its number in the counters of `Tracked`, once it has had a scope.
     pub(crate) owner: OnceNumber,
-    pub(super) failure: FailureCountdown,
+    parent: Option<NodeRef>,
     pub(super) balance: Balance,
+    references: References,
+    /// Tells it from the 4 billion budgets before it. The built-in one has 0.
+    pub(super) serial: u32,
+    name: Name,
+    pub(super) failure: FailureCountdown,
     siblings: Links<Node>,
     children: TreeCell<List<Node>>,
     pub(super) registrations: TreeCell<List<Registration>>,
-    /// The allocs, frees, refusals and overflows of children and allocators that have ended.
-    inherited: TreeCell<Cell<[u64; 4]>>,
+    /// The values and overflows of children and allocators that have ended. All were freed.
+    inherited: TreeCell<Cell<[u64; 2]>>,
 }
 
 impl Linked for Node {
@@ -123,7 +115,7 @@ impl Linked for Registration {
 }
 
 impl Node {
-    const fn new(name: Name, serial: usize, parent: Option<NodeRef>) -> Self {
+    const fn new(name: Name, serial: u32, parent: Option<NodeRef>) -> Self {
         Self {
             name,
             serial,
@@ -131,17 +123,12 @@ impl Node {
             references: References::one(),
             owner: OnceNumber::new(if serial == 0 { Some(BUILT_IN_OWNER) } else { None }),
             failure: FailureCountdown::new(),
-            balance: Balance {
-                limit: Gauge::new(NO_LIMIT),
-                reserved: Gauge::new(0),
-                pending: Gauge::new(0),
-                peak: Gauge::new(0),
-                earlier_peak: Gauge::new(0),
-            },
+            latch: Latch::new(),
+            balance: Balance::new(),
             siblings: Links::new(),
             children: TreeCell::new(List::new()),
             registrations: TreeCell::new(List::new()),
-            inherited: TreeCell::new(Cell::new([0; 4])),
+            inherited: TreeCell::new(Cell::new([0; 2])),
         }
     }
 
@@ -151,14 +138,20 @@ impl Node {
 
     /// Adds the counts of something below it that has ended.
     pub(crate) fn inherit(&self, ended: &Stats, lock: &TreeLock) {
-        let mut sum = self.inherited(lock);
-        sum.add_activity(ended);
-        self.inherited.get(lock).set([sum.allocs, sum.frees, sum.refused, sum.overflows]);
+        invariant!(ended.allocs == ended.frees, "what has ended has freed all its values");
+        self.inherited
+            .get(lock)
+            .update(|[values, overflows]| [values + ended.frees, overflows + ended.overflows]);
+        if ended.refused > 0 {
+            let _held = self.latch.hold();
+            self.balance.refused.advance_to(self.balance.refused.get() + ended.refused);
+        }
     }
 
     pub(super) fn inherited(&self, lock: &TreeLock) -> Stats {
-        let [allocs, frees, refused, overflows] = self.inherited.get(lock).get();
-        Stats { allocs, frees, refused, overflows, ..Stats::default() }
+        let ([values, overflows], refused) =
+            (self.inherited.get(lock).get(), self.balance.refused.get());
+        Stats { allocs: values, frees: values, refused, overflows, ..Stats::default() }
     }
 
     /// The list that this node is in.
@@ -195,6 +188,27 @@ impl Node {
             None
         })
     }
+
+    /// This node and all below it, children first.
+    pub(super) fn subtree_upwards<'a>(
+        &'a self,
+        lock: &'a TreeLock,
+    ) -> impl Iterator<Item = &'a Node> {
+        let deepest_first = move |mut node: &'a Node| {
+            while let Some(child) = node.children.get(lock).first() {
+                // SAFETY: a listed node stays while the lock is held.
+                node = unsafe { child.as_ref() };
+            }
+            node
+        };
+        core::iter::successors(Some(deepest_first(self)), move |&node| {
+            let parent = node.parent.as_deref().filter(|_| !core::ptr::eq(node, self))?;
+            // SAFETY: a child is in its parent's list, and a listed node stays while the lock is held.
+            let sibling =
+                unsafe { parent.children.get(lock).after(node).map(|next| next.as_ref()) };
+            Some(sibling.map_or(parent, deepest_first))
+        })
+    }
 }
 
 /// The budgets with no parent, newest first, and then the built-in one.
@@ -204,6 +218,7 @@ pub(super) fn tops(lock: &TreeLock) -> impl Iterator<Item = &Node> {
 }
 
 /// A counted reference. Unlike `Arc`, it unlinks the node from the tree before tearing it down.
+#[derive(PartialEq)]
 pub(crate) struct NodeRef(NonNull<Node>);
 
 // SAFETY: `Node` is `Sync`, owns nothing tied to a thread, and its count is atomic.
@@ -215,7 +230,7 @@ impl RefUnwindSafe for NodeRef {}
 
 impl NodeRef {
     pub(super) fn new(name: &str, parent: Option<NodeRef>) -> Self {
-        static NEXT_SERIAL: AtomicUsize = AtomicUsize::new(1);
+        static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
         Hooks::start_once();
         let serial = NEXT_SERIAL.fetch_add(1, Relaxed).max(1);
         let node = Hooks::uncharged(|| Box::new(Node::new(Name::new(name), serial, parent)));
@@ -235,6 +250,7 @@ impl NodeRef {
     }
 
     /// This node, its parent, and so on to the top.
+    #[inline(always)]
     pub(crate) fn ancestry(&self) -> impl Iterator<Item = &NodeRef> {
         core::iter::successors(Some(self), |node| node.parent.as_ref())
     }

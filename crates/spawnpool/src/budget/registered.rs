@@ -73,6 +73,14 @@ impl<A: Allocator> Registered<A> {
     pub(crate) unsafe fn from_raw(raw: NonNull<()>) -> ManuallyDrop<Self> {
         ManuallyDrop::new(Self(raw.cast()))
     }
+
+    /// # Safety
+    /// `raw` came from `as_raw` for this `A`. The result is not used once the original is dropped.
+    #[inline(always)]
+    pub(crate) unsafe fn borrow_raw<'a>(raw: NonNull<()>) -> &'a A {
+        // SAFETY: it points to a live entry.
+        unsafe { &raw.cast::<Entry<A>>().as_ref().allocator }
+    }
 }
 
 impl<A: Allocator> Deref for Registered<A> {

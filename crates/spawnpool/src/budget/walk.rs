@@ -1,7 +1,7 @@
 //! Walks the tree: to add up its counts, to show it, and to freeze it for a `fork`.
 
 use super::hooks::{HeapCounts, TrackerHook};
-use super::locks::{LIMITS, TreeLock};
+use super::locks::TreeLock;
 use super::node::{Allocator, Node, NodeRef, Reading, tops};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -12,13 +12,15 @@ use crate::sys::fork::TreeForkHook;
 pub(crate) struct Owner {
     pub(crate) kind: OwnerKind,
     /// For a budget, a number of its own.
-    pub(crate) serial: usize,
+    pub(crate) serial: u32,
     pub(crate) depth: usize,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
     /// For a budget, the activity includes its allocators but not the budgets below it, and the
     /// reserved bytes leave out the heap.
     pub(crate) stats: Stats,
+    /// What a budget and all below it have from pools further up. No sum over budgets includes it.
+    pub(crate) borrowed: Stats,
     /// A budget's own heap bytes: those live, and all that it has allocated.
     pub(crate) heap_bytes: usize,
     pub(crate) turnover: usize,
@@ -58,6 +60,7 @@ pub(super) fn total(node: &Node) -> Stats {
         stats.add_activity(&below);
         heap_bytes += heap.live_bytes;
     }
+    stats.add_activity(&node.balance.borrowed.stats());
     stats.add_heap(heap_bytes);
     node.owner.get().inspect(|&owner| Hooks::raise_peak(owner, stats.peak_bytes));
     stats
@@ -86,6 +89,7 @@ pub(crate) fn visit_all(top: Option<&NodeRef>, mut visit: impl FnMut(&str, Owner
             limit: node.limit(),
             has_passed_limit: node.has_passed_limit(),
             stats,
+            borrowed: node.balance.borrowed.stats(),
             heap_bytes: heap.live_bytes,
             turnover: heap.turnover,
             demand: None,
@@ -102,7 +106,19 @@ pub(crate) fn visit_all(top: Option<&NodeRef>, mut visit: impl FnMut(&str, Owner
 impl Owner {
     fn of_allocator(Reading { kind, stats, demand }: Reading, depth: usize) -> Self {
         let (serial, limit, has_passed_limit, heap_bytes, turnover) = (0, None, false, 0, 0);
-        Self { kind, serial, depth, limit, has_passed_limit, stats, heap_bytes, turnover, demand }
+        let borrowed = Stats::default();
+        Self {
+            kind,
+            serial,
+            depth,
+            limit,
+            has_passed_limit,
+            stats,
+            borrowed,
+            heap_bytes,
+            turnover,
+            demand,
+        }
     }
 }
 
@@ -123,10 +139,12 @@ impl TreeForkHook for Hooks {
         if is_frozen {
             let lock = TreeLock::hold();
             all_allocators(&lock).for_each(|allocator| allocator.set_frozen(true));
-            LIMITS.set_frozen(true);
+            tops(&lock)
+                .flat_map(|top| top.subtree_upwards(&lock))
+                .for_each(|node| node.latch.lock());
             lock.keep_locked();
         } else if let Some(lock) = TreeLock::resume() {
-            LIMITS.set_frozen(false);
+            all_nodes(&lock).for_each(|node| node.latch.unlock());
             all_allocators(&lock).for_each(|allocator| allocator.set_frozen(false));
         }
     }

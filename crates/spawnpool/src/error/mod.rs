@@ -61,6 +61,7 @@ pub(crate) enum Cause {
         size: usize,
     },
     OnDemand,
+    NotBelowPool,
     #[cfg(feature = "plan")]
     InPlan,
     BadConfig {
@@ -98,7 +99,7 @@ impl Error {
             Cause::OnDemand => ErrorKind::OutOfMemory,
             #[cfg(feature = "plan")]
             Cause::InPlan => ErrorKind::BadConfig,
-            Cause::BadConfig { .. } => ErrorKind::BadConfig,
+            Cause::BadConfig { .. } | Cause::NotBelowPool => ErrorKind::BadConfig,
         }
     }
 }
@@ -130,6 +131,7 @@ impl fmt::Display for Error {
             Cause::TooLarge { count, size } => {
                 write!(f, "{count} x {size} B is more than can be addressed")
             }
+            Cause::NotBelowPool => f.write_str("it is neither the pool's budget nor below it"),
             Cause::OnDemand => f.write_str("this allocation was made to fail"),
             #[cfg(feature = "plan")]
             Cause::InPlan => Ok(()),

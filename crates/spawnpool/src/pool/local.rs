@@ -9,6 +9,7 @@ use super::raw::boxes::{PoolBox, RawBox};
 use super::raw::handle::PoolHandle;
 use super::raw::lock_policy::Local;
 use crate::backing::Config;
+use crate::budget::Budget;
 use crate::classes::SizeClasses;
 use crate::error::{Result, or_panic};
 use crate::stats::{ClassStats, Stats};
@@ -57,6 +58,35 @@ impl Pool {
     /// one goes to the fallback. It takes no block until one is needed.
     pub fn new(classes: &SizeClasses, config: Config) -> Result<Self> {
         PoolHandle::new(classes.sizes().map(|size| (size, 0)), false, config).map(Self)
+    }
+
+    /// A pool for one actor, which draws on this pool's blocks. `budget` is this pool's or one below
+    /// it; any other is [`BadConfig`](crate::ErrorKind::BadConfig).
+    ///
+    /// Each value is charged to `budget` and to those between it and this pool's, so their limits
+    /// bind to the chunk. This pool's budget and those above it pay for the blocks, and count each
+    /// byte once.
+    ///
+    /// The new pool's [`stats`](Self::stats) are of its own values, and its refusals are its alone.
+    /// Overflows, [`class_stats`](Self::class_stats), [`reserve`](Self::reserve) and
+    /// [`trim`](Self::trim) concern the shared blocks.
+    ///
+    /// ```
+    /// use spawnpool::{Budget, Config, Pool, SizeClasses};
+    ///
+    /// let ai = Budget::new("ai");
+    /// let tasks = Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&ai))?;
+    /// let scout = ai.child("scout");
+    /// scout.set_limit(Some(64));
+    /// let own = tasks.for_budget(&scout)?;
+    ///
+    /// let _plans = (own.try_alloc([0u8; 32])?, own.try_alloc([0u8; 32])?);
+    /// assert!(own.try_alloc(0u8).is_err());
+    /// assert_eq!((scout.stats().live_bytes, ai.stats().live_bytes), (64, 64));
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    pub fn for_budget(&self, budget: &Budget) -> Result<Self> {
+        self.0.for_budget(budget).map(Self)
     }
 
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.

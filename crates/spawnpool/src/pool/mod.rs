@@ -2,8 +2,10 @@
 
 mod box_traits;
 mod local;
+mod peaks;
 mod raw;
 mod shared;
+mod sizing;
 
 pub use local::Pool;
 pub use raw::boxes::{Detach, PoolBox, SyncBox};

@@ -9,16 +9,17 @@ use super::raw::boxes::{RawBox, SyncBox};
 use super::raw::handle::PoolHandle;
 use super::raw::lock_policy::Shared;
 use crate::backing::Config;
+use crate::budget::Budget;
 use crate::classes::SizeClasses;
 use crate::error::{Result, or_panic};
 use crate::stats::{ClassStats, Stats};
 
 /// A [`Pool`](crate::Pool) that is `Send + Sync`, as `Arc` is to `Rc`.
 ///
-/// Threads that use it at once take turns behind a lock, so every chunk is open to every
-/// thread and the counts stay exact. On Linux, a thread that has had it to itself for a while
-/// skips the lock until another thread comes. A `fork` waits for every such pool, so the child
-/// can use them.
+/// Threads that use it at once each get a stack of free chunks of their own. Every chunk is still
+/// open to every thread before the pool refuses, and the counts stay exact. On Linux and Windows, a
+/// thread that has its stack to itself takes no lock. A `fork` waits for every such pool, so the
+/// child can use them.
 ///
 /// ```
 /// use spawnpool::{Config, SizeClasses, SyncPool};
@@ -50,6 +51,12 @@ impl SyncPool {
     /// one goes to the fallback. It takes no block until one is needed.
     pub fn new(classes: &SizeClasses, config: Config) -> Result<Self> {
         PoolHandle::new(classes.sizes().map(|size| (size, 0)), false, config).map(Self)
+    }
+
+    /// A pool for one actor, which draws on this pool's blocks and is charged by the chunk. See
+    /// [`Pool::for_budget`](crate::Pool::for_budget).
+    pub fn for_budget(&self, budget: &Budget) -> Result<Self> {
+        self.0.for_budget(budget).map(Self)
     }
 
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.

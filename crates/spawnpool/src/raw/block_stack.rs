@@ -32,6 +32,13 @@ impl<H> OwnedHeader<H> {
         self.0.cast()
     }
 
+    /// A pointer to the header that also reaches what follows it.
+    #[inline(always)]
+    pub(crate) fn header_pointer(&self) -> NonNull<H> {
+        // SAFETY: the header is a field of the node.
+        unsafe { NonNull::new_unchecked(&raw mut (*self.0.as_ptr()).header) }
+    }
+
     fn node(&self) -> &Node<H> {
         // SAFETY: we own the node, and the reference covers nothing after it.
         unsafe { self.0.as_ref() }

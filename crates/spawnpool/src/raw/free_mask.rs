@@ -78,12 +78,17 @@ impl<L: Copy> OpenList<L> {
     pub(crate) fn alloc(&self, first: &FreeMask<L>) -> u32 {
         let bits = first.bits();
         invariant!(bits != 0, "a group on the open list has a free bit");
-        let rest = bits & bits.wrapping_sub(1);
+        self.keep_only(first, bits & bits.wrapping_sub(1));
+        bits.trailing_zeros()
+    }
+
+    /// Allocates all but `rest` of the free chunks of the first group, whose mask this is.
+    #[inline(always)]
+    pub(crate) fn keep_only(&self, first: &FreeMask<L>, rest: u64) {
         first.bits.set(rest);
         if rest == 0 {
             self.0.set(first.next_open());
         }
-        bits.trailing_zeros()
     }
 
     /// Frees the chunk at `position` of a group.

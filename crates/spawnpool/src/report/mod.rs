@@ -51,7 +51,7 @@ pub struct ReportEntry {
 /// What one budget and all below it have done so far.
 #[derive(Clone, Copy, Debug, Default)]
 struct Member {
-    serial: usize,
+    serial: u32,
     allocs: u64,
     frees: u64,
     turnover: usize,
@@ -152,6 +152,7 @@ impl Snapshot {
             sum.0.add_activity(&row.stats);
             (sum.1, sum.2) =
                 (sum.1 + row.heap_bytes + heap_bytes, sum.2.wrapping_add(row.turnover));
+            row.stats.add_activity(&row.borrowed);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::support::Rng;
 fn a_pool_lists_its_chunks_and_frees_them_all() {
     let (pool, mut rng) =
         (Pool::new(&SizeClasses::new(&[24, 200]), Config::new()).unwrap(), Rng(1));
-    pool.index_blocks().unwrap();
+    pool.index_blocks();
     for round in 1..=3 {
         let mut held: Vec<_> = (0..3000)
             .map(|n| pool.alloc_any(Layout::from_size_align(1 + n % 200, 8).unwrap()).unwrap())
@@ -22,7 +22,7 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
         rng.shuffle(&mut held);
         // SAFETY: each is a plain chunk that is not used again.
         unsafe {
-            assert!(held.drain(1000..).all(|chunk| pool.free_chunk(chunk)));
+            assert!(held.drain(1000..).all(|chunk| pool.free_chunk_slowly(chunk)));
             pool.each_plain_chunk(&mut |chunk| assert!(listed.insert(chunk)));
             pool.free_all_chunks();
         }
@@ -86,14 +86,14 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
     pool.reserve(layout, 200).unwrap();
     (0..40).for_each(|count| pool.reserve(layout, 201 + count).unwrap());
     assert!(pool.alloc_chunk(layout).is_none());
-    pool.index_blocks().unwrap();
-    let chunks = Vec::from_iter(std::iter::from_fn(|| pool.alloc_chunk(layout)));
-    assert_eq!(chunks.len(), 240);
+    pool.index_blocks();
+    let chunks = Vec::from_iter((0..240).map(|_| pool.alloc_any(layout).unwrap().0));
+    assert_eq!(pool.stats().reserved_bytes, 240 * 4000);
     let classes =
         [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
     assert_eq!(classes, [Some(true), Some(false)]);
     // SAFETY: each is a plain chunk that is not used again.
-    assert!(chunks.into_iter().all(|chunk| unsafe { pool.free_chunk(chunk) }));
+    assert!(chunks.into_iter().all(|chunk| unsafe { pool.free_chunk_slowly(chunk) }));
     pool.trim();
     assert_eq!(pool.stats().reserved_bytes, 0);
 }
@@ -102,9 +102,8 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
 fn no_chunk_is_given_for_an_alignment_above_64() {
     for size in [64, 128, 192] {
         let pool = Pool::fixed(size, 1).unwrap();
-        pool.index_blocks().unwrap();
+        pool.index_blocks();
         drop(pool.alloc(0u8));
-        // SAFETY: the blocks have been indexed.
-        assert_eq!(unsafe { pool.alloc_smallest_chunk(64, 128) }, None);
+        assert_eq!(pool.alloc_smallest_chunk(64, 128), None);
     }
 }

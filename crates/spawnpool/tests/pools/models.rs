@@ -86,7 +86,7 @@ macro_rules! pool_matches_its_model {
         const CLASSES: [usize; 5] = [8, 24, 64, 200, 520];
         let (mut model, config) = Model::new($options);
         let pool = $Pool::new(&SizeClasses::new(&CLASSES), config).unwrap();
-        let mut held = Vec::new();
+        let (mut held, mut class_peaks) = (Vec::new(), [0; CLASSES.len()]);
         for step in $steps {
             let (pick, frees) = match step {
                 Step::Alloc { len, times } => {
@@ -128,6 +128,10 @@ macro_rules! pool_matches_its_model {
                 model.freed(bytes);
             }
             model.check(pool.stats());
+            for (class, peak) in pool.class_stats().zip(&mut class_peaks) {
+                *peak = class.live.max(*peak);
+                assert_eq!(class.peak, *peak);
+            }
         }
         drop(pool);
         drop(held);

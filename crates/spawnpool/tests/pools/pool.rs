@@ -131,12 +131,19 @@ fn a_clone_is_the_same_pool_and_keeps_its_blocks() {
 }
 
 #[test]
-fn a_class_doubles_from_128_bytes_until_its_blocks_have_64_kib() {
+fn the_unused_part_of_a_class_follows_what_it_holds() {
     let pool = Pool::new(&SizeClasses::new(&[32]), Config::new()).unwrap();
-    let (_held, mut reserved): (Vec<_>, Vec<_>) =
-        (0..8000).map(|_| (pool.alloc([0u8; 32]), pool.stats().reserved_bytes)).unzip();
-    reserved.dedup();
-    assert!(reserved.into_iter().eq((7..=17).map(|shift| 1 << shift).chain([3 << 16, 4 << 16])));
+    let mut held = Vec::new();
+    for _ in 0..20_000 {
+        held.push(pool.alloc([0u8; 32]));
+        let spawnpool::Stats { live_bytes, reserved_bytes, .. } = pool.stats();
+        let most = match live_bytes {
+            ..=256 => 256,
+            257..=4096 => 1024,
+            _ => (live_bytes / 4).min(64 << 10),
+        };
+        assert!(reserved_bytes - live_bytes <= most, "{reserved_bytes} B for {live_bytes} B");
+    }
 }
 
 #[test]

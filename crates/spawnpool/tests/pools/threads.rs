@@ -80,6 +80,69 @@ fn every_chunk_of_a_fixed_pool_is_open_to_the_next_thread() {
 
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_pool_that_was_promised_room_neither_refuses_nor_grows_among_threads() {
+    const EACH: usize = 400;
+    let reserved = SyncPool::new(&SizeClasses::new(&[8]), Config::new()).unwrap();
+    reserved.reserve(std::alloc::Layout::new::<u64>(), 3 * EACH).unwrap();
+    for pool in [SyncPool::fixed(8, 3 * EACH).unwrap(), reserved] {
+        let all_are_full = std::sync::Barrier::new(3);
+        let work = |seed| {
+            let (mut rng, mut held) = (Rng(seed), Vec::new());
+            for round in 0..=500 {
+                held.truncate(rng.below(EACH));
+                held.resize_with(EACH, || pool.alloc(seed));
+                assert!(held.iter().all(|value| **value == seed));
+                if round == 500 {
+                    all_are_full.wait();
+                }
+            }
+        };
+        thread::scope(|scope| (0..3).for_each(|seed| _ = scope.spawn(move || work(seed))));
+        let (stats, class) = (pool.stats(), pool.class_stats().next().unwrap());
+        assert_eq!((class.live, class.peak, class.capacity), (0, 3 * EACH, 3 * EACH));
+        assert_eq!((stats.frees, stats.peak_bytes), (stats.allocs, 3 * EACH * 8));
+    }
+}
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn chunks_that_wait_with_other_threads_are_not_in_the_peak() {
+    let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
+    let work = || {
+        for n in 0..100_000u64 {
+            drop((pool.alloc(n), pool.alloc([n; 2])));
+            assert!(n % 1000 > 0 || pool.stats().peak_bytes <= 3 * 24);
+        }
+    };
+    thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
+    assert!((24..=3 * 24).contains(&pool.stats().peak_bytes));
+}
+
+#[cfg(feature = "allocator-api2")]
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn frees_by_address_go_on_while_other_threads_add_and_remove_blocks() {
+    let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
+    let work = |seed: u64| {
+        let mut rng = Rng(seed);
+        for _ in 0..100 {
+            let lists = Vec::from_iter((0..rng.below(1000)).map(|_| {
+                let mut list = allocator_api2::vec::Vec::new_in(&pool);
+                list.resize(rng.below(80), seed);
+                list
+            }));
+            assert!(lists.iter().flatten().all(|&item| item == seed));
+            drop(lists);
+            pool.trim();
+        }
+    };
+    thread::scope(|scope| (0..3).for_each(|seed| _ = scope.spawn(move || work(seed))));
+    pool.trim();
+    assert_eq!((pool.stats().frees, pool.stats().reserved_bytes), (pool.stats().allocs, 0));
+}
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
 fn a_thread_that_only_frees_lets_memory_level_off() {
     let budget = Budget::new("orders");
     let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&budget)).unwrap();
@@ -141,12 +204,14 @@ fn allocation_at_thread_exit_works_before_and_after_our_own_destructor() {
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
 fn a_fork_with_a_budget_or_pool_lock_held_lets_the_child_allocate() {
     let (budget, is_done) = (Budget::new("forking"), AtomicBool::new(false));
-    let on_buffer = Config::new().buffer(crate::support::buffer(1 << 16));
+    let actor = budget.child("squad").child("actor");
+    let on_buffer = Config::new().budget(&budget).buffer(crate::support::buffer(1 << 16));
     let shared = SyncPool::new(&SizeClasses::POWERS_OF_TWO, on_buffer).unwrap();
     let use_locks = || {
         (0..100).all(|n| shared.try_alloc(n).is_ok() && shared.try_alloc([0u8; 600]).is_ok())
             && spawnpool::Pool::fixed_with(8, 1, Config::new().budget(&budget.child("actor")))
                 .is_ok()
+            && shared.for_budget(&actor).unwrap().try_alloc(1).is_ok()
     };
     thread::scope(|scope| {
         scope.spawn(|| {

@@ -1,7 +1,7 @@
-//! Decides which thread, if any, may use a `SyncPool` without its lock.
+//! Decides which thread, if any, may use a lane of a `SyncPool` without its lock.
 //!
-//! A pool's bias owner is the thread whose slot has the pool's token. A new token cancels the bias of
-//! all that thread's pools, so moving 100,000 pools costs one system call. Without such a call, or a
+//! A lane's bias owner is the thread whose slot has the lane's token. A new token cancels the bias of
+//! all that thread's lanes, so moving 100,000 pools costs one system call. Without such a call, or a
 //! free slot, a thread simply uses the lock.
 
 use core::cell::Cell;
@@ -12,7 +12,7 @@ use crate::sys::sync::{BiasedSection, Gauge, Held, ThreadRecords, ThreadSlot};
 use crate::sys::thread::{ThreadExit, per_thread};
 
 const SLOT_COUNT: usize = 128;
-/// Held by a pool that has no bias owner. A slot's tokens start above it.
+/// Held by a lane that has no bias owner. A slot's tokens start above it.
 const NOBODY: usize = 0;
 /// Locked sections in a row that earn the bias. Each loss doubles them, so that the system calls
 /// never cost much more than the locking that they save.
@@ -62,24 +62,29 @@ fn unclaim_slot() {
     OWN.with(|own| own.slot.take()).inspect(|slot| slot.unclaim());
 }
 
+pub(super) type Section = BiasedSection<'static>;
+
 pub(super) struct Bias {
     token: Gauge,
-    // The rest belongs to the holder of the pool's lock.
+    // The rest belongs to the holder of the lane's lock.
     streak: Cell<u16>,
     last_slot: Cell<u8>,
     doublings: Cell<u8>,
 }
 
 impl Bias {
-    pub(super) fn new() -> Self {
-        // The first call is slow, and is better made now than in the middle of a frame.
+    /// The first call is slow, and is better made with a pool than in the middle of a frame.
+    pub(super) fn prepare() {
         ProcessFence::get();
+    }
+
+    pub(super) fn new() -> Self {
         let token = Gauge::new(NOBODY);
         Self { token, streak: Cell::new(0), last_slot: Cell::new(0), doublings: Cell::new(0) }
     }
 
     #[inline(always)]
-    pub(super) fn enter(&self) -> Option<BiasedSection<'static>> {
+    pub(super) fn enter(&self) -> Option<Section> {
         own_slot()?.enter(&self.token)
     }
 
@@ -90,7 +95,7 @@ impl Bias {
         let owner = self.token.get();
         if owner != NOBODY {
             match own {
-                // The token changed on account of another pool.
+                // The token changed on account of another lane.
                 Some(own) if own % SLOT_COUNT == owner % SLOT_COUNT => return self.bias_to(own),
                 _ => self.revoke(owner),
             }
@@ -105,10 +110,13 @@ impl Bias {
         }
     }
 
-    /// Shuts out whichever thread owns the bias.
+    /// Shuts out whichever other thread owns the bias.
+    #[inline]
     pub(super) fn cancel(&self, _held: &Held<'_>) {
-        if self.token.get() != NOBODY {
-            self.revoke(self.token.get());
+        let owner = self.token.get();
+        let is_own = |slot: &ThreadSlot| slot.token.get() % SLOT_COUNT == owner % SLOT_COUNT;
+        if owner != NOBODY && !own_slot().is_some_and(is_own) {
+            self.revoke(owner);
         }
     }
 
@@ -146,13 +154,13 @@ fn a_lone_thread_earns_the_bias_and_each_loss_doubles_its_price() {
     }
     for doublings in [0, 1, 2, 3, 4, 5, 6, 7, 7] {
         assert_eq!(price(), (128 << doublings) + 1);
-        bias.cancel(&lock.hold());
+        bias.revoke(bias.token.get());
     }
     let other = Bias::new();
     (0..200).for_each(|_| other.take_over(&lock.hold()));
     price();
-    other.cancel(&lock.hold());
-    assert_eq!(price(), 1, "a bias that was lost with another pool's comes straight back");
+    other.revoke(other.token.get());
+    assert_eq!(price(), 1, "a bias that was lost with another lane's comes straight back");
 }
 
 #[cfg(all(test, target_os = "linux"))]

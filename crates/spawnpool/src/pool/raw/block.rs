@@ -12,63 +12,91 @@
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::ops::Deref;
 use core::ptr::NonNull;
 
-use super::class::Class;
-use crate::backing::Account;
-use crate::backing::Source;
+use crate::backing::{Account, Source};
+use crate::checks::chunks::ChunkShape;
 use crate::checks::poison;
 use crate::classes::chunk_align;
 use crate::error::{Cause, Result};
 use crate::raw::{BlockStack, FreeMask, MASK_BITS, OwnedHeader};
 
-pub(in crate::pool) const GROUP_CHUNKS: usize = MASK_BITS;
+pub(super) const GROUP_CHUNKS: usize = MASK_BITS;
 
 /// Up to 64 neighbouring chunks. The cells belong to whoever is holding the pool's lock.
-pub(in crate::pool) struct Group {
-    pub(in crate::pool) free: FreeMask<Option<NonNull<Group>>>,
-    pub(in crate::pool) first_chunk: NonNull<u8>,
-    pub(in crate::pool) class: NonNull<Class>,
+pub(super) struct Group {
+    pub(super) free: FreeMask<Option<NonNull<Group>>>,
+    pub(super) first_chunk: NonNull<u8>,
 }
 
-/// Its groups follow it.
+/// It never changes. Its groups follow it.
 #[repr(C)]
-pub(in crate::pool) struct PoolHeader {
-    chunks: usize,
+pub(super) struct PoolHeader {
+    start: NonNull<u8>,
+    bytes: usize,
+    /// The `Class` that the block belongs to.
+    class: NonNull<()>,
     groups: [Group; 0],
 }
 
+impl PoolHeader {
+    pub(super) fn start(&self) -> usize {
+        self.start.addr().get()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn class(&self) -> NonNull<()> {
+        self.class
+    }
+
+    #[inline(always)]
+    pub(super) fn offset_of(&self, address: NonNull<u8>) -> usize {
+        address.addr().get().wrapping_sub(self.start.addr().get())
+    }
+
+    #[inline(always)]
+    pub(super) fn contains(&self, address: NonNull<u8>) -> bool {
+        self.offset_of(address) < self.bytes
+    }
+}
+
 /// Owns a header and its chunks. Dropping it leaks them; `free` returns them to their sources.
-pub(in crate::pool) type Block = OwnedHeader<PoolHeader>;
+pub(super) type Block = OwnedHeader<PoolHeader>;
+pub(super) type Blocks = BlockStack<PoolHeader>;
 
 impl Block {
     /// A block of `chunks` free chunks, at least one.
-    pub(in crate::pool) fn new(
-        class: &Class,
+    pub(super) fn new(
+        (class, shape): (NonNull<()>, ChunkShape),
         chunks: usize,
         account: &Account,
         metadata: &Source,
     ) -> Result<Self> {
-        let (size, stride) = (class.size(), class.stride());
+        let (size, stride) = (shape.size(), shape.stride());
         let layout = account.array(chunks, stride, chunk_align(size))?;
         account.check(chunks * size)?;
         let header_layout = header_layout(chunks);
         let no_memory = || account.error(Cause::OutOfMemory { asked: layout.size() });
         let header = metadata.alloc(header_layout).ok_or_else(no_memory)?;
-        let memory = account.alloc(layout, chunks * size).inspect_err(|_| {
+        let start = account.alloc(layout, chunks * size).inspect_err(|_| {
             // SAFETY: the header was just allocated with this layout.
             unsafe { metadata.free(header, header_layout) }
         })?;
         // SAFETY: both pieces are fresh. The header has room for itself and its groups, and each
-        // group's first chunk is within `memory`.
+        // group's first chunk is within the block.
         unsafe {
-            poison::poison(memory, layout.size());
-            let block = Self::write(header, PoolHeader { chunks, groups: [] });
-            for (index, (group, all_free)) in block.groups().enumerate() {
+            poison::poison(start, layout.size());
+            let block =
+                Self::write(header, PoolHeader { start, bytes: layout.size(), class, groups: [] });
+            for (index, (group, all_free)) in block.groups(stride).enumerate() {
                 group.write(Group {
                     free: FreeMask::new(all_free, None),
-                    first_chunk: memory.add(index * GROUP_CHUNKS * stride),
-                    class: NonNull::from(class),
+                    first_chunk: start.add(index * GROUP_CHUNKS * stride),
                 });
             }
             Ok(block)
@@ -76,43 +104,69 @@ impl Block {
     }
 
     /// # Safety
-    /// The arguments are those of `new`, no chunk is in use, and no class leads to its groups.
-    pub(in crate::pool) unsafe fn free(self, class: &Class, account: &Account, metadata: &Source) {
-        let (chunks, size) = (self.chunks(), class.size());
+    /// The arguments are those of `new`, no chunk is in use, and nothing leads to the block.
+    pub(super) unsafe fn free(self, shape: ChunkShape, account: &Account, metadata: &Source) {
+        let (chunks, size) = (self.bytes / shape.stride(), shape.size());
         // SAFETY: `new` checked this layout and allocated both pieces.
         unsafe {
-            let layout =
-                Layout::from_size_align_unchecked(chunks * class.stride(), chunk_align(size));
-            class.shape.check_all_free(self.start(), chunks, account);
-            account.free(self.start(), layout, chunks * size);
+            let layout = Layout::from_size_align_unchecked(self.bytes, chunk_align(size));
+            shape.check_all_free(self.start, chunks, account);
+            account.free(self.start, layout, chunks * size);
             metadata.free(self.memory(), header_layout(chunks));
         }
     }
 
-    pub(in crate::pool) fn chunks(&self) -> usize {
-        self.chunks
+    /// A pointer to the header that also reaches the groups.
+    #[inline]
+    pub(super) fn as_ref(&self) -> BlockRef<'_> {
+        // SAFETY: we own the header.
+        unsafe { BlockRef::from_raw(self.header_pointer()) }
     }
 
-    pub(in crate::pool) fn start(&self) -> NonNull<u8> {
-        // SAFETY: we own the header, and this field never changes.
-        unsafe { self.first_group().as_ref() }.first_chunk
-    }
-
-    pub(in crate::pool) fn first_group(&self) -> NonNull<Group> {
-        // SAFETY: the groups follow the header in one allocation.
-        unsafe { self.memory().add(Self::BYTES).cast() }
-    }
-
-    /// Each group, with its bits when all its chunks are free.
-    pub(in crate::pool) fn groups(
+    /// Where each group is, with its bits when all its chunks are free. `stride` is the block's own.
+    pub(super) fn groups(
         &self,
+        stride: usize,
     ) -> impl DoubleEndedIterator<Item = (NonNull<Group>, u64)> + use<> {
-        let (first, chunks) = (self.first_group(), self.chunks());
+        let (first, chunks) = (self.as_ref().first_group(), self.bytes / stride);
         (0..chunks.div_ceil(GROUP_CHUNKS)).map(move |index| {
             let absent = GROUP_CHUNKS.saturating_sub(chunks - index * GROUP_CHUNKS);
-            // SAFETY: the header has this many groups.
-            (unsafe { first.add(index) }, u64::MAX >> absent)
+            let group = first.as_ptr().wrapping_add(index);
+            (NonNull::new(group).unwrap_or(first), u64::MAX >> absent)
         })
+    }
+}
+
+/// A block that is there for `'a`.
+#[derive(Clone, Copy)]
+pub(super) struct BlockRef<'a>(NonNull<PoolHeader>, core::marker::PhantomData<&'a PoolHeader>);
+
+impl BlockRef<'_> {
+    /// # Safety
+    /// `header` came from `as_raw`, and its block is not freed while the result is used.
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(header: NonNull<PoolHeader>) -> Self {
+        Self(header, core::marker::PhantomData)
+    }
+
+    pub(super) fn as_raw(self) -> NonNull<PoolHeader> {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn first_group(self) -> NonNull<Group> {
+        // SAFETY: the groups follow the header in one allocation.
+        unsafe { self.0.add(1).cast() }
+    }
+}
+
+impl Deref for BlockRef<'_> {
+    type Target = PoolHeader;
+
+    #[inline(always)]
+    fn deref(&self) -> &PoolHeader {
+        // SAFETY: the block is there, and its header never changes.
+        unsafe { self.0.as_ref() }
     }
 }
 
@@ -121,5 +175,3 @@ fn header_layout(chunks: usize) -> Layout {
     // A group is far smaller than its chunks, whose layout was valid.
     Layout::from_size_align(size, Block::ALIGN).expect("a header is smaller than its block")
 }
-
-pub(in crate::pool) type Blocks = BlockStack<PoolHeader>;

@@ -10,8 +10,8 @@ use core::ops::{Deref, DerefMut};
 use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
+use super::home::{Home, PoolRef};
 use super::lock_policy::{Local, LockPolicy, Shared};
-use super::untyped::{Home, RawPool};
 use crate::error::{Result, or_panic};
 use crate::raw::Guard;
 
@@ -29,7 +29,7 @@ unsafe impl<T: ?Sized + Sync> Sync for RawBox<T, Shared> {}
 
 impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
     #[inline(always)]
-    pub(in crate::pool) fn uninit(pool: &RawPool<G>) -> Result<Self> {
+    pub(in crate::pool) fn uninit(pool: &PoolRef<G>) -> Result<Self> {
         let (memory, home) = pool.alloc(Layout::new::<T>())?;
         Ok(Self { value: memory.cast(), home, owns: PhantomData })
     }
@@ -46,7 +46,7 @@ impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
 impl<T, G: LockPolicy> RawBox<[T], G> {
     #[inline]
     pub(in crate::pool) fn slice_with(
-        pool: &RawPool<G>,
+        pool: &PoolRef<G>,
         len: usize,
         mut make: impl FnMut(usize) -> T,
     ) -> Result<Self> {
@@ -71,7 +71,7 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
 }
 
 impl<T: ?Sized, G: LockPolicy> RawBox<T, G> {
-    fn with_pool<R>(&self, work: impl FnOnce(&RawPool<G>) -> R) -> R {
+    fn with_pool<R>(&self, work: impl FnOnce(&PoolRef<G>) -> R) -> R {
         // SAFETY: this box keeps its pool alive, and outlives the call.
         work(&unsafe { self.home.pool() })
     }

@@ -4,40 +4,43 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::block::Group;
+use super::block::BlockRef;
 use super::class::Class;
-use super::lock_policy::{Inside, LockPolicy};
-use super::untyped::{Home, RawPool};
+use super::handle::PoolHandle;
+use super::lock_policy::LockPolicy;
+use super::state::RawPool;
 use crate::checks::{self, Blame, Fault};
 use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::with_block_provenance;
 
-/// A plain chunk is one that can be freed without its layout: it is not in the fallback, and its
-/// pool's sizes are not being recorded. Every `free` needs memory from a `alloc` of this pool that is
-/// not used again.
+/// A plain chunk is one that can be freed without its layout: it is not in the fallback, it is not
+/// from `for_budget`, and its pool's sizes are not being recorded. Every `free` needs memory from an
+/// `alloc` of this pool that is not used again.
 #[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
 pub trait ByAddress {
     /// Prepares now what the first `alloc_any` would.
-    fn index_blocks(&self) -> Result<()>;
+    fn index_blocks(&self);
 
-    /// A plain chunk, if that needs no lock and no growth.
+    /// A plain chunk, if the fast path has one and the blocks are indexed.
     fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// The same from the smallest class alone, for any two numbers. `index_blocks` has succeeded.
-    unsafe fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
+    /// A plain chunk of the smallest class, if the fast path has one, for any two numbers.
+    fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
 
     /// Also says whether it is other than a plain chunk. The size is not zero.
     fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)>;
 
-    /// `None` unless it is a plain chunk. Then, whether its class is the one that this layout takes.
+    /// `None` unless it is a chunk whose value may change its size in place. Then, whether its class
+    /// is the one that this layout takes.
     fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool>;
 
-    /// Returns false, having done nothing, unless it is a plain chunk and needs no lock.
+    /// Returns false, having done nothing, unless it is a plain chunk and the fast path takes it.
     unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool;
 
-    /// The same, taking the lock if it must.
+    /// Returns false, having done nothing, unless it is a plain chunk.
     unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool;
 
     /// `layout` is the one that it was allocated with.
@@ -49,7 +52,7 @@ pub trait ByAddress {
     /// With the `checks` feature, stops the process if the address is within a free chunk.
     fn check_in_use(&self, address: NonNull<u8>);
 
-    /// Tells the checks that a plain chunk's value now has another size, which its class holds.
+    /// Tells the checks that a chunk's value now has another size, which its class holds.
     unsafe fn note_resized(&self, memory: NonNull<u8>, old: usize, new: usize);
 
     /// Stops the process, for a value that was allocated for `allocated` bytes, if at all.
@@ -59,7 +62,7 @@ pub trait ByAddress {
         allocated_and_freed: Option<(usize, usize)>,
     ) -> !;
 
-    /// Nothing else may change the pool meanwhile.
+    /// Nothing else may change the pool meanwhile, and it has no shares.
     unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>));
 
     /// No chunk of the pool is used again, and all are plain.
@@ -67,87 +70,129 @@ pub trait ByAddress {
 }
 
 impl<G: LockPolicy> RawPool<G> {
+    /// The class of the chunk at `address`, if finding it needs no lock.
     #[inline(always)]
-    fn alloc_indexed(&self, layout: Layout) -> Option<NonNull<u8>> {
-        if checks::may_fail() {
-            return None;
+    fn class_at_once(&self, address: NonNull<u8>) -> Option<&Class<G>> {
+        if address.addr().get().wrapping_sub(self.own_block.0.get()) < self.own_block.1.get() {
+            return Some(self.classes.first());
         }
-        let chunk = self.lock.try_enter(
-            #[inline(always)]
-            |inside| {
-                self.index.get().filter(|_| layout.size() != 0)?;
-                self.alloc_from_blocks(self.account(), layout, false, inside)
-            },
-        );
-        Some(chunk??.0)
+        let _reading = self.classes.first().lanes.own().try_begin()?;
+        // SAFETY: we are in a lane of the first class.
+        unsafe { self.class_in_index(address) }?
     }
 
-    fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)> {
-        if let Some(chunk) = self.alloc_indexed(layout) {
-            return Ok((chunk, false));
-        }
-        self.index_blocks()?;
-        let (memory, home) = self.alloc(layout)?;
-        Ok((memory, home.group().is_none() || self.account().is_watched()))
-    }
-
-    fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
-        let size = |inside: Inside<'_>| Some(self.find(memory, inside)?.1.size());
-        let own = self.lock.try_enter(size).unwrap_or_else(|| self.lock.enter(size));
-        let own = own.filter(|_| !self.account().is_watched())?;
-        Some(self.classes.find(layout).is_some_and(|class| class.size() == own))
-    }
-
-    /// With checks, shows `check` the group and class of the chunk that `address` is in, if any.
+    /// `None` if there is no index.
+    ///
+    /// # Safety
+    /// This thread is in a lane of the first class.
     #[inline(always)]
-    fn check_chunk(&self, address: NonNull<u8>, check: impl FnOnce(&Group, &Class)) {
+    unsafe fn class_in_index(&self, address: NonNull<u8>) -> Option<Option<&Class<G>>> {
+        // SAFETY: a block names a class of this pool.
+        Some(self.index.get()?.find(address).map(|block| unsafe { block.class().cast().as_ref() }))
+    }
+
+    /// The class of the chunk at `address`, if it is one of ours.
+    fn class_at(&self, address: NonNull<u8>) -> Option<&Class<G>> {
+        let indexed = || {
+            let first = self.classes.first();
+            let _reading = G::IS_SHARED.then(|| first.lanes.lock_own(&first.is_contended));
+            // SAFETY: we are in a lane of the first class, as the thread of a local pool always is.
+            unsafe { self.class_in_index(address) }
+        };
+        let searched =
+            || self.lock.enter(|inside| self.with_block_of(address, inside, |_, class| class));
+        self.class_at_once(address).or_else(|| indexed().unwrap_or_else(searched))
+    }
+
+    /// With checks, shows `check` the block and class of the chunk that `address` is in, if any.
+    #[inline(always)]
+    fn check_chunk(&self, address: NonNull<u8>, check: impl FnOnce(BlockRef<'_>, &Class<G>)) {
         if checks::ARE_ON {
-            self.lock.enter(|inside| {
-                // SAFETY: the index has only groups that are there, and we hold the lock.
-                self.find(address, inside)
-                    .map(|(group, class)| check(unsafe { group.as_ref() }, class))
-            });
+            self.lock.enter(|inside| self.with_block_of(address, inside, check));
         }
     }
 
-    fn index_blocks(&self) -> Result<()> {
-        self.with_index(true, 0, |_| ()).map_err(|error| self.refuse(error))
+    #[inline]
+    fn index_blocks(&self) {
+        if !self.is_used_by_address.load(Relaxed) {
+            self.is_used_by_address.store(true, Relaxed);
+            self.build_index();
+        }
+    }
+
+    #[inline(always)]
+    fn alloc_from_first(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
+        let class = self.classes.first();
+        // Only a power of two that divides the class, up to 64, has no bit in common with both.
+        let fits = size.wrapping_sub(1) < class.size()
+            && align.wrapping_sub(1) & (align | class.size() | 64) == 0;
+        fits.then(|| class.pop())?
     }
 
     /// # Safety
     /// As for `ByAddress::free_chunk`.
     #[inline(always)]
-    unsafe fn free_indexed(&self, memory: NonNull<u8>, inside: Inside<'_>) -> bool {
-        let home = self.find(memory, inside);
-        // SAFETY: passed on from the caller.
-        home.is_some_and(|home| unsafe {
-            self.free_in(self.account(), with_block_provenance(memory), home, false, inside)
-        })
+    unsafe fn push_by_address(&self, memory: NonNull<u8>) -> bool {
+        let entered = self.class_at_once(memory).and_then(|class| class.lanes.own().try_begin());
+        // SAFETY: the chunk is of this class, and is not used again.
+        entered
+            .is_some_and(|entered| unsafe { entered.stack().push(with_block_provenance(memory)) })
+    }
+
+    /// # Safety
+    /// As for `ByAddress::each_plain_chunk`.
+    unsafe fn each_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
+        for class in self.classes.iter() {
+            self.lock.enter(|inside| self.drain(class, inside));
+            // SAFETY: nothing changes the pool meanwhile.
+            unsafe { class.chunks.each_allocated(visit) };
+        }
+    }
+
+    /// # Safety
+    /// No chunk is used again.
+    unsafe fn free_all(&self) {
+        let (_held, inside) = self.lock.begin();
+        for class in self.classes.iter() {
+            self.drain(class, inside);
+            // SAFETY: we hold the lock, the stacks are empty, and the caller has given up every chunk.
+            let freed = unsafe {
+                if checks::ARE_ON {
+                    class.chunks.each_allocated(&mut |chunk| {
+                        class.chunks.shape.on_free(chunk, &self.account)
+                    });
+                }
+                class.chunks.free_all(inside)
+            };
+            class.lanes.first.hold(inside).stack().count(0, freed);
+            self.take_back(class, freed, inside);
+        }
+    }
+}
+
+impl<G: LockPolicy> PoolHandle<G> {
+    /// The pool, if its chunks are plain.
+    #[inline(always)]
+    fn plain(&self) -> Option<&RawPool<G>> {
+        self.unshared().filter(|pool| !pool.account.is_watched())
     }
 
     /// # Safety
     /// As for `ByAddress::free_any`.
     unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
-        let group = self.lock.enter(|inside| self.find(memory, inside).map(|(group, _)| group));
-        match group {
-            Some(_) => self.check_chunk(memory, |group, class| {
-                class.check_is_start(memory, group, self.account())
+        let pool = self.pool();
+        let class = pool.class_at(memory);
+        match class {
+            Some(_) => pool.check_chunk(memory, |block, class| {
+                class.chunks.check_is_start(block, memory, &pool.account)
             }),
             None => {
-                self.account().check_could_own(memory, layout.size() <= self.fallback_bytes.get())
+                pool.account.check_could_own(memory, layout.size() <= pool.fallback.bytes.get())
             }
         }
-        // SAFETY: passed on from the caller; this is the home that it was given.
-        unsafe { Home::of(self, group).free(with_block_provenance(memory), layout) }
-    }
-
-    /// # Safety
-    /// As for `ByAddress::each_plain_chunk`.
-    unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
-        self.lock.enter(|inside| self.flush_hot(inside));
-        for class in self.classes.iter().filter(|_| !self.account().is_watched()) {
-            // SAFETY: passed on from the caller.
-            unsafe { class.each_allocated(visit) };
+        // SAFETY: this is where the value came from, and this handle keeps the pool alive.
+        unsafe {
+            self.alias().free(with_block_provenance(memory), layout, class.map(NonNull::from))
         }
     }
 }
@@ -155,75 +200,81 @@ impl<G: LockPolicy> RawPool<G> {
 macro_rules! by_address {
     ($Pool:ident) => {
         impl ByAddress for $Pool {
-            fn index_blocks(&self) -> Result<()> {
-                self.0.index_blocks()
+            fn index_blocks(&self) {
+                self.0.pool().index_blocks();
             }
 
             #[inline(always)]
             fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>> {
-                self.0.alloc_indexed(layout)
+                let pool =
+                    self.0.unshared().filter(|pool| pool.is_used_by_address.load(Relaxed))?;
+                pool.classes.find(layout)?.pop()
             }
 
             #[inline(always)]
-            unsafe fn alloc_smallest_chunk(
-                &self,
-                size: usize,
-                align: usize,
-            ) -> Option<NonNull<u8>> {
-                self.0.lock.try_enter(|inside| self.0.alloc_from_first(size, align, inside))?
+            fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
+                self.0.unshared()?.alloc_from_first(size, align)
             }
 
             fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)> {
-                self.0.alloc_any(layout)
+                self.index_blocks();
+                let (memory, home) = self.0.alloc(layout)?;
+                Ok((memory, home.is_in_fallback() || self.0.plain().is_none()))
             }
 
             fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
-                self.0.is_in_class_of(memory, layout)
+                let pool = Some(self.0.pool()).filter(|pool| !pool.account.is_watched())?;
+                let own = pool.class_at(memory)?;
+                Some(pool.classes.find(layout).is_some_and(|class| class.size() == own.size()))
             }
 
             #[inline(always)]
             unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool {
-                self.0.lock.try_enter(
-                    #[inline(always)]
-                    |inside| {
-                        // SAFETY: passed on from the caller.
-                        unsafe { self.0.free_indexed(memory, inside) }
-                    },
-                ) == Some(true)
+                // SAFETY: the two contracts are the same.
+                self.0.unshared().is_some_and(|pool| unsafe { pool.push_by_address(memory) })
             }
 
             unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool {
-                // SAFETY: passed on from the caller.
+                // SAFETY: it is a chunk of this class that is not used again.
                 unsafe {
                     self.free_chunk(memory)
-                        || self.0.lock.enter(|inside| self.0.free_indexed(memory, inside))
+                        || self.0.plain().is_some_and(|pool| {
+                            let free = |class| {
+                                drop(pool.free_chunk_slow(with_block_provenance(memory), class))
+                            };
+                            pool.class_at(memory).map(free).is_some()
+                        })
                 }
             }
 
             unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the two contracts are the same.
                 unsafe { self.0.free_any(memory, layout) }
             }
 
             #[inline(always)]
             fn check_size(&self, memory: NonNull<u8>, size: usize) {
-                self.0.check_chunk(memory, |group, class| {
-                    class.check_is_start(memory, group, self.0.account());
+                let pool = self.0.pool();
+                pool.check_chunk(memory, |block, class| {
+                    class.chunks.check_is_start(block, memory, &pool.account);
                     // SAFETY: a chunk of this class starts there.
-                    unsafe { class.shape.check_size(memory, size, self.0.account()) };
+                    unsafe {
+                        class.chunks.shape.check_size(
+                            with_block_provenance(memory),
+                            size,
+                            &pool.account,
+                        )
+                    };
                 });
             }
 
             #[inline(always)]
             unsafe fn note_resized(&self, memory: NonNull<u8>, old: usize, new: usize) {
                 self.check_size(memory, old);
+                let (pool, memory) = (self.0.pool(), with_block_provenance(memory));
                 // SAFETY: it is a chunk of this class, which holds both sizes.
-                self.0.check_chunk(memory, |_, class| unsafe {
-                    class.shape.on_resize(
-                        with_block_provenance(memory),
-                        (old, new),
-                        self.0.account(),
-                    )
+                pool.check_chunk(memory, |_, class| unsafe {
+                    class.chunks.shape.on_resize(memory, (old, new), &pool.account)
                 });
             }
 
@@ -232,26 +283,25 @@ macro_rules! by_address {
                     allocated,
                     freed,
                 });
-                self.0.account().stop(fault, memory)
+                self.0.pool().account.stop(fault, memory)
             }
 
             unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
-                // SAFETY: passed on from the caller.
-                unsafe { self.0.each_plain_chunk(visit) }
+                // SAFETY: the two contracts are the same.
+                self.0.plain().inspect(|pool| unsafe { pool.each_chunk(visit) });
             }
 
             fn check_in_use(&self, address: NonNull<u8>) {
-                if checks::ARE_ON {
-                    self.0.lock.enter(|inside| self.0.flush_hot(inside));
-                }
-                self.0.check_chunk(address, |group, class| {
-                    class.check_in_use(address, group, self.0.account())
+                let pool = self.0.pool();
+                // SAFETY: the block is of this class, and contains the address.
+                pool.check_chunk(address, |block, class| unsafe {
+                    class.chunks.check_in_use(block, address, &pool.account)
                 });
             }
 
             unsafe fn free_all_chunks(&self) {
-                // SAFETY: passed on from the caller.
-                self.0.lock.enter(|inside| unsafe { self.0.free_all(self.0.account(), inside) });
+                // SAFETY: the caller has given up every chunk.
+                self.0.plain().inspect(|pool| unsafe { pool.free_all() });
             }
         }
     };

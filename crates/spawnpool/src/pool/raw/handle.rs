@@ -1,25 +1,34 @@
-//! Makes a pool, and counts its handles.
+//! Makes a pool or a share of one, and counts its handles.
 
 #![allow(unsafe_code)]
 
-use core::marker::PhantomData;
+use alloc::boxed::Box;
+use core::alloc::Layout;
+use core::mem::ManuallyDrop;
 use core::ops::Deref;
+use core::ptr::NonNull;
 
-use super::class::{Class, MAX_CHUNK_SIZE};
-use super::lock_policy::{Handles, LockPolicy, Shared};
+use super::class::Class;
+use super::home::PoolRef;
+use super::lock_policy::{LockPolicy, Shared};
+use super::share::Share;
 use super::state::State;
 use super::table::ClassTable;
-use super::untyped::RawPool;
 use crate::backing::{Config, register};
+use crate::budget::Budget;
 use crate::classes::CLASS_STEP;
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::plan::Planned;
-use crate::stats::OwnerKind;
+use crate::raw::try_box;
+use crate::stats::{ClassStats, OwnerKind, Stats};
 
-/// A counted reference to a pool.
-pub(in crate::pool) struct PoolHandle<G: LockPolicy>(RawPool<G>, PhantomData<*const G>);
+/// No machine has memory for a larger chunk.
+const MAX_CHUNK_SIZE: u64 = 1 << 52;
 
-// SAFETY: the pool holds no value, only chunks, and its cells are behind the `Shared` policy.
+/// A counted reference to a pool, or to a share of one.
+pub(in crate::pool) struct PoolHandle<G: LockPolicy>(PoolRef<G>);
+
+// SAFETY: the pool holds no value, only chunks, and with this policy it takes its locks.
 unsafe impl Send for PoolHandle<Shared> {}
 // SAFETY: as above.
 unsafe impl Sync for PoolHandle<Shared> {}
@@ -52,21 +61,17 @@ impl<G: LockPolicy> PoolHandle<G> {
         let sizes = classes.clone().map(|(size, _)| size);
         let (policy, has_guards) =
             (config.policy, crate::checks::ARE_ON && config.source.is_none());
-        let state = register(config, || {
-            Some(State::new(G::new(), ClassTable::new(sizes, has_guards)?, policy, is_fixed))
-        })?;
+        let make = || Some(State::<G>::new(ClassTable::new(sizes, has_guards)?, policy, is_fixed));
+        let state = ManuallyDrop::new(register(config, make)?);
         state.classes.iter().for_each(|class| class.pool.set(state.as_raw()));
-        let pool = Self(RawPool::owning(state), PhantomData);
-        if pool.account().is_watched() {
-            pool.account().note_classes(pool.classes.iter().map(Class::size));
-            pool.lock.enter(|inside| pool.divert(inside));
-        }
+        // SAFETY: the pool starts with one handle, and is dropped only once that has gone.
+        let this = Self(unsafe { PoolRef::to_pool(state.as_raw()) });
+        let pool = this.pool();
+        pool.account.note_classes(pool.classes.iter().map(Class::size));
         for (class, (_, count)) in pool.classes.iter().zip(classes) {
-            if count > 0 {
-                pool.add_block(class, count).map_err(|error| pool.refuse(error))?;
-            }
+            pool.reserve_in(class, count).map_err(|error| this.refuse(error))?;
         }
-        Ok(pool)
+        Ok(this)
     }
 
     pub(in crate::pool) fn fixed(chunk_size: usize, count: usize, config: Config) -> Result<Self> {
@@ -77,36 +82,84 @@ impl<G: LockPolicy> PoolHandle<G> {
         let size = chunk_size.next_multiple_of(CLASS_STEP);
         Self::new([(size, count)].into_iter(), true, config.no_growth().no_fallback())
     }
+
+    /// One more handle to the same target, which has one already.
+    pub(super) fn another(target: &PoolRef<G>) -> Self {
+        match target.share() {
+            Some(share) => share.loan.add_handle(),
+            None => target.pool().handles.add(),
+        }
+        // SAFETY: the handle that was just counted keeps the target alive.
+        Self(unsafe { target.alias() })
+    }
+
+    pub(in crate::pool) fn for_budget(&self, budget: &Budget) -> Result<Self> {
+        let own = self.share().map_or(self.pool().account.budget(), |share| share.loan.budget());
+        if !budget.is_within(own) {
+            return Err(budget.node().error(Cause::NotBelowPool));
+        }
+        let no_memory = || budget.node().error(Cause::OutOfMemory { asked: size_of::<Share<G>>() });
+        let share = try_box(Share::new(self, budget)).ok_or_else(no_memory)?;
+        // SAFETY: the share starts with one handle, and is dropped only once that has gone.
+        Ok(Self(unsafe { PoolRef::to_share(NonNull::from(Box::leak(share))) }))
+    }
+
+    pub(in crate::pool) fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
+        let pool = self.pool();
+        let admitted = match (self.share(), pool.classes.find(layout)) {
+            (Some(share), Some(class)) => {
+                share.loan.check(share.lender(), count.saturating_mul(class.size()))
+            }
+            _ => Ok(()),
+        };
+        admitted.and_then(|()| pool.reserve(layout, count)).map_err(|error| self.refuse(error))
+    }
+
+    pub(in crate::pool) fn trim(&self) {
+        self.pool().remove_empty_blocks(self.pool().is_fixed);
+    }
+
+    pub(in crate::pool) fn stats(&self) -> Stats {
+        self.share().map_or_else(|| self.pool().stats(), |share| share.loan.stats())
+    }
+
+    pub(in crate::pool) fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
+        self.pool().class_stats()
+    }
 }
 
 impl<G: LockPolicy> Deref for PoolHandle<G> {
-    type Target = RawPool<G>;
+    type Target = PoolRef<G>;
 
     #[inline(always)]
-    fn deref(&self) -> &RawPool<G> {
+    fn deref(&self) -> &PoolRef<G> {
         &self.0
     }
 }
 
 impl<G: LockPolicy> Clone for PoolHandle<G> {
     fn clone(&self) -> Self {
-        self.lock.handles().add();
-        // SAFETY: the handle that was just counted keeps the pool alive.
-        Self(unsafe { self.alias() }, PhantomData)
+        Self::another(self)
     }
 }
 
 impl<G: LockPolicy> Drop for PoolHandle<G> {
     fn drop(&mut self) {
-        if !self.lock.handles().remove() {
+        if let Some(share) = self.share_pointer() {
+            // SAFETY: this is a handle to it.
+            return unsafe { Share::remove_handle(share) };
+        }
+        let pool = self.pool();
+        if !pool.handles.remove() {
             return;
         }
         // Nobody can trim after this. What is in use now stays until the last value goes.
-        self.free_empty_blocks(false);
-        let (section, inside) = self.lock.begin();
-        self.orphan(inside);
-        let is_dead = self.is_dead(inside);
-        drop(section);
+        pool.remove_empty_blocks(false);
+        let (held, inside) = pool.lock.begin();
+        pool.is_orphan.set(true);
+        pool.close_all(None, inside);
+        let is_dead = pool.is_dead(inside);
+        drop(held);
         if is_dead {
             // SAFETY: this was the last handle, and there is no value.
             unsafe { self.alias().destroy() };

@@ -1,152 +1,126 @@
-//! Finds a chunk's group from its address, for callers that keep no `Home`.
+//! Finds a chunk's block from its address, in constant time.
 //!
 //! A block has an entry for each granule of addresses that it touches, in an open hash table that
-//! is at most half full. A pool has no index until it is first used by address.
+//! is at most half full. A pool of a few blocks has no index, and searches its blocks instead.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::cell::Cell;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use super::block::{Block, GROUP_CHUNKS, Group};
-use super::class::{Class, SHIFT};
+use super::block::{BlockRef, PoolHeader};
 use crate::backing::Source;
+use crate::sys::sync::OncePointer;
 
-const GRANULE_BITS: u32 = 14;
+/// With smaller granules fewer hold the ends of two blocks, and the table is larger.
+const GRANULES_IN_A_BLOCK: usize = 8;
+const GRANULE_BYTES: Range<usize> = 128..16 * 1024;
 
 /// All zeroes is an empty one.
-#[derive(Clone, Copy)]
-struct Entry {
-    start: usize,
-    bytes: usize,
-    first_group: *mut Group,
-    /// The group has it too, but is less likely to be in the cache.
-    class: *const Class,
-}
+type Entry = OncePointer<PoolHeader>;
 
 /// Its entries follow it.
-#[repr(align(32))]
+#[repr(align(8))]
 struct IndexHeader {
     /// One less than their number, a power of two.
     mask: usize,
     /// Leaves as many top bits of a hash.
-    shift: u32,
-    used: usize,
+    hash_shift: u32,
+    granule_shift: u32,
+    /// Belongs to the holder of the pool's lock.
+    used: Cell<usize>,
 }
 
-/// Points to a table. Whoever is holding the pool's lock may use the pool's.
+/// Points to a table. Whoever calls `free` sees to it that no copy is used again.
 #[derive(Clone, Copy)]
-pub(in crate::pool) struct Index(NonNull<IndexHeader>);
-
-pub(in crate::pool) fn granules(block: &Block, class: &Class) -> Range<usize> {
-    let start = block.start().addr().get();
-    start >> GRANULE_BITS..((start + block.chunks() * class.stride() - 1) >> GRANULE_BITS) + 1
-}
+pub(super) struct Index(NonNull<IndexHeader>);
 
 fn layout(slots: usize) -> Option<Layout> {
     Some(Layout::new::<IndexHeader>().extend(Layout::array::<Entry>(slots).ok()?).ok()?.0)
 }
 
 impl Index {
-    pub(in crate::pool) fn with_room(entries: usize, metadata: &Source) -> Option<Self> {
-        let slots = (2 * entries).max(2).checked_next_power_of_two()?;
+    /// An empty one, with room for this many blocks of this many bytes in all, and a quarter more.
+    pub(super) fn with_room(blocks: usize, bytes: usize, metadata: &Source) -> Option<Self> {
+        let granule = bytes / blocks.max(1) / GRANULES_IN_A_BLOCK;
+        let granule_shift = granule.clamp(GRANULE_BYTES.start, GRANULE_BYTES.end).ilog2();
+        let entries = (bytes >> granule_shift) + 2 * blocks;
+        let slots = (2 * entries + entries / 2).max(2).checked_next_power_of_two()?;
         let header = metadata.alloc(layout(slots)?)?.cast::<IndexHeader>();
+        let (mask, hash_shift) = (slots - 1, u64::BITS - slots.ilog2());
         // SAFETY: the memory is fresh, with room for the header and the slots.
         unsafe {
-            header.write(IndexHeader { mask: slots - 1, shift: 64 - slots.ilog2(), used: 0 })
-        };
-        Self(header).clear();
+            header.write(IndexHeader { mask, hash_shift, granule_shift, used: Cell::new(0) });
+            Self(header).clear();
+        }
         Some(Self(header))
     }
 
     /// # Safety
     /// It came from `metadata`, and no copy of this handle is used again.
-    pub(in crate::pool) unsafe fn free(self, metadata: &Source) {
-        // SAFETY: passed on from the caller; `with_room` checked the layout.
-        unsafe { metadata.free(self.0.cast(), layout(self.mask() + 1).unwrap_unchecked()) };
+    pub(super) unsafe fn free(self, metadata: &Source) {
+        // SAFETY: `with_room` checked the layout, and allocated the table with it.
+        unsafe { metadata.free(self.0.cast(), layout(self.header().mask + 1).unwrap_unchecked()) };
     }
 
     #[inline(always)]
-    fn mask(self) -> usize {
-        // SAFETY: the table is live, and ours.
-        unsafe { self.0.as_ref() }.mask
-    }
-
-    pub(in crate::pool) fn used(self) -> usize {
-        // SAFETY: as above.
-        unsafe { self.0.as_ref() }.used
-    }
-
-    pub(in crate::pool) fn has_room_for(self, entries: usize) -> bool {
-        2 * entries <= self.mask() + 1
+    fn header(&self) -> &IndexHeader {
+        // SAFETY: the table is live.
+        unsafe { self.0.as_ref() }
     }
 
     #[inline(always)]
-    fn slot(self, position: usize) -> NonNull<Entry> {
+    fn entry(&self, position: usize) -> &Entry {
         // SAFETY: the masked position is within the table.
-        unsafe { self.0.add(1).cast::<Entry>().add(position & self.mask()) }
+        unsafe { self.0.add(1).cast::<Entry>().add(position & self.header().mask).as_ref() }
     }
 
     /// Multiplying by the golden ratio spreads neighbours evenly.
     #[inline(always)]
     fn first_position(self, granule: usize) -> usize {
-        let fraction = (granule as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        // SAFETY: the table is live, and ours.
-        (fraction >> unsafe { self.0.as_ref() }.shift) as usize
-    }
-
-    pub(in crate::pool) fn clear(self) {
-        // SAFETY: the table is ours, and has this many slots.
-        unsafe {
-            self.slot(0).write_bytes(0, self.mask() + 1);
-            (*self.0.as_ptr()).used = 0;
-        }
-    }
-
-    /// There must be room for its granules.
-    pub(in crate::pool) fn insert(self, block: &Block, class: &Class) {
-        let entry = Entry {
-            start: block.start().addr().get(),
-            bytes: block.chunks() * class.stride(),
-            first_group: block.first_group().as_ptr(),
-            class,
-        };
-        for granule in granules(block, class) {
-            let mut position = self.first_position(granule);
-            // SAFETY: the table is ours, and every slot is initialised.
-            unsafe {
-                while self.slot(position).as_ref().bytes != 0 {
-                    position += 1;
-                }
-                self.slot(position).write(entry);
-                (*self.0.as_ptr()).used += 1;
-            }
-        }
+        ((granule as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> self.header().hash_shift) as usize
     }
 
     /// # Safety
-    /// The result is used only while the pool lives, and its group only while the block does.
+    /// No other thread uses the table meanwhile.
+    pub(super) unsafe fn clear(self) {
+        // SAFETY: the table is ours, and has this many slots.
+        unsafe { self.0.add(1).cast::<Entry>().write_bytes(0, self.header().mask + 1) };
+        self.header().used.set(0);
+    }
+
+    /// Returns false, having done nothing, if there is no room. Other threads may `find` meanwhile.
+    ///
+    /// # Safety
+    /// No other thread inserts meanwhile. The block is not freed before the table is cleared or freed.
+    pub(super) unsafe fn insert(self, block: BlockRef<'_>) -> bool {
+        let IndexHeader { mask, granule_shift, used, .. } = self.header();
+        let last = block.start() + block.bytes() - 1;
+        let granules = block.start() >> granule_shift..(last >> granule_shift) + 1;
+        if 2 * (used.get() + granules.len()) > mask + 1 {
+            return false;
+        }
+        used.set(used.get() + granules.len());
+        for granule in granules {
+            let mut position = self.first_position(granule);
+            while self.entry(position).get().is_some() {
+                position += 1;
+            }
+            self.entry(position).set(block.as_raw());
+        }
+        true
+    }
+
     #[inline(always)]
-    pub(in crate::pool) unsafe fn find<'a>(
-        self,
-        chunk: NonNull<u8>,
-    ) -> Option<(NonNull<Group>, &'a Class)> {
-        let mut position = self.first_position(chunk.addr().get() >> GRANULE_BITS);
+    pub(super) fn find(&self, address: NonNull<u8>) -> Option<BlockRef<'_>> {
+        let mut position = self.first_position(address.addr().get() >> self.header().granule_shift);
         loop {
-            // SAFETY: the table is ours, and every slot is initialised.
-            let entry = unsafe { self.slot(position).as_ref() };
-            let offset = chunk.addr().get().wrapping_sub(entry.start);
-            if offset < entry.bytes {
-                // SAFETY: a listed block's class is live, and it has a group for each of its chunks.
-                return Some(unsafe {
-                    let class = &*entry.class;
-                    let number =
-                        ((offset as u128 * u128::from(class.reciprocal)) >> SHIFT) as usize;
-                    (NonNull::new_unchecked(entry.first_group.add(number / GROUP_CHUNKS)), class)
-                });
-            } else if entry.bytes == 0 {
-                return None;
+            // SAFETY: a listed block is there.
+            let block = unsafe { BlockRef::from_raw(self.entry(position).get()?) };
+            if block.contains(address) {
+                return Some(block);
             }
             position += 1;
         }

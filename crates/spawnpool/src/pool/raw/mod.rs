@@ -1,16 +1,33 @@
-//! The pools' unsafe core. `Pool` and `SyncPool` are one implementation with two lock policies.
+//! The pools' core. `Pool` and `SyncPool` are one implementation with two lock policies.
+//!
+//! ```text
+//! boxes, by_address, allocator    what users hold
+//! handle, home, share             what keeps a pool alive, and where a value goes back to
+//! untyped, growth, grants         the slow paths, under the pool's lock
+//! state, counts, table            a pool's data
+//! class = lanes + chunks          the fast path's stacks (`bin`), in front of bitmaps (`block`, `index`)
+//! ```
 
 #[cfg(feature = "allocator-api2")]
 mod allocator;
-#[cfg(feature = "std")]
+#[cfg_attr(not(feature = "std"), path = "no_bias.rs")]
 mod bias;
+mod bin;
 mod block;
 pub(super) mod boxes;
 pub(super) mod by_address;
+mod chunks;
 mod class;
+mod counts;
+mod grants;
+mod growth;
 pub(super) mod handle;
+mod home;
 mod index;
+mod lane_choice;
+mod lanes;
 pub(super) mod lock_policy;
+mod share;
 mod state;
 mod table;
 mod untyped;

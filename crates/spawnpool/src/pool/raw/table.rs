@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::alloc::Layout;
 
 use super::class::Class;
+use super::lock_policy::LockPolicy;
 use crate::classes::CLASS_STEP;
 use crate::raw::try_box;
 
@@ -12,59 +13,75 @@ use crate::raw::try_box;
 const INDEXED_STEPS: usize = 64;
 
 #[repr(C)]
-pub(in crate::pool) struct ClassTable {
+pub(super) struct ClassTable<G> {
     /// Absent from a pool of one class, which is thus both small and quick.
-    others: Option<Box<Others>>,
-    first: Class,
+    others: Option<Box<Others<G>>>,
+    first: Class<G>,
 }
 
-struct Others {
-    classes: Box<[Class]>,
+struct Others<G> {
+    classes: Box<[Class<G>]>,
     /// For each size in steps, the position of the first class that is large enough.
     index: [u8; INDEXED_STEPS + 1],
 }
 
-impl ClassTable {
-    /// `None` if there are no sizes or the heap is full.
-    pub(in crate::pool) fn new(
+impl<G: LockPolicy> ClassTable<G> {
+    /// `None` if there are no sizes, or more than 256, or the heap is full.
+    pub(super) fn new(
         mut sizes: impl ExactSizeIterator<Item = usize>,
         has_guards: bool,
     ) -> Option<Self> {
-        let first = Class::new(sizes.next()?, has_guards);
-        if sizes.len() == 0 {
+        let first = Class::new(0, sizes.next()?, has_guards);
+        let last = u8::try_from(sizes.len()).ok()?;
+        if last == 0 {
             return Some(Self { first, others: None });
         }
         let mut classes = Vec::new();
         classes.try_reserve_exact(sizes.len()).ok()?;
-        classes.extend(sizes.map(|size| Class::new(size, has_guards)));
+        classes.extend(sizes.zip(1..=last).map(|(size, at)| Class::new(at, size, has_guards)));
         let position =
             |steps| classes.partition_point(|class| class.size() < steps * CLASS_STEP) as u8;
         let index = core::array::from_fn(position);
         Some(Self { first, others: Some(try_box(Others { classes: classes.into(), index })?) })
     }
 
-    pub(in crate::pool) fn iter(&self) -> impl Iterator<Item = &Class> {
-        let others = self.others.iter().flat_map(|others| &others.classes);
-        core::iter::once(&self.first).chain(others)
+    #[inline]
+    fn others(&self) -> &[Class<G>] {
+        self.others.as_ref().map_or(&[], |others| &others.classes)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Class<G>> {
+        core::iter::once(&self.first).chain(self.others())
     }
 
     #[inline(always)]
-    pub(in crate::pool) fn first(&self) -> &Class {
+    pub(super) fn first(&self) -> &Class<G> {
         &self.first
     }
 
-    /// The smallest class that fits. With a constant layout most of this compiles away.
     #[inline]
-    pub(in crate::pool) fn find(&self, layout: Layout) -> Option<&Class> {
+    pub(super) fn get(&self, position: u8) -> &Class<G> {
+        self.others().get(usize::from(position).wrapping_sub(1)).unwrap_or(&self.first)
+    }
+
+    /// The smallest class that fits, if the size is not zero. With a constant layout most of this
+    /// compiles away.
+    #[inline(always)]
+    pub(super) fn find(&self, layout: Layout) -> Option<&Class<G>> {
         let (size, align) = (layout.size(), layout.align());
-        if size <= self.first.size() && self.first.is_aligned_to(align) {
+        if size == 0 {
+            return None;
+        } else if size <= self.first.size() && self.first.is_aligned_to(align) {
             return Some(&self.first);
         }
         let Others { classes, index } = self.others.as_deref()?;
-        let position = match index.get(size.div_ceil(CLASS_STEP)) {
+        let mut position = match index.get(size.div_ceil(CLASS_STEP)) {
             Some(&position) => usize::from(position),
             None => classes.partition_point(|class| class.size() < size),
         };
-        classes.get(position..)?.iter().find(|class| class.is_aligned_to(align))
+        while !classes.get(position)?.is_aligned_to(align) {
+            position += 1;
+        }
+        classes.get(position)
     }
 }

@@ -1,344 +1,248 @@
-//! A pool of untyped chunks: growth, the fallback, and when the pool itself is freed.
+//! The slow paths of allocating and freeing one value.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
-use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::block::{Block, Group};
+use super::block::BlockRef;
 use super::class::Class;
-use super::index::{Index, granules};
 use super::lock_policy::{Inside, LockPolicy};
-use super::state::State;
-use crate::backing::Source;
-use crate::backing::{Account, Backed};
-use crate::budget::Registered;
+use super::state::{RawPool, State};
+use crate::checks::{self, Blame, Fault};
 use crate::error::{Cause, Error, Result};
-use crate::stats::Stats;
+use crate::pool::sizing;
+use crate::sys::sync::Held;
 
-/// A class starts with a block of about this size, and doubles its capacity up to the next.
-const FIRST_BLOCK_BYTES: usize = 128;
-const MAX_BLOCK_BYTES: usize = 64 * 1024;
+// SAFETY: a local pool is shared only with its budget, which reads counters, gauges and the sizes of
+// the classes. In a shared pool, each cell is behind the pool's lock or a lane's.
+unsafe impl<G> Sync for State<G> {}
 
-pub(in crate::pool) type Chunk<G> = (NonNull<u8>, Home<G>);
+/// A value's memory, and its class unless it is in the fallback.
+pub(super) type Placed<'a, G> = (NonNull<u8>, Option<&'a Class<G>>);
 
-/// Where a value goes back to: its `Group` or, with the low bit set, the pool whose fallback it is
-/// in. Either way it keeps the pool alive until `free`.
-pub(in crate::pool) struct Home<G>(NonNull<()>, PhantomData<*const G>);
-
-const IN_FALLBACK: usize = 1;
-
-impl<G: LockPolicy> Home<G> {
-    /// That of a chunk in `group`, or of a value in the pool's fallback.
-    pub(in crate::pool) fn of(pool: &RawPool<G>, group: Option<NonNull<Group>>) -> Self {
-        // SAFETY: the pool is larger than one byte.
-        Self(
-            group.map_or(unsafe { pool.0.as_raw().byte_add(IN_FALLBACK) }, NonNull::cast),
-            PhantomData,
-        )
-    }
-
-    #[inline(always)]
-    pub(in crate::pool) fn group(&self) -> Option<NonNull<Group>> {
-        (self.0.addr().get() & IN_FALLBACK == 0).then(|| self.0.cast())
-    }
-
-    /// # Safety
-    /// The result is not used once this home's value has been freed.
-    #[inline(always)]
-    pub(in crate::pool) unsafe fn pool(&self) -> RawPool<G> {
-        // SAFETY: a value in use keeps its group, class and pool alive, and these links never change.
-        unsafe {
-            RawPool(Registered::from_raw(match self.group() {
-                Some(group) => group.as_ref().class.as_ref().pool.get(),
-                None => self.0.byte_sub(IN_FALLBACK),
-            }))
-        }
-    }
-
-    /// # Safety
-    /// `memory` and `self` came from one `alloc(layout)`, and neither is used again.
-    #[inline(always)]
-    pub(in crate::pool) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
-        if let Some(group) = self.group() {
-            // SAFETY: a chunk in use keeps its group, class and pool alive until the section ends.
-            unsafe {
-                let pool = self.pool();
-                group.as_ref().class.as_ref().shape.check_size(
-                    memory,
-                    layout.size(),
-                    pool.account(),
-                );
-                if let Some((_section, inside)) = pool.lock.try_begin()
-                    && pool.free(pool.account(), memory, group, false, inside)
-                {
-                    return;
-                }
-            }
-        }
-        // SAFETY: passed on from the caller.
-        unsafe { Self(self.0, PhantomData).free_slow(memory, layout) }
-    }
-
-    /// # Safety
-    /// As for `free`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn free_slow(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the value keeps the pool alive until its free is counted and the section ends.
-        let pool = unsafe { self.pool() };
-        pool.account().note_freed(memory, layout);
-        if self.group().is_none() {
-            // SAFETY: a value in the fallback was allocated from the account with this layout.
-            unsafe { pool.account().free(memory, layout, layout.size()) };
-        }
-        let (section, inside) = pool.lock.begin();
-        match self.group() {
-            // SAFETY: the chunk came from this group, and is not used again.
-            Some(group) => _ = unsafe { pool.free(pool.account(), memory, group, true, inside) },
-            None => pool.count_fallback_free(layout.size(), inside),
-        }
-        let was_last = pool.is_dead(inside);
-        drop(section);
-        if was_last {
-            // SAFETY: there is no value and no handle left.
-            unsafe { pool.destroy() };
-        }
-    }
-}
-
-/// An uncounted pointer to a pool. A `PoolHandle` or a `Home` keeps it valid.
-pub(in crate::pool) struct RawPool<G: LockPolicy>(ManuallyDrop<Registered<Backed<State<G>>>>);
-
-impl<G: LockPolicy> Deref for RawPool<G> {
-    type Target = State<G>;
-
-    #[inline(always)]
-    fn deref(&self) -> &State<G> {
-        &self.0
-    }
+/// What is left to do after a free. Another thread may end the pool as soon as it is unlocked, so
+/// the caller does that once its own borrow of the pool is over.
+#[must_use]
+pub(super) struct Freed<'a> {
+    pub(super) _held: Option<Held<'a>>,
+    /// No handle and no value is left.
+    pub(super) was_last: bool,
 }
 
 impl<G: LockPolicy> RawPool<G> {
-    pub(in crate::pool) fn owning(state: Registered<Backed<State<G>>>) -> Self {
-        Self(ManuallyDrop::new(state))
+    /// It counts no refusal.
+    #[inline]
+    pub(super) fn alloc_slow(&self, layout: Layout) -> Result<Placed<'_, G>> {
+        let placed = match self.classes.find(layout) {
+            Some(class) => self.alloc_in(class, layout)?,
+            None if self.policy.falls_back || layout.size() == 0 => {
+                self.alloc_in_fallback(layout, None)?
+            }
+            None => return Err(self.does_not_fit(layout)),
+        };
+        self.account.note_allocated(placed.0, layout);
+        Ok(placed)
     }
 
-    /// A copy to pass by value, so that a cold call does not force the original into memory.
-    ///
-    /// # Safety
-    /// The copy is used only while a handle or a value keeps the pool alive.
-    #[inline(always)]
-    pub(in crate::pool) unsafe fn alias(&self) -> Self {
-        // SAFETY: whatever keeps `self` valid does the same for the copy.
-        Self(unsafe { Registered::from_raw(self.0.as_raw()) })
-    }
-
-    #[inline(always)]
-    pub(in crate::pool) fn alloc(&self, layout: Layout) -> Result<Chunk<G>> {
-        self.account().count_down().map_err(|error| self.refuse(error))?;
-        if layout.size() != 0
-            && let Some(Some(chunk)) = self.lock.try_enter(
-                #[inline(always)]
-                |inside| self.alloc_chunk(layout, false, inside),
-            )
-        {
-            return Ok(chunk);
+    #[inline]
+    fn alloc_in<'a>(&'a self, class: &'a Class<G>, layout: Layout) -> Result<Placed<'a, G>> {
+        if G::IS_SHARED {
+            if class.is_contended.load(Relaxed) {
+                self.relieve(class);
+            }
+            if let Some(chunk) = class.lanes.lock_own(&class.is_contended).stack().pop() {
+                return Ok((chunk, Some(class)));
+            }
         }
-        // Split and rebuilt, so that the fast path's result stays in registers.
-        // SAFETY: the copy ends with the call.
-        let (memory, home) = unsafe { self.alias() }.alloc_slow(layout)?;
-        Ok((memory, home))
+        match self.alloc_chunk(class, layout, !self.policy.grows) {
+            Some(chunk) => Ok((chunk, Some(class))),
+            None => self.alloc_in_full(class, layout),
+        }
     }
 
-    #[inline(always)]
+    #[cold]
+    fn alloc_in_full<'a>(&'a self, class: &'a Class<G>, layout: Layout) -> Result<Placed<'a, G>> {
+        let (chunk_size, capacity) = (class.size(), || class.chunks.capacity());
+        if !self.policy.grows {
+            return match self.policy.falls_back {
+                true => self.alloc_in_fallback(layout, Some(class)),
+                false => Err(self.account.error(Cause::Full { chunk_size, capacity: capacity() })),
+            };
+        }
+        loop {
+            let growth =
+                self.account.growth(chunk_size, 1, sizing::block_chunks(chunk_size, capacity()));
+            let grown = growth.attempt(|chunks| self.add_block(class, chunks));
+            // Another thread may have taken the new chunks, or used the last of a limit on this class.
+            match self.alloc_chunk(class, layout, grown.is_err()) {
+                Some(chunk) => return Ok((chunk, Some(class))),
+                None => grown?,
+            }
+        }
+    }
+
+    /// A chunk from the blocks that there are. It takes from other lanes only if the class should
+    /// not grow, since that stops their threads.
     fn alloc_chunk(
         &self,
+        class: &Class<G>,
         layout: Layout,
-        is_slow_path: bool,
-        inside: Inside<'_>,
-    ) -> Option<Chunk<G>> {
-        self.alloc_from_blocks(self.account(), layout, is_slow_path, inside)
-            .map(|(memory, group)| (memory, Home(group.cast(), PhantomData)))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
-        let result = match self.classes.find(layout) {
-            _ if layout.size() == 0 => self.alloc_in_fallback(layout, None),
-            Some(class) => self.alloc_in(class, layout),
-            None if self.policy.falls_back => self.alloc_in_fallback(layout, None),
-            None => Err(self.does_not_fit(layout)),
-        };
-        result
-            .inspect(|chunk| self.account().note_allocated(chunk.0, layout))
-            .map_err(|error| self.refuse(error))
-    }
-
-    fn alloc_in(&self, class: &Class, layout: Layout) -> Result<Chunk<G>> {
-        let (account, size) = (self.account(), class.size());
-        loop {
-            if let Some(chunk) = self.lock.enter(|inside| self.alloc_chunk(layout, true, inside)) {
-                return Ok(chunk);
-            } else if !self.policy.grows && self.policy.falls_back {
-                return self.alloc_in_fallback(layout, Some(class));
-            } else if !self.policy.grows {
-                return Err(
-                    account.error(Cause::Full { chunk_size: size, capacity: class.capacity.get() })
-                );
-            }
-            let wanted =
-                class.capacity.get().clamp(FIRST_BLOCK_BYTES / size, MAX_BLOCK_BYTES / size);
-            if let Err(error) =
-                account.growth(size, 1, wanted).attempt(|chunks| self.add_block(class, chunks))
+        is_last_resort: bool,
+    ) -> Option<NonNull<u8>> {
+        let (_held, inside) = self.lock.begin();
+        let lane = class.lanes.own();
+        let mut entered = lane.hold(inside);
+        if entered.stack().len() + class.chunks.free_count(inside) == 0 {
+            let is_worth_taking =
+                || sizing::has_much_idle(class.chunks.capacity(), class.read_live());
+            if class.lanes.count() == 1
+                || !(is_last_resort || class.is_reserved.get() || is_worth_taking())
             {
-                // Another thread may have used the last of the limit to grow this very class.
-                return self
-                    .lock
-                    .enter(|inside| self.alloc_chunk(layout, true, inside))
-                    .ok_or(error);
+                return None;
             }
+            drop(entered);
+            self.drain(class, inside);
+            if class.chunks.free_count(inside) == 0 {
+                return None;
+            }
+            entered = lane.hold(inside);
+        }
+        let stack = entered.stack();
+        self.close(class, stack, inside);
+        self.make_way(Some(class), class.size(), Some(lane.id), inside);
+        // SAFETY: the stack is the class's, and one of them has a chunk, which holds the layout.
+        let chunk = unsafe {
+            let chunk = class.alloc(stack, inside);
+            class.chunks.shape.on_alloc(chunk, layout.size(), &self.account);
+            chunk
+        };
+        self.open(class, lane, stack, inside);
+        Some(chunk)
+    }
+
+    /// Closes all lanes, and moves the chunks on this class's stacks to its bitmaps.
+    pub(super) fn drain(&self, class: &Class<G>, inside: Inside<'_>) {
+        self.close_all(None, inside);
+        for lane in class.lanes.iter() {
+            // SAFETY: the stack is the class's, and the index is ours.
+            unsafe { class.drain(lane.hold(inside).stack(), self.index.get(), inside) };
         }
     }
 
-    pub(in crate::pool) fn add_block(&self, class: &Class, chunks: usize) -> Result<()> {
-        let block = Block::new(class, chunks, self.account(), self.metadata_source())?;
-        let (entries, mut unlinked) = (granules(&block, class).len(), Some(block));
-        let result = self.with_index(false, entries, |inside| {
-            if let Some(block) = unlinked.take() {
-                self.index.get().inspect(|index| index.insert(&block, class));
-                // SAFETY: it was just made for this class.
-                unsafe { class.add(block, inside) };
-            }
-        });
-        if let Some(block) = unlinked {
-            // SAFETY: it was just made from these, and nothing leads to it.
-            unsafe { block.free(class, self.account(), self.metadata_source()) };
-        }
-        result
-    }
-
-    /// Runs `work` holding the lock, once the index has room for `more` entries. A pool that has no
-    /// index gets one only if `is_needed`.
-    pub(in crate::pool) fn with_index(
+    fn alloc_in_fallback(
         &self,
-        is_needed: bool,
-        more: usize,
-        mut work: impl FnMut(Inside<'_>),
-    ) -> Result<()> {
-        let mut spare = None::<Index>;
-        loop {
-            let lacking = self.lock.enter(|inside| {
-                let mut entries = more + self.index.get().map_or(0, Index::used);
-                for class in self.classes.iter().filter(|_| is_needed && self.index.get().is_none())
-                {
-                    class.each_block(|block| entries += granules(block, class).len(), inside);
-                }
-                let suffices =
-                    |index: Option<Index>| index.map(|index| index.has_room_for(entries));
-                if !suffices(self.index.get()).unwrap_or(!is_needed) {
-                    if suffices(spare) != Some(true) {
-                        return Some(entries);
-                    }
-                    spare = self.index.replace(spare);
-                    self.fill_index(inside);
-                }
-                work(inside);
-                None
-            });
-            // SAFETY: it came from here, and the pool does not have it.
-            spare.inspect(|spare| unsafe { spare.free(self.metadata_source()) });
-            let Some(entries) = lacking else { return Ok(()) };
-            let no_memory = || self.account().error(Cause::OutOfMemory { asked: 64 * entries });
-            spare = Some(Index::with_room(entries, self.metadata_source()).ok_or_else(no_memory)?);
-        }
-    }
-
-    fn alloc_in_fallback(&self, layout: Layout, overflowed: Option<&Class>) -> Result<Chunk<G>> {
-        let memory = self.account().alloc(layout, layout.size())?;
+        layout: Layout,
+        overflowed: Option<&Class<G>>,
+    ) -> Result<Placed<'_, G>> {
+        let memory = self.account.alloc(layout, layout.size())?;
         self.lock.enter(|inside| {
-            self.count_fallback_alloc(layout.size(), inside);
-            if let Some(class) = overflowed {
-                class.overflows.increment();
-            }
+            self.make_way(None, layout.size(), None, inside);
+            self.fallback.bytes.add(layout.size());
+            self.fallback.allocs.increment();
+            overflowed.inspect(|class| class.overflows.increment());
         });
-        Ok((memory, Home::of(self, None)))
-    }
-
-    pub(in crate::pool) fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
-        if layout.size() == 0 {
-            return Ok(());
-        }
-        let class =
-            self.classes.find(layout).ok_or_else(|| self.refuse(self.does_not_fit(layout)))?;
-        let free = self.lock.enter(|_| class.capacity.get() - self.live_in(class));
-        match count.saturating_sub(free) {
-            0 => Ok(()),
-            missing => self.add_block(class, missing).map_err(|error| self.refuse(error)),
-        }
-    }
-
-    pub(in crate::pool) fn trim(&self) {
-        self.free_empty_blocks(self.is_fixed);
-    }
-
-    pub(in crate::pool) fn free_empty_blocks(&self, keep_oldest: bool) {
-        for class in self.classes.iter() {
-            let empty = self.lock.enter(|inside| {
-                self.flush_hot(inside);
-                let empty = class.remove_empty(keep_oldest, inside);
-                if !empty.is_empty() {
-                    self.fill_index(inside);
-                }
-                empty
-            });
-            for block in empty {
-                // SAFETY: it is empty and unlinked, and `add_block` made it from these.
-                unsafe { block.free(class, self.account(), self.metadata_source()) };
-            }
-        }
+        Ok((memory, None))
     }
 
     /// # Safety
-    /// No handle and no value refers to the pool.
-    #[cold]
-    #[inline(never)]
-    pub(in crate::pool) unsafe fn destroy(self) {
-        // SAFETY: it came from here, and nobody else can reach the pool.
-        self.index.take().inspect(|index| unsafe { index.free(self.metadata_source()) });
-        self.free_empty_blocks(false);
-        drop(ManuallyDrop::into_inner(self.0));
+    /// The value was placed so by this pool, for this layout, and is not used again. `memory` has
+    /// its block's provenance.
+    #[inline]
+    pub(super) unsafe fn free_slow<'a>(
+        &'a self,
+        (memory, class): Placed<'a, G>,
+        layout: Layout,
+    ) -> Freed<'a> {
+        self.account.note_freed(memory, layout);
+        // SAFETY: a chunk is of its class, and a value in the fallback came from the account.
+        unsafe {
+            if let Some(class) = class {
+                class.chunks.shape.check_size(memory, layout.size(), &self.account);
+                return self.free_chunk_slow(memory, class);
+            }
+            self.account.free(memory, layout, layout.size());
+        }
+        let (_held, inside) = self.lock.begin();
+        self.stop_rising(None, inside);
+        self.peak.take_back(layout.size());
+        self.fallback.bytes.sub(layout.size());
+        self.fallback.frees.increment();
+        Freed { _held, was_last: self.is_dead(inside) }
     }
 
-    #[inline(always)]
-    pub(in crate::pool) fn account(&self) -> &Account {
-        &self.0.account
+    /// # Safety
+    /// As for `Stack::push`, and `class` is of this pool.
+    pub(super) unsafe fn free_chunk_slow<'a>(
+        &'a self,
+        chunk: NonNull<u8>,
+        class: &'a Class<G>,
+    ) -> Freed<'a> {
+        if G::IS_SHARED {
+            let entered = class.lanes.lock_own(&class.is_contended);
+            // SAFETY: the two contracts are the same.
+            if unsafe { entered.stack().push(chunk) } {
+                return Freed { _held: entered.into_guard(), was_last: false };
+            }
+        }
+        let (_held, inside) = self.lock.begin();
+        if checks::ARE_ON {
+            // SAFETY: the chunk is of this class and is in use, unless a check stops the process.
+            unsafe { self.check_free(chunk, class, inside) };
+        }
+        let lane = class.lanes.own();
+        let entered = lane.hold(inside);
+        self.close(class, entered.stack(), inside);
+        self.stop_rising(Some(lane.id), inside);
+        // SAFETY: the chunk and the stack are the class's, and the index is ours.
+        unsafe { class.free(chunk, entered.stack(), self.index.get(), inside) };
+        self.take_back(class, 1, inside);
+        self.open(class, lane, entered.stack(), inside);
+        Freed { _held, was_last: self.is_dead(inside) }
     }
 
-    fn metadata_source(&self) -> &Source {
-        self.account().metadata_source(self.is_fixed)
+    /// # Safety
+    /// If `chunk` is a chunk in use, it is of this class, and its value has ended.
+    unsafe fn check_free(&self, chunk: NonNull<u8>, class: &Class<G>, inside: Inside<'_>) {
+        let checked = self.with_block_of(chunk, inside, |block, _| {
+            class.chunks.check_is_start(block, chunk, &self.account);
+            // SAFETY: the block contains it, and these checks show that it is a chunk in use.
+            unsafe {
+                class.chunks.check_in_use(block, chunk, &self.account);
+                class.chunks.shape.on_free(chunk, &self.account);
+            }
+        });
+        checked.unwrap_or_else(|| self.account.stop(Fault::Foreign, chunk));
     }
 
-    fn does_not_fit(&self, value: Layout) -> Error {
+    /// Shows `visit` the block that `address` is in, if any, and its class. It must not change the pool.
+    pub(super) fn with_block_of<'a, R>(
+        &'a self,
+        address: NonNull<u8>,
+        inside: Inside<'_>,
+        visit: impl FnOnce(BlockRef<'_>, &'a Class<G>) -> R,
+    ) -> Option<R> {
+        let index = self.index.get();
+        // SAFETY: no block is added or removed meanwhile, and each names a class of this pool.
+        unsafe {
+            let block = match &index {
+                Some(index) => index.find(address),
+                None => self.classes.iter().find_map(|class| class.chunks.search(address, inside)),
+            }?;
+            Some(visit(block, block.class().cast().as_ref()))
+        }
+    }
+
+    /// Every lane of an orphan is closed, so all that is granted is live.
+    pub(super) fn is_dead(&self, _inside: Inside<'_>) -> bool {
+        self.is_orphan.get()
+            && self.peak.granted() == 0
+            && self.fallback.allocs.get() == self.fallback.frees.get()
+    }
+
+    pub(super) fn does_not_fit(&self, value: Layout) -> Error {
         let largest = self.classes.iter().last().map_or(0, Class::size);
-        self.account().error(Cause::DoesNotFit { value, largest })
-    }
-
-    pub(in crate::pool) fn refuse(&self, error: Error) -> Error {
-        self.lock.enter(|_| self.account().refuse(error))
-    }
-
-    pub(in crate::pool) fn array<T>(&self, len: usize) -> Result<Layout> {
-        self.account()
-            .array(len, size_of::<T>(), align_of::<T>())
-            .map_err(|error| self.refuse(error))
-    }
-
-    pub(in crate::pool) fn stats(&self) -> Stats {
-        self.0.stats()
+        self.account.error(Cause::DoesNotFit { value, largest })
     }
 }

@@ -13,6 +13,10 @@ pub(crate) fn page_bytes() -> usize {
     64 * 1024
 }
 
+pub(crate) fn processor_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 pub(crate) fn physical_bytes() -> Option<usize> {
     None
 }

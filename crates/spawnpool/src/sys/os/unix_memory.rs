@@ -13,6 +13,10 @@ pub(crate) fn page_bytes() -> usize {
     sysconf(libc::_SC_PAGESIZE).unwrap_or(64 * 1024)
 }
 
+pub(crate) fn processor_count() -> usize {
+    sysconf(libc::_SC_NPROCESSORS_ONLN).unwrap_or(1)
+}
+
 pub(crate) fn physical_bytes() -> Option<usize> {
     sysconf(libc::_SC_PHYS_PAGES).map(|pages| pages.saturating_mul(page_bytes()))
 }

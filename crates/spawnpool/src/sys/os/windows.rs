@@ -6,7 +6,8 @@ use core::cell::Cell;
 use core::ffi::c_void;
 
 use windows_sys::Win32::System::LibraryLoader::{
-    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleA,
+    GetModuleHandleExW, GetProcAddress,
 };
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::Threading::{
@@ -24,13 +25,26 @@ unsafe extern "C" {
     safe fn atexit(last: extern "C" fn()) -> core::ffi::c_int;
 }
 
-/// Proof that [`fence_all_threads`](Self::fence_all_threads) works, which here it always does.
+/// Proof that [`fence_all_threads`](Self::fence_all_threads) works.
 #[derive(Clone, Copy)]
 pub(crate) struct ProcessFence(());
 
 impl ProcessFence {
     pub(crate) fn get() -> Option<Self> {
-        Some(Self(()))
+        static IS_WINE: OnceNumber = OnceNumber::new(None);
+        let is_wine = IS_WINE.get().unwrap_or_else(|| {
+            // Wine has the call, but in Wine 8 it does nothing.
+            // SAFETY: both names end in a zero, and every process has this module for good.
+            let version = unsafe {
+                GetProcAddress(
+                    GetModuleHandleA(c"ntdll.dll".as_ptr().cast()),
+                    c"wine_get_version".as_ptr().cast(),
+                )
+            };
+            IS_WINE.set(version.is_some().into());
+            version.is_some().into()
+        });
+        (is_wine == 0).then_some(Self(()))
     }
 
     /// Acts as a full memory fence on every running thread of the process.

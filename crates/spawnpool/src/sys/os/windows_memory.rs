@@ -15,11 +15,19 @@ use windows_sys::Win32::System::SystemInformation::{
 /// Another thread would have to take the very addresses each time.
 const MAP_ATTEMPTS: usize = 16;
 
-pub(crate) fn page_bytes() -> usize {
+fn system_info() -> SYSTEM_INFO {
     let mut system = SYSTEM_INFO::default();
     // SAFETY: the pointer is to our own variable.
     unsafe { GetSystemInfo(&mut system) };
-    system.dwPageSize as usize
+    system
+}
+
+pub(crate) fn page_bytes() -> usize {
+    system_info().dwPageSize as usize
+}
+
+pub(crate) fn processor_count() -> usize {
+    system_info().dwNumberOfProcessors as usize
 }
 
 pub(crate) fn physical_bytes() -> Option<usize> {

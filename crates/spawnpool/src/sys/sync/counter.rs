@@ -72,9 +72,16 @@ mod wide {
 
         #[inline]
         pub(crate) fn increment(&self) {
-            self.0.store(self.low().wrapping_add(1), Ordering::Release);
+            self.increment_from(self.low());
         }
 
+        /// For a writer that has just read `low`, and so need not read it again.
+        #[inline(always)]
+        pub(crate) fn increment_from(&self, low: usize) {
+            self.0.store(low.wrapping_add(1), Ordering::Release);
+        }
+
+        #[inline]
         pub(crate) fn advance_to(&self, count: u64) {
             self.0.store(count as usize, Ordering::Release);
         }
@@ -112,13 +119,19 @@ pub(crate) mod narrow {
 
         #[inline]
         pub(crate) fn increment(&self) {
-            let low = (self.low() as u32).wrapping_add(1);
+            self.increment_from(self.low());
+        }
+
+        #[inline]
+        pub(crate) fn increment_from(&self, low: usize) {
+            let low = (low as u32).wrapping_add(1);
             self.low.store(low, Ordering::Release);
             if low.is_multiple_of(HALF_LAP) {
                 self.advance_to(self.get());
             }
         }
 
+        #[inline]
         pub(crate) fn advance_to(&self, count: u64) {
             self.low.store(count as u32, Ordering::Release);
             self.half_laps.store((count / u64::from(HALF_LAP)) as u32, Ordering::Release);

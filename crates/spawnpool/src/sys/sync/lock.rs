@@ -94,6 +94,31 @@ impl Drop for Held<'_> {
     }
 }
 
+/// A lock that is taken and released by two calls, for holding any number of them at once. It can
+/// therefore guard only atomics, whose safety does not rest on it.
+pub(crate) struct Latch(Lock);
+
+impl Latch {
+    pub(crate) const fn new() -> Self {
+        Self(Lock::new())
+    }
+
+    #[inline]
+    pub(crate) fn hold(&self) -> Held<'_> {
+        self.0.hold()
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) {
+        core::mem::forget(self.hold());
+    }
+
+    #[inline]
+    pub(crate) fn unlock(&self) {
+        drop(Held(&self.0));
+    }
+}
+
 /// A value behind a [`Lock`].
 #[repr(C)]
 pub(crate) struct Mutex<T> {

@@ -9,7 +9,7 @@ mod counter;
 #[cfg(feature = "std")]
 mod inspection;
 mod lock;
-#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets use it then"))]
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets and pools use it then"))]
 mod once;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
@@ -22,8 +22,8 @@ mod summary;
 pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge};
-pub(crate) use lock::{Held, Lock, Mutex};
-pub(crate) use once::OnceNumber;
+pub(crate) use lock::{Held, Latch, Lock, Mutex};
+pub(crate) use once::{OnceNumber, OncePointer};
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{ThreadRecord, ThreadRecords};
@@ -33,7 +33,7 @@ pub(crate) use {
     bias::{BiasedSection, ThreadSlot},
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::MutexGuard,
-    once::{OncePointer, OnceRef},
+    once::OnceRef,
     summary::Summary,
 };
 

@@ -1,0 +1,43 @@
+//! Locks a budget together with those above it, so that a charge is one step for all of them.
+//!
+//! Each budget has its own latch, so charges in different trees never wait for each other. Latches
+//! are taken from the bottom up. Nothing allocates, frees or panics under one.
+
+use super::node::NodeRef;
+
+/// A budget and those above it, up to but without `end`.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'a> {
+    pub(super) first: &'a NodeRef,
+    pub(super) end: Option<&'a NodeRef>,
+}
+
+impl<'a> Span<'a> {
+    pub(super) fn to_top(first: &'a NodeRef) -> Self {
+        Self { first, end: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn nodes(self) -> impl Iterator<Item = &'a NodeRef> {
+        self.first.ancestry().take_while(move |&node| Some(node) != self.end)
+    }
+
+    /// The first budget is latched even if the span is empty.
+    #[inline(always)]
+    pub(super) fn latch(self) -> Chain<'a> {
+        self.first.latch.lock();
+        self.nodes().skip(1).for_each(|node| node.latch.lock());
+        Chain(self)
+    }
+}
+
+/// The span is latched while this lives.
+pub(super) struct Chain<'a>(Span<'a>);
+
+impl Drop for Chain<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.nodes().skip(1).for_each(|node| node.latch.unlock());
+        self.0.first.latch.unlock();
+    }
+}

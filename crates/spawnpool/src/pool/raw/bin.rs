@@ -1,0 +1,216 @@
+//! The one fast path: a stack of free chunks, whose top is found from the counts.
+//!
+//! ```text
+//! live = allocs - frees
+//!
+//!        taken - room         live                taken
+//! origin + | . . . empty . . . | top . . . oldest |
+//!          ^ floor, if open           ^ ceiling
+//!
+//! alloc:  if live != ceiling  { chunk = origin[live];      allocs += 1 }
+//! free:   if live >  floor    { origin[live - 1] = chunk;  frees  += 1 }
+//! ```
+//!
+//! So exact counts cost nothing beyond the one store that moves the top. Whatever else a pool must
+//! hear of, it arranges by moving the ceiling or the floor, and the call then takes the slow path.
+//!
+//! A chunk may be allocated in one bin and freed in another, so all these numbers wrap.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use crate::sys::invariant;
+use crate::sys::sync::Counter;
+
+/// A place for one free chunk.
+pub(super) type Slot = MaybeUninit<NonNull<u8>>;
+
+/// The fast path reads the first five words and nothing else, so other languages can inline it.
+#[repr(C)]
+pub(super) struct Bin {
+    allocs: Counter,
+    frees: Counter,
+    ceiling: Cell<usize>,
+    floor: Cell<usize>,
+    origin: Cell<*mut NonNull<u8>>,
+    /// `live`, plus the chunks on the stack.
+    taken: Cell<usize>,
+    room: Cell<usize>,
+}
+
+impl Bin {
+    /// One that is closed, and has no slots.
+    pub(super) fn new() -> Self {
+        Self {
+            allocs: Counter::new(),
+            frees: Counter::new(),
+            ceiling: Cell::new(0),
+            floor: Cell::new(0),
+            origin: Cell::new(NonNull::dangling().as_ptr()),
+            taken: Cell::new(0),
+            room: Cell::new(0),
+        }
+    }
+
+    pub(super) fn allocs(&self) -> u64 {
+        self.allocs.get()
+    }
+
+    pub(super) fn frees(&self) -> u64 {
+        self.frees.get()
+    }
+
+    /// `live`, from any thread. It tries a few times for two counts of the same moment.
+    pub(super) fn read_live(&self) -> usize {
+        let (mut frees, mut allocs) = (self.frees(), self.allocs());
+        for _ in 0..8 {
+            let later = self.frees();
+            if later == frees {
+                break;
+            }
+            (frees, allocs) = (later, self.allocs());
+        }
+        allocs.wrapping_sub(frees) as usize
+    }
+
+    /// # Safety
+    /// No other thread uses a `Stack` of this bin while the result is used.
+    #[inline(always)]
+    pub(super) unsafe fn stack(&self) -> Stack<'_> {
+        Stack(self)
+    }
+}
+
+/// A bin that one thread has to itself.
+#[derive(Clone, Copy)]
+pub(super) struct Stack<'a>(&'a Bin);
+
+impl Stack<'_> {
+    #[inline(always)]
+    pub(super) fn pop(self) -> Option<NonNull<u8>> {
+        let (bin, allocs) = (self.0, self.0.allocs.low());
+        let live = allocs.wrapping_sub(bin.frees.low());
+        if live == bin.ceiling.get() {
+            return None;
+        }
+        // SAFETY: the slots from `live` up to the ceiling hold chunks.
+        let chunk = unsafe { bin.origin.get().wrapping_add(live).read() };
+        bin.allocs.increment_from(allocs);
+        Some(chunk)
+    }
+
+    /// Returns false, having done nothing, if the slow path is needed.
+    ///
+    /// # Safety
+    /// `chunk` was allocated from this bin's class, has its block's provenance, and is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn push(self, chunk: NonNull<u8>) -> bool {
+        let (bin, frees) = (self.0, self.0.frees.low());
+        let live = bin.allocs.low().wrapping_sub(frees);
+        if live.wrapping_sub(bin.floor.get()).cast_signed() <= 0 {
+            return false;
+        }
+        // SAFETY: there are slots from the floor up.
+        unsafe { bin.origin.get().wrapping_add(live).wrapping_sub(1).write(chunk) };
+        bin.frees.increment_from(frees);
+        true
+    }
+
+    #[inline]
+    fn live(self) -> usize {
+        self.0.allocs.low().wrapping_sub(self.0.frees.low())
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        self.0.taken.get().wrapping_sub(self.live())
+    }
+
+    #[inline]
+    pub(super) fn room(self) -> usize {
+        self.0.room.get()
+    }
+
+    /// Lets `grant` chunks be popped, and if `takes_frees`, as many be pushed as there is room for.
+    #[inline]
+    pub(super) fn open(self, grant: usize, takes_frees: bool) {
+        invariant!(grant <= self.len(), "a grant is of chunks on the stack");
+        self.0.ceiling.set(self.live().wrapping_add(grant.min(self.len())));
+        let depth = if takes_frees { self.room() } else { 0 };
+        self.0.floor.set(self.0.taken.get().wrapping_sub(depth));
+    }
+
+    /// Makes every call take the slow path. Returns how many chunks could still have been popped.
+    #[inline]
+    pub(super) fn close(self) -> usize {
+        let unused = self.0.ceiling.get().wrapping_sub(self.live());
+        self.open(0, false);
+        unused
+    }
+
+    #[inline]
+    fn slots(self) -> *mut NonNull<u8> {
+        self.0.origin.get().wrapping_add(self.0.taken.get()).wrapping_sub(self.room())
+    }
+
+    /// Makes the last `len` slots the stack, and closes it.
+    #[inline]
+    fn lay_out(self, slots: *mut NonNull<u8>, len: usize) {
+        let taken = self.live().wrapping_add(len);
+        self.0.taken.set(taken);
+        self.0.origin.set(slots.wrapping_add(self.room()).wrapping_sub(taken));
+        self.open(0, false);
+    }
+
+    /// Fills an empty stack with `count` chunks, and closes it. The first is popped first.
+    ///
+    /// # Safety
+    /// `count` is at most the room. `fill` writes a free chunk of this class into each slot.
+    #[inline]
+    pub(super) unsafe fn refill(self, count: usize, fill: impl FnOnce(&mut [Slot])) {
+        invariant!(self.len() == 0 && count <= self.room(), "a refill fits an empty stack");
+        let slots = self.slots();
+        // SAFETY: these are the last of the slots, and nobody else uses them.
+        fill(unsafe {
+            core::slice::from_raw_parts_mut(slots.add(self.room() - count).cast(), count)
+        });
+        self.lay_out(slots, count);
+    }
+
+    /// Hands up to `count` of the oldest chunks to `free`, and closes the stack.
+    #[inline]
+    pub(super) fn flush(self, count: usize, free: impl FnOnce(&[NonNull<u8>])) {
+        let (slots, len) = (self.slots(), self.len());
+        let count = count.min(len);
+        // SAFETY: the last `len` slots hold chunks.
+        unsafe {
+            free(core::slice::from_raw_parts(slots.add(self.room() - count), count));
+            let top = slots.add(self.room() - len);
+            top.copy_to(top.add(count), len - count);
+        }
+        self.lay_out(slots, len - count);
+    }
+
+    /// Counts chunks that went to or from the bitmaps directly, and closes the stack.
+    pub(super) fn count(self, allocs: usize, frees: usize) {
+        let (slots, len) = (self.slots(), self.len());
+        self.0.allocs.advance_to(self.0.allocs() + allocs as u64);
+        self.0.frees.advance_to(self.0.frees() + frees as u64);
+        self.lay_out(slots, len);
+    }
+
+    /// Gives an empty stack other slots, and returns those that it had.
+    ///
+    /// # Safety
+    /// The slots are the bin's alone until they are replaced.
+    pub(super) unsafe fn replace_slots(self, slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
+        invariant!(self.len() == 0, "a stack is emptied before it moves");
+        let old = NonNull::new(self.slots().cast()).unwrap_or(NonNull::dangling());
+        let old_room = self.0.room.replace(slots.len());
+        self.lay_out(slots.cast().as_ptr(), 0);
+        NonNull::slice_from_raw_parts(old, old_room)
+    }
+}

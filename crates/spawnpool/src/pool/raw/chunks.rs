@@ -1,0 +1,271 @@
+//! The blocks of one class, and which of their chunks are neither in use nor on a stack.
+//!
+//! ```text
+//! a group is on the open list  <=>  it has a free bit
+//! ```
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+use super::bin::Slot;
+use super::block::{Block, BlockRef, Blocks, GROUP_CHUNKS, Group};
+use super::index::Index;
+use super::lock_policy::Inside;
+use crate::checks::chunks::ChunkShape;
+use crate::checks::{self, Blame, Fault};
+use crate::raw::{OpenList, set_bits};
+use crate::sys::sync::Gauge;
+use crate::sys::{invariant, os};
+
+/// The cells belong to the holder of the pool's lock.
+#[repr(C)]
+pub(super) struct Chunks {
+    pub(super) shape: ChunkShape,
+    /// Divides by the stride: 2^64 over it, rounded up.
+    reciprocal: u64,
+    blocks: Cell<Blocks>,
+    open: OpenList<Option<NonNull<Group>>>,
+    free_bits: Cell<usize>,
+    capacity: Gauge,
+}
+
+impl Chunks {
+    pub(super) fn new(shape: ChunkShape) -> Self {
+        Self {
+            shape,
+            reciprocal: u64::MAX / shape.stride() as u64 + 1,
+            blocks: Cell::default(),
+            open: OpenList::new(None),
+            free_bits: Cell::new(0),
+            capacity: Gauge::default(),
+        }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.get()
+    }
+
+    #[inline]
+    pub(super) fn free_count(&self, _inside: Inside<'_>) -> usize {
+        self.free_bits.get()
+    }
+
+    /// Newest first.
+    ///
+    /// # Safety
+    /// No block is added or removed while the result is used.
+    #[inline]
+    pub(super) unsafe fn blocks(&self, _inside: Inside<'_>) -> impl Iterator<Item = &Block> {
+        // SAFETY: nothing else changes the stack.
+        unsafe { (*self.blocks.as_ptr()).iter() }
+    }
+
+    /// Fills the slots with free chunks, each group's in address order.
+    ///
+    /// # Safety
+    /// There are at least that many.
+    #[inline]
+    pub(super) unsafe fn alloc(&self, slots: &mut [Slot], _inside: Inside<'_>) {
+        self.free_bits.set(self.free_bits.get() - slots.len());
+        let (stride, mut filled) = (self.shape.stride(), 0);
+        while filled < slots.len() {
+            // SAFETY: a free chunk is left, so the open list has a group of one of our blocks.
+            let group = unsafe { self.open.first().unwrap_unchecked().as_ref() };
+            let (mut bits, first_chunk) = (group.free.bits(), group.first_chunk);
+            while bits != 0 && filled < slots.len() {
+                // SAFETY: a set bit stands for a chunk of the group.
+                slots[filled]
+                    .write(unsafe { first_chunk.add(bits.trailing_zeros() as usize * stride) });
+                bits &= bits - 1;
+                filled += 1;
+            }
+            self.open.keep_only(&group.free, bits);
+        }
+    }
+
+    /// # Safety
+    /// Each is a chunk of this class whose bit is clear, and is not used again. `index` is the pool's.
+    #[inline]
+    pub(super) unsafe fn free(
+        &self,
+        chunks: &[NonNull<u8>],
+        index: Option<Index>,
+        inside: Inside<'_>,
+    ) {
+        // SAFETY: nothing here changes the blocks.
+        let Some(mut block) = unsafe { self.blocks(inside) }.next().map(Block::as_ref) else {
+            return;
+        };
+        for &chunk in chunks {
+            if !block.contains(chunk) {
+                let found = match &index {
+                    Some(index) => index.find(chunk),
+                    // SAFETY: as above.
+                    None => unsafe { self.search(chunk, inside) },
+                };
+                block = found.unwrap_or_else(|| os::abort("a pool was given a chunk of another"));
+            }
+            // SAFETY: the chunk is in this block of ours.
+            let (group, position) = unsafe { self.locate(block, chunk) };
+            // SAFETY: the group is part of the block.
+            self.open.free(Some(group), unsafe { &group.as_ref().free }, position);
+        }
+        self.free_bits.set(self.free_bits.get() + chunks.len());
+    }
+
+    /// # Safety
+    /// As for `blocks`.
+    pub(super) unsafe fn search(
+        &self,
+        address: NonNull<u8>,
+        inside: Inside<'_>,
+    ) -> Option<BlockRef<'_>> {
+        // SAFETY: the two contracts are the same.
+        unsafe { self.blocks(inside) }.map(Block::as_ref).find(|block| block.contains(address))
+    }
+
+    /// The group of the chunk that `address` is in, and the chunk's position there.
+    ///
+    /// # Safety
+    /// `block` is of this class, and contains the address.
+    #[inline(always)]
+    unsafe fn locate(&self, block: BlockRef<'_>, address: NonNull<u8>) -> (NonNull<Group>, usize) {
+        let number =
+            ((block.offset_of(address) as u128 * u128::from(self.reciprocal)) >> 64) as usize;
+        // SAFETY: the block has a group for each 64 of its chunks.
+        (unsafe { block.first_group().add(number / GROUP_CHUNKS) }, number % GROUP_CHUNKS)
+    }
+
+    /// With checks, stops the process if the chunk that `address` is in is free. Nothing is ever on a
+    /// stack then.
+    ///
+    /// # Safety
+    /// As for `locate`.
+    pub(super) unsafe fn check_in_use(
+        &self,
+        block: BlockRef<'_>,
+        address: NonNull<u8>,
+        pool: &impl Blame,
+    ) {
+        if checks::ARE_ON {
+            let offset = block.offset_of(address);
+            let number = offset / self.shape.stride();
+            // SAFETY: the block has a group for each 64 of its chunks.
+            let group = unsafe { block.first_group().add(number / GROUP_CHUNKS).as_ref() };
+            if group.free.bits() >> (number % GROUP_CHUNKS) & 1 != 0 {
+                pool.stop(Fault::DoubleFree, address);
+            }
+        }
+    }
+
+    /// With checks, stops the process unless one of the block's chunks starts at `address`.
+    pub(super) fn check_is_start(
+        &self,
+        block: BlockRef<'_>,
+        address: NonNull<u8>,
+        pool: &impl Blame,
+    ) {
+        if checks::ARE_ON && !block.offset_of(address).is_multiple_of(self.shape.stride()) {
+            pool.stop(Fault::Foreign, address);
+        }
+    }
+
+    /// # Safety
+    /// `block` was made with this shape, and all its chunks are free.
+    pub(super) unsafe fn add(&self, block: Block, _inside: Inside<'_>) {
+        let chunks = block.bytes() / self.shape.stride();
+        self.capacity.add(chunks);
+        self.free_bits.set(self.free_bits.get() + chunks);
+        // SAFETY: it has this shape.
+        unsafe { self.link(block) };
+    }
+
+    /// Each group, with its bits when all its chunks are free.
+    ///
+    /// # Safety
+    /// `block` was made with this shape.
+    unsafe fn groups<'a>(
+        &self,
+        block: &'a Block,
+    ) -> impl DoubleEndedIterator<Item = (&'a Group, NonNull<Group>, u64)> + use<'a> {
+        // SAFETY: with its own stride, these are the block's groups.
+        block
+            .groups(self.shape.stride())
+            .map(|(group, all)| (unsafe { group.as_ref() }, group, all))
+    }
+
+    /// # Safety
+    /// As for `groups`. None of them is on the open list.
+    unsafe fn link(&self, block: Block) {
+        // SAFETY: the two contracts are the same.
+        for (group, pointer, _) in unsafe { self.groups(&block) }.rev() {
+            self.open.push_if_open(Some(pointer), &group.free);
+        }
+        let mut blocks = self.blocks.take();
+        blocks.push(block);
+        self.blocks.set(blocks);
+    }
+
+    /// Shows each chunk whose bit is clear.
+    ///
+    /// # Safety
+    /// Nothing changes the pool meanwhile.
+    pub(super) unsafe fn each_allocated(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
+        // SAFETY: the blocks are ours and stay as they are. A bit of `all` stands for a chunk.
+        unsafe {
+            for (group, _, all) in
+                (*self.blocks.as_ptr()).iter().flat_map(|block| self.groups(block))
+            {
+                for position in set_bits(all & !group.free.bits()) {
+                    visit(group.first_chunk.add(position * self.shape.stride()));
+                }
+            }
+        }
+    }
+
+    /// Sets every bit, and returns how many were clear.
+    ///
+    /// # Safety
+    /// No chunk is used again, or is on a stack.
+    pub(super) unsafe fn free_all(&self, _inside: Inside<'_>) -> usize {
+        self.open.clear(None);
+        // Reversed twice, since a fixed pool knows its first block as the oldest.
+        let mut oldest_first = Blocks::default();
+        self.blocks.take().for_each(|block| oldest_first.push(block));
+        for block in oldest_first {
+            // SAFETY: the block is ours, and the open list was cleared.
+            unsafe {
+                self.groups(&block).for_each(|(group, _, all)| group.free.set_bits(all));
+                self.link(block);
+            }
+        }
+        self.capacity() - self.free_bits.replace(self.capacity())
+    }
+
+    /// Unlinks the blocks whose bits are all set, for the caller to free outside the lock.
+    pub(super) fn remove_empty(&self, keep_oldest: bool, _inside: Inside<'_>) -> Blocks {
+        let (mut empty, mut kept, mut kept_bits) = (Blocks::default(), Blocks::default(), 0);
+        let mut blocks = self.blocks.take();
+        while let Some(block) = blocks.next() {
+            let chunks = block.bytes() / self.shape.stride();
+            // SAFETY: the block is ours.
+            let groups = unsafe { self.groups(&block) };
+            let free = groups.map(|(group, ..)| group.free.bits().count_ones() as usize).sum();
+            if chunks > free || (keep_oldest && blocks.is_empty()) {
+                kept_bits += free;
+                kept.push(block);
+            } else {
+                self.capacity.sub(chunks);
+                self.free_bits.set(self.free_bits.get() - chunks);
+                empty.push(block);
+            }
+        }
+        invariant!(self.free_bits.get() == kept_bits, "the free bits are counted");
+        self.open.clear(None);
+        // SAFETY: the blocks are ours, and the open list was cleared.
+        kept.for_each(|block| unsafe { self.link(block) });
+        empty
+    }
+}

@@ -1,0 +1,279 @@
+//! Adds and removes blocks, and keeps the stacks, lanes and index in proportion to them.
+//!
+//! Those three only make a pool faster, so a source that refuses them is no error. Memory is always
+//! allocated before the lock is taken, and freed after.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::bin::Slot;
+use super::block::{Block, BlockRef};
+use super::class::Class;
+use super::index::Index;
+use super::lane_choice;
+use super::lanes::LaneTable;
+use super::lock_policy::{Inside, LockPolicy};
+use super::state::{RawPool, State};
+use crate::backing::{Account, Source};
+use crate::checks;
+use crate::error::Result;
+use crate::pool::sizing;
+
+/// A class with more blocks than this is not searched, but indexed.
+const MAX_SEARCHED_BLOCKS: u32 = 8;
+const NO_SLOTS: NonNull<[Slot]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
+
+impl<G: LockPolicy> RawPool<G> {
+    fn metadata_source(&self) -> &Source {
+        self.account.metadata_source(self.is_fixed)
+    }
+
+    /// The checks and the recorder must see every call, so their pools have no fast path.
+    fn has_stacks(&self) -> bool {
+        !checks::ARE_ON && !self.account.is_watched()
+    }
+
+    /// It counts no refusal.
+    pub(super) fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
+        if layout.size() == 0 {
+            return Ok(());
+        }
+        let class = self.classes.find(layout).ok_or_else(|| self.does_not_fit(layout))?;
+        self.reserve_in(class, count)
+    }
+
+    pub(super) fn reserve_in(&self, class: &Class<G>, count: usize) -> Result<()> {
+        let free = self.lock.enter(|_| {
+            class.is_reserved.set(class.is_reserved.get() || count > 0);
+            class.chunks.capacity().saturating_sub(class.read_live())
+        });
+        match count.saturating_sub(free) {
+            0 => Ok(()),
+            missing => self.add_block(class, missing),
+        }
+    }
+
+    pub(super) fn add_block(&self, class: &Class<G>, chunks: usize) -> Result<()> {
+        let owner = (NonNull::from(class).cast(), class.chunks.shape);
+        let block = Block::new(owner, chunks, &self.account, self.metadata_source())?;
+        let (full_index, wants_index) = self.lock.enter(|inside| {
+            if self.is_fixed && self.own_block.1.get() == 0 {
+                self.own_block.0.set(block.start());
+                self.own_block.1.set(block.bytes());
+            }
+            // SAFETY: we hold the lock, and `remove_empty_blocks` unlists a block before it goes.
+            let is_full =
+                self.index.get().is_some_and(|index| !unsafe { index.insert(block.as_ref()) });
+            // SAFETY: it was just made for this class.
+            unsafe { class.chunks.add(block, inside) };
+            class.block_count.set(class.block_count.get().saturating_add(1));
+            let wants_index = is_full
+                || class.block_count.get() > MAX_SEARCHED_BLOCKS
+                || self.is_used_by_address.load(Relaxed);
+            (is_full.then(|| self.replace_index(None, inside)).flatten(), wants_index)
+        });
+        // SAFETY: it came from here, and the pool no longer has it.
+        full_index.inspect(|index| unsafe { index.free(self.metadata_source()) });
+        if wants_index {
+            self.build_index();
+        }
+        if G::IS_SHARED && !self.policy.grows {
+            // Such a pool must not call the heap later, when threads meet in it.
+            self.add_lanes(class, sizing::lanes_for(class.chunks.capacity()));
+        }
+        self.enlarge_stack(class);
+        Ok(())
+    }
+
+    fn replace_index(&self, index: Option<Index>, inside: Inside<'_>) -> Option<Index> {
+        self.without_readers(inside, || self.index.replace(index))
+    }
+
+    /// Runs `work` while no thread is looking in the index.
+    fn without_readers<R>(&self, _inside: Inside<'_>, work: impl FnOnce() -> R) -> R {
+        self.classes.first().lanes.set_frozen(true);
+        let result = work();
+        self.classes.first().lanes.set_frozen(false);
+        result
+    }
+
+    /// Whether `visit` is true of every block.
+    ///
+    /// # Safety
+    /// `visit` adds and removes no block.
+    unsafe fn all_blocks(
+        &self,
+        inside: Inside<'_>,
+        visit: impl FnMut(BlockRef<'_>) -> bool,
+    ) -> bool {
+        // SAFETY: the two contracts are the same.
+        let blocks = self.classes.iter().flat_map(|class| unsafe { class.chunks.blocks(inside) });
+        blocks.map(Block::as_ref).all(visit)
+    }
+
+    /// Makes an index, unless there is one or a fixed pool's own block is all that there is.
+    pub(super) fn build_index(&self) {
+        let (mut blocks, mut bytes) = (0, 0);
+        self.lock.enter(|inside| {
+            let mut add = |block: BlockRef<'_>| {
+                (blocks, bytes) = (blocks + 1, bytes + block.bytes());
+                true
+            };
+            // SAFETY: it only counts.
+            self.index.get().is_none() && unsafe { self.all_blocks(inside, &mut add) }
+        });
+        if blocks <= usize::from(self.is_fixed) {
+            return;
+        }
+        let Some(index) = Index::with_room(blocks, bytes, self.metadata_source()) else { return };
+        // It can be too small only if another thread has added a block, and that one builds the next.
+        let unused = self.lock.enter(|inside| {
+            // SAFETY: the index is ours alone, and is installed or freed before a block can go.
+            match unsafe { self.all_blocks(inside, |block| index.insert(block)) } {
+                true => self.replace_index(Some(index), inside),
+                false => Some(index),
+            }
+        });
+        // SAFETY: it came from here, and the pool does not have it.
+        unused.inspect(|index| unsafe { index.free(self.metadata_source()) });
+    }
+
+    fn enlarge_stack(&self, class: &Class<G>) {
+        let room = sizing::stack_room(class.chunks.capacity());
+        let is_wanted = |inside: Inside<'_>| {
+            class.lanes.count() == 1 && class.lanes.first.hold(inside).stack().room() < room
+        };
+        if !self.has_stacks() || !self.lock.enter(is_wanted) {
+            return;
+        }
+        let layout = Layout::array::<Slot>(room).ok();
+        let Some(memory) = layout.and_then(|layout| self.metadata_source().alloc(layout)) else {
+            return;
+        };
+        let slots = NonNull::slice_from_raw_parts(memory.cast(), room);
+        // SAFETY: the slots are fresh, and whichever are left over came from here.
+        unsafe {
+            self.free_slots(self.lock.enter(|inside| match is_wanted(inside) {
+                true => self.replace_slots(class, slots, inside),
+                false => slots,
+            }));
+        }
+    }
+
+    /// Empties the first lane of a class, and gives it other slots.
+    ///
+    /// # Safety
+    /// As for `Stack::replace_slots`.
+    unsafe fn replace_slots(
+        &self,
+        class: &Class<G>,
+        slots: NonNull<[Slot]>,
+        inside: Inside<'_>,
+    ) -> NonNull<[Slot]> {
+        let entered = class.lanes.first.hold(inside);
+        self.close(class, entered.stack(), inside);
+        // SAFETY: the stack is the class's, and the index is ours.
+        unsafe {
+            class.drain(entered.stack(), self.index.get(), inside);
+            entered.stack().replace_slots(slots)
+        }
+    }
+
+    /// # Safety
+    /// `enlarge_stack` allocated them, or there are none. No bin has them.
+    unsafe fn free_slots(&self, slots: NonNull<[Slot]>) {
+        // SAFETY: this is the layout that they were allocated with.
+        unsafe { self.metadata_source().free(slots.cast(), Layout::for_value(slots.as_ref())) };
+    }
+
+    /// Gives more lanes to a growing class in which threads have met.
+    #[cold]
+    pub(super) fn relieve(&self, class: &Class<G>) {
+        class.is_contended.store(false, Relaxed);
+        if self.policy.grows {
+            self.add_lanes(class, usize::MAX);
+            if self.is_used_by_address.load(Relaxed) {
+                // Each free by address passes through a lane of the first class.
+                self.add_lanes(self.classes.first(), usize::MAX);
+            }
+        }
+    }
+
+    /// Gives a class a table of up to `most` lanes, unless it has one.
+    fn add_lanes(&self, class: &Class<G>, most: usize) {
+        if !self.has_stacks() || most == 1 || class.lanes.count() > 1 {
+            return;
+        }
+        let (len, room) = (lane_choice::most_lanes().min(most), sizing::lane_room(class.size()));
+        let (position, source) = (class.lanes.first.id.class, self.metadata_source());
+        let table = (len > 1).then(|| LaneTable::new(position, len, room, source));
+        let Some(table) = table.flatten() else { return };
+        // SAFETY: the table and the old slots came from this source, and the class lets go of them.
+        unsafe {
+            let (unused, slots) = self.lock.enter(|inside| {
+                (class.lanes.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
+            });
+            self.free_slots(slots);
+            unused.into_iter().for_each(|table| table.free(source));
+        }
+    }
+
+    pub(super) fn remove_empty_blocks(&self, keep_own_block: bool) {
+        for class in self.classes.iter().filter(|class| class.chunks.capacity() > 0) {
+            let (empty, slots, index) = self.lock.enter(|inside| {
+                self.drain(class, inside);
+                let empty = class.chunks.remove_empty(keep_own_block, inside);
+                let removed = empty.iter().count() as u32;
+                class.block_count.set(class.block_count.get().saturating_sub(removed));
+                class.is_reserved.set(false);
+                let slots = match class.chunks.capacity() {
+                    // SAFETY: there are no slots to share.
+                    0 => unsafe { self.replace_slots(class, NO_SLOTS, inside) },
+                    _ => NO_SLOTS,
+                };
+                (empty, slots, (removed > 0).then(|| self.refill_index(inside)).flatten())
+            });
+            // SAFETY: all came from these, and nothing leads to them.
+            unsafe {
+                empty.for_each(|block| {
+                    block.free(class.chunks.shape, &self.account, self.metadata_source())
+                });
+                self.free_slots(slots);
+                index.inspect(|index| index.free(self.metadata_source()));
+            }
+        }
+    }
+
+    /// Lists the blocks anew, now that there are fewer. If there are none, it gives the index up.
+    fn refill_index(&self, inside: Inside<'_>) -> Option<Index> {
+        let index = self.index.get()?;
+        self.without_readers(inside, || {
+            // SAFETY: nobody else is in the index. It had room for these blocks before.
+            unsafe {
+                index.clear();
+                self.all_blocks(inside, |block| index.insert(block));
+            }
+            let is_empty = self.classes.iter().all(|class| class.chunks.capacity() == 0);
+            is_empty.then(|| self.index.take()).flatten()
+        })
+    }
+}
+
+impl<G: LockPolicy> State<G> {
+    /// The lanes hold the counts, so they go last, when the pool's budget can no longer read them.
+    pub(super) fn free_lanes(&mut self, account: &Account) {
+        for class in self.classes.iter() {
+            // SAFETY: the pool is ours alone, and is being dropped with this account, from whose
+            // source `add_lanes` made the table.
+            unsafe {
+                let table = class.lanes.take_table();
+                table
+                    .into_iter()
+                    .for_each(|table| table.free(account.metadata_source(self.is_fixed)));
+            }
+        }
+    }
+}
