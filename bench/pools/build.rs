@@ -2,6 +2,7 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=src/boost_pool.cpp");
+    println!("cargo::rerun-if-changed=src/loops.hpp");
     cc::Build::new()
         .cpp(true)
         .std("c++17")

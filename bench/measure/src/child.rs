@@ -3,6 +3,7 @@
 use std::io::read_to_string;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 /// A program that ran and succeeded.
 pub struct Finished {
@@ -10,11 +11,23 @@ pub struct Finished {
     pub output: String,
     /// Its peak resident memory.
     pub peak_mib: f64,
+    /// From its start to its end.
+    pub seconds: f64,
+}
+
+impl Finished {
+    /// The number on the line that it printed as `NAME NUMBER`.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.output
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
 }
 
 /// Runs `command` to its end, and panics if it fails.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
 pub fn run_child(command: &mut Command) -> Finished {
+    let start = Instant::now();
     let mut child = command
         .stdout(Stdio::piped())
         .spawn()
@@ -28,7 +41,11 @@ pub fn run_child(command: &mut Command) -> Finished {
         usage
     };
     assert_eq!(status, 0, "{command:?} failed");
-    Finished { output, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
+    Finished {
+        output,
+        peak_mib: usage.ru_maxrss as f64 / 1024.0,
+        seconds: start.elapsed().as_secs_f64(),
+    }
 }
 
 /// The root of the checkout.
@@ -38,14 +55,14 @@ pub fn repository() -> &'static Path {
 
 /// Builds in a workspace of the checkout, and gives the folder of the programs.
 pub fn cargo_build(workspace: &str, profile: &str, arguments: &[&str]) -> PathBuf {
-    let target = repository().join(workspace).join("target");
+    cargo_build_in(&repository().join(workspace), profile, arguments)
+}
+
+/// The same in any workspace.
+pub fn cargo_build_in(workspace: &Path, profile: &str, arguments: &[&str]) -> PathBuf {
+    let target = workspace.join("target");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository().join(workspace)).args([
-        "build",
-        "--quiet",
-        "--profile",
-        profile,
-    ]);
+    cargo.current_dir(workspace).args(["build", "--quiet", "--profile", profile]);
     run_child(cargo.arg("--target-dir").arg(&target).args(arguments));
     target.join(profile)
 }

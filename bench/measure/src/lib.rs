@@ -1,27 +1,24 @@
-//! What the benchmarks share: interleaving, medians and seeded numbers.
+//! What the benchmarks share: comparing in adjacent pairs, intervals and seeded numbers.
 
 #[cfg(unix)]
 mod child;
+mod comparison;
+mod ratio;
 
 #[cfg(unix)]
-pub use child::{Finished, cargo_build, repository, run_child};
+pub use child::{Finished, cargo_build, cargo_build_in, repository, run_child};
+pub use comparison::{Comparison, Limits, OURS};
+pub use ratio::Ratio;
 
-/// Calls `run(contestant)` for each contestant in turn, `rounds` times, and gives each one's results.
-///
-/// The order rotates, so that drift in the machine's speed falls on all alike.
-pub fn interleave<R>(
-    contestants: usize,
-    rounds: usize,
-    mut run: impl FnMut(usize) -> R,
-) -> Vec<Vec<R>> {
-    let mut results: Vec<Vec<R>> = (0..contestants).map(|_| Vec::new()).collect();
-    for round in 0..rounds {
-        for turn in 0..contestants {
-            let contestant = (round + turn) % contestants;
-            results[contestant].push(run(contestant));
-        }
-    }
-    results
+/// Prints the head of a Markdown table.
+pub fn print_header(title: &str, columns: &[&str]) {
+    println!("\n| {title} | {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len() + 1));
+}
+
+/// Prints a row of a Markdown table.
+pub fn print_row(title: &str, cells: impl IntoIterator<Item: ToString>) {
+    let cells = Vec::from_iter(cells.into_iter().map(|cell| cell.to_string()));
+    println!("| {title} | {} |", cells.join(" | "));
 }
 
 /// The middle value, or the upper of the middle two.

@@ -1,142 +1,127 @@
 //! Times the pools and the arena beside their peers, and prints Markdown tables.
+//!
+//! `pools WORD` runs only the comparisons whose title has the word. `pools --alone NAME` runs one
+//! contestant once, and prints its mean time for `measure`.
 
+mod arenas;
 mod boost;
 mod patterns;
 mod subjects;
 
-use std::hint::black_box;
-use std::sync::{Arc, Barrier};
+use std::sync::Barrier;
 use std::thread;
-use std::time::Instant;
 
-use measure::{interleave, median};
-use patterns::{CHUNKS, Holding, Pattern, Script, Subject, Value};
-use shared_arena::SharedArena;
+use measure::{Comparison, Limits, OURS, Ratio, print_header, print_row};
+use patterns::{BURST, Holding, Pattern, Run, Script, Subject, Value};
+use pools::{Mimalloc, Ours};
 use slotmap::SlotMap;
-use spawnpool::{Arena, Config, ObjectPool, Pool, SizeClasses, SyncPool};
-use subjects::Heap;
+use spawnpool::{Config, ObjectPool, Pool, SizeClasses, SyncPool};
 
 #[global_allocator]
 static HEAP: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ROUNDS: usize = 11;
-const PATTERNS: [Pattern; 3] = [Pattern::Pair, Pattern::Shuffled, Pattern::Churn];
+const PATTERNS: [Pattern; 4] = [Pattern::Pair, Pattern::Burst, Pattern::Churn, Pattern::Shuffled];
+const SIZES: [usize; 2] = [2_000, 100_000];
+const CLASSES: &SizeClasses = &SizeClasses::POWERS_OF_TWO;
 
-type Timer = fn(&Script, Pattern) -> f64;
+type Contestant = (&'static str, fn(&Script) -> Run);
 
-const CONTESTANTS: [(&str, Timer); 11] = [
-    ("`Pool`", |script, pattern| alone(script, pattern, Pool::fixed(32, CHUNKS).unwrap())),
-    ("`Pool`, growing", |script, pattern| {
-        alone(script, pattern, Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap())
-    }),
-    ("`ObjectPool`", |script, pattern| {
-        alone(script, pattern, ObjectPool::<Value>::fixed(CHUNKS).unwrap())
-    }),
-    ("`SyncPool`", |script, pattern| alone(script, pattern, SyncPool::fixed(32, CHUNKS).unwrap())),
-    ("`SyncPool`, moved", moved),
-    ("`SyncPool`, two threads", |script, pattern| {
-        together(script, pattern, SyncPool::fixed(32, 2 * CHUNKS).unwrap())
-    }),
-    ("`Box` on mimalloc", |script, pattern| alone(script, pattern, Heap)),
-    ("`boost::pool<>`", |script, pattern| script.time(pattern, &mut boost::Boost::new())),
-    ("slotmap", |script, pattern| alone(script, pattern, SlotMap::with_capacity(CHUNKS))),
-    ("`SharedArena`, two threads", |script, pattern| {
-        together(script, pattern, Arc::new(SharedArena::with_capacity(2 * CHUNKS)))
-    }),
-    ("`Box` on mimalloc, two threads", |script, pattern| together(script, pattern, Heap)),
+const FIXED: Contestant =
+    ("fixed `Pool`", |script| alone(script, Pool::fixed(32, script.live + BURST).unwrap()));
+const GROWING: Contestant =
+    ("`Pool` with classes", |script| alone(script, Pool::new(CLASSES, Config::new()).unwrap()));
+const SHARED: Contestant =
+    ("fixed `SyncPool`", |script| alone(script, SyncPool::fixed(32, script.live + BURST).unwrap()));
+const SHARED_GROWING: Contestant = ("`SyncPool` with classes", |script| {
+    alone(script, SyncPool::new(CLASSES, Config::new()).unwrap())
+});
+const SHARED_BY_TWO: Contestant = ("fixed `SyncPool`, two threads", |script| {
+    together(script, SyncPool::fixed(32, 2 * (script.live + BURST)).unwrap())
+});
+const GROWING_BY_TWO: Contestant = ("`SyncPool` with classes, two threads", |script| {
+    together(script, SyncPool::new(CLASSES, Config::new()).unwrap())
+});
+const OBJECTS: Contestant = ("`ObjectPool`", |script| {
+    alone(script, ObjectPool::<Value>::fixed(script.live + BURST).unwrap())
+});
+const GLOBAL: Contestant = ("`Global`", |script| alone(script, Ours));
+const MIMALLOC: Contestant = ("mimalloc", |script| alone(script, Mimalloc));
+const MIMALLOC_BY_TWO: Contestant = ("mimalloc, two threads", |script| together(script, Mimalloc));
+const BOOST: Contestant =
+    ("`boost::pool<>`", |script| script.time(&mut boost::Boost::new(script.live), || ()));
+const SLOTMAP: Contestant =
+    ("slotmap", |script| alone(script, SlotMap::with_capacity(script.live + BURST)));
+
+/// Ours, and then its peers.
+const COMPARISONS: [&[Contestant]; 7] = [
+    &[FIXED, GLOBAL, MIMALLOC, BOOST],
+    &[GROWING, GLOBAL, MIMALLOC],
+    &[SHARED, MIMALLOC],
+    &[SHARED_GROWING, MIMALLOC],
+    &[SHARED_BY_TWO, MIMALLOC_BY_TWO],
+    &[GROWING_BY_TWO, MIMALLOC_BY_TWO],
+    &[OBJECTS, SLOTMAP],
 ];
 
-/// Ours, the peer, and the target for each pattern, if there is one.
-const MATCHES: [(usize, usize, &str); 8] = [
-    (0, 6, "2, 1.3, 2"),
-    (1, 6, "none"),
-    (0, 7, "0.8, 3, 0.8"),
-    (2, 8, "0.9, 2, 0.9"),
-    (3, 6, "1, 1, 1"),
-    (4, 6, "1, 1, 1"),
-    (5, 9, "1, 1, 1"),
-    (5, 10, "none"),
-];
-
-fn alone(script: &Script, pattern: Pattern, subject: impl Subject) -> f64 {
-    script.time(pattern, &mut Holding::new(subject))
-}
-
-/// The thread that used the pool first stays alive while another is timed.
-fn moved(script: &Script, pattern: Pattern) -> f64 {
-    let pool = SyncPool::fixed(32, CHUNKS).unwrap();
-    alone(script, pattern, pool.clone());
-    thread::scope(|scope| scope.spawn(|| alone(script, pattern, pool)).join().unwrap())
+fn alone(script: &Script, subject: impl Subject) -> Run {
+    script.time(&mut Holding::new(subject, script.live), || ())
 }
 
 /// Each thread plays the whole pattern on one allocator; the time is their mean.
-fn together(script: &Script, pattern: Pattern, subject: impl Subject + Clone + Sync) -> f64 {
-    let start = Barrier::new(2);
-    let play = || {
-        let mut player = Holding::new(subject.clone());
-        start.wait();
-        script.time(pattern, &mut player)
-    };
+fn together(script: &Script, subject: impl Subject + Clone + Sync) -> Run {
+    let ready = Barrier::new(2);
+    let play = || script.time(&mut Holding::new(subject.clone(), script.live), || _ = ready.wait());
     thread::scope(|scope| {
-        let other = scope.spawn(play);
-        f64::midpoint(play(), other.join().unwrap())
+        let (other, own) = (scope.spawn(play), play());
+        Run { nanoseconds: own.nanoseconds.midpoint(other.join().unwrap().nanoseconds), ..own }
     })
 }
 
-/// Nanoseconds for each value of a fill, with the reset included.
-fn fill_and_reset<A>(
-    mut arena: A,
-    alloc: impl Fn(&A, Value) -> &mut Value,
-    reset: fn(&mut A),
-) -> f64 {
-    const PASSES: usize = 40;
-    let mut pass = || {
-        for seed in 0..CHUNKS as u64 {
-            black_box(alloc(&arena, [seed; 4]));
-        }
-        reset(&mut arena);
-    };
-    (0..3).for_each(|_| pass());
-    let start = Instant::now();
-    (0..PASSES).for_each(|_| pass());
-    start.elapsed().as_nanos() as f64 / (CHUNKS * PASSES) as f64
+fn compare(contestants: &[Contestant], scripts: &[Script], limits: Limits) {
+    let time = |run: &Run| run.nanoseconds;
+    let shape = (contestants.len(), scripts.len());
+    let comparison =
+        Comparison::run(shape, limits, time, |who, case| contestants[who].1(&scripts[case]));
+    assert!((0..scripts.len()).all(|case| comparison.agree(case, |run| run.checksum)));
+    let cases = || 0..scripts.len();
+    let times = cases().map(|case| format!("{:.1}", comparison.median(OURS, case, time)));
+    print_row(
+        &format!("**{}**, ns", contestants[OURS].0),
+        [String::new()].into_iter().chain(times),
+    );
+    for (peer, (name, _)) in contestants.iter().enumerate().skip(1) {
+        let ratios = cases().map(|case| format!("{:.2}", comparison.ratio(peer, case, time).mean));
+        print_row(name, [format!("**{}**", comparison.mean(peer, time))].into_iter().chain(ratios));
+    }
 }
 
 fn main() {
-    let script = Script::new();
-    let times = PATTERNS.map(|pattern| {
-        let runs =
-            interleave(CONTESTANTS.len(), ROUNDS, |who| CONTESTANTS[who].1(&script, pattern));
-        runs.into_iter().map(median).collect::<Vec<_>>()
-    });
-
-    println!("| ns for allocate + free | pair | shuffled | churn |\n|---|---|---|---|");
-    for (who, (name, _)) in CONTESTANTS.iter().enumerate() {
-        let [pair, shuffled, churn] = times.each_ref().map(|times| times[who]);
-        println!("| {name} | {pair:.1} | {shuffled:.1} | {churn:.1} |");
-    }
-    println!("\n| Ours | Peer | pair | shuffled | churn | Targets |\n|---|---|---|---|---|---|");
-    for (ours, peer, targets) in MATCHES {
-        let [pair, shuffled, churn] = times.each_ref().map(|times| times[peer] / times[ours]);
-        let (ours, peer) = (CONTESTANTS[ours].0, CONTESTANTS[peer].0);
-        println!("| {ours} | {peer} | {pair:.2} | {shuffled:.2} | {churn:.2} | {targets} |");
-    }
-
-    let runs = interleave(2, 4 * ROUNDS, |who| match who {
-        0 => fill_and_reset(
-            Arena::new(Config::new()).unwrap(),
-            |arena, value| arena.alloc(value),
-            Arena::reset,
-        ),
-        _ => fill_and_reset(
-            bumpalo::Bump::new(),
-            |bump, value| bump.alloc(value),
-            bumpalo::Bump::reset,
-        ),
-    });
-    let [ours, peer] = [0, 1].map(|who| median(runs[who].iter().copied()));
-    println!(
-        "\nFill and reset: `Arena` {ours:.2} ns, bumpalo {peer:.2} ns, ratio {:.2}.",
-        peer / ours
+    let scripts = Vec::from_iter(
+        SIZES.iter().flat_map(|&live| PATTERNS.map(|pattern| Script::new(pattern, live))),
     );
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    if let [flag, name] = &arguments[..]
+        && flag == "--alone"
+    {
+        let named = |contestant: &&Contestant| contestant.0.replace('`', "") == *name;
+        let (_, play) =
+            COMPARISONS.into_iter().flatten().find(named).expect("a contestant has that name");
+        return println!(
+            "seconds {}",
+            Ratio::of(scripts.iter().map(|script| play(script).nanoseconds)).mean / 1e9
+        );
+    }
+    let is_wanted = |title: &str| arguments.first().is_none_or(|word| title.contains(word));
+    let limits = Limits::seconds(40).with_least_rounds(10);
+    let cases = Vec::from_iter(
+        scripts.iter().map(|script| format!("{:?}, {}", script.pattern, script.live)),
+    );
+    print_header("", &Vec::from_iter(["Mean"].into_iter().chain(cases.iter().map(String::as_str))));
+    for contestants in COMPARISONS.into_iter().filter(|contestants| is_wanted(contestants[OURS].0))
+    {
+        compare(contestants, &scripts, limits);
+    }
+    if is_wanted("`Arena`") {
+        arenas::compare(limits.with_least_rounds(100));
+    }
 }

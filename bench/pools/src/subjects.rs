@@ -1,22 +1,17 @@
 //! Each Rust allocator, through its ordinary calls.
 
 use std::hint::black_box;
-use std::sync::Arc;
 
-use shared_arena::{ArenaBox, SharedArena};
+use pools::{HeapBox, Mimalloc, Ours};
 use slotmap::{DefaultKey, SlotMap};
 use spawnpool::{Handle, ObjectPool, Pool, PoolBox, SyncBox, SyncPool};
 
 use crate::patterns::{Subject, Value};
 
-/// `Box` on the global allocator, which is mimalloc.
-#[derive(Clone)]
-pub(crate) struct Heap;
-
 macro_rules! boxing_subject {
-    ($Subject:ty, $Box:ident, |$this:pat_param, $value:ident| $make:expr) => {
+    ($Subject:ty, $Box:ty, |$this:pat_param, $value:ident| $make:expr) => {
         impl Subject for $Subject {
-            type Item = $Box<Value>;
+            type Item = $Box;
 
             #[inline(always)]
             fn make(&mut self, $value: Value) -> Self::Item {
@@ -28,14 +23,19 @@ macro_rules! boxing_subject {
             fn escape(&self, item: &Self::Item) {
                 black_box::<&Value>(item);
             }
+
+            #[inline(always)]
+            fn free(&mut self, item: Self::Item) -> u64 {
+                item[0]
+            }
         }
     };
 }
 
-boxing_subject!(Heap, Box, |_, value| Box::new(value));
-boxing_subject!(Pool, PoolBox, |pool, value| pool.alloc(value));
-boxing_subject!(SyncPool, SyncBox, |pool, value| pool.alloc(value));
-boxing_subject!(Arc<SharedArena<Value>>, ArenaBox, |arena, value| arena.alloc(value));
+boxing_subject!(Ours, HeapBox<Value, Ours>, |_, value| HeapBox::new(value));
+boxing_subject!(Mimalloc, HeapBox<Value, Mimalloc>, |_, value| HeapBox::new(value));
+boxing_subject!(Pool, PoolBox<Value>, |pool, value| pool.alloc(value));
+boxing_subject!(SyncPool, SyncBox<Value>, |pool, value| pool.alloc(value));
 
 macro_rules! keyed_subject {
     ($Subject:ty, $Key:ty) => {
@@ -53,8 +53,8 @@ macro_rules! keyed_subject {
             }
 
             #[inline(always)]
-            fn free(&mut self, key: $Key) {
-                assert!(self.remove(key).is_some());
+            fn free(&mut self, key: $Key) -> u64 {
+                self.remove(key).expect("it is there")[0]
             }
         }
     };

@@ -5,7 +5,7 @@ const MAX_BLOCK_BYTES: usize = 64 * 1024;
 /// About twice what one more block costs in headers.
 const BLOCK_OVERHEAD: usize = 192;
 
-pub(super) const MAX_STACK_ROOM: usize = 128;
+const MAX_STACK_ROOM: usize = 256;
 const SMALL_STACK_ROOM: usize = 16;
 /// The free chunks in one of several lanes are out of the other threads' reach, so they are bounded.
 const MAX_LANE_BYTES: usize = 32 * 1024;
@@ -24,6 +24,11 @@ pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
 pub(super) fn stack_room(capacity: usize) -> usize {
     let room = capacity.min(SMALL_STACK_ROOM).max(capacity / 4);
     room.min(MAX_STACK_ROOM).next_power_of_two()
+}
+
+/// How many chunks move to or from a stack at once.
+pub(super) fn batch(room: usize) -> usize {
+    room - room / 2
 }
 
 /// The room in each stack of a class that has several lanes.

@@ -110,7 +110,9 @@ impl Stack<'_> {
     pub(super) unsafe fn push(self, chunk: NonNull<u8>) -> bool {
         let (bin, frees) = (self.0, self.0.frees.low());
         let live = bin.allocs.low().wrapping_sub(frees);
-        if live.wrapping_sub(bin.floor.get()).cast_signed() <= 0 {
+        let (signed, floor) = (live.cast_signed(), bin.floor.get().cast_signed());
+        // With 64 bits `live` never gets as far as a wrap, and the plain comparison is shorter.
+        if if usize::BITS == 64 { signed <= floor } else { signed.wrapping_sub(floor) <= 0 } {
             return false;
         }
         // SAFETY: there are slots from the floor up.
@@ -119,7 +121,7 @@ impl Stack<'_> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn live(self) -> usize {
         self.0.allocs.low().wrapping_sub(self.0.frees.low())
     }

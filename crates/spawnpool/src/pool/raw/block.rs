@@ -20,7 +20,7 @@ use crate::checks::chunks::ChunkShape;
 use crate::checks::poison;
 use crate::classes::chunk_align;
 use crate::error::{Cause, Result};
-use crate::raw::{BlockStack, FreeMask, MASK_BITS, OwnedHeader};
+use crate::raw::{BlockStack, FreeMask, MASK_BITS, OpenList, OwnedHeader};
 
 pub(super) const GROUP_CHUNKS: usize = MASK_BITS;
 
@@ -29,6 +29,8 @@ pub(super) struct Group {
     pub(super) free: FreeMask<Option<NonNull<Group>>>,
     pub(super) first_chunk: NonNull<u8>,
 }
+
+pub(super) type OpenGroups = OpenList<Option<NonNull<Group>>>;
 
 /// It never changes. Its groups follow it.
 #[repr(C)]

@@ -162,9 +162,8 @@ impl<G: LockPolicy> RawPool<G> {
                         class.chunks.shape.on_free(chunk, &self.account)
                     });
                 }
-                class.chunks.free_all(inside)
+                class.free_all(inside)
             };
-            class.lanes.first.hold(inside).stack().count(0, freed);
             self.take_back(class, freed, inside);
         }
     }

@@ -1,7 +1,7 @@
 //! The blocks of one class, and which of their chunks are neither in use nor on a stack.
 //!
 //! ```text
-//! a group is on the open list  <=>  it has a free bit
+//! a group is on the open list of one of the class's lanes  <=>  it has a free bit
 //! ```
 
 #![allow(unsafe_code)]
@@ -10,12 +10,12 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::bin::Slot;
-use super::block::{Block, BlockRef, Blocks, GROUP_CHUNKS, Group};
+use super::block::{Block, BlockRef, Blocks, GROUP_CHUNKS, Group, OpenGroups};
 use super::index::Index;
 use super::lock_policy::Inside;
 use crate::checks::chunks::ChunkShape;
 use crate::checks::{self, Blame, Fault};
-use crate::raw::{OpenList, set_bits};
+use crate::raw::set_bits;
 use crate::sys::sync::Gauge;
 use crate::sys::{invariant, os};
 
@@ -26,7 +26,6 @@ pub(super) struct Chunks {
     /// Divides by the stride: 2^64 over it, rounded up.
     reciprocal: u64,
     blocks: Cell<Blocks>,
-    open: OpenList<Option<NonNull<Group>>>,
     free_bits: Cell<usize>,
     capacity: Gauge,
 }
@@ -37,7 +36,6 @@ impl Chunks {
             shape,
             reciprocal: u64::MAX / shape.stride() as u64 + 1,
             blocks: Cell::default(),
-            open: OpenList::new(None),
             free_bits: Cell::new(0),
             capacity: Gauge::default(),
         }
@@ -65,58 +63,67 @@ impl Chunks {
     /// Fills the slots with free chunks, each group's in address order.
     ///
     /// # Safety
-    /// There are at least that many.
+    /// `lists` are all the open lists of this class, and have at least that many.
     #[inline]
-    pub(super) unsafe fn alloc(&self, slots: &mut [Slot], _inside: Inside<'_>) {
+    pub(super) unsafe fn alloc<'a>(
+        &self,
+        slots: &mut [Slot],
+        lists: impl Iterator<Item = &'a OpenGroups>,
+        _inside: Inside<'_>,
+    ) {
         self.free_bits.set(self.free_bits.get() - slots.len());
         let (stride, mut filled) = (self.shape.stride(), 0);
-        while filled < slots.len() {
-            // SAFETY: a free chunk is left, so the open list has a group of one of our blocks.
-            let group = unsafe { self.open.first().unwrap_unchecked().as_ref() };
-            let (mut bits, first_chunk) = (group.free.bits(), group.first_chunk);
-            while bits != 0 && filled < slots.len() {
-                // SAFETY: a set bit stands for a chunk of the group.
-                slots[filled]
-                    .write(unsafe { first_chunk.add(bits.trailing_zeros() as usize * stride) });
-                bits &= bits - 1;
-                filled += 1;
+        for open in lists {
+            while let Some(group) = open.first() {
+                // SAFETY: a listed group is of one of our blocks.
+                let group = unsafe { group.as_ref() };
+                let (mut bits, first_chunk) = (group.free.bits(), group.first_chunk);
+                while bits != 0 && filled < slots.len() {
+                    // SAFETY: a set bit stands for a chunk of the group.
+                    let chunk = unsafe { first_chunk.add(bits.trailing_zeros() as usize * stride) };
+                    slots[filled].write(chunk);
+                    bits &= bits - 1;
+                    filled += 1;
+                }
+                open.keep_only(&group.free, bits);
+                if filled == slots.len() {
+                    return;
+                }
             }
-            self.open.keep_only(&group.free, bits);
         }
+        os::abort("a pool has lost a free chunk");
     }
 
     /// # Safety
-    /// Each is a chunk of this class whose bit is clear, and is not used again. `index` is the pool's.
+    /// Each is a chunk of this class whose bit is clear, and is not used again. `open` is a list
+    /// of this class, and `index` is the pool's.
     #[inline]
     pub(super) unsafe fn free(
         &self,
         chunks: &[NonNull<u8>],
+        open: &OpenGroups,
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
-        // SAFETY: nothing here changes the blocks.
-        let Some(mut block) = unsafe { self.blocks(inside) }.next().map(Block::as_ref) else {
-            return;
-        };
-        for &chunk in chunks {
-            if !block.contains(chunk) {
-                let found = match &index {
-                    Some(index) => index.find(chunk),
-                    // SAFETY: as above.
-                    None => unsafe { self.search(chunk, inside) },
-                };
-                block = found.unwrap_or_else(|| os::abort("a pool was given a chunk of another"));
+        let free = |block: Option<BlockRef<'_>>, chunk| {
+            let block = block.unwrap_or_else(|| os::abort("a pool was given a chunk of another"));
+            // SAFETY: the chunk is in this block of ours, and the group is part of the block.
+            unsafe {
+                let (group, position) = self.locate(block, chunk);
+                open.free(Some(group), &group.as_ref().free, position);
             }
-            // SAFETY: the chunk is in this block of ours.
-            let (group, position) = unsafe { self.locate(block, chunk) };
-            // SAFETY: the group is part of the block.
-            self.open.free(Some(group), unsafe { &group.as_ref().free }, position);
+        };
+        match index {
+            Some(index) => chunks.iter().for_each(|&chunk| free(index.find(chunk), chunk)),
+            // SAFETY: nothing here changes the blocks.
+            None => chunks.iter().for_each(|&chunk| free(unsafe { self.search(chunk, inside) }, chunk)),
         }
         self.free_bits.set(self.free_bits.get() + chunks.len());
     }
 
     /// # Safety
     /// As for `blocks`.
+    #[inline(always)]
     pub(super) unsafe fn search(
         &self,
         address: NonNull<u8>,
@@ -173,13 +180,13 @@ impl Chunks {
     }
 
     /// # Safety
-    /// `block` was made with this shape, and all its chunks are free.
-    pub(super) unsafe fn add(&self, block: Block, _inside: Inside<'_>) {
+    /// `block` was made with this shape, and all its chunks are free. `open` is a list of this class.
+    pub(super) unsafe fn add(&self, block: Block, open: &OpenGroups, _inside: Inside<'_>) {
         let chunks = block.bytes() / self.shape.stride();
         self.capacity.add(chunks);
         self.free_bits.set(self.free_bits.get() + chunks);
         // SAFETY: it has this shape.
-        unsafe { self.link(block) };
+        unsafe { self.link(block, open) };
     }
 
     /// Each group, with its bits when all its chunks are free.
@@ -197,11 +204,11 @@ impl Chunks {
     }
 
     /// # Safety
-    /// As for `groups`. None of them is on the open list.
-    unsafe fn link(&self, block: Block) {
+    /// As for `groups`. None of them is on an open list, and `open` is one of this class.
+    unsafe fn link(&self, block: Block, open: &OpenGroups) {
         // SAFETY: the two contracts are the same.
         for (group, pointer, _) in unsafe { self.groups(&block) }.rev() {
-            self.open.push_if_open(Some(pointer), &group.free);
+            open.push_if_open(Some(pointer), &group.free);
         }
         let mut blocks = self.blocks.take();
         blocks.push(block);
@@ -228,24 +235,31 @@ impl Chunks {
     /// Sets every bit, and returns how many were clear.
     ///
     /// # Safety
-    /// No chunk is used again, or is on a stack.
-    pub(super) unsafe fn free_all(&self, _inside: Inside<'_>) -> usize {
-        self.open.clear(None);
+    /// No chunk is used again, or is on a stack. All the class's open lists are cleared, and `open` is one.
+    pub(super) unsafe fn free_all(&self, open: &OpenGroups, _inside: Inside<'_>) -> usize {
         // Reversed twice, since a fixed pool knows its first block as the oldest.
         let mut oldest_first = Blocks::default();
         self.blocks.take().for_each(|block| oldest_first.push(block));
         for block in oldest_first {
-            // SAFETY: the block is ours, and the open list was cleared.
+            // SAFETY: the block is ours, and the open lists were cleared.
             unsafe {
                 self.groups(&block).for_each(|(group, _, all)| group.free.set_bits(all));
-                self.link(block);
+                self.link(block, open);
             }
         }
         self.capacity() - self.free_bits.replace(self.capacity())
     }
 
     /// Unlinks the blocks whose bits are all set, for the caller to free outside the lock.
-    pub(super) fn remove_empty(&self, keep_oldest: bool, _inside: Inside<'_>) -> Blocks {
+    ///
+    /// # Safety
+    /// All the class's open lists are cleared, and `open` is one.
+    pub(super) unsafe fn remove_empty(
+        &self,
+        keep_oldest: bool,
+        open: &OpenGroups,
+        _inside: Inside<'_>,
+    ) -> Blocks {
         let (mut empty, mut kept, mut kept_bits) = (Blocks::default(), Blocks::default(), 0);
         let mut blocks = self.blocks.take();
         while let Some(block) = blocks.next() {
@@ -263,9 +277,8 @@ impl Chunks {
             }
         }
         invariant!(self.free_bits.get() == kept_bits, "the free bits are counted");
-        self.open.clear(None);
-        // SAFETY: the blocks are ours, and the open list was cleared.
-        kept.for_each(|block| unsafe { self.link(block) });
+        // SAFETY: the blocks are ours, and the open lists were cleared.
+        kept.for_each(|block| unsafe { self.link(block, open) });
         empty
     }
 }

@@ -12,14 +12,18 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 
 use super::bin::Stack;
+use super::block::Blocks;
 use super::chunks::Chunks;
 use super::index::Index;
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
 use super::lock_policy::{Inside, LockPolicy};
 use crate::checks::chunks::ChunkShape;
 use crate::classes::{CLASS_STEP, chunk_align};
 use crate::pool::peaks::Peak;
+use crate::pool::sizing;
 use crate::sys::sync::Counter;
+
+type HeldLane<'a, G> = (&'a Lane<G>, Stack<'a>);
 
 /// The cells belong to the holder of the pool's lock.
 #[repr(C)]
@@ -77,21 +81,26 @@ impl<G: LockPolicy> Class<G> {
     /// Allocates one chunk, past the ceiling, and closes the stack.
     ///
     /// # Safety
-    /// `stack` is of this class. It has a chunk, or there is a free bit.
+    /// The lane is of this class, and the stack is its own. That has a chunk, or there is a free bit.
     #[inline]
-    pub(super) unsafe fn alloc(&self, stack: Stack<'_>, inside: Inside<'_>) -> NonNull<u8> {
+    pub(super) unsafe fn alloc(
+        &self,
+        (lane, stack): HeldLane<'_, G>,
+        inside: Inside<'_>,
+    ) -> NonNull<u8> {
+        let lists = core::iter::once(lane).chain(self.lanes.iter()).map(|lane| &lane.open);
         // SAFETY: no more chunks are asked for than there are bits, or than the stack has room for.
         unsafe {
             if stack.room() == 0 {
                 let mut chunk = [MaybeUninit::uninit()];
-                self.chunks.alloc(&mut chunk, inside);
+                self.chunks.alloc(&mut chunk, lists, inside);
                 stack.count(1, 0);
                 return chunk[0].assume_init();
             }
             if stack.len() == 0 {
                 let fair_share = self.chunks.free_count(inside).div_ceil(self.lanes.count());
-                let count = stack.room().div_ceil(2).min(fair_share);
-                stack.refill(count, |slots| self.chunks.alloc(slots, inside));
+                let count = sizing::batch(stack.room()).min(fair_share);
+                stack.refill(count, |slots| self.chunks.alloc(slots, lists, inside));
             }
             stack.open(1, false);
             stack.pop().unwrap_unchecked()
@@ -101,25 +110,24 @@ impl<G: LockPolicy> Class<G> {
     /// Frees one chunk, past the floor, and closes the stack.
     ///
     /// # Safety
-    /// `stack` is of this class, and `index` of its pool. `chunk` is as for `Stack::push`.
+    /// As for `drain`, and `chunk` is as for `Stack::push`.
     #[inline]
     pub(super) unsafe fn free(
         &self,
         chunk: NonNull<u8>,
-        stack: Stack<'_>,
+        (lane, stack): HeldLane<'_, G>,
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
         // SAFETY: the chunk and those on the stack are of this class, and their bits are clear.
         unsafe {
+            let free = |chunks: &[_]| self.chunks.free(chunks, &lane.open, index, inside);
             if stack.room() == 0 {
-                self.chunks.free(&[chunk], index, inside);
+                free(&[chunk]);
                 return stack.count(0, 1);
             }
             if stack.len() == stack.room() {
-                stack.flush(stack.room().div_ceil(2), |oldest| {
-                    self.chunks.free(oldest, index, inside)
-                });
+                stack.flush(sizing::batch(stack.room()), free);
             }
             stack.open(0, true);
             stack.push(chunk);
@@ -130,9 +138,33 @@ impl<G: LockPolicy> Class<G> {
     /// Moves all of a stack to the bitmaps, and closes it.
     ///
     /// # Safety
-    /// `stack` is of this class, and `index` of its pool.
-    pub(super) unsafe fn drain(&self, stack: Stack<'_>, index: Option<Index>, inside: Inside<'_>) {
+    /// The lane is of this class, the stack is its own, and `index` is the pool's.
+    pub(super) unsafe fn drain(
+        &self,
+        (lane, stack): HeldLane<'_, G>,
+        index: Option<Index>,
+        inside: Inside<'_>,
+    ) {
         // SAFETY: the chunks on the stack are of this class, and their bits are clear.
-        stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, index, inside) });
+        stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, &lane.open, index, inside) });
+    }
+
+    /// Unlinks the blocks that have no chunk in use or on a stack.
+    pub(super) fn remove_empty(&self, keep_oldest: bool, inside: Inside<'_>) -> Blocks {
+        self.lanes.iter().for_each(|lane| lane.open.clear(None));
+        // SAFETY: the lists were just cleared.
+        unsafe { self.chunks.remove_empty(keep_oldest, &self.lanes.first.open, inside) }
+    }
+
+    /// Frees every chunk, and returns how many were in use.
+    ///
+    /// # Safety
+    /// No chunk is used again, and the stacks are empty.
+    pub(super) unsafe fn free_all(&self, inside: Inside<'_>) -> usize {
+        self.lanes.iter().for_each(|lane| lane.open.clear(None));
+        // SAFETY: the lists were just cleared, and the caller has given up every chunk.
+        let freed = unsafe { self.chunks.free_all(&self.lanes.first.open, inside) };
+        self.lanes.first.hold(inside).stack().count(0, freed);
+        freed
     }
 }

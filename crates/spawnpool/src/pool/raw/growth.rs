@@ -68,7 +68,7 @@ impl<G: LockPolicy> RawPool<G> {
             let is_full =
                 self.index.get().is_some_and(|index| !unsafe { index.insert(block.as_ref()) });
             // SAFETY: it was just made for this class.
-            unsafe { class.chunks.add(block, inside) };
+            unsafe { class.chunks.add(block, &class.lanes.own().open, inside) };
             class.block_count.set(class.block_count.get().saturating_add(1));
             let wants_index = is_full
                 || class.block_count.get() > MAX_SEARCHED_BLOCKS
@@ -177,7 +177,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.close(class, entered.stack(), inside);
         // SAFETY: the stack is the class's, and the index is ours.
         unsafe {
-            class.drain(entered.stack(), self.index.get(), inside);
+            class.drain((&class.lanes.first, entered.stack()), self.index.get(), inside);
             entered.stack().replace_slots(slots)
         }
     }
@@ -225,7 +225,7 @@ impl<G: LockPolicy> RawPool<G> {
         for class in self.classes.iter().filter(|class| class.chunks.capacity() > 0) {
             let (empty, slots, index) = self.lock.enter(|inside| {
                 self.drain(class, inside);
-                let empty = class.chunks.remove_empty(keep_own_block, inside);
+                let empty = class.remove_empty(keep_own_block, inside);
                 let removed = empty.iter().count() as u32;
                 class.block_count.set(class.block_count.get().saturating_sub(removed));
                 class.is_reserved.set(false);

@@ -63,9 +63,11 @@ impl<G: LockPolicy> PoolHandle<G> {
             (config.policy, crate::checks::ARE_ON && config.source.is_none());
         let make = || Some(State::<G>::new(ClassTable::new(sizes, has_guards)?, policy, is_fixed));
         let state = ManuallyDrop::new(register(config, make)?);
-        state.classes.iter().for_each(|class| class.pool.set(state.as_raw()));
-        // SAFETY: the pool starts with one handle, and is dropped only once that has gone.
-        let this = Self(unsafe { PoolRef::to_pool(state.as_raw()) });
+        // SAFETY: the pool is on the heap. It starts with one handle, and goes only after that.
+        let this = unsafe {
+            state.classes.settle(state.as_raw());
+            Self(PoolRef::to_pool(state.as_raw()))
+        };
         let pool = this.pool();
         pool.account.note_classes(pool.classes.iter().map(Class::size));
         for (class, (_, count)) in pool.classes.iter().zip(classes) {

@@ -5,11 +5,15 @@ pub(super) use with_threads::*;
 #[cfg(not(feature = "std"))]
 pub(super) use without_threads::*;
 
+/// From one lane of a table to the next.
+pub(super) const LANE_BYTES: usize = 128;
+
 #[cfg(feature = "std")]
 mod with_threads {
     use core::cell::Cell;
     use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+    use super::LANE_BYTES;
     use crate::sys::os;
     use crate::sys::thread::per_thread;
 
@@ -19,15 +23,15 @@ mod with_threads {
         static CHOICE: Cell<usize> = Cell::new(0);
     }
 
-    /// A class takes this modulo its number of lanes.
+    /// The lane's offset in bytes. A class takes it modulo the length of its table.
     #[inline(always)]
     pub(in crate::pool) fn current() -> usize {
         CHOICE.with(Cell::get)
     }
 
     pub(in crate::pool) fn move_on() {
-        static NEXT: AtomicUsize = AtomicUsize::new(1);
-        CHOICE.with(|choice| choice.set(NEXT.fetch_add(1, Relaxed)));
+        static NEXT: AtomicUsize = AtomicUsize::new(LANE_BYTES);
+        CHOICE.with(|choice| choice.set(NEXT.fetch_add(LANE_BYTES, Relaxed)));
     }
 
     /// A power of two. Twice the processors, so that a thread soon finds a lane of its own.

@@ -6,18 +6,18 @@
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
-use core::cell::{Cell, UnsafeCell};
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::bias::{Bias, Section};
 use super::bin::{Bin, Slot, Stack};
+use super::block::OpenGroups;
 use super::lane_choice;
 use super::lock_policy::{Inside, LockPolicy};
 use crate::backing::Source;
-use crate::pool::sizing::MAX_STACK_ROOM;
-use crate::sys::sync::{Gauge, Held, Lock, OncePointer};
+use crate::sys::sync::{GrowingRun, Held, Lock};
 
 /// Names a lane within its pool.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +36,9 @@ pub(super) struct Lane<G> {
     /// Its place in the pool's list of open lanes, which belongs to the holder of the pool's lock.
     pub(super) is_listed: Cell<bool>,
     pub(super) next_listed: Cell<Option<LaneId>>,
+    /// The groups that it was the first to free into. It refills from these before any others, so
+    /// that neighbouring chunks stay with one thread. They too belong to the holder of the pool's lock.
+    pub(super) open: OpenGroups,
     policy: PhantomData<G>,
 }
 
@@ -48,6 +51,7 @@ impl<G: LockPolicy> Lane<G> {
             id,
             is_listed: Cell::new(false),
             next_listed: Cell::new(None),
+            open: OpenGroups::new(None),
             policy: PhantomData,
         }
     }
@@ -91,39 +95,51 @@ impl<Guard> Entered<'_, Guard> {
     }
 }
 
-/// A lane and its slots, on cache lines that no other lane touches.
+/// A lane on cache lines that no other lane touches.
 #[repr(C, align(128))]
-struct TableEntry<G> {
-    lane: Lane<G>,
-    slots: UnsafeCell<[Slot; MAX_STACK_ROOM]>,
+struct PaddedLane<G>(Lane<G>);
+
+/// Owns lanes, followed by their slots, that no class has yet or has any longer. Dropping it leaks them.
+pub(super) struct LaneTable<G> {
+    lanes: NonNull<[PaddedLane<G>]>,
+    room: usize,
 }
 
-/// Owns lanes that no class has yet, or has any longer. Dropping it leaks them.
-pub(super) struct LaneTable<G>(NonNull<[TableEntry<G>]>);
-
 impl<G: LockPolicy> LaneTable<G> {
+    fn layout(len: usize, room: usize) -> Option<Layout> {
+        let slots = Layout::array::<Slot>(len.checked_mul(room)?).ok()?;
+        Some(Layout::array::<PaddedLane<G>>(len).ok()?.extend(slots).ok()?.0)
+    }
+
     /// `None` if the source is full.
     pub(super) fn new(class: u8, len: usize, room: usize, source: &Source) -> Option<Self> {
-        assert!(len.is_power_of_two() && len < usize::from(u8::MAX) && room <= MAX_STACK_ROOM);
-        let first =
-            source.alloc(Layout::array::<TableEntry<G>>(len).ok()?)?.cast::<TableEntry<G>>();
+        assert!(len.is_power_of_two() && (2..u8::MAX.into()).contains(&len));
+        let first = source.alloc(Self::layout(len, room)?)?.cast::<PaddedLane<G>>();
         for at in 0..len {
-            // SAFETY: the memory is fresh, has room for `len` entries, and is this thread's alone.
+            // SAFETY: the memory is fresh, has room for the lanes and slots, and is this thread's alone.
             unsafe {
-                let entry = first.add(at).as_ptr();
-                (&raw mut (*entry).lane).write(Lane::new(LaneId { class, lane: at as u8 + 1 }));
-                let slots = NonNull::new_unchecked(&raw mut (*entry).slots).cast();
-                (*entry).lane.bin.stack().replace_slots(NonNull::slice_from_raw_parts(slots, room));
+                let (lane, slots) = (first.add(at), first.add(len).cast::<Slot>().add(at * room));
+                lane.write(PaddedLane(Lane::new(LaneId { class, lane: at as u8 + 1 })));
+                lane.as_ref()
+                    .0
+                    .bin
+                    .stack()
+                    .replace_slots(NonNull::slice_from_raw_parts(slots, room));
             }
         }
-        Some(Self(NonNull::slice_from_raw_parts(first, len)))
+        Some(Self { lanes: NonNull::slice_from_raw_parts(first, len), room })
     }
 
     /// # Safety
     /// It came from `source`.
     pub(super) unsafe fn free(self, source: &Source) {
-        // SAFETY: we own the entries, and `new` allocated them with this layout.
-        unsafe { source.free(self.0.cast(), Layout::for_value(self.0.as_ref())) };
+        // SAFETY: we own the memory, and `new` allocated it with this layout.
+        unsafe {
+            source.free(
+                self.lanes.cast(),
+                Self::layout(self.lanes.len(), self.room).unwrap_unchecked(),
+            )
+        };
     }
 }
 
@@ -131,50 +147,64 @@ impl<G: LockPolicy> LaneTable<G> {
 pub(super) struct Lanes<G> {
     /// Once there is a table it stays empty and closed, and only keeps its counts.
     pub(super) first: Lane<G>,
-    table: OncePointer<TableEntry<G>>,
-    /// One less than the table's length.
-    mask: Gauge,
+    /// The first lane alone, or the table.
+    in_use: GrowingRun<Lane<G>>,
 }
 
 impl<G: LockPolicy> Lanes<G> {
+    const STRIDE: usize = size_of::<PaddedLane<G>>();
+
+    /// `settle` must follow before a thread asks for its own lane.
     pub(super) fn new(class: u8) -> Self {
+        const { assert!(Self::STRIDE == lane_choice::LANE_BYTES) };
         if G::IS_SHARED {
             Bias::prepare();
         }
-        let first = Lane::new(LaneId { class, lane: 0 });
-        Self { first, table: OncePointer::new(), mask: Gauge::new(0) }
+        Self { first: Lane::new(LaneId { class, lane: 0 }), in_use: GrowingRun::new() }
     }
 
-    #[inline(always)]
-    fn table(&self) -> Option<&[TableEntry<G>]> {
-        let first = G::IS_SHARED.then(|| self.table.get())??;
-        // SAFETY: the table is ours for good, and the mask was set before it.
-        Some(unsafe { core::slice::from_raw_parts(first.as_ptr(), self.mask.get() + 1) })
+    /// # Safety
+    /// They never move again, and have no table yet.
+    pub(super) unsafe fn settle(&self) {
+        self.in_use.set(NonNull::from(&self.first), 0);
+    }
+
+    #[inline]
+    fn table(&self) -> &[PaddedLane<G>] {
+        match self.in_use.get() {
+            // SAFETY: only a table has more than one lane, and it is ours for good.
+            (first, last @ 1..) if G::IS_SHARED => unsafe {
+                core::slice::from_raw_parts(first.cast(), last / Self::STRIDE + 1)
+            },
+            _ => &[],
+        }
     }
 
     /// How many lanes are in use.
     #[inline]
     pub(super) fn count(&self) -> usize {
-        self.table().map_or(1, <[_]>::len)
+        self.table().len().max(1)
     }
 
     /// The lane that this thread uses.
     #[inline(always)]
     pub(super) fn own(&self) -> &Lane<G> {
-        let Some(table) = self.table() else { return &self.first };
-        // SAFETY: the length is a power of two.
-        unsafe { &table.get_unchecked(lane_choice::current() & (table.len() - 1)).lane }
+        if !G::IS_SHARED {
+            return &self.first;
+        }
+        let (first, last) = self.in_use.get();
+        // SAFETY: the number of lanes is a power of two, so the last one's offset masks any other.
+        unsafe { &*first.byte_add(lane_choice::current() & last) }
     }
 
     #[inline]
     pub(super) fn get(&self, lane: u8) -> &Lane<G> {
-        let entry = self.table().and_then(|table| table.get(usize::from(lane).wrapping_sub(1)));
-        entry.map_or(&self.first, |entry| &entry.lane)
+        self.table().get(usize::from(lane).wrapping_sub(1)).map_or(&self.first, |padded| &padded.0)
     }
 
+    #[inline]
     pub(super) fn iter(&self) -> impl Iterator<Item = &Lane<G>> {
-        let table = self.table().unwrap_or_default();
-        core::iter::once(&self.first).chain(table.iter().map(|entry| &entry.lane))
+        core::iter::once(&self.first).chain(self.table().iter().map(|padded| &padded.0))
     }
 
     /// This thread's lane of a shared pool, by its lock. If another thread is there, this one sets
@@ -193,18 +223,20 @@ impl<G: LockPolicy> Lanes<G> {
 
     /// Gives the table back if there is one already.
     pub(super) fn install(&self, table: LaneTable<G>, _inside: Inside<'_>) -> Option<LaneTable<G>> {
-        if self.table.get().is_some() {
+        if self.count() > 1 {
             return Some(table);
         }
-        self.mask.set(table.0.len() - 1);
-        self.table.set(table.0.cast());
+        self.in_use.set(table.lanes.cast(), (table.lanes.len() - 1) * Self::STRIDE);
         None
     }
 
     /// # Safety
     /// These lanes are not used again, and their counts are not read.
     pub(super) unsafe fn take_table(&self) -> Option<LaneTable<G>> {
-        Some(LaneTable(NonNull::slice_from_raw_parts(self.table.get()?, self.mask.get() + 1)))
+        // SAFETY: no other thread is left.
+        let room = unsafe { self.table().first()?.0.bin.stack() }.room();
+        let first = NonNull::new(self.in_use.get().0)?.cast();
+        Some(LaneTable { lanes: NonNull::slice_from_raw_parts(first, self.count()), room })
     }
 
     /// Keeps every thread out of every lane, or lets them in again. The pool's lock is held.

@@ -1,8 +1,12 @@
 //! Finds the class for a layout.
 
+#![allow(unsafe_code)]
+
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr::NonNull;
 
 use super::class::Class;
 use super::lock_policy::LockPolicy;
@@ -11,10 +15,14 @@ use crate::raw::try_box;
 
 /// Sizes up to this many steps are looked up; larger ones are searched for.
 const INDEXED_STEPS: usize = 64;
+/// The commonest sizes, up to this many steps, have a pointer to their class.
+const DIRECT_STEPS: usize = 16;
 
 #[repr(C)]
 pub(super) struct ClassTable<G> {
-    /// Absent from a pool of one class, which is thus both small and quick.
+    /// For each size from one step up, the first class that is large enough. `settle` fills it in.
+    direct: [Cell<Option<NonNull<Class<G>>>>; DIRECT_STEPS],
+    /// Absent from a pool of one class, which is thus small.
     others: Option<Box<Others<G>>>,
     first: Class<G>,
 }
@@ -34,7 +42,7 @@ impl<G: LockPolicy> ClassTable<G> {
         let first = Class::new(0, sizes.next()?, has_guards);
         let last = u8::try_from(sizes.len()).ok()?;
         if last == 0 {
-            return Some(Self { first, others: None });
+            return Some(Self { direct: Default::default(), first, others: None });
         }
         let mut classes = Vec::new();
         classes.try_reserve_exact(sizes.len()).ok()?;
@@ -42,7 +50,25 @@ impl<G: LockPolicy> ClassTable<G> {
         let position =
             |steps| classes.partition_point(|class| class.size() < steps * CLASS_STEP) as u8;
         let index = core::array::from_fn(position);
-        Some(Self { first, others: Some(try_box(Others { classes: classes.into(), index })?) })
+        let others = Some(try_box(Others { classes: classes.into(), index })?);
+        Some(Self { direct: Default::default(), first, others })
+    }
+
+    /// Sets the pointers that lead to the table's own parts, and from its classes to their pool.
+    ///
+    /// # Safety
+    /// The table never moves again, and no other thread uses it yet but to read its counts.
+    pub(super) unsafe fn settle(&self, pool: NonNull<()>) {
+        for (direct, steps) in self.direct.iter().zip(1..) {
+            direct.set(
+                self.iter().find(|class| class.size() >= steps * CLASS_STEP).map(NonNull::from),
+            );
+        }
+        for class in self.iter() {
+            class.pool.set(pool);
+            // SAFETY: the class stays where it is.
+            unsafe { class.lanes.settle() };
+        }
     }
 
     #[inline]
@@ -71,7 +97,14 @@ impl<G: LockPolicy> ClassTable<G> {
         let (size, align) = (layout.size(), layout.align());
         if size == 0 {
             return None;
-        } else if size <= self.first.size() && self.first.is_aligned_to(align) {
+        } else if let Some(direct) = self.direct.get((size - 1) / CLASS_STEP) {
+            // SAFETY: it points to one of our classes, which have not moved since.
+            let class = unsafe { direct.get()?.as_ref() };
+            if class.is_aligned_to(align) {
+                return Some(class);
+            }
+        }
+        if size <= self.first.size() && self.first.is_aligned_to(align) {
             return Some(&self.first);
         }
         let Others { classes, index } = self.others.as_deref()?;

@@ -114,7 +114,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.make_way(Some(class), class.size(), Some(lane.id), inside);
         // SAFETY: the stack is the class's, and one of them has a chunk, which holds the layout.
         let chunk = unsafe {
-            let chunk = class.alloc(stack, inside);
+            let chunk = class.alloc((lane, stack), inside);
             class.chunks.shape.on_alloc(chunk, layout.size(), &self.account);
             chunk
         };
@@ -127,7 +127,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.close_all(None, inside);
         for lane in class.lanes.iter() {
             // SAFETY: the stack is the class's, and the index is ours.
-            unsafe { class.drain(lane.hold(inside).stack(), self.index.get(), inside) };
+            unsafe { class.drain((lane, lane.hold(inside).stack()), self.index.get(), inside) };
         }
     }
 
@@ -196,7 +196,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.close(class, entered.stack(), inside);
         self.stop_rising(Some(lane.id), inside);
         // SAFETY: the chunk and the stack are the class's, and the index is ours.
-        unsafe { class.free(chunk, entered.stack(), self.index.get(), inside) };
+        unsafe { class.free(chunk, (lane, entered.stack()), self.index.get(), inside) };
         self.take_back(class, 1, inside);
         self.open(class, lane, entered.stack(), inside);
         Freed { _held, was_last: self.is_dead(inside) }

@@ -23,7 +23,7 @@ pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge};
 pub(crate) use lock::{Held, Latch, Lock, Mutex};
-pub(crate) use once::{OnceNumber, OncePointer};
+pub(crate) use once::{GrowingRun, OnceNumber, OncePointer};
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{ThreadRecord, ThreadRecords};

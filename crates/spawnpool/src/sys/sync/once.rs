@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 use core::num::NonZeroU32;
 use core::ptr::{NonNull, null_mut};
 
-use crate::sys::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use crate::sys::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 
 /// All zeroes is an empty one.
 pub(crate) struct OncePointer<T>(AtomicPtr<T>);
@@ -26,6 +26,32 @@ impl<T> OncePointer<T> {
         self.0
             .compare_exchange(null_mut(), value.as_ptr(), Ordering::Release, Ordering::Acquire)
             .is_ok()
+    }
+}
+
+/// A run of items that can be replaced by a longer one, while other threads choose among them.
+pub(crate) struct GrowingRun<T> {
+    first: AtomicPtr<T>,
+    /// The offset of the last item in bytes. It is stored last and loaded first, so it can only lag.
+    last_offset: AtomicUsize,
+}
+
+impl<T> GrowingRun<T> {
+    pub(crate) const fn new() -> Self {
+        Self { first: AtomicPtr::new(null_mut()), last_offset: AtomicUsize::new(0) }
+    }
+
+    /// The first item, and an offset that is within its run.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> (*mut T, usize) {
+        let last_offset = self.last_offset.load(Ordering::Acquire);
+        (self.first.load(Ordering::Acquire), last_offset)
+    }
+
+    /// One thread at a time may call it, and the run never gets shorter.
+    pub(crate) fn set(&self, first: NonNull<T>, last_offset: usize) {
+        self.first.store(first.as_ptr(), Ordering::Release);
+        self.last_offset.store(last_offset, Ordering::Release);
     }
 }
 
