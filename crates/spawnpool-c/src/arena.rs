@@ -31,7 +31,7 @@ extern "C" fn spawnpool_arena_alloc(arena: &Arena, size: usize) -> *mut u8 {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_arena_alloc_aligned(arena: &Arena, size: usize, align: usize) -> *mut u8 {
-    guarded(|| Ok(spawnpool::__private::alloc_in_arena(arena, layout(size, align)?)?))
+    guarded(|| Ok(arena.try_alloc_layout(layout(size, align)?)?))
         .map_or(null_mut(), NonNull::as_ptr)
 }
 

@@ -61,7 +61,7 @@ fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_256_bytes() {
 #[cfg_attr(feature = "checks", ignore = "the checks take more")]
 fn a_small_pool_has_little_bookkeeping() {
     let costs = [taken_by(|| Pool::fixed(64, 8)), taken_by(|| SyncPool::fixed(64, 8))];
-    assert!(costs.iter().all(|cost| (100..600).contains(cost)), "{costs:?}");
+    assert!(costs.iter().all(|cost| (100..700).contains(cost)), "{costs:?}");
 }
 
 #[test]

@@ -1,35 +1,47 @@
 //! The numbers of an arena that its budget reads.
 
-use crate::backing::AllocatorState;
-use crate::stats::{OwnerKind, Stats};
+use super::tally::Tally;
+use crate::stats::Stats;
 use crate::sys::sync::{Counter, Gauge};
 
-/// The first two are written together, which is cheaper within one cache line.
+/// The arena itself and this many scopes, less one, have a tally each, and so a fast path.
+pub(super) const FAST_LEVELS: usize = 6;
+
+/// The live bytes are the offsets of the tallies, plus the other bytes.
 #[derive(Default)]
-#[repr(C, align(16))]
 pub(super) struct Counts {
-    pub(super) used: Gauge,
-    pub(super) allocs: Counter,
+    /// The last is for all deeper scopes together, and its offset stays 0.
+    pub(super) tallies: [Tally; FAST_LEVELS + 1],
+    pub(super) other_bytes: Gauge,
     pub(super) frees: Counter,
     pub(super) overflows: Counter,
-    /// Bytes of values in the fallback.
-    pub(super) fallback_bytes: Gauge,
-    /// The highest live bytes before the last reset.
+    /// The highest live bytes before they last fell.
     pub(super) earlier_peak: Gauge,
 }
 
-impl AllocatorState for Counts {
-    const KIND: OwnerKind = OwnerKind::Arena;
-
-    fn unit(&self) -> Option<(usize, usize)> {
-        Some((1, 1))
+impl Counts {
+    #[inline(always)]
+    pub(super) fn live_bytes(&self) -> usize {
+        let offsets = self.tallies[..FAST_LEVELS].iter().map(|tally| tally.get().offset());
+        offsets.fold(self.other_bytes.get(), usize::wrapping_add)
     }
 
-    fn counts(&self) -> Stats {
-        let frees = self.frees.get();
-        let live_bytes = self.used.get() + self.fallback_bytes.get();
+    /// Must come before the live bytes fall.
+    #[inline(always)]
+    pub(super) fn note_peak(&self) {
+        self.earlier_peak.raise_to(self.live_bytes());
+    }
+
+    #[inline(always)]
+    pub(super) fn add_frees(&self, values: u64) {
+        self.frees.advance_to(self.frees.get() + values);
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        // Frees first: every one that we see has its allocation counted already.
+        let (frees, live_bytes) = (self.frees.get(), self.live_bytes());
         Stats {
-            allocs: self.allocs.get(),
+            allocs: self.tallies.iter().map(Tally::allocs).sum(),
             frees,
             overflows: self.overflows.get(),
             live_bytes,

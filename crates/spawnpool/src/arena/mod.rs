@@ -2,6 +2,8 @@
 
 mod counts;
 mod raw;
+mod tally;
+mod text;
 
 use core::alloc::Layout;
 use core::fmt;
@@ -49,14 +51,20 @@ impl Arena {
     }
 
     /// Moves `value` into the arena. It may borrow from the arena, and so must have no destructor:
-    /// one that has does not build. Use [`try_alloc_owned`](Self::try_alloc_owned) for those.
+    /// one that has does not build. Use [`try_alloc_owned`](Self::try_alloc_owned) to run it, or
+    /// [`try_alloc_no_drop`](Self::try_alloc_no_drop) to skip it.
     ///
     /// ```compile_fail,E0080
     /// spawnpool::Arena::new(spawnpool::Config::new()).unwrap().try_alloc(String::new());
     /// ```
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<&mut T> {
-        const { assert!(!needs_drop::<T>(), "the type has a destructor: use `alloc_owned`") };
+        const {
+            assert!(
+                !needs_drop::<T>(),
+                "the type has a destructor: use `alloc_owned` to run it, or `alloc_no_drop` if the type borrows, as an arena `Vec` does"
+            )
+        };
         self.0.alloc(value)
     }
 
@@ -80,9 +88,33 @@ impl Arena {
         or_panic(self.try_alloc_owned(value))
     }
 
+    /// Moves `value` into the arena, which never runs its destructor.
+    ///
+    /// This suits a value whose destructor would only free memory of this arena, such as a node
+    /// that holds an arena `Vec`. Anything else that it owns is leaked, as by `mem::forget`.
     #[inline(always)]
-    pub(crate) fn alloc_layout(&self, layout: Layout) -> Result<NonNull<u8>> {
+    pub fn try_alloc_no_drop<T>(&self, value: T) -> Result<&mut T> {
+        self.0.alloc(value)
+    }
+
+    /// Like [`try_alloc_no_drop`](Self::try_alloc_no_drop), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_no_drop<T>(&self, value: T) -> &mut T {
+        or_panic(self.try_alloc_no_drop(value))
+    }
+
+    /// Uninitialised memory, which is valid until the reset, the drop or the end of the scope.
+    #[inline(always)]
+    pub fn try_alloc_layout(&self, layout: Layout) -> Result<NonNull<u8>> {
         self.0.bump().alloc(layout)
+    }
+
+    /// Like [`try_alloc_layout`](Self::try_alloc_layout), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_layout(&self, layout: Layout) -> NonNull<u8> {
+        or_panic(self.try_alloc_layout(layout))
     }
 
     /// Copies a slice into the arena.
@@ -109,7 +141,7 @@ impl Arena {
         len: usize,
         make: impl FnMut(usize) -> T,
     ) -> Result<&mut [T]> {
-        const { assert!(!needs_drop::<T>(), "the type has a destructor: use `alloc_owned`") };
+        const { refuse_destructors::<T>() };
         self.0.build_slice(len, make)
     }
 
@@ -120,6 +152,58 @@ impl Arena {
         or_panic(self.try_alloc_slice_with(len, make))
     }
 
+    /// Collects an iterator of any length into a slice. `T` must have no destructor. The iterator
+    /// may itself allocate in the arena.
+    ///
+    /// ```
+    /// let frame = spawnpool::Arena::new(spawnpool::Config::new())?;
+    /// let odd = frame.try_alloc_iter((0..10).filter(|n| n % 2 == 1))?;
+    /// assert_eq!(odd, [1, 3, 5, 7, 9]);
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    #[inline]
+    pub fn try_alloc_iter<T>(&self, items: impl IntoIterator<Item = T>) -> Result<&mut [T]> {
+        const { refuse_destructors::<T>() };
+        let mut items = items.into_iter();
+        let mut slice = self.0.builder(items.size_hint().0)?;
+        items.try_for_each(|item| slice.push(item))?;
+        Ok(slice.finish())
+    }
+
+    /// Like [`try_alloc_iter`](Self::try_alloc_iter), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_iter<T>(&self, items: impl IntoIterator<Item = T>) -> &mut [T] {
+        or_panic(self.try_alloc_iter(items))
+    }
+
+    /// Calls `work` with scratch memory, all of which is freed when it returns or panics.
+    ///
+    /// Scopes nest. This arena's values stay usable meanwhile, and it can make more, which stay.
+    /// The scratch shares this arena's blocks, budget and [`stats`](Self::stats).
+    ///
+    /// ```
+    /// let frame = spawnpool::Arena::new(spawnpool::Config::new())?;
+    /// let nearest = frame.scope(|scratch| {
+    ///     let distances = scratch.alloc_iter((0..1000).map(|n| n * 7 % 1000));
+    ///     distances.sort();
+    ///     frame.alloc_slice::<u32>(&distances[..3])
+    /// });
+    /// assert_eq!((&*nearest, frame.stats().live_bytes), (&[0, 1, 2][..], 12));
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    ///
+    /// Nothing from the scratch can leave the closure:
+    ///
+    /// ```compile_fail
+    /// let frame = spawnpool::Arena::new(spawnpool::Config::new()).unwrap();
+    /// let escaped = frame.scope(|scratch| scratch.alloc(1));
+    /// ```
+    #[inline(always)]
+    pub fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
+        self.0.scope(work)
+    }
+
     /// Makes sure that `bytes` more, padding included, fit without growing.
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         self.0.bump().reserve(bytes)
@@ -127,7 +211,9 @@ impl Arena {
 
     /// Frees every value, oversized ones too. If a destructor panics, the rest still run.
     ///
-    /// Blocks stay for the next use, and overflows go back to the fallback.
+    /// Blocks stay for the next use, and overflows go back to the fallback. However its values'
+    /// sizes drift, an arena reserves no more than a few times its largest frame.
+    #[inline]
     pub fn reset(&mut self) {
         self.0.reset();
     }
@@ -141,6 +227,13 @@ impl Arena {
     pub fn stats(&self) -> Stats {
         self.0.bump().stats()
     }
+}
+
+const fn refuse_destructors<T>() {
+    assert!(
+        !needs_drop::<T>(),
+        "the items have a destructor: put each in a `ManuallyDrop` to skip it"
+    );
 }
 
 impl fmt::Debug for Arena {

@@ -102,6 +102,12 @@ impl ArenaGuards {
         }
     }
 
+    /// The value that ended at the cursor has been freed.
+    #[inline(always)]
+    pub(crate) fn forget_last_value(&self) {
+        self.0.first().inspect(|state| state.unguarded.set(None));
+    }
+
     /// Checks every guard, and forgets them.
     ///
     /// # Safety

@@ -1,11 +1,6 @@
 //! For the C library, whose callers free by a bare address.
 
-use core::alloc::Layout;
-use core::ptr::NonNull;
-
-use crate::arena::Arena;
 pub use crate::checks::ARE_ON as HAS_CHECKS;
-use crate::error::Result;
 pub use crate::pool::ByAddress;
 #[cfg(feature = "__unsized")]
 pub use crate::{
@@ -17,10 +12,4 @@ pub use crate::{
 /// Registers our handler of `fork` now, and not at the first use.
 pub fn guard_forks() {
     crate::sys::fork::register();
-}
-
-/// The memory is valid until the arena is reset or dropped.
-#[inline(always)]
-pub fn alloc_in_arena(arena: &Arena, layout: Layout) -> Result<NonNull<u8>> {
-    arena.alloc_layout(layout)
 }

@@ -1,10 +1,10 @@
-//! The hidden calls that the C library's pools and arenas are built on.
+//! The hidden calls that the C library's pools are built on.
 
 use std::alloc::Layout;
 use std::collections::BTreeSet;
 
-use spawnpool::__private::{ByAddress, HAS_CHECKS, alloc_in_arena};
-use spawnpool::{Arena, Config, Pool, SizeClasses};
+use spawnpool::__private::{ByAddress, HAS_CHECKS};
+use spawnpool::{Config, Pool, SizeClasses};
 
 use crate::support::Rng;
 
@@ -68,13 +68,6 @@ fn the_smallest_class_serves_exactly_the_sizes_and_alignments_that_it_holds() {
             }
         }
     }
-}
-
-#[test]
-fn an_arena_serves_any_layout() {
-    let arena = Arena::new(Config::new()).unwrap();
-    let memory = alloc_in_arena(&arena, Layout::from_size_align(10, 256).unwrap()).unwrap();
-    assert!(memory.addr().get().is_multiple_of(256) && arena.stats().allocs == 1);
 }
 
 #[test]

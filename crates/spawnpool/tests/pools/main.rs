@@ -14,6 +14,7 @@ mod objects;
 mod plans;
 mod pool;
 mod report;
+mod scopes;
 mod shares;
 #[path = "../support/mod.rs"]
 mod support;

@@ -20,10 +20,10 @@ impl Arena {
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
         let memory = with_block_provenance(memory);
-        let is_aligned = memory.addr().get().is_multiple_of(new.align());
         // SAFETY: it is a value of this arena with the old layout.
-        let extend = || unsafe { self.0.bump().extend_last(memory, old.size(), new.size()) };
-        if is_aligned && (new.size() <= old.size() || extend()) {
+        let resize = || unsafe { self.0.bump().resize_last(memory, old.size(), new.size()) };
+        if memory.addr().get().is_multiple_of(new.align()) && (resize() || new.size() <= old.size())
+        {
             return Ok(NonNull::slice_from_raw_parts(memory, new.size()));
         }
         let moved = (&self).allocate(new)?;
@@ -33,7 +33,8 @@ impl Arena {
     }
 }
 
-// SAFETY: memory stays valid until a reset or the drop, which cannot happen while a reference lives.
+// SAFETY: memory stays valid until it is freed, or until a reset, the drop or the scope's end. None
+// of those three can happen while a reference lives.
 unsafe impl Allocator for &Arena {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
@@ -41,9 +42,12 @@ unsafe impl Allocator for &Arena {
         Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
     }
 
-    /// The reset frees it.
+    /// The last allocation gives its room back. The reset frees any other.
     #[inline]
-    unsafe fn deallocate(&self, _memory: NonNull<u8>, _layout: Layout) {}
+    unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: it is a value of this arena with this layout, and is not used again.
+        unsafe { self.0.bump().free(with_block_provenance(memory), layout.size()) }
+    }
 
     unsafe fn grow(
         &self,

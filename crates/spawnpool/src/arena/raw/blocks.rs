@@ -96,6 +96,14 @@ impl Blocks {
         self.with(Iterator::next)
     }
 
+    pub(super) fn pop_if(&self, is_wanted: impl FnOnce(&Block) -> bool) -> Option<Block> {
+        self.with(|stack| stack.iter().next().is_some_and(is_wanted)).then(|| self.pop())?
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.with(|stack| stack.is_empty())
+    }
+
     pub(super) fn remove_first(&self, is_wanted: impl FnMut(&Block) -> bool) -> Option<Block> {
         self.with(|stack| stack.remove_first(is_wanted))
     }

@@ -1,8 +1,12 @@
-//! Untyped bump allocation over a chain of blocks.
+//! Untyped bump allocation: one level of an arena, which is the arena itself or one of its scopes.
 //!
-//! `used` counts every byte since the last reset, across blocks, so it is both the cursor and the
-//! live bytes that a budget reads. `origin + used` is the next free address, and the current block
-//! ends at `origin + end`.
+//! ```text
+//! | values . . . | free . . . . . . . | lent to scopes |      the level's current room
+//! ^ start        ^ origin + offset    ^ top
+//! ```
+//!
+//! The offset goes on from room to room, so it is both the cursor and the live bytes that a budget
+//! reads. `rooms.rs` finds the next room.
 
 #![allow(unsafe_code)]
 
@@ -10,320 +14,319 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::blocks::{BLOCK_ALIGN, Block, Blocks, HEADER_BYTES};
-use crate::arena::counts::Counts;
-use crate::backing::{Account, AllocatorState, Backed, Config, Policy, register};
-use crate::budget::Registered;
-use crate::checks::arena::{ArenaGuards, GUARD_BYTES};
+use super::blocks::{BLOCK_ALIGN, Blocks};
+use super::supply::Supply;
+use crate::arena::counts::FAST_LEVELS;
+use crate::arena::tally::{MAX_OFFSET, Tally};
+use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
 use crate::error::{Cause, Error, Result};
 use crate::raw::dangling;
 use crate::stats::Stats;
 use crate::sys::invariant;
 
-const FIRST_BLOCK_BYTES: usize = 512;
-/// Only an oversized value or `reserve` makes a larger block.
-const MAX_BLOCK_BYTES: usize = 1 << 20;
+pub(super) const NOWHERE: *mut u8 = core::ptr::without_provenance_mut(BLOCK_ALIGN);
 
 pub(in crate::arena) struct Bump {
-    counts: Registered<Backed<Counts>>,
-    /// A multiple of `BLOCK_ALIGN`, so that aligning `used` aligns the address.
+    tally: NonNull<Tally>,
+    /// On the fast path it is a multiple of `BLOCK_ALIGN`, so aligning the offset aligns the address.
     origin: Cell<*mut u8>,
-    end: Cell<usize>,
-    /// The blocks that hold values, the current one on top.
-    filled: Blocks,
-    /// The empty blocks, in the order in which they were last used.
-    spare: Blocks,
+    /// The fast path may go up to this offset.
+    limit: Cell<usize>,
+    pub(super) start: Cell<*mut u8>,
+    pub(super) top: Cell<*mut u8>,
+    supply: NonNull<Supply>,
+    /// Which tally it has.
+    pub(super) level: u8,
+    /// Since the last reset, only the fast path has allocated.
+    pub(super) is_plain: Cell<bool>,
+    /// Its share of the counts' other bytes.
+    other_bytes: Cell<usize>,
+    /// Its live values, other than those that its tally has not settled.
+    values: Cell<u64>,
+    /// The bytes above the top, and the scopes that may be using them.
+    pub(super) lent: Cell<usize>,
+    pub(super) open_scopes: Cell<usize>,
+    /// For a scope: the level that it was opened on, and the start and end of the last room from there.
+    pub(super) parent: Option<NonNull<Bump>>,
+    pub(super) borrowed: Cell<(*mut u8, *mut u8)>,
+    /// The blocks that it has entered, the last on top.
+    pub(super) filled: Blocks,
     /// One block for each overflow.
-    overflows: Blocks,
-    /// An oversized value fitted no spare block since the last reset.
-    outgrew_spares: Cell<bool>,
-    policy: Policy,
-    guards: ArenaGuards,
+    pub(super) overflows: Blocks,
+    pub(super) guards: ArenaGuards,
 }
 
 impl Bump {
-    pub(super) fn new(config: Config) -> Result<Self> {
-        Ok(Self {
-            policy: config.policy,
-            counts: register(config, || Some(Counts::default()))?,
-            origin: Cell::new(core::ptr::without_provenance_mut(BLOCK_ALIGN)),
-            end: Cell::new(0),
+    /// One with no room.
+    ///
+    /// # Safety
+    /// `supply` and `parent` outlive its use, and stay where they are. No other level uses the tally
+    /// of `level` meanwhile, unless that is `FAST_LEVELS`.
+    #[inline(always)]
+    pub(super) unsafe fn new(supply: &Supply, level: usize, parent: Option<&Self>) -> Self {
+        Self {
+            tally: NonNull::from(&supply.counts.tallies[level]),
+            origin: Cell::new(NOWHERE),
+            limit: Cell::new(0),
+            start: Cell::new(NOWHERE),
+            top: Cell::new(NOWHERE),
+            supply: NonNull::from(supply),
+            level: level as u8,
+            is_plain: Cell::new(true),
+            other_bytes: Cell::new(0),
+            values: Cell::new(0),
+            lent: Cell::new(0),
+            open_scopes: Cell::new(0),
+            parent: parent.map(NonNull::from),
+            borrowed: Cell::new((NOWHERE, NOWHERE)),
             filled: Blocks::default(),
-            spare: Blocks::default(),
             overflows: Blocks::default(),
-            outgrew_spares: Cell::new(false),
-            guards: Default::default(),
-        })
-    }
-
-    /// The memory is valid until `reset` or the drop.
-    #[inline(always)]
-    pub(in crate::arena) fn alloc(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let counts = &*self.counts;
-        self.account().count_down().map_err(|error| self.refuse(error))?;
-        self.guard_last_value(layout.align());
-        let memory = match self.bump(layout) {
-            Some(memory) => memory,
-            None => self.alloc_slow(layout)?,
-        };
-        // SAFETY: these bytes were free room until now.
-        unsafe {
-            self.guards.after_alloc(memory, (memory, layout.size()), self.cursor(), self.account())
-        };
-        counts.allocs.increment();
-        Ok(memory)
+            guards: ArenaGuards::default(),
+        }
     }
 
     #[inline(always)]
-    fn account(&self) -> &Account {
-        &self.counts.account
+    pub(super) fn supply(&self) -> &Supply {
+        // SAFETY: it outlives this level.
+        unsafe { self.supply.as_ref() }
+    }
+
+    #[inline(always)]
+    fn tally(&self) -> &Tally {
+        // SAFETY: it is part of the supply.
+        unsafe { self.tally.as_ref() }
+    }
+
+    #[inline(always)]
+    fn has_own_tally(&self) -> bool {
+        usize::from(self.level) < FAST_LEVELS
     }
 
     /// The next free address.
     #[inline(always)]
-    fn cursor(&self) -> *mut u8 {
-        self.origin.get().wrapping_add(self.counts.used.get())
+    pub(super) fn cursor(&self) -> *mut u8 {
+        self.origin.get().wrapping_add(self.tally().get().offset())
     }
 
     #[inline(always)]
-    fn bump(&self, layout: Layout) -> Option<NonNull<u8>> {
-        if layout.size() == 0 {
-            return Some(dangling(layout));
-        }
-        let (origin, used, mask) = (self.origin.get(), self.counts.used.get(), layout.align() - 1);
-        invariant!(origin.addr() % BLOCK_ALIGN == 0, "aligning `used` aligns the address");
-        invariant!(used <= self.end.get(), "the cursor is within the current block");
-        // No sum wraps: `used` is at most `isize::MAX`, and so are a layout's size and padding together.
-        let start = match layout.align() {
-            ..=BLOCK_ALIGN => (used + mask) & !mask,
-            _ => used + (origin.addr().wrapping_add(used).wrapping_neg() & mask),
-        };
-        let end = start + layout.size();
-        if end > self.end.get() {
-            return None;
-        }
-        self.counts.used.set(end);
-        // SAFETY: the address is within the current block.
-        Some(unsafe { NonNull::new_unchecked(origin.wrapping_add(start)) })
+    pub(super) fn free_bytes(&self) -> usize {
+        self.top.get().addr() - self.cursor().addr()
     }
 
-    /// Makes a value larger where it is, if it is the last and its block has room.
-    ///
-    /// # Safety
-    /// `memory` is a value of `old` bytes in this arena, and `new` is no less.
-    #[cfg(feature = "allocator-api2")]
-    pub(super) unsafe fn extend_last(&self, memory: NonNull<u8>, old: usize, new: usize) -> bool {
-        let used = self.counts.used.get();
-        // A block starts with its header, so only a value in the current one can end at the cursor.
-        let is_last = old > 0 && memory.as_ptr().wrapping_add(old) == self.cursor();
-        let fits = is_last && new - old <= self.end.get() - used;
-        if fits {
-            self.counts.used.set(used + (new - old));
-            // SAFETY: these bytes follow the value in its block, and were free room until now.
-            unsafe {
-                self.guards.after_alloc(
-                    memory,
-                    (memory.add(old), new - old),
-                    self.cursor(),
-                    self.account(),
-                )
+    /// The memory is valid until this level is reset or ends.
+    #[inline(always)]
+    pub(in crate::arena) fn alloc(&self, layout: Layout) -> Result<NonNull<u8>> {
+        let (origin, position) = (self.origin.get(), self.tally().get());
+        if !checks::ARE_ON && layout.size() != 0 && layout.align() <= MAX_OFFSET {
+            let start = match layout.align() {
+                align @ ..=BLOCK_ALIGN => position.aligned_to(align),
+                align => position.plus(padding(origin.wrapping_add(position.offset()), align)),
             };
+            // The sum does not wrap: neither part is over `isize::MAX`.
+            if start.offset() + layout.size() <= self.limit.get() {
+                invariant!(
+                    origin.addr() % BLOCK_ALIGN == 0,
+                    "aligning the offset aligns the address"
+                );
+                self.tally().set(start.plus(layout.size()).counted());
+                // SAFETY: the address is within the current room.
+                return Ok(unsafe { NonNull::new_unchecked(origin.wrapping_add(start.offset())) });
+            }
         }
-        fits
+        self.alloc_slow(layout)
     }
 
     #[cold]
     #[inline(never)]
     fn alloc_slow(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let account = self.account();
-        let room = layout.size() + layout.align().saturating_sub(BLOCK_ALIGN);
-        let block = match self.spare.remove_first(|block| block.room() >= room) {
-            Some(block) => Ok(block),
-            None if self.policy.grows => self.grow(room),
-            None if self.policy.falls_back => return self.alloc_in_fallback(layout, room),
-            None => Err(account
-                .error(Cause::ArenaFull { asked: layout.size(), reserved: account.reserved() })),
-        };
-        self.enter(block.map_err(|error| self.refuse(error))?);
-        // Only more than `isize::MAX` live bytes make this fail.
-        self.bump(layout)
-            .ok_or_else(|| self.refuse(account.error(Cause::OutOfMemory { asked: room })))
-    }
-
-    fn enter(&self, block: Block) {
-        let most = isize::MAX as usize / BLOCK_ALIGN * BLOCK_ALIGN;
-        let used = self.counts.used.get().next_multiple_of(BLOCK_ALIGN);
-        self.counts.used.set(used);
-        self.origin.set(block.start().as_ptr().wrapping_sub(used));
-        self.end.set((used + block.room()).min(most));
-        self.guards.begin_block(block.guard_bytes(self.account()));
-        self.filled.push(block);
-    }
-
-    fn grow(&self, room: usize) -> Result<Block> {
-        let account = self.account();
-        // A caller's buffer serves nobody else, so it may as well be one block. Any other is a
-        // multiple of this value, so that a small block under a tight limit has no useless tail.
-        let (unit, bytes) = match account.source().buffer_room(BLOCK_ALIGN) {
-            Some(bytes) => (1, bytes),
-            None => (room, account.reserved().clamp(FIRST_BLOCK_BYTES, MAX_BLOCK_BYTES)),
-        };
-        self.make_way_for(room + HEADER_BYTES);
-        let wanted = bytes.saturating_sub(HEADER_BYTES) / unit;
-        let block = account
-            .growth(unit, room / unit, wanted)
-            .attempt(|count| Block::new(HEADER_BYTES + count * unit, account))?;
-        self.outgrew_spares.set(self.outgrew_spares.get() || block.bytes() > MAX_BLOCK_BYTES);
-        Ok(block)
-    }
-
-    /// Spare blocks, all too small, must not be why a limit or a buffer has no room for a block.
-    fn make_way_for(&self, bytes: usize) {
-        let account = self.account();
-        let buffer = account.source().buffer_room(BLOCK_ALIGN).unwrap_or(usize::MAX);
-        let fits_after_freeing = |freed: usize| {
-            account.check(bytes.saturating_sub(freed)).is_ok()
-                && bytes <= buffer.saturating_sub(account.reserved() - freed)
-        };
-        if !fits_after_freeing(0) && fits_after_freeing(self.spare.bytes()) {
-            self.trim();
-        }
-    }
-
-    fn alloc_in_fallback(&self, layout: Layout, room: usize) -> Result<NonNull<u8>> {
-        let block =
-            Block::new(room + HEADER_BYTES, self.account()).map_err(|error| self.refuse(error))?;
-        let padding = block.start().addr().get().wrapping_neg() & (layout.align() - 1);
-        // SAFETY: `room` allows for the most padding that this can be.
-        let memory = unsafe { block.start().add(padding) };
-        self.overflows.push(block);
-        self.counts.fallback_bytes.add(room);
-        self.counts.overflows.increment();
+        let placed = self.supply().account.count_down().and_then(|()| self.place(layout));
+        let memory = placed.map_err(|error| self.refuse(error))?;
+        self.tally().set(self.tally().get().counted());
+        self.move_cursor(0);
         Ok(memory)
     }
 
-    pub(in crate::arena) fn reserve(&self, bytes: usize) -> Result<()> {
-        if bytes <= self.end.get() - self.counts.used.get() {
-            return Ok(());
+    /// Finds memory, and counts neither a value nor a refusal.
+    pub(super) fn place(&self, layout: Layout) -> Result<NonNull<u8>> {
+        self.guard_last_value(layout.align());
+        if layout.size() == 0 {
+            return Ok(dangling(layout));
         }
-        let block = match self.spare.remove_first(|block| block.room() >= bytes) {
-            Some(block) => block,
-            None => {
-                let bytes = bytes.saturating_add(HEADER_BYTES);
-                self.make_way_for(bytes);
-                let block =
-                    Block::new(bytes, self.account()).map_err(|error| self.refuse(error))?;
-                // It replaces the smaller ones, or a reserve that creeps up would pile up blocks.
-                self.trim();
-                block
-            }
+        let needed = || padding(self.cursor(), layout.align()).saturating_add(layout.size());
+        let memory = match needed() > self.free_bytes() {
+            true => self.next_room(layout)?,
+            false => None,
         };
-        self.spare.push(block);
-        Ok(())
+        let memory = memory.unwrap_or_else(|| {
+            self.move_cursor(needed().cast_signed());
+            // SAFETY: the value ends at the cursor, within the current room.
+            unsafe { NonNull::new_unchecked(self.cursor().sub(layout.size())) }
+        });
+        // SAFETY: these bytes were free room until now.
+        unsafe { self.note_allocated(memory, 0, layout.size()) };
+        Ok(memory)
     }
 
-    pub(in crate::arena) fn trim(&self) {
-        let next = || {
-            let block = self.spare.pop()?;
-            let bytes = block.room() + block.guard_bytes(self.account());
-            // SAFETY: a spare block has been poisoned since its last value.
-            unsafe { poison::check_unwritten(block.start(), bytes, self.account()) };
-            Some(block)
+    /// Tells the checks that `value` has grown.
+    ///
+    /// # Safety
+    /// Its bytes from `old` to `new` were free room until now.
+    #[inline(always)]
+    unsafe fn note_allocated(&self, value: NonNull<u8>, old: usize, new: usize) {
+        // SAFETY: free room is poisoned.
+        unsafe {
+            self.guards.after_alloc(
+                value,
+                (value.add(old), new - old),
+                self.cursor(),
+                &self.supply().account,
+            )
         };
-        // SAFETY: a spare block has no value.
-        unsafe { self.free_all(next) };
     }
 
-    /// Every value ends here; `&mut` shows that none is borrowed.
-    pub(super) fn reset(&mut self) {
-        if checks::ARE_ON {
-            self.check_and_poison();
+    /// Moves the cursor within the current room, and the live bytes with it.
+    fn move_cursor(&self, bytes: isize) {
+        let wanted = self.tally().get().offset().wrapping_add_signed(bytes);
+        let offset = match wanted {
+            _ if !self.has_own_tally() => 0,
+            ..=MAX_OFFSET => wanted,
+            _ => wanted % BLOCK_ALIGN,
+        };
+        self.is_plain.set(false);
+        self.values.set(self.values.get() + self.tally().settle_at(offset));
+        if offset != wanted {
+            self.add_other_bytes(wanted.wrapping_sub(offset));
+            self.origin.set(self.origin.get().wrapping_add(wanted.wrapping_sub(offset)));
+            self.set_top(self.top.get());
         }
-        self.counts.earlier_peak.set(self.counts.counts().peak_bytes);
-        self.counts.frees.advance_to(self.counts.allocs.get());
-        self.counts.used.set(0);
-        self.counts.fallback_bytes.set(0);
-        self.end.set(0);
-        // SAFETY: every value has ended.
-        unsafe { self.free_all(|| self.overflows.pop()) };
-        if self.outgrew_spares.take() {
-            // Otherwise a value that grows a little each frame would leave a block behind each time.
-            // SAFETY: a spare block has no value.
-            unsafe {
-                self.free_all(|| self.spare.remove_first(|block| block.bytes() > MAX_BLOCK_BYTES))
-            };
-        }
-        while let Some(block) = self.filled.pop() {
-            self.spare.push(block);
-        }
+    }
+
+    /// It wraps, so it can also subtract.
+    pub(super) fn add_other_bytes(&self, bytes: usize) {
+        self.other_bytes.set(self.other_bytes.get().wrapping_add(bytes));
+        self.supply().counts.other_bytes.add(bytes);
     }
 
     #[inline(always)]
-    fn guard_last_value(&self, next_align: usize) {
-        if checks::ARE_ON {
-            // SAFETY: `enter` began the current block, which the cursor is in.
-            let shift =
-                unsafe { self.guards.before_alloc(self.cursor(), next_align, self.account()) };
-            self.origin.set(self.origin.get().wrapping_add(shift));
-        }
+    pub(super) fn set_top(&self, top: *mut u8) {
+        self.top.set(top);
+        let limit = top.addr().wrapping_sub(self.origin.get().addr()).min(MAX_OFFSET);
+        self.limit.set(if self.has_own_tally() { limit } else { 0 });
     }
 
-    /// Checks every guard, and poisons what the values took. They have all ended.
-    fn check_and_poison(&self) {
-        self.guard_last_value(1);
-        let (account, mut cursor) = (self.account(), Some(self.cursor().addr()));
-        // SAFETY: the blocks are ours, and their guards have been poisoned since they were made.
-        unsafe {
-            self.guards.check_all(account);
-            self.overflows.with(|blocks| {
-                for block in blocks.iter() {
-                    let (guard, bytes) =
-                        (block.start().add(block.room()), block.guard_bytes(account));
-                    poison::check_guard(block.start(), guard, bytes.min(GUARD_BYTES), account);
-                }
-            });
-            // The top block is used up to the cursor. Guards may have pushed any other to its very end.
-            self.filled.with(|blocks| {
-                for block in blocks.iter() {
-                    let used = cursor.take().map(|cursor| cursor - block.start().addr().get());
-                    poison::poison(
-                        block.start(),
-                        used.unwrap_or(block.room() + block.guard_bytes(account)),
-                    );
-                }
-            });
-        }
-    }
-
+    /// Goes on in other memory.
+    ///
     /// # Safety
-    /// The blocks are this arena's, and have no live value.
-    unsafe fn free_all(&self, unused_blocks: impl FnMut() -> Option<Block>) {
-        for block in core::iter::from_fn(unused_blocks) {
-            // SAFETY: our account made it, and the caller vouches that it is unused.
-            unsafe { block.free(self.account()) };
+    /// It is free, starts at a multiple of `BLOCK_ALIGN`, and is this level's until it is reset or ends.
+    #[inline(always)]
+    pub(super) unsafe fn enter(&self, (start, end): (*mut u8, *mut u8), room_for_guards: usize) {
+        let position = self.tally().get().aligned_to(BLOCK_ALIGN);
+        self.tally().set(position);
+        self.origin.set(start.wrapping_sub(position.offset()));
+        self.start.set(start);
+        self.set_top(end);
+        self.lent.set(0);
+        self.guards.begin_block(room_for_guards);
+    }
+
+    #[inline]
+    fn is_last(&self, memory: NonNull<u8>, size: usize) -> bool {
+        let cursor = self.cursor();
+        size > 0
+            && memory.as_ptr().wrapping_add(size) == cursor
+            && memory.as_ptr() >= self.start.get()
+    }
+
+    /// Changes the size of a value where it is, if it is the last and there is room. Bytes that it
+    /// gives up are free again.
+    ///
+    /// # Safety
+    /// `memory` is a value of `old` bytes in this level, whose bytes past `new` are not used again.
+    #[inline]
+    pub(super) unsafe fn resize_last(&self, memory: NonNull<u8>, old: usize, new: usize) -> bool {
+        if !self.is_last(memory, old) || new.saturating_sub(old) > self.free_bytes() {
+            return false;
+        }
+        if new < old {
+            self.supply().counts.note_peak();
+        }
+        self.move_cursor(new.wrapping_sub(old).cast_signed());
+        // SAFETY: the bytes between the two sizes are in the current room, and have changed hands.
+        unsafe {
+            match new.checked_sub(old) {
+                Some(_) => self.note_allocated(memory, old, new),
+                None => poison::poison(memory.add(new), old - new),
+            }
+        }
+        if new == 0 {
+            self.guards.forget_last_value();
+        }
+        true
+    }
+
+    /// Frees a value at once, if it is the last. Any other waits for the reset.
+    ///
+    /// # Safety
+    /// `memory` is a value of `size` bytes in this level, and is not used again.
+    #[cfg(feature = "allocator-api2")]
+    #[inline]
+    pub(super) unsafe fn free(&self, memory: NonNull<u8>, size: usize) {
+        // SAFETY: none of its bytes is used again.
+        if unsafe { self.resize_last(memory, size, 0) } {
+            self.values.set(self.values.get() - 1);
+            self.supply().counts.add_frees(1);
+        }
+    }
+
+    /// Counts every value as freed, and moves the offset back to 0.
+    #[inline(always)]
+    pub(super) fn rewind(&self) {
+        self.supply().counts.add_frees(self.tally().settle_at(0));
+    }
+
+    /// What must follow `rewind` unless the level is plain.
+    pub(super) fn rewind_the_rest(&self) {
+        self.supply().counts.add_frees(self.values.take());
+        self.add_other_bytes(self.other_bytes.get().wrapping_neg());
+        self.is_plain.set(true);
+    }
+
+    /// The live bytes, if this is the only level and is plain.
+    #[inline(always)]
+    pub(super) fn offset(&self) -> usize {
+        self.tally().get().offset()
+    }
+
+    #[inline(always)]
+    pub(super) fn guard_last_value(&self, next_align: usize) {
+        if checks::ARE_ON {
+            // SAFETY: `enter` began the current room, which the cursor is in.
+            let shift = unsafe {
+                self.guards.before_alloc(self.cursor(), next_align, &self.supply().account)
+            };
+            self.origin.set(self.origin.get().wrapping_add(shift));
+            self.top.set(self.top.get().wrapping_add(shift));
         }
     }
 
     #[inline]
     pub(super) fn array<T>(&self, len: usize) -> Result<Layout> {
-        Layout::array::<T>(len).map_err(|_| {
-            self.refuse(self.account().error(Cause::TooLarge { count: len, size: size_of::<T>() }))
-        })
+        let too_large =
+            || self.supply().account.error(Cause::TooLarge { count: len, size: size_of::<T>() });
+        Layout::array::<T>(len).map_err(|_| self.refuse(too_large()))
     }
 
-    fn refuse(&self, error: Error) -> Error {
-        self.account().refuse(error)
+    pub(super) fn refuse(&self, error: Error) -> Error {
+        self.supply().account.refuse(error)
     }
 
     pub(in crate::arena) fn stats(&self) -> Stats {
-        self.counts.stats()
+        self.supply().stats()
     }
 }
 
-impl Drop for Bump {
-    fn drop(&mut self) {
-        self.reset();
-        self.trim();
-    }
+#[inline(always)]
+pub(super) fn padding(address: *mut u8, align: usize) -> usize {
+    address.addr().wrapping_neg() & (align - 1)
 }

@@ -1,9 +1,11 @@
-//! The arena's unsafe core: `values` on `bump` on `blocks`.
+//! The arena's unsafe core: `values` on `bump`, whose room comes from `rooms`, `supply` and `blocks`.
 
 #[cfg(feature = "allocator-api2")]
 mod allocator;
 mod blocks;
 mod bump;
+mod rooms;
+mod supply;
 mod values;
 
-pub(super) use values::Values;
+pub(super) use values::{Builder, Values};

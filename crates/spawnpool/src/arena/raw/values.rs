@@ -4,16 +4,22 @@
 
 use core::alloc::Layout;
 use core::cell::Cell;
-use core::mem::needs_drop;
+use core::mem::{ManuallyDrop, needs_drop};
 use core::ptr::NonNull;
 
 use super::bump::Bump;
-use crate::backing::Config;
+use super::supply::{Shared, Supply};
+use crate::arena::Arena;
+use crate::arena::counts::FAST_LEVELS;
+use crate::backing::{Config, register};
+use crate::budget::Registered;
 use crate::error::Result;
 use crate::raw::Guard;
 
 pub(in crate::arena) struct Values {
     bump: Bump,
+    /// What the bump points to. A scope has none of its own.
+    supply: Option<Registered<Supply>>,
     /// The values whose destructors have yet to run, newest first.
     owned: Cell<Option<NonNull<Finaliser>>>,
 }
@@ -45,7 +51,32 @@ impl<T> Owned<T> {
 #[expect(clippy::mut_from_ref, reason = "each call returns different memory")]
 impl Values {
     pub(in crate::arena) fn new(config: Config) -> Result<Self> {
-        Ok(Self { bump: Bump::new(config)?, owned: Cell::new(None) })
+        // The first tally is the arena's own.
+        let (policy, idle_tallies) = (config.policy, (1 << FAST_LEVELS) - 2);
+        let supply = register(config, || Some(Shared::new(policy, idle_tallies)))?;
+        // SAFETY: the supply is on the heap, and is dropped after the bump's last use.
+        let bump = unsafe { Bump::new(Registered::borrow_raw(supply.as_raw()), 0, None) };
+        Ok(Self { bump, supply: Some(supply), owned: Cell::new(None) })
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
+        // SAFETY: `self` is borrowed until the scope has ended.
+        let bump = unsafe { self.bump.open_scope() };
+        let scratch = ManuallyDrop::new(Arena(Self { bump, supply: None, owned: Cell::new(None) }));
+        // SAFETY: this runs once `work` has returned or panicked, and nothing that borrows from
+        // `scratch` can outlive that.
+        let _end = Guard::new(
+            &scratch.0,
+            #[inline(always)]
+            |values| unsafe {
+                values.end_values(
+                    #[inline(always)]
+                    || values.bump.close_scope(),
+                )
+            },
+        );
+        work(&scratch)
     }
 
     #[inline(always)]
@@ -93,6 +124,19 @@ impl Values {
         }
     }
 
+    #[inline]
+    pub(in crate::arena) fn copy_str(&self, text: &str) -> Result<&mut str> {
+        // SAFETY: the bytes are those of a string.
+        self.copy_slice(text.as_bytes()).map(|bytes| unsafe { str::from_utf8_unchecked_mut(bytes) })
+    }
+
+    /// An empty slice that can grow. It counts as one value, however often it moves.
+    pub(in crate::arena) fn builder<T>(&self, expected_len: usize) -> Result<Builder<'_, T>> {
+        let first = self.bump.alloc(Layout::new::<[T; 0]>())?.cast();
+        let capacity = if size_of::<T>() == 0 { usize::MAX } else { 0 };
+        Ok(Builder { bump: &self.bump, first, len: 0, capacity, expected_len })
+    }
+
     /// The items' destructors never run.
     #[inline]
     pub(in crate::arena) fn build_slice<T>(
@@ -110,15 +154,43 @@ impl Values {
         Ok(unsafe { core::slice::from_raw_parts_mut(first, len) })
     }
 
+    #[inline(always)]
     pub(in crate::arena) fn reset(&mut self) {
-        let mut values = Guard::new(self, |values| {
-            values.run_destructors();
-            values.bump.reset();
-        });
-        values.run_destructors();
+        // SAFETY: `&mut` shows that this is no scope, and that nothing borrows from it.
+        unsafe {
+            self.end_values(
+                #[inline(always)]
+                || self.bump.reset(),
+            )
+        };
     }
 
-    fn run_destructors(&mut self) {
+    /// Runs every destructor and then `free`, even if one panics.
+    ///
+    /// # Safety
+    /// No value is used again.
+    #[inline(always)]
+    unsafe fn end_values(&self, free: impl Fn()) {
+        #[inline(never)]
+        unsafe fn with_destructors(values: &Values, free: &dyn Fn()) {
+            // SAFETY: no value is used again.
+            let run = || unsafe { values.run_destructors() };
+            let _rest = Guard::new((), |()| {
+                run();
+                free();
+            });
+            run();
+        }
+        match self.owned.get() {
+            None => free(),
+            // SAFETY: the two contracts are the same.
+            Some(_) => unsafe { with_destructors(self, &free) },
+        }
+    }
+
+    /// # Safety
+    /// No value is used again.
+    unsafe fn run_destructors(&self) {
         while let Some(finaliser) = self.owned.get() {
             // SAFETY: it is live until the bump is reset, and leaves the list before it runs.
             unsafe {
@@ -132,6 +204,114 @@ impl Values {
 
 impl Drop for Values {
     fn drop(&mut self) {
-        self.reset();
+        Guard::new(self, |values| {
+            values.bump.trim();
+            values.supply = None;
+        })
+        .reset();
+    }
+}
+
+/// A hint may be wrong, so no more than this is taken on its word alone.
+const MAX_EXPECTED_BYTES: usize = 1 << 20;
+
+/// A slice that grows in place while it is the last value, and moves when it is not. The items'
+/// destructors never run. Dropping it gives its room back, if it can.
+pub(in crate::arena) struct Builder<'a, T> {
+    bump: &'a Bump,
+    first: NonNull<T>,
+    len: usize,
+    capacity: usize,
+    expected_len: usize,
+}
+
+impl<'a, T> Builder<'a, T> {
+    #[inline]
+    pub(in crate::arena) fn push(&mut self, item: T) -> Result<()> {
+        self.reserve(1)?;
+        // SAFETY: there is room for it.
+        unsafe { self.first.add(self.len).write(item) };
+        self.len += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub(in crate::arena) fn extend_from_slice(&mut self, items: &[T]) -> Result<()>
+    where
+        T: Copy,
+    {
+        self.reserve(items.len())?;
+        // SAFETY: there is room for them, which nothing else refers to.
+        unsafe {
+            self.first.add(self.len).as_ptr().copy_from_nonoverlapping(items.as_ptr(), items.len())
+        };
+        self.len += items.len();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, more: usize) -> Result<()> {
+        if more <= self.capacity - self.len { Ok(()) } else { self.grow(more) }
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, more: usize) -> Result<()> {
+        let size = size_of::<T>().max(1);
+        let least = self.len.saturating_add(more);
+        let exact = self.bump.array::<T>(least)?;
+        let wanted = match self.expected_len {
+            expected if expected >= least => {
+                expected.min(least.saturating_mul(2).max(MAX_EXPECTED_BYTES / size))
+            }
+            _ => least.max(2 * self.capacity),
+        };
+        let in_place = wanted.min(self.capacity + self.bump.free_bytes() / size);
+        let (memory, old) = (self.first.cast(), self.capacity * size);
+        // SAFETY: it is a value of this level, and gives up no byte.
+        if in_place >= least && unsafe { self.bump.resize_last(memory, old, in_place * size) } {
+            self.capacity = in_place;
+            return Ok(());
+        }
+        let place = |capacity: usize| {
+            Some((self.bump.place(Layout::array::<T>(capacity).ok()?).ok()?, capacity))
+        };
+        let (memory, capacity) = match place(wanted) {
+            Some(placed) => placed,
+            None => (self.bump.place(exact).map_err(|error| self.bump.refuse(error))?, least),
+        };
+        // SAFETY: the new memory is apart from the old, and holds more.
+        unsafe { memory.cast().copy_from_nonoverlapping(self.first, self.len) };
+        (self.first, self.capacity) = (memory.cast(), capacity);
+        Ok(())
+    }
+
+    /// # Safety
+    /// The items from `len` on are not used again.
+    unsafe fn shrink_to(&mut self, len: usize) {
+        // SAFETY: it is a value of this level, of its capacity.
+        unsafe {
+            self.bump.resize_last(
+                self.first.cast(),
+                self.capacity * size_of::<T>(),
+                len * size_of::<T>(),
+            )
+        };
+    }
+
+    pub(in crate::arena) fn finish(self) -> &'a mut [T] {
+        let mut this = ManuallyDrop::new(self);
+        let len = this.len;
+        // SAFETY: the first `len` are initialised, and are nobody else's until a reset.
+        unsafe {
+            this.shrink_to(len);
+            NonNull::slice_from_raw_parts(this.first, len).as_mut()
+        }
+    }
+}
+
+impl<T> Drop for Builder<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the items.
+        unsafe { self.shrink_to(0) };
     }
 }

@@ -113,10 +113,11 @@ impl Chunks {
                 open.free(Some(group), &group.as_ref().free, position);
             }
         };
+        // SAFETY: nothing here changes the blocks.
+        let search = |chunk| unsafe { self.search(chunk, inside) };
         match index {
             Some(index) => chunks.iter().for_each(|&chunk| free(index.find(chunk), chunk)),
-            // SAFETY: nothing here changes the blocks.
-            None => chunks.iter().for_each(|&chunk| free(unsafe { self.search(chunk, inside) }, chunk)),
+            None => chunks.iter().for_each(|&chunk| free(search(chunk), chunk)),
         }
         self.free_bits.set(self.free_bits.get() + chunks.len());
     }

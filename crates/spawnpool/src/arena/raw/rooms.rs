@@ -1,0 +1,291 @@
+//! Where a level's room comes from, and where it goes back to.
+//!
+//! The arena's rooms are blocks. A scope borrows its room from the top of its parent's, so that both
+//! can allocate, and takes blocks of its own only when the parent has too little.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::blocks::{BLOCK_ALIGN, Block, HEADER_BYTES};
+use super::bump::{Bump, NOWHERE, padding};
+use crate::arena::counts::FAST_LEVELS;
+use crate::checks::arena::GUARD_BYTES;
+use crate::checks::{self, poison};
+use crate::error::{Cause, Result};
+use crate::sys::invariant;
+
+/// What a scope starts with, if its parent has twice that.
+const FIRST_LOAN_BYTES: usize = 4096;
+
+impl Bump {
+    #[inline(always)]
+    fn parent(&self) -> Option<&Self> {
+        // SAFETY: a level outlives the scopes that are opened on it.
+        self.parent.map(|parent| unsafe { parent.as_ref() })
+    }
+
+    /// Enters a room that holds `layout`. Or the value overflows, and this gives its memory.
+    pub(super) fn next_room(&self, layout: Layout) -> Result<Option<NonNull<u8>>> {
+        let (supply, account) = (self.supply(), &self.supply().account);
+        let room = layout.size() + layout.align().saturating_sub(BLOCK_ALIGN);
+        self.is_plain.set(false);
+        self.leave_if_unused();
+        if !self.wants_guards() && self.borrow(room) {
+            return Ok(None);
+        }
+        let block = match supply.spare_with(room) {
+            Some(block) => block,
+            None if supply.policy.grows => match supply.grow(room) {
+                Ok(block) => block,
+                Err(error) => return self.borrow(room).then_some(None).ok_or(error),
+            },
+            None if supply.policy.falls_back => return self.overflow(layout, room).map(Some),
+            None => {
+                let (asked, reserved) = (layout.size(), account.reserved());
+                return Err(account.error(Cause::ArenaFull { asked, reserved }));
+            }
+        };
+        // This may be the only block that there can be, so a scope leaves it to an arena that has none.
+        let root =
+            core::iter::successors(Some(self), |level| level.parent()).last().unwrap_or(self);
+        let is_for_root = self.parent.is_some() && root.filled.is_empty() && !self.wants_guards();
+        if is_for_root {
+            root.enter_block(block);
+            if !self.borrow(room) {
+                // It holds the value, but only if nothing is lost to the lending.
+                root.leave_block().into_iter().for_each(|block| self.enter_block(block));
+            }
+        } else {
+            self.enter_block(block);
+        }
+        Ok(None)
+    }
+
+    /// Only a whole block has room for guards.
+    #[inline(always)]
+    fn wants_guards(&self) -> bool {
+        self.supply().account.has_guards() && self.supply().policy.grows
+    }
+
+    fn enter_block(&self, block: Block) {
+        let start = block.start().as_ptr();
+        // SAFETY: the block is free, and stays in `filled` until the reset or the scope's end.
+        unsafe {
+            self.enter((start, start.add(block.room())), block.guard_bytes(&self.supply().account))
+        };
+        self.filled.push(block);
+    }
+
+    /// Gives up the current room, if it is a block that has no value and is not lent.
+    fn leave_block(&self) -> Option<Block> {
+        let start = self.start.get();
+        let is_unused = self.cursor() == start && self.lent.get() == 0;
+        let block = self.filled.pop_if(|block| is_unused && block.start().as_ptr() == start)?;
+        // SAFETY: there is no memory to vouch for.
+        unsafe { self.enter((NOWHERE, NOWHERE), 0) };
+        Some(block)
+    }
+
+    fn leave_if_unused(&self) {
+        // SAFETY: it is our block, and has had no value since it was last poisoned.
+        self.leave_block().into_iter().for_each(|block| unsafe { self.supply().keep(block) });
+    }
+
+    fn overflow(&self, layout: Layout, room: usize) -> Result<NonNull<u8>> {
+        let block = Block::new(room.saturating_add(HEADER_BYTES), &self.supply().account)?;
+        // SAFETY: `room` allows for the most padding that this can be.
+        let memory = unsafe { block.start().add(padding(block.start().as_ptr(), layout.align())) };
+        self.overflows.push(block);
+        self.add_other_bytes(room);
+        self.supply().counts.overflows.increment();
+        Ok(memory)
+    }
+
+    /// Enters a room of at least this size from the parent, if that or its own parents have one.
+    fn borrow(&self, least: usize) -> bool {
+        let Some(parent) = self.parent() else { return false };
+        let with_padding = least.saturating_add(BLOCK_ALIGN);
+        if parent.free_bytes() < with_padding && !parent.borrow(with_padding) {
+            return false;
+        }
+        let (low, high) = self.borrowed.get();
+        let wanted = least.saturating_mul(2).max(high.addr() - low.addr()).max(FIRST_LOAN_BYTES);
+        let half = (parent.free_bytes() - BLOCK_ALIGN) / 2;
+        let room = parent.lend(wanted.min(half).max(least));
+        self.borrowed.set((room.0, if room.1 == low { high } else { room.1 }));
+        self.is_plain.set(false);
+        // SAFETY: the parent has given it up until this scope ends.
+        unsafe { self.enter(room, 0) };
+        true
+    }
+
+    /// Gives up at least this many bytes from the top. There must be `BLOCK_ALIGN` more than that.
+    #[inline(always)]
+    fn lend(&self, bytes: usize) -> (*mut u8, *mut u8) {
+        invariant!(bytes + BLOCK_ALIGN <= self.free_bytes(), "only free room is lent");
+        let high = self.top.get();
+        let low = high.wrapping_sub(bytes).map_addr(|address| address & !(BLOCK_ALIGN - 1));
+        self.lent.set(self.lent.get() + (high.addr() - low.addr()));
+        self.set_top(low);
+        // A guard would move the top.
+        self.guards.begin_block(0);
+        (low, high)
+    }
+
+    /// # Safety
+    /// This level stays where it is, and is not reset, while the scope is used.
+    #[inline(always)]
+    pub(super) unsafe fn open_scope(&self) -> Self {
+        let idle = &self.supply().idle_tallies;
+        let level = (idle.get() | 1 << FAST_LEVELS).trailing_zeros() as usize;
+        idle.set(idle.get() & idle.get().wrapping_sub(1));
+        self.open_scopes.set(self.open_scopes.get() + 1);
+        // SAFETY: the tally was idle, and the room is the scope's until it ends.
+        unsafe {
+            let scope = Self::new(self.supply(), level, Some(self));
+            let bytes = (self.free_bytes() / 2).min(FIRST_LOAN_BYTES);
+            if bytes >= BLOCK_ALIGN && !self.wants_guards() {
+                scope.borrowed.set(self.lend(bytes));
+                scope.enter(scope.borrowed.get(), 0);
+            }
+            scope
+        }
+    }
+
+    /// # Safety
+    /// It came from `open_scope`, and neither it nor any of its values is used again.
+    #[inline(always)]
+    pub(super) unsafe fn close_scope(&self) {
+        let (supply, Some(parent)) = (self.supply(), self.parent()) else { return };
+        let (low, high) = self.borrowed.get();
+        parent.open_scopes.set(parent.open_scopes.get() - 1);
+        let returned = match parent.open_scopes.get() {
+            0 => parent.lent.get(),
+            _ if parent.top.get() == low => (high.addr() - low.addr()).min(parent.lent.get()),
+            _ => 0,
+        };
+        if checks::ARE_ON {
+            self.check_and_poison();
+            // SAFETY: these bytes are in the parent's room, and no open scope has them.
+            unsafe { poison::poison(NonNull::new_unchecked(parent.top.get()), returned) };
+        }
+        parent.lent.set(parent.lent.get() - returned);
+        parent.set_top(parent.top.get().wrapping_add(returned));
+        supply.counts.note_peak();
+        self.rewind();
+        if !self.is_plain.get() {
+            // SAFETY: no value is used again.
+            unsafe { self.return_blocks(parent) };
+        }
+        if usize::from(self.level) < FAST_LEVELS {
+            supply.idle_tallies.set(supply.idle_tallies.get() | 1 << self.level);
+        }
+    }
+
+    /// # Safety
+    /// No value of this scope is used again.
+    #[inline(never)]
+    unsafe fn return_blocks(&self, parent: &Self) {
+        // An arena that is used only for scopes gets the largest block, so that the next has room.
+        if parent.parent.is_none() && !self.wants_guards() && !self.filled.is_empty() {
+            parent.leave_if_unused();
+            if parent.filled.is_empty() {
+                self.filled.pop().into_iter().for_each(|block| parent.enter_block(block));
+            }
+        }
+        // SAFETY: the two contracts are the same.
+        unsafe { self.release() };
+    }
+
+    /// Frees every value, and starts again in the first block.
+    ///
+    /// # Safety
+    /// It is no scope. No value, and no scope that was opened on it, is used again.
+    #[inline(always)]
+    pub(super) unsafe fn reset(&self) {
+        if checks::ARE_ON || !self.is_plain.get() {
+            // SAFETY: the two contracts are the same.
+            return unsafe { self.reset_slow() };
+        }
+        self.supply().counts.earlier_peak.raise_to(self.offset());
+        self.rewind();
+    }
+
+    /// # Safety
+    /// As for `reset`.
+    #[inline(never)]
+    unsafe fn reset_slow(&self) {
+        if checks::ARE_ON {
+            self.check_and_poison();
+        }
+        self.supply().counts.note_peak();
+        self.rewind();
+        // SAFETY: no value is used again, and there is no memory to vouch for.
+        unsafe {
+            self.release();
+            self.enter((NOWHERE, NOWHERE), 0);
+        }
+        self.open_scopes.set(0);
+        self.supply().spare_with(0).into_iter().for_each(|block| self.enter_block(block));
+    }
+
+    /// Gives up every block. The offset has been rewound.
+    ///
+    /// # Safety
+    /// No value is used again, and nor is the current room.
+    unsafe fn release(&self) {
+        self.rewind_the_rest();
+        // SAFETY: the blocks are ours, and with checks they have just been poisoned.
+        unsafe {
+            while let Some(block) = self.overflows.pop() {
+                block.free(&self.supply().account);
+            }
+            while let Some(block) = self.filled.pop() {
+                self.supply().keep(block);
+            }
+        }
+    }
+
+    /// Checks every guard, and poisons what the values took in its blocks. They have all ended.
+    fn check_and_poison(&self) {
+        self.guard_last_value(1);
+        let account = &self.supply().account;
+        // SAFETY: the blocks are ours, and their guards have been poisoned since they were made.
+        unsafe {
+            self.guards.check_all(account);
+            self.overflows.with(|blocks| {
+                for block in blocks.iter() {
+                    let (guard, bytes) =
+                        (block.start().add(block.room()), block.guard_bytes(account));
+                    poison::check_guard(block.start(), guard, bytes.min(GUARD_BYTES), account);
+                }
+            });
+            // The current block is used up to the cursor. Guards may have pushed any other to its very end.
+            self.filled.with(|blocks| {
+                for block in blocks.iter() {
+                    let used =
+                        match block.start().as_ptr() == self.start.get() && self.lent.get() == 0 {
+                            true => self.cursor().addr() - block.start().addr().get(),
+                            false => block.room() + block.guard_bytes(account),
+                        };
+                    poison::poison(block.start(), used);
+                }
+            });
+        }
+    }
+
+    pub(in crate::arena) fn reserve(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.free_bytes() {
+            return Ok(());
+        }
+        self.leave_if_unused();
+        self.supply().reserve(bytes).map_err(|error| self.refuse(error))
+    }
+
+    pub(in crate::arena) fn trim(&self) {
+        self.leave_if_unused();
+        self.supply().trim();
+    }
+}

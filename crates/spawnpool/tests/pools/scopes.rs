@@ -1,0 +1,152 @@
+//! `Arena::scope`.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use spawnpool::{Arena, Budget, Config};
+
+use crate::support::{Rng, Watched, buffer, panics, seeded};
+
+#[test]
+fn scratch_goes_back_while_results_pile_up_outside() {
+    let source = Watched::new();
+    for config in [Config::new().source(source), Config::new().buffer(buffer(64 << 10))] {
+        let arena = Arena::new(config).unwrap();
+        let result = |n| arena.scope(|scratch| &*arena.alloc(scratch.alloc([n; 4000])[7]));
+        let results = Vec::from_iter((0..2000u64).map(result));
+        assert!(results.into_iter().copied().eq(0..2000));
+        let stats = arena.stats();
+        assert_eq!((stats.allocs, stats.frees, stats.live_bytes), (4000, 2000, 16_000));
+        assert_eq!(stats.peak_bytes, 48_000);
+        assert!(stats.reserved_bytes <= 128 << 10);
+    }
+}
+
+#[test]
+fn a_warm_scope_never_calls_the_source() {
+    let source = Watched::new();
+    let mut arena = Arena::new(Config::new().source(source)).unwrap();
+    let mut frame = || {
+        for _ in 0..3 {
+            arena.scope(|outer| {
+                (0..300).for_each(|_| _ = outer.alloc([0u8; 100]));
+                outer.scope(|inner| _ = (inner.alloc([0u8; 9000]), arena.alloc(0u8)));
+            });
+        }
+        arena.reset();
+    };
+    (0..3).for_each(|_| frame());
+    let calls = source.calls();
+    (0..50).for_each(|_| frame());
+    assert_eq!(source.calls(), calls);
+}
+
+#[test]
+fn a_scope_and_its_arena_can_each_use_most_of_one_fixed_block() {
+    let reserved = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
+    reserved.reserve(64 << 10).unwrap();
+    for mut arena in [reserved, Arena::new(Config::new().buffer(buffer(64 << 10))).unwrap()] {
+        for (inside, outside) in [(56_000, 100), (100, 56_000), (25_000, 8_000)] {
+            arena.scope(|scratch| {
+                let theirs = scratch.scope(|deeper| deeper.alloc_slice_with(inside, |_| 1u8).len());
+                assert_eq!(
+                    (theirs, arena.alloc_slice_with(outside, |_| 2u8).len()),
+                    (inside, outside)
+                );
+            });
+            arena.reset();
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
+fn a_panic_ends_a_scope_and_runs_only_its_destructors() {
+    let (arena, token) = (Arena::new(Config::new()).unwrap(), Arc::new(()));
+    assert!(panics(|| arena.scope(|scratch| {
+        scratch.alloc_owned(token.clone());
+        arena.alloc_owned(token.clone());
+        scratch.alloc([0u8; 5000]);
+        panic!()
+    })));
+    assert_eq!((Arc::strong_count(&token), arena.stats().frees), (2, 2));
+}
+
+/// What each open level holds, the arena first.
+struct Model<'a> {
+    rng: Rng,
+    budget: &'a Budget,
+    steps: usize,
+    allocs: u64,
+    peak: usize,
+}
+
+type Level<'a> = (&'a Arena, &'a std::cell::RefCell<Vec<(*const [u8], u8)>>);
+
+impl Model<'_> {
+    /// Allocates in any open level, and opens scopes on any.
+    fn play(&mut self, levels: &[Level<'_>]) {
+        while self.steps > 0 && (levels.len() == 1 || self.rng.below(9) > 0) {
+            self.steps -= 1;
+            let at =
+                if self.rng.below(3) > 0 { levels.len() - 1 } else { self.rng.below(levels.len()) };
+            let (arena, held) = levels[at];
+            match self.rng.below(30) {
+                0..5 if levels.len() < 12 => arena.scope(|scratch| {
+                    self.play(&[levels, &[(scratch, &Vec::new().into())]].concat())
+                }),
+                5 => arena.trim(),
+                6 => _ = arena.reserve(self.rng.below(9000)),
+                _ => {
+                    let (most, tag) = (2 << self.rng.below(14), self.allocs as u8);
+                    if let Ok(value) = arena.try_alloc_slice_with(self.rng.below(most), |_| tag) {
+                        held.borrow_mut().push((value, tag));
+                        self.allocs += 1;
+                    }
+                }
+            }
+            self.check(levels);
+        }
+        for (value, tag) in levels.iter().flat_map(|(_, held)| held.borrow().clone()) {
+            // SAFETY: its level is still open.
+            assert!(unsafe { &*value }.iter().all(|&byte| byte == tag));
+        }
+    }
+
+    fn check(&mut self, levels: &[Level<'_>]) {
+        let held = Vec::from_iter(levels.iter().flat_map(|(_, held)| held.borrow().clone()));
+        let (stats, bytes) = (levels[0].0.stats(), held.iter().map(|(value, _)| value.len()).sum());
+        assert_eq!((stats.allocs, stats.allocs - stats.frees), (self.allocs, held.len() as u64));
+        // Each change of room may add padding.
+        assert!((bytes..=bytes + 16 * held.len()).contains(&stats.live_bytes));
+        self.peak = self.peak.max(stats.live_bytes);
+        assert!((self.peak..self.peak + 16 * levels.len() + 1).contains(&stats.peak_bytes));
+        self.peak = stats.peak_bytes;
+        assert_eq!(self.budget.stats().live_bytes, stats.live_bytes);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn scopes_match_their_model(seed in any::<u64>(), kind in 0..5) {
+        let budget = Budget::new("frame");
+        budget.set_limit((kind == 1).then_some(30_000));
+        let config = Config::new().budget(&budget);
+        let mut arena = Arena::new(match kind {
+            2 => config.no_growth(),
+            3 => config.no_growth().no_fallback(),
+            4 => config.buffer(buffer(30_000)),
+            _ => config,
+        }).unwrap();
+        let mut model = Model { rng: Rng(seed), budget: &budget, steps: 0, allocs: 0, peak: 0 };
+        for _ in 0..4 {
+            model.steps = 150;
+            model.play(&[(&arena, &Vec::new().into())]);
+            arena.reset();
+        }
+        arena.trim();
+        assert_eq!(budget.stats().reserved_bytes, 0);
+    }
+}
