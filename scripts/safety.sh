@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The long checks of docs/safety.md. It installs what it needs, so run it as root on x86-64 Debian,
-# with micromamba on the PATH. FUZZ_SECONDS, MUTANTS_SINCE and SOAK_OPERATIONS set its length.
+# with micromamba on the PATH. FUZZ_SECONDS, FUZZ_TARGETS (a glob), MUTANTS_SINCE and SOAK_OPERATIONS
+# set its length.
 # Usage: safety.sh [asan|tsan|valgrind|soak|fuzz|mutants]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,7 +23,7 @@ asan() {
 
 tsan() {
     RUSTFLAGS=-Zsanitizer=thread TSAN_OPTIONS=allocator_may_return_null=1 with_std_source test "${suites[@]}" \
-        --features allocator-api2,plan --target $host -Zbuild-std -- "${unfit[@]}"
+        --features allocator-api2,plan,serde --target $host -Zbuild-std -- "${unfit[@]}"
 }
 
 valgrind() {
@@ -34,11 +35,13 @@ valgrind() {
 
 fuzz() {
     command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
-    mkdir -p fuzz/corpus/{pool,objects,arena,heap,map,scenario,profile,plan}
+    mkdir -p fuzz/corpus/{pool,objects,arena,heap,map,scenario,profile,plan,json-save,binary-save}
     cp -r fuzz/seeds/* fuzz/corpus
     cp crates/spawnpool-cli/tests/fixtures/*.jsonl fuzz/corpus/profile
     cp crates/spawnpool/tests/fixtures/*.toml fuzz/corpus/plan
-    for corpus in fuzz/corpus/*; do
+    cp crates/spawnpool/tests/fixtures/*.json fuzz/corpus/json-save
+    cp crates/spawnpool/tests/fixtures/*.postcard fuzz/corpus/binary-save
+    for corpus in fuzz/corpus/${FUZZ_TARGETS:-*}; do
         FUZZ_TARGET=${corpus##*/} RUSTC_BOOTSTRAP=1 cargo fuzz run --features libfuzzer,checks --debug-assertions \
             --target-dir "$tools/target-fuzz" any "$corpus" -- -max_total_time="${FUZZ_SECONDS:-600}" -verbosity=0 -print_final_stats=1
     done
@@ -51,7 +54,7 @@ soak() {
 mutants() {
     command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
     git diff "${MUTANTS_SINCE:-HEAD~}" -- crates/spawnpool/src >"$tools/mutated.diff"
-    cargo mutants --package spawnpool --features allocator-api2,plan --in-diff "$tools/mutated.diff" --output "$tools" \
+    cargo mutants --package spawnpool --features allocator-api2,plan,rayon,serde --in-diff "$tools/mutated.diff" --output "$tools" \
         -- --lib --test={pools,tracked,global}
 }
 

@@ -5,6 +5,7 @@ mod allocators;
 mod blocks;
 mod objects;
 mod parsers;
+mod saves;
 mod source;
 
 // The command is a program, so its reader is compiled here from its own files.
@@ -31,7 +32,7 @@ mod report {
 pub type Target = (&'static str, fn(&[u8]));
 
 /// The allocators, then the parsers.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 10] = [
     ("pool", allocators::pool),
     ("objects", objects::objects),
     ("arena", allocators::arena),
@@ -40,4 +41,6 @@ pub const TARGETS: [Target; 8] = [
     ("scenario", parsers::scenario),
     ("profile", parsers::profile),
     ("plan", parsers::plan),
+    ("json-save", saves::json),
+    ("binary-save", saves::binary),
 ];

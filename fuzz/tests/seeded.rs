@@ -2,11 +2,13 @@
 
 use spawnpool_fuzz::TARGETS;
 
-const SAMPLES: [&[u8]; 4] = [
+const SAMPLES: [&[u8]; 6] = [
     include_bytes!("../seeds/map/small"),
     include_bytes!("../seeds/scenario/small"),
     include_bytes!("../../crates/spawnpool-cli/tests/fixtures/profile-v1.jsonl"),
     include_bytes!("../../crates/spawnpool/tests/fixtures/plan-v1.toml"),
+    include_bytes!("../../crates/spawnpool/tests/fixtures/saved-v1.json"),
+    include_bytes!("../../crates/spawnpool/tests/fixtures/saved-v1.postcard"),
 ];
 
 fn draws() -> impl FnMut(usize) -> usize {

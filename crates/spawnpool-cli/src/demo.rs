@@ -65,7 +65,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Sharing {
-    /// Each actor has its own
+    /// Each actor has its own share of its squad's, with its own budget
     Actor,
     /// Each squad has one
     Group,

@@ -38,9 +38,11 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `allocator-api2` | that crate's `Allocator`, version 0.2, for `&Pool`, `&SyncPool` and `&Arena` |
+//! | `allocator-api2` | that crate's `Allocator`, version 0.2, for `Pool`, `SyncPool` and `&Arena` |
 //! | `checks` | stops at double frees, overruns and their kin; `Budget::fail_allocation` |
 //! | `plan` | `Plan::parse` |
+//! | `rayon` | `par_iter` and `par_iter_mut` on an `ObjectPool` |
+//! | `serde` | saving and loading an `ObjectPool`, a `Handle` and a `HandleMap` |
 //! | `sites` | sampled call stacks |
 
 #![no_std]
@@ -81,9 +83,14 @@ pub use classes::SizeClasses;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "std")]
 pub use heap::Global;
-pub use object_pool::{Handle, IntoObjects, ObjectPool, Objects, ObjectsMut};
+pub use object_pool::{
+    DrainObjects, Handle, HandleMap, IntoMapEntries, IntoObjects, MapEntries, MapEntriesMut,
+    ObjectPool, Objects, ObjectsMut,
+};
+#[cfg(feature = "rayon")]
+pub use object_pool::{ParObjects, ParObjectsMut};
 pub use plan::Plan;
-pub use pool::{Pool, PoolBox, SyncBox, SyncPool};
+pub use pool::{CallOnce, Pool, PoolBox, PoolRc, PoolWeak, SyncArc, SyncBox, SyncPool, SyncWeak};
 #[cfg(feature = "sites")]
 pub use profile::{Site, sample_sites, sites};
 #[cfg(feature = "std")]

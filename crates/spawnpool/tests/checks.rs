@@ -97,7 +97,7 @@ unsafe fn misuse(allocator: impl Allocator, size: usize, fault: &str) {
         match fault {
             "never freed" => std::process::exit(0),
             "foreign pointer" => {
-                allocator.deallocate((&other).allocate(layout(size)).unwrap().cast(), layout(size))
+                allocator.deallocate(other.allocate(layout(size)).unwrap().cast(), layout(size))
             }
             "wrong size" => allocator.deallocate(memory, layout(size - 8)),
             "overrun" => scribble(memory.as_ptr().add(size)),
@@ -146,9 +146,9 @@ fn make_mistake(place: &str, fault: &str) {
     // SAFETY: none; these are the mistakes.
     unsafe {
         match place {
-            "pool" => misuse(&Pool::fixed_with(64, 8, config).unwrap(), 64, fault),
-            "sync-pool" => misuse(&SyncPool::new(classes, config).unwrap(), 40, fault),
-            "fallback" => misuse(&Pool::new(classes, config).unwrap(), 1000, fault),
+            "pool" => misuse(Pool::fixed_with(64, 8, config).unwrap(), 64, fault),
+            "sync-pool" => misuse(SyncPool::new(classes, config).unwrap(), 40, fault),
+            "fallback" => misuse(Pool::new(classes, config).unwrap(), 1000, fault),
             "global" => budget.scope(|| {
                 drop(black_box(Box::new(0)));
                 misuse(Heap(Global::new()), 64, fault)
@@ -157,13 +157,13 @@ fn make_mistake(place: &str, fault: &str) {
             "span" => budget.scope(|| misuse(Heap(Tracked::new()), 100_000, fault)),
             "large" => misuse(Heap(Global::new()), 5 << 20, fault),
             "pool-on-a-source" => {
-                misuse(&Pool::new(classes, config.source(&std::alloc::System)).unwrap(), 64, fault)
+                misuse(Pool::new(classes, config.source(&std::alloc::System)).unwrap(), 64, fault)
             }
             "pool-on-a-buffer" | "fallback-on-a-buffer" => {
                 let buffer = Box::leak(Box::new([std::mem::MaybeUninit::uninit(); 4096]));
                 let start = &raw mut *buffer;
                 let size = if place == "pool-on-a-buffer" { 64 } else { 1000 };
-                misuse(&Pool::new(classes, config.buffer(buffer)).unwrap(), size, fault);
+                misuse(Pool::new(classes, config.buffer(buffer)).unwrap(), size, fault);
                 drop(Box::from_raw(start));
             }
             "pool-resized" => {
@@ -206,7 +206,7 @@ fn make_mistake(place: &str, fault: &str) {
                 drop(freed);
                 pool.check_in_use(inside[usize::from(fault != "none")]);
             }
-            "pool-interior" => free_inside(&Pool::fixed_with(64, 8, config).unwrap(), fault),
+            "pool-interior" => free_inside(Pool::fixed_with(64, 8, config).unwrap(), fault),
             "heap-interior" => free_inside(Heap(Global::new()), fault),
             // Neither is sure to have memory before it, so no header may be read.
             "heap-unmapped" | "heap-region-start" => {
@@ -264,7 +264,7 @@ fn make_mistake(place: &str, fault: &str) {
                     (std::io::stderr().lock(), send.send(()), std::thread::park()).1
                 });
                 receive.recv().unwrap();
-                misuse(&Pool::fixed_with(64, 8, config).unwrap(), 64, fault);
+                misuse(Pool::fixed_with(64, 8, config).unwrap(), 64, fault);
             }
             _ => {
                 let mut objects = ObjectPool::fixed_with(2, config).unwrap();
@@ -315,7 +315,7 @@ fn the_nth_allocation_of_any_kind_fails_once() {
             .map(|error| error.as_ref().is_some_and(|error| error.kind() == ErrorKind::OutOfMemory))
             .collect();
         failed.push(
-            (&pool)
+            pool
                 .allocate(Layout::new::<()>())
                 .and(allocator_api2::boxed::Box::try_new_in(1, &pool))
                 .is_err(),

@@ -50,9 +50,9 @@ pub(crate) struct Actor<M: TaskMemory> {
     pub(crate) body: Body,
     /// The root of its running behaviour tree.
     pub(crate) task: Option<M::Task>,
-    /// Its own pool, or a handle to its squad's or everyone's.
+    /// Its own share of its squad's pool, or a handle to that pool or to everyone's.
     pub(crate) tasks: M,
-    /// Only if the pool is its own.
+    /// Only if it has a share of its own.
     pub(crate) budget: Option<Budget>,
 }
 

@@ -8,7 +8,7 @@ use spawnpool::Plan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pools {
-    /// Each actor has its own.
+    /// Each actor has its own share of its squad's, with its own budget.
     Actor,
     /// Each squad has one.
     Group,

@@ -21,8 +21,8 @@ const PROMINENCE: usize = 4;
 pub(crate) struct Squad<M: TaskMemory> {
     pub(crate) actors: Vec<Actor<M>>,
     spawned: Spawned<M>,
-    /// The pools that this squad looks after.
-    pools: Vec<M>,
+    /// The pool that this squad looks after. The first squad does that for a pool for all.
+    pool: Option<M>,
     budget: Budget,
 }
 
@@ -37,17 +37,10 @@ impl<M: TaskMemory> Squad<M> {
         let budget = world.ai.child("squad");
         let first = number * SQUAD_SIZE;
         let serials = first..world.settings.actors.min(first + SQUAD_SIZE);
-        let mut pools = Vec::new();
-        let shared = match (pool_for_all, world.settings.pools) {
-            (Some(pool), _) => {
-                pools.extend((number == 0).then(|| pool.clone()));
-                Some(pool.clone())
-            }
-            (None, Pools::Actor) => None,
-            (None, _) => {
-                pools.push(world.tasks::<M>(&budget, least_shares(serials.len()))?);
-                pools.first().cloned()
-            }
+        let is_by_actor = world.settings.pools == Pools::Actor;
+        let pool = match pool_for_all {
+            Some(pool) => pool.clone(),
+            None => world.tasks(&budget, (!is_by_actor).then(|| least_shares(serials.len())))?,
         };
 
         let mut actors = Vec::with_capacity(SQUAD_SIZE);
@@ -55,21 +48,15 @@ impl<M: TaskMemory> Squad<M> {
             let is_hero = serial == first;
             let body =
                 Body::new(&world.map, camp, is_hero, Rng::new(world.settings.seed, serial as u64));
-            let (tasks, budget) = match &shared {
-                Some(pool) => (pool.clone(), None),
-                None => {
-                    let budget = budget.child(if is_hero { "hero" } else { "actor" });
-                    let pool: M = world.tasks(&budget, if is_hero { PROMINENCE } else { 1 })?;
-                    pools.push(pool.clone());
-                    (pool, Some(budget))
-                }
-            };
+            let budget = is_by_actor.then(|| budget.child(if is_hero { "hero" } else { "actor" }));
+            let tasks =
+                budget.as_ref().map_or_else(|| Ok(pool.clone()), |own| pool.for_budget(own))?;
             actors.push(Actor { body, task: None, tasks, budget });
         }
         Ok(Self {
             actors,
             spawned: Spawned::new(|name| world.config(&world.objects, name))?,
-            pools,
+            pool: (pool_for_all.is_none() || number == 0).then_some(pool),
             budget,
         })
     }
@@ -120,14 +107,14 @@ impl<M: TaskMemory> Squad<M> {
 
     /// Under a limit, this lets one class have the room that another no longer needs.
     pub(crate) fn trim(&self) {
-        self.pools.iter().for_each(M::trim);
+        self.pool.iter().for_each(M::trim);
     }
 
     pub(crate) fn survey(&self, [soldier, hero]: [Sprite; 2], survey: &mut Survey) {
         survey.sprites.extend(self.spawned.sprites());
         let sprite = |body: &Body| (body.cell, if body.is_hero { hero } else { soldier });
         survey.sprites.extend(self.actors.iter().map(|actor| sprite(&actor.body)));
-        self.pools.iter().for_each(|pool| survey.add_pool(pool.class_stats()));
+        self.pool.iter().for_each(|pool| survey.add_pool(pool.class_stats()));
     }
 
     pub(crate) fn digest(&self) -> u64 {
@@ -136,7 +123,7 @@ impl<M: TaskMemory> Squad<M> {
 
     pub(crate) fn peak_bytes(&self) -> usize {
         self.spawned.peak_bytes()
-            + self.pools.iter().map(|pool| pool.stats().peak_bytes).sum::<usize>()
+            + self.pool.iter().map(|pool| pool.stats().peak_bytes).sum::<usize>()
     }
 }
 

@@ -23,10 +23,16 @@ impl World {
         if self.settings.plan.contains(name) { config.no_growth() } else { config }
     }
 
-    /// A pool for a budget that will have at least `shares` times the limit. The limit comes before
+    /// A pool for a budget that will have at least `shares` times the limit, or none. The limit comes before
     /// the plan: a pool whose plan would pass it grows as needed.
-    pub(crate) fn tasks<M: Memory>(&self, budget: &Budget, shares: usize) -> spawnpool::Result<M> {
-        budget.set_limit(self.settings.limit.map(|limit| limit.saturating_mul(shares)));
+    pub(crate) fn tasks<M: Memory>(
+        &self,
+        budget: &Budget,
+        shares: Option<usize>,
+    ) -> spawnpool::Result<M> {
+        budget.set_limit(
+            self.settings.limit.zip(shares).map(|(limit, shares)| limit.saturating_mul(shares)),
+        );
         M::new(self.config(budget, "tasks")).or_else(|error| match error.kind() {
             ErrorKind::OverBudget => M::new(Config::new().budget(budget).name("tasks")),
             _ => Err(error),

@@ -1,6 +1,6 @@
 //! The game's memory on `Box`, `Vec` and the global allocator.
 
-use spawnpool::{ClassStats, Config, Result, Stats};
+use spawnpool::{Budget, ClassStats, Config, Result, Stats};
 
 use super::traits::{List, Memory, Objects, Scratch};
 use crate::data::body::ObjectId;
@@ -13,6 +13,10 @@ impl Memory for Heap {
     type Objects<T> = Boxes<T>;
 
     fn new(_config: Config) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn for_budget(&self, _budget: &Budget) -> Result<Self> {
         Ok(Self)
     }
 

@@ -3,7 +3,8 @@
 use std::ops::{Deref, DerefMut};
 
 use spawnpool::{
-    Arena, ClassStats, Config, Handle, ObjectPool, Pool, Result, SizeClasses, Stats, SyncPool,
+    Arena, Budget, ClassStats, Config, Handle, ObjectPool, Pool, Result, SizeClasses, Stats,
+    SyncPool,
 };
 
 use super::traits::{List, Memory, Objects, Scratch};
@@ -17,6 +18,10 @@ macro_rules! memory_for {
 
             fn new(config: Config) -> Result<Self> {
                 $Pool::new(&SizeClasses::POWERS_OF_TWO, config)
+            }
+
+            fn for_budget(&self, budget: &Budget) -> Result<Self> {
+                $Pool::for_budget(self, budget)
             }
 
             fn trim(&self) {

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use spawnpool::{ClassStats, Config, Result, Stats};
+use spawnpool::{Budget, ClassStats, Config, Result, Stats};
 
 use crate::data::body::ObjectId;
 use crate::data::node::{Entry, Node};
@@ -12,6 +12,9 @@ pub(crate) trait Memory: Clone + 'static {
     type Objects<T>: Objects<T>;
 
     fn new(config: Config) -> Result<Self>;
+
+    /// A pool for one actor, which draws on this one's blocks.
+    fn for_budget(&self, budget: &Budget) -> Result<Self>;
 
     fn trim(&self);
 

@@ -53,6 +53,16 @@ impl Account {
         &self.budget
     }
 
+    /// A config for the same budget, name and source. A buffer cannot be shared, and is left out.
+    pub(crate) fn config(&self) -> Config {
+        let mut config = Config::new().budget(&self.budget);
+        config.name = self.name().map(Into::into);
+        if let Some(&Source::Heap(heap)) = self.chosen_source() {
+            config = config.source(heap);
+        }
+        config
+    }
+
     pub(super) fn name(&self) -> Option<&str> {
         self.options.as_ref()?.name.as_deref()
     }

@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use core::num::NonZeroU32;
 
 /// Names one object of an [`ObjectPool`](crate::ObjectPool). Once the object is removed, it names
-/// nothing for ever.
+/// nothing for ever: a slot retires after 2^31 uses, and is not used again.
 ///
 /// A handle from another pool, or from made-up bits, may name the wrong object but is never unsafe.
 pub struct Handle<T> {
@@ -21,6 +21,11 @@ impl<T> Handle<T> {
     #[inline]
     pub(super) fn new(index: u32, generation: u32) -> Self {
         Self { index, generation: NonZeroU32::MIN | generation, of: PhantomData }
+    }
+
+    /// Whether it came from bits that no pool gives.
+    pub(super) fn names_nothing(self) -> bool {
+        self.generation == NonZeroU32::MAX
     }
 
     /// The handle as a number, for a script or a C library. It is never 0.

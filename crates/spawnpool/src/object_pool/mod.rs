@@ -2,8 +2,17 @@
 
 mod counts;
 mod handle;
+mod handle_map;
 mod iter;
+mod open_groups;
+#[cfg(feature = "rayon")]
+mod parallel;
 mod raw;
+#[cfg(feature = "serde")]
+mod saved_form;
+#[cfg(feature = "serde")]
+mod saves;
+mod span;
 
 use core::fmt;
 use core::ops::{Index, IndexMut};
@@ -14,11 +23,17 @@ use crate::error::{Result, or_panic};
 use crate::plan::Planned;
 use crate::stats::{OwnerKind, Stats};
 pub use handle::Handle;
-pub use iter::IntoObjects;
+pub use handle_map::{HandleMap, IntoMapEntries, MapEntries, MapEntriesMut};
+pub use iter::{DrainObjects, IntoObjects};
+#[cfg(feature = "rayon")]
+pub use parallel::{ParObjects, ParObjectsMut};
 use raw::RawObjects;
 pub use raw::{Objects, ObjectsMut};
 
 /// Objects of one type, named by generational [`Handle`]s. An object never moves.
+///
+/// Which handles it gives follows from the calls alone, and not from the size of `T`, the machine or
+/// the budget, for as long as no memory is refused. So copies and saves suit lockstep and rollback.
 ///
 /// ```
 /// use spawnpool::{ErrorKind, ObjectPool};
@@ -57,8 +72,8 @@ impl<T> ObjectPool<T> {
 
     /// A pool that takes blocks as it needs them.
     ///
-    /// Bookkeeping takes about 300 bytes for each 64 slots of a block, or part of 64. An overflow
-    /// is a block of one slot, so with `no_growth`, reserve enough to make overflows rare.
+    /// Bookkeeping takes under 5 bytes for each slot that its tables cover, and they double as they
+    /// grow. An overflow is a block of one slot, so with `no_growth`, reserve enough to make those rare.
     pub fn new(config: Config) -> Result<Self> {
         Self::with_capacity(0, false, config)
     }
@@ -126,7 +141,7 @@ impl<T> ObjectPool<T> {
     }
 
     /// Moves the object out, or gives `None` if it was removed before.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: Handle<T>) -> Option<T> {
         self.0.remove(handle)
     }
@@ -139,6 +154,21 @@ impl<T> ObjectPool<T> {
     /// Every object with its handle, in the order of their slots.
     pub fn iter_mut(&mut self) -> ObjectsMut<'_, T> {
         self.0.iter_mut()
+    }
+
+    /// The handle of every object, in the order of their slots.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Handle<T>> {
+        self.iter().map(|(handle, _)| handle)
+    }
+
+    /// Every object, in the order of their slots.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.iter().map(|(_, object)| object)
+    }
+
+    /// Every object, in the order of their slots.
+    pub fn values_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
+        self.iter_mut().map(|(_, object)| object)
     }
 
     /// Drops each object for which `keep` returns false.
@@ -192,6 +222,53 @@ impl<T> ObjectPool<T> {
     /// This pool's counts and bytes.
     pub fn stats(&self) -> Stats {
         self.0.slots().stats()
+    }
+}
+
+impl<T: Clone> ObjectPool<T> {
+    /// A copy that goes on exactly as this pool does: the same handles are live and dead, iteration
+    /// has the same order, and the same calls give the same handles.
+    ///
+    /// It has the same budget, name and source. A buffer cannot be shared, so a copy of a pool in
+    /// one takes the default source. To choose, make a pool and call
+    /// [`try_clone_from`](Self::try_clone_from).
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self(RawObjects::new(false, self.0.slots().config())?);
+        copy.try_clone_from(self)?;
+        Ok(copy)
+    }
+
+    /// Makes this pool such a copy of `source`, for a snapshot or a rollback. It keeps its own
+    /// budget, name and source, and takes over whether to grow and to overflow.
+    ///
+    /// It allocates only for slots that have no memory yet, and objects that are in both pools are
+    /// copied by their own `clone_from`. If memory is refused or a clone panics, this pool is left
+    /// with some objects of either.
+    ///
+    /// ```
+    /// let mut units = spawnpool::ObjectPool::default();
+    /// let orc = units.insert(100);
+    /// let snapshot = units.clone();
+    /// units.remove(orc);
+    /// units.try_clone_from(&snapshot)?;
+    /// assert_eq!(units[orc], 100);
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    pub fn try_clone_from(&mut self, source: &Self) -> Result<()> {
+        self.0.copy_from(&source.0)
+    }
+}
+
+/// Like [`ObjectPool::try_clone`] and [`ObjectPool::try_clone_from`], but panics if refused.
+impl<T: Clone> Clone for ObjectPool<T> {
+    #[track_caller]
+    fn clone(&self) -> Self {
+        or_panic(self.try_clone())
+    }
+
+    #[track_caller]
+    fn clone_from(&mut self, source: &Self) {
+        or_panic(self.try_clone_from(source));
     }
 }
 

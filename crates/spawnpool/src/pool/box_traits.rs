@@ -1,4 +1,4 @@
-//! The traits that a box passes on to its value.
+//! The traits that a box or a counted pointer passes on to its value.
 
 use core::borrow::{Borrow, BorrowMut};
 use core::cmp::Ordering;
@@ -11,30 +11,20 @@ use core::task::{Context, Poll};
 #[cfg(feature = "std")]
 use std::io;
 
+use super::counted::{PoolRc, SyncArc};
 use super::raw::boxes::{PoolBox, SyncBox};
 
-macro_rules! forward_traits {
+macro_rules! forward_reading_traits {
     ($($Box:ident),*) => {$(
         impl<T: ?Sized> Unpin for $Box<T> {}
-        impl<T: ?Sized + UnwindSafe> UnwindSafe for $Box<T> {}
         impl<T: ?Sized + RefUnwindSafe> RefUnwindSafe for $Box<T> {}
         impl<T: ?Sized + Eq> Eq for $Box<T> {}
-        impl<T: ?Sized + FusedIterator> FusedIterator for $Box<T> {}
 
         impl<T: ?Sized> AsRef<T> for $Box<T> {
             fn as_ref(&self) -> &T { self }
         }
-        impl<T: ?Sized> AsMut<T> for $Box<T> {
-            fn as_mut(&mut self) -> &mut T { self }
-        }
         impl<T: ?Sized> Borrow<T> for $Box<T> {
             fn borrow(&self) -> &T { self }
-        }
-        impl<T: ?Sized> BorrowMut<T> for $Box<T> {
-            fn borrow_mut(&mut self) -> &mut T { self }
-        }
-        impl<T: ?Sized> From<$Box<T>> for Pin<$Box<T>> {
-            fn from(pool_box: $Box<T>) -> Self { $Box::into_pin(pool_box) }
         }
 
         impl<T: ?Sized + fmt::Debug> fmt::Debug for $Box<T> {
@@ -61,6 +51,23 @@ macro_rules! forward_traits {
         }
         impl<T: ?Sized + Hash> Hash for $Box<T> {
             fn hash<H: Hasher>(&self, state: &mut H) { T::hash(self, state) }
+        }
+    )*};
+}
+
+macro_rules! forward_owning_traits {
+    ($($Box:ident),*) => {$(
+        impl<T: ?Sized + UnwindSafe> UnwindSafe for $Box<T> {}
+        impl<T: ?Sized + FusedIterator> FusedIterator for $Box<T> {}
+
+        impl<T: ?Sized> AsMut<T> for $Box<T> {
+            fn as_mut(&mut self) -> &mut T { self }
+        }
+        impl<T: ?Sized> BorrowMut<T> for $Box<T> {
+            fn borrow_mut(&mut self) -> &mut T { self }
+        }
+        impl<T: ?Sized> From<$Box<T>> for Pin<$Box<T>> {
+            fn from(pool_box: $Box<T>) -> Self { $Box::into_pin(pool_box) }
         }
 
         impl<T: ?Sized + Future + Unpin> Future for $Box<T> {
@@ -102,4 +109,5 @@ macro_rules! forward_traits {
     )*};
 }
 
-forward_traits!(PoolBox, SyncBox);
+forward_reading_traits!(PoolBox, SyncBox, PoolRc, SyncArc);
+forward_owning_traits!(PoolBox, SyncBox);

@@ -5,7 +5,9 @@ use core::fmt;
 use core::mem::MaybeUninit;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
+use super::counted::PoolRc;
 use super::raw::boxes::{PoolBox, RawBox};
+use super::raw::counted::Strong;
 use super::raw::handle::PoolHandle;
 use super::raw::lock_policy::Local;
 use crate::backing::Config;
@@ -144,6 +146,32 @@ impl Pool {
     #[track_caller]
     pub fn alloc_slice_with<T>(&self, len: usize, make: impl FnMut(usize) -> T) -> PoolBox<[T]> {
         or_panic(self.try_alloc_slice_with(len, make))
+    }
+
+    /// Copies a string into the pool.
+    #[inline]
+    pub fn try_alloc_str(&self, text: &str) -> Result<PoolBox<str>> {
+        RawBox::copy_of(&self.0, text).map(PoolBox)
+    }
+
+    /// Like [`try_alloc_str`](Self::try_alloc_str), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_str(&self, text: &str) -> PoolBox<str> {
+        or_panic(self.try_alloc_str(text))
+    }
+
+    /// Moves `value` into the pool, to be shared. If the pool refuses, the value is dropped.
+    #[inline(always)]
+    pub fn try_alloc_rc<T>(&self, value: T) -> Result<PoolRc<T>> {
+        Strong::new(&self.0, value).map(PoolRc)
+    }
+
+    /// Like [`try_alloc_rc`](Self::try_alloc_rc), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_rc<T>(&self, value: T) -> PoolRc<T> {
+        or_panic(self.try_alloc_rc(value))
     }
 
     /// Makes sure that `count` more values of this layout fit without growing.

@@ -5,7 +5,9 @@ use core::fmt;
 use core::mem::MaybeUninit;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
+use super::counted::SyncArc;
 use super::raw::boxes::{RawBox, SyncBox};
+use super::raw::counted::Strong;
 use super::raw::handle::PoolHandle;
 use super::raw::lock_policy::Shared;
 use crate::backing::Config;
@@ -114,6 +116,32 @@ impl SyncPool {
     #[track_caller]
     pub fn alloc_slice_with<T>(&self, len: usize, make: impl FnMut(usize) -> T) -> SyncBox<[T]> {
         or_panic(self.try_alloc_slice_with(len, make))
+    }
+
+    /// Copies a string into the pool.
+    #[inline]
+    pub fn try_alloc_str(&self, text: &str) -> Result<SyncBox<str>> {
+        RawBox::copy_of(&self.0, text).map(SyncBox)
+    }
+
+    /// Like [`try_alloc_str`](Self::try_alloc_str), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_str(&self, text: &str) -> SyncBox<str> {
+        or_panic(self.try_alloc_str(text))
+    }
+
+    /// Moves `value` into the pool, to be shared. If the pool refuses, the value is dropped.
+    #[inline(always)]
+    pub fn try_alloc_arc<T>(&self, value: T) -> Result<SyncArc<T>> {
+        Strong::new(&self.0, value).map(SyncArc)
+    }
+
+    /// Like [`try_alloc_arc`](Self::try_alloc_arc), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_arc<T>(&self, value: T) -> SyncArc<T> {
+        or_panic(self.try_alloc_arc(value))
     }
 
     /// Makes sure that `count` more values of this layout fit without growing.

@@ -67,21 +67,6 @@ impl<L: Copy> OpenList<L> {
         }
     }
 
-    /// Lists a group that has a free chunk right after one that is listed.
-    pub(crate) fn insert_after(&self, listed: &FreeMask<L>, group: L, mask: &FreeMask<L>) {
-        invariant!(listed.bits() != 0 && mask.bits() != 0, "a listed group has a free bit");
-        mask.next_open.set(listed.next_open.replace(group));
-    }
-
-    /// Allocates the lowest free chunk of the first group, whose mask this is. Gives its position.
-    #[inline(always)]
-    pub(crate) fn alloc(&self, first: &FreeMask<L>) -> u32 {
-        let bits = first.bits();
-        invariant!(bits != 0, "a group on the open list has a free bit");
-        self.keep_only(first, bits & bits.wrapping_sub(1));
-        bits.trailing_zeros()
-    }
-
     /// Allocates all but `rest` of the free chunks of the first group, whose mask this is.
     #[inline(always)]
     pub(crate) fn keep_only(&self, first: &FreeMask<L>, rest: u64) {

@@ -20,6 +20,7 @@ pub(crate) fn relax(round: u32) {
 }
 
 /// Starts loading the cache line at `address`, which need not be valid.
+#[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]

@@ -8,7 +8,9 @@ pub(crate) mod sync;
 #[cfg(feature = "std")]
 pub(crate) mod thread;
 
-pub(crate) use cpu::{prefetch, relax};
+#[cfg(feature = "std")]
+pub(crate) use cpu::prefetch;
+pub(crate) use cpu::relax;
 pub(crate) use invariant::invariant;
 
 /// Stands for the layers above whichever one names it.

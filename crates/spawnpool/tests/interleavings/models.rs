@@ -331,3 +331,61 @@ fn totals_lose_nothing_and_read_sensibly_when_a_free_is_published_first() {
         assert!(peak == 32 || peak == 64);
     });
 }
+
+#[test]
+fn a_shared_value_is_changed_only_when_no_other_pointer_can_reach_it() {
+    let set_up = || {
+        (used(OwnerCounts::new(), |counts| (counts.get(), counts.add_strong(true)).1), Cell::new(0))
+    };
+    race(
+        set_up,
+        |(counts, cell), thread| {
+            if thread == 0 {
+                counts.is_unique(true).then(|| add_one(cell));
+                return;
+            }
+            // Its pointer turns weak and back, so that each count is 1 at some time.
+            counts.downgrade(true);
+            assert!(
+                !counts.remove_strong(true) && counts.upgrade(true) && !counts.remove_weak(true)
+            );
+            assert_eq!(cell.get(), 0);
+            counts.remove_strong(true);
+        },
+        |(counts, _), _| assert_eq!(counts.get(), (1, 0)),
+    );
+    race(
+        set_up,
+        |(counts, cell), _| (cell.get(), counts.remove_strong(true).then(|| add_one(cell))).1,
+        |_, ended| assert_eq!(ended.iter().flatten().count(), 1),
+    );
+}
+
+#[test]
+fn an_offset_is_never_seen_before_the_run_that_it_is_within() {
+    let set_up = || {
+        let (short, long) = (NonNull::dangling(), NonNull::from(&0u8));
+        (used(GrowingRun::new(), |run| run.set(short, 0)), long, Cell::new(0))
+    };
+    race(
+        set_up,
+        |(run, long, cell), thread| {
+            if thread == 1 {
+                cell.set(1);
+                return run.set(*long, 8);
+            }
+            let (first, offset) = run.get();
+            assert!(if first == long.as_ptr() { cell.get() == 1 } else { offset == 0 });
+        },
+        |(run, ..), _| assert_eq!(run.get().1, 8),
+    );
+}
+
+#[test]
+fn a_latch_excludes_and_hands_over_what_was_written() {
+    race(
+        || (used(Latch::new(), |latch| drop(latch.hold())), Cell::new(0)),
+        |(latch, cell), _| (latch.lock(), add_one(cell), latch.unlock()).1,
+        |_, [first, second]| assert_eq!(first + second, 1),
+    );
+}

@@ -10,6 +10,8 @@ mod inspection;
 mod lock;
 #[path = "../../src/sys/sync/once.rs"]
 mod once;
+#[path = "../../src/sys/sync/owners.rs"]
+mod owners;
 #[path = "../../src/sys/sync/records.rs"]
 mod records;
 #[path = "../../src/sys/sync/references.rs"]
@@ -18,7 +20,8 @@ mod references;
 mod summary;
 
 pub(crate) use {
-    bias::*, counter::*, inspection::*, lock::*, once::*, records::*, references::*, summary::*,
+    bias::*, counter::*, inspection::*, lock::*, once::*, owners::*, records::*, references::*,
+    summary::*,
 };
 
 fn alone(test: fn()) {

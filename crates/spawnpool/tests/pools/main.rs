@@ -6,6 +6,8 @@ mod budgets;
 mod by_address;
 #[cfg(feature = "allocator-api2")]
 mod collections;
+mod copies;
+mod handle_maps;
 mod hazards;
 mod messages;
 mod models;
@@ -14,8 +16,11 @@ mod objects;
 mod plans;
 mod pool;
 mod report;
+#[cfg(feature = "serde")]
+mod saves;
 mod scopes;
 mod shares;
+mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;

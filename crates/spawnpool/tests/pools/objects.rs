@@ -127,3 +127,32 @@ fn trimmed_slots_are_used_again_and_a_reserve_adds_only_what_is_missing() {
         assert_eq!((pool.capacity(), pool.stats().reserved_bytes), (0, 0));
     }
 }
+
+#[test]
+fn a_pool_is_a_collection() {
+    let mut pool = ObjectPool::from_iter(0..100);
+    pool.extend([100, 101]);
+    pool.values_mut().for_each(|value| *value *= 2);
+    let keys = Vec::from_iter(pool.keys());
+    assert!(pool.values().copied().eq((0..102).map(|n| 2 * n)));
+    assert!(pool.drain().take(3).eq([(keys[0], 0), (keys[1], 2), (keys[2], 4)]));
+    assert!(pool.is_empty() && !pool.contains(keys[50]) && pool.capacity() >= 102);
+    pool.extend(0..5);
+    let mut leaked = std::mem::ManuallyDrop::new(pool.drain());
+    assert_eq!((leaked.next().is_some(), leaked.len()), (true, 4));
+    assert_eq!(pool.iter().count(), 4);
+}
+
+#[cfg(feature = "rayon")]
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn parallel_iteration_visits_each_object_once_and_in_order() {
+    use rayon::prelude::*;
+    for count in [0, 1, 64, 65, 10_000] {
+        let mut pool = ObjectPool::from_iter(0..count);
+        pool.retain(|_, value| *value % 3 != 1);
+        pool.par_iter_mut().for_each(|(_, value)| *value += 1);
+        assert_eq!(pool.par_iter().collect::<Vec<_>>(), Vec::from_iter(&pool));
+        assert!(pool.values().copied().eq((1..=count).filter(|value| value % 3 != 2)));
+    }
+}

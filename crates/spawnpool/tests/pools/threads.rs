@@ -247,7 +247,10 @@ fn each_type_crosses_threads_exactly_when_that_is_safe() {
     use std::cell::Cell;
     use std::rc::Rc;
 
-    use spawnpool::{Arena, Error, Handle, ObjectPool, Objects, ObjectsMut, Pool, PoolBox};
+    use spawnpool::{
+        Arena, Error, Handle, ObjectPool, Objects, ObjectsMut, Pool, PoolBox, PoolRc, PoolWeak,
+        SyncArc, SyncWeak,
+    };
 
     macro_rules! expect {
         ($send:literal, $sync:literal: $($Type:ty),*) => {$(
@@ -255,6 +258,8 @@ fn each_type_crosses_threads_exactly_when_that_is_safe() {
         )*};
     }
     expect!(true, true: SyncPool, SyncBox<u8>, ObjectPool<u8>, Handle<Rc<u8>>, Budget, Config, Error);
+    expect!(true, true: SyncArc<u8>, SyncWeak<[u8]>);
+    expect!(false, false: PoolRc<u8>, PoolWeak<u8>, SyncArc<Cell<u8>>, SyncWeak<Cell<u8>>);
     expect!(true, false: Arena, SyncBox<Cell<u8>>, ObjectPool<Cell<u8>>, ObjectsMut<'static, Cell<u8>>);
     expect!(false, false: Pool, PoolBox<u8>, SyncBox<Rc<u8>>, ObjectPool<Rc<u8>>, Objects<'static, Cell<u8>>);
 }

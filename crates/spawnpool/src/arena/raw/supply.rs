@@ -77,7 +77,8 @@ impl Supply {
             None => (room, wanted),
         };
         let growth = account.growth(unit, room / unit, wanted / unit);
-        let block = growth.attempt(|count| Block::new(HEADER_BYTES.saturating_add(count * unit), account))?;
+        let block = growth
+            .attempt(|count| Block::new(HEADER_BYTES.saturating_add(count * unit), account))?;
         // Values that grow from frame to frame would otherwise leave every smaller block behind.
         let most_spare = self.counts.earlier_peak.get().max(self.promised.get() + HEADER_BYTES);
         self.free_spares(spare.saturating_sub(most_spare));

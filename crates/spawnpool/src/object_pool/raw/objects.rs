@@ -5,18 +5,18 @@
 use core::alloc::Layout;
 use core::iter::FusedIterator;
 use core::marker::PhantomData;
+use core::ops::Range;
 
-use super::groups::GROUP_SLOTS;
-use super::slots::Slots;
+use super::slots::{Place, Slots};
+use super::tables::{GROUP_SLOTS, Generations, Group};
 use crate::backing::Config;
 use crate::error::Result;
 use crate::object_pool::handle::Handle;
 use crate::raw::{Guard, set_bits};
-use crate::sys::prefetch;
 
 /// Every occupied slot holds a `T`.
 pub(in crate::object_pool) struct RawObjects<T> {
-    slots: Slots,
+    pub(super) slots: Slots,
     owns: PhantomData<T>,
 }
 
@@ -48,21 +48,26 @@ impl<T> RawObjects<T> {
         &mut self,
         make: impl FnOnce(Handle<T>) -> T,
     ) -> Result<Handle<T>> {
-        let (index, generation, address) = self.slots.occupy::<T>()?;
-        let handle = Handle::new(index, generation);
+        let place = self.slots.occupy(size_of::<T>())?;
+        let handle = Handle::new(place.index, place.generation);
         // SAFETY: if `make` panics, the slot is occupied and nothing refers to its memory.
-        let unfilled = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(index) });
+        let unfilled = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(place) });
         let value = make(handle);
         unfilled.dismiss();
         // SAFETY: the slot is ours and has the layout of `T`.
-        unsafe { address.write(value) };
+        unsafe { place.address.cast::<T>().write(value) };
         Ok(handle)
     }
 
     /// A handle's generation is odd, so a slot that matches it is occupied.
-    #[inline]
+    #[inline(always)]
+    fn place(&self, handle: Handle<T>) -> Option<Place> {
+        self.slots.find(handle.index, handle.generation.get(), size_of::<T>())
+    }
+
+    #[inline(always)]
     fn find(&self, handle: Handle<T>) -> Option<*mut T> {
-        self.slots.find(handle.index, handle.generation.get())
+        Some(self.place(handle)?.address.cast())
     }
 
     #[inline]
@@ -89,15 +94,13 @@ impl<T> RawObjects<T> {
         Some(objects.map(|object| unsafe { &mut *object }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::object_pool) fn remove(&mut self, handle: Handle<T>) -> Option<T> {
-        let object = self.find(handle)?;
+        let place = self.place(handle)?;
         // SAFETY: the slot holds a `T`, which is read before the slot is given up.
         unsafe {
-            let value = object.read();
-            // The next insert may write here, even if the caller never looks at the value.
-            prefetch(object.cast());
-            self.slots.vacate(handle.index);
+            let value = place.address.cast::<T>().read();
+            self.slots.vacate(place);
             Some(value)
         }
     }
@@ -107,16 +110,17 @@ impl<T> RawObjects<T> {
         &mut self,
         mut keep: impl FnMut(Handle<T>, &mut T) -> bool,
     ) {
-        for at in 0..self.slots.groups.len() {
-            for slot in set_bits(self.slots.live_in(at)) {
-                let group = &self.slots.groups[at];
-                let (index, object) = ((at * GROUP_SLOTS + slot) as u32, group.address::<T>(slot));
+        for at in 0..self.slots.backed_end.div_ceil(GROUP_SLOTS) {
+            let group = &self.slots.tables.groups()[at];
+            for index in set_bits(group.backed & !group.free).map(|slot| at * GROUP_SLOTS + slot) {
+                let handle = Handle::new(index as u32, self.slots.generations()[index]);
+                let Some(place) = self.place(handle) else { continue };
                 // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
-                if !keep(Handle::new(index, group.generations[slot]), unsafe { &mut *object }) {
+                if !keep(handle, unsafe { &mut *place.address.cast() }) {
                     // SAFETY: this runs after the destructor has returned or panicked.
-                    let _slot = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(index) });
+                    let _slot = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(place) });
                     // SAFETY: the object is not used again.
-                    unsafe { object.drop_in_place() };
+                    unsafe { place.address.cast::<T>().drop_in_place() };
                 }
             }
         }
@@ -129,17 +133,28 @@ impl<T> RawObjects<T> {
         rest.dismiss();
     }
 
+    pub(in crate::object_pool) fn whole(&self) -> Part<'_, T> {
+        Part(Walk::new(&self.slots, 0), PhantomData)
+    }
+
+    pub(in crate::object_pool) fn whole_mut(&mut self) -> PartMut<'_, T> {
+        PartMut(Walk::new(&self.slots, 0), PhantomData)
+    }
+
     pub(in crate::object_pool) fn iter(&self) -> Objects<'_, T> {
-        Objects(Walk::new(&self.slots, 0), PhantomData)
+        Objects { remaining: self.slots.len(), rest: self.whole() }
     }
 
     pub(in crate::object_pool) fn iter_mut(&mut self) -> ObjectsMut<'_, T> {
-        ObjectsMut(Walk::new(&self.slots, 0), PhantomData)
+        ObjectsMut { remaining: self.slots.len(), rest: self.whole_mut() }
     }
 
-    /// The first object from the group that holds slot `index` on.
-    pub(in crate::object_pool) fn first_from_group_of(&self, index: u32) -> Option<Handle<T>> {
-        Some(Walk::new(&self.slots, index as usize / GROUP_SLOTS).next()?.0)
+    /// The first object from this slot on.
+    pub(in crate::object_pool) fn first_from(&self, index: usize) -> Option<Handle<T>> {
+        let mut walk = Walk::new(&self.slots, index / GROUP_SLOTS);
+        walk.enter_next_group()?;
+        walk.unvisited &= u64::MAX << (index % GROUP_SLOTS);
+        Some(walk.next()?.0)
     }
 }
 
@@ -151,35 +166,53 @@ impl<T> Drop for RawObjects<T> {
 
 struct Walk<'a> {
     slots: &'a Slots,
-    /// These two are of the group before `next_group`.
-    first_slot: *mut u8,
-    generations: &'a [u32; GROUP_SLOTS],
-    next_group: usize,
+    groups: Range<usize>,
+    /// These are of the group before those. A slot that is not free may still be vacant.
+    group: Option<&'a Group>,
+    generations: &'a Generations,
     unvisited: u64,
-    remaining: usize,
 }
 
 impl<'a> Walk<'a> {
-    fn new(slots: &'a Slots, next_group: usize) -> Self {
-        let (first_slot, generations) = (core::ptr::null_mut(), &[0; GROUP_SLOTS]);
-        Self { slots, first_slot, generations, next_group, unvisited: 0, remaining: slots.len() }
+    fn new(slots: &'a Slots, first_group: usize) -> Self {
+        let groups = first_group..slots.backed_end.div_ceil(GROUP_SLOTS);
+        Self { slots, groups, group: None, generations: &[0; _], unvisited: 0 }
+    }
+
+    #[inline]
+    fn enter_next_group(&mut self) -> Option<()> {
+        let (at, tables) = (self.groups.next()?, &self.slots.tables);
+        let group = self.group.insert(tables.groups().get(at)?);
+        (self.unvisited, self.generations) =
+            (group.backed & !group.free, tables.generations_by_group().get(at)?);
+        Some(())
     }
 
     /// Gives each occupied slot once.
     #[inline]
     fn next<T>(&mut self) -> Option<(Handle<T>, *mut T)> {
-        while self.unvisited == 0 {
-            let group = self.slots.groups.get(self.next_group)?;
-            (self.first_slot, self.generations) = (group.first_slot.as_ptr(), &group.generations);
-            self.unvisited = self.slots.live_in(self.next_group);
-            self.next_group += 1;
+        loop {
+            while self.unvisited == 0 {
+                self.enter_next_group()?;
+            }
+            let slot = self.unvisited.trailing_zeros() as usize;
+            self.unvisited &= self.unvisited - 1;
+            let (index, generation) =
+                ((self.groups.start - 1) * GROUP_SLOTS + slot, self.generations[slot]);
+            if generation % 2 == 1 {
+                let object = self.group?.address(slot, size_of::<T>()).cast();
+                return Some((Handle::new(index as u32, generation), object));
+            }
         }
-        let slot = self.unvisited.trailing_zeros() as usize;
-        self.unvisited &= self.unvisited - 1;
-        self.remaining -= 1;
-        let index = (self.next_group - 1) * GROUP_SLOTS + slot;
-        let object = self.first_slot.cast::<T>().wrapping_add(slot);
-        Some((Handle::new(index as u32, self.generations[slot]), object))
+    }
+
+    /// Gives away the later half of the groups that it has not entered.
+    #[cfg(feature = "rayon")]
+    fn split_off(&mut self) -> Option<Self> {
+        let middle =
+            (self.groups.len() > 1).then(|| self.groups.start.midpoint(self.groups.end))?;
+        let groups = middle..core::mem::replace(&mut self.groups.end, middle);
+        Some(Self { groups, ..Self::new(self.slots, 0) })
     }
 }
 
@@ -190,23 +223,46 @@ unsafe impl Send for Walk<'_> {}
 unsafe impl Sync for Walk<'_> {}
 
 macro_rules! define_iterator {
-    ($(#[$doc:meta])* $Name:ident, $($mutability:tt)?) => {
+    ($(#[$doc:meta])* $Name:ident, $Part:ident, $($mutability:tt)?) => {
+        /// The objects of some of a pool's groups.
+        pub(in crate::object_pool) struct $Part<'a, T>(Walk<'a>, PhantomData<&'a $($mutability)? T>);
+
+        #[cfg(feature = "rayon")]
+        impl<T> $Part<'_, T> {
+            pub(in crate::object_pool) fn split(mut self) -> (Self, Option<Self>) {
+                let later = self.0.split_off().map(|walk| Self(walk, PhantomData));
+                (self, later)
+            }
+        }
+
+        impl<'a, T> Iterator for $Part<'a, T> {
+            type Item = (Handle<T>, &'a $($mutability)? T);
+
+            #[inline]
+            fn next(&mut self) -> Option<Self::Item> {
+                let (handle, object) = self.0.next::<T>()?;
+                // SAFETY: the slot holds a `T`, comes up once in all parts, and the pool is borrowed alike.
+                Some((handle, unsafe { &$($mutability)? *object }))
+            }
+        }
+
         $(#[$doc])*
         #[must_use = "iterators are lazy"]
-        pub struct $Name<'a, T>(Walk<'a>, PhantomData<&'a $($mutability)? T>);
+        pub struct $Name<'a, T> {
+            rest: $Part<'a, T>,
+            remaining: usize,
+        }
 
         impl<'a, T> Iterator for $Name<'a, T> {
             type Item = (Handle<T>, &'a $($mutability)? T);
 
             #[inline]
             fn next(&mut self) -> Option<Self::Item> {
-                let (handle, object) = self.0.next::<T>()?;
-                // SAFETY: the slot holds a `T`, comes up once, and the pool is borrowed alike.
-                Some((handle, unsafe { &$($mutability)? *object }))
+                self.rest.next().inspect(|_| self.remaining -= 1)
             }
 
             fn size_hint(&self) -> (usize, Option<usize>) {
-                (self.0.remaining, Some(self.0.remaining))
+                (self.remaining, Some(self.remaining))
             }
         }
 
@@ -217,17 +273,17 @@ macro_rules! define_iterator {
 
 define_iterator! {
     /// The iterator of [`ObjectPool::iter`](crate::ObjectPool::iter).
-    Objects,
+    Objects, Part,
 }
 
 define_iterator! {
     /// The iterator of [`ObjectPool::iter_mut`](crate::ObjectPool::iter_mut).
-    ObjectsMut, mut
+    ObjectsMut, PartMut, mut
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::groups::RETIRED;
+    use super::super::tables::RETIRED;
     use super::*;
 
     fn insert(pool: &mut RawObjects<u32>, value: u32) -> Handle<u32> {
@@ -238,9 +294,9 @@ mod tests {
     fn a_generation_wraps_so_the_slot_retires() {
         let mut pool = RawObjects::new(false, Config::new()).unwrap();
         let (first, oldest) = (insert(&mut pool, 0), insert(&mut pool, 1));
-        pool.remove(oldest);
         pool.remove(first);
-        pool.slots.groups[0].generations[1] = RETIRED - 2;
+        pool.remove(oldest);
+        pool.slots.tables.parts().1[1] = RETIRED - 2;
         let capacity = pool.slots.capacity();
 
         let last = insert(&mut pool, 2);
@@ -258,5 +314,23 @@ mod tests {
             pool.trim();
             assert_eq!(pool.slots.stats().reserved_bytes, 0);
         }
+    }
+
+    #[test]
+    fn a_copy_goes_back_and_forth_across_a_retirement() {
+        let new = || RawObjects::new(false, Config::new()).unwrap();
+        let (mut pool, mut before, mut after) = (new(), new(), new());
+        let first = insert(&mut pool, 0);
+        pool.remove(first);
+        pool.slots.tables.parts().1[0] = RETIRED - 2;
+        let last = insert(&mut pool, 7);
+        before.copy_from(&pool).unwrap();
+        pool.remove(last);
+        pool.trim();
+        after.copy_from(&pool).unwrap();
+        pool.copy_from(&before).unwrap();
+        assert_eq!(pool.get(last), Some(&7));
+        pool.copy_from(&after).unwrap();
+        assert_eq!([&mut pool, &mut after].map(|pool| insert(pool, 1).index), [1, 1]);
     }
 }

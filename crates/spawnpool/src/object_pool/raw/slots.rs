@@ -1,9 +1,11 @@
-//! Untyped slots: which are occupied, and the blocks behind them.
+//! Untyped slots: which are occupied, and which is handed out next.
+//!
+//! That is the one vacated last, from a short stack, or else the lowest that is vacant. The choice
+//! does not depend on how the slots are cut into blocks, and so not on the type's size or on limits.
+//! A copy or a loaded save therefore goes on with the same handles on any machine.
 //!
 //! ```text
-//! capacity = usable bits = len + free bits + (1 if there is a hot slot)
-//! a group is on the open list  <=>  it has a free bit
-//! a slot's generation is odd   <=>  it is usable, and neither free nor hot
+//! usable slots = len + recent slots + free bits
 //! ```
 
 #![allow(unsafe_code)]
@@ -11,53 +13,71 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::groups::{GROUP_SLOTS, Group, Groups, NONE, RETIRED};
-use crate::backing::{Backed, Config, Policy, register};
+use super::tables::{GROUP_SLOTS, Group, RETIRED, Tables};
+use crate::backing::{Backed, Config, register};
 use crate::budget::Registered;
 use crate::checks::poison;
-use crate::error::{Cause, Result};
+use crate::error::Result;
 use crate::object_pool::counts::Counts;
-use crate::raw::OpenList;
+use crate::object_pool::span::Rules;
 use crate::stats::Stats;
 use crate::sys::invariant;
 
-const FIRST_BLOCK_BYTES: usize = 256;
-const MAX_BLOCK_BYTES: usize = 64 * 1024;
+/// It decides which handles come next, and so is part of the saved format.
+pub(super) const MAX_RECENT: usize = 16;
+const NO_GROUP: usize = usize::MAX;
 
 pub(in crate::object_pool) struct Slots {
-    pub(super) groups: Groups,
-    /// The index of the slot vacated last, which is probably still in the cache, or `NONE`.
-    hot: u32,
-    open: OpenList<u32>,
-    counts: Registered<Backed<Counts>>,
-    /// The list of groups with no block, and its length.
-    vacant: u32,
-    vacant_count: usize,
-    capacity: usize,
-    slot: Layout,
-    policy: Policy,
-    /// Made by `fixed`: the block that starts at group 0 stays through a trim.
-    is_fixed: bool,
+    pub(super) tables: Tables,
+    pub(super) counts: Registered<Backed<Counts>>,
+    /// The slots that were vacated last, which are probably still in the cache.
+    recent_len: usize,
+    recent: [u32; MAX_RECENT],
+    recent_addresses: [*mut u8; MAX_RECENT],
+    /// The lowest group with a free bit.
+    lowest_open: usize,
+    /// The lowest slot that has no memory and has not retired.
+    pub(super) first_hole: usize,
+    /// No slot from this one on has memory.
+    pub(super) backed_end: usize,
+    /// The slots that have memory and have not retired.
+    pub(super) usable: usize,
+    pub(super) has_retired: bool,
+    pub(super) slot: Layout,
+    pub(super) rules: Rules,
+    /// Whether it was fixed when it was made, which decided where its tables are.
+    pub(super) was_fixed: bool,
+}
+
+/// An occupied slot.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) index: u32,
+    pub(super) generation: u32,
+    pub(super) address: *mut u8,
+    may_be_overflow: bool,
 }
 
 impl Slots {
     pub(super) fn new(slot: Layout, is_fixed: bool, config: Config) -> Result<Self> {
-        let policy = config.policy;
+        let rules = Rules { policy: config.policy, is_fixed };
         let counts = register(config, || {
             Some(Counts { slot_size: slot.size(), slot_align: slot.align(), ..Counts::default() })
         })?;
-        let (groups, open, vacant) = (Groups::new(), OpenList::new(NONE), NONE);
         Ok(Self {
-            groups,
-            hot: NONE,
-            open,
+            tables: Tables::new(),
             counts,
-            vacant,
-            vacant_count: 0,
-            capacity: 0,
+            recent_len: 0,
+            recent: [0; _],
+            recent_addresses: [core::ptr::null_mut(); _],
+            lowest_open: NO_GROUP,
+            first_hole: 0,
+            backed_end: 0,
+            usable: 0,
+            has_retired: false,
             slot,
-            policy,
-            is_fixed,
+            rules,
+            was_fixed: is_fixed,
         })
     }
 
@@ -66,261 +86,178 @@ impl Slots {
         self.counts.allocs.low().wrapping_sub(self.counts.frees.low())
     }
 
-    pub(in crate::object_pool) fn capacity(&self) -> usize {
-        self.capacity
+    /// Oldest first.
+    pub(in crate::object_pool) fn recent(&self) -> &[u32] {
+        &self.recent[..self.recent_len]
     }
 
-    /// The slots of a group that hold an object.
-    #[inline]
-    pub(super) fn live_in(&self, at: usize) -> u64 {
-        let is_hot_here = self.hot as usize / GROUP_SLOTS == at;
-        let group = &self.groups[at];
-        group.usable
-            & !group.free.bits()
-            & !(u64::from(is_hot_here) << (self.hot as usize % GROUP_SLOTS))
+    #[cfg(feature = "serde")]
+    pub(in crate::object_pool) fn rules(&self) -> Rules {
+        self.rules
     }
 
-    /// Occupies a free slot, and gives its index, generation and address. The caller fills it or
-    /// vacates it before anyone else looks.
+    pub(in crate::object_pool) fn generations(&self) -> &[u32] {
+        self.tables.generations()
+    }
+
+    /// A config for another pool like this one.
+    pub(in crate::object_pool) fn config(&self) -> Config {
+        self.counts.account.config()
+    }
+
+    pub(super) fn has_free_bit(&self) -> bool {
+        self.lowest_open != NO_GROUP
+    }
+
+    /// Occupies a vacant slot, whose size this is. The caller fills it or vacates it before anyone
+    /// else looks.
     #[inline(always)]
-    pub(super) fn occupy<T>(&mut self) -> Result<(u32, u32, *mut T)> {
+    pub(super) fn occupy(&mut self, size: usize) -> Result<Place> {
         let account = &self.counts.account;
         account.count_down().map_err(|error| account.refuse(error))?;
-        let index = match self.hot {
-            NONE => self.alloc_free_bit()?,
+        let (index, address) = match self.recent_len.checked_sub(1) {
             // No new peak: there was one more object just before this slot was vacated.
-            _ => core::mem::replace(&mut self.hot, NONE),
+            Some(top) => {
+                self.recent_len = top;
+                // SAFETY: the stack is never longer than its arrays.
+                unsafe {
+                    (*self.recent.get_unchecked(top), *self.recent_addresses.get_unchecked(top))
+                }
+            }
+            None => self.take_lowest(size)?,
         };
-        // SAFETY: the hot slot and those with a free bit are in the table.
-        let (group, slot) = unsafe { self.groups.locate(index) };
-        let generation = group.generations[slot] + 1;
-        group.generations[slot] = generation;
-        // SAFETY: the generation of a free slot is even.
-        unsafe { core::hint::assert_unchecked(generation % 2 == 1) };
-        let address = group.address::<T>(slot);
-        // SAFETY: the slot has memory, which has been poisoned since its last object.
-        unsafe {
-            let memory = NonNull::new_unchecked(address).cast();
-            poison::check_unwritten(memory, self.slot.size(), &self.counts.account);
-            poison::unpoison(memory, self.slot.size());
-        }
+        // SAFETY: the slot is in the tables. It is vacant, so its generation is even, and its memory
+        // has been poisoned since its last object.
+        let generation = unsafe {
+            poison::check_unwritten(NonNull::new_unchecked(address), size, &self.counts.account);
+            poison::unpoison(NonNull::new_unchecked(address), size);
+            let generation = self.tables.parts().1.get_unchecked_mut(index as usize);
+            *generation += 1;
+            core::hint::assert_unchecked(*generation % 2 == 1);
+            *generation
+        };
         self.counts.allocs.increment();
-        Ok((index, generation, address))
+        Ok(Place { index, generation, address, may_be_overflow: true })
     }
 
     #[inline(always)]
-    fn alloc_free_bit(&mut self) -> Result<u32> {
-        if self.open.first() == NONE {
-            self.open_more()?;
+    fn take_lowest(&mut self, size: usize) -> Result<(u32, *mut u8)> {
+        let lowest =
+            |group: &Group| self.lowest_open * GROUP_SLOTS + group.free.trailing_zeros() as usize;
+        if self
+            .tables
+            .groups()
+            .get(self.lowest_open)
+            .is_none_or(|group| lowest(group) > self.first_hole)
+        {
+            self.back_next_slot()?;
         }
-        let at = self.open.first();
-        // SAFETY: the open list is not empty, and holds only groups of the table. Each has a free bit.
-        let free = unsafe {
-            let free = &self.groups.get_unchecked(at as usize).free;
-            core::hint::assert_unchecked(free.bits() != 0);
-            free
-        };
-        let slot = self.open.alloc(free);
+        let at = self.lowest_open;
+        // SAFETY: a group has a free bit by now, and this is the lowest.
+        let group = unsafe { self.tables.parts().0.get_unchecked_mut(at) };
+        let slot = group.free.trailing_zeros() as usize % GROUP_SLOTS;
+        group.free &= group.free.wrapping_sub(1);
+        let address = group.address(slot, size);
+        if group.free == 0 {
+            self.close_lowest();
+        }
         self.counts.peak.raise_to(self.len() + 1);
-        Ok(at * GROUP_SLOTS as u32 + slot)
+        Ok(((at * GROUP_SLOTS + slot) as u32, address))
     }
 
-    /// The address of the slot, if it is in this generation.
-    #[inline(always)]
-    pub(super) fn find<T>(&self, index: u32, generation: u32) -> Option<*mut T> {
-        let (at, slot) = (index as usize / GROUP_SLOTS, index as usize % GROUP_SLOTS);
-        let group = self.groups.get(at)?;
-        (group.generations[slot] == generation).then(|| group.address(slot))
+    #[inline(never)]
+    fn close_lowest(&mut self) {
+        self.lowest_open =
+            self.tables.parts().2.remove_lowest(self.lowest_open).unwrap_or(NO_GROUP);
+    }
+
+    #[inline(never)]
+    fn open(&mut self, group: usize) {
+        self.tables.parts().2.insert(group);
+        self.lowest_open = self.lowest_open.min(group);
     }
 
     /// # Safety
-    /// The slot is occupied, and its memory is not used again.
+    /// These slots of the group have memory, and are neither occupied, retired nor recent.
     #[inline(always)]
-    pub(super) unsafe fn vacate(&mut self, index: u32) {
-        // SAFETY: an occupied slot is in the table.
-        let (group, slot) = unsafe { self.groups.locate(index) };
-        invariant!(group.generations[slot] % 2 == 1, "an occupied slot's generation is odd");
-        // SAFETY: it has memory, which the caller has given up.
-        unsafe { poison::poison(group.first_slot.add(slot * self.slot.size()), self.slot.size()) };
-        let generation = group.generations[slot] + 1;
-        group.generations[slot] = generation;
-        if generation >= group.withdrawn_from {
-            self.withdraw(index / GROUP_SLOTS as u32, slot);
-        } else if self.hot == NONE {
-            self.hot = index;
-        } else {
-            self.open.free(index / GROUP_SLOTS as u32, &group.free, slot);
+    pub(super) unsafe fn set_free_bits(&mut self, group: usize, bits: u64) {
+        // SAFETY: a slot that has memory is in the tables.
+        let free = unsafe { &mut self.tables.parts().0.get_unchecked_mut(group).free };
+        if core::mem::replace(free, *free | bits) == 0 && bits != 0 {
+            self.open(group);
+        }
+    }
+
+    /// The slot, if it is in this generation. `size` is its own.
+    #[inline(always)]
+    pub(super) fn find(&self, index: u32, generation: u32, size: usize) -> Option<Place> {
+        if *self.tables.generations().get(index as usize)? != generation {
+            return None;
+        }
+        // SAFETY: there is a group for each 64 generations.
+        let group = unsafe { self.tables.groups().get_unchecked(index as usize / GROUP_SLOTS) };
+        let address = group.address(index as usize % GROUP_SLOTS, size);
+        Some(Place { index, generation, address, may_be_overflow: group.addresses.is_some() })
+    }
+
+    /// # Safety
+    /// The slot is still occupied, and its memory is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn vacate(&mut self, place: Place) {
+        invariant!(place.generation % 2 == 1, "an occupied slot's generation is odd");
+        let (index, generation) = (place.index as usize, place.generation + 1);
+        let (at, bit) = (index / GROUP_SLOTS, 1 << (index % GROUP_SLOTS));
+        // SAFETY: an occupied slot is in the tables, and has memory, which the caller has given up.
+        unsafe {
+            poison::poison(NonNull::new_unchecked(place.address), self.slot.size());
+            let (groups, generations, _) = self.tables.parts();
+            *generations.get_unchecked_mut(index) = generation;
+            if generation == RETIRED
+                || (place.may_be_overflow && groups.get_unchecked(at).overflows & bit != 0)
+            {
+                self.withdraw(index);
+            } else if let top @ ..MAX_RECENT = self.recent_len {
+                (self.recent[top], self.recent_addresses[top]) = (place.index, place.address);
+                self.recent_len = top + 1;
+            } else {
+                self.set_free_bits(at, bit);
+            }
         }
         self.counts.frees.increment();
     }
 
-    /// Takes a slot that was just vacated out of use.
-    #[cold]
-    fn withdraw(&mut self, at: u32, slot: usize) {
-        self.groups[at as usize].usable &= !(1 << slot);
-        self.capacity -= 1;
-        if self.groups[at as usize].withdrawn_from != RETIRED {
-            self.free_block(at);
+    /// Moves the recent slots to the free masks.
+    pub(super) fn forget_recent(&mut self) {
+        for top in 0..core::mem::take(&mut self.recent_len) {
+            let index = self.recent[top] as usize;
+            // SAFETY: it was recent until now.
+            unsafe { self.set_free_bits(index / GROUP_SLOTS, 1 << (index % GROUP_SLOTS)) };
         }
     }
 
-    #[cold]
-    fn open_more(&mut self) -> Result<()> {
-        let size = self.slot.size();
-        let result = if self.policy.grows {
-            // Whole groups, once there is a group's worth, so that little of the table is wasted.
-            let most = match MAX_BLOCK_BYTES / size.max(1) {
-                few @ ..GROUP_SLOTS => few,
-                many => many / GROUP_SLOTS * GROUP_SLOTS,
-            };
-            let wanted =
-                self.capacity.max(FIRST_BLOCK_BYTES / size.max(1)).next_power_of_two().min(most);
-            self.counts.account.growth(size, 1, wanted).attempt(|slots| self.add_block(slots))
-        } else if self.policy.falls_back {
-            self.add_block(1).map(|()| {
-                self.groups[self.open.first() as usize].withdrawn_from = 0;
-                self.counts.overflows.increment();
-            })
-        } else {
-            Err(self
-                .counts
-                .account
-                .error(Cause::Full { chunk_size: size, capacity: self.capacity }))
+    /// Makes a slot the most recent. Returns false, having done nothing, unless it is free and there
+    /// is room. `relist` must follow.
+    pub(super) fn make_recent(&mut self, index: u32) -> bool {
+        let (size, slot) = (self.slot.size(), index as usize % GROUP_SLOTS);
+        let group = self.tables.parts().0.get_mut(index as usize / GROUP_SLOTS);
+        let Some(group) =
+            group.filter(|group| group.free >> slot & 1 == 1 && self.recent_len < MAX_RECENT)
+        else {
+            return false;
         };
-        result.map_err(|error| self.counts.account.refuse(error))
+        group.free &= !(1 << slot);
+        (self.recent[self.recent_len], self.recent_addresses[self.recent_len]) =
+            (index, group.address(slot, size));
+        self.recent_len += 1;
+        true
     }
 
-    pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
-        match count.saturating_sub(self.capacity - self.len()) {
-            0 => Ok(()),
-            missing => self.add_block(missing).map_err(|error| self.counts.account.refuse(error)),
-        }
-    }
-
-    fn add_block(&mut self, slots: usize) -> Result<()> {
-        let (account, size) = (&self.counts.account, self.slot.size());
-        let layout = account.array(slots, size, self.slot.align())?;
-        account.check(layout.size())?;
-        let new_groups = slots.div_ceil(GROUP_SLOTS).saturating_sub(self.vacant_count);
-        let (source, alloc) =
-            (account.metadata_source(self.is_fixed), || account.alloc(layout, layout.size()));
-        // SAFETY: the metadata's source never changes.
-        let memory = unsafe { self.groups.reserve(new_groups, source, alloc) };
-        let memory =
-            memory.ok_or_else(|| account.error(Cause::OutOfMemory { asked: layout.size() }))??;
-        // SAFETY: it is fresh.
-        unsafe { poison::poison(memory, layout.size()) };
-
-        let mut previous = NONE;
-        for first in (0..slots).step_by(GROUP_SLOTS) {
-            let at = self.unused_group();
-            let group = &mut self.groups[at as usize];
-            // SAFETY: `first` is less than `slots`, so this is within the block.
-            group.first_slot = unsafe { memory.add(first * size) };
-            group.usable = u64::MAX >> GROUP_SLOTS.saturating_sub(slots - first);
-            group.free.set_bits(group.usable);
-            if previous == NONE {
-                group.block_slots = slots as u32;
-                self.open.push_if_open(at, &group.free);
-            } else {
-                self.groups[previous as usize].next = at;
-                let [listed, new] = [previous, at].map(|at| &self.groups[at as usize].free);
-                self.open.insert_after(listed, at, new);
-            }
-            previous = at;
-        }
-        self.capacity += slots;
-        Ok(())
-    }
-
-    fn unused_group(&mut self) -> u32 {
-        if self.vacant == NONE {
-            return self.groups.push();
-        }
-        self.vacant_count -= 1;
-        let next = core::mem::replace(&mut self.groups[self.vacant as usize].next, NONE);
-        core::mem::replace(&mut self.vacant, next)
-    }
-
-    /// The block holds no object, and the caller keeps its groups off the open list.
-    fn free_block(&mut self, leader: u32) {
-        let Group { first_slot, block_slots, .. } = self.groups[leader as usize];
-        let mut at = leader;
-        while let Some(group) = self.groups.get_mut(at as usize) {
-            let following = group.next;
-            self.capacity -= group.usable.count_ones() as usize;
-            *group = Group::vacant(group.generations);
-            if !group.generations.contains(&RETIRED) {
-                group.next = core::mem::replace(&mut self.vacant, at);
-                self.vacant_count += 1;
-            }
-            at = following;
-        }
-        // SAFETY: `add_block` allocated it with this layout, and no group leads to it any more.
-        unsafe { self.free_memory(first_slot, block_slots) };
-    }
-
-    /// # Safety
-    /// `memory` is a block of this many slots that is not used again.
-    unsafe fn free_memory(&self, memory: NonNull<u8>, slots: u32) {
-        let size = slots as usize * self.slot.size();
-        // SAFETY: `add_block` checked this layout, and its slots are poisoned since all are free.
-        unsafe {
-            let layout = Layout::from_size_align_unchecked(size, self.slot.align());
-            poison::check_unwritten(memory, size, &self.counts.account);
-            self.counts.account.free(memory, layout, size);
-        }
-    }
-
-    pub(super) fn trim(&mut self) {
-        let hot = core::mem::replace(&mut self.hot, NONE) as usize;
-        if let Some(group) = self.groups.get_mut(hot / GROUP_SLOTS) {
-            group.free.set_bits(group.free.bits() | 1 << (hot % GROUP_SLOTS));
-        }
-        for leader in usize::from(self.is_fixed)..self.groups.len() {
-            let first = self.groups.get(leader).filter(|group| group.block_slots > 0);
-            let next = |group: &&Group| self.groups.get(group.next as usize);
-            if first.is_some()
-                && core::iter::successors(first, next)
-                    .all(|group| group.free.bits() == group.usable)
-            {
-                self.free_block(leader as u32);
-            }
-        }
-        self.open.clear(NONE);
-        for (at, group) in self.groups.iter().enumerate().rev() {
-            self.open.push_if_open(at as u32, &group.free);
-        }
-        invariant!(self.is_consistent(), "capacity = usable bits = len + free bits");
-    }
-
-    /// Whether the equations at the top hold, while there is no hot slot.
-    fn is_consistent(&self) -> bool {
-        let count = |bits: fn(&Group) -> u64| {
-            self.groups.iter().map(|group| bits(group).count_ones() as usize).sum::<usize>()
-        };
-        let is_occupied =
-            |group: &Group, slot: usize| (group.usable & !group.free.bits()) >> slot & 1 == 1;
-        self.capacity == count(|group| group.usable)
-            && self.capacity == self.len() + count(|group| group.free.bits())
-            && self.groups.iter().all(|group| {
-                (0..GROUP_SLOTS)
-                    .all(|slot| (group.generations[slot] % 2 == 1) == is_occupied(group, slot))
-            })
+    /// Must follow when free bits have been cleared by hand.
+    pub(super) fn relist(&mut self) {
+        self.lowest_open = self.tables.list_open_groups().unwrap_or(NO_GROUP);
     }
 
     pub(in crate::object_pool) fn stats(&self) -> Stats {
         self.counts.stats()
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        for group in self.groups.iter().filter(|group| group.block_slots > 0) {
-            // SAFETY: each block has one first group, and the pool is going.
-            unsafe { self.free_memory(group.first_slot, group.block_slots) };
-        }
-        // SAFETY: `add_block` reserved from this source.
-        unsafe { self.groups.free(self.counts.account.metadata_source(self.is_fixed)) };
     }
 }

@@ -69,17 +69,17 @@ unsafe fn resize(
 
 macro_rules! allocator_for {
     ($Pool:ident) => {
-        // SAFETY: a chunk stays valid until it is freed, and every copy of the reference is the same pool.
-        unsafe impl Allocator for &$Pool {
+        // SAFETY: a chunk stays valid until it is freed, and every clone is the same pool.
+        unsafe impl Allocator for $Pool {
             #[inline]
             fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-                alloc(*self, layout)
+                alloc(self, layout)
             }
 
             #[inline]
             unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
                 // SAFETY: passed on from the caller.
-                unsafe { free(*self, memory, layout) }
+                unsafe { free(self, memory, layout) }
             }
 
             unsafe fn grow(
@@ -89,7 +89,7 @@ macro_rules! allocator_for {
                 new: Layout,
             ) -> Result<NonNull<[u8]>, AllocError> {
                 // SAFETY: passed on from the caller.
-                unsafe { resize(*self, memory, old, new) }
+                unsafe { resize(self, memory, old, new) }
             }
 
             unsafe fn shrink(
@@ -99,7 +99,7 @@ macro_rules! allocator_for {
                 new: Layout,
             ) -> Result<NonNull<[u8]>, AllocError> {
                 // SAFETY: passed on from the caller.
-                unsafe { resize(*self, memory, old, new) }
+                unsafe { resize(self, memory, old, new) }
             }
         }
     };

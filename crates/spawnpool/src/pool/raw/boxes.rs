@@ -10,6 +10,7 @@ use core::ops::{Deref, DerefMut};
 use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
+use super::call_once::CallOnce;
 use super::home::{Home, PoolRef};
 use super::lock_policy::{Local, LockPolicy, Shared};
 use crate::error::{Result, or_panic};
@@ -70,7 +71,36 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
     }
 }
 
+impl<G: LockPolicy> RawBox<str, G> {
+    #[inline]
+    pub(in crate::pool) fn copy_of(pool: &PoolRef<G>, text: &str) -> Result<Self> {
+        let (memory, home) = pool.alloc(Layout::for_value(text))?;
+        // SAFETY: the memory is fresh, and gets the bytes of a string.
+        let value = unsafe {
+            memory.as_ptr().copy_from_nonoverlapping(text.as_ptr(), text.len());
+            NonNull::new_unchecked(
+                ptr::slice_from_raw_parts_mut(memory.as_ptr(), text.len()) as *mut str
+            )
+        };
+        Ok(Self { value, home, owns: PhantomData })
+    }
+}
+
 impl<T: ?Sized, G: LockPolicy> RawBox<T, G> {
+    #[inline]
+    fn call_once<A, R>(self, arguments: A) -> R
+    where
+        T: CallOnce<A, R>,
+    {
+        let (mut value, home) = self.into_parts();
+        // SAFETY: we own the value. The call moves it out, and the chunk is then freed with no destructor.
+        unsafe {
+            let (memory, layout) = (value.cast(), Layout::for_value(value.as_ref()));
+            let _chunk = Guard::new(home, |home| home.free(memory, layout));
+            value.as_mut().call_in_place(arguments)
+        }
+    }
+
     fn with_pool<R>(&self, work: impl FnOnce(&PoolRef<G>) -> R) -> R {
         // SAFETY: this box keeps its pool alive, and outlives the call.
         work(&unsafe { self.home.pool() })
@@ -122,7 +152,8 @@ pub unsafe trait Detach {
     fn detach(self) -> (*mut Self::Value, Self::Home);
 }
 
-/// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice.
+/// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice. It
+/// does the same for a [`PoolRc`](crate::PoolRc), a [`SyncArc`](crate::SyncArc) and their weak pointers.
 ///
 /// The target type comes from the context. It does what `Box` does implicitly, and no more. In a
 /// closure, write the return type: `.map(|task| -> PoolBox<dyn Task> { unsize!(task) })`.
@@ -192,6 +223,15 @@ macro_rules! define_box {
                 unsafe { Pin::new_unchecked(this) }
             }
 
+            /// Calls a closure with a tuple of arguments, and then returns the chunk. See [`CallOnce`].
+            #[inline]
+            pub fn call_once<A, R>(this: Self, arguments: A) -> R
+            where
+                T: CallOnce<A, R>,
+            {
+                this.0.call_once(arguments)
+            }
+
             /// Keeps the value for good. It stays in the counts as allocated and never freed.
             pub fn leak<'a>(this: Self) -> &'a mut T {
                 // SAFETY: a chunk that is never freed keeps its block and pool alive.
@@ -230,6 +270,14 @@ macro_rules! define_box {
             #[track_caller]
             fn clone(&self) -> Self {
                 Self(or_panic(self.0.with_pool(|pool| RawBox::slice_with(pool, self.len(), |at| self[at].clone()))))
+            }
+        }
+
+        /// Clones into the same pool, and panics if that refuses.
+        impl Clone for $Box<str> {
+            #[track_caller]
+            fn clone(&self) -> Self {
+                Self(or_panic(self.0.with_pool(|pool| RawBox::copy_of(pool, self))))
             }
         }
 

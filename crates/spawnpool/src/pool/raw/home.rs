@@ -168,6 +168,7 @@ impl<G: LockPolicy> PoolRef<G> {
 
 /// Where a value goes back to: its `Class` or, with a tag, its `PoolRef`. Either way the value
 /// keeps the pool alive until `free`.
+#[repr(transparent)]
 pub(in crate::pool) struct Home<G>(NonNull<()>, PhantomData<*const G>);
 
 impl<G: LockPolicy> Home<G> {

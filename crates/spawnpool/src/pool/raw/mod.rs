@@ -1,7 +1,7 @@
 //! The pools' core. `Pool` and `SyncPool` are one implementation with two lock policies.
 //!
 //! ```text
-//! boxes, by_address, allocator    what users hold
+//! boxes, counted, by_address      what users hold
 //! handle, home, share             what keeps a pool alive, and where a value goes back to
 //! untyped, growth, grants         the slow paths, under the pool's lock
 //! state, counts, table            a pool's data
@@ -16,8 +16,10 @@ mod bin;
 mod block;
 pub(super) mod boxes;
 pub(super) mod by_address;
+pub(super) mod call_once;
 mod chunks;
 mod class;
+pub(super) mod counted;
 mod counts;
 mod grants;
 mod growth;

@@ -11,6 +11,7 @@ mod inspection;
 mod lock;
 #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets and pools use it then"))]
 mod once;
+mod owners;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
 mod records;
@@ -24,6 +25,7 @@ pub(crate) use core::sync::atomic;
 pub(crate) use counter::{Counter, Gauge};
 pub(crate) use lock::{Held, Latch, Lock, Mutex};
 pub(crate) use once::{GrowingRun, OnceNumber, OncePointer};
+pub(crate) use owners::OwnerCounts;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{ThreadRecord, ThreadRecords};

@@ -1,0 +1,45 @@
+//! Iterating over a pool on rayon's threads.
+
+use rayon::iter::plumbing::UnindexedConsumer;
+use rayon::iter::{IntoParallelIterator, ParallelIterator, split};
+
+use super::ObjectPool;
+use super::handle::Handle;
+use super::raw::{Part, PartMut};
+
+macro_rules! parallel_iterator {
+    ($(#[$doc:meta])* $Name:ident, $Part:ident, $Bound:ident, $whole:ident, $($mutability:tt)?) => {
+        $(#[$doc])*
+        ///
+        /// Collecting it keeps the order of the slots. A task has at least 64 slots.
+        #[must_use = "iterators are lazy"]
+        pub struct $Name<'a, T>($Part<'a, T>);
+
+        impl<'a, T: $Bound> IntoParallelIterator for &'a $($mutability)? ObjectPool<T> {
+            type Item = (Handle<T>, &'a $($mutability)? T);
+            type Iter = $Name<'a, T>;
+
+            fn into_par_iter(self) -> $Name<'a, T> {
+                $Name(self.0.$whole())
+            }
+        }
+
+        impl<'a, T: $Bound> ParallelIterator for $Name<'a, T> {
+            type Item = (Handle<T>, &'a $($mutability)? T);
+
+            fn drive_unindexed<C: UnindexedConsumer<Self::Item>>(self, consumer: C) -> C::Result {
+                split(self.0, $Part::split).flatten_iter().drive_unindexed(consumer)
+            }
+        }
+    };
+}
+
+parallel_iterator! {
+    /// What rayon's `par_iter` gives for an [`ObjectPool`].
+    ParObjects, Part, Sync, whole,
+}
+
+parallel_iterator! {
+    /// What rayon's `par_iter_mut` gives for an [`ObjectPool`].
+    ParObjectsMut, PartMut, Send, whole_mut, mut
+}

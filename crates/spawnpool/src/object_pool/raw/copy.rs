@@ -1,0 +1,230 @@
+//! Makes one pool go on exactly as another: from the pool itself, or from a save.
+
+#![allow(unsafe_code)]
+
+use core::mem::needs_drop;
+use core::ptr::NonNull;
+
+use super::blocks::retired;
+use super::objects::RawObjects;
+use super::slots::Slots;
+use super::tables::{GROUP_SLOTS, RETIRED, occupied};
+use crate::checks::{self, poison};
+use crate::error::Result;
+use crate::raw::{Guard, set_bits};
+
+impl Slots {
+    /// Gives memory to each slot that has it in `theirs`, unless that slot has retired here.
+    fn back_like(&mut self, theirs: &Self) -> Result<()> {
+        let covered = self.extend_tables(theirs.generations().len());
+        let backed = covered.and_then(|()| theirs.blocks().try_for_each(|span| self.back(span)));
+        backed.map_err(|error| self.refuse(error))
+    }
+
+    /// A rollback may go back to before a slot retired. `recount` must follow.
+    fn forget_retired(&mut self) {
+        if core::mem::take(&mut self.has_retired) {
+            let retired =
+                self.tables.parts().1.iter_mut().filter(|generation| **generation == RETIRED);
+            retired.for_each(|generation| *generation = 0);
+            self.first_hole = self.next_hole(0);
+        }
+    }
+
+    /// Derives all else from the generations, which have been written by hand. Each object counts
+    /// as new, and each that there was as freed. Returns false if a recent slot is not free.
+    ///
+    /// # Safety
+    /// Each slot with an odd generation has memory and an object. Each other's memory is poisoned.
+    unsafe fn recount(&mut self, recent: &[u32]) -> bool {
+        self.forget_recent();
+        let (old_len, has_retired, mut len, mut usable) = (self.len(), self.has_retired, 0, 0);
+        let (groups, generations, _) = self.tables.parts();
+        let mut has_vacant_overflow = false;
+        for (group, generations) in groups.iter_mut().zip(generations.as_chunks().0) {
+            let (occupied, in_use) =
+                (occupied(generations), group.backed & !retired(generations, has_retired));
+            group.free = in_use & !occupied;
+            has_vacant_overflow |= group.overflows & !occupied != 0;
+            (len, usable) =
+                (len + occupied.count_ones() as usize, usable + in_use.count_ones() as usize);
+        }
+        (self.usable, self.first_hole) = (usable, self.next_hole(0));
+        self.counts.peak.raise_to(len + recent.len());
+        self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
+        self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
+        if has_vacant_overflow {
+            self.free_empty_blocks(|span| span.is_overflow);
+        }
+        let are_all_free = recent.iter().all(|&index| self.make_recent(index));
+        self.relist();
+        are_all_free
+    }
+}
+
+impl<T: Clone> RawObjects<T> {
+    /// If memory is refused or a clone panics, this pool is left sound, with some objects of either.
+    pub(in crate::object_pool) fn copy_from(&mut self, source: &Self) -> Result<()> {
+        let is_backed = source.slots.rules.policy.grows && !self.slots.has_retired;
+        if is_backed {
+            // Before anything else changes, so that a refusal loses no object.
+            self.slots.back_like(&source.slots)?;
+        }
+        // SAFETY: each step below keeps the generations true.
+        let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
+        this.make_way_for(&source.slots);
+        if !is_backed {
+            this.slots.forget_retired();
+            this.slots.back_like(&source.slots)?;
+        }
+        this.slots.rules = source.slots.rules;
+        this.slots.has_retired |= source.slots.has_retired;
+        for at in 0..this.slots.tables.len() {
+            // SAFETY: the slots have been prepared, and the guard recounts.
+            unsafe { this.copy_group(source, at) };
+        }
+        this.slots.has_retired = source.slots.has_retired;
+        // SAFETY: as above.
+        unsafe { this.slots.recount(source.slots.recent()) };
+        this.dismiss();
+        Ok(())
+    }
+
+    /// Drops what cannot simply be overwritten.
+    fn make_way_for(&mut self, theirs: &Slots) {
+        let reserved = |slots| Slots::blocks(slots).filter(|span| !span.is_overflow);
+        if theirs.rules.policy.grows {
+            // Such a pool has no overflows, so ours become ordinary blocks.
+            self.slots.tables.parts().0.iter_mut().for_each(|group| group.overflows = 0);
+        } else if !reserved(&self.slots).eq(reserved(theirs)) {
+            // Where such a pool has memory decides when it is full, so the blocks must be the same.
+            self.clear();
+            self.slots.free_empty_blocks(|_| true);
+        }
+        let has_overflows = || self.slots.tables.groups().iter().any(|group| group.overflows != 0);
+        if needs_drop::<T>() || checks::ARE_ON || has_overflows() {
+            let generation = |index: u32| theirs.generations().get(index as usize);
+            self.retain(|handle, _| generation(handle.index).is_some_and(|theirs| theirs % 2 == 1));
+        }
+    }
+
+    /// # Safety
+    /// `make_way_for` and `back_like` have succeeded. `recount` must follow, even if a clone panics.
+    #[inline]
+    unsafe fn copy_group(&mut self, source: &Self, at: usize) {
+        let (groups, generations, _) = self.slots.tables.parts();
+        let (ours, our_generations) =
+            (&groups[at], &mut generations.as_chunks_mut::<GROUP_SLOTS>().0[at]);
+        let Some(theirs) = source.slots.tables.groups().get(at) else {
+            return our_generations.fill(0);
+        };
+        let their_generations = &source.slots.tables.generations_by_group()[at];
+        let (live, size) = (occupied(their_generations), size_of::<T>());
+        let is_plain = !needs_drop::<T>() && !checks::ARE_ON;
+        // SAFETY: a live slot has an object there and memory here. Ours has an object if its generation is odd.
+        unsafe {
+            if is_plain && ours.addresses.is_none() && theirs.addresses.is_none() {
+                let (to, from) = (ours.base.cast::<T>(), theirs.base.cast::<T>());
+                let copy = |slot| to.wrapping_add(slot).write((*from.wrapping_add(slot)).clone());
+                if live == u64::MAX {
+                    (0..GROUP_SLOTS).for_each(copy)
+                } else {
+                    set_bits(live).for_each(copy)
+                }
+            } else {
+                for slot in set_bits(live) {
+                    let (to, from) =
+                        (ours.address(slot, size), &*theirs.address(slot, size).cast::<T>());
+                    if our_generations[slot] % 2 == 1 {
+                        (*to.cast::<T>()).clone_from(from);
+                    } else {
+                        let object = from.clone();
+                        poison::unpoison(NonNull::new_unchecked(to), size);
+                        to.cast::<T>().write(object);
+                        our_generations[slot] = their_generations[slot];
+                    }
+                }
+            }
+        }
+        *our_generations = *their_generations;
+    }
+}
+
+#[cfg(feature = "serde")]
+pub(in crate::object_pool) use load::{LoadError, SavedSlot};
+
+#[cfg(feature = "serde")]
+mod load {
+    use alloc::vec::Vec;
+
+    use super::super::tables::MAX_SLOTS;
+    use super::{GROUP_SLOTS, Guard, NonNull, RETIRED, RawObjects, poison};
+    use crate::error::Error;
+    use crate::object_pool::span::Span;
+
+    /// A generation, and the object if that is odd.
+    pub(in crate::object_pool) type SavedSlot<T> = (u32, Option<T>);
+
+    pub(in crate::object_pool) enum LoadError {
+        Refused(Error),
+        /// What is wrong, and at which slot.
+        Damaged(&'static str, usize),
+    }
+
+    impl<T> RawObjects<T> {
+        /// Fills a pool that is new. Nothing that it is given is trusted.
+        pub(in crate::object_pool) fn load(
+            &mut self,
+            saved: Vec<SavedSlot<T>>,
+            blocks: impl Iterator<Item = Span>,
+            recent: &[u32],
+        ) -> Result<(), LoadError> {
+            assert!(self.slots.tables.len() == 0, "only a new pool is loaded");
+            let require =
+                |holds: bool, rule, slot| holds.then_some(()).ok_or(LoadError::Damaged(rule, slot));
+            require(saved.len() <= MAX_SLOTS, "there are too many slots", saved.len())?;
+            self.slots.extend_tables(saved.len()).map_err(LoadError::Refused)?;
+            let mut end = 0;
+            for span in blocks {
+                let fits = span.first >= end
+                    && span.len > 0
+                    && span.len <= saved.len().saturating_sub(span.first);
+                require(
+                    fits,
+                    "a block is out of order, or has slots that are not saved",
+                    span.first,
+                )?;
+                let is_sound =
+                    !span.is_overflow || (span.len == 1 && saved[span.first].1.is_some());
+                require(is_sound, "an overflow has no object", span.first)?;
+                self.slots.add_block(span).map_err(LoadError::Refused)?;
+                end = span.end();
+            }
+            // SAFETY: each generation is written along with its object.
+            let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
+            for (index, (generation, object)) in saved.into_iter().enumerate() {
+                let is_possible =
+                    generation <= RETIRED && (generation % 2 == 1) == object.is_some();
+                require(is_possible, "a slot has a generation that it cannot have", index)?;
+                let (group, slot) =
+                    (&this.slots.tables.groups()[index / GROUP_SLOTS], index % GROUP_SLOTS);
+                if let Some(object) = object {
+                    require(group.backed >> slot & 1 == 1, "an object is in no block", index)?;
+                    // SAFETY: the slot has memory, and no object yet.
+                    unsafe {
+                        let memory = NonNull::new_unchecked(group.address(slot, size_of::<T>()));
+                        poison::unpoison(memory, size_of::<T>());
+                        memory.cast().write(object);
+                    }
+                }
+                this.slots.has_retired |= generation == RETIRED;
+                this.slots.tables.parts().1[index] = generation;
+            }
+            // SAFETY: as above.
+            let are_free = unsafe { this.slots.recount(recent) };
+            let wrong = recent.get(this.slots.recent().len()).map_or(0, |&index| index as usize);
+            this.dismiss();
+            require(are_free, "a recent slot is not free, or is one too many", wrong)
+        }
+    }
+}

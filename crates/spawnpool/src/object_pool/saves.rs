@@ -1,0 +1,175 @@
+//! Saves and loads pools, handles and handle maps, through serde.
+
+use alloc::vec::Vec;
+use core::num::NonZeroU32;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::raw::{LoadError, RawObjects};
+use super::saved_form::{Block, Capacity, List, SavedMap, SavedPool, Slot, Version, View};
+use super::span::Span;
+use super::{Handle, HandleMap, ObjectPool};
+use crate::backing::Config;
+
+/// As the number of [`Handle::to_bits`].
+impl<T> Serialize for Handle<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_bits().serialize(serializer)
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Handle<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u64::deserialize(deserializer).map(Self::from_bits)
+    }
+}
+
+/// A pool that is loaded from it goes on exactly as this one does. Two pools that have had the same
+/// calls give the same save, on any machine.
+impl<T: Serialize> Serialize for ObjectPool<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (slots, rules) = (self.0.slots(), self.0.slots().rules());
+        let blocks = || slots.blocks().filter(|_| !rules.policy.grows);
+        let used = slots
+            .generations()
+            .iter()
+            .rposition(|&generation| generation > 0)
+            .map_or(0, |last| last + 1);
+        let len = used.max(blocks().last().map_or(0, Span::end));
+        let slot = |(&generation, index)| match self.get(Handle::new(index, generation)) {
+            Some(object) => Slot::Used(generation, object),
+            None => Slot::Free(generation),
+        };
+        let block = |span: Span| match span.is_overflow {
+            true => Block::Overflow(span.first as u32),
+            false => Block::Reserved(span.first as u32, span.len as u32),
+        };
+        let capacity = (!rules.policy.grows).then(|| Capacity {
+            fixed: rules.is_fixed,
+            fallback: rules.policy.falls_back,
+            blocks: View(blocks().count(), || blocks().map(block)),
+        });
+        let saved = View(len, || slots.generations()[..len].iter().zip(0..).map(slot));
+        SavedPool { version: Version, slots: saved, recent: slots.recent(), capacity }
+            .serialize(serializer)
+    }
+}
+
+/// Loads with the default [`Config`]. [`ObjectPool::deserialize_with`] takes another.
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectPool<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize_with(deserializer, Config::new())
+    }
+}
+
+impl<T> ObjectPool<T> {
+    /// Loads a save into a pool with this budget, name and source. It needs the `serde` feature.
+    ///
+    /// A pool that was saved without growth or a fallback stays so, with the capacity that it had.
+    /// A damaged save is an error, and so is memory that is refused.
+    ///
+    /// ```
+    /// use spawnpool::{Budget, Config, ObjectPool};
+    ///
+    /// let mut units = ObjectPool::default();
+    /// let orc = units.insert(100u32);
+    /// let save = serde_json::to_string(&units)?;
+    ///
+    /// let config = Config::new().budget(&Budget::new("units"));
+    /// let reader = &mut serde_json::Deserializer::from_str(&save);
+    /// let mut loaded = ObjectPool::<u32>::deserialize_with(reader, config)?;
+    /// assert_eq!((loaded[orc], loaded.insert(80)), (100, units.insert(80)));
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn deserialize_with<'de, D: Deserializer<'de>>(
+        deserializer: D,
+        mut config: Config,
+    ) -> Result<Self, D::Error>
+    where
+        T: Deserialize<'de>,
+    {
+        let SavedPool { slots: List(slots), recent: List(recent), capacity, .. } =
+            SavedPool::<List<Slot<T>>, List<u32>, List<Block>>::deserialize(deserializer)?;
+        let slots = Vec::from_iter(slots.into_iter().map(|slot| match slot {
+            Slot::Free(generation) => (generation, None),
+            Slot::Used(generation, object) => (generation, Some(object)),
+        }));
+        if let Some(capacity) = &capacity {
+            config.policy.grows = false;
+            config.policy.falls_back &= capacity.fallback;
+        }
+        let is_fixed = capacity.as_ref().is_some_and(|capacity| capacity.fixed);
+        let mut objects = RawObjects::new(is_fixed, config).map_err(Error::custom)?;
+        let blocks = match capacity {
+            Some(Capacity { blocks: List(blocks), .. }) => {
+                blocks.into_iter().map(span_of).collect()
+            }
+            None => spans_for(&slots, &recent, objects.slots().most_in_a_block()),
+        };
+        objects.load(slots, blocks.into_iter(), &recent).map_err(|error| match error {
+            LoadError::Refused(error) => Error::custom(error),
+            LoadError::Damaged(rule, slot) => damaged(rule, slot),
+        })?;
+        Ok(Self(objects))
+    }
+}
+
+fn damaged<E: Error>(rule: &str, slot: usize) -> E {
+    E::custom(format_args!("the save is damaged at slot {slot}: {rule}"))
+}
+
+fn span_of(block: Block) -> Span {
+    match block {
+        Block::Reserved(first, len) => {
+            Span { first: first as usize, len: len as usize, is_overflow: false }
+        }
+        Block::Overflow(first) => Span { first: first as usize, len: 1, is_overflow: true },
+    }
+}
+
+/// Blocks of up to `most` slots for the objects and the recent slots of a pool that grows. They leave
+/// out each long run of vacant slots, which may have been trimmed in the original.
+fn spans_for<T>(slots: &[super::raw::SavedSlot<T>], recent: &[u32], most: usize) -> Vec<Span> {
+    let mut needed = Vec::from_iter((0..slots.len()).filter(|&index| slots[index].1.is_some()));
+    needed.extend(recent.iter().map(|&index| index as usize).filter(|&index| index < slots.len()));
+    needed.sort();
+    const LONG_RUN: usize = 64;
+    let mut spans = Vec::new();
+    for run in needed.chunk_by(|earlier, later| later - earlier <= LONG_RUN) {
+        let (mut first, end) = (if run[0] < LONG_RUN { 0 } else { run[0] }, run[run.len() - 1] + 1);
+        while first < end {
+            spans.push(Span::block(first..(first + 1).next_multiple_of(most).min(end)));
+            first += spans[spans.len() - 1].len;
+        }
+    }
+    spans
+}
+
+impl<T, V: Serialize> Serialize for HandleMap<T, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let len = self.entries.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let slots = || {
+            self.entries[..len].iter().map(|entry| match entry {
+                Some((generation, value)) => Slot::Used(generation.get(), value),
+                None => Slot::Free(0),
+            })
+        };
+        SavedMap { version: Version, slots: View(len, slots) }.serialize(serializer)
+    }
+}
+
+impl<'de, T, V: Deserialize<'de>> Deserialize<'de> for HandleMap<T, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let SavedMap { slots: List(slots), .. } =
+            SavedMap::<List<Slot<V>>>::deserialize(deserializer)?;
+        let entry = |(index, slot)| match slot {
+            Slot::Free(_) => Ok(None),
+            Slot::Used(generation, value) if generation % 2 == 1 && generation < u32::MAX => {
+                Ok(Some((NonZeroU32::MIN | generation, value)))
+            }
+            Slot::Used(..) => Err(damaged("a slot has a generation that it cannot have", index)),
+        };
+        slots.into_iter().enumerate().map(entry).collect::<Result<_, _>>().map(Self::from_entries)
+    }
+}

@@ -1,0 +1,241 @@
+//! Pointers that share a value in a pool.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::marker::PhantomData;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ptr::NonNull;
+
+use super::boxes::Detach;
+use super::home::{Home, PoolRef};
+use super::lock_policy::{Local, LockPolicy, Shared};
+use crate::error::Result;
+use crate::pool::counted::{PoolRc, PoolWeak, SyncArc, SyncWeak};
+use crate::raw::Guard;
+use crate::sys::sync::OwnerCounts;
+
+struct CountedHeader {
+    counts: OwnerCounts,
+    /// A `Home` of either policy, so that `Counted` need not name one.
+    home: MaybeUninit<NonNull<()>>,
+}
+
+/// What the chunk of a shared value holds.
+#[doc(hidden)]
+#[repr(C)]
+pub struct Counted<T: ?Sized> {
+    header: CountedHeader,
+    value: T,
+}
+
+/// Keeps the memory, unless its address is `NOTHING`.
+pub(in crate::pool) struct Weak<T: ?Sized, G: LockPolicy>(
+    NonNull<Counted<T>>,
+    PhantomData<*const G>,
+);
+
+/// Keeps the value. All of them together own one `Weak`.
+pub(in crate::pool) struct Strong<T: ?Sized, G: LockPolicy>(
+    ManuallyDrop<Weak<T, G>>,
+    PhantomData<T>,
+);
+
+/// No chunk is at this address, since it is not aligned.
+const NOTHING: usize = 1;
+
+// SAFETY: as for `Arc`, any thread may read or drop the value. A shared pool takes frees from any thread.
+unsafe impl<T: ?Sized + Send + Sync> Send for Weak<T, Shared> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Send + Sync> Sync for Weak<T, Shared> {}
+
+impl<T, G: LockPolicy> Weak<T, G> {
+    pub(in crate::pool) const fn nothing() -> Self {
+        Self(NonNull::without_provenance(core::num::NonZeroUsize::MIN), PhantomData)
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Weak<T, G> {
+    pub(in crate::pool) fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn counts(&self) -> Option<&OwnerCounts> {
+        // SAFETY: we keep the memory, which starts with the header.
+        (self.address() != NOTHING)
+            .then(|| unsafe { &(*self.0.cast::<CountedHeader>().as_ptr()).counts })
+    }
+
+    /// # Safety
+    /// It is not `nothing`.
+    #[inline(always)]
+    unsafe fn home(&self) -> Home<G> {
+        // SAFETY: `Strong::new` wrote a `Home<G>` there, which never changes.
+        unsafe {
+            (&raw const (*self.0.cast::<CountedHeader>().as_ptr()).home).cast::<Home<G>>().read()
+        }
+    }
+
+    #[inline]
+    pub(in crate::pool) fn upgrade(&self) -> Option<Strong<T, G>> {
+        let is_alive = self.counts()?.upgrade(G::IS_SHARED);
+        is_alive.then(|| Strong(ManuallyDrop::new(Self(self.0, PhantomData)), PhantomData))
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Clone for Weak<T, G> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.counts().inspect(|counts| counts.add_weak(G::IS_SHARED));
+        Self(self.0, PhantomData)
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Drop for Weak<T, G> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.counts().is_some_and(|counts| counts.remove_weak(G::IS_SHARED)) {
+            // SAFETY: nothing else refers to the memory, which came from this home with this layout.
+            unsafe { self.home().free(self.0.cast(), Layout::for_value(self.0.as_ref())) };
+        }
+    }
+}
+
+impl<T, G: LockPolicy> Strong<T, G> {
+    #[inline(always)]
+    pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Result<Self> {
+        const { assert!(size_of::<Home<G>>() == size_of::<NonNull<()>>()) };
+        let (memory, home) = pool.alloc(Layout::new::<Counted<T>>())?;
+        let mut header = CountedHeader { counts: OwnerCounts::new(), home: MaybeUninit::uninit() };
+        // SAFETY: a home is one pointer. The memory is fresh, and has this layout.
+        unsafe {
+            header.home.as_mut_ptr().cast::<Home<G>>().write(home);
+            memory.cast().write(Counted { header, value });
+        }
+        Ok(Self(ManuallyDrop::new(Weak(memory.cast(), PhantomData)), PhantomData))
+    }
+
+    /// Another value in the same pool.
+    pub(in crate::pool) fn sibling(&self, value: T) -> Result<Self> {
+        // SAFETY: this value keeps its pool alive, and outlives the call.
+        Self::new(&unsafe { self.0.home().pool() }, value)
+    }
+
+    pub(in crate::pool) fn try_unwrap(self) -> core::result::Result<T, Self> {
+        match self.counts().remove_only_strong() {
+            // SAFETY: the last strong count has just gone.
+            true => Ok(unsafe { ManuallyDrop::new(self).take() }),
+            false => Err(self),
+        }
+    }
+
+    pub(in crate::pool) fn into_inner(self) -> Option<T> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: the last strong count has just gone.
+        this.counts().remove_strong(G::IS_SHARED).then(|| unsafe { this.take() })
+    }
+
+    /// # Safety
+    /// This was the last strong pointer, its count has been removed, and it is not used again.
+    unsafe fn take(&self) -> T {
+        let _memory = Weak::<T, G>(self.0.0, PhantomData);
+        // SAFETY: the value is ours alone, and is not dropped.
+        unsafe { self.as_ptr().read() }
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Strong<T, G> {
+    #[inline(always)]
+    pub(in crate::pool) fn counts(&self) -> &OwnerCounts {
+        // SAFETY: a strong pointer is never to nothing.
+        unsafe { self.0.counts().unwrap_unchecked() }
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn as_ptr(&self) -> *mut T {
+        // SAFETY: we keep the memory.
+        unsafe { &raw mut (*self.0.0.as_ptr()).value }
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn get(&self) -> &T {
+        // SAFETY: we keep the value.
+        unsafe { &*self.as_ptr() }
+    }
+
+    #[inline]
+    pub(in crate::pool) fn get_mut(&mut self) -> Option<&mut T> {
+        // SAFETY: there is no other pointer, and this one is borrowed mutably.
+        self.counts().is_unique(G::IS_SHARED).then(|| unsafe { &mut *self.as_ptr() })
+    }
+
+    #[inline]
+    pub(in crate::pool) fn downgrade(&self) -> Weak<T, G> {
+        self.counts().downgrade(G::IS_SHARED);
+        Weak(self.0.0, PhantomData)
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Clone for Strong<T, G> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        self.counts().add_strong(G::IS_SHARED);
+        Self(ManuallyDrop::new(Weak(self.0.0, PhantomData)), PhantomData)
+    }
+}
+
+impl<T: ?Sized, G: LockPolicy> Drop for Strong<T, G> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.counts().remove_strong(G::IS_SHARED) {
+            let value = self.as_ptr();
+            // SAFETY: the strong pointers' one weak count goes once, after the destructor has returned or panicked.
+            let _memory = Guard::new(&mut self.0, |weak| unsafe { ManuallyDrop::drop(weak) });
+            // SAFETY: this was the last strong pointer.
+            unsafe { value.drop_in_place() };
+        }
+    }
+}
+
+macro_rules! detach {
+    ($Pointer:ident, $Detached:ident, |$this:ident| $weak:expr, |$made:ident| $make:expr) => {
+        /// Stands for a count whose pointer has been detached.
+        #[doc(hidden)]
+        pub struct $Detached(PhantomData<*const ()>);
+
+        impl $Detached {
+            /// # Safety
+            /// `counted` is the pointer that was detached from `self`, at most coerced.
+            #[inline(always)]
+            pub unsafe fn attach<U: ?Sized>(self, counted: *mut Counted<U>) -> $Pointer<U> {
+                // SAFETY: it was a `NonNull`.
+                let $made = Weak(unsafe { NonNull::new_unchecked(counted) }, PhantomData);
+                $Pointer($make)
+            }
+        }
+
+        // SAFETY: `attach` needs no more than the macro gives it.
+        unsafe impl<T: ?Sized> Detach for $Pointer<T> {
+            type Value = Counted<T>;
+            type Home = $Detached;
+
+            #[inline(always)]
+            fn detach(self) -> (*mut Counted<T>, $Detached) {
+                let $this = ManuallyDrop::new(self);
+                ($weak.0.as_ptr(), $Detached(PhantomData))
+            }
+        }
+    };
+}
+
+detach!(PoolRc, DetachedPoolRc, |this| this.0.0, |weak| Strong::<U, Local>(
+    ManuallyDrop::new(weak),
+    PhantomData
+));
+detach!(SyncArc, DetachedSyncArc, |this| this.0.0, |weak| Strong(
+    ManuallyDrop::new(weak),
+    PhantomData
+));
+detach!(PoolWeak, DetachedPoolWeak, |this| this.0, |weak| weak);
+detach!(SyncWeak, DetachedSyncWeak, |this| this.0, |weak| weak);
