@@ -20,19 +20,26 @@ struct Run {
 
 fn main() {
     let program = cargo_build(".", "release", &[]).join("spawnpool");
-    print_header("Actors", &["Memory", "ns for an actor's frame", "Speed", "Peak RSS, MiB", "Over the heap's"]);
+    print_header(
+        "Actors",
+        &["Memory", "ns for an actor's frame", "Speed", "Peak RSS, MiB", "Over the heap's"],
+    );
     for (actors, frames) in SCALES {
         let seconds = |run: &Run| run.summary["seconds"].as_f64().expect("it has the key");
-        let comparison = Comparison::run((MODES.len(), 1), Limits::seconds(90), seconds, |mode, _| {
-            let mut command = Command::new(&program);
-            if mode == 0 {
-                command.args(["run", "--"]).arg(&program);
-            }
-            command.args(format!("demo --json --actors {actors} --frames {frames} {}", MODES[mode]).split(' '));
-            let finished = run_child(command.args(std::env::args().skip(1)));
-            let summary = serde_json::from_str(&finished.output).expect("it prints JSON");
-            Run { summary, peak_mib: finished.peak_mib }
-        });
+        let comparison =
+            Comparison::run((MODES.len(), 1), Limits::seconds(90), seconds, |mode, _| {
+                let mut command = Command::new(&program);
+                if mode == 0 {
+                    command.args(["run", "--"]).arg(&program);
+                }
+                command.args(
+                    format!("demo --json --actors {actors} --frames {frames} {}", MODES[mode])
+                        .split(' '),
+                );
+                let finished = run_child(command.args(std::env::args().skip(1)));
+                let summary = serde_json::from_str(&finished.output).expect("it prints JSON");
+                Run { summary, peak_mib: finished.peak_mib }
+            });
         assert!(comparison.agree(0, |run| run.summary["digest"].clone()));
         for (mode, flags) in MODES.iter().enumerate() {
             let nanoseconds = comparison.median(mode, 0, seconds) * 1e9 / (actors * frames) as f64;
@@ -44,7 +51,10 @@ fn main() {
                 ],
             };
             let peak = format!("{:.1}", comparison.median(mode, 0, |run| run.peak_mib));
-            print_row(&actors.to_string(), [format!("`{flags}`"), format!("{nanoseconds:.0}"), speed, peak, memory]);
+            print_row(
+                &actors.to_string(),
+                [format!("`{flags}`"), format!("{nanoseconds:.0}"), speed, peak, memory],
+            );
         }
     }
 }

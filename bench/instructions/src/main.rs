@@ -8,7 +8,7 @@ use spawnpool::__private::ByAddress;
 use spawnpool::{Arena, Budget, Config, Global, ObjectPool, Pool, SizeClasses, SyncPool, Tracked};
 
 const CALLS: usize = 100_000;
-/// More than a pool's one hot chunk, and fewer than a thread's cache holds.
+/// Fewer than any stack of free chunks holds.
 const BATCH: usize = 8;
 
 type Value = [u64; 4];
@@ -44,6 +44,8 @@ fn main() -> spawnpool::Result<()> {
     let (classes, name) = (&SizeClasses::POWERS_OF_TWO, std::env::args().nth(1));
     let (fixed, growing) = (Pool::fixed(32, 1000)?, Pool::new(classes, Config::new())?);
     let (shared, mut objects) = (SyncPool::fixed(32, 1000)?, ObjectPool::fixed(1000)?);
+    let ai = Budget::new("ai");
+    let share = Pool::new(classes, Config::new().budget(&ai))?.for_budget(&ai.child("actor"))?;
     let mut arena = Arena::new(Config::new())?;
     match name.unwrap_or_default().as_str() {
         "global" => heap(Global::new(), false),
@@ -51,6 +53,10 @@ fn main() -> spawnpool::Result<()> {
         "tracked" => Budget::new("actor").scope(|| heap(Tracked::new(), false)),
         "pool" => run(|| drop(batch(|| fixed.alloc(VALUE)))),
         "pool-of-classes" => run(|| drop(batch(|| growing.alloc(VALUE)))),
+        "pool-for-budget" => run(|| drop(batch(|| share.alloc(VALUE)))),
+        "arena-scope" => {
+            run(|| _ = batch(|| arena.scope(|scratch| black_box(scratch.alloc(VALUE))[0])))
+        }
         "sync-pool" => run(|| drop(batch(|| shared.alloc(VALUE)))),
         "object-pool" => run(|| {
             for handle in batch(|| objects.insert(VALUE)) {
@@ -62,9 +68,13 @@ fn main() -> spawnpool::Result<()> {
             arena.reset();
         }),
         "by-address" => run(|| {
-            for chunk in batch(|| fixed.alloc_any(LAYOUT).expect("there is room").0) {
+            for chunk in batch(|| {
+                fixed
+                    .alloc_chunk(LAYOUT)
+                    .unwrap_or_else(|| fixed.alloc_any(LAYOUT).expect("there is room").0)
+            }) {
                 // SAFETY: it has just been taken from this pool.
-                assert!(unsafe { fixed.free_chunk(chunk) });
+                assert!(unsafe { fixed.free_chunk(chunk) || fixed.free_chunk_slowly(chunk) });
             }
         }),
         other => panic!("no fast path is named {other:?}"),

@@ -65,9 +65,9 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Sharing {
-    /// Each actor has its own share of its squad's, with its own budget
+    /// Each actor has a share of its thread's pool, with its own budget
     Actor,
-    /// Each squad has one
+    /// Each squad has such a share
     Group,
     /// There is one for everybody
     All,

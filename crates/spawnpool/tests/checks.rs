@@ -315,8 +315,7 @@ fn the_nth_allocation_of_any_kind_fails_once() {
             .map(|error| error.as_ref().is_some_and(|error| error.kind() == ErrorKind::OutOfMemory))
             .collect();
         failed.push(
-            pool
-                .allocate(Layout::new::<()>())
+            pool.allocate(Layout::new::<()>())
                 .and(allocator_api2::boxed::Box::try_new_in(1, &pool))
                 .is_err(),
         );

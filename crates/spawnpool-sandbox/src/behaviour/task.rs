@@ -50,7 +50,7 @@ pub(crate) struct Actor<M: TaskMemory> {
     pub(crate) body: Body,
     /// The root of its running behaviour tree.
     pub(crate) task: Option<M::Task>,
-    /// Its own share of its squad's pool, or a handle to that pool or to everyone's.
+    /// Its own share of the pool, or a handle to its squad's share or to the whole.
     pub(crate) tasks: M,
     /// Only if it has a share of its own.
     pub(crate) budget: Option<Budget>,

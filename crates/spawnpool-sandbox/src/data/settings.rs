@@ -8,9 +8,9 @@ use spawnpool::Plan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pools {
-    /// Each actor has its own share of its squad's, with its own budget.
+    /// Each actor has a share of its thread's pool, with its own budget.
     Actor,
-    /// Each squad has one.
+    /// Each squad has such a share.
     Group,
     /// There is one for everybody.
     All,

@@ -25,12 +25,12 @@ pub(crate) fn muster(world: &Arc<World>) -> Result<Crew, StartError> {
     match (world.settings.pools, threads > 1) {
         (Pools::Heap, false) => on_this_thread::<Heap>(world, pairs, None),
         (Pools::All, false) => {
-            on_this_thread(world, pairs, Some(world.tasks::<Pool>(&world.ai, Some(shares))?))
+            on_this_thread(world, pairs, Some(world.tasks::<Pool>(Some(shares))?))
         }
         (_, false) => on_this_thread::<Pool>(world, pairs, None),
         (Pools::Heap, true) => on_threads::<Heap>(world, pairs, threads, || None),
         (Pools::All, true) => {
-            let pool = world.tasks::<SyncPool>(&world.ai, Some(shares))?;
+            let pool = world.tasks::<SyncPool>(Some(shares))?;
             on_threads(world, pairs, threads, move || Some(pool))
         }
         // A `Pool` cannot cross threads, so each worker makes its own.

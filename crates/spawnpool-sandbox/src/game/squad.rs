@@ -21,26 +21,19 @@ const PROMINENCE: usize = 4;
 pub(crate) struct Squad<M: TaskMemory> {
     pub(crate) actors: Vec<Actor<M>>,
     spawned: Spawned<M>,
-    /// The pool that this squad looks after. The first squad does that for a pool for all.
-    pool: Option<M>,
     budget: Budget,
 }
 
 impl<M: TaskMemory> Squad<M> {
-    /// A squad past the last actor is empty. `pool_for_all` is there if the settings ask for one.
-    pub(crate) fn new(
-        world: &World,
-        number: usize,
-        camp: Cell,
-        pool_for_all: Option<&M>,
-    ) -> Result<Self> {
+    /// A squad past the last actor is empty. `pool` has the blocks for its tasks.
+    pub(crate) fn new(world: &World, number: usize, camp: Cell, pool: &M) -> Result<Self> {
         let budget = world.ai.child("squad");
         let first = number * SQUAD_SIZE;
         let serials = first..world.settings.actors.min(first + SQUAD_SIZE);
         let is_by_actor = world.settings.pools == Pools::Actor;
-        let pool = match pool_for_all {
-            Some(pool) => pool.clone(),
-            None => world.tasks(&budget, (!is_by_actor).then(|| least_shares(serials.len())))?,
+        let pool = match world.settings.pools {
+            Pools::Group => pool.for_budget(&budget)?,
+            _ => pool.clone(),
         };
 
         let mut actors = Vec::with_capacity(SQUAD_SIZE);
@@ -56,7 +49,6 @@ impl<M: TaskMemory> Squad<M> {
         Ok(Self {
             actors,
             spawned: Spawned::new(|name| world.config(&world.objects, name))?,
-            pool: (pool_for_all.is_none() || number == 0).then_some(pool),
             budget,
         })
     }
@@ -105,16 +97,10 @@ impl<M: TaskMemory> Squad<M> {
         sum
     }
 
-    /// Under a limit, this lets one class have the room that another no longer needs.
-    pub(crate) fn trim(&self) {
-        self.pool.iter().for_each(M::trim);
-    }
-
     pub(crate) fn survey(&self, [soldier, hero]: [Sprite; 2], survey: &mut Survey) {
         survey.sprites.extend(self.spawned.sprites());
         let sprite = |body: &Body| (body.cell, if body.is_hero { hero } else { soldier });
         survey.sprites.extend(self.actors.iter().map(|actor| sprite(&actor.body)));
-        self.pool.iter().for_each(|pool| survey.add_pool(pool.class_stats()));
     }
 
     pub(crate) fn digest(&self) -> u64 {
@@ -123,7 +109,6 @@ impl<M: TaskMemory> Squad<M> {
 
     pub(crate) fn peak_bytes(&self) -> usize {
         self.spawned.peak_bytes()
-            + self.pool.iter().map(|pool| pool.stats().peak_bytes).sum::<usize>()
     }
 }
 

@@ -50,6 +50,8 @@ impl Reply {
 pub(crate) struct Worker<M: TaskMemory> {
     world: Arc<World>,
     rivals: Vec<[Squad<M>; 2]>,
+    /// The pool of tasks that this worker looks after. The first does that for a pool for all.
+    pool: Option<M>,
     pathfinder: Pathfinder,
 }
 
@@ -60,12 +62,13 @@ impl<M: TaskMemory> Worker<M> {
         pairs: Range<usize>,
         pool_for_all: Option<M>,
     ) -> Result<Self> {
+        let looks_after_pool = pool_for_all.is_none() || pairs.start == 0;
+        let pool = pool_for_all.map_or_else(|| world.tasks(None), Ok)?;
         let make_pair = |pair: usize| {
             let mut rng = Rng::new(!world.settings.seed, pair as u64);
             let red = world.open_cells[rng.below(world.open_cells.len() as u32) as usize];
             let blue = world.map.open_near(red, 18, &mut rng);
-            let squad =
-                |side, camp| Squad::new(&world, 2 * pair + side, camp, pool_for_all.as_ref());
+            let squad = |side, camp| Squad::new(&world, 2 * pair + side, camp, &pool);
             Ok([squad(0, red)?, squad(1, blue)?])
         };
         let rivals = pairs.map(make_pair).collect::<Result<_>>()?;
@@ -74,7 +77,12 @@ impl<M: TaskMemory> Worker<M> {
             Pools::Heap => SearchMemory::Heap(Heap),
             _ => SearchMemory::arena(world.config(&world.paths, "search"))?,
         };
-        Ok(Self { world, rivals, pathfinder: Pathfinder::on(memory) })
+        Ok(Self {
+            world,
+            rivals,
+            pool: looks_after_pool.then_some(pool),
+            pathfinder: Pathfinder::on(memory),
+        })
     }
 
     pub(crate) fn obey(&mut self, order: Order) -> Reply {
@@ -90,21 +98,22 @@ impl<M: TaskMemory> Worker<M> {
                 for squad in self.rivals.as_flattened() {
                     let limits = squad.share_out(limit, camera, self.world.settings.pools);
                     reply.limits = reply.limits.saturating_add(limits);
-                    if trims {
-                        squad.trim();
-                    }
                 }
+                // Under a limit, this lets one class have the room that another no longer needs.
+                self.pool.iter().filter(|_| trims).for_each(M::trim);
             }
             Order::Survey => {
                 for [red, blue] in &self.rivals {
                     red.survey([Sprite::Red, Sprite::RedHero], &mut reply.survey);
                     blue.survey([Sprite::Blue, Sprite::BlueHero], &mut reply.survey);
                 }
+                self.pool.iter().for_each(|pool| reply.survey.add_pool(pool.class_stats()));
             }
             Order::Tally => {
                 let squads = self.rivals.as_flattened();
                 reply.digest = squads.iter().map(Squad::digest).fold(0, u64::wrapping_add);
                 reply.peak_bytes = self.pathfinder.stats().peak_bytes
+                    + self.pool.as_ref().map_or(0, |pool| pool.stats().peak_bytes)
                     + squads.iter().map(Squad::peak_bytes).sum::<usize>();
             }
         }

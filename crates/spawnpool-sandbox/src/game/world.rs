@@ -23,13 +23,10 @@ impl World {
         if self.settings.plan.contains(name) { config.no_growth() } else { config }
     }
 
-    /// A pool for a budget that will have at least `shares` times the limit, or none. The limit comes before
+    /// A pool whose blocks `ai` pays for. That may get at least `shares` times the limit. The limit comes before
     /// the plan: a pool whose plan would pass it grows as needed.
-    pub(crate) fn tasks<M: Memory>(
-        &self,
-        budget: &Budget,
-        shares: Option<usize>,
-    ) -> spawnpool::Result<M> {
+    pub(crate) fn tasks<M: Memory>(&self, shares: Option<usize>) -> spawnpool::Result<M> {
+        let budget = &self.ai;
         budget.set_limit(
             self.settings.limit.zip(shares).map(|(limit, shares)| limit.saturating_mul(shares)),
         );

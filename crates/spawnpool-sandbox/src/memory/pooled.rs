@@ -11,13 +11,16 @@ use super::traits::{List, Memory, Objects, Scratch};
 use crate::data::body::ObjectId;
 use crate::data::node::{Entry, Node};
 
+/// The sizes that the tasks have. Powers of two would pad them by a third.
+const TASK_CLASSES: SizeClasses = SizeClasses::new(&[8, 24, 48, 64, 104, 136]);
+
 macro_rules! memory_for {
     ($Pool:ident) => {
         impl Memory for $Pool {
             type Objects<T> = ObjectPool<T>;
 
             fn new(config: Config) -> Result<Self> {
-                $Pool::new(&SizeClasses::POWERS_OF_TWO, config)
+                $Pool::new(&TASK_CLASSES, config)
             }
 
             fn for_budget(&self, budget: &Budget) -> Result<Self> {

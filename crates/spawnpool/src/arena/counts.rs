@@ -7,6 +7,9 @@ use crate::sys::sync::{Counter, Gauge};
 /// The arena itself and this many scopes, less one, have a tally each, and so a fast path.
 pub(super) const FAST_LEVELS: usize = 6;
 
+/// A bit for each tally that a scope can have. The first is the arena's own.
+pub(super) const ALL_IDLE: u8 = (1 << FAST_LEVELS) - 2;
+
 /// The live bytes are the offsets of the tallies, plus the other bytes.
 #[derive(Default)]
 pub(super) struct Counts {

@@ -45,8 +45,7 @@ impl Node {
         self.reserved_bytes().saturating_add(self.balance.pending.get())
     }
 
-    #[inline(always)]
-    pub(super) fn room(&self) -> usize {
+    fn room(&self) -> usize {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.committed()))
     }
 
@@ -60,9 +59,28 @@ impl Node {
 
     #[inline(always)]
     pub(super) fn set_block_bytes(&self, bytes: usize) {
+        self.set_plain_bytes(bytes);
+        self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, bytes));
+    }
+
+    #[inline(always)]
+    pub(super) fn lower_block_bytes(&self, bytes: usize) {
+        self.balance.reserved.sub(bytes);
+        self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, self.block_bytes()));
+    }
+
+    /// Whether it has room for `bytes` more, and the tracked heap has no part in it.
+    #[inline(always)]
+    pub(super) fn plainly_admits(&self, bytes: usize) -> bool {
+        let committed = self.block_bytes().saturating_add(self.balance.pending.get());
+        self.owner.get().is_none() && bytes <= self.balance.limit.get().saturating_sub(committed)
+    }
+
+    /// For a budget that the tracked heap has no part in.
+    #[inline(always)]
+    pub(super) fn set_plain_bytes(&self, bytes: usize) {
         self.balance.reserved.set(bytes);
         self.balance.peak.raise_to(bytes);
-        self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, bytes));
     }
 }
 
@@ -139,5 +157,5 @@ pub(crate) fn refund(budget: &NodeRef, payer: &Gauge, bytes: usize) {
     let _chain = Span::to_top(budget).latch();
     invariant!(payer.get() >= bytes, "no more is refunded than was charged");
     payer.sub(bytes);
-    budget.ancestry().for_each(|node| node.set_block_bytes(node.block_bytes().wrapping_sub(bytes)));
+    budget.ancestry().for_each(|node| node.lower_block_bytes(bytes));
 }

@@ -6,9 +6,10 @@
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::balance::Borrowed;
-use super::chain::Span;
+use super::chain::{self, Span};
 use super::handle::Budget;
 use super::limits;
+use super::node::Node;
 use crate::error::{Error, Result};
 use crate::stats::Stats;
 use crate::sys::sync::{Gauge, Held};
@@ -50,8 +51,8 @@ impl Loan {
         limits::check_span(self.span(lender), bytes)
     }
 
-    /// Charges one value, if the limits admit it and `alloc` then gives it. `alloc` runs under the
-    /// latches, and so must not wait for anything.
+    /// Charges one value, if that needs no waiting and no call, the limits admit it, and `alloc`
+    /// then gives it. `alloc` runs under the latches, and so must not wait either.
     #[inline(always)]
     pub(crate) fn borrow_at_once<R>(
         &self,
@@ -59,11 +60,21 @@ impl Loan {
         bytes: usize,
         alloc: impl FnOnce() -> Option<R>,
     ) -> Option<R> {
-        let span = self.span(lender);
-        let _chain = span.latch();
-        let value = span.nodes().all(|node| bytes <= node.room()).then(alloc)??;
-        self.add(span, bytes);
-        Some(value)
+        let (first, lender): (&Node, &Node) = (self.budget.node(), lender.node());
+        let value = chain::try_with(
+            first,
+            lender,
+            |node| node.plainly_admits(bytes),
+            alloc,
+            |node| {
+                node.set_plain_bytes(node.block_bytes() + bytes);
+                node.balance.borrowed.add(bytes);
+            },
+        );
+        value.map(|(value, _held)| {
+            self.count(bytes);
+            value
+        })
     }
 
     /// Charges one value of at most `most` bytes. `alloc` gives it with its bytes, under no latch.
@@ -80,16 +91,16 @@ impl Loan {
         let _chain = span.latch();
         span.nodes().for_each(|node| node.balance.pending.sub(most));
         let (value, bytes) = outcome?;
-        self.add(span, bytes);
-        Ok(value)
-    }
-
-    #[inline(always)]
-    fn add(&self, span: Span<'_>, bytes: usize) {
         for node in span.nodes() {
             node.set_block_bytes(node.block_bytes() + bytes);
             node.balance.borrowed.add(bytes);
         }
+        self.count(bytes);
+        Ok(value)
+    }
+
+    #[inline(always)]
+    fn count(&self, bytes: usize) {
         self.peak.raise_to(self.values.bytes() + bytes);
         self.values.add(bytes);
     }
@@ -98,12 +109,14 @@ impl Loan {
     /// the guard is dropped.
     #[inline(always)]
     pub(crate) fn repay<'a>(&'a self, lender: &'a Budget, bytes: usize) -> (Held<'a>, bool) {
-        let span = self.span(lender);
-        let held = span.first.latch.hold();
-        for node in span.nodes() {
-            let _held = (node != span.first).then(|| node.latch.hold());
-            node.set_block_bytes(node.block_bytes() - bytes);
+        let (first, lender): (&Node, &Node) = (self.budget.node(), lender.node());
+        let held = first.latch.hold();
+        let mut node = first;
+        while !core::ptr::eq(node, lender) {
+            let _held = (!core::ptr::eq(node, first)).then(|| node.latch.hold());
+            node.lower_block_bytes(bytes);
             node.balance.borrowed.remove(bytes);
+            node = node.parent_or(lender);
         }
         self.values.remove(bytes);
         (held, self.is_over())

@@ -132,6 +132,11 @@ impl Node {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn parent_or<'a>(&'a self, other: &'a Self) -> &'a Self {
+        self.parent.as_deref().unwrap_or(other)
+    }
+
     pub(super) fn name(&self) -> &str {
         self.name.as_str()
     }

@@ -6,7 +6,8 @@ const MAX_BLOCK_BYTES: usize = 64 * 1024;
 const BLOCK_OVERHEAD: usize = 192;
 
 const MAX_STACK_ROOM: usize = 256;
-const SMALL_STACK_ROOM: usize = 16;
+/// A class of up to this many chunks has room for them all, and so never flushes.
+const SMALL_STACK_ROOM: usize = 64;
 /// The free chunks in one of several lanes are out of the other threads' reach, so they are bounded.
 const MAX_LANE_BYTES: usize = 32 * 1024;
 
@@ -23,7 +24,9 @@ pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
 /// The room in the stack of a class that has one lane.
 pub(super) fn stack_room(capacity: usize) -> usize {
     let room = capacity.min(SMALL_STACK_ROOM).max(capacity / 4);
-    room.min(MAX_STACK_ROOM).next_power_of_two()
+    // In steps, so that not every new block moves the stack.
+    room.min(MAX_STACK_ROOM)
+        .next_multiple_of((room.next_power_of_two() / 4).clamp(1, MAX_STACK_ROOM))
 }
 
 /// How many chunks move to or from a stack at once.
@@ -44,4 +47,9 @@ pub(super) fn lanes_for(capacity: usize) -> usize {
 /// Whether so many of a class's chunks wait in other lanes that it should take those, and not grow.
 pub(super) fn has_much_idle(capacity: usize, live: usize) -> bool {
     capacity.saturating_sub(live) > capacity / 4
+}
+
+/// Whether a flush would spend too long searching a class's blocks. A small class seldom flushes.
+pub(super) fn is_worth_an_index(blocks: u32, capacity: usize) -> bool {
+    blocks > 8 && capacity > 2 * SMALL_STACK_ROOM || blocks > 32
 }

@@ -17,7 +17,7 @@ use core::ptr::NonNull;
 use super::blocks::{BLOCK_ALIGN, Blocks};
 use super::supply::Supply;
 use crate::arena::counts::FAST_LEVELS;
-use crate::arena::tally::{MAX_OFFSET, Tally};
+use crate::arena::tally::{MAX_OFFSET, Position, Tally};
 use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
 use crate::error::{Cause, Error, Result};
@@ -33,6 +33,8 @@ pub(in crate::arena) struct Bump {
     origin: Cell<*mut u8>,
     /// The fast path may go up to this offset.
     limit: Cell<usize>,
+    /// The highest that the limit may be, which is 0 for a level with no tally of its own.
+    max_offset: usize,
     pub(super) start: Cell<*mut u8>,
     pub(super) top: Cell<*mut u8>,
     supply: NonNull<Supply>,
@@ -69,6 +71,7 @@ impl Bump {
             tally: NonNull::from(&supply.counts.tallies[level]),
             origin: Cell::new(NOWHERE),
             limit: Cell::new(0),
+            max_offset: if level < FAST_LEVELS { MAX_OFFSET } else { 0 },
             start: Cell::new(NOWHERE),
             top: Cell::new(NOWHERE),
             supply: NonNull::from(supply),
@@ -98,11 +101,6 @@ impl Bump {
         unsafe { self.tally.as_ref() }
     }
 
-    #[inline(always)]
-    fn has_own_tally(&self) -> bool {
-        usize::from(self.level) < FAST_LEVELS
-    }
-
     /// The next free address.
     #[inline(always)]
     pub(super) fn cursor(&self) -> *mut u8 {
@@ -118,20 +116,31 @@ impl Bump {
     #[inline(always)]
     pub(in crate::arena) fn alloc(&self, layout: Layout) -> Result<NonNull<u8>> {
         let (origin, position) = (self.origin.get(), self.tally().get());
-        if !checks::ARE_ON && layout.size() != 0 && layout.align() <= MAX_OFFSET {
-            let start = match layout.align() {
-                align @ ..=BLOCK_ALIGN => position.aligned_to(align),
-                align => position.plus(padding(origin.wrapping_add(position.offset()), align)),
+        if !checks::ARE_ON
+            && (1..=MAX_OFFSET).contains(&layout.size())
+            && layout.align() <= MAX_OFFSET
+        {
+            // No part is over `MAX_OFFSET`, so no sum reaches the count.
+            let after = |start: Position| start.plus(layout.size()).counted();
+            let end = match layout.align() {
+                // So it is for every type, and then one addition does for both steps.
+                align @ ..=BLOCK_ALIGN if layout.size().is_multiple_of(align) => {
+                    after(position).aligned_to(align)
+                }
+                align @ ..=BLOCK_ALIGN => after(position.aligned_to(align)),
+                align => {
+                    after(position.plus(padding(origin.wrapping_add(position.offset()), align)))
+                }
             };
-            // The sum does not wrap: neither part is over `isize::MAX`.
-            if start.offset() + layout.size() <= self.limit.get() {
+            if end.offset() <= self.limit.get() {
                 invariant!(
                     origin.addr() % BLOCK_ALIGN == 0,
                     "aligning the offset aligns the address"
                 );
-                self.tally().set(start.plus(layout.size()).counted());
+                self.tally().set(end);
+                let memory = origin.wrapping_add(end.offset()).wrapping_sub(layout.size());
                 // SAFETY: the address is within the current room.
-                return Ok(unsafe { NonNull::new_unchecked(origin.wrapping_add(start.offset())) });
+                return Ok(unsafe { NonNull::new_unchecked(memory) });
             }
         }
         self.alloc_slow(layout)
@@ -189,7 +198,7 @@ impl Bump {
     fn move_cursor(&self, bytes: isize) {
         let wanted = self.tally().get().offset().wrapping_add_signed(bytes);
         let offset = match wanted {
-            _ if !self.has_own_tally() => 0,
+            _ if self.max_offset == 0 => 0,
             ..=MAX_OFFSET => wanted,
             _ => wanted % BLOCK_ALIGN,
         };
@@ -211,8 +220,7 @@ impl Bump {
     #[inline(always)]
     pub(super) fn set_top(&self, top: *mut u8) {
         self.top.set(top);
-        let limit = top.addr().wrapping_sub(self.origin.get().addr()).min(MAX_OFFSET);
-        self.limit.set(if self.has_own_tally() { limit } else { 0 });
+        self.limit.set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_offset));
     }
 
     /// Goes on in other memory.
@@ -223,7 +231,20 @@ impl Bump {
     pub(super) unsafe fn enter(&self, (start, end): (*mut u8, *mut u8), room_for_guards: usize) {
         let position = self.tally().get().aligned_to(BLOCK_ALIGN);
         self.tally().set(position);
-        self.origin.set(start.wrapping_sub(position.offset()));
+        // SAFETY: the two contracts are the same.
+        unsafe { self.enter_at(position.offset(), (start, end), room_for_guards) };
+    }
+
+    /// # Safety
+    /// As for `enter`. `offset` is the tally's, and is a multiple of `BLOCK_ALIGN`.
+    #[inline(always)]
+    pub(super) unsafe fn enter_at(
+        &self,
+        offset: usize,
+        (start, end): (*mut u8, *mut u8),
+        room_for_guards: usize,
+    ) {
+        self.origin.set(start.wrapping_sub(offset));
         self.start.set(start);
         self.set_top(end);
         self.lent.set(0);
@@ -292,7 +313,7 @@ impl Bump {
         self.is_plain.set(true);
     }
 
-    /// The live bytes, if this is the only level and is plain.
+    /// Its live bytes, other than its share of the other bytes.
     #[inline(always)]
     pub(super) fn offset(&self) -> usize {
         self.tally().get().offset()

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::blocks::{BLOCK_ALIGN, Block, HEADER_BYTES};
 use super::bump::{Bump, NOWHERE, padding};
-use crate::arena::counts::FAST_LEVELS;
+use crate::arena::counts::{ALL_IDLE, FAST_LEVELS};
 use crate::checks::arena::GUARD_BYTES;
 use crate::checks::{self, poison};
 use crate::error::{Cause, Result};
@@ -142,13 +142,13 @@ impl Bump {
         let level = (idle.get() | 1 << FAST_LEVELS).trailing_zeros() as usize;
         idle.set(idle.get() & idle.get().wrapping_sub(1));
         self.open_scopes.set(self.open_scopes.get() + 1);
-        // SAFETY: the tally was idle, and the room is the scope's until it ends.
+        // SAFETY: the tally was idle, so its offset is 0, and the room is the scope's until it ends.
         unsafe {
             let scope = Self::new(self.supply(), level, Some(self));
             let bytes = (self.free_bytes() / 2).min(FIRST_LOAN_BYTES);
             if bytes >= BLOCK_ALIGN && !self.wants_guards() {
                 scope.borrowed.set(self.lend(bytes));
-                scope.enter(scope.borrowed.get(), 0);
+                scope.enter_at(0, scope.borrowed.get(), 0);
             }
             scope
         }
@@ -173,15 +173,19 @@ impl Bump {
         }
         parent.lent.set(parent.lent.get() - returned);
         parent.set_top(parent.top.get().wrapping_add(returned));
-        supply.counts.note_peak();
+        match (parent.level, self.level, supply.idle_tallies.get()) == (0, 1, ALL_IDLE & !0b10) {
+            // The usual case, in which no other level has any bytes.
+            true => supply.counts.earlier_peak.raise_to(
+                supply.counts.other_bytes.get().wrapping_add(parent.offset() + self.offset()),
+            ),
+            false => supply.counts.note_peak(),
+        }
         self.rewind();
         if !self.is_plain.get() {
             // SAFETY: no value is used again.
             unsafe { self.return_blocks(parent) };
         }
-        if usize::from(self.level) < FAST_LEVELS {
-            supply.idle_tallies.set(supply.idle_tallies.get() | 1 << self.level);
-        }
+        supply.idle_tallies.set((supply.idle_tallies.get() | 1 << self.level) & ALL_IDLE);
     }
 
     /// # Safety

@@ -5,7 +5,7 @@
 use core::cell::Cell;
 
 use super::blocks::{BLOCK_ALIGN, Block, Blocks, HEADER_BYTES};
-use crate::arena::counts::Counts;
+use crate::arena::counts::{ALL_IDLE, Counts};
 use crate::backing::{AllocatorState, Backed, Policy};
 use crate::checks::poison;
 use crate::error::Result;
@@ -44,8 +44,8 @@ impl AllocatorState for Shared {
 }
 
 impl Shared {
-    pub(super) fn new(policy: Policy, idle_tallies: u8) -> Self {
-        let (idle_tallies, promised) = (Cell::new(idle_tallies), Cell::new(0));
+    pub(super) fn new(policy: Policy) -> Self {
+        let (idle_tallies, promised) = (Cell::new(ALL_IDLE), Cell::new(0));
         Self { counts: Counts::default(), idle_tallies, policy, spare: Blocks::default(), promised }
     }
 }

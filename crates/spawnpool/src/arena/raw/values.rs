@@ -10,7 +10,6 @@ use core::ptr::NonNull;
 use super::bump::Bump;
 use super::supply::{Shared, Supply};
 use crate::arena::Arena;
-use crate::arena::counts::FAST_LEVELS;
 use crate::backing::{Config, register};
 use crate::budget::Registered;
 use crate::error::Result;
@@ -51,9 +50,8 @@ impl<T> Owned<T> {
 #[expect(clippy::mut_from_ref, reason = "each call returns different memory")]
 impl Values {
     pub(in crate::arena) fn new(config: Config) -> Result<Self> {
-        // The first tally is the arena's own.
-        let (policy, idle_tallies) = (config.policy, (1 << FAST_LEVELS) - 2);
-        let supply = register(config, || Some(Shared::new(policy, idle_tallies)))?;
+        let policy = config.policy;
+        let supply = register(config, || Some(Shared::new(policy)))?;
         // SAFETY: the supply is on the heap, and is dropped after the bump's last use.
         let bump = unsafe { Bump::new(Registered::borrow_raw(supply.as_raw()), 0, None) };
         Ok(Self { bump, supply: Some(supply), owned: Cell::new(None) })
@@ -64,19 +62,27 @@ impl Values {
         // SAFETY: `self` is borrowed until the scope has ended.
         let bump = unsafe { self.bump.open_scope() };
         let scratch = ManuallyDrop::new(Arena(Self { bump, supply: None, owned: Cell::new(None) }));
-        // SAFETY: this runs once `work` has returned or panicked, and nothing that borrows from
+        // SAFETY: it runs once, after `work` has returned or panicked. Nothing that borrows from
         // `scratch` can outlive that.
-        let _end = Guard::new(
-            &scratch.0,
-            #[inline(always)]
-            |values| unsafe {
-                values.end_values(
-                    #[inline(always)]
-                    || values.bump.close_scope(),
-                )
-            },
-        );
-        work(&scratch)
+        let on_panic = Guard::new(&scratch.0, |values| unsafe { values.end_scope() });
+        let result = work(&scratch);
+        on_panic.dismiss();
+        // SAFETY: as above.
+        unsafe { scratch.0.end_scope() };
+        result
+    }
+
+    /// # Safety
+    /// It is a scope, and neither it nor any of its values is used again.
+    #[inline(always)]
+    unsafe fn end_scope(&self) {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match self.owned.get() {
+                None => self.bump.close_scope(),
+                Some(_) => self.drop_values_and(|bump| bump.close_scope()),
+            }
+        }
     }
 
     #[inline(always)]
@@ -158,34 +164,26 @@ impl Values {
     pub(in crate::arena) fn reset(&mut self) {
         // SAFETY: `&mut` shows that this is no scope, and that nothing borrows from it.
         unsafe {
-            self.end_values(
-                #[inline(always)]
-                || self.bump.reset(),
-            )
-        };
+            match self.owned.get() {
+                None => self.bump.reset(),
+                Some(_) => self.drop_values_and(|bump| bump.reset()),
+            }
+        }
     }
 
     /// Runs every destructor and then `free`, even if one panics.
     ///
     /// # Safety
     /// No value is used again.
-    #[inline(always)]
-    unsafe fn end_values(&self, free: impl Fn()) {
-        #[inline(never)]
-        unsafe fn with_destructors(values: &Values, free: &dyn Fn()) {
-            // SAFETY: no value is used again.
-            let run = || unsafe { values.run_destructors() };
-            let _rest = Guard::new((), |()| {
-                run();
-                free();
-            });
+    #[inline(never)]
+    unsafe fn drop_values_and(&self, free: fn(&Bump)) {
+        // SAFETY: the two contracts are the same.
+        let run = || unsafe { self.run_destructors() };
+        let _rest = Guard::new((), |()| {
             run();
-        }
-        match self.owned.get() {
-            None => free(),
-            // SAFETY: the two contracts are the same.
-            Some(_) => unsafe { with_destructors(self, &free) },
-        }
+            free(&self.bump);
+        });
+        run();
     }
 
     /// # Safety

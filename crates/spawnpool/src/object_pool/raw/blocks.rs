@@ -285,7 +285,7 @@ impl Slots {
             let generations = self.tables.generations_by_group();
             let is_empty = || {
                 masks(span.first..span.end())
-                    .all(|(at, mask)| occupied(&generations[at]) & mask == 0)
+                    .all(|(at, mask)| occupied(&generations[at], mask) == 0)
             };
             if is_unwanted(span) && is_empty() {
                 // SAFETY: it is an empty block, and no slot is recent.

@@ -42,8 +42,10 @@ impl Slots {
         let (groups, generations, _) = self.tables.parts();
         let mut has_vacant_overflow = false;
         for (group, generations) in groups.iter_mut().zip(generations.as_chunks().0) {
-            let (occupied, in_use) =
-                (occupied(generations), group.backed & !retired(generations, has_retired));
+            let (occupied, in_use) = (
+                occupied(generations, group.backed),
+                group.backed & !retired(generations, has_retired),
+            );
             group.free = in_use & !occupied;
             has_vacant_overflow |= group.overflows & !occupied != 0;
             (len, usable) =
@@ -119,7 +121,7 @@ impl<T: Clone> RawObjects<T> {
             return our_generations.fill(0);
         };
         let their_generations = &source.slots.tables.generations_by_group()[at];
-        let (live, size) = (occupied(their_generations), size_of::<T>());
+        let (live, size) = (source.slots.occupied_in(at), size_of::<T>());
         let is_plain = !needs_drop::<T>() && !checks::ARE_ON;
         // SAFETY: a live slot has an object there and memory here. Ours has an object if its generation is odd.
         unsafe {

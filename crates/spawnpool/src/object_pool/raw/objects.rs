@@ -111,8 +111,7 @@ impl<T> RawObjects<T> {
         mut keep: impl FnMut(Handle<T>, &mut T) -> bool,
     ) {
         for at in 0..self.slots.backed_end.div_ceil(GROUP_SLOTS) {
-            let group = &self.slots.tables.groups()[at];
-            for index in set_bits(group.backed & !group.free).map(|slot| at * GROUP_SLOTS + slot) {
+            for index in set_bits(self.slots.occupied_in(at)).map(|slot| at * GROUP_SLOTS + slot) {
                 let handle = Handle::new(index as u32, self.slots.generations()[index]);
                 let Some(place) = self.place(handle) else { continue };
                 // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
@@ -167,7 +166,7 @@ impl<T> Drop for RawObjects<T> {
 struct Walk<'a> {
     slots: &'a Slots,
     groups: Range<usize>,
-    /// These are of the group before those. A slot that is not free may still be vacant.
+    /// These are of the group before those.
     group: Option<&'a Group>,
     generations: &'a Generations,
     unvisited: u64,
@@ -182,28 +181,23 @@ impl<'a> Walk<'a> {
     #[inline]
     fn enter_next_group(&mut self) -> Option<()> {
         let (at, tables) = (self.groups.next()?, &self.slots.tables);
-        let group = self.group.insert(tables.groups().get(at)?);
+        self.group = Some(tables.groups().get(at)?);
         (self.unvisited, self.generations) =
-            (group.backed & !group.free, tables.generations_by_group().get(at)?);
+            (self.slots.occupied_in(at), tables.generations_by_group().get(at)?);
         Some(())
     }
 
     /// Gives each occupied slot once.
     #[inline]
     fn next<T>(&mut self) -> Option<(Handle<T>, *mut T)> {
-        loop {
-            while self.unvisited == 0 {
-                self.enter_next_group()?;
-            }
-            let slot = self.unvisited.trailing_zeros() as usize;
-            self.unvisited &= self.unvisited - 1;
-            let (index, generation) =
-                ((self.groups.start - 1) * GROUP_SLOTS + slot, self.generations[slot]);
-            if generation % 2 == 1 {
-                let object = self.group?.address(slot, size_of::<T>()).cast();
-                return Some((Handle::new(index as u32, generation), object));
-            }
+        while self.unvisited == 0 {
+            self.enter_next_group()?;
         }
+        let slot = self.unvisited.trailing_zeros() as usize;
+        self.unvisited &= self.unvisited - 1;
+        let index = (self.groups.start - 1) * GROUP_SLOTS + slot;
+        let object = self.group?.address(slot, size_of::<T>()).cast();
+        Some((Handle::new(index as u32, self.generations[slot]), object))
     }
 
     /// Gives away the later half of the groups that it has not entered.

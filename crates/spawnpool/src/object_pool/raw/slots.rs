@@ -13,7 +13,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::tables::{GROUP_SLOTS, Group, RETIRED, Tables};
+use super::tables::{GROUP_SLOTS, Group, RETIRED, Tables, occupied};
 use crate::backing::{Backed, Config, register};
 use crate::budget::Registered;
 use crate::checks::poison;
@@ -27,9 +27,17 @@ use crate::sys::invariant;
 pub(super) const MAX_RECENT: usize = 16;
 const NO_GROUP: usize = usize::MAX;
 
+/// What a lookup and a walk read comes first.
+#[repr(C)]
 pub(in crate::object_pool) struct Slots {
     pub(super) tables: Tables,
     pub(super) counts: Registered<Backed<Counts>>,
+    /// No slot from this one on has memory.
+    pub(super) backed_end: usize,
+    pub(super) has_retired: bool,
+    /// Whether it was fixed when it was made, which decided where its tables are.
+    pub(super) was_fixed: bool,
+    pub(super) rules: Rules,
     /// The slots that were vacated last, which are probably still in the cache.
     recent_len: usize,
     recent: [u32; MAX_RECENT],
@@ -38,15 +46,9 @@ pub(in crate::object_pool) struct Slots {
     lowest_open: usize,
     /// The lowest slot that has no memory and has not retired.
     pub(super) first_hole: usize,
-    /// No slot from this one on has memory.
-    pub(super) backed_end: usize,
     /// The slots that have memory and have not retired.
     pub(super) usable: usize,
-    pub(super) has_retired: bool,
     pub(super) slot: Layout,
-    pub(super) rules: Rules,
-    /// Whether it was fixed when it was made, which decided where its tables are.
-    pub(super) was_fixed: bool,
 }
 
 /// An occupied slot.
@@ -103,6 +105,17 @@ impl Slots {
     /// A config for another pool like this one.
     pub(in crate::object_pool) fn config(&self) -> Config {
         self.counts.account.config()
+    }
+
+    /// The slots of a group that hold an object.
+    #[inline]
+    pub(super) fn occupied_in(&self, at: usize) -> u64 {
+        let group = &self.tables.groups()[at];
+        let not_free = group.backed & !group.free;
+        match self.has_retired || self.recent_len > 0 {
+            true => occupied(&self.tables.generations_by_group()[at], not_free),
+            false => not_free,
+        }
     }
 
     pub(super) fn has_free_bit(&self) -> bool {

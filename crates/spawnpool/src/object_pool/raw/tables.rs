@@ -48,12 +48,15 @@ impl Group {
     }
 }
 
-/// A bit for each odd generation.
+/// A bit for each odd generation among the candidates.
 #[inline]
-pub(super) fn occupied(generations: &Generations) -> u64 {
-    let half =
-        |half: &[u32]| (0..32).fold(0, |mask, at| mask | (half[at] & 1).wrapping_neg() & 1 << at);
-    u64::from(half(&generations[..32])) | u64::from(half(&generations[32..])) << 32
+pub(super) fn occupied(generations: &Generations, candidates: u64) -> u64 {
+    // In this form the compiler takes several at once. A small pool is done after the first run.
+    let odd =
+        |run: &[u32; 16]| (0..16).fold(0, |mask, at| mask | (run[at] & 1).wrapping_neg() & 1 << at);
+    let runs = generations.as_chunks().0.iter().zip([0, 16, 32, 48]);
+    let runs = runs.take_while(|&(_, first)| candidates >> first != 0);
+    runs.fold(0, |mask, (run, first)| mask | u64::from(odd(run)) << first) & candidates
 }
 
 /// One allocation, which can be in the caller's buffer: the groups, the open set, the generations.

@@ -22,8 +22,6 @@ use crate::checks;
 use crate::error::Result;
 use crate::pool::sizing;
 
-/// A class with more blocks than this is not searched, but indexed.
-const MAX_SEARCHED_BLOCKS: u32 = 8;
 const NO_SLOTS: NonNull<[Slot]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
 
 impl<G: LockPolicy> RawPool<G> {
@@ -71,7 +69,7 @@ impl<G: LockPolicy> RawPool<G> {
             unsafe { class.chunks.add(block, &class.lanes.own().open, inside) };
             class.block_count.set(class.block_count.get().saturating_add(1));
             let wants_index = is_full
-                || class.block_count.get() > MAX_SEARCHED_BLOCKS
+                || sizing::is_worth_an_index(class.block_count.get(), class.chunks.capacity())
                 || self.is_used_by_address.load(Relaxed);
             (is_full.then(|| self.replace_index(None, inside)).flatten(), wants_index)
         });

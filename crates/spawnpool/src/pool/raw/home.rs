@@ -98,6 +98,14 @@ impl<G: LockPolicy> PoolRef<G> {
     #[cold]
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
+        match self.share().and_then(|share| share.alloc_at_once(layout)) {
+            Some(chunk) => Ok((chunk, Home(self.0, PhantomData))),
+            None => self.alloc_or_refuse(layout),
+        }
+    }
+
+    #[inline(never)]
+    fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
         let placed = match (self.share(), self.pool()) {
             (Some(share), _) => share.alloc(layout),
             (None, pool) => pool.account.count_down().and_then(|()| pool.alloc_slow(layout)),
@@ -115,7 +123,7 @@ impl<G: LockPolicy> PoolRef<G> {
     /// `memory` came from `alloc` on this pool or share, has its block's provenance, and is not used
     /// again. `class` is its own, and `layout` that of its value now. If the value was all that kept
     /// the target alive, no copy of `self` is used again.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn free(
         self,
         memory: NonNull<u8>,
@@ -218,14 +226,14 @@ impl<G: LockPolicy> Home<G> {
     #[cold]
     #[inline(never)]
     unsafe fn free_slow(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the value is still in use.
-        let owner = unsafe { self.pool() };
-        let class = match self.class() {
-            // A chunk of a share. The layout leads to the same class as it did at first.
-            None if !self.is_in_fallback() => owner.pool().classes.find(layout).map(NonNull::from),
-            class => class,
-        };
-        // SAFETY: this is where the value came from, and it is not used again.
-        unsafe { owner.free(memory, layout, class) }
+        // SAFETY: the value is still in use, this is where it came from, and it is not used again.
+        unsafe {
+            match self.0.addr().get() & (IS_SHARE | IN_FALLBACK) {
+                IS_SHARE => {
+                    Share::<G>::free_chunk(self.0.byte_sub(IS_SHARE).cast(), memory, layout)
+                }
+                _ => self.pool().free(memory, layout, self.class()),
+            }
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::sys::sync::OncePointer;
 
 /// With smaller granules fewer hold the ends of two blocks, and the table is larger.
 const GRANULES_IN_A_BLOCK: usize = 8;
-const GRANULE_BYTES: Range<usize> = 128..16 * 1024;
+const GRANULE_BYTES: Range<usize> = 256..16 * 1024;
 
 /// All zeroes is an empty one.
 type Entry = OncePointer<PoolHeader>;

@@ -10,6 +10,7 @@ use super::class::Class;
 use super::handle::PoolHandle;
 use super::home::PoolRef;
 use super::lock_policy::LockPolicy;
+use super::state::RawPool;
 use super::untyped::Placed;
 use crate::budget::{Budget, Loan};
 use crate::checks;
@@ -33,31 +34,45 @@ impl<G: LockPolicy> Share<G> {
         &self.root
     }
 
+    #[inline(always)]
+    fn pool(&self) -> &RawPool<G> {
+        // SAFETY: the root is never a share.
+        unsafe { self.root.unshared().unwrap_unchecked() }
+    }
+
     /// The budget that pays for the blocks.
     #[inline(always)]
     pub(super) fn lender(&self) -> &Budget {
-        self.root.pool().account.budget()
+        self.pool().account.budget()
+    }
+
+    /// A chunk, if the pool's fast path has one and the limits admit it.
+    #[inline(always)]
+    pub(super) fn alloc_at_once(&self, layout: Layout) -> Option<NonNull<u8>> {
+        let class = self.pool().classes.find(layout).filter(|_| !checks::ARE_ON)?;
+        self.loan.borrow_at_once(
+            self.lender(),
+            class.size(),
+            #[inline(always)]
+            || class.pop(),
+        )
     }
 
     /// It counts no refusal.
-    #[inline]
     pub(super) fn alloc(&self, layout: Layout) -> Result<Placed<'_, G>> {
-        let (pool, lender) = (self.root.pool(), self.lender());
+        let pool = self.pool();
         let class = pool.classes.find(layout);
-        if !checks::ARE_ON
-            && let Some(class) = class
-            && let Some(chunk) = self.loan.borrow_at_once(lender, class.size(), || class.pop())
-        {
-            return Ok((chunk, Some(class)));
-        }
-        self.loan.borrow(lender, charge(class, layout), || {
-            pool.alloc_slow(layout).map(|placed| (placed, charge(placed.1, layout)))
+        self.loan.borrow(self.lender(), charge(class, layout), || {
+            let popped = class.and_then(Class::pop).map(|chunk| Ok((chunk, class)));
+            popped
+                .unwrap_or_else(|| pool.alloc_slow(layout))
+                .map(|placed| (placed, charge(placed.1, layout)))
         })
     }
 
     /// # Safety
     /// As for `PoolRef::free`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn free(
         this: NonNull<Self>,
         memory: NonNull<u8>,
@@ -69,11 +84,22 @@ impl<G: LockPolicy> Share<G> {
             let (share, class) = (this.as_ref(), class.map(|class| class.as_ref()));
             let entered = class.and_then(|class| class.lanes.own().try_begin());
             if !entered.is_some_and(|entered| !checks::ARE_ON && entered.stack().push(memory)) {
-                drop(share.root.pool().free_slow((memory, class), layout));
+                drop(share.pool().free_slow((memory, class), layout));
             }
             let (held, is_over) = share.loan.repay(share.lender(), charge(class, layout));
             drop(held);
             Self::end_if(this, is_over);
+        }
+    }
+
+    /// # Safety
+    /// As for `free`, and the value is a chunk that still has the layout that it was allocated for.
+    #[inline(never)]
+    pub(super) unsafe fn free_chunk(this: NonNull<Self>, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the value keeps the share alive. Its layout leads to the same class as at first.
+        unsafe {
+            let class = this.as_ref().pool().classes.find(layout).unwrap_unchecked();
+            Self::free(this, memory, layout, Some(NonNull::from(class)));
         }
     }
 
@@ -90,7 +116,7 @@ impl<G: LockPolicy> Share<G> {
 
     /// # Safety
     /// If `is_over`, no handle and no value refers to it.
-    #[inline]
+    #[inline(always)]
     unsafe fn end_if(this: NonNull<Self>, is_over: bool) {
         if is_over {
             // SAFETY: it came from a `Box`, and nobody else can reach it.

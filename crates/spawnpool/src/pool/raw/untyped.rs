@@ -149,7 +149,7 @@ impl<G: LockPolicy> RawPool<G> {
     /// # Safety
     /// The value was placed so by this pool, for this layout, and is not used again. `memory` has
     /// its block's provenance.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn free_slow<'a>(
         &'a self,
         (memory, class): Placed<'a, G>,

@@ -109,6 +109,17 @@ impl Latch {
     }
 
     #[inline]
+    pub(crate) fn try_hold(&self) -> Option<Held<'_>> {
+        self.0.try_hold()
+    }
+
+    /// Locks it if it is free, and keeps it locked if `is_wanted` then says so.
+    #[inline(always)]
+    pub(crate) fn try_lock_if(&self, is_wanted: impl FnOnce() -> bool) -> bool {
+        self.try_hold().filter(|_| is_wanted()).map(core::mem::forget).is_some()
+    }
+
+    #[inline]
     pub(crate) fn lock(&self) {
         core::mem::forget(self.hold());
     }
