@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
 source scripts/toolchains.sh
-library=(--package spawnpool --features "allocator-api2,plan")
+library=(--package spawnpool --features "allocator-api2,plan,serde")
 
 windows() {
     debian gcc-mingw-w64-x86-64-win32 wine wine64

@@ -6,4 +6,4 @@ cargo build --quiet --release --package spawnpool-c
 built=${CARGO_TARGET_DIR:-target}/release
 c++ -std=c++17 -O2 -DNDEBUG -Icrates/spawnpool-c/include bench/cpp/object_pool.cpp "$built/libspawnpool_c.a" \
     -lpthread -ldl -o "$built/object_pool_bench"
-"$built/object_pool_bench"
+cargo run --quiet --release --manifest-path bench/Cargo.toml --package pools --bin cpp -- "$built/object_pool_bench"

@@ -1,106 +1,74 @@
-// The three patterns of bench/pools, from C++, on 100,000 values of 32 bytes. Prints a Markdown table.
+// Times one pool on one pattern of bench/pools, from C++.
+// Usage: object_pool_bench SUBJECT PATTERN LIVE
+
+#include "../pools/src/loops.hpp"
 
 #include <spawnpool.hpp>
 
 #include <algorithm>
-#include <array>
 #include <boost/pool/pool.hpp>
 #include <chrono>
 #include <memory_resource>
-#include <numeric>
 #include <random>
-#include <vector>
+#include <string>
 
 namespace {
 
-using Value = std::array<std::uint64_t, 4>;
-using Order = std::vector<std::uint32_t>;
-// Nanoseconds for an allocation and a free: pair, shuffled and churn.
-using Times = std::array<double, 3>;
-
-constexpr std::size_t CHUNKS = 100'000, PASSES = 8, ROUNDS = 21;
+constexpr std::size_t CALLS = 400'000;
 
 struct Ours {
-    spawnpool::object_pool<Value> pool;
+    explicit Ours(std::size_t /*live*/) {}
     Value *make(std::uint64_t seed) { return pool.construct(Value{seed, seed, seed, seed}); }
     void destroy(Value *value) { pool.destroy(value); }
+    spawnpool::object_pool<Value> pool;
 };
 
 struct Boost {
-    boost::pool<> pool{sizeof(Value)};
+    explicit Boost(std::size_t /*live*/) {}
     Value *make(std::uint64_t seed) { return new (pool.malloc()) Value{seed, seed, seed, seed}; }
     void destroy(Value *value) { pool.free(value); }
+    boost::pool<> pool{sizeof(Value)};
 };
 
 struct Pmr {
-    std::pmr::unsynchronized_pool_resource pool;
+    explicit Pmr(std::size_t /*live*/) {}
     Value *make(std::uint64_t seed) { return new (pool.allocate(sizeof(Value), alignof(Value))) Value{seed, seed, seed, seed}; }
     void destroy(Value *value) { pool.deallocate(value, sizeof(Value), alignof(Value)); }
+    std::pmr::unsynchronized_pool_resource pool;
 };
 
-// The first pass warms up.
-template <class Pass> double time(Pass pass) {
+template <class Subject> void play(const std::string &pattern, std::size_t live) {
+    std::mt19937 rng(1);
+    std::vector<std::uint32_t> order(CALLS);
+    for (std::size_t at = 0; at < CALLS; at++) order[at] = (pattern == "Churn" ? rng() : at) % live;
+    for (std::size_t at = 0; at < CALLS; at += live) std::shuffle(order.data() + at, order.data() + at + live, rng);
+
+    Loops<Subject> loops(live);
+    const auto pass = [&] {
+        if (pattern == "Pair") return loops.pair(CALLS);
+        if (pattern == "Burst") return loops.burst(CALLS / 8);
+        if (pattern == "Churn") return loops.churn(order.data(), CALLS);
+        std::uint64_t sum = 0;
+        for (std::size_t at = 0; at < CALLS; at += live) {
+            sum += loops.free_all(order.data() + at, live);
+            loops.fill();
+        }
+        return sum;
+    };
+    loops.fill();
     pass();
     const auto start = std::chrono::steady_clock::now();
-    for (std::size_t count = 0; count < PASSES; count++) pass();
-    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / (PASSES * CHUNKS);
-}
-
-template <class Subject> Times play(const Order &order) {
-    Subject subject;
-    std::vector<Value *> held(CHUNKS);
-    const auto fill = [&] {
-        for (std::size_t at = 0; at < CHUNKS; at++) held[at] = subject.make(at);
-    };
-    const double pair = time([&] {
-        for (std::size_t seed = 0; seed < CHUNKS; seed++) {
-            Value *value = subject.make(seed);
-            asm volatile("" : : "r"(&value) : "memory");
-            subject.destroy(value);
-        }
-    });
-    const double shuffled = time([&] {
-        fill();
-        for (const std::uint32_t at : order) subject.destroy(held[at]);
-    });
-    fill();
-    const double churn = time([&] {
-        for (const std::uint32_t at : order) {
-            subject.destroy(held[at]);
-            held[at] = subject.make(at);
-        }
-    });
-    return {pair, shuffled, churn};
-}
-
-double median(const std::vector<Times> &runs, std::size_t pattern) {
-    std::vector<double> times(runs.size());
-    std::transform(runs.begin(), runs.end(), times.begin(), [&](const Times &run) { return run[pattern]; });
-    std::sort(times.begin(), times.end());
-    return times[times.size() / 2];
+    const std::uint64_t checksum = pass();
+    const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
+    std::printf("nanoseconds %f\nchecksum %f\n", elapsed.count() / CALLS, static_cast<double>(checksum));
 }
 
 } // namespace
 
-int main() try {
-    Order order(CHUNKS);
-    std::iota(order.begin(), order.end(), 0);
-    std::shuffle(order.begin(), order.end(), std::mt19937(1));
+int main(int count, char **words) try {
+    const std::vector<std::string> arguments(words, words + count);
     const std::array subjects = {play<Ours>, play<Boost>, play<Pmr>};
-    const std::array names = {"spawnpool::object_pool", "boost::pool<>", "std::pmr::unsynchronized_pool_resource"};
-    std::array<std::vector<Times>, 3> runs;
-    for (std::size_t turn = 0; turn < 3 * ROUNDS; turn++) {
-        const std::size_t who = (turn + turn / 3) % 3;
-        runs[who].push_back(subjects[who](order));
-    }
-    std::puts("| ns, and that over ours | pair | shuffled | churn |\n|---|---|---|---|");
-    for (std::size_t who = 0; who < 3; who++) {
-        std::printf("| `%s` |", names[who]);
-        for (std::size_t pattern = 0; pattern < 3; pattern++) {
-            std::printf(" %.1f (%.2f) |", median(runs[who], pattern), median(runs[who], pattern) / median(runs[0], pattern));
-        }
-        std::puts("");
-    }
+    subjects.at(std::stoul(arguments.at(1)))(arguments.at(2), std::stoul(arguments.at(3)));
 } catch (const std::exception &error) {
     std::puts(error.what());
     return 1;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the games and the peers from Debian, and compares them. Run it as root.
-# Usage: compare.sh [ROUNDS [GAME...]]
+# Usage: compare.sh [GAME...]
 set -euo pipefail
 cd "$(dirname "$0")"
 packages=(crawl freeciv-server heaptrack iproute2 libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4 lua5.4

@@ -1,13 +1,15 @@
 //! Plays each game on each allocator, and prints Markdown tables. `compare.sh` installs what it needs.
 //!
-//! `games [ROUNDS [GAME...]]`. With no game named it also compares the counts with heaptrack's.
+//! `games [GAME...]`. With no game named it also compares the counts with heaptrack's.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use measure::{cargo_build, interleave, median, repository, run_child};
+use measure::{
+    Comparison, Limits, OURS, cargo_build, print_header, print_row, repository, run_child,
+};
 
 const GAMES: [&str; 5] = ["wesnoth", "freeciv", "lua", "openttd", "crawl"];
 const WAYS: [&str; 6] = ["spawnpool", "glibc", "jemalloc", "tcmalloc", "mimalloc", "`--profile`"];
@@ -51,17 +53,18 @@ fn timed(game: &str, way: usize, folder: &str) -> ([f64; 2], String) {
     ([numbers[0] + numbers[1], numbers[2] / 1024.0], digest)
 }
 
-fn table(title: &str, games: &[&str], figures: &[Vec<f64>]) {
-    println!("\n| {title} | {} |\n|{}", WAYS.join(" | "), "---|".repeat(WAYS.len() + 1));
-    let row = |title: &str, cell: &dyn Fn(usize) -> f64| {
-        let cells: Vec<_> = (0..WAYS.len()).map(|way| format!("{:.2}", cell(way))).collect();
-        println!("| {title} | {} |", cells.join(" | "));
+fn table(title: &str, games: &[&str], runs: &Comparison<[f64; 2]>, figure: usize) {
+    print_header(title, &WAYS);
+    for (case, game) in games.iter().enumerate() {
+        print_row(
+            game,
+            (0..WAYS.len()).map(|way| format!("{:.2}", runs.median(way, case, |run| run[figure]))),
+        );
+    }
+    let mean = |way| {
+        if way == OURS { "1".to_owned() } else { runs.mean(way, |run| run[figure]).to_string() }
     };
-    games.iter().zip(figures).for_each(|(game, figures)| row(game, &|way| figures[way]));
-    let mean = |way: usize| {
-        figures.iter().map(|game| (game[way] / game[0]).ln()).sum::<f64>() / games.len() as f64
-    };
-    row("over spawnpool, geometric mean", &|way| mean(way).exp());
+    print_row("over spawnpool, geometric mean", (0..WAYS.len()).map(mean));
 }
 
 fn counts(game: &str, folder: &str) {
@@ -92,11 +95,7 @@ fn counts(game: &str, folder: &str) {
 }
 
 fn main() -> std::io::Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let rounds = arguments
-        .first()
-        .map_or(5, |rounds| rounds.parse().expect("the number of rounds comes first"));
-    let only = arguments.get(1..).unwrap_or_default();
+    let only: Vec<String> = std::env::args().skip(1).collect();
     let games: Vec<_> = GAMES
         .into_iter()
         .filter(|game| only.is_empty() || only.iter().any(|name| name == game))
@@ -118,22 +117,20 @@ fn main() -> std::io::Result<()> {
         );
     }
 
-    let (mut seconds, mut memory) = (Vec::new(), Vec::new());
-    for game in &games {
-        let expected = expected_digest(game);
-        let runs = interleave(WAYS.len(), rounds, |way| {
-            let (figures, digest) = timed(game, way, folder);
-            assert_eq!(digest, expected, "{game} differs on {}", WAYS[way]);
+    let expected = Vec::from_iter(games.iter().map(|game| expected_digest(game)));
+    let shape = (WAYS.len(), games.len());
+    let runs = Comparison::run(
+        shape,
+        Limits::seconds(1800),
+        |run: &[f64; 2]| run[0],
+        |way, case| {
+            let (figures, digest) = timed(games[case], way, folder);
+            assert_eq!(digest, expected[case], "{} differs on {}", games[case], WAYS[way]);
             figures
-        });
-        let middles = |figure: usize| {
-            runs.iter().map(|runs| median(runs.iter().map(|run| run[figure]))).collect()
-        };
-        seconds.push(middles(0));
-        memory.push(middles(1));
-    }
-    table("CPU seconds", &games, &seconds);
-    table("Peak RSS, MiB", &games, &memory);
+        },
+    );
+    table("CPU seconds", &games, &runs, 0);
+    table("Peak RSS, MiB", &games, &runs, 1);
     if only.is_empty() {
         println!("\n| Allocations | spawnpool | heaptrack | Difference |\n|---|---|---|---|");
         // Under heaptrack, Crawl is ended by an alarm of its own.

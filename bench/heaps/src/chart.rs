@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::results::{ALLOCATORS, GLIBC, Results, geometric_mean};
+use crate::results::{ALLOCATORS, Results};
 
 const PANEL: f64 = 420.0;
 const LEFT: f64 = 60.0;
@@ -13,7 +13,7 @@ const COLOURS: [&str; ALLOCATORS.len()] =
     ["crimson", "#0072b2", "#009e73", "#e69f00", "#56b4e9", "black", "#999999"];
 
 /// One panel for each titled group of workloads.
-pub(crate) fn chart(groups: &[(&str, &[Results])]) -> Result<String, std::fmt::Error> {
+pub(crate) fn chart(groups: &[(&str, &Results)]) -> Result<String, std::fmt::Error> {
     let mut svg = String::new();
     let width = PANEL * groups.len() as f64;
     writeln!(
@@ -36,12 +36,8 @@ pub(crate) fn chart(groups: &[(&str, &[Results])]) -> Result<String, std::fmt::E
     Ok(svg + "</svg>\n")
 }
 
-fn panel(svg: &mut String, title: &str, results: &[Results]) -> std::fmt::Result {
-    let point = |who| {
-        let speed =
-            geometric_mean(results, |results| results.time_ratio(GLIBC) / results.time_ratio(who));
-        (geometric_mean(results, |results| results.memory_ratio(who)), speed)
-    };
+fn panel(svg: &mut String, title: &str, results: &Results) -> std::fmt::Result {
+    let point = |who| (results.memory_ratio(who), results.speed(who));
     let points: Vec<(f64, f64)> = (0..ALLOCATORS.len()).map(point).collect();
     let axis = |values: &mut dyn Iterator<Item = f64>| {
         let (least, most) =

@@ -1,12 +1,12 @@
 //! Runs the workloads on each global allocator, prints Markdown tables, and draws the chart.
 //!
-//! `heaps [ROUNDS [WORKLOAD...]]`. With workloads named it runs only those, and draws no chart.
+//! `heaps [WORKLOAD...]`. With workloads named it runs only those, and draws no chart.
 
 mod chart;
 mod results;
 
-use measure::{cargo_build, repository};
-use results::{ALLOCATORS, OURS, PEERS, Results, geometric_mean};
+use measure::{OURS, Ratio, cargo_build, print_header, print_row, repository};
+use results::{ALLOCATORS, PEERS, Results};
 
 const RACE: &[&str] = &["tasks", "spawn", "astar", "frame", "handoff", "levels", "walk"];
 const CRATES: &[&str] = &["parse", "script", "physics", "ecs", "assets", "drift", "jobs"];
@@ -15,37 +15,24 @@ const PROBES: &[&str] =
     &["one-thread", "two-threads", "latency", "base", "more-objects", "longer-run"];
 
 fn main() {
-    let mut arguments = std::env::args().skip(1);
-    let rounds = arguments
-        .next()
-        .map_or(7, |rounds| rounds.parse().expect("the number of rounds comes first"));
-    let only: Vec<String> = arguments.collect();
+    let only: Vec<String> = std::env::args().skip(1).collect();
     let measure = |names: &[&'static str], profile, features: &[&str]| {
-        let names: Vec<_> = names
-            .iter()
-            .copied()
-            .filter(|name| only.is_empty() || only.iter().any(|wanted| wanted == name))
-            .collect();
-        match names[..] {
-            [] => Vec::new(),
-            _ => Results::measure(
-                &cargo_build("bench", profile, &[&["--package", "contestants"], features].concat()),
-                &names,
-                rounds,
-            ),
-        }
+        let is_wanted = |name: &&str| only.is_empty() || only.iter().any(|wanted| wanted == name);
+        let names = Vec::from_iter(names.iter().copied().filter(is_wanted));
+        let build =
+            || cargo_build("bench", profile, &[&["--package", "contestants"], features].concat());
+        (!names.is_empty()).then(|| Results::measure(&build(), names))
     };
     let with_crates = ["--features", "crates"];
-    let race = measure(RACE, "lto", &[]);
-    compare("Synthetic", &race);
-    let crates = measure(CRATES, "release", &with_crates);
-    compare("Crates", &crates);
-    compare("Others", &measure(OTHERS, "release", &with_crates));
-    properties(&race, &measure(PROBES, "release", &with_crates));
-    if only.is_empty() {
+    let race = measure(RACE, "lto", &[]).inspect(|results| compare("Synthetic", results));
+    let crates =
+        measure(CRATES, "release", &with_crates).inspect(|results| compare("Crates", results));
+    measure(OTHERS, "release", &with_crates).inspect(|results| compare("Others", results));
+    properties(&Vec::from_iter(race.iter().chain(&measure(PROBES, "release", &with_crates))));
+    if let (true, Some(race), Some(crates)) = (only.is_empty(), &race, &crates) {
         let svg = chart::chart(&[
-            ("Seven synthetic workloads", &race),
-            ("Seven workloads on popular crates", &crates),
+            ("Seven synthetic workloads", race),
+            ("Seven workloads on popular crates", crates),
         ]);
         std::fs::write(
             repository().join("docs/speed-and-memory.svg"),
@@ -55,57 +42,52 @@ fn main() {
     }
 }
 
-fn header(title: &str, columns: &[&str]) {
-    println!("\n| {title} | {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len() + 1));
-}
-
 fn row(title: &str, cell: impl Fn(usize) -> String, extra: &[String]) {
-    let cells: Vec<_> = (0..ALLOCATORS.len()).map(cell).chain(extra.iter().cloned()).collect();
-    println!("| {title} | {} |", cells.join(" | "));
+    print_row(title, (0..ALLOCATORS.len()).map(cell).chain(extra.iter().cloned()));
 }
 
-fn compare(title: &str, group: &[Results]) {
-    if group.is_empty() {
-        return;
-    }
+fn compare(title: &str, results: &Results) {
     let best_peer =
-        |results: &Results| PEERS.map(|peer| results.time_ratio(peer)).fold(f64::MAX, f64::min);
-    header(&format!("{title}: time"), &[&ALLOCATORS[..], &["best peer", "locks"]].concat());
-    for results in group {
+        |case| PEERS.map(|peer| results.time_ratio(peer, case).mean).fold(f64::MAX, f64::min);
+    print_header(&format!("{title}: time"), &[&ALLOCATORS[..], &["best peer", "locks"]].concat());
+    for (case, name) in results.names.iter().enumerate() {
         let cell = |who| match who {
-            OURS => format!("{:.0} ms", results.median(OURS, "seconds") * 1e3),
-            _ => format!("{:.2}", results.time_ratio(who)),
+            OURS => format!("{:.0} ms", results.median(OURS, case, "seconds") * 1e3),
+            _ => results.time_ratio(who, case).to_string(),
         };
         row(
-            results.name,
+            name,
             cell,
             &[
-                format!("{:.2}", best_peer(results)),
-                format!("{:.0}", results.median(OURS, "locks")),
+                format!("{:.2}", best_peer(case)),
+                format!("{:.0}", results.median(OURS, case, "locks")),
             ],
         );
     }
-    let mean = |who| format!("**{:.2}**", geometric_mean(group, |results| results.time_ratio(who)));
-    row(
-        "geometric mean",
-        mean,
-        &[format!("**{:.2}**", geometric_mean(group, best_peer)), String::new()],
-    );
+    let mean = |who| {
+        if who == OURS { String::new() } else { format!("**{}**", results.mean_time_ratio(who)) }
+    };
+    let best = Ratio::of((0..results.names.len()).map(best_peer)).mean;
+    row("geometric mean", mean, &[format!("**{best:.2}**"), String::new()]);
 
-    header(&format!("{title}: peak MiB"), &ALLOCATORS);
-    for results in group {
-        row(results.name, |who| format!("{:.1}", results.median(who, "peak_mib")), &[]);
+    print_header(&format!("{title}: peak MiB"), &ALLOCATORS);
+    for (case, name) in results.names.iter().enumerate() {
+        row(name, |who| format!("{:.1}", results.median(who, case, "peak_mib")), &[]);
     }
-    row(
-        "against glibc",
-        |who| format!("**{:.2}**", geometric_mean(group, |results| results.memory_ratio(who))),
-        &[],
-    );
+    row("against glibc", |who| format!("**{:.2}**", results.memory_ratio(who)), &[]);
 }
 
-fn properties(race: &[Results], probes: &[Results]) {
-    let find = |name: &str| race.iter().chain(probes).find(|results| results.name == name);
-    header("Property", &ALLOCATORS);
+fn properties(groups: &[&Results]) {
+    let median = |workload: &str, who, figure| {
+        groups.iter().find_map(|results| {
+            Some(results.median(
+                who,
+                results.names.iter().position(|&name| name == workload)?,
+                figure,
+            ))
+        })
+    };
+    print_header("Property", &ALLOCATORS);
     for (title, factor, (top, top_figure), divisor) in [
         (
             "`levels`: peak RSS over live bytes",
@@ -130,9 +112,8 @@ fn properties(race: &[Results], probes: &[Results]) {
         ("Peak RSS with 10x the run", 1.0, ("longer-run", "peak_mib"), Some(("base", "peak_mib"))),
     ] {
         let value = |who| {
-            let below =
-                divisor.map_or(Some(1.0), |(name, figure)| Some(find(name)?.median(who, figure)));
-            Some(factor * find(top)?.median(who, top_figure) / below?)
+            let below = divisor.map_or(Some(1.0), |(name, figure)| median(name, who, figure));
+            Some(factor * median(top, who, top_figure)? / below?)
         };
         if value(OURS).is_some() {
             row(

@@ -52,10 +52,10 @@ impl<R> Comparison<R> {
     ) -> Self {
         let mut this = Self { pairs: (1..contestants).map(|_| Vec::new()).collect() };
         let (start, mut unsure) = (Instant::now(), Vec::from_iter(1..contestants));
-        for round in 1.. {
+        for round in 1usize.. {
             for &peer in &unsure {
                 let pair = |case: usize| {
-                    if (round + case) % 2 == 0 {
+                    if (round + case).is_multiple_of(2) {
                         return [run(OURS, case), run(peer, case)];
                     }
                     let first = run(peer, case);

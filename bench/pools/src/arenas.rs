@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use measure::{Comparison, Limits, OURS, print_header, print_row};
+use measure::{Comparison, Limits, OURS, median, print_header, print_row};
 use spawnpool::{Arena, Config};
 
 use crate::patterns::Value;
@@ -32,6 +32,16 @@ fn time<A>(
     };
     play();
     play()
+}
+
+/// Nanoseconds for a scope that holds one value.
+#[inline(never)]
+fn time_scopes() -> f64 {
+    let (arena, start) = (Arena::new(Config::new()).unwrap(), Instant::now());
+    for seed in 0..CALLS as u64 {
+        black_box(&arena).scope(|scratch| black_box(scratch.alloc([seed; 4]))[0]);
+    }
+    start.elapsed().as_nanos() as f64 / CALLS as f64
 }
 
 pub(crate) fn compare(limits: Limits) {
@@ -64,4 +74,5 @@ pub(crate) fn compare(limits: Limits) {
         );
     }
     print_row("geometric mean", ["", "", &format!("**{}**", comparison.mean(1, |&time| time))]);
+    println!("\nA scope with one value takes {:.1} ns.", median((0..101).map(|_| time_scopes())));
 }

@@ -5,6 +5,7 @@
 
 mod arenas;
 mod boost;
+mod copies;
 mod patterns;
 mod subjects;
 
@@ -123,5 +124,8 @@ fn main() {
     }
     if is_wanted("`Arena`") {
         arenas::compare(limits.with_least_rounds(100));
+    }
+    if is_wanted("`clone_from`") {
+        copies::compare(limits);
     }
 }

@@ -3,9 +3,8 @@
 
 use std::process::Command;
 
-use measure::{cargo_build, interleave, median, run_child};
+use measure::{Comparison, Limits, OURS, cargo_build, print_header, print_row, run_child};
 
-const ROUNDS: usize = 5;
 const TARGET: &str = "wasm32-unknown-unknown";
 const WORKLOADS: [&str; 5] = ["tasks", "spawn", "astar", "frame", "levels"];
 /// Each with its feature.
@@ -30,27 +29,25 @@ fn main() {
         );
         std::fs::copy(built, &kept).map(|_| kept).expect("it was built")
     });
-    println!(
-        "| ms, and peak MiB | {} |\n|---|---|---|---|---|",
-        ALLOCATORS.map(|(name, _)| name).join(" | ")
-    );
-    for workload in WORKLOADS {
-        let runs = interleave(modules.len(), ROUNDS, |who| {
-            let mut node = Command::new("node");
-            // A workload is one call, which would otherwise stay in the baseline compiler's code.
-            node.args(["--no-liftoff", "--eval", HOST])
-                .arg(&modules[who])
-                .arg(workloads::position(workload).to_string());
-            run_child(&mut node)
-                .output
-                .split_whitespace()
-                .map(|word| word.parse().expect("it is a number"))
-                .collect::<Vec<f64>>()
-        });
-        assert!(runs.iter().flatten().all(|run| run[2] == runs[0][0][2]), "{workload} differs");
-        let cell = |runs: &Vec<Vec<f64>>| {
-            format!("{:.0}, {:.1}", median(runs.iter().map(|run| run[0])), runs[0][1])
+    let time = |run: &Vec<f64>| run[0];
+    let shape = (modules.len(), WORKLOADS.len());
+    let comparison = Comparison::run(shape, Limits::seconds(300), time, |who, case| {
+        let mut node = Command::new("node");
+        // A workload is one call, which would otherwise stay in the baseline compiler's code.
+        node.args(["--no-liftoff", "--eval", HOST]).arg(&modules[who]);
+        let output = run_child(node.arg(workloads::position(WORKLOADS[case]).to_string())).output;
+        output.split_whitespace().map(|word| word.parse().expect("it is a number")).collect()
+    });
+    print_header("Time over `Global`'s, and peak MiB", &ALLOCATORS.map(|(name, _)| name));
+    for (case, workload) in WORKLOADS.iter().enumerate() {
+        assert!(comparison.agree(case, |run| run[2]), "{workload} differs");
+        let cell = |who| {
+            let time = match who {
+                OURS => format!("{:.0} ms", comparison.median(who, case, time)),
+                _ => comparison.ratio(who, case, time).to_string(),
+            };
+            format!("{time}, {:.1}", comparison.median(who, case, |run| run[1]))
         };
-        println!("| {workload} | {} |", runs.iter().map(cell).collect::<Vec<_>>().join(" | "));
+        print_row(workload, (0..modules.len()).map(cell));
     }
 }

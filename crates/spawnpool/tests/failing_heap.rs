@@ -125,6 +125,8 @@ fn object_pools_lose_nothing() {
         insist(|| pool.reserve(500));
         insist(|| pool.try_insert_with(|_| 0));
         insist(|| fixed.try_insert(1));
+        insist(|| fixed.try_clone_from(&pool));
+        assert!(fixed.iter().eq(&pool));
         assert!(handles.iter().enumerate().all(|(n, &handle)| pool[handle] == n));
     });
 }
@@ -143,6 +145,7 @@ fn arenas_and_charges_lose_nothing() {
         insist(|| arena.try_alloc_slice(&[2u8; 2000]));
         insist(|| arena.try_alloc_slice_with(1000, |at| at));
         push_all(VecIn::new_in(&arena));
+        insist(|| arena.scope(|scratch| scratch.try_alloc_iter(0..9000).map(|list| list.len())));
         insist(|| arena.reserve(50_000));
         assert_eq!(*first, [1; 600]);
     });

@@ -99,3 +99,27 @@ fn a_report_allocates_nothing_under_the_trees_lock() {
     READS.set(Some(&TOP));
     assert!(spawnpool::report().entries().len() > 100);
 }
+
+#[test]
+fn pools_that_are_copied_back_and_forth_stop_allocating() {
+    let (mut world, mut snapshot) = (ObjectPool::default(), ObjectPool::from_iter(0..100));
+    world.reserve(150).unwrap();
+    world.extend(0..150);
+    let mut round = || (snapshot.clone_from(&world), world.clone_from(&snapshot));
+    round();
+    assert_eq!(taken_by(|| (0..5).for_each(|_| _ = round())), 0);
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn neither_a_claimed_length_nor_a_free_slot_allocates_room_for_objects() {
+    type Large = [[u64; 32]; 32];
+    let free_slots = [&[1, 100][..], &[0, 2].repeat(100), &[0, 0]].concat();
+    let claim = [1, 0xFF, 0xFF, 0xFF, 0xFF, 0x0F];
+    for (save, is_whole) in [(&free_slots[..], true), (&claim, false)] {
+        let taken = taken_by(|| {
+            assert_eq!(postcard::from_bytes::<ObjectPool<Large>>(save).is_ok(), is_whole)
+        });
+        assert!(taken < size_of::<Large>(), "{taken}");
+    }
+}

@@ -356,6 +356,20 @@ fn arenas_and_pools_that_free_by_address_have_their_sizes_recorded() {
     assert_eq!(["scratch", "tasks"].map(peaks), [&json!([[1, 1, 300]]), &json!([[8, 8, 1]])]);
 }
 
+#[cfg(feature = "allocator-api2")]
+#[test]
+fn a_list_in_a_recorded_pool_still_grows_in_place() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let pool = Pool::fixed_with(64, 1, Config::new().name("lists")).unwrap();
+        allocator_api2::vec::Vec::<u8, _>::with_capacity_in(8, &pool)
+            .try_reserve_exact(40)
+            .unwrap();
+    });
+    let sizes = of_type(&records, "sizes").find(|sizes| sizes["name"] == "lists").unwrap();
+    assert!(sizes["peaks"].as_array().unwrap().iter().any(|peak| peak[0] == 40));
+}
+
 #[test]
 fn a_profile_has_no_more_owners_than_a_reader_takes() {
     let records = recorded(|path| {

@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Instant;
 
-use measure::{cargo_build, interleave, median, run_child};
+use measure::{Comparison, Finished, Limits, cargo_build, print_header, print_row, run_child};
 
-const ROUNDS: usize = 3;
 const WORKLOADS: [&str; 8] =
     ["parse", "physics", "ecs", "drift", "jobs", "sandbox", "tasks", "frame"];
 
@@ -25,16 +23,14 @@ fn both(workspace: &str, package: &str, features: &str, program: &str) -> [PathB
 }
 
 fn row(programs: &[PathBuf; 2], arguments: &str) {
-    let runs = interleave(2, ROUNDS, |at| {
-        let (start, run) =
-            (Instant::now(), run_child(Command::new(&programs[at]).args(arguments.split(' '))));
-        [start.elapsed().as_secs_f64(), run.peak_mib]
+    let time = |run: &Finished| run.seconds;
+    let comparison = Comparison::run((2, 1), Limits::seconds(30), time, |at, _| {
+        run_child(Command::new(&programs[at]).args(arguments.split(' ')))
     });
-    let ratio = |figure: usize| {
-        median(runs[1].iter().map(|run| run[figure]))
-            / median(runs[0].iter().map(|run| run[figure]))
-    };
-    println!("| `{arguments}` | {:.2} | {:.2} |", ratio(0), ratio(1));
+    print_row(
+        &format!("`{arguments}`"),
+        [comparison.mean(1, time), comparison.mean(1, |run| run.peak_mib)],
+    );
 }
 
 fn main() {
@@ -42,7 +38,7 @@ fn main() {
         both(".", "spawnpool-cli", "", "spawnpool"),
         both("bench", "contestants", "crates", "on-spawnpool"),
     );
-    println!("| With checks, over without | time | peak RSS |\n|---|---|---|");
+    print_header("With checks, over without", &["time", "peak RSS"]);
     row(&demo, "demo --json --frames 1000");
     WORKLOADS.iter().for_each(|workload| row(&heap, workload));
 }

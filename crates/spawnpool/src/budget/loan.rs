@@ -77,20 +77,20 @@ impl Loan {
         })
     }
 
-    /// Charges one value of at most `most` bytes. `alloc` gives it with its bytes, under no latch.
+    /// Charges one value in any case. `alloc` runs under no latch.
     pub(crate) fn borrow<R>(
         &self,
         lender: &Budget,
-        most: usize,
-        alloc: impl FnOnce() -> Result<(R, usize)>,
+        bytes: usize,
+        alloc: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         let span = self.span(lender);
         limits::count_down(span.first)?;
-        limits::admit_span(span, most, true)?;
+        limits::admit_span(span, bytes, true)?;
         let outcome = alloc();
         let _chain = span.latch();
-        span.nodes().for_each(|node| node.balance.pending.sub(most));
-        let (value, bytes) = outcome?;
+        span.nodes().for_each(|node| node.balance.pending.sub(bytes));
+        let value = outcome?;
         for node in span.nodes() {
             node.set_block_bytes(node.block_bytes() + bytes);
             node.balance.borrowed.add(bytes);

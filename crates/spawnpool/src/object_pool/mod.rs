@@ -242,7 +242,8 @@ impl<T: Clone> ObjectPool<T> {
     /// budget, name and source, and takes over whether to grow and to overflow.
     ///
     /// It allocates only for slots that have no memory yet, and objects that are in both pools are
-    /// copied by their own `clone_from`. If memory is refused or a clone panics, this pool is left
+    /// copied by their own `clone_from`. But if `source` does not grow and has other blocks, this pool
+    /// first gives up all of its own, to be full at the same point. If memory is refused or a clone panics, this pool is left
     /// with some objects of either.
     ///
     /// ```

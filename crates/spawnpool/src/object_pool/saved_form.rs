@@ -1,10 +1,9 @@
 //! The saved form of pools and handle maps, version 1. `docs/saves.md` describes it.
 //!
-//! Each struct serves both ways: it holds borrowed views to write, and lists to read.
+//! Each struct serves both ways: it holds borrowed views to write, and sinks to read.
 
 use alloc::vec::Vec;
 use core::fmt;
-use core::marker::PhantomData;
 
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -82,30 +81,76 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for View<F> {
     }
 }
 
-/// Unlike a `Vec`, it reserves nothing for the length that the input claims.
-pub(super) struct List<T>(pub(super) Vec<T>);
+/// Takes the items of a sequence one by one.
+pub(super) trait Sink: Default {
+    type Item;
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Items<T>(PhantomData<T>);
+    fn add<E: Error>(&mut self, item: Self::Item) -> Result<(), E>;
+}
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
-            type Value = List<T>;
+impl<T> Sink for Vec<T> {
+    type Item = T;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a sequence")
+    fn add<E: Error>(&mut self, item: T) -> Result<(), E> {
+        self.try_reserve(1).map_err(Error::custom)?;
+        self.push(item);
+        Ok(())
+    }
+}
+
+/// Slots as they are read. The objects are apart, so that a free slot takes no room for one.
+pub(super) struct Slots<T> {
+    pub(super) generations: Vec<u32>,
+    /// One for each odd generation.
+    pub(super) objects: Vec<T>,
+}
+
+impl<T> Default for Slots<T> {
+    fn default() -> Self {
+        Self { generations: Vec::new(), objects: Vec::new() }
+    }
+}
+
+impl<T> Sink for Slots<T> {
+    type Item = Slot<T>;
+
+    fn add<E: Error>(&mut self, slot: Slot<T>) -> Result<(), E> {
+        match slot {
+            Slot::Free(generation) if generation % 2 == 0 => self.generations.add(generation),
+            Slot::Used(generation, object) if generation % 2 == 1 && generation < u32::MAX => {
+                self.objects.add(object).and_then(|()| self.generations.add(generation))
             }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<List<T>, A::Error> {
-                let mut items = Vec::new();
-                while let Some(item) = sequence.next_element()? {
-                    items.try_reserve(1).map_err(Error::custom)?;
-                    items.push(item);
-                }
-                Ok(List(items))
+            _ => {
+                Err(damaged("a slot has a generation that it cannot have", self.generations.len()))
             }
         }
+    }
+}
 
-        deserializer.deserialize_seq(Items(PhantomData))
+pub(super) fn damaged<E: Error>(rule: &str, slot: usize) -> E {
+    E::custom(format_args!("the save is damaged at slot {slot}: {rule}"))
+}
+
+/// Reads a sequence. Unlike a `Vec`, it reserves nothing for the length that the input claims.
+pub(super) struct Read<S>(pub(super) S);
+
+impl<'de, S: Sink<Item: Deserialize<'de>>> Deserialize<'de> for Read<S> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(S::default()))
+    }
+}
+
+impl<'de, S: Sink<Item: Deserialize<'de>>> Visitor<'de> for Read<S> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a sequence")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut sequence: A) -> Result<Self, A::Error> {
+        while let Some(item) = sequence.next_element()? {
+            self.0.add(item)?;
+        }
+        Ok(self)
     }
 }

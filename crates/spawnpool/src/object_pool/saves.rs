@@ -7,7 +7,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::raw::{LoadError, RawObjects};
-use super::saved_form::{Block, Capacity, List, SavedMap, SavedPool, Slot, Version, View};
+use super::saved_form::{
+    Block, Capacity, Read, SavedMap, SavedPool, Slot, Slots, Version, View, damaged,
+};
 use super::span::Span;
 use super::{Handle, HandleMap, ObjectPool};
 use crate::backing::Config;
@@ -89,34 +91,34 @@ impl<T> ObjectPool<T> {
     where
         T: Deserialize<'de>,
     {
-        let SavedPool { slots: List(slots), recent: List(recent), capacity, .. } =
-            SavedPool::<List<Slot<T>>, List<u32>, List<Block>>::deserialize(deserializer)?;
-        let slots = Vec::from_iter(slots.into_iter().map(|slot| match slot {
-            Slot::Free(generation) => (generation, None),
-            Slot::Used(generation, object) => (generation, Some(object)),
-        }));
+        let SavedPool {
+            slots: Read(Slots { generations, objects }),
+            recent: Read(recent),
+            capacity,
+            ..
+        } = SavedPool::<Read<Slots<T>>, Read<Vec<u32>>, Read<Vec<Block>>>::deserialize(
+            deserializer,
+        )?;
         if let Some(capacity) = &capacity {
             config.policy.grows = false;
             config.policy.falls_back &= capacity.fallback;
         }
         let is_fixed = capacity.as_ref().is_some_and(|capacity| capacity.fixed);
-        let mut objects = RawObjects::new(is_fixed, config).map_err(Error::custom)?;
+        let mut pool = RawObjects::new(is_fixed, config).map_err(Error::custom)?;
         let blocks = match capacity {
-            Some(Capacity { blocks: List(blocks), .. }) => {
+            Some(Capacity { blocks: Read(blocks), .. }) => {
                 blocks.into_iter().map(span_of).collect()
             }
-            None => spans_for(&slots, &recent, objects.slots().most_in_a_block()),
+            None => spans_for(&generations, &recent, pool.slots().most_in_a_block()),
         };
-        objects.load(slots, blocks.into_iter(), &recent).map_err(|error| match error {
-            LoadError::Refused(error) => Error::custom(error),
-            LoadError::Damaged(rule, slot) => damaged(rule, slot),
+        pool.load((&generations, &mut objects.into_iter()), &blocks, &recent).map_err(|error| {
+            match error {
+                LoadError::Refused(error) => Error::custom(error),
+                LoadError::Damaged(rule, slot) => damaged(rule, slot),
+            }
         })?;
-        Ok(Self(objects))
+        Ok(Self(pool))
     }
-}
-
-fn damaged<E: Error>(rule: &str, slot: usize) -> E {
-    E::custom(format_args!("the save is damaged at slot {slot}: {rule}"))
 }
 
 fn span_of(block: Block) -> Span {
@@ -130,8 +132,8 @@ fn span_of(block: Block) -> Span {
 
 /// Blocks of up to `most` slots for the objects and the recent slots of a pool that grows. They leave
 /// out each long run of vacant slots, which may have been trimmed in the original.
-fn spans_for<T>(slots: &[super::raw::SavedSlot<T>], recent: &[u32], most: usize) -> Vec<Span> {
-    let mut needed = Vec::from_iter((0..slots.len()).filter(|&index| slots[index].1.is_some()));
+fn spans_for(slots: &[u32], recent: &[u32], most: usize) -> Vec<Span> {
+    let mut needed = Vec::from_iter((0..slots.len()).filter(|&index| slots[index] % 2 == 1));
     needed.extend(recent.iter().map(|&index| index as usize).filter(|&index| index < slots.len()));
     needed.sort();
     const LONG_RUN: usize = 64;
@@ -161,15 +163,18 @@ impl<T, V: Serialize> Serialize for HandleMap<T, V> {
 
 impl<'de, T, V: Deserialize<'de>> Deserialize<'de> for HandleMap<T, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let SavedMap { slots: List(slots), .. } =
-            SavedMap::<List<Slot<V>>>::deserialize(deserializer)?;
-        let entry = |(index, slot)| match slot {
-            Slot::Free(_) => Ok(None),
-            Slot::Used(generation, value) if generation % 2 == 1 && generation < u32::MAX => {
-                Ok(Some((NonZeroU32::MIN | generation, value)))
-            }
-            Slot::Used(..) => Err(damaged("a slot has a generation that it cannot have", index)),
-        };
-        slots.into_iter().enumerate().map(entry).collect::<Result<_, _>>().map(Self::from_entries)
+        let SavedMap { slots: Read(Slots { generations, objects }), .. } =
+            SavedMap::<Read<Slots<V>>>::deserialize(deserializer)?;
+        let (mut values, mut entries) = (objects.into_iter(), Vec::new());
+        let len = generations
+            .iter()
+            .rposition(|generation| generation % 2 == 1)
+            .map_or(0, |last| last + 1);
+        entries.try_reserve_exact(len).map_err(Error::custom)?;
+        entries.extend(generations[..len].iter().map(|&generation| {
+            let generation = NonZeroU32::new(generation).filter(|_| generation % 2 == 1)?;
+            Some((generation, values.next()?))
+        }));
+        Ok(Self::from_entries(entries))
     }
 }

@@ -226,6 +226,20 @@ fn the_last_list_gives_its_room_back() {
 
 #[cfg(feature = "allocator-api2")]
 #[test]
+#[cfg_attr(feature = "checks", ignore = "the checks would write it all")]
+fn small_values_between_dropped_lists_leave_no_trail_of_blocks() {
+    for bytes in [300, 4096, 65_536, 3 << 20] {
+        let arena = Arena::new(Config::new()).unwrap();
+        for n in 0..1000u64 {
+            drop(allocator_api2::vec::Vec::<u8, _>::with_capacity_in(bytes, &arena));
+            arena.alloc(n);
+        }
+        assert!(arena.stats().reserved_bytes < 4 * arena.stats().peak_bytes, "{arena:?}");
+    }
+}
+
+#[cfg(feature = "allocator-api2")]
+#[test]
 fn a_node_may_hold_a_list_in_its_own_arena() {
     struct Node<'a>(allocator_api2::vec::Vec<&'a Node<'a>, &'a Arena>);
     let arena = Arena::new(Config::new()).unwrap();

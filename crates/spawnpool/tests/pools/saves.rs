@@ -91,6 +91,7 @@ fn a_damaged_save_says_what_is_wrong() {
             "at slot 0: a slot has a generation",
         ),
         (error(1, two, "0", "null".into()), "at slot 0: a recent slot is not free"),
+        (error(1, r#"{"free":0}"#, "0", "null".into()), "a recent slot has never been used"),
         (error(1, two, "1,1", "null".into()), "at slot 1: a recent slot is not free"),
         (error(1, two, "4000000000", "null".into()), "at slot 4000000000: a recent slot"),
         (

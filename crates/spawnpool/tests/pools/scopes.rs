@@ -150,3 +150,33 @@ proptest! {
         assert_eq!(budget.stats().reserved_bytes, 0);
     }
 }
+
+#[test]
+#[cfg_attr(feature = "checks", ignore = "the checks would write it all")]
+fn results_of_large_scopes_leave_no_trail_of_blocks() {
+    for result_bytes in [128, 40_000, 700_000] {
+        let arena = Arena::new(Config::new()).unwrap();
+        let bytes = |bytes| std::alloc::Layout::array::<u8>(bytes).unwrap();
+        for _ in 0..60 {
+            arena.scope(|scratch| {
+                (0..20_000).for_each(|_| _ = scratch.alloc_layout(bytes(64)));
+                arena.alloc_layout(bytes(result_bytes));
+            });
+        }
+        assert!(arena.stats().reserved_bytes < 4 * arena.stats().peak_bytes, "{arena:?}");
+    }
+}
+
+#[test]
+fn scopes_leave_little_of_a_reserve_unused() {
+    let mut arena = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
+    arena.reserve(1 << 20).unwrap();
+    let take = |arena: &Arena, bytes| _ = arena.alloc_slice_with(bytes, |_| 0u8);
+    arena.scope(|scratch| [250_000, 8, 600_000].map(|bytes| take(scratch, bytes)));
+    arena.reset();
+    arena.scope(|older| {
+        (0..100)
+            .for_each(|_| arena.scope(|younger| _ = (take(younger, 50_000), take(older, 4096))));
+    });
+    assert_eq!(arena.stats().live_bytes, 0);
+}

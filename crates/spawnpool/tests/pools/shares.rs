@@ -51,6 +51,29 @@ fn a_limit_between_an_actor_and_the_pool_binds_too() {
 }
 
 #[test]
+fn an_overflow_costs_an_actor_what_its_chunk_would() {
+    let ai = Budget::new("ai");
+    let pool = Pool::new(&CLASSES, Config::new().budget(&ai).no_growth()).unwrap();
+    let actor = ai.child("actor");
+    let value = pool.for_budget(&actor).unwrap().alloc([0u8; 20]);
+    assert_eq!(
+        (actor.stats().live_bytes, ai.stats().live_bytes, ai.stats().overflows),
+        (48, 20, 1)
+    );
+    drop(value);
+    assert_eq!(actor.stats().reserved_bytes, 0);
+}
+
+#[test]
+fn a_value_that_fits_no_class_is_not_held_against_a_limit() {
+    let (ai, config) = (Budget::new("ai"), Config::new());
+    let (pool, actor) = (Pool::fixed_with(64, 4, config.budget(&ai)).unwrap(), ai.child("actor"));
+    actor.set_limit(Some(100));
+    let refusal = pool.for_budget(&actor).unwrap().try_alloc([0u8; 2000]).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::DoesNotFit);
+}
+
+#[test]
 fn the_budget_must_be_the_pools_or_below_it() {
     let top = Budget::new("top");
     let (ai, audio) = (top.child("ai"), top.child("audio"));
@@ -110,7 +133,8 @@ fn a_collection_in_a_share_is_charged_as_it_grows_and_shrinks() {
     actor.set_limit(Some(48));
     list.truncate(1);
     list.shrink_to_fit();
-    assert_eq!((list[0], actor.stats().live_bytes), (0, 48));
+    list.reserve_exact(5);
+    assert_eq!((list[0], actor.stats().live_bytes, actor.stats().refused), (0, 48, 0));
     drop(list);
     assert_eq!((actor.stats().live_bytes, pool.stats().live_bytes), (0, 0));
 }

@@ -1,3 +1,4 @@
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::sync_channel;
@@ -67,6 +68,73 @@ fn no_chunk_is_given_to_two_threads() {
     }
 }
 
+/// Runs what it is given before each of its allocations.
+struct Interrupted(std::sync::Mutex<Box<dyn FnMut() + Send>>);
+
+// SAFETY: both calls go unchanged to `System`.
+unsafe impl GlobalAlloc for Interrupted {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.0.lock().unwrap()();
+        // SAFETY: the two contracts are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the two contracts are the same.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_thread_waits_for_the_block_that_has_taken_the_last_of_a_limit() {
+    let (budget, (is_admitted, admitted)) = (Budget::new("tight"), sync_channel(8));
+    let pause = move || {
+        is_admitted.send(()).unwrap();
+        (0..3).for_each(|_| thread::yield_now());
+    };
+    let source = Box::leak(Box::new(Interrupted(std::sync::Mutex::new(Box::new(pause)))));
+    let config = Config::new().budget(&budget).source(source);
+    let pool = SyncPool::new(&SizeClasses::new(&[32]), config).unwrap();
+    let _rest = budget.charge(16 * 128 - 128);
+    budget.set_limit(Some(16 * 128));
+    thread::scope(|scope| {
+        let first = scope.spawn(|| pool.try_alloc(1u8));
+        admitted.recv().unwrap();
+        assert!(pool.try_alloc(2u8).is_ok() && first.join().unwrap().is_ok());
+    });
+}
+
+/// The first thread is in full flow without the lock when the second comes. Where the system's fence
+/// does nothing, as under Wine, the two then count over each other.
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_lane_changes_hands_while_it_is_in_use() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    let pools = Vec::from_iter((0..300).map(|_| SyncPool::fixed(16, 4).unwrap()));
+    let (warmed, visited) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let churn = |pool: &SyncPool, id: usize| {
+        assert_eq!(**std::hint::black_box(&pool.alloc([id; 2])), [id; 2])
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for (at, pool) in pools.iter().enumerate() {
+                while warmed.load(SeqCst) <= at {
+                    thread::yield_now();
+                }
+                churn(pool, 2);
+                visited.store(at + 1, SeqCst);
+            }
+        });
+        for (at, pool) in pools.iter().enumerate() {
+            (0..100).for_each(|_| churn(pool, 1));
+            warmed.store(at + 1, SeqCst);
+            (0..2000).take_while(|_| visited.load(SeqCst) <= at).for_each(|_| churn(pool, 1));
+        }
+    });
+    assert!(pools.iter().map(SyncPool::stats).all(|stats| stats.allocs == stats.frees));
+}
+
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
 fn every_chunk_of_a_fixed_pool_is_open_to_the_next_thread() {
@@ -83,7 +151,7 @@ fn every_chunk_of_a_fixed_pool_is_open_to_the_next_thread() {
 fn a_pool_that_was_promised_room_neither_refuses_nor_grows_among_threads() {
     const EACH: usize = 400;
     let reserved = SyncPool::new(&SizeClasses::new(&[8]), Config::new()).unwrap();
-    reserved.reserve(std::alloc::Layout::new::<u64>(), 3 * EACH).unwrap();
+    reserved.reserve(Layout::new::<u64>(), 3 * EACH).unwrap();
     for pool in [SyncPool::fixed(8, 3 * EACH).unwrap(), reserved] {
         let all_are_full = std::sync::Barrier::new(3);
         let work = |seed| {

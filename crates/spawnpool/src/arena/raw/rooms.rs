@@ -32,14 +32,17 @@ impl Bump {
         let room = layout.size() + layout.align().saturating_sub(BLOCK_ALIGN);
         self.is_plain.set(false);
         self.leave_if_unused();
-        if !self.wants_guards() && self.borrow(room) {
+        let is_fixed = !supply.policy.grows || account.source().buffer_room(BLOCK_ALIGN).is_some();
+        if !self.wants_guards() && self.borrow(room, room, is_fixed) {
             return Ok(None);
         }
         let block = match supply.spare_with(room) {
             Some(block) => block,
-            None if supply.policy.grows => match supply.grow(room) {
+            None if supply.policy.grows => match supply
+                .grow(room, self.free_bytes() + self.lent.get())
+            {
                 Ok(block) => block,
-                Err(error) => return self.borrow(room).then_some(None).ok_or(error),
+                Err(error) => return self.borrow(room, room, true).then_some(None).ok_or(error),
             },
             None if supply.policy.falls_back => return self.overflow(layout, room).map(Some),
             None => {
@@ -53,8 +56,8 @@ impl Bump {
         let is_for_root = self.parent.is_some() && root.filled.is_empty() && !self.wants_guards();
         if is_for_root {
             root.enter_block(block);
-            if !self.borrow(room) {
-                // It holds the value, but only if nothing is lost to the lending.
+            if !self.borrow(room, room, is_fixed) {
+                // It holds the value, but not along with what the arena must keep.
                 root.leave_block().into_iter().for_each(|block| self.enter_block(block));
             }
         } else {
@@ -104,16 +107,33 @@ impl Bump {
     }
 
     /// Enters a room of at least this size from the parent, if that or its own parents have one.
-    fn borrow(&self, least: usize) -> bool {
+    ///
+    /// Unless this is the last resort, a parent keeps as much as it lends. It would otherwise move on
+    /// for a small value, and leave behind a room that is nearly empty once the scope has ended.
+    fn borrow(&self, least: usize, wanted: usize, is_last_resort: bool) -> bool {
         let Some(parent) = self.parent() else { return false };
-        let with_padding = least.saturating_add(BLOCK_ALIGN);
-        if parent.free_bytes() < with_padding && !parent.borrow(with_padding) {
-            return false;
+        let spare = |parent: &Self| match is_last_resort {
+            true => parent.free_bytes().saturating_sub(BLOCK_ALIGN),
+            false => parent.free_bytes().saturating_sub(parent.lent.get() + BLOCK_ALIGN) / 2,
+        };
+        if spare(parent) < least {
+            // Twice the room, so that the parent need not borrow again for each scope that it opens.
+            let doubled = least.saturating_add(BLOCK_ALIGN).saturating_mul(2);
+            let needed = if is_last_resort { doubled / 2 } else { doubled };
+            if !parent.borrow(needed, needed.saturating_add(least), is_last_resort) {
+                return false;
+            }
         }
         let (low, high) = self.borrowed.get();
-        let wanted = least.saturating_mul(2).max(high.addr() - low.addr()).max(FIRST_LOAN_BYTES);
-        let half = (parent.free_bytes() - BLOCK_ALIGN) / 2;
-        let room = parent.lend(wanted.min(half).max(least));
+        // If a younger scope has borrowed since, its loan is stuck behind this one until this scope
+        // ends. Taking as much again makes that rare.
+        let so_far = if parent.top.get() == low {
+            (high.addr() - low.addr()) / 8
+        } else {
+            parent.lent.get()
+        };
+        let wanted = wanted.max(so_far).max(FIRST_LOAN_BYTES);
+        let room = parent.lend(wanted.min(spare(parent)).min(parent.free_bytes() / 2).max(least));
         self.borrowed.set((room.0, if room.1 == low { high } else { room.1 }));
         self.is_plain.set(false);
         // SAFETY: the parent has given it up until this scope ends.

@@ -61,8 +61,8 @@ impl Supply {
         self.spare.remove_first(|block| block.room() >= room)
     }
 
-    /// A new block, for when no spare one has this room.
-    pub(super) fn grow(&self, room: usize) -> Result<Block> {
+    /// A new block, for when no spare one has this room. The last one has `left_behind` bytes unused.
+    pub(super) fn grow(&self, room: usize, left_behind: usize) -> Result<Block> {
         let (account, live) = (&self.account, self.counts.live_bytes());
         self.make_way_for(room.saturating_add(HEADER_BYTES));
         let spare = self.spare.bytes();
@@ -71,6 +71,8 @@ impl Supply {
         let (unit, wanted) = match account.source().buffer_room(BLOCK_ALIGN) {
             // A caller's buffer serves nobody else, so it may as well be one block.
             Some(bytes) => (1, bytes.saturating_sub(HEADER_BYTES)),
+            // A large value that is freed again would otherwise miss the next block by as little.
+            None if left_behind > room / 2 && room > wanted / 2 => (1, room.saturating_mul(2)),
             // It will probably be larger still in the next frame.
             None if spare > 0 => (1, wanted.max(room.saturating_add(room / 8))),
             // A multiple of this value, so that a small block under a tight limit has no useless tail.

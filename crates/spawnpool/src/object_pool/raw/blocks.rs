@@ -127,11 +127,12 @@ impl Slots {
         Ok(())
     }
 
-    pub(super) fn extend_tables(&mut self, slots: usize) -> Result<()> {
+    pub(super) fn extend_tables(&mut self, slots: usize, may_double: bool) -> Result<()> {
         let account = &self.counts.account;
         // SAFETY: the metadata's source never changes.
-        let extended =
-            unsafe { self.tables.extend_to(slots, account.metadata_source(self.was_fixed)) };
+        let extended = unsafe {
+            self.tables.extend_to(slots, may_double, account.metadata_source(self.was_fixed))
+        };
         extended.ok_or_else(|| {
             account.error(Cause::OutOfMemory { asked: slots.saturating_mul(size_of::<u32>()) })
         })
@@ -150,7 +151,7 @@ impl Slots {
             return Err(account.error(Cause::OutOfMemory { asked: layout.size() }));
         }
         let memory = account.alloc(layout, layout.size())?;
-        let prepared = self.extend_tables(span.end()).and_then(|()| {
+        let prepared = self.extend_tables(span.end(), true).and_then(|()| {
             [span.first, span.end() - 1]
                 .into_iter()
                 .try_for_each(|index| self.make_way(index / GROUP_SLOTS, span))

@@ -16,7 +16,8 @@ use crate::raw::{Guard, set_bits};
 impl Slots {
     /// Gives memory to each slot that has it in `theirs`, unless that slot has retired here.
     fn back_like(&mut self, theirs: &Self) -> Result<()> {
-        let covered = self.extend_tables(theirs.generations().len());
+        // No further, or two pools that are copied back and forth would outgrow each other for ever.
+        let covered = self.extend_tables(theirs.generations().len(), false);
         let backed = covered.and_then(|()| theirs.blocks().try_for_each(|span| self.back(span)));
         backed.map_err(|error| self.refuse(error))
     }
@@ -152,81 +153,66 @@ impl<T: Clone> RawObjects<T> {
     }
 }
 
+/// Why a save was not loaded.
 #[cfg(feature = "serde")]
-pub(in crate::object_pool) use load::{LoadError, SavedSlot};
+pub(in crate::object_pool) enum LoadError {
+    Refused(crate::error::Error),
+    /// What is wrong, and at which slot.
+    Damaged(&'static str, usize),
+}
 
 #[cfg(feature = "serde")]
-mod load {
-    use alloc::vec::Vec;
-
-    use super::super::tables::MAX_SLOTS;
-    use super::{GROUP_SLOTS, Guard, NonNull, RETIRED, RawObjects, poison};
-    use crate::error::Error;
-    use crate::object_pool::span::Span;
-
-    /// A generation, and the object if that is odd.
-    pub(in crate::object_pool) type SavedSlot<T> = (u32, Option<T>);
-
-    pub(in crate::object_pool) enum LoadError {
-        Refused(Error),
-        /// What is wrong, and at which slot.
-        Damaged(&'static str, usize),
-    }
-
-    impl<T> RawObjects<T> {
-        /// Fills a pool that is new. Nothing that it is given is trusted.
-        pub(in crate::object_pool) fn load(
-            &mut self,
-            saved: Vec<SavedSlot<T>>,
-            blocks: impl Iterator<Item = Span>,
-            recent: &[u32],
-        ) -> Result<(), LoadError> {
-            assert!(self.slots.tables.len() == 0, "only a new pool is loaded");
-            let require =
-                |holds: bool, rule, slot| holds.then_some(()).ok_or(LoadError::Damaged(rule, slot));
-            require(saved.len() <= MAX_SLOTS, "there are too many slots", saved.len())?;
-            self.slots.extend_tables(saved.len()).map_err(LoadError::Refused)?;
-            let mut end = 0;
-            for span in blocks {
-                let fits = span.first >= end
-                    && span.len > 0
-                    && span.len <= saved.len().saturating_sub(span.first);
-                require(
-                    fits,
-                    "a block is out of order, or has slots that are not saved",
-                    span.first,
-                )?;
-                let is_sound =
-                    !span.is_overflow || (span.len == 1 && saved[span.first].1.is_some());
-                require(is_sound, "an overflow has no object", span.first)?;
-                self.slots.add_block(span).map_err(LoadError::Refused)?;
-                end = span.end();
-            }
-            // SAFETY: each generation is written along with its object.
-            let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
-            for (index, (generation, object)) in saved.into_iter().enumerate() {
-                let is_possible =
-                    generation <= RETIRED && (generation % 2 == 1) == object.is_some();
-                require(is_possible, "a slot has a generation that it cannot have", index)?;
-                let (group, slot) =
-                    (&this.slots.tables.groups()[index / GROUP_SLOTS], index % GROUP_SLOTS);
-                if let Some(object) = object {
-                    require(group.backed >> slot & 1 == 1, "an object is in no block", index)?;
-                    // SAFETY: the slot has memory, and no object yet.
-                    unsafe {
-                        let memory = NonNull::new_unchecked(group.address(slot, size_of::<T>()));
-                        poison::unpoison(memory, size_of::<T>());
-                        memory.cast().write(object);
-                    }
-                }
-                this.slots.has_retired |= generation == RETIRED;
-                this.slots.tables.parts().1[index] = generation;
-            }
-            // SAFETY: as above.
-            let are_free = unsafe { this.slots.recount(recent) };
-            let wrong = recent.get(this.slots.recent().len()).map_or(0, |&index| index as usize);
-            this.dismiss();
-            require(are_free, "a recent slot is not free, or is one too many", wrong)
+impl<T> RawObjects<T> {
+    /// Fills a pool that is new. There is an object for each odd generation. Nothing is trusted.
+    pub(in crate::object_pool) fn load(
+        &mut self,
+        (generations, objects): (&[u32], &mut dyn Iterator<Item = T>),
+        blocks: &[crate::object_pool::span::Span],
+        recent: &[u32],
+    ) -> Result<(), LoadError> {
+        assert!(self.slots.tables.len() == 0, "only a new pool is loaded");
+        let require =
+            |holds: bool, rule, slot| holds.then_some(()).ok_or(LoadError::Damaged(rule, slot));
+        self.slots.extend_tables(generations.len(), false).map_err(LoadError::Refused)?;
+        let mut end = 0;
+        for &span in blocks {
+            let fits = span.first >= end
+                && (1..=generations.len().saturating_sub(span.first)).contains(&span.len);
+            require(fits, "a block is out of order, or has slots that are not saved", span.first)?;
+            let is_sound = !span.is_overflow || (span.len == 1 && generations[span.first] % 2 == 1);
+            require(is_sound, "an overflow has no object", span.first)?;
+            self.slots.add_block(span).map_err(LoadError::Refused)?;
+            end = span.end();
         }
+        // SAFETY: each generation is written along with its object.
+        let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
+        for (index, &generation) in generations.iter().enumerate() {
+            require(generation <= RETIRED, "a slot has a generation that it cannot have", index)?;
+            let (group, slot) =
+                (&this.slots.tables.groups()[index / GROUP_SLOTS], index % GROUP_SLOTS);
+            if generation % 2 == 1 {
+                require(group.backed >> slot & 1 == 1, "an object is in no block", index)?;
+                let object =
+                    objects.next().ok_or(LoadError::Damaged("an object is missing", index))?;
+                // SAFETY: the slot has memory, and no object yet.
+                unsafe {
+                    let memory = NonNull::new_unchecked(group.address(slot, size_of::<T>()));
+                    poison::unpoison(memory, size_of::<T>());
+                    memory.cast().write(object);
+                }
+            }
+            this.slots.has_retired |= generation == RETIRED;
+            this.slots.tables.parts().1[index] = generation;
+        }
+        for &index in recent {
+            let was_used =
+                generations.get(index as usize).is_some_and(|&generation| generation > 0);
+            require(was_used, "a recent slot has never been used", index as usize)?;
+        }
+        // SAFETY: as above.
+        let are_free = unsafe { this.slots.recount(recent) };
+        let wrong = recent.get(this.slots.recent().len()).map_or(0, |&index| index as usize);
+        this.dismiss();
+        require(are_free, "a recent slot is not free, or is one too many", wrong)
     }
 }

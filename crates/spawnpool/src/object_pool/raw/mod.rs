@@ -7,7 +7,7 @@ mod slots;
 mod tables;
 
 #[cfg(feature = "serde")]
-pub(super) use copy::{LoadError, SavedSlot};
+pub(super) use copy::LoadError;
 pub(super) use objects::RawObjects;
 pub use objects::{Objects, ObjectsMut};
 #[cfg(feature = "rayon")]

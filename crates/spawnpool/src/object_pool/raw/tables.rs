@@ -129,11 +129,16 @@ impl Tables {
         })
     }
 
-    /// Makes them cover this many slots. If the source refuses, nothing has changed.
+    /// Makes them cover this many slots, and if `may_double`, twice what they did. If the source refuses, nothing has changed.
     ///
     /// # Safety
     /// Every call of this and of `free` gets the same source.
-    pub(super) unsafe fn extend_to(&mut self, slots: usize, source: &Source) -> Option<()> {
+    pub(super) unsafe fn extend_to(
+        &mut self,
+        slots: usize,
+        may_double: bool,
+        source: &Source,
+    ) -> Option<()> {
         if slots <= self.slots {
             return Some(());
         }
@@ -142,7 +147,7 @@ impl Tables {
             let (layout, generations) = layout(groups)?;
             Some((source.alloc(layout)?, groups, layout.size(), generations))
         };
-        let doubled = (2 * self.len()).clamp(needed, MAX_SLOTS / GROUP_SLOTS);
+        let doubled = (self.len() << u32::from(may_double)).clamp(needed, MAX_SLOTS / GROUP_SLOTS);
         let (memory, groups, bytes, generations) = alloc(doubled).or_else(|| alloc(needed))?;
         // SAFETY: the new memory is larger and apart, and zeroes are valid in all of it.
         unsafe {

@@ -44,27 +44,27 @@ unsafe fn resize(
     new: Layout,
 ) -> Result<NonNull<[u8]>, AllocError> {
     let in_place = || {
-        // SAFETY: passed on from the caller; it is a plain chunk that holds the new size.
-        unsafe { pool.note_resized(memory, old.size(), new.size()) };
+        // SAFETY: passed on from the caller; it is a chunk that holds the new size.
+        unsafe { pool.note_resized(memory, old, new) };
         NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size())
     };
     let is_best_class =
         (old.size() != 0 && new.size() != 0).then(|| pool.is_in_class_of(memory, new)).flatten();
-    if is_best_class == Some(true) {
-        return Ok(in_place());
-    }
-    let Ok(moved) = alloc(pool, new) else {
-        // Shrinking must not fail just because the pool is full.
-        let fits =
-            is_best_class.is_some() && new.size() <= old.size() && new.align() <= old.align();
-        return fits.then(in_place).ok_or(AllocError);
+    let moved = match is_best_class {
+        None => alloc(pool, new)?.cast(),
+        Some(true) => return Ok(in_place()),
+        // A smaller class is only better if there is room in it.
+        Some(false) => match pool.alloc_if_possible(new) {
+            Some(moved) => moved,
+            None => return Ok(in_place()),
+        },
     };
     // SAFETY: passed on from the caller; the new memory is apart from the old.
     unsafe {
-        moved.cast().copy_from_nonoverlapping(memory, old.size().min(new.size()));
+        moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
         free(pool, memory, old);
     }
-    Ok(moved)
+    Ok(NonNull::slice_from_raw_parts(moved, new.size()))
 }
 
 macro_rules! allocator_for {

@@ -33,8 +33,11 @@ pub trait ByAddress {
     /// Also says whether it is other than a plain chunk. The size is not zero.
     fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)>;
 
-    /// `None` unless it is a chunk whose value may change its size in place. Then, whether its class
-    /// is the one that this layout takes.
+    /// For a move that need not happen, so that a refusal is not counted. The size is not zero.
+    fn alloc_if_possible(&self, layout: Layout) -> Option<NonNull<u8>>;
+
+    /// `None` unless it is a chunk that holds this layout. Then, whether its class is the smallest
+    /// that does.
     fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool>;
 
     /// Returns false, having done nothing, unless it is a plain chunk and the fast path takes it.
@@ -52,8 +55,8 @@ pub trait ByAddress {
     /// With the `checks` feature, stops the process if the address is within a free chunk.
     fn check_in_use(&self, address: NonNull<u8>);
 
-    /// Tells the checks that a chunk's value now has another size, which its class holds.
-    unsafe fn note_resized(&self, memory: NonNull<u8>, old: usize, new: usize);
+    /// Tells the checks and the recorder that a chunk's value now has another layout, which it holds.
+    unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout);
 
     /// Stops the process, for a value that was allocated for `allocated` bytes, if at all.
     fn stop_at_bad_free(
@@ -221,9 +224,14 @@ macro_rules! by_address {
                 Ok((memory, home.is_in_fallback() || self.0.plain().is_none()))
             }
 
+            fn alloc_if_possible(&self, layout: Layout) -> Option<NonNull<u8>> {
+                self.alloc_chunk(layout).or_else(|| Some(self.0.place(layout).ok()?.0))
+            }
+
             fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
-                let pool = Some(self.0.pool()).filter(|pool| !pool.account.is_watched())?;
+                let pool = self.0.pool();
                 let own = pool.class_at(memory)?;
+                (layout.size() <= own.size() && own.is_aligned_to(layout.align())).then_some(())?;
                 Some(pool.classes.find(layout).is_some_and(|class| class.size() == own.size()))
             }
 
@@ -268,13 +276,15 @@ macro_rules! by_address {
             }
 
             #[inline(always)]
-            unsafe fn note_resized(&self, memory: NonNull<u8>, old: usize, new: usize) {
-                self.check_size(memory, old);
+            unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
+                self.check_size(memory, old.size());
                 let (pool, memory) = (self.0.pool(), with_block_provenance(memory));
                 // SAFETY: it is a chunk of this class, which holds both sizes.
                 pool.check_chunk(memory, |_, class| unsafe {
-                    class.chunks.shape.on_resize(memory, (old, new), &pool.account)
+                    class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
                 });
+                pool.account.note_freed(memory, old);
+                pool.account.note_allocated(memory, new);
             }
 
             fn stop_at_bad_free(&self, memory: NonNull<u8>, sizes: Option<(usize, usize)>) -> ! {

@@ -9,7 +9,7 @@
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicU16};
 
 use super::bin::Stack;
 use super::block::Blocks;
@@ -39,6 +39,8 @@ pub(super) struct Class<G> {
     pub(super) is_reserved: Cell<bool>,
     /// Two threads have met in one lane.
     pub(super) is_contended: AtomicBool,
+    /// How many threads are adding a block.
+    pub(super) growing: AtomicU16,
 }
 
 impl<G: LockPolicy> Class<G> {
@@ -52,6 +54,7 @@ impl<G: LockPolicy> Class<G> {
             block_count: Cell::new(0),
             is_reserved: Cell::new(false),
             is_contended: AtomicBool::new(false),
+            growing: AtomicU16::new(0),
         }
     }
 

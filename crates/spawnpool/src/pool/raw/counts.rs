@@ -21,7 +21,7 @@ impl<G: LockPolicy> AllocatorState for State<G> {
     }
 
     fn end(&mut self, account: &Account) {
-        self.free_lanes(account);
+        self.free_metadata(account);
     }
 
     fn counts(&self) -> Stats {

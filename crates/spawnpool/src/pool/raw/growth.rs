@@ -154,10 +154,11 @@ impl<G: LockPolicy> RawPool<G> {
         let slots = NonNull::slice_from_raw_parts(memory.cast(), room);
         // SAFETY: the slots are fresh, and whichever are left over came from here.
         unsafe {
-            self.free_slots(self.lock.enter(|inside| match is_wanted(inside) {
+            let unused = self.lock.enter(|inside| match is_wanted(inside) {
                 true => self.replace_slots(class, slots, inside),
                 false => slots,
-            }));
+            });
+            free_slots(unused, self.metadata_source());
         }
     }
 
@@ -178,13 +179,6 @@ impl<G: LockPolicy> RawPool<G> {
             class.drain((&class.lanes.first, entered.stack()), self.index.get(), inside);
             entered.stack().replace_slots(slots)
         }
-    }
-
-    /// # Safety
-    /// `enlarge_stack` allocated them, or there are none. No bin has them.
-    unsafe fn free_slots(&self, slots: NonNull<[Slot]>) {
-        // SAFETY: this is the layout that they were allocated with.
-        unsafe { self.metadata_source().free(slots.cast(), Layout::for_value(slots.as_ref())) };
     }
 
     /// Gives more lanes to a growing class in which threads have met.
@@ -214,7 +208,7 @@ impl<G: LockPolicy> RawPool<G> {
             let (unused, slots) = self.lock.enter(|inside| {
                 (class.lanes.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
             });
-            self.free_slots(slots);
+            free_slots(slots, self.metadata_source());
             unused.into_iter().for_each(|table| table.free(source));
         }
     }
@@ -239,7 +233,7 @@ impl<G: LockPolicy> RawPool<G> {
                 empty.for_each(|block| {
                     block.free(class.chunks.shape, &self.account, self.metadata_source())
                 });
-                self.free_slots(slots);
+                free_slots(slots, self.metadata_source());
                 index.inspect(|index| index.free(self.metadata_source()));
             }
         }
@@ -262,16 +256,24 @@ impl<G: LockPolicy> RawPool<G> {
 
 impl<G: LockPolicy> State<G> {
     /// The lanes hold the counts, so they go last, when the pool's budget can no longer read them.
-    pub(super) fn free_lanes(&mut self, account: &Account) {
-        for class in self.classes.iter() {
-            // SAFETY: the pool is ours alone, and is being dropped with this account, from whose
-            // source `add_lanes` made the table.
-            unsafe {
-                let table = class.lanes.take_table();
-                table
-                    .into_iter()
-                    .for_each(|table| table.free(account.metadata_source(self.is_fixed)));
+    /// Slots and an index are left only if a trim took the block that they were being made for.
+    pub(super) fn free_metadata(&mut self, account: &Account) {
+        let source = account.metadata_source(self.is_fixed);
+        // SAFETY: the pool is ours alone, and is being dropped with this account, from whose source
+        // all these came. It has no block, so its stacks are empty.
+        unsafe {
+            self.index.take().inspect(|index| index.free(source));
+            for class in self.classes.iter() {
+                free_slots(class.lanes.first.bin.stack().replace_slots(NO_SLOTS), source);
+                class.lanes.take_table().into_iter().for_each(|table| table.free(source));
             }
         }
     }
+}
+
+/// # Safety
+/// `enlarge_stack` allocated them from `source`, or there are none. No bin has them.
+unsafe fn free_slots(slots: NonNull<[Slot]>, source: &Source) {
+    // SAFETY: this is the layout that they were allocated with.
+    unsafe { source.free(slots.cast(), Layout::for_value(slots.as_ref())) };
 }

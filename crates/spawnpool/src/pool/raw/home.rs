@@ -12,7 +12,7 @@ use super::class::Class;
 use super::lock_policy::LockPolicy;
 use super::share::Share;
 use super::state::RawPool;
-use super::untyped::Freed;
+use super::untyped::{Freed, Placed};
 use crate::budget::Registered;
 use crate::checks;
 use crate::error::{Error, Result};
@@ -104,13 +104,18 @@ impl<G: LockPolicy> PoolRef<G> {
         }
     }
 
-    #[inline(never)]
-    fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
-        let placed = match (self.share(), self.pool()) {
+    /// Allocates by the slow path, and counts no refusal.
+    #[inline]
+    pub(super) fn place(&self, layout: Layout) -> Result<Placed<'_, G>> {
+        match (self.share(), self.pool()) {
             (Some(share), _) => share.alloc(layout),
             (None, pool) => pool.account.count_down().and_then(|()| pool.alloc_slow(layout)),
-        };
-        let (memory, class) = placed.map_err(|error| self.refuse(error))?;
+        }
+    }
+
+    #[inline(never)]
+    fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
+        let (memory, class) = self.place(layout).map_err(|error| self.refuse(error))?;
         let home = match class {
             None => self.0.map_addr(|address| address | IN_FALLBACK),
             Some(_) if self.share().is_some() => self.0,

@@ -62,11 +62,12 @@ impl<G: LockPolicy> Share<G> {
     pub(super) fn alloc(&self, layout: Layout) -> Result<Placed<'_, G>> {
         let pool = self.pool();
         let class = pool.classes.find(layout);
+        // Before any room is held for it, which would turn other threads away meanwhile.
+        pool.check_fits(class, layout)?;
         self.loan.borrow(self.lender(), charge(class, layout), || {
-            let popped = class.and_then(Class::pop).map(|chunk| Ok((chunk, class)));
-            popped
-                .unwrap_or_else(|| pool.alloc_slow(layout))
-                .map(|placed| (placed, charge(placed.1, layout)))
+            class
+                .and_then(Class::pop)
+                .map_or_else(|| pool.alloc_slow(layout), |chunk| Ok((chunk, class)))
         })
     }
 
@@ -86,7 +87,8 @@ impl<G: LockPolicy> Share<G> {
             if !entered.is_some_and(|entered| !checks::ARE_ON && entered.stack().push(memory)) {
                 drop(share.pool().free_slow((memory, class), layout));
             }
-            let (held, is_over) = share.loan.repay(share.lender(), charge(class, layout));
+            let bytes = charge(class.or_else(|| share.pool().classes.find(layout)), layout);
+            let (held, is_over) = share.loan.repay(share.lender(), bytes);
             drop(held);
             Self::end_if(this, is_over);
         }
@@ -125,8 +127,9 @@ impl<G: LockPolicy> Share<G> {
     }
 }
 
-/// The bytes that a value is charged.
+/// The bytes that a value is charged. An overflow is charged for the chunk that it would have had, so
+/// that what an actor may hold does not depend on the others.
 #[inline(always)]
-pub(super) fn charge<G: LockPolicy>(class: Option<&Class<G>>, layout: Layout) -> usize {
+fn charge<G: LockPolicy>(class: Option<&Class<G>>, layout: Layout) -> usize {
     class.map_or(layout.size(), Class::size)
 }

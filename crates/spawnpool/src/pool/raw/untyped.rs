@@ -13,7 +13,12 @@ use super::state::{RawPool, State};
 use crate::checks::{self, Blame, Fault};
 use crate::error::{Cause, Error, Result};
 use crate::pool::sizing;
+use crate::sys::relax;
 use crate::sys::sync::Held;
+
+/// About a tenth of a second. The wait is bounded because that thread may be gone after a `fork`, or
+/// may be this one, inside a source that uses the pool.
+const MAX_WAITS_FOR_A_BLOCK: u32 = 1000;
 
 // SAFETY: a local pool is shared only with its budget, which reads counters, gauges and the sizes of
 // the classes. In a shared pool, each cell is behind the pool's lock or a lane's.
@@ -35,15 +40,23 @@ impl<G: LockPolicy> RawPool<G> {
     /// It counts no refusal.
     #[inline]
     pub(super) fn alloc_slow(&self, layout: Layout) -> Result<Placed<'_, G>> {
-        let placed = match self.classes.find(layout) {
+        let class = self.classes.find(layout);
+        self.check_fits(class, layout)?;
+        let placed = match class {
             Some(class) => self.alloc_in(class, layout)?,
-            None if self.policy.falls_back || layout.size() == 0 => {
-                self.alloc_in_fallback(layout, None)?
-            }
-            None => return Err(self.does_not_fit(layout)),
+            None => self.alloc_in_fallback(layout, None)?,
         };
         self.account.note_allocated(placed.0, layout);
         Ok(placed)
+    }
+
+    /// `class` is the layout's, if it has one.
+    #[inline]
+    pub(super) fn check_fits(&self, class: Option<&Class<G>>, layout: Layout) -> Result<()> {
+        match class.is_some() || self.policy.falls_back || layout.size() == 0 {
+            true => Ok(()),
+            false => Err(self.does_not_fit(layout)),
+        }
     }
 
     #[inline]
@@ -74,8 +87,13 @@ impl<G: LockPolicy> RawPool<G> {
         loop {
             let growth =
                 self.account.growth(chunk_size, 1, sizing::block_chunks(chunk_size, capacity()));
+            class.growing.fetch_add(1, Relaxed);
             let grown = growth.attempt(|chunks| self.add_block(class, chunks));
-            // Another thread may have taken the new chunks, or used the last of a limit on this class.
+            class.growing.fetch_sub(1, Relaxed);
+            // Another thread's block may have taken the last of a limit, and still be on its way.
+            let is_awaited = |_: &u32| grown.is_err() && class.growing.load(Relaxed) > 0;
+            (0..MAX_WAITS_FOR_A_BLOCK).take_while(is_awaited).for_each(relax);
+            // Another thread may also have taken all the new chunks.
             match self.alloc_chunk(class, layout, grown.is_err()) {
                 Some(chunk) => return Ok((chunk, Some(class))),
                 None => grown?,

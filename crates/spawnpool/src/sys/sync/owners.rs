@@ -121,8 +121,10 @@ impl OwnerCounts {
     /// Whether the caller's strong pointer is the only pointer of either kind.
     #[inline]
     pub(crate) fn is_unique(&self, is_shared: bool) -> bool {
-        if !is_shared {
-            return self.get() == (1, 0);
+        // The lock below is then taken only by the one thread that has a strong pointer, so a forked
+        // child never inherits it from another.
+        if !is_shared || self.strong.load(Ordering::Relaxed) != 1 {
+            return !is_shared && self.get() == (1, 0);
         }
         // Another thread could otherwise turn one kind into the other between our two looks.
         if self.weak.compare_exchange(1, LOCKED, Ordering::Acquire, Ordering::Relaxed).is_err() {
