@@ -51,7 +51,7 @@ pub(crate) fn compare(limits: Limits) {
         |&time| time,
         |who, case| match who {
             OURS => time(
-                Arena::new(Config::new()).unwrap(),
+                Arena::new(crate::on_the_peers_heap()).unwrap(),
                 FRAMES[case],
                 |arena, value| arena.alloc(value),
                 Arena::reset,

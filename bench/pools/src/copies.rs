@@ -33,7 +33,7 @@ pub(crate) fn compare(limits: Limits) {
         limits,
         |&time| time,
         |who, case| match who {
-            OURS => time(ObjectPool::default(), CASES[case]),
+            OURS => time(ObjectPool::new(crate::on_the_peers_heap()).unwrap(), CASES[case]),
             _ => time(SlotMap::new(), CASES[case]),
         },
     );

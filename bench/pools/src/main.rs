@@ -43,7 +43,10 @@ const GROWING_BY_TWO: Contestant = ("`SyncPool` with classes, two threads", |scr
     together(script, SyncPool::new(CLASSES, Config::new()).unwrap())
 });
 const OBJECTS: Contestant = ("`ObjectPool`", |script| {
-    alone(script, ObjectPool::<Value>::fixed(script.live + BURST).unwrap())
+    alone(
+        script,
+        ObjectPool::<Value>::fixed_with(script.live + BURST, on_the_peers_heap()).unwrap(),
+    )
 });
 const GLOBAL: Contestant = ("`Global`", |script| alone(script, Ours));
 const MIMALLOC: Contestant = ("mimalloc", |script| alone(script, Mimalloc));
@@ -63,6 +66,11 @@ const COMPARISONS: [&[Contestant]; 7] = [
     &[GROWING_BY_TWO, MIMALLOC_BY_TWO],
     &[OBJECTS, SLOTMAP],
 ];
+
+/// slotmap and bumpalo get their memory from the global allocator, with its huge pages.
+fn on_the_peers_heap() -> Config {
+    Config::new().source(&HEAP)
+}
 
 fn alone(script: &Script, subject: impl Subject) -> Run {
     script.time(&mut Holding::new(subject, script.live), || ())

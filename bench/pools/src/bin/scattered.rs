@@ -11,10 +11,13 @@ use pools::{Glibc, Heap, HeapBox, Mimalloc, Ours};
 use spawnpool::{Config, Pool, PoolBox, SizeClasses};
 
 const ACTORS: [usize; 2] = [2_000, 20_000];
-/// The most other objects that there have been, for each actor. Half are still there.
-const OTHERS_FOR_AN_ACTOR: usize = 100;
+/// The game's other objects.
+const OTHERS: usize = 2_000_000;
+/// This many more have come and gone, and left holes.
+const HOLES: usize = OTHERS / 2;
 /// In each frame, one actor in this many makes a new plan, and as many other objects are replaced.
 const REPLAN_ONE_IN: usize = 20;
+/// Every plan is replaced about ten times.
 const AGEING_FRAMES: usize = 200;
 const TIMED_TICKS: usize = 100_000;
 
@@ -84,9 +87,8 @@ impl<H: Heap> Other<H> {
 /// Nanoseconds for an actor's frame, and a checksum.
 fn play<H: Heap, M: Memory>(memory: M, actors: usize) -> (f64, u64) {
     let rng = &mut Rng::new(1);
-    let mut others =
-        Vec::from_iter((0..actors * OTHERS_FOR_AN_ACTOR).map(|_| Other::<H>::new(rng)));
-    for _ in 0..others.len() / 2 {
+    let mut others = Vec::from_iter((0..OTHERS + HOLES).map(|_| Other::<H>::new(rng)));
+    for _ in 0..HOLES {
         others.swap_remove(rng.below(others.len()));
     }
     let mut plans = Vec::from_iter((0..actors).map(|_| Task::plan(&memory, 3, rng)));

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! | values . . . | free . . . . . . . | lent to scopes |      the level's current room
-//! ^ start        ^ origin + offset    ^ top
+//! ^ start        ^ origin + offset    ^ top            ^ end
 //! ```
 //!
 //! The offset goes on from room to room, so it is both the cursor and the live bytes that a budget
@@ -37,6 +37,7 @@ pub(in crate::arena) struct Bump {
     max_offset: usize,
     pub(super) start: Cell<*mut u8>,
     pub(super) top: Cell<*mut u8>,
+    pub(super) end: Cell<*mut u8>,
     supply: NonNull<Supply>,
     /// Which tally it has.
     pub(super) level: u8,
@@ -46,8 +47,7 @@ pub(in crate::arena) struct Bump {
     other_bytes: Cell<usize>,
     /// Its live values, other than those that its tally has not settled.
     values: Cell<u64>,
-    /// The bytes above the top, and the scopes that may be using them.
-    pub(super) lent: Cell<usize>,
+    /// The scopes that may be using the bytes from the top to the end.
     pub(super) open_scopes: Cell<usize>,
     /// For a scope: the level that it was opened on, and the start and end of the last room from there.
     pub(super) parent: Option<NonNull<Bump>>,
@@ -79,7 +79,7 @@ impl Bump {
             is_plain: Cell::new(true),
             other_bytes: Cell::new(0),
             values: Cell::new(0),
-            lent: Cell::new(0),
+            end: Cell::new(NOWHERE),
             open_scopes: Cell::new(0),
             parent: parent.map(NonNull::from),
             borrowed: Cell::new((NOWHERE, NOWHERE)),
@@ -110,6 +110,11 @@ impl Bump {
     #[inline(always)]
     pub(super) fn free_bytes(&self) -> usize {
         self.top.get().addr() - self.cursor().addr()
+    }
+
+    #[inline(always)]
+    pub(super) fn lent_bytes(&self) -> usize {
+        self.end.get().addr() - self.top.get().addr()
     }
 
     /// The memory is valid until this level is reset or ends.
@@ -247,7 +252,7 @@ impl Bump {
         self.origin.set(start.wrapping_sub(offset));
         self.start.set(start);
         self.set_top(end);
-        self.lent.set(0);
+        self.end.set(end);
         self.guards.begin_block(room_for_guards);
     }
 
@@ -328,6 +333,7 @@ impl Bump {
             };
             self.origin.set(self.origin.get().wrapping_add(shift));
             self.top.set(self.top.get().wrapping_add(shift));
+            self.end.set(self.end.get().wrapping_add(shift));
         }
     }
 

@@ -39,7 +39,7 @@ impl Bump {
         let block = match supply.spare_with(room) {
             Some(block) => block,
             None if supply.policy.grows => match supply
-                .grow(room, self.free_bytes() + self.lent.get())
+                .grow(room, self.free_bytes() + self.lent_bytes())
             {
                 Ok(block) => block,
                 Err(error) => return self.borrow(room, room, true).then_some(None).ok_or(error),
@@ -84,7 +84,7 @@ impl Bump {
     /// Gives up the current room, if it is a block that has no value and is not lent.
     fn leave_block(&self) -> Option<Block> {
         let start = self.start.get();
-        let is_unused = self.cursor() == start && self.lent.get() == 0;
+        let is_unused = self.cursor() == start && self.lent_bytes() == 0;
         let block = self.filled.pop_if(|block| is_unused && block.start().as_ptr() == start)?;
         // SAFETY: there is no memory to vouch for.
         unsafe { self.enter((NOWHERE, NOWHERE), 0) };
@@ -114,7 +114,7 @@ impl Bump {
         let Some(parent) = self.parent() else { return false };
         let spare = |parent: &Self| match is_last_resort {
             true => parent.free_bytes().saturating_sub(BLOCK_ALIGN),
-            false => parent.free_bytes().saturating_sub(parent.lent.get() + BLOCK_ALIGN) / 2,
+            false => parent.free_bytes().saturating_sub(parent.lent_bytes() + BLOCK_ALIGN) / 2,
         };
         if spare(parent) < least {
             // Twice the room, so that the parent need not borrow again for each scope that it opens.
@@ -130,7 +130,7 @@ impl Bump {
         let so_far = if parent.top.get() == low {
             (high.addr() - low.addr()) / 8
         } else {
-            parent.lent.get()
+            parent.lent_bytes()
         };
         let wanted = wanted.max(so_far).max(FIRST_LOAN_BYTES);
         let room = parent.lend(wanted.min(spare(parent)).min(parent.free_bytes() / 2).max(least));
@@ -147,7 +147,6 @@ impl Bump {
         invariant!(bytes + BLOCK_ALIGN <= self.free_bytes(), "only free room is lent");
         let high = self.top.get();
         let low = high.wrapping_sub(bytes).map_addr(|address| address & !(BLOCK_ALIGN - 1));
-        self.lent.set(self.lent.get() + (high.addr() - low.addr()));
         self.set_top(low);
         // A guard would move the top.
         self.guards.begin_block(0);
@@ -181,18 +180,24 @@ impl Bump {
         let (supply, Some(parent)) = (self.supply(), self.parent()) else { return };
         let (low, high) = self.borrowed.get();
         parent.open_scopes.set(parent.open_scopes.get() - 1);
-        let returned = match parent.open_scopes.get() {
-            0 => parent.lent.get(),
-            _ if parent.top.get() == low => (high.addr() - low.addr()).min(parent.lent.get()),
-            _ => 0,
+        let top = match parent.open_scopes.get() {
+            0 => parent.end.get(),
+            _ if parent.top.get() == low => {
+                parent.top.get().wrapping_add((high.addr() - low.addr()).min(parent.lent_bytes()))
+            }
+            _ => parent.top.get(),
         };
         if checks::ARE_ON {
             self.check_and_poison();
             // SAFETY: these bytes are in the parent's room, and no open scope has them.
-            unsafe { poison::poison(NonNull::new_unchecked(parent.top.get()), returned) };
+            unsafe {
+                poison::poison(
+                    NonNull::new_unchecked(parent.top.get()),
+                    top.addr() - parent.top.get().addr(),
+                )
+            };
         }
-        parent.lent.set(parent.lent.get() - returned);
-        parent.set_top(parent.top.get().wrapping_add(returned));
+        parent.set_top(top);
         match (parent.level, self.level, supply.idle_tallies.get()) == (0, 1, ALL_IDLE & !0b10) {
             // The usual case, in which no other level has any bytes.
             true => supply.counts.earlier_peak.raise_to(
@@ -289,11 +294,12 @@ impl Bump {
             // The current block is used up to the cursor. Guards may have pushed any other to its very end.
             self.filled.with(|blocks| {
                 for block in blocks.iter() {
-                    let used =
-                        match block.start().as_ptr() == self.start.get() && self.lent.get() == 0 {
-                            true => self.cursor().addr() - block.start().addr().get(),
-                            false => block.room() + block.guard_bytes(account),
-                        };
+                    let used = match block.start().as_ptr() == self.start.get()
+                        && self.lent_bytes() == 0
+                    {
+                        true => self.cursor().addr() - block.start().addr().get(),
+                        false => block.room() + block.guard_bytes(account),
+                    };
                     poison::poison(block.start(), used);
                 }
             });

@@ -178,6 +178,9 @@ impl Slots {
             }
         }
         self.tables.parts().0[span.first / GROUP_SLOTS].starts |= 1 << (span.first % GROUP_SLOTS);
+        if span.first == 0 && !span.is_overflow {
+            self.first_block = (memory.as_ptr(), span.len);
+        }
         self.backed_end = self.backed_end.max(span.end());
         self.first_hole = self.next_hole(self.first_hole);
         Ok(())
@@ -253,6 +256,9 @@ impl Slots {
             if group.backed == 0 {
                 self.free_addresses(at);
             }
+        }
+        if span.first == 0 {
+            self.first_block.1 = 0;
         }
         self.first_hole = self.first_hole.min(self.next_hole(span.first));
         // SAFETY: `add_block` allocated it with this layout. Its slots are vacant, and so poisoned.

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::mem::needs_drop;
+use core::mem::{MaybeUninit, needs_drop};
 use core::ptr::NonNull;
 
 use super::blocks::retired;
@@ -32,27 +32,35 @@ impl Slots {
         }
     }
 
-    /// Derives all else from the generations, which have been written by hand. Each object counts
-    /// as new, and each that there was as freed. Returns false if a recent slot is not free.
+    /// Derives all else from the generations, which have been written by hand. Returns false if a
+    /// recent slot is not free.
     ///
     /// # Safety
     /// Each slot with an odd generation has memory and an object. Each other's memory is poisoned.
     unsafe fn recount(&mut self, recent: &[u32]) -> bool {
         self.forget_recent();
-        let (old_len, has_retired, mut len, mut usable) = (self.len(), self.has_retired, 0, 0);
+        let (has_retired, mut len, mut usable) = (self.has_retired, 0, 0);
         let (groups, generations, _) = self.tables.parts();
-        let mut has_vacant_overflow = false;
         for (group, generations) in groups.iter_mut().zip(generations.as_chunks().0) {
-            let (occupied, in_use) = (
-                occupied(generations, group.backed),
-                group.backed & !retired(generations, has_retired),
-            );
+            let occupied = occupied(generations, group.backed);
+            let in_use = group.backed & !retired(generations, has_retired);
             group.free = in_use & !occupied;
-            has_vacant_overflow |= group.overflows & !occupied != 0;
-            (len, usable) =
-                (len + occupied.count_ones() as usize, usable + in_use.count_ones() as usize);
+            len += occupied.count_ones() as usize;
+            usable += in_use.count_ones() as usize;
         }
         (self.usable, self.first_hole) = (usable, self.next_hole(0));
+        // SAFETY: the free masks have just been derived.
+        unsafe { self.start_again(len, recent) }
+    }
+
+    /// The last step of `recount`. Each of `len` objects counts as new, and each that there was as freed.
+    ///
+    /// # Safety
+    /// The free masks have every vacant slot that has memory and has not retired. None is recent.
+    unsafe fn start_again(&mut self, len: usize, recent: &[u32]) -> bool {
+        let old_len = self.len();
+        let has_vacant_overflow =
+            self.tables.groups().iter().any(|group| group.overflows & group.free != 0);
         self.counts.peak.raise_to(len + recent.len());
         self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
         self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
@@ -81,14 +89,36 @@ impl<T: Clone> RawObjects<T> {
             this.slots.back_like(&source.slots)?;
         }
         this.slots.rules = source.slots.rules;
-        this.slots.has_retired |= source.slots.has_retired;
-        for at in 0..this.slots.tables.len() {
+        let any_retired = this.slots.has_retired || source.slots.has_retired;
+        this.slots.forget_recent();
+        let theirs = &source.slots;
+        // A bit for each group, modulo 64, that may have vacant slots which are not free.
+        let recent = theirs
+            .recent()
+            .iter()
+            .fold(0u64, |mask, &index| mask | 1 << (index as usize / GROUP_SLOTS % 64));
+        for at in 0..this.slots.backed_end.div_ceil(GROUP_SLOTS) {
+            let live = theirs.tables.groups().get(at).map_or(0, |group| {
+                match theirs.has_retired || recent >> (at % 64) & 1 == 1 {
+                    true => theirs.occupied_in(at),
+                    false => group.backed & !group.free,
+                }
+            });
             // SAFETY: the slots have been prepared, and the guard recounts.
-            unsafe { this.copy_group(source, at) };
+            unsafe { this.copy_group(theirs, at, live) };
         }
-        this.slots.has_retired = source.slots.has_retired;
-        // SAFETY: as above.
-        unsafe { this.slots.recount(source.slots.recent()) };
+        let (ours, copied) = (this.slots.tables.parts().1, theirs.generations());
+        ours[..copied.len()].copy_from_slice(copied);
+        ours[copied.len()..].fill(0);
+        this.slots.has_retired = theirs.has_retired;
+        // SAFETY: the objects and generations are now the source's, and `copy_group` has set the
+        // free masks, which are right unless a slot has retired.
+        unsafe {
+            match is_backed && !any_retired {
+                true => this.slots.start_again(theirs.len(), theirs.recent()),
+                false => this.slots.recount(theirs.recent()),
+            }
+        };
         this.dismiss();
         Ok(())
     }
@@ -111,18 +141,18 @@ impl<T: Clone> RawObjects<T> {
         }
     }
 
+    /// Copies the objects of a group, which are in the `live` slots.
+    ///
     /// # Safety
-    /// `make_way_for` and `back_like` have succeeded. `recount` must follow, even if a clone panics.
+    /// `make_way_for` and `back_like` have succeeded. If a clone panics, `recount` must follow.
     #[inline]
-    unsafe fn copy_group(&mut self, source: &Self, at: usize) {
+    unsafe fn copy_group(&mut self, source: &Slots, at: usize, live: u64) {
         let (groups, generations, _) = self.slots.tables.parts();
-        let (ours, our_generations) =
-            (&groups[at], &mut generations.as_chunks_mut::<GROUP_SLOTS>().0[at]);
-        let Some(theirs) = source.slots.tables.groups().get(at) else {
-            return our_generations.fill(0);
-        };
-        let their_generations = &source.slots.tables.generations_by_group()[at];
-        let (live, size) = (source.slots.occupied_in(at), size_of::<T>());
+        let (ours, size) = (&mut groups[at], size_of::<T>());
+        ours.free = ours.backed & !live;
+        let Some(theirs) = source.tables.groups().get(at) else { return };
+        let our_generations = &mut generations.as_chunks_mut::<GROUP_SLOTS>().0[at];
+        let their_generations = &source.tables.generations_by_group()[at];
         let is_plain = !needs_drop::<T>() && !checks::ARE_ON;
         // SAFETY: a live slot has an object there and memory here. Ours has an object if its generation is odd.
         unsafe {
@@ -130,7 +160,12 @@ impl<T: Clone> RawObjects<T> {
                 let (to, from) = (ours.base.cast::<T>(), theirs.base.cast::<T>());
                 let copy = |slot| to.wrapping_add(slot).write((*from.wrapping_add(slot)).clone());
                 if live == u64::MAX {
-                    (0..GROUP_SLOTS).for_each(copy)
+                    let to = NonNull::slice_from_raw_parts(
+                        NonNull::new_unchecked(to.cast::<MaybeUninit<T>>()),
+                        GROUP_SLOTS,
+                    )
+                    .as_mut();
+                    to.write_clone_of_slice(core::slice::from_raw_parts(from, GROUP_SLOTS));
                 } else {
                     set_bits(live).for_each(copy)
                 }
@@ -149,7 +184,6 @@ impl<T: Clone> RawObjects<T> {
                 }
             }
         }
-        *our_generations = *their_generations;
     }
 }
 

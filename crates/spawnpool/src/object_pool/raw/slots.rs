@@ -32,6 +32,9 @@ const NO_GROUP: usize = usize::MAX;
 pub(in crate::object_pool) struct Slots {
     pub(super) tables: Tables,
     pub(super) counts: Registered<Backed<Counts>>,
+    /// The block that starts at slot 0, and its length or 0. It is all of a fixed or planned pool,
+    /// whose lookups then need no group.
+    pub(super) first_block: (*mut u8, usize),
     /// No slot from this one on has memory.
     pub(super) backed_end: usize,
     pub(super) has_retired: bool,
@@ -74,6 +77,7 @@ impl Slots {
             recent_addresses: [core::ptr::null_mut(); _],
             lowest_open: NO_GROUP,
             first_hole: 0,
+            first_block: (core::ptr::null_mut(), 0),
             backed_end: 0,
             usable: 0,
             has_retired: false,
@@ -204,6 +208,13 @@ impl Slots {
     /// The slot, if it is in this generation. `size` is its own.
     #[inline(always)]
     pub(super) fn find(&self, index: u32, generation: u32, size: usize) -> Option<Place> {
+        if (index as usize) < self.first_block.1 {
+            // SAFETY: a slot that has memory is in the tables.
+            let is_live =
+                *unsafe { self.tables.generations().get_unchecked(index as usize) } == generation;
+            let address = self.first_block.0.wrapping_add(index as usize * size);
+            return is_live.then_some(Place { index, generation, address, may_be_overflow: false });
+        }
         if *self.tables.generations().get(index as usize)? != generation {
             return None;
         }
