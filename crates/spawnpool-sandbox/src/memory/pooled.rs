@@ -11,7 +11,7 @@ use super::traits::{List, Memory, Objects, Scratch};
 use crate::data::body::ObjectId;
 use crate::data::node::{Entry, Node};
 
-/// The sizes that the tasks have. Powers of two would pad them by a third.
+/// The sizes that the tasks have. Powers of two would take a quarter more memory.
 const TASK_CLASSES: SizeClasses = SizeClasses::new(&[8, 24, 48, 64, 104, 136]);
 
 macro_rules! memory_for {

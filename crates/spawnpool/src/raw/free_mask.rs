@@ -4,8 +4,7 @@
 //! a group is on the open list  <=>  it has a free bit
 //! ```
 //!
-//! Neither allocating nor freeing has a loop, so both are O(1) in the worst case. `L` is how the
-//! user links to a group: a pointer or an index.
+//! Neither taking a group's bits nor freeing a chunk has a loop. `L` is how the user links to a group.
 
 use core::cell::Cell;
 
@@ -14,7 +13,6 @@ use crate::sys::invariant;
 pub(crate) const MASK_BITS: usize = u64::BITS as usize;
 
 /// The part of a group that says which of its chunks are free.
-#[derive(Clone)]
 pub(crate) struct FreeMask<L: Copy> {
     bits: Cell<u64>,
     /// The next group on the open list, while this one is on it.
