@@ -37,7 +37,8 @@ fn freed_memory_comes_back_zeroed_after_a_trim() {
     HEAP.trim();
     // Without virtual memory, only whole regions go back.
     assert!(
-        HEAP.stats().reserved_bytes < if cfg!(any(unix, windows)) { MIB } else { 16 * MIB },
+        HEAP.stats().reserved_bytes
+            < if cfg!(all(any(unix, windows), not(miri))) { MIB } else { 16 * MIB },
         "{HEAP:?}"
     );
     HEAP.reserve(20 * MIB).unwrap();
