@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::profile::{Kind, Profile};
+use crate::profile::{Kind, Owner, Profile};
 use crate::units;
 
 /// The pools or arenas of one name.
@@ -12,6 +12,8 @@ pub(super) type Key = (Kind, String);
 pub(super) struct Limits {
     runs: Vec<Run>,
     refused: BTreeSet<Key>,
+    /// For a pool, a budget that had refusals and may have had a share of it.
+    refused_shares: BTreeMap<Key, String>,
 }
 
 struct Run {
@@ -39,9 +41,15 @@ impl Limits {
             positions.insert(path, run.limits.len());
             run.limits.push((units::text(&path.join("/")), limit));
         }
+        let refused_below = refused_below(profile);
         for owner in others {
             let key = (owner.kind, owner.name().to_owned());
-            self.refused.extend((owner.row.refused > 0).then(|| key.clone()));
+            if owner.row.refused > 0 {
+                self.refused.insert(key.clone());
+            } else if let (Kind::Pool, Some(path)) = (owner.kind, refused_below.get(parent(owner)))
+            {
+                self.refused_shares.insert(key.clone(), units::text(&path.join("/")));
+            }
             let above = (1..owner.path.len())
                 .filter_map(|depth| positions.get(&owner.path[..depth]).copied());
             run.allocators.push(Allocators {
@@ -80,6 +88,36 @@ impl Limits {
                     kind.tag()
                 )
             });
-        over.chain(refused).collect()
+        let shares = self.refused_shares.iter().filter(|(key, _)| planned.contains_key(key)).map(
+            |((kind, name), path)| {
+                format!(
+                    "{path} had refusals, so if it has a share of {}{}, that needed more than was recorded",
+                    units::short_text(name),
+                    kind.tag()
+                )
+            },
+        );
+        over.chain(refused).chain(shares).collect()
     }
+}
+
+/// For each budget, one at or below it with refusals that no pool or child there accounts for. A share
+/// has no row, so its refusals look like that.
+fn refused_below(profile: &Profile) -> BTreeMap<&[String], &[String]> {
+    let budgets = profile.owners.iter().filter(|owner| owner.kind == Kind::Budget);
+    let mut own: BTreeMap<_, _> =
+        budgets.map(|owner| (&owner.path[..], owner.row.refused)).collect();
+    for owner in &profile.owners {
+        if let Some(refused) = own.get_mut(parent(owner)) {
+            *refused = refused.saturating_sub(owner.row.refused);
+        }
+    }
+    let refused = own.into_iter().filter(|&(_, refused)| refused > 0);
+    refused
+        .flat_map(|(path, _)| (1..=path.len()).map(move |depth| (&path[..depth], path)))
+        .collect()
+}
+
+fn parent(owner: &Owner) -> &[String] {
+    owner.path.split_last().map_or(&[], |(_, above)| above)
 }

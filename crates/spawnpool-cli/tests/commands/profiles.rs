@@ -177,13 +177,34 @@ fn tune_warns_of_a_plan_that_passes_a_recorded_limit() {
     let folder = Folder::new();
     for (limit, is_tight) in [(256, true), (1 << 20, false)] {
         folder.json(&format!(
-            "demo --actors 32 --frames 100 --pools actor --limit {limit} --profile run"
+            "demo --actors 32 --frames 100 --pools all --limit {limit} --profile run"
         ));
         let warnings = String::from_utf8(folder.run("tune run --output plan").stderr).unwrap();
         for warning in ["will be refused", "tasks [pool] had refusals"] {
             assert_eq!(warnings.contains(warning), is_tight, "{warnings}");
         }
     }
+}
+
+#[test]
+fn tune_warns_that_refused_shares_hide_their_pools_peak() {
+    let folder = Folder::new();
+    let warnings = |pools: &str, limit: usize| {
+        folder.json(&format!(
+            "demo --actors 32 --frames 100 --pools {pools} --limit {limit} --profile run"
+        ));
+        String::from_utf8(folder.run("tune run --output plan").stderr).unwrap()
+    };
+    for (pools, budget) in [("actor", "game/ai/squad/actor"), ("group", "game/ai/squad")] {
+        assert_eq!(
+            warnings(pools, 256),
+            format!(
+                "warning: {budget} had refusals, so if it has a share of tasks [pool], that needed more than was recorded\n"
+            )
+        );
+        assert_eq!(warnings(pools, 1 << 20), "");
+    }
+    assert!(!warnings("all", 256).contains("share"));
 }
 
 #[test]
