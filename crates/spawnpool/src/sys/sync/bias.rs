@@ -5,23 +5,24 @@
 //!
 //! ```text
 //! the bias owner               another thread
-//! slot.busy = true             slot.token = a new one
+//! slot.busy = 1                slot.token = a new one
 //! compiler fence               fence on every thread (a system call)
-//! if bias == slot.token        wait until !slot.busy
+//! if bias == slot.token        wait until slot.busy == 0
 //!     work                     work
-//! slot.busy = false
+//! slot.busy = 0
 //! ```
 //!
 //! Either the owner sees the new token, or the other thread sees that it is busy.
 
 use crate::sys::relax;
-use crate::sys::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+use crate::sys::sync::atomic::{AtomicUsize, Ordering, compiler_fence};
 use crate::sys::sync::{Gauge, Lock, ThreadRecord, ThreadRecords};
 
 #[repr(align(128))]
 pub(crate) struct ThreadSlot {
     pub(crate) token: Gauge,
-    busy: AtomicBool,
+    /// 0 or 1. A byte would make a `SyncPool` up to a tenth slower on Zen 3.
+    busy: AtomicUsize,
     /// Kept locked by the thread whose slot it is.
     claim: Lock,
     /// Held from changing the token until the old one is surely out of use.
@@ -35,7 +36,7 @@ pub(crate) struct BiasedSection<'a>(&'a ThreadSlot);
 impl Drop for BiasedSection<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.busy.store(false, Ordering::Release);
+        self.0.busy.store(0, Ordering::Release);
     }
 }
 
@@ -53,7 +54,7 @@ impl ThreadSlot {
     pub(crate) const fn new(token: usize) -> Self {
         Self {
             token: Gauge::new(token),
-            busy: AtomicBool::new(false),
+            busy: AtomicUsize::new(0),
             claim: Lock::new(),
             revoking: Lock::new(),
             rest: ThreadRecords::empty(),
@@ -69,7 +70,7 @@ impl ThreadSlot {
     #[inline(always)]
     pub(crate) fn enter(&self, bias: &Gauge) -> Option<BiasedSection<'_>> {
         let section = BiasedSection(self);
-        self.busy.store(true, Ordering::Relaxed);
+        self.busy.store(1, Ordering::Relaxed);
         compiler_fence(Ordering::SeqCst);
         let is_owner = bias.get() == self.token.get();
         compiler_fence(Ordering::SeqCst);
@@ -86,7 +87,7 @@ impl ThreadSlot {
         self.token.set(new);
         fence_all_threads();
         let mut round = 0u32;
-        while self.busy.load(Ordering::Acquire) {
+        while self.busy.load(Ordering::Acquire) != 0 {
             relax(round);
             round = round.saturating_add(1);
         }
