@@ -8,7 +8,7 @@ use crate::sys::sync::{Counter, Gauge};
 pub(super) const FAST_LEVELS: usize = 6;
 
 /// A bit for each tally that a scope can have. The first is the arena's own.
-pub(super) const ALL_IDLE: u8 = (1 << FAST_LEVELS) - 2;
+pub(super) const ALL_IDLE: usize = (1 << FAST_LEVELS) - 2;
 
 /// The live bytes are the offsets of the tallies, plus the other bytes.
 #[derive(Default)]

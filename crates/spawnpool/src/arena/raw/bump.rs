@@ -40,7 +40,7 @@ pub(in crate::arena) struct Bump {
     pub(super) end: Cell<*mut u8>,
     supply: NonNull<Supply>,
     /// Which tally it has.
-    pub(super) level: u8,
+    pub(super) level: usize,
     /// Since the last reset, only the fast path has allocated.
     pub(super) is_plain: Cell<bool>,
     /// Its share of the counts' other bytes.
@@ -75,7 +75,7 @@ impl Bump {
             start: Cell::new(NOWHERE),
             top: Cell::new(NOWHERE),
             supply: NonNull::from(supply),
-            level: level as u8,
+            level,
             is_plain: Cell::new(true),
             other_bytes: Cell::new(0),
             values: Cell::new(0),

@@ -20,7 +20,7 @@ pub(super) type Supply = Backed<Shared>;
 pub(super) struct Shared {
     pub(super) counts: Counts,
     /// A bit for each tally that no scope has.
-    pub(super) idle_tallies: Cell<u8>,
+    pub(super) idle_tallies: Cell<usize>,
     pub(super) policy: Policy,
     /// In the order in which they were last used.
     spare: Blocks,
