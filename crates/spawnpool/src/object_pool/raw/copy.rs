@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use super::blocks::retired;
 use super::objects::RawObjects;
-use super::slots::Slots;
+use super::slots::{MAX_RECENT, Slots};
 use super::tables::{GROUP_SLOTS, RETIRED, occupied};
 use crate::checks::{self, poison};
 use crate::error::Result;
@@ -92,18 +92,19 @@ impl<T: Clone> RawObjects<T> {
         let any_retired = this.slots.has_retired || source.slots.has_retired;
         this.slots.forget_recent();
         let theirs = &source.slots;
-        // A bit for each group, modulo 64, that may have vacant slots which are not free.
-        let recent = theirs
-            .recent()
-            .iter()
-            .fold(0u64, |mask, &index| mask | 1 << (index as usize / GROUP_SLOTS % 64));
+        // In order, so that each group finds its own without reading its generations. The filler is
+        // in no group.
+        let mut recent = [u32::MAX; MAX_RECENT];
+        recent[..theirs.recent().len()].copy_from_slice(theirs.recent());
+        recent.sort_unstable();
+        let mut recent = recent.iter().map(|&index| index as usize).peekable();
         for at in 0..this.slots.backed_end.div_ceil(GROUP_SLOTS) {
-            let live = theirs.tables.groups().get(at).map_or(0, |group| {
-                match theirs.has_retired || recent >> (at % 64) & 1 == 1 {
-                    true => theirs.occupied_in(at),
-                    false => group.backed & !group.free,
-                }
+            let mut live = theirs.tables.groups().get(at).map_or(0, |group| {
+                if theirs.has_retired { theirs.occupied_in(at) } else { group.backed & !group.free }
             });
+            while let Some(index) = recent.next_if(|index| index / GROUP_SLOTS == at) {
+                live &= !(1 << (index % GROUP_SLOTS));
+            }
             // SAFETY: the slots have been prepared, and the guard recounts.
             unsafe { this.copy_group(theirs, at, live) };
         }
