@@ -270,6 +270,7 @@ fn allocation_at_thread_exit_works_before_and_after_our_own_destructor() {
 #[cfg(unix)]
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+#[cfg_attr(miri, ignore = "Miri cannot fork, so its OS layer has no fork handlers")]
 fn a_fork_with_a_budget_or_pool_lock_held_lets_the_child_allocate() {
     let (budget, is_done) = (Budget::new("forking"), AtomicBool::new(false));
     let actor = budget.child("squad").child("actor");
