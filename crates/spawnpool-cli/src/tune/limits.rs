@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::profile::{Kind, Owner, Profile};
+use crate::profile::{Kind, Profile};
 use crate::units;
 
 /// The pools or arenas of one name.
@@ -46,7 +46,7 @@ impl Limits {
             let key = (owner.kind, owner.name().to_owned());
             if owner.row.refused > 0 {
                 self.refused.insert(key.clone());
-            } else if let (Kind::Pool, Some(path)) = (owner.kind, refused_below.get(parent(owner)))
+            } else if let (Kind::Pool, Some(path)) = (owner.kind, refused_below.get(owner.budget()))
             {
                 self.refused_shares.insert(key.clone(), units::text(&path.join("/")));
             }
@@ -108,7 +108,7 @@ fn refused_below(profile: &Profile) -> BTreeMap<&[String], &[String]> {
     let mut own: BTreeMap<_, _> =
         budgets.map(|owner| (&owner.path[..], owner.row.refused)).collect();
     for owner in &profile.owners {
-        if let Some(refused) = own.get_mut(parent(owner)) {
+        if let Some(refused) = own.get_mut(&owner.path[..owner.path.len() - 1]) {
             *refused = refused.saturating_sub(owner.row.refused);
         }
     }
@@ -116,8 +116,4 @@ fn refused_below(profile: &Profile) -> BTreeMap<&[String], &[String]> {
     refused
         .flat_map(|(path, _)| (1..=path.len()).map(move |depth| (&path[..depth], path)))
         .collect()
-}
-
-fn parent(owner: &Owner) -> &[String] {
-    owner.path.split_last().map_or(&[], |(_, above)| above)
 }
