@@ -52,6 +52,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
+/// It keeps unwinding, since `std::bad_alloc` passes through our `operator new`.
 fn manifest(library: &str, preload: &str) -> String {
     let [library, preload] =
         [library, preload].map(|path| path.replace('\\', "\\\\").replace('"', "\\\""));
@@ -62,7 +63,7 @@ fn manifest(library: &str, preload: &str) -> String {
         workspace = {{}}
         dependencies.spawnpool-preload.path = "{preload}"
         patch.crates-io.spawnpool.path = "{library}"
-        profile.release = {{ lto = true, codegen-units = 1, panic = "abort", strip = "debuginfo" }}
+        profile.release = {{ lto = true, codegen-units = 1, strip = "debuginfo" }}
         "#
     )
 }

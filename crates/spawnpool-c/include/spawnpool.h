@@ -182,6 +182,8 @@ void spawnpool_free_sized(void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
 spawnpool_status spawnpool_heap_reserve(size_t bytes) SPAWNPOOL_NOEXCEPT;
 /* Returns free pages to the OS now. */
 void spawnpool_heap_trim(void) SPAWNPOOL_NOEXCEPT;
+/* With 0, memory that is touched from now on gets no transparent huge pages. That is slower and leaner. */
+void spawnpool_heap_set_huge_pages(int allowed) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_heap_stats(void) SPAWNPOOL_NOEXCEPT;
 
 typedef uint64_t spawnpool_scope;

@@ -1,11 +1,12 @@
 //! The tracked heap, behind calls like `malloc`'s.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
-use spawnpool::__private::{HAS_CHECKS, Headed, alloc_aligned, check_size, tracked_layout_of};
-use spawnpool::Tracked;
+use spawnpool::__private::{
+    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, tracked_layout_of,
+};
 
 use crate::config::layout;
 use crate::failure::{Status, note, status};
@@ -13,7 +14,7 @@ use crate::stats::Stats;
 
 const ALIGN: usize = 16;
 
-static HEAP: Tracked<Headed<System>> = Tracked::with_fallback(Headed(System));
+static HEAP: Unsized = UNSIZED;
 
 /// Handlers of `fork` that are registered before ours run while the heap is locked, so ours go first.
 /// It is in this module so that a static link keeps it with `spawnpool_malloc`.
@@ -98,6 +99,11 @@ extern "C" fn spawnpool_heap_reserve(bytes: usize) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_heap_trim() {
     HEAP.trim();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_heap_set_huge_pages(allowed: c_int) {
+    HEAP.set_huge_pages(allowed != 0);
 }
 
 #[unsafe(no_mangle)]

@@ -49,7 +49,7 @@ unsafe extern "C" fn __register_atfork(
     register_ours();
     // SAFETY: this is glibc's function of the same name and type.
     unsafe {
-        let next = libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr());
+        let next = crate::glibc::hidden(c"__register_atfork");
         let next = std::mem::transmute::<*mut c_void, Option<Register>>(next);
         next.map_or(libc::ENOMEM, |register| register(prepare, parent, child, module))
     }

@@ -1,6 +1,7 @@
 //! glibc's own allocator. `System` would lead back to us.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::{CStr, c_void};
 
 /// What `malloc` aligns to.
 pub(crate) const ALIGN: usize = 16;
@@ -9,8 +10,8 @@ unsafe extern "C" {
     safe fn __libc_malloc(size: usize) -> *mut u8;
     safe fn __libc_calloc(count: usize, size: usize) -> *mut u8;
     safe fn __libc_memalign(align: usize, size: usize) -> *mut u8;
-    pub(crate) fn __libc_realloc(memory: *mut u8, size: usize) -> *mut u8;
-    pub(crate) fn __libc_free(memory: *mut u8);
+    fn __libc_realloc(memory: *mut u8, size: usize) -> *mut u8;
+    fn __libc_free(memory: *mut u8);
 }
 
 pub(crate) struct Glibc;
@@ -57,15 +58,54 @@ unsafe impl GlobalAlloc for Glibc {
     }
 }
 
-/// # Safety
-/// `memory` is a block of glibc's that is in use.
-pub(crate) unsafe fn usable_size(memory: *mut u8) -> usize {
-    type UsableSize = unsafe extern "C" fn(*mut u8) -> usize;
-    // SAFETY: this is glibc's function of that name, which it exports under no other.
+/// The function of this name that ours hides, or null.
+pub(crate) fn hidden(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string. A failure must not show in the program's next `dlerror`.
     unsafe {
-        let next = libc::dlsym(libc::RTLD_NEXT, c"malloc_usable_size".as_ptr());
-        std::mem::transmute::<*mut libc::c_void, Option<UsableSize>>(next)
-            .map_or(0, |size| size(memory))
+        let found = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
+        if found.is_null() {
+            libc::dlerror();
+        }
+        found
+    }
+}
+
+/// For the blocks of the allocator that we hide. A library that is bound to glibc's own `malloc` can
+/// hand the program one, and so can the `strdup` of an allocator that the program links.
+///
+/// Each call needs such a block that is in use.
+pub(crate) mod foreign {
+    use std::ffi::{CStr, c_void};
+    use std::mem::transmute;
+    use std::ptr::{NonNull, null_mut};
+    use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+    static KNOWN: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(null_mut()) }; 3];
+
+    /// glibc has each, so it is never null.
+    fn function(index: usize, name: &CStr) -> *mut c_void {
+        if KNOWN[index].load(Relaxed).is_null() {
+            KNOWN[index].store(super::keeping_errno(|| super::hidden(name)), Relaxed);
+        }
+        KNOWN[index].load(Relaxed)
+    }
+
+    pub(crate) unsafe fn free(memory: NonNull<u8>) {
+        type Free = unsafe extern "C" fn(NonNull<u8>);
+        // SAFETY: here and below, the function has this type.
+        unsafe { transmute::<*mut c_void, Free>(function(0, c"free"))(memory) }
+    }
+
+    pub(crate) unsafe fn realloc(memory: NonNull<u8>, size: usize) -> *mut u8 {
+        type Realloc = unsafe extern "C" fn(NonNull<u8>, usize) -> *mut u8;
+        // SAFETY: as above.
+        unsafe { transmute::<*mut c_void, Realloc>(function(1, c"realloc"))(memory, size) }
+    }
+
+    pub(crate) unsafe fn usable_size(memory: NonNull<u8>) -> usize {
+        type UsableSize = unsafe extern "C" fn(NonNull<u8>) -> usize;
+        // SAFETY: as above.
+        unsafe { transmute::<*mut c_void, UsableSize>(function(2, c"malloc_usable_size"))(memory) }
     }
 }
 

@@ -3,6 +3,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `SPAWNPOOL_RUN_PROFILE` | a process id, a colon, and the file that this process alone records to |
+//! | `SPAWNPOOL_RUN_NO_HUGE_PAGES` | if it is set, the heap asks for no huge pages |
 //! | `SPAWNPOOL_SAMPLE` | the bytes between sampled stacks while recording; 0 for none |
 
 #![cfg(all(
@@ -11,12 +12,13 @@
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 
+mod blocks;
 mod calls;
 mod fork;
 mod glibc;
-mod recording;
-#[cfg(feature = "checks")]
-mod sized;
+mod operators;
+mod settings;
+mod statistics;
 mod thread;
 mod tls;
 

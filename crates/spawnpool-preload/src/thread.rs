@@ -10,9 +10,11 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
 
-use spawnpool::__private::{MallocTracker, ThreadCache, ThreadRecord, ThreadRecords};
+use spawnpool::__private::{
+    Chained, MallocTracker, ThreadCache, ThreadRecord, ThreadRecords, is_recording,
+};
 
-use crate::{glibc, recording, tls};
+use crate::{glibc, settings, tls};
 
 #[repr(C)]
 pub(crate) struct ThreadState {
@@ -23,11 +25,13 @@ pub(crate) struct ThreadState {
     rest: ThreadRecords<ThreadState>,
 }
 
-impl ThreadRecord for ThreadState {
+impl Chained for ThreadState {
     fn rest(&self) -> &ThreadRecords<Self> {
         &self.rest
     }
+}
 
+impl ThreadRecord for ThreadState {
     fn try_claim(&self) -> bool {
         // SAFETY: its mutex is initialised, and it is ours if its holder has died.
         unsafe {
@@ -44,7 +48,7 @@ impl ThreadRecord for ThreadState {
 }
 
 // SAFETY: a listed state is used by the holder of its mutex alone. The two below are only read: their
-// caches are closed, and `with_state` never hands them out.
+// caches are closed, and `with_state` hands one out only when it needs no tracker.
 unsafe impl Sync for ThreadState {}
 
 pub(crate) static NOT_STARTED: ThreadState = ThreadState::closed();
@@ -56,7 +60,13 @@ static STATES: ThreadRecords<ThreadState> = ThreadRecords::empty();
 #[inline]
 pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
     glibc::keeping_errno(|| match own_state().or_else(claim_state) {
-        Some(state) => work(state),
+        Some(state) => {
+            if settings::is_unrecorded() {
+                tls::set_quick_cache(&state.cache);
+            }
+            work(state)
+        }
+        None if settings::is_unrecorded() => work(&HAS_ENDED),
         None => with_temporary_state(work),
     })
 }
@@ -69,7 +79,7 @@ fn own_state() -> Option<&'static ThreadState> {
 #[cold]
 #[inline(never)]
 fn with_temporary_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
-    let state = ThreadState::closed();
+    let state = const { ThreadState::closed() };
     let result = work(&state);
     state.empty();
     result
@@ -82,6 +92,7 @@ fn claim_state() -> Option<&'static ThreadState> {
     unsafe extern "C" fn leave(_: *mut c_void) {
         if let Some(state) = own_state() {
             tls::set(&HAS_ENDED);
+            tls::set_quick_cache(&HAS_ENDED.cache);
             state.empty();
             // SAFETY: it is initialised. After a `fork` this fails, and the state stays out of use.
             unsafe { libc::pthread_mutex_unlock(state.claim.get()) };
@@ -122,7 +133,7 @@ impl ThreadState {
         let state = unsafe {
             let memory = ptr::NonNull::new(std::alloc::alloc(std::alloc::Layout::new::<Self>()))?
                 .cast::<Self>();
-            memory.write(Self::closed());
+            memory.write(const { Self::closed() });
             let (mutex, mut kind) = (memory.as_ref().claim.get(), MaybeUninit::uninit());
             libc::pthread_mutexattr_init(kind.as_mut_ptr());
             libc::pthread_mutexattr_setrobust(kind.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
@@ -142,7 +153,7 @@ impl ThreadState {
     /// `None` unless the run is being recorded.
     #[inline(always)]
     pub(crate) fn tracker(&self) -> Option<&MallocTracker> {
-        if !recording::is_on() {
+        if !is_recording() {
             return None;
         } else if !self.is_tracking.replace(true) {
             // It may allocate, which a thread that has ended would do on yet another state.

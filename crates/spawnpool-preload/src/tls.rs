@@ -1,9 +1,11 @@
-//! One thread-local pointer, in the initial-exec model.
+//! Two thread-local pointers, in the initial-exec model.
 //!
 //! A `thread_local!` in a shared library goes through `__tls_get_addr`, which is slow and may call
 //! `malloc`. Stable Rust cannot choose the model, hence the assembly.
 
 use std::arch::{asm, global_asm};
+
+use spawnpool::__private::ThreadCache;
 
 use crate::thread::{NOT_STARTED, ThreadState};
 
@@ -15,12 +17,20 @@ global_asm!(
     ".type spawnpool_preload_state,%object",
     "spawnpool_preload_state:",
     ".quad {first}",
+    // The cache is a state's first field.
+    ".quad {first}",
     ".popsection",
     first = sym NOT_STARTED,
 );
 
+#[repr(C)]
+struct Slots {
+    quick_cache: &'static ThreadCache,
+    state: &'static ThreadState,
+}
+
 #[inline(always)]
-fn slot() -> *mut &'static ThreadState {
+fn slots() -> *mut Slots {
     let slot;
     // SAFETY: this adds the variable's offset to the thread pointer, as the ABI lays down.
     unsafe {
@@ -45,13 +55,41 @@ fn slot() -> *mut &'static ThreadState {
     slot
 }
 
+/// The cache for the fast paths. It is a closed one while calls may have to be recorded, so that those
+/// paths need not ask.
+#[inline(always)]
+pub(crate) fn quick_cache() -> &'static ThreadCache {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this reads the first of this thread's slots, which always holds a cache.
+    unsafe {
+        let cache: *const ThreadCache;
+        asm!(
+            "mov {cache}, qword ptr [rip + spawnpool_preload_state@GOTTPOFF]",
+            "mov {cache}, qword ptr fs:[{cache}]",
+            cache = out(reg) cache,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+        &*cache
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the slots are this thread's own.
+    unsafe {
+        (*slots()).quick_cache
+    }
+}
+
+pub(crate) fn set_quick_cache(cache: &'static ThreadCache) {
+    // SAFETY: here and below, the slots are this thread's own.
+    unsafe { (*slots()).quick_cache = cache };
+}
+
 #[inline(always)]
 pub(crate) fn get() -> &'static ThreadState {
-    // SAFETY: it is this thread's own, and always holds a state.
-    unsafe { *slot() }
+    // SAFETY: as above.
+    unsafe { (*slots()).state }
 }
 
 pub(crate) fn set(state: &'static ThreadState) {
     // SAFETY: as above.
-    unsafe { *slot() = state };
+    unsafe { (*slots()).state = state };
 }

@@ -31,6 +31,19 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
             preload.extend([":".into(), others]);
         }
         game.env("LD_PRELOAD", preload);
+        if options.no_huge_pages {
+            game.env("SPAWNPOOL_RUN_NO_HUGE_PAGES", "1");
+        }
+        if let Some((file, allocator)) = program::linked_allocator(&path) {
+            let [file, allocator] =
+                [file, allocator].map(|path| units::text(&path.to_string_lossy()).to_string());
+            writeln!(
+                io::stderr(),
+                "warning: {file} links {allocator}, an allocator of its own; ours takes the place of its \
+                 standard functions, and a block from ours must not reach any of its others"
+            )
+            .ok();
+        }
         if let Some(profile) = &options.profile {
             output::refuse_to_replace(profile, [path.as_path()])?;
             // The game may change its folder and `exec` another, and its children inherit this.

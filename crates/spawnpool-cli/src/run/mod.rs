@@ -27,6 +27,9 @@ pub(crate) struct Options {
     /// Stop at double frees, overruns and writes after free, and list what was never freed
     #[arg(long, conflicts_with = "profile")]
     checks: bool,
+    /// Ask for no transparent huge pages, which is slower and can be leaner
+    #[arg(long)]
+    no_huge_pages: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "GAME")]
     command: Vec<OsString>,

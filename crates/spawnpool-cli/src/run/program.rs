@@ -6,9 +6,11 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, Endianness, Object, ObjectSymbol, ReadCache};
+use object::elf::Sym64;
+use object::read::elf::{ElfFile64, ProgramHeader, Sym};
+use object::{Architecture, Endianness, Object, ObjectSection, ReadCache};
 use rustix::fs::Access;
 use rustix::process::{getgid, getuid};
 
@@ -32,10 +34,38 @@ pub(super) fn find(name: &OsStr) -> Option<PathBuf> {
 
 /// The program or its interpreter, and what about it keeps a preload out.
 pub(super) fn obstacle(program: &Path) -> Option<(PathBuf, &'static str)> {
-    let runner = std::iter::successors(Some(program.into()), |path: &PathBuf| interpreter(path));
-    let path = runner.take(MAX_INTERPRETERS).last()?;
+    let path = runner(program)?;
     let cause = privilege(&path).or_else(|| linking(&path))?;
     Some((path, cause))
+}
+
+/// The program or its interpreter, and a library of its that has a `malloc` and is not glibc.
+pub(super) fn linked_allocator(program: &Path) -> Option<(PathBuf, PathBuf)> {
+    let path = runner(program)?;
+    // The loader finds the libraries as it will for the game, and runs none of their code.
+    let mut loader = Command::new(with_elf(&path, loader_of)??);
+    let list = loader
+        .arg("--list")
+        .arg(path.canonicalize().ok()?)
+        .env_remove("LD_PRELOAD")
+        .output()
+        .ok()?;
+    let libraries = String::from_utf8_lossy(&list.stdout);
+    let mut libraries = libraries.lines().filter_map(|line| {
+        let (name_and_path, _address) = line.trim().rsplit_once(" (")?;
+        Some(Path::new(name_and_path.split_once(" => ").map_or(name_and_path, |(_, path)| path)))
+    });
+    let is_allocator = |library: &&Path| {
+        !library.ends_with("libc.so.6")
+            && library.has_root()
+            && with_elf(library, defines_malloc) == Some(true)
+    };
+    libraries.find(is_allocator).map(|library| (path, library.into()))
+}
+
+fn runner(program: &Path) -> Option<PathBuf> {
+    let runners = std::iter::successors(Some(program.into()), |path: &PathBuf| interpreter(path));
+    runners.take(MAX_INTERPRETERS).last()
 }
 
 fn start_of(path: &Path) -> Option<Vec<u8>> {
@@ -70,21 +100,36 @@ fn linking(path: &Path) -> Option<&'static str> {
     if start.get(4) == Some(&1) {
         return Some("is a 32-bit program");
     }
-    let data = ReadCache::new(File::open(path).ok()?);
-    let elf = ElfFile64::<Endianness, _>::parse(&data).ok()?;
-    let loader = elf
-        .elf_program_headers()
-        .iter()
-        .find_map(|header| header.interpreter(elf.endian(), &data).ok()?);
-    let defines_malloc = || {
-        elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("malloc"))
-    };
-    match loader.map(String::from_utf8_lossy) {
+    with_elf(path, |elf| match loader_of(elf) {
         _ if elf.architecture() != OURS => Some("is for another processor"),
         // The loader itself has none, and can be run with a program's name.
         None if path.file_name()?.as_bytes().starts_with(b"ld-linux") => None,
         None => Some("is statically linked"),
-        Some(loader) if loader.contains("musl") => Some("does not use glibc"),
-        Some(_) => defines_malloc().then_some("has a malloc of its own"),
-    }
+        Some(loader) if loader.to_string_lossy().contains("musl") => Some("does not use glibc"),
+        Some(_) => defines_malloc(elf).then_some("has a malloc of its own"),
+    })?
+}
+
+type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+
+fn with_elf<R>(path: &Path, look: impl FnOnce(&Elf<'_>) -> R) -> Option<R> {
+    let data = ReadCache::new(File::open(path.is_file().then_some(path)?).ok()?);
+    Some(look(&Elf::parse(&data).ok()?))
+}
+
+fn loader_of(elf: &Elf<'_>) -> Option<PathBuf> {
+    let mut headers = elf.elf_program_headers().iter();
+    let name = headers.find_map(|header| header.interpreter(elf.endian(), elf.data()).ok()?)?;
+    Some(OsStr::from_bytes(name).into())
+}
+
+fn defines_malloc(elf: &Elf<'_>) -> bool {
+    let table = elf.elf_dynamic_symbol_table();
+    // One read of all the names, since a library can have a hundred thousand.
+    let names = elf.section_by_index(table.string_section()).and_then(|section| section.data());
+    let is_malloc = |symbol: &Sym64<Endianness>| {
+        let name = names.ok().and_then(|names| names.get(symbol.st_name(elf.endian()) as usize..));
+        !symbol.is_undefined(elf.endian()) && name.is_some_and(|name| name.starts_with(b"malloc\0"))
+    };
+    table.iter().any(is_malloc)
 }

@@ -3,12 +3,16 @@
 use core::ops::Range;
 
 /// `WORDS` is a power of two. Positions wrap instead of panicking, which an allocator must not do.
-#[derive(Clone)]
 #[repr(C, align(64))]
 pub(super) struct Bitmap<const WORDS: usize>([u64; WORDS]);
 
 impl<const WORDS: usize> Bitmap<WORDS> {
     pub(super) const BITS: usize = WORDS * 64;
+
+    #[inline(always)]
+    pub(super) fn from_fn(word: impl FnMut(usize) -> u64) -> Self {
+        Self(core::array::from_fn(word))
+    }
 
     #[inline(always)]
     pub(super) fn word(&self, index: usize) -> u64 {
@@ -51,10 +55,6 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         *self.word_mut(start / 64 + 1) |= ones >> 1 >> (!start % 64);
     }
 
-    pub(super) fn subtract(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word &= !other);
-    }
-
     pub(super) fn count(&self, bits: Range<usize>) -> usize {
         let mut count = 0;
         Self::each_word(bits, |index, mask| {
@@ -95,6 +95,27 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         self.scan(bits, u64::MAX)
     }
 
+    /// The last bit of the range that equals `flip`'s inverse.
+    #[inline(always)]
+    fn scan_back(&self, bits: Range<usize>, flip: u64) -> Option<usize> {
+        let mut index = bits.end.checked_sub(1)? / 64;
+        let mut word = (self.word(index) ^ flip) & u64::MAX >> (bits.end.wrapping_neg() % 64);
+        while word == 0 && index * 64 > bits.start {
+            index -= 1;
+            word = self.word(index) ^ flip;
+        }
+        Some(index * 64 + word.checked_ilog2()? as usize).filter(|&bit| bit >= bits.start)
+    }
+
+    pub(super) fn last_set(&self, bits: Range<usize>) -> Option<usize> {
+        self.scan_back(bits, 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn last_clear(&self, bits: Range<usize>) -> Option<usize> {
+        self.scan_back(bits, u64::MAX)
+    }
+
     /// The first whole run of set bits from `from` on.
     pub(super) fn next_run(&self, from: usize) -> Option<Range<usize>> {
         let start = self.first_set(from..Self::BITS);
@@ -107,13 +128,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     /// The whole run of set bits that `bit` is in.
     pub(super) fn run_around(&self, bit: usize) -> Range<usize> {
-        let mut index = bit / 64;
-        let mut gaps = !self.word(index) & !(u64::MAX << (bit % 64));
-        while gaps == 0 && index > 0 {
-            index -= 1;
-            gaps = !self.word(index);
-        }
-        index * 64 + (64 - gaps.leading_zeros() as usize)..self.first_clear(bit..Self::BITS)
+        self.last_clear(0..bit).map_or(0, |gap| gap + 1)..self.first_clear(bit..Self::BITS)
     }
 }
 
@@ -138,8 +153,12 @@ fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
             short.set_short(start, u64::MAX >> (64 - (end - start)));
             assert_eq!(short.0, bitmap.0);
         }
-        let mut others = Bitmap([u64::MAX; 4]);
-        others.subtract(&bitmap);
+        assert_eq!([0..256, 0..start].map(|bits| bitmap.last_set(bits)), [Some(end - 1), None]);
+        assert_eq!(
+            [start, 0].map(|from| bitmap.last_clear(from..end)),
+            [None, start.checked_sub(1)]
+        );
+        let others = Bitmap::<4>::from_fn(|word| !bitmap.word(word));
         assert_eq!(
             (others.count(0..256), others.first_set(start..end)),
             (256 - (end - start), end)

@@ -3,11 +3,9 @@
 use core::fmt;
 use std::alloc::System;
 
-use super::raw::process::{CACHE, HEAP, with_open_cache};
-use crate::checks::heap::QuarantineHook;
+use super::raw::process::{self, HEAP};
 use crate::error::{Cause, Error, Result};
 use crate::stats::Stats;
-use crate::sys::Hooks;
 
 /// A global allocator for every `Box`, `Vec` and `String` of a program.
 ///
@@ -22,19 +20,35 @@ use crate::sys::Hooks;
 /// }
 /// ```
 ///
-/// Sizes up to 4 MiB (512 KiB on wasm) with alignments up to 64 KiB come from its own pages. The
-/// rest go to the fallback, `F`.
+/// Sizes up to 4 MiB (512 KiB on wasm) with alignments up to 64 KiB come from its regions. The rest
+/// are large, and go to the fallback, `F`, if it was given one.
 ///
 /// A process has one set of pages: every `Global` shares it, and so do their
 /// [`stats`](Self::stats), [`reserve`](Self::reserve) and [`trim`](Self::trim).
 pub struct Global<F = System> {
     pub(super) fallback: F,
+    pub(super) role: Role,
+}
+
+/// What the fallback is for.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    /// The heap maps large values itself.
+    Unused,
+    /// It is another allocator.
+    Foreign,
+    /// It only adds a header to the heap's own large blocks.
+    #[cfg(feature = "__unsized")]
+    Own,
 }
 
 impl Global {
-    /// Large values go to the system allocator.
+    /// On Unix it maps large values itself. Elsewhere they go to the system allocator.
     pub const fn new() -> Self {
-        Self::with_fallback(System)
+        Self {
+            fallback: System,
+            role: if process::CAN_MAP_LARGE { Role::Unused } else { Role::Foreign },
+        }
     }
 }
 
@@ -47,7 +61,7 @@ impl Default for Global {
 impl<F> Global<F> {
     /// Large values go to `fallback`. If that is a `Global` too, the stats count them twice.
     pub const fn with_fallback(fallback: F) -> Self {
-        Self { fallback }
+        Self { fallback, role: Role::Foreign }
     }
 
     /// Maps and touches `bytes` of free memory now, and keeps it until a [`trim`](Self::trim).
@@ -59,7 +73,7 @@ impl<F> Global<F> {
     }
 
     pub(crate) fn reserve_with(&self, bytes: usize, has_tags: bool) -> Result<()> {
-        match with_open_cache(|cache| HEAP.reserve(cache.home(), bytes, has_tags)) {
+        match process::reserve(bytes, has_tags) {
             true => Ok(()),
             false => Err(Error::without_budget(Cause::OutOfMemory { asked: bytes })),
         }
@@ -67,33 +81,32 @@ impl<F> Global<F> {
 
     /// Returns every free page to the OS now, and ends a [`reserve`](Self::reserve).
     ///
-    /// It empties the calling thread's cache first. Other threads empty theirs as they go on allocating.
+    /// It empties the threads' caches first, also those of threads that sleep. On systems other than
+    /// Linux and Windows, another thread does that itself, at its next allocation.
     pub fn trim(&self) {
-        Hooks::empty_quarantine();
-        with_open_cache(|cache| HEAP.trim(cache));
+        process::trim();
     }
 
-    /// Whether memory mapped from now on may use transparent huge pages, on Linux.
+    /// Whether memory that is touched from now on may use transparent huge pages, on Linux.
     ///
-    /// By default it does once the heap has passed 12 MiB. That is faster, and can cost 2 MiB for
-    /// each thread that is growing the heap.
+    /// By default it does once the heap has passed 12 MiB, and only where the program writes most of
+    /// what it allocates. That is faster. It can cost 2 MiB for each thread that is growing the heap,
+    /// and up to 14 MiB when one turns from buffers that it fills to buffers that it does not.
     pub fn set_huge_pages(&self, allowed: bool) {
         HEAP.allow_huge_pages(allowed);
     }
 
     /// The counts and bytes of the whole heap. It takes no lock, unless checks are on.
     ///
-    /// - `allocs`, `frees` and `live_bytes` are exact for the calling thread and for threads that
-    ///   have ended. Each other thread may be behind by 64 KiB, plus up to 32 KiB for each size that
-    ///   it uses. A `realloc` that moves within our pages counts as an allocation and a free.
-    /// - `peak_bytes` is the highest of such readings, taken whenever a thread catches up.
+    /// - `allocs`, `frees` and `live_bytes` are exact, but for threads that are in a call meanwhile.
+    ///   A `realloc` that moves within our regions counts as an allocation and a free.
+    /// - `peak_bytes` is the highest of these readings and of those that threads take as they go. Each
+    ///   thread may then be behind by 64 KiB, plus what its cache can hold.
     /// - `reserved_bytes` is what is in use or kept for reuse, the fallback's share included. It
     ///   leaves out the bookkeeping, about 1%.
     /// - `refused` counts null results.
     pub fn stats(&self) -> Stats {
-        Hooks::empty_quarantine();
-        CACHE.with(|cache| cache.publish_all(&HEAP));
-        HEAP.stats()
+        process::stats()
     }
 }
 

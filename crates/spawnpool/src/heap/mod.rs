@@ -1,7 +1,11 @@
 //! The general heap, behind `Global`. `docs/global.md` says how it works.
 
 mod bitmap;
+mod capacities;
+mod density;
+mod free_ranges;
 mod global;
+mod quota;
 mod raw;
 mod route;
 mod totals;
@@ -14,5 +18,9 @@ pub(crate) use raw::global_alloc::{pop, push};
 pub(crate) use raw::headed::FallbackHeader;
 pub(crate) use raw::tags;
 #[cfg(feature = "__unsized")]
-pub use raw::{extents::layout_of, headed::Headed, malloc::ThreadCache};
+pub use raw::{
+    extents::layout_of,
+    headed::Headed,
+    malloc::{HeapInfo, LargeBlocks, ThreadCache},
+};
 pub(crate) use route::{block_bytes, small_bytes};

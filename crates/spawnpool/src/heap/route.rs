@@ -15,13 +15,55 @@ pub(super) const PAGE_BYTES: usize = 64 * 1024;
 const MAX_SMALL: usize = 1024;
 pub(super) const MAX_CHUNK: usize = 8 * 1024;
 pub(super) const MAX_SPAN: usize = crate::sys::os::REGION_BYTES / 4;
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 
-/// Steps of 16 B to 1 KiB, then eight steps for each doubling to 8 KiB, then steps of 64 B to 1 KiB
-/// that are aligned to 64.
-pub(super) const CLASSES: usize = FIRST_LINED + MAX_SMALL / LINE;
+/// Spans up to this size are in steps of their unit.
+const MAX_FINE_SPAN: usize = 32 * 1024;
+pub(super) const MAX_CACHED: usize = 256 * 1024;
+/// Every class above `MAX_SMALL` is a multiple of this.
+const MEDIUM_STEP: usize = 128;
+
+// The classes, in order:
+// - chunks in steps of 16 B to 1 KiB, then eight steps for each doubling to 8 KiB;
+// - chunks in steps of 64 B to 1 KiB that are aligned to 64;
+// - spans in steps of 1 KiB to 32 KiB, then eight steps for each doubling.
 const FIRST_MEDIUM: usize = MAX_SMALL / CHUNK_UNIT;
 const FIRST_LINED: usize = FIRST_MEDIUM + 3 * 8;
+pub(super) const CHUNK_CLASSES: usize = FIRST_LINED + MAX_SMALL / LINE;
+const FIRST_COARSE: usize = CHUNK_CLASSES + (MAX_FINE_SPAN - MAX_CHUNK) / SPAN_UNIT;
+pub(super) const CLASSES: usize = FIRST_COARSE + 8 * (MAX_CACHED / MAX_FINE_SPAN).ilog2() as usize;
+
+const CLASS_BYTES: &[u32; CLASSES] = &{
+    let (mut table, mut index) = ([0; CLASSES], 0);
+    while index < CLASSES {
+        table[index] = match index {
+            ..FIRST_MEDIUM => (index + 1) * CHUNK_UNIT,
+            FIRST_MEDIUM..FIRST_LINED => eighths_above(MAX_SMALL, index - FIRST_MEDIUM),
+            FIRST_LINED..CHUNK_CLASSES => (index - FIRST_LINED + 1) * LINE,
+            CHUNK_CLASSES..FIRST_COARSE => MAX_CHUNK + (index - CHUNK_CLASSES + 1) * SPAN_UNIT,
+            _ => eighths_above(MAX_FINE_SPAN, index - FIRST_COARSE),
+        } as u32;
+        index += 1;
+    }
+    table
+};
+
+const fn eighths_above(base: usize, step: usize) -> usize {
+    (base / 8 * (9 + step % 8)) << (step / 8)
+}
+
+/// The class for each `MEDIUM_STEP` of size above `MAX_SMALL`.
+const MEDIUM_CLASSES: &[u8; MAX_CACHED / MEDIUM_STEP] = &{
+    let (mut table, mut step, mut index) = ([0; MAX_CACHED / MEDIUM_STEP], 0, FIRST_MEDIUM);
+    while step < table.len() {
+        while (CLASS_BYTES[index] as usize) < (step + 1) * MEDIUM_STEP {
+            index += 1;
+        }
+        table[step] = index as u8;
+        step += 1;
+    }
+    table
+};
 
 /// Always less than `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,24 +94,34 @@ impl Shape {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Route {
-    /// A chunk of a page, through the thread's cache.
+    /// A chunk of a page or a short span, through the thread's cache.
     Cached(Class),
     /// A chunk of a page whose alignment is too rare for a class.
     Uncached(Shape),
     /// A run of a region.
     Span(Shape),
-    Fallback,
+    /// A mapping of its own, or a block of the fallback.
+    Outside,
 }
 
 impl Route {
-    /// The size of its block, unless it goes to the fallback.
+    /// The size of its block, unless that is outside the regions.
     #[inline]
     pub(super) fn bytes(self) -> Option<usize> {
         match self {
             Self::Cached(class) => Some(class.bytes()),
             Self::Uncached(shape) => Some(shape.units * CHUNK_UNIT),
             Self::Span(shape) => Some(shape.units * SPAN_UNIT),
-            Self::Fallback => None,
+            Self::Outside => None,
+        }
+    }
+
+    /// Its shape, if it is a span.
+    pub(super) fn span(self) -> Option<Shape> {
+        match self {
+            Self::Cached(class) if class.is_span() => Some(class.shape()),
+            Self::Span(shape) => Some(shape),
+            _ => None,
         }
     }
 
@@ -79,9 +131,8 @@ impl Route {
         let last = size.saturating_sub(1);
         if align <= CHUNK_UNIT && size <= MAX_SMALL {
             Self::Cached(Class(last / CHUNK_UNIT))
-        } else if align <= CHUNK_UNIT && size <= MAX_CHUNK {
-            let doublings = (last / MAX_SMALL).checked_ilog2().unwrap_or(0) as usize;
-            Self::Cached(Class(FIRST_MEDIUM + doublings * 8 + (last >> (7 + doublings)) % 8))
+        } else if size <= MAX_CACHED && align <= if size > MAX_CHUNK { LINE } else { CHUNK_UNIT } {
+            Self::Cached(Class(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
         } else if align <= LINE && size <= MAX_SMALL {
             Self::Cached(Class(FIRST_LINED + last / LINE))
         } else if align <= SPAN_UNIT && size <= MAX_CHUNK {
@@ -89,7 +140,7 @@ impl Route {
         } else if align <= PAGE_BYTES && size <= MAX_SPAN {
             Self::Span(Shape::of(layout, SPAN_UNIT))
         } else {
-            Self::Fallback
+            Self::Outside
         }
     }
 }
@@ -103,9 +154,26 @@ impl Class {
             .then_some(Self(last / CHUNK_UNIT))
     }
 
+    /// The next most common case.
     #[inline(always)]
-    pub(super) fn of_units(units: usize) -> Option<Self> {
-        (1..=FIRST_MEDIUM).contains(&units).then(|| Self(units - 1))
+    pub(super) fn medium(size: usize, align: usize) -> Option<Self> {
+        let last = size.wrapping_sub(1);
+        (!checks::ARE_ON && (MAX_SMALL..MAX_CACHED).contains(&last) && align <= CHUNK_UNIT)
+            .then(|| Self(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
+    }
+
+    /// The plain class of exactly this size.
+    pub(super) fn of_bytes(bytes: usize) -> Option<Self> {
+        match Route::of(Layout::from_size_align(bytes, 1).ok()?) {
+            Route::Cached(class) if class.bytes() == bytes => Some(class),
+            _ => None,
+        }
+    }
+
+    /// The class of `index + 1` units is at `index`, up to 1 KiB.
+    #[inline(always)]
+    pub(super) const fn at(index: usize) -> Option<Self> {
+        if index < CLASSES { Some(Self(index)) } else { None }
     }
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
@@ -119,18 +187,25 @@ impl Class {
     }
 
     #[inline]
-    pub(super) fn bytes(self) -> usize {
-        match self.0 {
-            small @ ..FIRST_MEDIUM => (small + 1) * CHUNK_UNIT,
-            medium @ ..FIRST_LINED => (9 + medium % 8) << (7 + (medium - FIRST_MEDIUM) / 8),
-            lined => (lined - FIRST_LINED + 1) * LINE,
-        }
+    pub(super) const fn bytes(self) -> usize {
+        CLASS_BYTES[if self.0 < CLASSES { self.0 } else { 0 }] as usize
     }
 
     #[inline]
+    pub(super) const fn is_span(self) -> bool {
+        self.0 >= CHUNK_CLASSES
+    }
+
+    /// In the units of its tier.
+    #[inline]
     pub(super) fn shape(self) -> Shape {
-        let align = if self.0 < FIRST_LINED { 1 } else { LINE / CHUNK_UNIT };
-        Shape { units: self.bytes() / CHUNK_UNIT, align }
+        match self.0 {
+            ..FIRST_LINED => Shape { units: self.bytes() / CHUNK_UNIT, align: 1 },
+            FIRST_LINED..CHUNK_CLASSES => {
+                Shape { units: self.bytes() / CHUNK_UNIT, align: LINE / CHUNK_UNIT }
+            }
+            _ => Shape { units: self.bytes() / SPAN_UNIT, align: 1 },
+        }
     }
 }
 
@@ -140,7 +215,7 @@ pub(crate) fn small_bytes(layout: Layout) -> Option<usize> {
     Class::small(layout.size(), layout.align()).map(|class| (class.index() + 1) * CHUNK_UNIT)
 }
 
-/// The size of a layout's block, unless it goes to the fallback.
+/// The size of a layout's block, unless that is outside the regions.
 pub(crate) fn block_bytes(layout: Layout) -> Option<usize> {
     if checks::ARE_ON {
         // With its guards it may be too large for our own memory.
@@ -151,16 +226,22 @@ pub(crate) fn block_bytes(layout: Layout) -> Option<usize> {
 
 #[test]
 fn every_cached_layout_gets_the_smallest_class_that_holds_it() {
-    for (size, align) in
-        (1..=MAX_CHUNK + 1).flat_map(|size| (0..8).map(move |shift| (size, 1 << shift)))
+    for (size, align) in (1..=MAX_CHUNK)
+        .chain((MAX_CHUNK + 1..MAX_CACHED + 999).step_by(61))
+        .flat_map(|size| (0..8).map(move |shift| (size, 1 << shift)))
     {
         let route = Route::of(Layout::from_size_align(size, align).unwrap());
-        let fits =
-            |class: &Class| class.bytes() >= size && class.shape().align * CHUNK_UNIT >= align;
+        let aligned_to = |class: &Class| match class.is_span() {
+            true => LINE * usize::from(size > MAX_CHUNK),
+            false => class.shape().align * CHUNK_UNIT,
+        };
+        let fits = |class: &Class| class.bytes() >= size && aligned_to(class) >= align;
         match Class::all().find(fits) {
             Some(class) => assert_eq!(route, Route::Cached(class)),
             None => assert!(!matches!(route, Route::Cached(_))),
         }
-        assert!(Class::small(size, align).is_none_or(|class| route == Route::Cached(class)));
+        let quick = Class::small(size, align).or(Class::medium(size, align));
+        assert!(quick.is_none_or(|class| route == Route::Cached(class)));
+        assert!(size < 512 || route.bytes().unwrap() - size < size.max(align * 8) / 8 + 1);
     }
 }

@@ -1,6 +1,12 @@
 //! The heap's counts, which threads add to now and then without a lock.
 
+use crate::sys::sync::Gauge;
 use crate::sys::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+
+/// A thread publishes its counts when its live bytes have changed by this much.
+const PUBLISH_BYTES: usize = 64 * 1024;
+/// Or after this many calls.
+const PUBLISH_CALLS: u64 = 4096;
 
 /// What one thread has done since it last published.
 #[derive(Clone, Copy)]
@@ -12,6 +18,68 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) const ZERO: Self = Self { allocs: 0, frees: 0, live_bytes: 0 };
+
+    /// For blocks of `bytes` each.
+    #[inline]
+    pub(super) fn of_calls(allocs: usize, frees: usize, bytes: usize) -> Self {
+        let live_bytes = allocs.wrapping_sub(frees).wrapping_mul(bytes).cast_signed();
+        Self { allocs: allocs as u64, frees: frees as u64, live_bytes }
+    }
+
+    pub(super) fn of_resize(old: usize, new: usize) -> Self {
+        Self { live_bytes: new.wrapping_sub(old).cast_signed(), ..Self::ZERO }
+    }
+}
+
+impl core::ops::Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            allocs: self.allocs + other.allocs,
+            frees: self.frees + other.frees,
+            live_bytes: self.live_bytes.wrapping_add(other.live_bytes),
+        }
+    }
+}
+
+/// A tally that one thread writes, and any may read.
+pub(super) struct Unpublished {
+    allocs: Gauge,
+    frees: Gauge,
+    live_bytes: Gauge,
+}
+
+impl Unpublished {
+    pub(super) const fn new() -> Self {
+        Self { allocs: Gauge::new(0), frees: Gauge::new(0), live_bytes: Gauge::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> Tally {
+        let (allocs, frees) = (self.allocs.get() as u64, self.frees.get() as u64);
+        Tally { allocs, frees, live_bytes: self.live_bytes.get().cast_signed() }
+    }
+
+    /// Returns whether it is time to publish.
+    #[inline]
+    pub(super) fn add(&self, tally: Tally) -> bool {
+        let sum = self.get() + tally;
+        self.set(sum);
+        sum.live_bytes.unsigned_abs() >= PUBLISH_BYTES || sum.allocs + sum.frees >= PUBLISH_CALLS
+    }
+
+    #[inline]
+    pub(super) fn take(&self) -> Tally {
+        (self.get(), self.set(Tally::ZERO)).0
+    }
+
+    #[inline]
+    fn set(&self, tally: Tally) {
+        self.allocs.set(tally.allocs as usize);
+        self.frees.set(tally.frees as usize);
+        self.live_bytes.set(tally.live_bytes.cast_unsigned());
+    }
 }
 
 #[repr(align(128))]
@@ -45,12 +113,16 @@ impl Totals {
         }
     }
 
-    /// The sums and the peak, made consistent with each other.
-    pub(super) fn read(&self) -> (Tally, usize) {
-        let allocs = self.allocs.load(Ordering::Relaxed);
-        let frees = self.frees.load(Ordering::Relaxed).min(allocs);
-        let live_bytes = self.live_bytes.load(Ordering::Relaxed).max(0);
-        let peak_bytes = self.peak_bytes.load(Ordering::Relaxed).max(live_bytes);
+    /// The sums and the peak, made consistent with each other. `pending` gives what threads have yet to
+    /// publish. It comes second, so that a tally which is published meanwhile never counts twice.
+    pub(super) fn read(&self, pending: impl FnOnce() -> Tally) -> (Tally, usize) {
+        let (allocs, frees) =
+            (self.allocs.load(Ordering::Relaxed), self.frees.load(Ordering::Relaxed));
+        let Tally { allocs, frees, live_bytes } =
+            Tally { allocs, frees, live_bytes: self.live_bytes.load(Ordering::Relaxed) }
+                + pending();
+        let (frees, live_bytes) = (frees.min(allocs), live_bytes.max(0));
+        let peak_bytes = self.peak_bytes.fetch_max(live_bytes, Ordering::Relaxed).max(live_bytes);
         (Tally { allocs, frees, live_bytes }, peak_bytes.cast_unsigned())
     }
 }

@@ -5,8 +5,8 @@ pub use crate::pool::ByAddress;
 #[cfg(feature = "__unsized")]
 pub use crate::{
     checks::heap::check_size,
-    heap::{Headed, ThreadCache, layout_of},
-    tracked::raw::without_sizes::{alloc_aligned, tracked_layout_of},
+    heap::{Headed, HeapInfo, LargeBlocks, ThreadCache, layout_of},
+    tracked::raw::without_sizes::{UNSIZED, Unsized, alloc_aligned, tracked_layout_of},
 };
 
 /// Registers our handler of `fork` now, and not at the first use.

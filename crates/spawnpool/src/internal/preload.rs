@@ -15,8 +15,9 @@ use crate::profile::sizes;
 pub use crate::profile::state::is_recording;
 use crate::raw::with_block_provenance;
 use crate::sys::invariant;
-pub use crate::sys::sync::{ThreadRecord, ThreadRecords};
-use crate::tracked::charging::{self, Block, Sampler};
+pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};
+use crate::sys::thread::ThreadPart;
+use crate::tracked::charging::{self, Block};
 use crate::tracked::counters::{Entry, ThreadCounters};
 use crate::tracked::owners::publish;
 
@@ -35,7 +36,7 @@ pub struct MallocTracker {
 impl MallocTracker {
     /// One that counts nothing yet.
     pub const fn closed() -> Self {
-        Self { counters: Cell::new(None), sampler: ThreadSampler::new() }
+        Self { counters: Cell::new(None), sampler: ThreadSampler::UNUSED }
     }
 
     /// It must be closed. This may call `malloc`. With checks it stays closed, since their header is
@@ -54,7 +55,7 @@ impl MallocTracker {
 
     /// Lets another thread go on with its counts.
     pub fn close(&self) {
-        self.sampler.flush();
+        self.sampler.end();
         self.counters.take().inspect(|(counters, _)| counters.unclaim());
     }
 

@@ -4,16 +4,14 @@ use alloc::boxed::Box;
 use core::alloc::Layout;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::sampler::SAMPLER;
 use super::{demand, recording, sizes, state};
 use crate::backing::{DemandHook, SizeWatch};
 use crate::budget::{self, Reading, RecorderHook};
 use crate::checks;
 use crate::stats::Stats;
 use crate::sys::fork::RecorderForkHook;
-use crate::sys::{Hooks, os};
+use crate::sys::{Hooks, os, thread};
 use crate::tracked::charging::{Block, Sampler, SamplerHook};
-use crate::tracked::has_thread_ended;
 
 impl RecorderHook for Hooks {
     #[inline]
@@ -59,30 +57,15 @@ impl SamplerHook for Hooks {
 impl Sampler for Hooks {
     #[inline]
     fn allocated(&self, block: Block) -> bool {
-        state::is_watching() && with_sampler(|sampler| sampler.allocated(block))
+        state::is_watching() && thread::with(|state| state.recorder.allocated(block))
     }
 
     #[inline]
     fn freed(&self, block: Block, is_sampled: bool) {
         if is_sampled || block.size_number.is_some() {
-            with_sampler(|sampler| sampler.freed(block, is_sampled));
+            thread::with(|state| state.recorder.freed(block, is_sampled));
         }
     }
-
-    fn flush(&self) {
-        SAMPLER.with(Sampler::flush);
-    }
-}
-
-fn with_sampler<R>(work: impl FnOnce(&dyn Sampler) -> R) -> R {
-    SAMPLER.with(|sampler| {
-        let result = work(sampler);
-        // Nothing will flush it later.
-        if has_thread_ended() {
-            sampler.flush();
-        }
-        result
-    })
 }
 
 impl RecorderForkHook for Hooks {

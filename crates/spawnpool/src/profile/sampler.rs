@@ -5,7 +5,8 @@ use alloc::string::String;
 #[cfg(feature = "sites")]
 use super::sites::Countdown;
 use super::sizes::Tally;
-use crate::sys::thread::per_thread;
+use crate::sys::Hooks;
+use crate::sys::thread::{self, RecorderThreadHook, ThreadPart};
 use crate::tracked::charging::{Block, Sampler};
 use crate::tracked::owners::owner_path;
 
@@ -15,19 +16,23 @@ pub(crate) struct ThreadSampler {
     sizes: Tally,
 }
 
-per_thread! {
-    pub(super) static SAMPLER: ThreadSampler = ThreadSampler::new();
+impl RecorderThreadHook for Hooks {
+    type Part = ThreadSampler;
+}
+
+impl ThreadPart for ThreadSampler {
+    const UNUSED: Self = Self {
+        #[cfg(feature = "sites")]
+        countdown: Countdown::new(),
+        sizes: Tally::new(),
+    };
+
+    fn end(&self) {
+        self.sizes.publish_all();
+    }
 }
 
 impl ThreadSampler {
-    pub(crate) const fn new() -> Self {
-        Self {
-            #[cfg(feature = "sites")]
-            countdown: Countdown::new(),
-            sizes: Tally::new(),
-        }
-    }
-
     /// Returns whether the stack was sampled.
     #[inline(always)]
     #[cfg_attr(not(feature = "sites"), expect(unused_variables))]
@@ -53,15 +58,11 @@ impl Sampler for ThreadSampler {
             forget(block.address);
         }
     }
-
-    fn flush(&self) {
-        self.sizes.publish_all();
-    }
 }
 
 /// Perhaps samples the stack for a value of a pool.
 pub(super) fn consider(address: usize, bytes: usize, budget: &dyn Fn() -> String) {
-    SAMPLER.with(|sampler| sampler.consider(address, bytes, budget));
+    thread::with(|state| state.recorder.consider(address, bytes, budget));
 }
 
 /// Ends the sample at this address, if there is one.

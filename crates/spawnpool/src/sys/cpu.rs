@@ -1,16 +1,17 @@
-//! Hints to the processor and the scheduler.
+//! What we ask of the processor and the scheduler beyond plain Rust.
 
 #![allow(unsafe_code)]
 
 /// Lets another thread run, after `round` earlier calls failed to help.
 pub(crate) fn relax(round: u32) {
     const SPIN_ROUNDS: u32 = 9;
-    #[cfg(feature = "std")]
+    // A browser's main thread may not sleep, and wasm cannot tell which thread that is.
+    #[cfg(all(feature = "std", not(target_family = "wasm")))]
     if round >= SPIN_ROUNDS {
         // Yielding does nothing for a holder of lower priority; sleeping does.
         match round {
             ..64 => std::thread::yield_now(),
-            _ => std::thread::sleep(core::time::Duration::from_micros(50)),
+            _ => super::os::sleep(core::time::Duration::from_micros(50)),
         }
         return;
     }
@@ -34,4 +35,37 @@ pub(crate) fn prefetch(address: *const u8) {
         core::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// The 64 bits from byte `offset` of `words` on, least first, as relaxed loads would give them.
+///
+/// # Safety
+/// The word after the one that `offset` is in is within `words`.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) unsafe fn read_unaligned_word(
+    words: &[core::sync::atomic::AtomicU64],
+    offset: usize,
+) -> u64 {
+    #[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)))]
+    // SAFETY: the bytes are within `words`. Rust has no atomic load that is not aligned, but the
+    // processor reads each byte whole.
+    unsafe {
+        let word;
+        core::arch::asm!(
+            "mov {word}, qword ptr [{words} + {offset}]",
+            word = lateout(reg) word,
+            words = in(reg) words.as_ptr(),
+            offset = in(reg) offset,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+        word
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri))))]
+    {
+        // SAFETY: both words are within `words`.
+        let word = |next| unsafe { words.get_unchecked(offset / 8 + next) };
+        let [low, high] = [0, 1].map(|next| word(next).load(core::sync::atomic::Ordering::Relaxed));
+        ((u128::from(high) << 64 | u128::from(low)) >> (offset % 8 * 8)) as u64
+    }
 }

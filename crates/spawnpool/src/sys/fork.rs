@@ -3,6 +3,10 @@
 //! The child has only the thread that forked, so it must not inherit a lock from any other. The
 //! handler takes every lock of the library before the fork, and releases them after it. The
 //! recorder's locks are the exception: a child stops recording, and never takes them.
+//!
+//! A signal handler that forks in the middle of a call to the heap would wait for its own thread. No
+//! lock is taken then: in a lone thread's child the call just goes on, and with other threads POSIX
+//! does not let such a child allocate.
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,6 +22,14 @@ pub(crate) trait TreeForkHook {
 pub(crate) trait HeapForkHook {
     /// Takes or releases every lock of the heap.
     fn set_frozen(_is_frozen: bool) {}
+
+    /// Whether the calling thread is in a signal handler that has interrupted its own call to the heap.
+    fn is_interrupted() -> bool {
+        false
+    }
+
+    /// In the child, whose new threads may get the ids of those that were left behind.
+    fn forget_other_threads() {}
 }
 
 /// Installed by `profile`.
@@ -40,17 +52,24 @@ pub(crate) fn register() {
 }
 
 extern "C" fn prepare() {
+    if Hooks::is_interrupted() {
+        return;
+    }
     // The tree comes first, since its holder may call `malloc`, and that may be our heap.
     <Hooks as TreeForkHook>::set_frozen(true);
     <Hooks as HeapForkHook>::set_frozen(true);
 }
 
 extern "C" fn resume() {
+    if Hooks::is_interrupted() {
+        return;
+    }
     <Hooks as HeapForkHook>::set_frozen(false);
     <Hooks as TreeForkHook>::set_frozen(false);
 }
 
 extern "C" fn resume_in_child() {
     Hooks::in_child();
+    Hooks::forget_other_threads();
     resume();
 }

@@ -8,9 +8,9 @@ pub(crate) mod sync;
 #[cfg(feature = "std")]
 pub(crate) mod thread;
 
-#[cfg(feature = "std")]
-pub(crate) use cpu::prefetch;
 pub(crate) use cpu::relax;
+#[cfg(feature = "std")]
+pub(crate) use cpu::{prefetch, read_unaligned_word};
 pub(crate) use invariant::invariant;
 
 /// Stands for the layers above whichever one names it.

@@ -25,9 +25,6 @@ pub(crate) trait Sampler {
     fn allocated(&self, block: Block) -> bool;
 
     fn freed(&self, block: Block, is_sampled: bool);
-
-    /// Publishes what it has yet to, since its thread is ending.
-    fn flush(&self);
 }
 
 /// Installed by `profile`. As a `Sampler`, the hook stands for the calling thread's.

@@ -5,7 +5,7 @@
 //! write. Counters are never freed: a new thread goes on counting where an ended one stopped.
 
 use crate::raw::{Table, leak_on_system_heap};
-use crate::sys::sync::{Counter, Gauge, Lock, ThreadRecord, ThreadRecords};
+use crate::sys::sync::{Chained, Counter, Gauge, Lock, ThreadRecord, ThreadRecords};
 
 /// A thread tells the budgets above an owner once its bytes have moved this far.
 const PUBLISH_BYTES: usize = 16 * 1024;
@@ -69,11 +69,13 @@ impl Default for Record {
     }
 }
 
-impl ThreadRecord for Record {
+impl Chained for Record {
     fn rest(&self) -> &ThreadRecords<Self> {
         &self.rest
     }
+}
 
+impl ThreadRecord for Record {
     fn try_claim(&self) -> bool {
         self.entries.is_some() && self.claim.try_hold().map(|held| held.keep_locked()).is_some()
     }

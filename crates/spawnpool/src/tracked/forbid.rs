@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::owners::NOBODY;
 use super::scope::uncharged;
-use super::thread::CURRENT;
+use super::thread::with_current;
 use crate::raw::Guard;
 
 /// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
@@ -25,22 +25,25 @@ pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-fn count<R>(work: impl FnOnce() -> R) -> (R, usize) {
-    CURRENT.with(|current| {
+/// `work` may go on in another thread, so the state is looked up again after it.
+fn count<R>(work: impl FnOnce() -> R) -> (R, u32) {
+    let outer = with_current(|current| {
         current.entry.set(None);
-        let restore = |outer: &mut Option<usize>| {
-            current.forbidden.update(|inner| outer.map(|outer| outer + inner.unwrap_or(0)))
-        };
-        let _outer = Guard::new(current.forbidden.replace(Some(0)), restore);
-        (work(), current.forbidden.get().unwrap_or(0))
-    })
+        current.forbidden.replace(Some(0))
+    });
+    let restore = |outer: &mut Option<u32>| {
+        let sum = |inner: Option<u32>| outer.map(|outer| outer.saturating_add(inner.unwrap_or(0)));
+        with_current(|current| current.forbidden.update(sum));
+    };
+    let _outer = Guard::new(outer, restore);
+    (work(), with_current(|current| current.forbidden.get().unwrap_or(0)))
 }
 
 /// Notes a call to the heap, in case this is inside `assert_no_alloc`.
 pub(super) fn count_heap_call() {
-    CURRENT.with(|current| {
+    with_current(|current| {
         if current.owner.get() != NOBODY {
-            current.forbidden.update(|count| count.map(|count| count + 1));
+            current.forbidden.update(|count| count.map(|count| count.saturating_add(1)));
         }
     });
 }
@@ -58,5 +61,5 @@ pub fn is_tracked_global() -> bool {
 
 /// Those in this thread's counters, which have an entry once they have counted one.
 fn uncharged_allocs() -> Option<u64> {
-    CURRENT.with(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
+    with_current(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
 }

@@ -28,7 +28,7 @@ use crate::stats::Stats;
 pub struct Tracked<F = System>(pub(super) Global<F>);
 
 impl Tracked {
-    /// Large values go to the system allocator.
+    /// As [`Global::new`].
     pub const fn new() -> Self {
         Self(Global::new())
     }

@@ -4,7 +4,7 @@ use alloc::string::String;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::owners::{self, SLOTS};
-use super::thread::CURRENT;
+use super::thread::with_current;
 use super::{forbid, scope};
 use crate::budget::{BUILT_IN_OWNER, HeapCounts, TrackerHook, TreeLock};
 use crate::checks::heap::OwnerHook;
@@ -55,8 +55,9 @@ impl OwnerHook for Hooks {
     #[inline]
     fn current_owner() -> u32 {
         // Only a `Tracked` keeps an owner alive for its blocks.
-        CURRENT
-            .with(|current| current.counters.get().map_or(BUILT_IN_OWNER, |_| current.owner.get()))
+        with_current(|current| {
+            current.counters.get().map_or(BUILT_IN_OWNER, |_| current.owner.get())
+        })
     }
 
     fn owner_path(owner: u32) -> String {

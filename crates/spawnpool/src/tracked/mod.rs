@@ -13,4 +13,3 @@ mod thread;
 pub use forbid::{assert_no_alloc, is_tracked_global};
 pub use heap::Tracked;
 pub use scope::{enter, leave, uncharged};
-pub(crate) use thread::has_thread_ended;

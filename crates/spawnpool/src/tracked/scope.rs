@@ -3,14 +3,14 @@
 use core::pin::pin;
 
 use super::owners::{self, MAX_OWNERS, NOBODY};
-use super::thread::CURRENT;
+use super::thread::with_current;
 use crate::budget::Budget;
 use crate::raw::Guard;
 
 /// Makes `owner` the current one, and gives the one before.
 #[inline]
 fn switch(owner: u32) -> u32 {
-    CURRENT.with(|current| {
+    with_current(|current| {
         let counters = current.counters.get().filter(|_| current.forbidden.get().is_none());
         current.entry.set(counters.and_then(|counters| counters.entries.get(owner)));
         current.owner.replace(owner)

@@ -2,31 +2,46 @@
 
 use core::cell::Cell;
 
-use super::charging::Sampler;
 use super::counters::{Entry, ThreadCounters};
 use crate::budget::BUILT_IN_OWNER;
 use crate::sys::Hooks;
-use crate::sys::thread::{ThreadExit, per_thread};
+use crate::sys::thread::{self, ThreadPart, TrackerThreadHook};
 
-pub(super) struct Current {
+pub(crate) struct Current {
     pub(super) owner: Cell<u32>,
     /// The owner's entry, once it has been looked up. Without it, every call takes the slow path.
     pub(super) entry: Cell<Option<&'static Entry>>,
     pub(super) counters: Cell<Option<ThreadCounters>>,
     /// The allocations so far inside `assert_no_alloc`, during which `entry` stays empty.
-    pub(super) forbidden: Cell<Option<usize>>,
-    /// The thread is ending, and now claims counters for one call at a time.
-    has_ended: Cell<bool>,
+    pub(super) forbidden: Cell<Option<u32>>,
 }
 
-per_thread! {
-    pub(super) static CURRENT: Current = Current {
+impl TrackerThreadHook for Hooks {
+    type Part = Current;
+}
+
+/// A thread that is ending has a new state for each call, so its scope goes on in the kept word.
+impl ThreadPart for Current {
+    const UNUSED: Self = Self {
         owner: Cell::new(BUILT_IN_OWNER),
         entry: Cell::new(None),
         counters: Cell::new(None),
         forbidden: Cell::new(None),
-        has_ended: Cell::new(false),
     };
+
+    fn begin(&self) {
+        const { assert!(BUILT_IN_OWNER == 0) };
+        let word = thread::kept_word();
+        self.owner.set(word as u32);
+        self.forbidden.set(((word >> 32) as u32).checked_sub(1));
+    }
+
+    fn end(&self) {
+        let forbidden = self.forbidden.get().map_or(0, |count| count.saturating_add(1));
+        thread::set_kept_word(u64::from(forbidden) << 32 | u64::from(self.owner.get()));
+        self.entry.set(None);
+        self.counters.take().inspect(|counters| counters.unclaim());
+    }
 }
 
 impl Current {
@@ -41,42 +56,23 @@ impl Current {
     }
 }
 
+#[inline(always)]
+pub(super) fn with_current<R>(work: impl FnOnce(&Current) -> R) -> R {
+    thread::with(|state| work(&state.tracker))
+}
+
 /// Runs `work` on this thread's entry for `owner`. `None` means that there is no memory for it.
 pub(super) fn with_entry<R>(owner: u32, work: impl FnOnce(&'static Entry) -> R) -> Option<R> {
-    static EXIT: ThreadExit = ThreadExit::new(end);
-
-    CURRENT.with(|current| {
+    with_current(|current| {
         if current.counters.get().is_none() {
             current.counters.set(Some(ThreadCounters::claim()?));
-            if !current.has_ended.get() && !EXIT.arm() {
-                current.has_ended.set(true);
-            }
         }
         let entry = current.counters.get()?.entries.get_or_make(owner);
         if owner == current.owner.get() && current.forbidden.get().is_none() {
             current.entry.set(entry);
         }
-        let result = entry.map(work);
-        if current.has_ended.get() {
-            end();
-        }
-        result
+        entry.map(work)
     })
-}
-
-/// Whether this thread's exit call has come, though the thread may still allocate.
-pub(crate) fn has_thread_ended() -> bool {
-    CURRENT.with(|current| current.has_ended.get())
-}
-
-fn end() {
-    CURRENT.with(|current| {
-        if !current.has_ended.replace(true) {
-            Hooks.flush();
-        }
-        current.entry.set(None);
-        current.counters.take().inspect(|counters| counters.unclaim());
-    });
 }
 
 #[cfg(unix)]

@@ -136,11 +136,13 @@ fn thread_records_keep_every_member_and_show_each_whole() {
     struct Record(Cell<usize>, Lock, ThreadRecords<Record>);
     // SAFETY: loom fails the model if the cell is shared without an order.
     unsafe impl Sync for Record {}
-    impl ThreadRecord for Record {
+    impl Chained for Record {
         fn rest(&self) -> &ThreadRecords<Self> {
             &self.2
         }
+    }
 
+    impl ThreadRecord for Record {
         fn try_claim(&self) -> bool {
             self.1.try_hold().map(Held::keep_locked).is_some()
         }
@@ -323,10 +325,10 @@ fn totals_lose_nothing_and_read_sensibly_when_a_free_is_published_first() {
             thread::spawn(move || totals.publish(Tally { allocs, frees, live_bytes }))
         };
         let threads = [publish(2, 0, 64), publish(0, 1, -32)];
-        let (sums, peak) = totals.read();
+        let (sums, peak) = totals.read(|| Tally::ZERO);
         assert!(sums.frees <= sums.allocs && (0..=peak as isize).contains(&sums.live_bytes));
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        let (sums, peak) = totals.read();
+        let (sums, peak) = totals.read(|| Tally::ZERO);
         assert_eq!((sums.allocs, sums.frees, sums.live_bytes), (2, 1, 32));
         assert!(peak == 32 || peak == 64);
     });
@@ -387,5 +389,62 @@ fn a_latch_excludes_and_hands_over_what_was_written() {
         || (used(Latch::new(), |latch| drop(latch.hold())), Cell::new(0)),
         |(latch, cell), _| (latch.lock(), add_one(cell), latch.unlock()).1,
         |_, [first, second]| assert_eq!(first + second, 1),
+    );
+}
+
+/// A stack of two chunks: its alerts, its length, how many a scavenger has taken, and each one's uses.
+type Stack = (Alerts, StackState, Cell<usize>, [Cell<usize>; 2]);
+
+fn stack() -> Stack {
+    let alerts = used(Alerts::new(), |alerts| drop(alerts.enter()));
+    (
+        alerts,
+        used(StackState::new(), |state| state.set(2)),
+        Cell::new(0),
+        [Cell::new(0), Cell::new(0)],
+    )
+}
+
+#[test]
+fn a_chunk_goes_to_its_owner_or_to_a_scavenger_and_never_to_both() {
+    race(
+        stack,
+        |(alerts, state, taken, uses), thread| {
+            if thread == 1 {
+                alerts.ask();
+                fence_all_threads();
+                return alerts.scavenge(|| {
+                    taken.set(state.observe() as usize);
+                    uses[..taken.get()].iter().for_each(|chunk| _ = add_one(chunk));
+                });
+            }
+            if alerts.try_pop(state, 2, 1) {
+                add_one(&uses[1]);
+            }
+            if let Some(_section) = alerts.enter() {
+                uses[taken.replace(0)..state.get() as usize]
+                    .iter()
+                    .for_each(|chunk| _ = add_one(chunk));
+                state.set(0);
+            }
+        },
+        |(_, state, taken, uses), _| {
+            let is_cached = |chunk| (taken.get()..state.get() as usize).contains(&chunk);
+            assert!((0..2).all(|chunk| uses[chunk].get() + usize::from(is_cached(chunk)) == 1));
+        },
+    );
+}
+
+#[test]
+fn nobody_is_inside_a_turnstile_once_it_has_closed() {
+    race(
+        || (used(Turnstile::new(), |turnstile| drop(turnstile.enter())), Cell::new(0)),
+        |(turnstile, cell), thread| match thread {
+            0 => turnstile.close().then(|| add_one(cell)),
+            _ => turnstile.enter().map(|_pass| add_one(cell)),
+        },
+        |(_, cell), results| {
+            assert!(results[0].is_some() && cell.get() == results.iter().flatten().count())
+        },
     );
 }

@@ -16,12 +16,16 @@ mod owners;
 mod records;
 #[path = "../../src/sys/sync/references.rs"]
 mod references;
+#[path = "../../src/sys/sync/scavenging.rs"]
+mod scavenging;
 #[path = "../../src/sys/sync/summary.rs"]
 mod summary;
+#[path = "../../src/sys/sync/turnstile.rs"]
+mod turnstile;
 
 pub(crate) use {
     bias::*, counter::*, inspection::*, lock::*, once::*, owners::*, records::*, references::*,
-    summary::*,
+    scavenging::*, summary::*, turnstile::*,
 };
 
 fn alone(test: fn()) {

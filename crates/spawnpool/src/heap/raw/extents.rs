@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! in a region?   a bit for each 16 MiB of addresses
-//! a chunk        a bit marks its last 16 B, so the next set bit gives its length
-//! a span         a table has its length
+//! a short chunk  a bit marks its last 16 B, so the next set bit gives its length
+//! a long block   a table has its class or its length
 //! neither        a header is in front of it
 //! ```
 
@@ -19,10 +19,10 @@ use super::pages::PAGE_UNITS;
 use super::region::{HEADER_BYTES, Page, REGION_BYTES, Region};
 use crate::checks;
 use crate::checks::live_blocks::{RegionMap, RegionsHook};
-use crate::heap::route::{CHUNK_UNIT, Class, MAX_CHUNK, SPAN_UNIT, block_bytes};
+use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, LINE, MAX_CACHED, MAX_CHUNK, SPAN_UNIT};
 use crate::raw::set_bits;
 use crate::raw::with_block_provenance;
-use crate::sys::Hooks;
+use crate::sys::{Hooks, read_unaligned_word};
 
 /// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
 const ARE_KEPT: bool = cfg!(feature = "__unsized");
@@ -31,6 +31,13 @@ const ADDRESS_BITS: u32 = if usize::BITS < 48 { usize::BITS } else { 48 };
 const REGION_WORDS: usize =
     if ARE_KEPT { 1 << (ADDRESS_BITS - REGION_BYTES.ilog2() - 6) } else { 2 };
 const UNITS: usize = REGION_BYTES / CHUNK_UNIT;
+/// One read of the end marks shows at least this many. A longer block has an entry in the table.
+const SHORT_UNITS: usize = 57;
+/// No two long blocks start within this many bytes.
+const ENTRY_BYTES: usize = 512;
+/// An entry is a class's index, or one of these plus a number of units.
+const ODD_CHUNK: usize = CLASSES;
+const ODD_SPAN: usize = ODD_CHUNK + MAX_CHUNK / CHUNK_UNIT + 1;
 
 static REGIONS: [AtomicU64; REGION_WORDS] = [const { AtomicU64::new(0) }; REGION_WORDS];
 
@@ -39,19 +46,39 @@ static REGIONS: [AtomicU64; REGION_WORDS] = [const { AtomicU64::new(0) }; REGION
 pub(super) struct Extents {
     /// All clear outside pages. The extra word lets a reader always take two.
     ends: [AtomicU64; if ARE_KEPT { UNITS / 64 + 1 } else { 0 }],
-    span_units: [AtomicU16; if ARE_KEPT { REGION_BYTES / SPAN_UNIT } else { 0 }],
+    long: [AtomicU16; if ARE_KEPT { REGION_BYTES / ENTRY_BYTES } else { 0 }],
+}
+
+impl Extents {
+    #[inline(always)]
+    fn entry(&self, unit: usize) -> &AtomicU16 {
+        &self.long[unit % UNITS * CHUNK_UNIT / ENTRY_BYTES]
+    }
+
+    /// At least `SHORT_UNITS` end marks, from this unit on.
+    #[inline(always)]
+    fn ends_from(&self, unit: usize) -> u64 {
+        // SAFETY: the extra word keeps eight bytes within the marks.
+        let word = unsafe { read_unaligned_word(&self.ends, unit % UNITS / 8) };
+        word >> (unit % 8)
+    }
 }
 
 #[inline(always)]
-fn region_bit(memory: NonNull<u8>) -> (&'static AtomicU64, usize) {
-    let number = memory.addr().get() / REGION_BYTES;
+fn region_bit(address: usize) -> (&'static AtomicU64, usize) {
+    let number = address / REGION_BYTES;
     (&REGIONS[number / 64 % REGION_WORDS], number % 64)
 }
 
 #[inline(always)]
-pub(crate) fn is_in_region(memory: NonNull<u8>) -> bool {
-    let (word, bit) = region_bit(memory);
+fn is_address_in_region(address: usize) -> bool {
+    let (word, bit) = region_bit(address);
     word.load(Relaxed) >> bit & 1 != 0
+}
+
+#[inline(always)]
+pub(crate) fn is_in_region(memory: NonNull<u8>) -> bool {
+    is_address_in_region(memory.addr().get())
 }
 
 /// An OS gives addresses beyond `ADDRESS_BITS` only to a program that asks for them.
@@ -59,7 +86,7 @@ pub(super) fn note_region(start: NonNull<u8>, is_mapped: bool) {
     if !ARE_KEPT {
         return;
     }
-    let (word, bit) = region_bit(start);
+    let (word, bit) = region_bit(start.addr().get());
     match is_mapped {
         true => word.fetch_or(1 << bit, Relaxed),
         false => word.fetch_and(!(1 << bit), Relaxed),
@@ -92,6 +119,12 @@ pub(super) fn note_chunks(page: Page, units: Range<usize>, each: usize) {
     }
     // SAFETY: a page is in use within its region.
     let (extents, first) = unsafe { extents(page.start()) };
+    if (SHORT_UNITS + 1..=MAX_CHUNK / CHUNK_UNIT).contains(&each) {
+        let entry = Class::of_bytes(each * CHUNK_UNIT).map_or(ODD_CHUNK + each, Class::index);
+        for unit in units.clone().step_by(each) {
+            extents.entry(first + unit).store(entry as u16, Relaxed);
+        }
+    }
     let mut last = units.start + each - 1;
     super::region::ChunkBits::each_word(units.clone(), |index, mask| {
         let word = &extents.ends[(first / 64 + index) % (UNITS / 64)];
@@ -113,29 +146,46 @@ pub(super) fn note_dissolved(page: Page) {
 /// `memory` is the caller's span, with this many units.
 pub(super) unsafe fn note_span(memory: NonNull<u8>, units: usize) {
     if ARE_KEPT {
+        let class = Class::of_bytes(units * SPAN_UNIT).filter(|class| class.is_span());
         // SAFETY: a span is in use within a region.
-        unsafe { extents(memory) }.0.span_units[Region::unit_of(memory)]
-            .store(units as u16, Relaxed);
+        let (extents, unit) = unsafe { extents(memory) };
+        extents.entry(unit).store(class.map_or(ODD_SPAN + units, Class::index) as u16, Relaxed);
     }
 }
 
-/// The class of a chunk of up to 1 KiB.
+/// A block's class, if it has one.
 ///
 /// # Safety
-/// `memory` is a block in use, or is in no region.
+/// `memory` is null, is a block in use, or is in no region.
 #[inline(always)]
-pub(super) unsafe fn small_class(memory: NonNull<u8>) -> Option<Class> {
-    if checks::ARE_ON || !is_in_region(memory) {
+pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
+    if checks::ARE_ON || !is_address_in_region(memory.addr()) {
         return None;
     }
     // SAFETY: it is in a region, so it is a block in use.
-    let (extents, unit) = unsafe { extents(memory) };
-    let [low, high] = [0, 1].map(|next| u128::from(extents.ends[unit / 64 + next].load(Relaxed)));
-    let ends = ((high << 64 | low) >> (unit % 64)) as u64;
-    (ends != 0).then(|| Class::of_units(ends.trailing_zeros() as usize + 1))?
+    let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
+    match extents.ends_from(unit) {
+        0 => Class::at(extents.entry(unit).load(Relaxed).into()),
+        ends => Class::at(ends.trailing_zeros() as usize),
+    }
+}
+
+/// It may miss a chunk of nearly 1 KiB.
+///
+/// # Safety
+/// As for `class_of`, and `class` is that of a small size.
+#[inline(always)]
+pub(super) unsafe fn has_small_class(memory: *mut u8, class: Class) -> bool {
+    is_address_in_region(memory.addr()) && {
+        // SAFETY: it is in a region, so it is a block in use.
+        let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
+        extents.ends_from(unit) << (!class.index() % 64) == 1 << 63
+    }
 }
 
 /// A layout that frees the block, and whose size is all usable. `None` if the block is not ours.
+///
+/// Its alignment is not the block's own, but one that leads to its tier.
 ///
 /// # Safety
 /// `memory` is in use. It came from `Global` with a `Headed` fallback, or has 16 readable bytes before it.
@@ -148,10 +198,14 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     }
     // SAFETY: it is a block in use, or has readable bytes before it.
     let (size, align) = unsafe {
-        if let Some(class) = small_class(memory) {
+        if let Some(class) = class_of(memory.as_ptr()) {
             (class.bytes(), CHUNK_UNIT)
         } else if is_in_region(memory) {
-            longer_extent(memory)
+            let (extents, unit) = extents(memory);
+            match usize::from(extents.entry(unit).load(Relaxed)) {
+                entry @ ..ODD_SPAN => ((entry - ODD_CHUNK) * CHUNK_UNIT, SPAN_UNIT),
+                entry => span_layout((entry - ODD_SPAN) * SPAN_UNIT),
+            }
         } else {
             return FallbackHeader::of(memory).read().layout(memory);
         }
@@ -160,28 +214,13 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     Some(unsafe { Layout::from_size_align_unchecked(size, align) })
 }
 
-/// The alignment is not the block's own, but one that leads to its tier.
-///
-/// # Safety
-/// `memory` is a block in use within a region.
-unsafe fn longer_extent(memory: NonNull<u8>) -> (usize, usize) {
-    // SAFETY: it is a block in use within a region.
-    let ((extents, unit), is_chunk) = unsafe { (extents(memory), Page::contains(memory)) };
-    if !is_chunk {
-        let size =
-            usize::from(extents.span_units[Region::unit_of(memory)].load(Relaxed)) * SPAN_UNIT;
-        return (size, if size > MAX_CHUNK { CHUNK_UNIT } else { 2 * SPAN_UNIT });
+/// For a span that no class has the size of.
+fn span_layout(size: usize) -> (usize, usize) {
+    match size {
+        ..=MAX_CHUNK => (size, 2 * SPAN_UNIT),
+        _ if size <= MAX_CACHED => (size, 2 * LINE),
+        _ => (size, CHUNK_UNIT),
     }
-    let (mut index, mut ends) =
-        (unit / 64, extents.ends[unit / 64].load(Relaxed) & u64::MAX << (unit % 64));
-    while ends == 0 && index < UNITS / 64 {
-        index += 1;
-        ends = extents.ends[index].load(Relaxed);
-    }
-    let size = (64 * index + ends.trailing_zeros() as usize + 1 - unit) * CHUNK_UNIT;
-    let is_usual =
-        Layout::from_size_align(size, CHUNK_UNIT).ok().and_then(block_bytes) == Some(size);
-    (size, if is_usual { CHUNK_UNIT } else { SPAN_UNIT })
 }
 
 impl RegionsHook for Hooks {

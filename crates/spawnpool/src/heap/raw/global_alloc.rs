@@ -5,16 +5,17 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 
-use super::process::{CACHE, HEAP, with_open_cache};
+use super::process::{HEAP, OwnCache};
 use super::tiers::Tiers;
 use crate::heap::global::Global;
 use crate::heap::route::Class;
 use crate::raw::with_block_provenance;
+use crate::sys::thread::{self, ThreadState};
 
 impl<F: GlobalAlloc> Global<F> {
     #[inline(always)]
-    fn with_tiers<R>(&self, work: impl FnOnce(Tiers<'_>) -> R) -> R {
-        with_open_cache(|cache| work(Tiers { heap: &HEAP, cache, fallback: &self.fallback }))
+    fn tiers(&self) -> Tiers<'_, OwnCache> {
+        Tiers { heap: &HEAP, caches: OwnCache, fallback: &self.fallback, role: self.role }
     }
 
     /// The part of `realloc` that needs no new block of ours.
@@ -28,10 +29,39 @@ impl<F: GlobalAlloc> Global<F> {
         new: Layout,
     ) -> Option<NonNull<u8>> {
         // SAFETY: the two contracts are the same.
-        self.with_tiers(|tiers| unsafe { tiers.resize(memory, old, new) })
+        unsafe { self.tiers().resize(memory, old, new) }
     }
 
     // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+
+    /// The cache's part for sizes that are not small, which would make the inlined code too long.
+    ///
+    /// # Safety
+    /// As for `GlobalAlloc::alloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn alloc_medium(size: usize, align: usize, this: &Self) -> *mut u8 {
+        thread::peek(move |state| {
+            match Class::medium(size, align).and_then(|class| state.heap.pop(class)) {
+                Some(block) => block.as_ptr(),
+                // SAFETY: the two contracts are the same.
+                None => unsafe { Self::alloc_slow(size, align, this, false) },
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for `GlobalAlloc::dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn free_medium(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
+        // SAFETY: such a layout was served from its class.
+        thread::peek(move |state| unsafe {
+            if !Class::medium(size, align).is_some_and(|class| state.heap.push(class, memory)) {
+                Self::free_slow(memory, size, align, this);
+            }
+        });
+    }
 
     /// # Safety
     /// As for `GlobalAlloc::alloc`.
@@ -44,9 +74,8 @@ impl<F: GlobalAlloc> Global<F> {
         zeroed: bool,
     ) -> *mut u8 {
         // SAFETY: these are the parts of a layout whose size is not zero.
-        let memory = this.with_tiers(|tiers| unsafe {
-            tiers.alloc(Layout::from_size_align_unchecked(size, align), zeroed)
-        });
+        let memory =
+            unsafe { this.tiers().alloc(Layout::from_size_align_unchecked(size, align), zeroed) };
         memory.map_or(null_mut(), NonNull::as_ptr)
     }
 
@@ -56,9 +85,7 @@ impl<F: GlobalAlloc> Global<F> {
     #[inline(never)]
     unsafe extern "C" fn free_slow(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
         // SAFETY: these are the parts of the layout that the block has.
-        this.with_tiers(|tiers| unsafe {
-            tiers.free(memory, Layout::from_size_align_unchecked(size, align))
-        });
+        unsafe { this.tiers().free(memory, Layout::from_size_align_unchecked(size, align)) };
     }
 
     /// Copies `bytes` and frees `old`.
@@ -93,11 +120,11 @@ impl<F: GlobalAlloc> Global<F> {
         this: &Self,
     ) -> *mut u8 {
         // SAFETY: the old layout is the block's, and the caller vouches that the new one is valid.
-        let moved = this.with_tiers(|tiers| unsafe {
+        let moved = unsafe {
             let [old, new] =
                 [size, new_size].map(|size| Layout::from_size_align_unchecked(size, align));
-            tiers.realloc(memory, old, new)
-        });
+            this.tiers().realloc(memory, old, new)
+        };
         moved.map_or(null_mut(), NonNull::as_ptr)
     }
 }
@@ -108,43 +135,43 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
-        if let Some(chunk) = pop(layout) {
-            return chunk.as_ptr();
-        }
-        // SAFETY: these are the parts of a layout whose size is not zero.
-        unsafe { Self::alloc_slow(size, align, self, false) }
+        thread::peek(move |state| match pop(state, layout) {
+            Some(chunk) => chunk.as_ptr(),
+            None => {
+                // SAFETY: these are the parts of a layout whose size is not zero.
+                unsafe { Self::alloc_medium(size, align, self) }
+            }
+        })
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        let (size, align) = (layout.size(), layout.align());
         // SAFETY: a small layout was served from its class.
-        unsafe {
+        thread::peek(move |state| unsafe {
             let memory = with_block_provenance(NonNull::new_unchecked(memory));
-            if !push(memory, layout) {
-                Self::free_slow(memory, size, align, self);
+            if !push(state, memory, layout) {
+                Self::free_medium(memory, layout.size(), layout.align(), self);
             }
-        }
+        });
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let (size, align) = (layout.size(), layout.align());
         // SAFETY: a chunk is at least the layout's size.
-        unsafe {
-            let Some(chunk) = pop(layout) else {
-                return Self::alloc_slow(size, align, self, true);
+        thread::peek(move |state| unsafe {
+            let Some(chunk) = pop(state, layout) else {
+                return Self::alloc_slow(layout.size(), layout.align(), self, true);
             };
-            chunk.write_bytes(0, size);
+            chunk.write_bytes(0, layout.size());
             chunk.as_ptr()
-        }
+        })
     }
 
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         // SAFETY: both chunks hold the smaller size, rounded up to 16.
-        unsafe {
+        thread::peek(move |state| unsafe {
             let old = with_block_provenance(NonNull::new_unchecked(memory));
             let (Some(from), Some(to)) = (Class::small(size, align), Class::small(new_size, align))
             else {
@@ -153,7 +180,7 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
             if from == to {
                 return old.as_ptr();
             }
-            let Some(new) = CACHE.with(|cache| cache.pop(to)) else {
+            let Some(new) = state.heap.pop(to) else {
                 return Self::realloc_slow(old, size, align, new_size, self);
             };
             // Short copies are two moves that may overlap, which is cheaper than a call.
@@ -164,11 +191,11 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
                 65..=128 => copy_ends::<64>(old, new, bytes),
                 _ => return Self::finish_move(old, size, new, bytes, self),
             }
-            match CACHE.with(|cache| cache.push(from, old)) {
+            match state.heap.push(from, old) {
                 true => new.as_ptr(),
                 false => Self::finish_move(old, size, new, 0, self),
             }
-        }
+        })
     }
 }
 
@@ -184,9 +211,8 @@ unsafe fn copy_ends<const N: usize>(from: NonNull<u8>, to: NonNull<u8>, bytes: u
 
 /// The fast path of an allocation.
 #[inline(always)]
-pub(crate) fn pop(layout: Layout) -> Option<NonNull<u8>> {
-    Class::small(layout.size(), layout.align())
-        .and_then(|class| CACHE.with(|cache| cache.pop(class)))
+pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
+    Class::small(layout.size(), layout.align()).and_then(|class| state.heap.pop(class))
 }
 
 /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
@@ -194,8 +220,8 @@ pub(crate) fn pop(layout: Layout) -> Option<NonNull<u8>> {
 /// # Safety
 /// As for `GlobalAlloc::dealloc`, and `memory` has its block's provenance.
 #[inline(always)]
-pub(crate) unsafe fn push(memory: NonNull<u8>, layout: Layout) -> bool {
+pub(crate) unsafe fn push(state: &ThreadState, memory: NonNull<u8>, layout: Layout) -> bool {
     // SAFETY: a small layout was served from its class.
-    let push = |class| CACHE.with(|cache| unsafe { cache.push(class, memory) });
+    let push = |class| unsafe { state.heap.push(class, memory) };
     Class::small(layout.size(), layout.align()).is_some_and(push)
 }

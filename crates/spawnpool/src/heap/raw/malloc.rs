@@ -1,31 +1,86 @@
-//! The process's heap for a `malloc` replacement, which keeps each thread's cache itself.
+//! The process's heap for callers that free without a size.
 
 #![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::marker::PhantomData;
 use core::ptr::NonNull;
+use std::alloc::System;
 
-use super::cache::{Cache, Phase};
-use super::extents::small_class;
-use super::process::HEAP;
+use super::cache::Cache;
+use super::extents::{class_of, has_small_class};
+use super::headed::Headed;
+use super::large;
+use super::process::{self, HEAP};
 use super::tiers::Tiers;
+use crate::heap::global::{Global, Role};
 use crate::heap::route::{CHUNK_UNIT, Class};
 use crate::raw::with_block_provenance;
 
-/// One thread at a time may use it. One that is not open is both empty and full, and `pop` and
-/// `push` then only read it. Every call must get the same fallback, a `Headed` one.
-pub struct ThreadCache(Cache);
+/// The heap's own large blocks, or the system's where it has none.
+pub struct LargeBlocks;
+
+impl LargeBlocks {
+    const INNER: &dyn GlobalAlloc =
+        if large::IS_POSSIBLE { &large::LargeBlocks(&HEAP) } else { &System };
+    const ROLE: Role = if large::IS_POSSIBLE { Role::Own } else { Role::Foreign };
+}
+
+impl Global<Headed<LargeBlocks>> {
+    pub(crate) const WITHOUT_SIZES: Self =
+        Self { fallback: Headed(LargeBlocks), role: LargeBlocks::ROLE };
+}
+
+// SAFETY: every call goes unchanged to one and the same allocator.
+unsafe impl GlobalAlloc for LargeBlocks {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: here and below, the two contracts are the same.
+        unsafe { Self::INNER.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        unsafe { Self::INNER.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { Self::INNER.dealloc(memory, layout) }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: as above.
+        unsafe { Self::INNER.realloc(memory, layout, new_size) }
+    }
+}
+
+/// What `mallinfo2` tells, in bytes.
+pub struct HeapInfo {
+    /// All that is in use or kept for reuse, large blocks included.
+    pub reserved: usize,
+    /// All that is in use.
+    pub live: usize,
+    /// The large blocks in use.
+    pub large: usize,
+    /// How many those are.
+    pub large_count: usize,
+    /// What a trim would return at the least.
+    pub dirty: usize,
+}
+
+/// For a `malloc` replacement, which keeps each thread's cache itself. One thread at a time may use it.
+/// One that is not open is both empty and full, and is only read.
+pub struct ThreadCache(Cache, PhantomData<*mut ()>);
 
 impl ThreadCache {
     /// With it, each call goes straight to the pages.
     pub const fn closed() -> Self {
-        Self(Cache::in_phase(Phase::Closed))
+        Self(Cache::new(), PhantomData)
     }
 
     /// It must be closed.
-    pub fn open(&self) {
-        // SAFETY: every method here names this heap.
-        unsafe { self.0.open(&HEAP) };
+    pub fn open(&'static self) {
+        process::open(&self.0);
     }
 
     /// Frees all that it holds.
@@ -33,48 +88,101 @@ impl ThreadCache {
         self.0.close(&HEAP);
     }
 
-    /// A chunk that is aligned to 16, if there is one at hand.
+    /// A chunk of up to 1 KiB that is aligned to 16, if there is one at hand.
     #[inline(always)]
     pub fn pop(&self, size: usize) -> Option<NonNull<u8>> {
         self.0.pop(Class::small(size, CHUNK_UNIT)?)
     }
 
-    /// Returns false, having done nothing, unless it is a small chunk that there is room for.
+    /// The same for the larger sizes that have a class.
+    #[inline(always)]
+    pub fn pop_medium(&self, size: usize) -> Option<NonNull<u8>> {
+        self.0.pop(Class::medium(size, CHUNK_UNIT)?)
+    }
+
+    #[inline(always)]
+    fn class(size: usize) -> Option<Class> {
+        Class::small(size, CHUNK_UNIT).or_else(|| Class::medium(size, CHUNK_UNIT))
+    }
+
+    /// Returns false, having done nothing, unless it is a block of a class that there is room for.
     ///
     /// # Safety
-    /// `memory` is a block that is not used again, or is in none of our regions.
+    /// `memory` is null, is a block that is not used again, or is in none of our regions.
     #[inline(always)]
-    pub unsafe fn push(&self, memory: NonNull<u8>) -> bool {
+    pub unsafe fn push(&self, memory: *mut u8) -> bool {
         // SAFETY: a block in a region is in use, and its extent gives its class.
+        unsafe { class_of(memory).is_some_and(|class| self.push_in(class, memory)) }
+    }
+
+    /// The same for a small chunk that is probably of `size`. It is quicker, since the processor need
+    /// not wait for the chunk's extent to know where the chunk goes.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[inline(always)]
+    pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
+        // SAFETY: a block in a region is in use, and has this class if its extent says so.
+        let push = |class| unsafe { has_small_class(memory, class) && self.push_in(class, memory) };
+        Class::small(size, CHUNK_UNIT).is_some_and(push)
+    }
+
+    /// # Safety
+    /// `memory` is a block of this class that is not used again.
+    #[inline(always)]
+    unsafe fn push_in(&self, class: Class, memory: *mut u8) -> bool {
+        // SAFETY: a block is not null.
+        unsafe { self.0.push(class, with_block_provenance(NonNull::new_unchecked(memory))) }
+    }
+
+    /// Resizes within the cache. `None`, with the block untouched, if that takes more.
+    ///
+    /// # Safety
+    /// `memory` is a block in use, or is in none of our regions. On success it is not used again.
+    #[inline(always)]
+    pub unsafe fn realloc_quickly(&self, memory: NonNull<u8>, size: usize) -> Option<NonNull<u8>> {
+        // SAFETY: the extent gives the block's class, and the new block is apart from it.
         unsafe {
-            small_class(memory)
-                .is_some_and(|class| self.0.push(class, with_block_provenance(memory)))
+            let (from, to) = (class_of(memory.as_ptr())?, Self::class(size)?);
+            if from == to {
+                // A closed cache may stand for one whose calls are recorded.
+                return self.0.is_open().then_some(memory);
+            } else if from.is_span() && to.is_span() {
+                return None;
+            }
+            let moved = self.0.pop(to)?;
+            moved.copy_from_nonoverlapping(memory, from.bytes().min(to.bytes()));
+            if !self.push_in(from, memory.as_ptr()) {
+                self.0.enter(&HEAP).free(from, with_block_provenance(memory));
+            }
+            Some(moved)
         }
     }
 
-    fn tiers<'a>(&'a self, fallback: &'a dyn GlobalAlloc) -> Tiers<'a> {
-        Tiers { heap: &HEAP, cache: &self.0, fallback }
+    #[inline(always)]
+    fn tiers(&self) -> Tiers<'_, &Cache> {
+        Tiers {
+            heap: &HEAP,
+            caches: &self.0,
+            fallback: &Headed(LargeBlocks),
+            role: LargeBlocks::ROLE,
+        }
     }
 
     /// # Safety
     /// The size is not zero.
     #[inline]
-    pub unsafe fn alloc(
-        &self,
-        layout: Layout,
-        zeroed: bool,
-        fallback: &dyn GlobalAlloc,
-    ) -> Option<NonNull<u8>> {
+    pub unsafe fn alloc(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
         // SAFETY: the size is not zero.
-        unsafe { self.tiers(fallback).alloc(layout, zeroed) }
+        unsafe { self.tiers().alloc(layout, zeroed) }
     }
 
     /// # Safety
     /// `layout` is what `layout_of` gives for `memory`, which is not used again.
     #[inline]
-    pub unsafe fn free(&self, memory: NonNull<u8>, layout: Layout, fallback: &dyn GlobalAlloc) {
+    pub unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the layout leads to the tier that gave the block.
-        unsafe { self.tiers(fallback).free(with_block_provenance(memory), layout) }
+        unsafe { self.tiers().free(with_block_provenance(memory), layout) }
     }
 
     /// # Safety
@@ -85,16 +193,26 @@ impl ThreadCache {
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-        fallback: &dyn GlobalAlloc,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: only a fallback block stays in its tier with another
-        // alignment, and its header keeps the true one.
-        unsafe { self.tiers(fallback).realloc(with_block_provenance(memory), old, new) }
+        // SAFETY: only a span or a large block stays in its tier with another alignment. The first
+        // needs none to be freed, and the header of the second keeps the true one.
+        unsafe { self.tiers().realloc(with_block_provenance(memory), old, new) }
     }
 
-    /// Returns every free page to the OS.
-    pub fn trim(&self) {
-        self.tiers(&std::alloc::System).empty_quarantine();
-        HEAP.trim(&self.0);
+    /// Returns every free page to the OS, and says whether there was any.
+    pub fn trim(&self) -> bool {
+        self.tiers().trim()
+    }
+
+    /// For the whole heap.
+    pub fn info(&self) -> HeapInfo {
+        let (stats, large) = (self.tiers().stats(), HEAP.residency.outside_bytes());
+        HeapInfo {
+            reserved: stats.reserved_bytes,
+            live: stats.live_bytes,
+            large,
+            large_count: HEAP.residency.outside_count(),
+            dirty: HEAP.dirty_bytes(),
+        }
     }
 }

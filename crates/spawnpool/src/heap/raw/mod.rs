@@ -3,20 +3,24 @@
 //! ```text
 //! global_alloc  malloc      the entry points for Rust and for C
 //! process                   the one heap of the process, and each thread's cache
-//! tiers                     sends a layout to a cache, a page, a span or the fallback
-//! cache                     a thread's stacks of chunks
-//! heap  residency  reserve  all the shards, and how much of them stays resident
-//! shard  pages  spans       one shard's pages and regions, with `purge` to return their memory
+//! tiers                     sends a layout to a cache, a page, a span, `large` or the fallback
+//! cache  bin  upkeep        a thread's stacks of chunks, and its share of the chores
+//! heap  deferred            all the shards, and the frees that could not wait for one
+//! residency  reserve        how much stays resident, with `scavenger` for sleeping threads
+//! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to tell the OS
 //! region  lists             the bookkeeping at the start of each mapping
 //! tags  extents  headed     side tables: a block's owner, and its size for C's `free`
 //! ```
 
+mod bin;
 mod cache;
+mod deferred;
 #[cfg_attr(
     not(feature = "__unsized"),
     allow(dead_code, unreachable_pub, reason = "only C has no sizes")
 )]
 pub(super) mod extents;
+mod frames;
 pub(super) mod global_alloc;
 #[cfg_attr(
     not(feature = "__unsized"),
@@ -24,6 +28,7 @@ pub(super) mod global_alloc;
 )]
 pub(super) mod headed;
 mod heap;
+mod large;
 mod lists;
 #[cfg(feature = "__unsized")]
 pub(super) mod malloc;
@@ -33,6 +38,7 @@ mod purge;
 mod region;
 mod reserve;
 mod residency;
+mod scavenger;
 mod shard;
 mod spans;
 pub(crate) mod tags;
@@ -40,3 +46,4 @@ pub(crate) mod tags;
 #[cfg(all(test, not(feature = "checks")))]
 mod tests;
 mod tiers;
+mod upkeep;

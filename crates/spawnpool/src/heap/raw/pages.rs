@@ -18,7 +18,7 @@ use core::ptr::NonNull;
 
 use super::lists::Lists;
 use super::region::{ChunkBits, Page, PageState};
-use crate::heap::route::{CHUNK_UNIT, CLASSES, PAGE_BYTES, Shape};
+use crate::heap::route::{CHUNK_CLASSES, CHUNK_UNIT, PAGE_BYTES, Shape};
 use crate::sys::{invariant, os};
 
 pub(super) const PAGE_UNITS: usize = ChunkBits::BITS;
@@ -27,7 +27,7 @@ const ROOMY: usize = 6 * EIGHTH;
 
 /// The cursor of classes that are little used, which would waste most of a page each. Its list is
 /// the one that anyone may take from.
-pub(super) const SHARED: usize = CLASSES;
+pub(super) const SHARED: usize = CHUNK_CLASSES;
 /// The cursor that finds holes for spans. It has no list.
 pub(super) const SPANS_IN_PAGES: usize = SHARED + 1;
 /// List `FRAGMENTED + n` has pages with a hole of at least `2^n` units.

@@ -1,29 +1,42 @@
 //! Purges the dirty memory of one shard's regions, and faults it in for a `reserve`.
 //!
 //! Free memory is dirty if it has been used, and so is probably resident. Purging gives it to the OS.
+//! The regions that may have some are in a list, and each call goes on where the last one stopped.
 
 #![allow(unsafe_code)]
 
-use super::region::{HEADER_BYTES, REGION_BYTES, Region, RegionState, SpanBits, View};
+use core::ops::Range;
+
+use super::region::{HEADER_BYTES, Region, RegionState, SpanBits, View};
 use super::spans::{Spans, USABLE, VIEWS};
+use crate::heap::quota::{Age, Quota};
 use crate::heap::route::{PAGE_BYTES, SPAN_UNIT, Shape};
 use crate::sys::os;
 
-/// Which dirty memory may go back.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Age {
-    Any,
-    /// Free since before the last window began.
-    Idle,
-}
+/// The regions that one timed call looks at, since most may have nothing idle.
+const MAX_LOOKS: usize = 32;
+const DIRTY: usize = View::Dirty as usize;
+const FREE: usize = View::Free as usize;
 
 impl RegionState {
-    fn dirty_units(&self, age: Age) -> SpanBits {
-        let mut units = self.units[View::Dirty as usize].clone();
-        if age == Age::Idle {
-            self.recent.iter().for_each(|recent| units.subtract(recent));
+    /// Brings `recent` up to date. It is left alone between uses, so a window costs nothing to begin.
+    pub(super) fn advance_to(&mut self, window: usize) {
+        // A thread can come with a window that another has already passed.
+        let passed = window.wrapping_sub(self.window).cast_signed();
+        if passed > 0 {
+            self.window = window;
+            self.recent[window % 2].clear(USABLE);
         }
-        units
+        if passed > 1 {
+            self.recent[1 - window % 2].clear(USABLE);
+        }
+    }
+
+    /// A word of the units that are free, and are not too young for `age`.
+    fn spare(&self, word: usize, age: Age) -> u64 {
+        let recent = self.recent[0].word(word) | self.recent[1].word(word);
+        let young = if age == Age::Idle { recent & self.units[DIRTY].word(word) } else { 0 };
+        self.units[FREE].word(word) & !young
     }
 }
 
@@ -32,72 +45,88 @@ fn os_page() -> Shape {
 }
 
 impl Spans {
-    /// Returns the bytes that are now idle.
-    pub(super) fn begin_window(&mut self) -> usize {
-        let mut idle_units = 0;
-        self.each_region(View::Dirty, |spans, region| {
-            let state = spans.state(region);
-            state.recent.swap(0, 1);
-            state.recent[0].clear(USABLE);
-            idle_units += state.dirty_units(Age::Idle).count(USABLE);
-            true
-        });
-        idle_units * SPAN_UNIT
+    /// Gives the OS what the quota allows. Returns how much went.
+    pub(super) fn purge(&mut self, quota: &mut Quota) -> usize {
+        let before = self.dirty_units;
+        let looks = if quota.is_timed() { MAX_LOOKS } else { usize::MAX };
+        for _ in 0..self.purgeable.total().min(looks) {
+            let region = self.next_to_purge.or(self.purgeable.first(0));
+            let Some(region) = region.filter(|_| !quota.is_spent()) else { break };
+            let next = self.after_in_purge_list(region);
+            self.next_to_purge = if self.purge_region(region, quota) { next } else { Some(region) };
+        }
+        (before - self.dirty_units) * SPAN_UNIT
     }
 
-    /// Gives about `bytes` to the OS, from the emptiest regions. Returns how much went.
-    pub(super) fn purge(&mut self, bytes: usize, age: Age) -> usize {
-        let mut purged = 0;
-        self.each_region(View::Dirty, |spans, region| {
-            purged += spans.purge_region(region, bytes - purged, age);
-            purged < bytes
-        });
-        purged
-    }
-
-    fn purge_region(&mut self, region: Region, bytes: usize, age: Age) -> usize {
+    /// Returns false if the quota ran out first. Otherwise the region may be gone.
+    fn purge_region(&mut self, region: Region, quota: &mut Quota) -> bool {
         let state = self.state(region);
-        let ([dirty_count, free_count], eligible) = (state.counts, state.dirty_units(age));
-        let (eligible_count, mut units_left) = (eligible.count(USABLE), bytes.div_ceil(SPAN_UNIT));
-        if free_count == USABLE.len()
-            && dirty_count <= eligible_count.min(units_left + PAGE_BYTES / SPAN_UNIT)
-        {
-            VIEWS.into_iter().for_each(|view| self.place(region, view, None));
-            // SAFETY: all of it is free, and it has left both lists.
-            unsafe { region.unmap() };
-            return dirty_count * SPAN_UNIT;
-        }
-        if eligible_count > 0 && core::mem::take(&mut state.has_huge_pages) {
-            // Or the OS would fill the gaps again to make huge pages of what is left.
-            os::prefer_huge_pages(region.address(0), REGION_BYTES, false);
-        }
-        let (os_page, mut purged) = (os_page(), 0);
-        let (mut kept, mut spare) =
-            (state.units[View::Dirty as usize].clone(), state.units[View::Free as usize].clone());
-        kept.subtract(&eligible);
-        spare.subtract(&kept);
-        for run in eligible.runs() {
-            // The rest of its first and last OS page may be free too, having never been used.
-            let around = spare.run_around(run.start);
-            let run = around.start.max(run.start & !(os_page.align - 1))
-                ..around.end.min(os_page.align_up(run.end));
-            // From the top, since first fit comes there last.
-            let end = run.end & !(os_page.align - 1);
-            let start =
-                os_page.align_up(run.start).max(end.saturating_sub(os_page.align_up(units_left)));
-            let length = end.saturating_sub(start);
-            // SAFETY: these are whole OS pages of free memory.
-            if length > 0 && unsafe { os::discard(region.address(start), length * SPAN_UNIT) } {
-                // SAFETY: they are free, and we hold the lock.
-                unsafe { region.discard_tags(start..end) };
-                let dirty = &mut state.units[View::Dirty as usize];
-                let count = dirty.count(start..end);
-                dirty.clear(start..end);
-                (purged, units_left) = (purged + count, units_left.saturating_sub(count));
+        state.advance_to(quota.window);
+        let spare = SpanBits::from_fn(|word| state.spare(word, quota.age));
+        let is_all_spare = spare.first_clear(USABLE) == USABLE.end;
+        let has_young =
+            (0..SpanBits::BITS / 64).any(|at| spare.word(at) != state.units[FREE].word(at));
+        let os_page = os_page();
+        for run in spare.runs() {
+            let mut run = os_page.align_up(run.start)..run.end & !(os_page.align - 1);
+            loop {
+                let dirty_bytes = self.state(region).counts[DIRTY] * SPAN_UNIT;
+                if quota.is_spent() {
+                    return false;
+                } else if is_all_spare && dirty_bytes <= quota.piece().saturating_add(PAGE_BYTES) {
+                    // SAFETY: all of it is free.
+                    unsafe { self.unmap(region) };
+                    quota.spend(dirty_bytes);
+                    return true;
+                }
+                // From the top, since first fit comes there last.
+                let dirty = &self.state(region).units[DIRTY];
+                let Some(last) = dirty.last_set(run.clone()) else { break };
+                let end = os_page.align_up(last + 1);
+                let most = os_page.align_up(quota.piece().div_ceil(SPAN_UNIT));
+                let first = dirty.first_set(run.start.max(end.saturating_sub(most))..end);
+                run.end = first & !(os_page.align - 1);
+                // SAFETY: these are whole OS pages of free memory.
+                quota.spend(unsafe { self.discard(region, run.end..end) } * SPAN_UNIT);
             }
         }
-        state.counts[View::Dirty as usize] -= purged;
-        purged * SPAN_UNIT
+        quota.spend(0);
+        if !has_young {
+            // What is left shares its OS pages with blocks in use.
+            self.set_purgeable(region, false);
+        }
+        true
+    }
+
+    /// Returns the dirty units that went back.
+    ///
+    /// # Safety
+    /// These are whole OS pages of free memory.
+    unsafe fn discard(&mut self, region: Region, units: Range<usize>) -> usize {
+        // SAFETY: they are free, and we hold the lock.
+        unsafe {
+            if !os::discard(region.address(units.start), units.len() * SPAN_UNIT) {
+                return 0;
+            }
+            region.discard_tags(units.clone());
+        }
+        let state = self.state(region);
+        let count = state.units[DIRTY].count(units.clone());
+        state.units[DIRTY].clear(units.clone());
+        state.counts[DIRTY] -= count;
+        state.leave_frames(region, units);
+        self.dirty_units -= count;
+        count
+    }
+
+    /// # Safety
+    /// All of the region is free, and the caller does not use it again.
+    unsafe fn unmap(&mut self, region: Region) {
+        self.dirty_units -= self.state(region).counts[DIRTY];
+        VIEWS.into_iter().for_each(|view| self.place(region, view, None));
+        self.set_purgeable(region, false);
+        // SAFETY: it has left every list.
+        unsafe { region.unmap() };
     }
 
     /// Makes resident what we count as such, though its user may never have touched it.
@@ -106,8 +135,8 @@ impl Spans {
         self.each_region(View::Free, |spans, region| {
             os::populate(region.address(0), HEADER_BYTES);
             let [dirty, free] = &spans.state(region).units;
-            let (mut clean, mut from) = (free.clone(), USABLE.start);
-            clean.subtract(dirty);
+            let clean = SpanBits::from_fn(|word| free.word(word) & !dirty.word(word));
+            let mut from = USABLE.start;
             for gap in clean.runs().chain(core::iter::once(USABLE.end..USABLE.end)) {
                 let start = from & !(os_page.align - 1);
                 os::populate(
@@ -116,7 +145,6 @@ impl Spans {
                 );
                 from = gap.end;
             }
-            true
         });
     }
 }

@@ -39,7 +39,8 @@ struct RegionHeader {
     tags: OncePointer<u16>,
     /// For each 64 KiB, the summary of `tags.rs`.
     summaries: Summaries,
-    listings: [Listing; 2],
+    /// One for each view, and one for the list of those to purge.
+    listings: [Listing; 3],
     state: RegionState,
     pages: [PageHeader; PAGES],
     chunks: [ChunkBits; PAGES],
@@ -64,9 +65,15 @@ pub(super) struct RegionState {
     /// For each view, the number of its units, and a unit below which there is none.
     pub(super) counts: [usize; 2],
     pub(super) starts: [usize; 2],
-    pub(super) has_huge_pages: bool,
+    /// For each view, a length that no run exceeds.
+    pub(super) longest: [usize; 2],
+    /// A bit for each frame that allocations have entered, and for each that may be a huge page.
+    pub(super) entered_frames: u8,
+    pub(super) huge_frames: u8,
+    /// The last window of time in which it was looked at.
+    pub(super) window: usize,
     pub(super) units: [SpanBits; 2],
-    /// The units freed in this window of time, and in the one before.
+    /// The units freed in that window and in the one before, by the parity of their numbers.
     pub(super) recent: [SpanBits; 2],
 }
 
@@ -95,12 +102,12 @@ pub(super) struct PageState {
 pub(super) struct Region(NonNull<RegionHeader>);
 
 impl Region {
-    pub(super) fn map(owner: usize) -> Option<Self> {
+    /// It has small pages, whatever the system's default.
+    pub(super) fn map() -> Option<Self> {
         let header = os::map_aligned(REGION_BYTES)?.cast::<RegionHeader>();
+        os::prefer_huge_pages(header.cast(), REGION_BYTES, false);
         // For `of`, which starts from an address that the user gave back.
         header.expose_provenance();
-        // SAFETY: the memory is fresh and ours alone.
-        unsafe { (*header.as_ptr()).owner = owner };
         extents::note_region(header.cast(), true);
         sanitizers::note_mapping(header.cast(), REGION_BYTES, true);
         Some(Self(header))
@@ -126,6 +133,13 @@ impl Region {
         let memory = with_block_provenance(memory);
         // SAFETY: the start of the region is in the same mapping.
         Self(unsafe { memory.sub(memory.addr().get() % REGION_BYTES) }.cast())
+    }
+
+    /// # Safety
+    /// It has just been mapped, and no other thread knows of it.
+    pub(super) unsafe fn set_owner(self, owner: usize) {
+        // SAFETY: the memory is ours alone.
+        unsafe { (*self.0.as_ptr()).owner = owner };
     }
 
     pub(super) fn owner(self) -> usize {
@@ -184,7 +198,7 @@ impl Region {
 impl Member for Region {
     fn listing(self, view: usize) -> NonNull<Listing> {
         // SAFETY: the region is mapped.
-        unsafe { NonNull::new_unchecked(&raw mut (*self.0.as_ptr()).listings[view % 2]) }
+        unsafe { NonNull::new_unchecked(&raw mut (*self.0.as_ptr()).listings[view % 3]) }
     }
 
     unsafe fn of_listing(listing: NonNull<Listing>) -> Self {

@@ -5,11 +5,11 @@
 use core::ptr::NonNull;
 
 use super::heap::Heap;
-use super::purge::Age;
 use super::region::{Page, View};
 use super::shard::SHARDS;
 use super::spans::PAGE;
 use super::tags::Tags;
+use crate::heap::quota::Quota;
 use crate::heap::route::PAGE_BYTES;
 use crate::sys::os;
 
@@ -19,12 +19,12 @@ impl Heap {
         // Pages, so that each one's bookkeeping is touched as well. They are chained through
         // their first word, and all freed at the end.
         let (mut chain, mut next_shard) = (None::<NonNull<u8>>, home);
-        let was_resident = self.residency.bytes();
+        let was_reserved = self.reserved_bytes();
         let is_complete = os_could_hold(bytes)
             && (0..bytes.div_ceil(PAGE_BYTES)).all(|_| {
                 let existing = [View::Dirty, View::Free]
                     .into_iter()
-                    .find_map(|view| self.alloc_from_any(home, PAGE, view, true));
+                    .find_map(|view| self.alloc_from_any(home, PAGE, view, || true));
                 let Some(span) = existing.or_else(|| {
                     // Spread over the shards, so that the threads that use them do not share a lock.
                     next_shard = (next_shard + 1) % SHARDS;
@@ -61,7 +61,12 @@ impl Heap {
                 // The first reading of the clock faults too.
                 os::milliseconds();
             }
-            false => _ = self.purge(self.residency.bytes().saturating_sub(was_resident), Age::Any),
+            false => {
+                let added = self.reserved_bytes().saturating_sub(was_reserved);
+                let large = self.large.dirty_bytes.load(core::sync::atomic::Ordering::Relaxed);
+                // Large blocks go first, and should not use up the quota.
+                self.purge(&mut Quota::untimed(added + large, self.residency.window()), 0);
+            }
         }
         is_complete
     }

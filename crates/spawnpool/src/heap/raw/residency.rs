@@ -1,57 +1,68 @@
 //! How much stays resident: `trim`, and the gradual purge of idle memory.
 //!
-//! Memory is idle if it was free for a whole second. Half of that goes back over the next second,
-//! in steps, so a loop that reuses its memory more often than that never faults it in again.
+//! Time is cut into windows of a second, and memory is idle if it was free for a whole one. Half of
+//! the dirty memory may go back in each window, in steps, and only what is idle does. So a loop that
+//! reuses its memory more often than that never faults it in again.
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::cache::Cache;
+use super::cache::{Cache, Visit};
 use super::heap::Heap;
-use super::purge::Age;
-use super::region::View;
-use super::shard::hinted_ranks;
-use crate::sys::sync::{Gauge, Lock};
+use crate::heap::quota::{Age, Quota};
+use crate::sys::sync::{Gauge, Mutex};
+use crate::sys::{os, relax};
 
 pub(super) const WINDOW_MS: usize = 1000;
 const STEP_MS: usize = 10;
 /// The least that goes back in a window, so that halving comes to an end.
 const LEAST_IN_A_WINDOW: usize = 8 << 20;
-/// The most in one step, which bounds the pause of the call that does it.
-const MOST_IN_A_STEP: usize = 32 << 20;
-/// Idle memory up to this much is not worth a system call.
+/// Dirty memory up to this much is not worth a system call.
 const NEGLIGIBLE: usize = 1 << 20;
 const WORTH_MAKING_WAY: usize = 128 * 1024;
+/// The deferred frees that one call takes on, which is some tens of microseconds.
+const DEFERRED_AT_ONCE: usize = 512;
 
 #[repr(align(128))]
 pub(super) struct Residency {
     /// Bytes of our regions that are in use or dirty.
     resident: AtomicUsize,
-    pub(super) fallback_bytes: AtomicUsize,
+    /// Those of the blocks in use outside regions.
+    outside_bytes: AtomicUsize,
+    outside_count: AtomicUsize,
     /// What `reserve` asked us to keep.
     floor: AtomicUsize,
-    /// How high the two together may go before dirty memory makes way for a large block.
+    /// How high the heap may go before dirty memory makes way for a large block.
     ceiling: AtomicUsize,
-    /// Counts the trims, so that other threads learn to empty their caches.
-    pub(super) trims: AtomicUsize,
-    /// Held by the one thread that is returning idle memory. It guards the rest.
-    pub(super) lock: Lock,
+    /// The holder of the schedule writes the next three.
+    window: Gauge,
     last_step: Gauge,
-    window_start: Gauge,
-    bytes_each_ms: Gauge,
+    has_work: AtomicBool,
+    /// Held by the one thread that is doing the heap's chores.
+    pub(super) schedule: Mutex<Schedule>,
+}
+
+pub(super) struct Schedule {
+    window_start: usize,
+    bytes_each_ms: usize,
+    /// Where the last step stopped.
+    last_shard: usize,
+    pub(super) last_cache: Option<&'static Cache>,
 }
 
 impl Residency {
     pub(super) const fn new() -> Self {
+        let schedule =
+            Schedule { window_start: 0, bytes_each_ms: 0, last_shard: 0, last_cache: None };
         Self {
             resident: AtomicUsize::new(0),
-            fallback_bytes: AtomicUsize::new(0),
+            outside_bytes: AtomicUsize::new(0),
+            outside_count: AtomicUsize::new(0),
             floor: AtomicUsize::new(0),
             ceiling: AtomicUsize::new(0),
-            trims: AtomicUsize::new(0),
-            lock: Lock::new(),
+            window: Gauge::new(0),
             last_step: Gauge::new(0),
-            window_start: Gauge::new(0),
-            bytes_each_ms: Gauge::new(0),
+            has_work: AtomicBool::new(false),
+            schedule: Mutex::new(schedule),
         }
     }
 
@@ -59,23 +70,29 @@ impl Residency {
         self.resident.load(Relaxed)
     }
 
-    pub(super) fn with_fallback(&self) -> usize {
-        self.bytes().saturating_add(self.fallback_bytes.load(Relaxed))
+    pub(super) fn outside_bytes(&self) -> usize {
+        self.outside_bytes.load(Relaxed)
+    }
+
+    #[cfg(feature = "__unsized")]
+    pub(super) fn outside_count(&self) -> usize {
+        self.outside_count.load(Relaxed)
+    }
+
+    pub(super) fn window(&self) -> usize {
+        self.window.get()
+    }
+
+    /// Whether the last step left something to return.
+    pub(super) fn has_work(&self) -> bool {
+        self.has_work.load(Relaxed)
     }
 
     pub(super) fn is_reserved(&self) -> bool {
         self.floor.load(Relaxed) > 0
     }
 
-    #[inline]
-    pub(super) fn gain(&self, bytes: usize) {
-        if bytes > 0 {
-            self.resident.fetch_add(bytes, Relaxed);
-            self.ceiling.fetch_max(self.with_fallback(), Relaxed);
-        }
-    }
-
-    /// Until a trim, it purges nothing that would make the heap smaller than it is now.
+    /// Until a trim, it purges nothing that would make the regions smaller than they are now.
     pub(super) fn keep_all(&self) {
         self.floor.fetch_max(self.bytes(), Relaxed);
     }
@@ -86,76 +103,140 @@ impl Residency {
 }
 
 impl Heap {
-    /// Returns up to `bytes` to the OS.
-    pub(super) fn purge(&self, bytes: usize, age: Age) -> usize {
-        let (bytes, mut purged) = (bytes.min(self.residency.above_floor()), 0);
-        for (_, shard) in self.shards_from(0) {
-            if purged < bytes && hinted_ranks(shard.spans.hint.get(), View::Dirty) != 0 {
-                purged += shard.spans.lock().purge(bytes - purged, age);
+    pub(super) fn reserved_bytes(&self) -> usize {
+        let outside =
+            self.residency.outside_bytes().saturating_add(self.large.dirty_bytes.load(Relaxed));
+        self.residency.bytes().saturating_add(outside)
+    }
+
+    /// What a trim would return, but for the caches.
+    pub(super) fn dirty_bytes(&self) -> usize {
+        let in_regions: usize =
+            self.shards_from(0).map(|(_, shard)| shard.spans.dirty_bytes()).sum();
+        in_regions.min(self.residency.above_floor()) + self.large.dirty_bytes.load(Relaxed)
+    }
+
+    /// Clean memory of a region has been allocated.
+    #[inline]
+    pub(super) fn gain(&self, bytes: usize) {
+        if bytes > 0 {
+            self.residency.resident.fetch_add(bytes, Relaxed);
+            self.residency.ceiling.fetch_max(self.reserved_bytes(), Relaxed);
+        }
+    }
+
+    /// A block that is not there has the size 0.
+    pub(super) fn count_outside(&self, old: usize, new: usize) {
+        let change = usize::from(new > 0).wrapping_sub((old > 0).into());
+        self.residency.outside_count.fetch_add(change, Relaxed);
+        self.residency.outside_bytes.fetch_add(new.wrapping_sub(old), Relaxed);
+        if new > old {
+            self.residency.ceiling.fetch_max(self.reserved_bytes(), Relaxed);
+        }
+    }
+
+    /// Returns what the quota allows to the OS, and says how much that was. A timed one passes by a
+    /// shard that is busy.
+    pub(super) fn purge(&self, quota: &mut Quota, first_shard: usize) -> usize {
+        let (large, mut purged) = (self.large.purge(quota), 0);
+        quota.limit_to(self.residency.above_floor());
+        for (_, shard) in self.shards_from(first_shard) {
+            if !quota.is_spent()
+                && shard.spans.dirty_bytes() > 0
+                && let Some(mut spans) = shard.spans.lock_if(!quota.is_timed())
+            {
+                purged += spans.purge(quota);
             }
         }
         self.residency.resident.fetch_sub(purged, Relaxed);
-        purged
+        large + purged
     }
 
-    /// Does whatever step of the gradual return is due at `now`, in milliseconds.
-    pub(super) fn purge_idle(&self, now: usize) {
+    /// Does whatever chores are due at `now`, in milliseconds.
+    pub(super) fn step(&self, now: usize) {
         let state = &self.residency;
         // A thread can come with a time that another has already passed.
-        let since =
-            |then: &Gauge| now.wrapping_sub(then.get()).cast_signed().max(0).cast_unsigned();
+        let since = |then: usize| now.wrapping_sub(then).cast_signed().max(0).cast_unsigned();
         let is_first = state.last_step.get() == 0;
-        if !is_first && since(&state.last_step) < STEP_MS {
+        if !is_first && since(state.last_step.get()) < STEP_MS {
             return;
         }
-        let Some(_held) = state.lock.try_hold() else { return };
+        // After a `reserve` there must be no system call, unless there is more than that to return.
+        let may_call_os = !state.is_reserved() || self.dirty_bytes() > NEGLIGIBLE;
+        if may_call_os && os::is_real_time() {
+            return;
+        }
+        let Some(mut schedule) = state.schedule.try_lock() else { return };
         if is_first {
             state.last_step.set(now);
-            state.window_start.set(now);
+            schedule.window_start = now;
         }
-        let elapsed = since(&state.last_step);
+        let elapsed = since(state.last_step.get());
         state.last_step.add(elapsed);
-        if since(&state.window_start) >= WINDOW_MS {
-            state.window_start.set(now);
-            let idle: usize =
-                self.shards_from(0).map(|(_, shard)| shard.spans.lock().begin_window()).sum();
-            let due = if idle > NEGLIGIBLE { (idle / 2).max(LEAST_IN_A_WINDOW) } else { 0 };
-            state.bytes_each_ms.set(due / WINDOW_MS);
+        let has_deferred = self.free_deferred(DEFERRED_AT_ONCE, &mut schedule);
+        let has_scavenged = !state.is_reserved() && self.scavenge_a_sleeper(now, &mut schedule);
+        let dirty = self.dirty_bytes();
+        if since(schedule.window_start) >= WINDOW_MS {
+            schedule.window_start = now;
+            state.window.add(1);
+            let due = if dirty > NEGLIGIBLE { (dirty / 2).max(LEAST_IN_A_WINDOW) } else { 0 };
+            schedule.bytes_each_ms = due / WINDOW_MS;
         }
-        let step = state.bytes_each_ms.get().saturating_mul(elapsed).min(MOST_IN_A_STEP);
-        if step > 0 && self.purge(step, Age::Idle) == 0 {
-            state.bytes_each_ms.set(0);
+        let bytes = schedule.bytes_each_ms.saturating_mul(elapsed).min(dirty);
+        if bytes > 0 && may_call_os && !has_scavenged {
+            schedule.last_shard =
+                self.shards_from(schedule.last_shard).nth(1).map_or(0, |(index, _)| index);
+            self.purge(&mut Quota::brief(bytes, Age::Idle, state.window()), schedule.last_shard);
         }
+        state.has_work.store(has_deferred || has_scavenged || dirty > NEGLIGIBLE, Relaxed);
     }
 
-    /// Before a large block that our dirty memory cannot serve takes the process to a new peak, as
-    /// much of that goes back. Each time the ceiling rises a little, so that a loop which alternates
-    /// between sizes soon stops paying for that in page faults.
+    /// Frees some of what was deferred, since the heap is about to grow. Returns whether it tried.
+    #[inline]
+    pub(super) fn catch_up(&self) -> bool {
+        let schedule = self.deferred.peek().and_then(|_| self.residency.schedule.try_lock());
+        schedule.map(|mut schedule| self.free_deferred(DEFERRED_AT_ONCE, &mut schedule)).is_some()
+    }
+
+    /// Before a block that our dirty memory cannot serve takes the process to a new peak, as much of
+    /// that goes back. Each time the ceiling rises a little, so that a loop which alternates between
+    /// sizes soon stops paying for that in page faults.
     pub(super) fn make_way_for(&self, bytes: usize) {
         let state = &self.residency;
-        let wanted = state.with_fallback().saturating_add(bytes);
+        let wanted = self.reserved_bytes().saturating_add(bytes);
         let excess = wanted.saturating_sub(state.ceiling.load(Relaxed)).min(bytes);
-        if excess >= WORTH_MAKING_WAY {
-            let purged = self.purge(excess, Age::Any);
+        // Small blocks can never use the memory of large ones, so that makes way for any of them.
+        let has_large = excess > 0 && self.large.dirty_bytes.load(Relaxed) > 0;
+        if (has_large || excess >= WORTH_MAKING_WAY && self.dirty_bytes() > 0)
+            && !os::is_real_time()
+        {
+            let bytes = if has_large { excess.max(NEGLIGIBLE) } else { excess };
+            let purged = self.purge(&mut Quota::brief(bytes, Age::Any, state.window()), 0);
             state.ceiling.fetch_add(purged / 8, Relaxed);
         }
     }
+}
 
-    pub(super) fn count_fallback(&self, old: usize, new: usize) {
-        self.residency.fallback_bytes.fetch_add(new.wrapping_sub(old), Relaxed);
-        self.residency.ceiling.fetch_max(self.residency.with_fallback(), Relaxed);
-    }
-
-    pub(in crate::heap) fn trim(&self, cache: &Cache) {
-        self.residency.floor.store(0, Relaxed);
-        self.purge_all(cache);
+impl Visit<'_> {
+    /// Returns whether any memory went back.
+    pub(super) fn trim(&self) -> bool {
+        self.heap.residency.floor.store(0, Relaxed);
+        self.purge_all()
     }
 
     /// All that a `reserve` does not keep.
     #[cold]
-    pub(super) fn purge_all(&self, cache: &Cache) {
-        self.residency.trims.fetch_add(1, Relaxed);
-        cache.empty(self);
-        self.purge(usize::MAX, Age::Any);
+    pub(super) fn purge_all(&self) -> bool {
+        self.empty();
+        let (heap, mut schedule) = (self.heap, self.heap.residency.schedule.lock());
+        heap.scavenge_all(&mut schedule);
+        // Other threads may go on deferring, so it gives up in the end.
+        for round in 0..1000 {
+            match heap.free_deferred(usize::from(u16::MAX), &mut schedule) {
+                true => relax(round),
+                false => break,
+            }
+        }
+        heap.purge(&mut Quota::untimed(usize::MAX, heap.residency.window()), 0) > 0
     }
 }

@@ -8,6 +8,7 @@ use core::sync::atomic::AtomicUsize;
 use super::pages::Pages;
 use super::region::View;
 use super::spans::Spans;
+use crate::heap::route::SPAN_UNIT;
 use crate::sys::sync::{Counter, Gauge, Mutex, MutexGuard};
 
 pub(super) const SHARDS: usize = 32;
@@ -31,6 +32,10 @@ impl Shard {
 /// Says in one word what there is to allocate, for threads that do not hold the lock.
 pub(super) trait Hinted {
     fn hint(&self) -> usize;
+
+    fn dirty_bytes(&self) -> usize {
+        0
+    }
 }
 
 impl Hinted for Pages {
@@ -43,6 +48,10 @@ impl Hinted for Spans {
     fn hint(&self) -> usize {
         self.ranks(View::Free) << 16 | self.ranks(View::Dirty)
     }
+
+    fn dirty_bytes(&self) -> usize {
+        self.dirty_units * SPAN_UNIT
+    }
 }
 
 /// The ranks of a view in the hint of a `Spans`.
@@ -54,6 +63,8 @@ pub(super) fn hinted_ranks(hint: usize, view: View) -> usize {
 #[repr(C, align(128))]
 pub(super) struct HintedMutex<T> {
     pub(super) acquisitions: Counter,
+    /// As of the last unlock.
+    dirty_bytes: Gauge,
     value: Mutex<T>,
     /// As of the last unlock. It is far from the lock, so reading it disturbs nobody.
     pub(super) hint: Gauge,
@@ -61,12 +72,31 @@ pub(super) struct HintedMutex<T> {
 
 impl<T: Hinted> HintedMutex<T> {
     const fn new(value: T) -> Self {
-        Self { acquisitions: Counter::new(), value: Mutex::new(value), hint: Gauge::new(0) }
+        Self {
+            acquisitions: Counter::new(),
+            dirty_bytes: Gauge::new(0),
+            value: Mutex::new(value),
+            hint: Gauge::new(0),
+        }
     }
 
     #[inline]
     pub(super) fn lock(&self) -> Guard<'_, T> {
         self.guard(self.value.lock())
+    }
+
+    /// `None` if the holder takes more than a few microseconds.
+    #[inline]
+    pub(super) fn lock_soon(&self) -> Option<Guard<'_, T>> {
+        self.value.lock_soon().map(|value| self.guard(value))
+    }
+
+    pub(super) fn lock_if(&self, waits: bool) -> Option<Guard<'_, T>> {
+        if waits { Some(self.lock()) } else { self.try_lock() }
+    }
+
+    pub(super) fn dirty_bytes(&self) -> usize {
+        self.dirty_bytes.get()
     }
 
     pub(super) fn try_lock(&self) -> Option<Guard<'_, T>> {
@@ -80,13 +110,13 @@ impl<T: Hinted> HintedMutex<T> {
     #[inline]
     fn guard<'a>(&'a self, value: MutexGuard<'a, T>) -> Guard<'a, T> {
         self.acquisitions.increment();
-        Guard { value, hint: &self.hint }
+        Guard { value, mutex: self }
     }
 }
 
 pub(super) struct Guard<'a, T: Hinted> {
     value: MutexGuard<'a, T>,
-    hint: &'a Gauge,
+    mutex: &'a HintedMutex<T>,
 }
 
 impl<T: Hinted> Deref for Guard<'_, T> {
@@ -109,8 +139,9 @@ impl<T: Hinted> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let hint = T::hint(self);
-        if self.hint.get() != hint {
-            self.hint.set(hint);
+        if self.mutex.hint.get() != hint {
+            self.mutex.hint.set(hint);
         }
+        self.mutex.dirty_bytes.set(T::dirty_bytes(self));
     }
 }

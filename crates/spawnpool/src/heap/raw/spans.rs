@@ -10,6 +10,7 @@ use core::ptr::NonNull;
 
 use super::lists::Lists;
 use super::region::{HEADER_BYTES, Region, RegionState, SpanBits, View};
+use crate::heap::density::FrameDensity;
 use crate::heap::route::{MAX_CHUNK, MAX_SPAN, PAGE_BYTES, SPAN_UNIT, Shape};
 use crate::sys::{invariant, os};
 
@@ -22,8 +23,12 @@ pub(super) const VIEWS: [View; 2] = [View::Dirty, View::Free];
 /// The lowest rank whose runs hold a whole, aligned page.
 const PAGE_RANK: usize = 5;
 const TOP_RANK: usize = rank_of_length(MAX_SPAN / SPAN_UNIT + PAGE_UNITS);
-/// Regions of a rank that are searched in vain before a higher rank is tried.
-const PATIENCE: usize = 4;
+/// Regions of a rank that are passed over before a higher rank is tried.
+const PATIENCE: usize = 16;
+/// A search in vain counts as this many.
+const SEARCH_COST: usize = 4;
+/// The listing by which a region is in the list of those to purge.
+const PURGE_LISTING: usize = VIEWS.len();
 
 /// Rank 0 is too short for an ordinary span, and each further rank doubles.
 const fn rank_of_length(units: usize) -> usize {
@@ -55,6 +60,11 @@ pub(super) struct Span {
 
 pub(super) struct Spans {
     pub(super) regions: [Lists<Region, { TOP_RANK + 1 }>; 2],
+    /// The regions that may have dirty memory to purge, and the one at which to go on.
+    pub(super) purgeable: Lists<Region, 1>,
+    pub(super) next_to_purge: Option<Region>,
+    pub(super) dirty_units: usize,
+    pub(super) density: FrameDensity,
     /// The shard whose regions these are, once it has had one.
     shard: Option<u8>,
 }
@@ -64,7 +74,14 @@ unsafe impl Send for Spans {}
 
 impl Spans {
     pub(super) const fn new() -> Self {
-        Self { regions: [Lists::new(), Lists::new()], shard: None }
+        Self {
+            regions: [Lists::new(), Lists::new()],
+            purgeable: Lists::new(),
+            next_to_purge: None,
+            dirty_units: 0,
+            density: FrameDensity::new(),
+            shard: None,
+        }
     }
 
     /// Our lock guards only our own regions, so this aborts at any other.
@@ -98,20 +115,29 @@ impl Spans {
         unsafe { self.regions[view as usize].place(region, view as usize, rank) };
     }
 
-    /// Visits each region listed in a view, highest rank first, until `visit` returns false.
-    /// It may unmap that region.
-    pub(super) fn each_region(
-        &mut self,
-        view: View,
-        mut visit: impl FnMut(&mut Self, Region) -> bool,
-    ) {
-        for rank in (0..=TOP_RANK).rev() {
+    pub(super) fn after_in_purge_list(&self, region: Region) -> Option<Region> {
+        self.require_own(region);
+        // SAFETY: only its shard lists a region, and only this list uses that listing.
+        unsafe { self.purgeable.next(region, PURGE_LISTING) }
+    }
+
+    #[inline]
+    pub(super) fn set_purgeable(&mut self, region: Region, is_purgeable: bool) {
+        self.require_own(region);
+        // SAFETY: as above; a region is unlisted before it is unmapped.
+        unsafe {
+            if self.purgeable.list_of(region, PURGE_LISTING).is_some() != is_purgeable {
+                self.purgeable.place(region, PURGE_LISTING, is_purgeable.then_some(0));
+            }
+        }
+    }
+
+    pub(super) fn each_region(&mut self, view: View, mut visit: impl FnMut(&mut Self, Region)) {
+        for rank in 0..=TOP_RANK {
             let mut next = self.regions[view as usize].first(rank);
             while let Some(region) = next {
                 next = self.next(region, view);
-                if !visit(self, region) {
-                    return;
-                }
+                visit(self, region);
             }
         }
     }
@@ -124,18 +150,14 @@ impl Spans {
     /// Adds a region, and allocates its first span.
     ///
     /// # Safety
-    /// It has just been mapped, with the number of the shard that these regions belong to.
-    pub(super) unsafe fn add(
-        &mut self,
-        region: Region,
-        has_huge_pages: bool,
-        shape: Shape,
-    ) -> Span {
-        self.shard = Some(region.owner() as u8);
-        let state = self.state(region);
-        state.has_huge_pages = has_huge_pages;
-        state.units[View::Free as usize].set(USABLE);
-        state.counts[View::Free as usize] = USABLE.len();
+    /// It has just been mapped, and `shard` is the one that these regions belong to.
+    pub(super) unsafe fn add(&mut self, shard: usize, region: Region, shape: Shape) -> Span {
+        self.shard = Some(shard as u8);
+        // SAFETY: no other thread knows of it yet.
+        unsafe { region.set_owner(shard) };
+        let (state, free) = (self.state(region), View::Free as usize);
+        state.units[free].set(USABLE);
+        (state.counts[free], state.longest[free]) = (USABLE.len(), USABLE.len());
         self.place(region, View::Free, Some(TOP_RANK));
         self.occupy(region, USABLE.start..USABLE.start + shape.units)
     }
@@ -149,17 +171,25 @@ impl Spans {
             let (mut next, mut patience) = (self.regions[view as usize].first(rank), PATIENCE);
             while let Some(region) = next.filter(|_| patience > 0) {
                 next = self.next(region, view);
-                if let Some(start) = first_fit(self.state(region), shape, view) {
+                let state = self.state(region);
+                if state.longest[view as usize] < shape.units {
+                    patience -= 1;
+                } else if let Some(start) = first_fit(state, shape, view) {
                     return Some(self.occupy(region, start..start + shape.units));
+                } else if self.correct_rank(region, view) == Some(rank) {
+                    patience = patience.saturating_sub(SEARCH_COST);
                 }
-                patience -= usize::from(self.correct_rank(region, view) == Some(rank));
             }
         }
         None
     }
 
     fn correct_rank(&mut self, region: Region, view: View) -> Option<usize> {
-        let rank = self.state(region).units[view as usize].runs().map(rank_of).max();
+        let (state, mut longest) = (self.state(region), 0);
+        let runs =
+            state.units[view as usize].runs().inspect(|run| longest = longest.max(run.len()));
+        let rank = runs.map(rank_of).max();
+        state.longest[view as usize] = longest;
         if self.listed_rank(region, view) != rank {
             self.place(region, view, rank);
         }
@@ -177,13 +207,16 @@ impl Spans {
         let RegionState { counts: [dirty_count, free_count], units: [dirty, free], .. } =
             self.state(region);
         invariant!(free.count(units.clone()) == units.len(), "only free units are allocated");
-        let dirty_units = dirty.count(units.clone());
-        let is_one_run = dirty.first_clear(units.clone()) == units.start + dirty_units;
-        let zero_from = if is_one_run { dirty_units } else { units.len() } * SPAN_UNIT;
+        let first_run = dirty.first_clear(units.clone()) - units.start;
+        let dirty_units =
+            if first_run == units.len() { first_run } else { dirty.count(units.clone()) };
+        let zero_from =
+            if first_run == dirty_units { dirty_units } else { units.len() } * SPAN_UNIT;
         dirty.clear(units.clone());
         free.clear(units.clone());
         *dirty_count -= dirty_units;
         *free_count -= units.len();
+        self.dirty_units -= dirty_units;
         Span {
             memory: region.address(units.start),
             clean_bytes: (units.len() - dirty_units) * SPAN_UNIT,
@@ -193,8 +226,12 @@ impl Spans {
 
     /// # Safety
     /// These units were allocated from this region of ours, and are not used again.
-    pub(super) unsafe fn free(&mut self, region: Region, units: Range<usize>) {
-        self.state(region).recent[0].set(units.clone());
+    pub(super) unsafe fn free(&mut self, region: Region, units: Range<usize>, window: usize) {
+        let state = self.state(region);
+        state.advance_to(window);
+        state.recent[state.window % 2].set(units.clone());
+        self.dirty_units += units.len();
+        self.set_purgeable(region, true);
         for view in VIEWS {
             let listed = self.listed_rank(region, view);
             let (state, at) = (self.state(region), view as usize);
@@ -202,11 +239,16 @@ impl Spans {
             state.units[at].set(units.clone());
             state.counts[at] += units.len();
             state.starts[at] = state.starts[at].min(units.start);
-            if listed != Some(TOP_RANK) {
-                let rank = Some(rank_of(state.units[at].run_around(units.start)));
-                if rank > listed {
-                    self.place(region, view, rank);
-                }
+            if listed == Some(TOP_RANK) {
+                // Measuring a run of that rank would take long, and tell nothing.
+                state.longest[at] = USABLE.len();
+                continue;
+            }
+            let run = state.units[at].run_around(units.start);
+            state.longest[at] = state.longest[at].max(run.len());
+            let rank = Some(rank_of(run));
+            if rank > listed {
+                self.place(region, view, rank);
             }
         }
     }
@@ -222,10 +264,9 @@ fn first_fit(state: &mut RegionState, shape: Shape, view: View) -> Option<usize>
     }
     let mut start = shape.align_up(*lowest);
     while start + shape.units <= SpanBits::BITS {
-        match bits.first_clear(start..start + shape.units) {
-            end if end == start + shape.units => return Some(start),
-            gap => start = shape.align_up(bits.first_set(gap..SpanBits::BITS)),
-        }
+        // From the far end, which passes all the shorter holes on the way in one step.
+        let Some(gap) = bits.last_clear(start..start + shape.units) else { return Some(start) };
+        start = shape.align_up(bits.first_set(gap..SpanBits::BITS));
     }
     None
 }

@@ -6,21 +6,70 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::cache::Cache;
-use super::extents::note_span;
+use super::cache::{Cache, Visit};
 use super::heap::Heap;
+use super::large::LargeBlocks;
 use crate::checks::{self, heap::BareHeap};
+use crate::heap::global::Role;
 use crate::heap::route::{CHUNK_UNIT, Route, SPAN_UNIT};
+use crate::heap::totals::Tally;
+use crate::stats::Stats;
 
-/// One thread's way to all the tiers. The cache belongs to the heap.
-#[derive(Clone, Copy)]
-pub(super) struct Tiers<'a> {
-    pub(super) heap: &'a Heap,
-    pub(super) cache: &'a Cache,
-    pub(super) fallback: &'a dyn GlobalAlloc,
+/// Finds the calling thread's cache. It is asked anew after each call to a fallback, since that is the
+/// user's code, in which a fiber may change threads.
+pub(super) trait Caches: Copy {
+    fn cache(&self) -> &Cache;
 }
 
-impl Tiers<'_> {
+impl Caches for &Cache {
+    #[inline(always)]
+    fn cache(&self) -> &Cache {
+        self
+    }
+}
+
+/// One thread's way to all the tiers. The caches belong to the heap.
+#[derive(Clone, Copy)]
+pub(super) struct Tiers<'a, C> {
+    pub(super) heap: &'a Heap,
+    pub(super) caches: C,
+    pub(super) fallback: &'a dyn GlobalAlloc,
+    pub(super) role: Role,
+}
+
+impl<C: Caches> Tiers<'_, C> {
+    #[inline(always)]
+    fn visit(&self) -> Visit<'_> {
+        self.caches.cache().enter(self.heap)
+    }
+
+    /// Calls whatever serves the blocks outside regions, which are about to grow by `more`.
+    fn outside<R>(self, more: usize, call: impl FnOnce(&dyn GlobalAlloc) -> R) -> R {
+        let visit = self.visit();
+        match self.role {
+            Role::Unused => call(&LargeBlocks(self.heap)),
+            #[cfg(feature = "__unsized")]
+            Role::Own => call(self.fallback),
+            Role::Foreign => {
+                self.heap.make_way_for(more);
+                drop(visit);
+                call(self.fallback)
+            }
+        }
+    }
+
+    /// Returns whether any memory went back.
+    pub(super) fn trim(self) -> bool {
+        self.empty_quarantine();
+        self.caches.cache().enter_patiently(self.heap).trim()
+    }
+
+    pub(super) fn stats(self) -> Stats {
+        self.empty_quarantine();
+        self.visit().publish_all();
+        self.heap.stats()
+    }
+
     /// If an attempt fails, returns all free memory to the OS and tries once more: what one tier
     /// holds idle may be what another needs.
     #[inline]
@@ -30,7 +79,7 @@ impl Tiers<'_> {
                 None if is_last => _ = self.heap.refused.fetch_add(1, Relaxed),
                 None => {
                     self.empty_quarantine();
-                    self.heap.purge_all(self.cache);
+                    self.caches.cache().enter_patiently(self.heap).purge_all();
                 }
                 success => return success,
             }
@@ -44,35 +93,33 @@ impl Tiers<'_> {
     /// The size is not zero.
     #[inline]
     unsafe fn try_alloc(self, layout: Layout, zeroed: bool) -> Option<(NonNull<u8>, usize)> {
-        let Self { heap, cache, fallback } = self;
-        let (memory, bytes, dirty_bytes) = match Route::of(layout) {
+        let heap = self.heap;
+        let (visit, memory, bytes, dirty_bytes) = match Route::of(layout) {
             Route::Cached(class) => {
-                return Some((
-                    cache.pop(class).or_else(|| cache.refill_and_pop(heap, class))?,
-                    usize::MAX,
-                ));
+                let cached = self.caches.cache().pop(class).map(|chunk| (chunk, usize::MAX));
+                return cached.or_else(|| self.visit().alloc(class));
             }
             Route::Uncached(shape) => {
-                (heap.alloc_chunk(cache.home(), shape)?, shape.units * CHUNK_UNIT, usize::MAX)
+                let visit = self.visit();
+                let chunk = heap.alloc_chunk(visit.home, shape)?;
+                (visit, chunk, shape.units * CHUNK_UNIT, usize::MAX)
             }
             Route::Span(shape) => {
-                let span = heap.alloc_span(cache.home(), shape, layout.align())?;
-                // SAFETY: it was just allocated. A span in a page has its end marked instead.
-                unsafe { note_span(span.memory, shape.units) };
-                (span.memory, shape.units * SPAN_UNIT, span.zero_from)
+                let visit = self.visit();
+                let span = heap.alloc_span(visit.home, shape, layout.align())?;
+                (visit, span.memory, shape.units * SPAN_UNIT, span.zero_from)
             }
-            Route::Fallback => {
-                heap.make_way_for(layout.size());
+            Route::Outside => {
                 // SAFETY: the size is not zero.
-                let memory = NonNull::new(unsafe {
-                    if zeroed { fallback.alloc_zeroed(layout) } else { fallback.alloc(layout) }
-                })?;
+                let memory = NonNull::new(self.outside(layout.size(), |outside| unsafe {
+                    if zeroed { outside.alloc_zeroed(layout) } else { outside.alloc(layout) }
+                }))?;
                 memory.expose_provenance();
-                heap.count_fallback(0, layout.size());
-                (memory, layout.size(), 0)
+                heap.count_outside(0, layout.size());
+                (self.visit(), memory, layout.size(), 0)
             }
         };
-        cache.count(heap, 1, 0, bytes.cast_signed());
+        visit.count(Tally::of_calls(1, 0, bytes));
         Some((memory, dirty_bytes))
     }
 
@@ -129,7 +176,7 @@ impl Tiers<'_> {
 }
 
 // SAFETY: each tier gives memory of the layout that nobody else has, and a layout leads to one tier.
-unsafe impl BareHeap for Tiers<'_> {
+unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
     #[inline]
     unsafe fn alloc_bare(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
         // SAFETY: the size is not zero.
@@ -143,65 +190,60 @@ unsafe impl BareHeap for Tiers<'_> {
 
     #[inline]
     unsafe fn free_bare(self, memory: NonNull<u8>, layout: Layout) {
-        let Self { heap, cache, fallback } = self;
+        let heap = self.heap;
         // SAFETY: the layout leads to the tier that gave the memory.
-        let bytes = unsafe {
+        let (visit, bytes) = unsafe {
             match Route::of(layout) {
-                Route::Cached(class) if cache.push(class, memory) => return,
-                Route::Cached(class) => return cache.flush_and_push(heap, class, memory),
+                Route::Cached(class) if self.caches.cache().push(class, memory) => return,
+                Route::Cached(class) => return self.visit().free(class, memory),
                 Route::Uncached(shape) => {
+                    let visit = self.visit();
                     heap.free_chunks(&mut [memory], shape.units);
-                    shape.units * CHUNK_UNIT
+                    (visit, shape.units * CHUNK_UNIT)
                 }
                 Route::Span(shape) => {
+                    let visit = self.visit();
                     heap.free_span(memory, shape.units);
-                    shape.units * SPAN_UNIT
+                    (visit, shape.units * SPAN_UNIT)
                 }
-                Route::Fallback => {
-                    fallback.dealloc(memory.as_ptr(), layout);
-                    heap.count_fallback(layout.size(), 0);
-                    layout.size()
+                Route::Outside => {
+                    heap.count_outside(layout.size(), 0);
+                    self.outside(0, |outside| outside.dealloc(memory.as_ptr(), layout));
+                    (self.visit(), layout.size())
                 }
             }
         };
-        cache.count(heap, 0, 1, -bytes.cast_signed());
+        visit.count(Tally::of_calls(0, 1, bytes));
     }
 
-    /// Resizes in place, or has the fallback resize its own.
+    /// Resizes in place, or has whatever is outside resize its own.
     unsafe fn resize_bare(
         self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        let Self { heap, cache, fallback } = self;
         match (Route::of(old), Route::of(new)) {
-            (Route::Fallback, Route::Fallback) => {
-                heap.make_way_for(new.size().saturating_sub(old.size()));
+            (Route::Outside, Route::Outside) => {
+                let more = new.size().saturating_sub(old.size());
                 // SAFETY: this fallback gave the block, with the old layout.
-                let attempt = || unsafe { fallback.realloc(memory.as_ptr(), old, new.size()) };
-                let moved = NonNull::new(attempt())?;
+                let moved = NonNull::new(self.outside(more, |outside| unsafe {
+                    outside.realloc(memory.as_ptr(), old, new.size())
+                }))?;
                 moved.expose_provenance();
-                heap.count_fallback(old.size(), new.size());
-                cache.count(heap, 0, 0, new.size().cast_signed() - old.size().cast_signed());
+                self.heap.count_outside(old.size(), new.size());
+                self.visit().count(Tally::of_resize(old.size(), new.size()));
                 Some(moved)
             }
             (from, to) if from == to => Some(memory),
-            (Route::Span(from), Route::Span(to))
+            (from, to) => {
+                let (from, to, visit) = (from.span()?.units, to.span()?.units, self.visit());
                 // SAFETY: the old layout leads to a span of this many units.
-                if unsafe { heap.resize_span(memory, from.units, to.units) } =>
-            {
-                // SAFETY: it is the caller's, and has this length now.
-                unsafe { note_span(memory, to.units) };
-                cache.count(
-                    heap,
-                    0,
-                    0,
-                    (to.units.cast_signed() - from.units.cast_signed()) * SPAN_UNIT.cast_signed(),
-                );
-                Some(memory)
+                unsafe { self.heap.resize_span(memory, from, to) }.then(|| {
+                    visit.count(Tally::of_resize(from * SPAN_UNIT, to * SPAN_UNIT));
+                    memory
+                })
             }
-            _ => None,
         }
     }
 
@@ -210,7 +252,7 @@ unsafe impl BareHeap for Tiers<'_> {
     }
 
     fn correct_live_bytes(self, change: isize) {
-        self.cache.count(self.heap, 0, 0, change);
+        self.visit().count(Tally { live_bytes: change, ..Tally::ZERO });
     }
 
     fn count_refusal(self) {
@@ -218,6 +260,6 @@ unsafe impl BareHeap for Tiers<'_> {
     }
 
     fn shard(self) -> usize {
-        self.cache.home()
+        self.visit().home
     }
 }

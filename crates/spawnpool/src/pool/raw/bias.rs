@@ -7,9 +7,10 @@
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::sys::Hooks;
 use crate::sys::os::ProcessFence;
 use crate::sys::sync::{BiasedSection, Gauge, Held, ThreadRecords, ThreadSlot};
-use crate::sys::thread::{ThreadExit, per_thread};
+use crate::sys::thread::{self, PoolThreadHook, ThreadPart};
 
 const SLOT_COUNT: usize = 128;
 /// Held by a lane that has no bias owner. A slot's tokens start above it.
@@ -24,42 +25,51 @@ static SLOTS: [ThreadSlot; SLOT_COUNT] = [const { ThreadSlot::new(NOBODY) }; SLO
 
 static CLAIMED: ThreadRecords<ThreadSlot> = ThreadRecords::empty();
 
-struct Own {
+/// What the pools keep for each thread.
+pub(crate) struct PoolThread {
+    /// For `lane_choice`.
+    pub(super) lane: Cell<usize>,
     slot: Cell<Option<&'static ThreadSlot>>,
-    /// A thread asks for a slot once. It has none after that if all were taken, or if it is ending.
+    /// A thread asks for a slot once. It has none after that if all were taken.
     has_asked: Cell<bool>,
 }
 
-per_thread! {
-    static OWN: Own = Own { slot: Cell::new(None), has_asked: Cell::new(false) };
+impl PoolThreadHook for Hooks {
+    type Part = PoolThread;
+}
+
+impl ThreadPart for PoolThread {
+    const UNUSED: Self =
+        Self { lane: Cell::new(0), slot: Cell::new(None), has_asked: Cell::new(false) };
+
+    fn end(&self) {
+        self.lane.set(0);
+        self.has_asked.set(false);
+        self.slot.take().inspect(|slot| slot.unclaim());
+    }
 }
 
 #[inline(always)]
 fn own_slot() -> Option<&'static ThreadSlot> {
-    OWN.with(|own| own.slot.get())
+    thread::peek(|state| state.pools.slot.get())
 }
 
 #[cold]
 fn claim_slot() -> Option<&'static ThreadSlot> {
     static USED: AtomicUsize = AtomicUsize::new(0);
-    static EXIT: ThreadExit = ThreadExit::new(unclaim_slot);
 
-    if OWN.with(|own| own.has_asked.replace(true)) || ProcessFence::get().is_none() || !EXIT.arm() {
+    let own = &thread::lasting()?.pools;
+    if own.has_asked.replace(true) || ProcessFence::get().is_none() {
         return None;
     }
-    let slot = CLAIMED.claim(|| {
+    own.slot.set(CLAIMED.claim(|| {
         let index = USED
             .fetch_update(Relaxed, Relaxed, |used| (used < SLOT_COUNT).then_some(used + 1))
             .ok()?;
         SLOTS[index].token.set(SLOT_COUNT + index);
         Some(&SLOTS[index])
-    });
-    OWN.with(|own| own.slot.set(slot));
-    slot
-}
-
-fn unclaim_slot() {
-    OWN.with(|own| own.slot.take()).inspect(|slot| slot.unclaim());
+    }));
+    own.slot.get()
 }
 
 pub(super) type Section = BiasedSection<'static>;
@@ -167,6 +177,6 @@ fn a_lone_thread_earns_the_bias_and_each_loss_doubles_its_price() {
 #[test]
 fn a_thread_that_has_given_up_its_slot_does_not_use_it() {
     claim_slot();
-    unclaim_slot();
-    assert!(own_slot().or_else(claim_slot).is_none());
+    thread::with(|state| state.pools.end());
+    assert!(own_slot().is_none());
 }

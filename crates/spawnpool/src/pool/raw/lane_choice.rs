@@ -10,28 +10,22 @@ pub(super) const LANE_BYTES: usize = 128;
 
 #[cfg(feature = "std")]
 mod with_threads {
-    use core::cell::Cell;
     use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::LANE_BYTES;
-    use crate::sys::os;
-    use crate::sys::thread::per_thread;
+    use crate::sys::{os, thread};
 
     const MAX_LANES: usize = 64;
-
-    per_thread! {
-        static CHOICE: Cell<usize> = Cell::new(0);
-    }
 
     /// The lane's offset in bytes. A class takes it modulo the length of its table.
     #[inline(always)]
     pub(in crate::pool) fn current() -> usize {
-        CHOICE.with(Cell::get)
+        thread::peek(|state| state.pools.lane.get())
     }
 
     pub(in crate::pool) fn move_on() {
         static NEXT: AtomicUsize = AtomicUsize::new(LANE_BYTES);
-        CHOICE.with(|choice| choice.set(NEXT.fetch_add(LANE_BYTES, Relaxed)));
+        thread::with(|state| state.pools.lane.set(NEXT.fetch_add(LANE_BYTES, Relaxed)));
     }
 
     /// A power of two. Twice the processors, so that a thread soon finds a lane of its own.

@@ -14,16 +14,41 @@ mod system;
 #[cfg_attr(any(miri, not(any(unix, windows))), path = "portable_memory.rs")]
 mod memory;
 
+#[cfg(feature = "std")]
+#[cfg_attr(all(unix, not(miri)), path = "unix_exit.rs")]
+#[cfg_attr(any(miri, not(unix)), path = "std_exit.rs")]
+mod exit;
+
+#[cfg(feature = "std")]
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(miri)
+    )),
+    path = "no_thread_pointer.rs"
+)]
+mod thread_pointer;
+
 #[cfg(not(all(feature = "std", unix, not(miri))))]
 mod not_unix;
 
 #[cfg(not(all(feature = "std", unix, not(miri))))]
 pub(crate) use not_unix::*;
 #[cfg(feature = "std")]
-pub(crate) use {memory::*, system::*};
+pub(crate) use {exit::*, memory::*, system::*, thread_pointer::*};
+
+/// Installed by `heap`.
+#[cfg(feature = "std")]
+#[allow(dead_code, reason = "only some systems unload us")]
+pub(crate) trait UnloadHook {
+    /// Returns to the OS what it can, since nothing else ever will.
+    fn before_unload();
+}
 
 #[cfg(feature = "std")]
-const HAS_VIRTUAL_MEMORY: bool = cfg!(all(any(unix, windows), not(miri)));
+pub(crate) const HAS_VIRTUAL_MEMORY: bool = cfg!(all(any(unix, windows), not(miri)));
 
 /// What `Global` maps at once. Without virtual memory all of it is resident, so it is smaller.
 #[cfg(feature = "std")]

@@ -8,6 +8,15 @@ pub(crate) fn at_fork(
 ) {
 }
 
+#[cfg(all(feature = "std", not(target_family = "wasm")))]
+pub(crate) use std::thread::sleep;
+
+/// Only a signal handler needs to tell threads apart, and there are none here.
+#[cfg(feature = "std")]
+pub(crate) fn thread_id() -> usize {
+    0
+}
+
 #[cfg(feature = "std")]
 pub(crate) fn without_signals<R>(start: impl FnOnce() -> R) -> R {
     start()

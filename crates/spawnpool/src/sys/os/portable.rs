@@ -1,7 +1,5 @@
 //! Threads and clocks from `std` alone.
 
-use core::cell::Cell;
-
 /// Proof that [`fence_all_threads`](Self::fence_all_threads) works, which here it never does.
 #[derive(Clone, Copy)]
 pub(crate) enum ProcessFence {}
@@ -12,6 +10,10 @@ impl ProcessFence {
     }
 
     pub(crate) fn fence_all_threads(self) {
+        match self {}
+    }
+
+    pub(crate) fn try_fence_all_threads(self) -> bool {
         match self {}
     }
 }
@@ -28,31 +30,14 @@ pub(crate) fn milliseconds() -> usize {
     }
 }
 
-/// The heap, the tracker and the pools have one each.
-const MAX_THREAD_EXITS: usize = 3;
+pub(crate) fn is_real_time() -> bool {
+    false
+}
 
-/// Calls a function when each thread that has armed it ends.
-pub(crate) struct ThreadExit(fn());
+pub(super) fn stay_loaded() {}
 
-impl ThreadExit {
-    pub(crate) const fn new(callback: fn()) -> Self {
-        Self(callback)
-    }
-
-    /// Returns whether the callback will be called.
-    pub(crate) fn arm(&'static self) -> bool {
-        struct Armed([Cell<Option<fn()>>; MAX_THREAD_EXITS]);
-        impl Drop for Armed {
-            fn drop(&mut self) {
-                self.0.iter().filter_map(Cell::get).for_each(|callback| callback());
-            }
-        }
-        std::thread_local!(static ARMED: Armed = const { Armed([const { Cell::new(None) }; MAX_THREAD_EXITS]) });
-        let arm = |armed: &Armed| {
-            armed.0.iter().any(|slot| slot.get().is_none() && slot.replace(Some(self.0)).is_none())
-        };
-        ARMED.try_with(arm).unwrap_or(false)
-    }
+pub(super) fn is_process_ending() -> bool {
+    false
 }
 
 pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {

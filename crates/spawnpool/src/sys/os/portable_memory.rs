@@ -21,12 +21,16 @@ pub(crate) fn physical_bytes() -> Option<usize> {
     None
 }
 
-/// Zeroed memory that is aligned to its size, a power of two, but for its missing tail.
-pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
-    let size = bytes.checked_sub(MISSING_TAIL_BYTES).filter(|&size| size > 0)?;
-    let layout = Layout::from_size_align(size, bytes).ok()?;
+/// Zeroed memory.
+pub(crate) fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    let layout = Layout::from_size_align(bytes, align).ok().filter(|_| bytes > 0)?;
     // SAFETY: the size is not zero.
     NonNull::new(unsafe { System.alloc_zeroed(layout) })
+}
+
+/// Zeroed memory that is aligned to its size, a power of two, but for its missing tail.
+pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+    map(bytes.checked_sub(MISSING_TAIL_BYTES)?, bytes)
 }
 
 /// # Safety
@@ -52,3 +56,15 @@ pub(crate) unsafe fn discard(_memory: NonNull<u8>, _bytes: usize) -> bool {
 pub(crate) fn prefer_huge_pages(_memory: NonNull<u8>, _bytes: usize, _are_wanted: bool) {}
 
 pub(crate) fn populate(_memory: NonNull<u8>, _bytes: usize) {}
+
+/// Always declines.
+///
+/// # Safety
+/// It needs nothing, and is `unsafe` only to match the other systems.
+pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Option<NonNull<u8>> {
+    None
+}
+
+pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<bool> {
+    None
+}

@@ -32,13 +32,17 @@ impl ProcessFence {
 
     /// Acts as a full memory fence on every running thread of the process.
     pub(crate) fn fence_all_threads(self) {
-        // Nothing promises that the child of a `fork` is still registered.
-        if !(membarrier(Membarrier::Fence)
-            || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence))
-        {
+        if !self.try_fence_all_threads() {
             // Going on could let two threads into one pool.
             super::abort("the membarrier system call stopped working");
         }
+    }
+
+    /// Returns false if a sandbox has since taken the call away.
+    pub(crate) fn try_fence_all_threads(self) -> bool {
+        // Nothing promises that the child of a `fork` is still registered.
+        membarrier(Membarrier::Fence)
+            || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence)
     }
 }
 
@@ -59,40 +63,50 @@ fn membarrier(_command: Membarrier) -> bool {
     false
 }
 
-/// Calls a function when each thread that has armed it ends.
-///
-/// It uses a pthread key, which can still be armed from any destructor but those of the last round.
-/// Their order is not promised, so the thread may go on allocating after the call.
-pub(crate) struct ThreadExit {
-    callback: fn(),
-    key: OnceNumber,
+/// It is no cancellation point, since `malloc` must not be one.
+pub(crate) fn sleep(time: core::time::Duration) {
+    #[cfg(not(target_os = "android"))]
+    // SAFETY: the pointer is to our own variable, and the state is put back as it was.
+    unsafe {
+        unsafe extern "C" {
+            fn pthread_setcancelstate(new: libc::c_int, old: *mut libc::c_int) -> libc::c_int;
+        }
+        const DISABLE: libc::c_int = if cfg!(target_vendor = "apple") { 0 } else { 1 };
+        let mut state = 0;
+        pthread_setcancelstate(DISABLE, &mut state);
+        std::thread::sleep(time);
+        pthread_setcancelstate(state, &mut state);
+    }
+    // It has no cancellation.
+    #[cfg(target_os = "android")]
+    std::thread::sleep(time);
 }
 
-impl ThreadExit {
-    pub(crate) const fn new(callback: fn()) -> Self {
-        Self { callback, key: OnceNumber::new(None) }
+/// Whether the calling thread is scheduled ahead of all ordinary ones.
+pub(crate) fn is_real_time() -> bool {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    {
+        const DEADLINE: libc::c_int = 6;
+        // SAFETY: the call takes no pointers. glibc's wrapper for threads may give a stale answer.
+        let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) } as libc::c_int;
+        [libc::SCHED_FIFO, libc::SCHED_RR, DEADLINE]
+            .contains(&(policy & !libc::SCHED_RESET_ON_FORK))
     }
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    false
+}
 
-    /// Returns whether the callback will be called.
-    pub(crate) fn arm(&'static self) -> bool {
-        unsafe extern "C" fn run(exit: *mut libc::c_void) {
-            // SAFETY: `arm` stored a `&'static ThreadExit`.
-            (unsafe { &*exit.cast::<ThreadExit>() }.callback)();
-        }
-        // SAFETY: the calls get a valid pointer, and only keys that were created and not deleted.
-        unsafe {
-            let mut fresh = 0;
-            // A key is a small index, whatever its type.
-            if self.key.get().is_none()
-                && libc::pthread_key_create(&mut fresh, Some(run)) == 0
-                && !self.key.set(fresh as _)
-            {
-                libc::pthread_key_delete(fresh);
-            }
-            let value = core::ptr::from_ref(self).cast();
-            self.key.get().is_some_and(|key| libc::pthread_setspecific(key as _, value) == 0)
-        }
-    }
+/// Tells living threads apart, with no use of a thread-local.
+pub(crate) fn thread_id() -> usize {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Whether this code is known to be in the program itself, and not in a library.
+#[cfg(not(target_vendor = "apple"))]
+pub(super) fn is_in_program() -> bool {
+    std::thread_local!(static LOCAL: u8 = const { 0 });
+    LOCAL.with(|local| super::fixed_thread_offset(core::ptr::from_ref(local).addr())).is_some()
 }
 
 /// A cheap clock that may be a few milliseconds coarse, and wraps.

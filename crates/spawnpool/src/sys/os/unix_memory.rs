@@ -23,7 +23,7 @@ pub(crate) fn physical_bytes() -> Option<usize> {
 
 /// # Safety
 /// With `MAP_FIXED`, the range is ours and nothing in it is needed.
-unsafe fn map(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u8>> {
+unsafe fn map_at(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u8>> {
     let (access, flags) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON | flags);
     // SAFETY: with `MAP_FIXED` the caller gives up the range; otherwise the address is only a hint.
@@ -31,33 +31,76 @@ unsafe fn map(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u
     NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED)
 }
 
-/// Zeroed memory that is aligned to its size, a power of two.
-pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+/// Zeroed memory. With an alignment above the OS's page, `bytes` is a multiple of that page.
+pub(crate) fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     // SAFETY: nothing is mapped at a fixed address, and only what was just mapped is unmapped.
     unsafe {
         // Addresses count against `ulimit -v`, so first try without a surplus: where the OS likes,
         // then at the aligned address below that.
         let mut hint = null_mut();
         for _ in 0..2 {
-            let memory = map(hint, bytes, 0)?;
-            if memory.addr().get().is_multiple_of(bytes) {
+            let memory = map_at(hint, bytes, 0)?;
+            if memory.addr().get().is_multiple_of(align) {
                 return Some(memory);
             }
             unmap(memory, bytes);
-            hint = memory.as_ptr().map_addr(|address| address & !(bytes - 1));
+            hint = memory.as_ptr().map_addr(|address| address & !(align - 1));
         }
-        let wide = map(null_mut(), 2 * bytes, 0)?;
-        let before = wide.addr().get().wrapping_neg() % bytes;
+        let wide = map_at(null_mut(), bytes.checked_add(align)?, 0)?;
+        let before = wide.addr().get().wrapping_neg() % align;
         if before > 0 {
             unmap(wide, before);
         }
-        unmap(wide.add(before + bytes), bytes - before);
+        unmap(wide.add(before + bytes), align - before);
         Some(wide.add(before))
     }
 }
 
+/// Zeroed memory that is aligned to its size, a power of two.
+pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
+    map(bytes, bytes)
+}
+
+/// Lengthens a mapping, and moves it without a copy if it must. What is added is zeroed.
+///
 /// # Safety
-/// The range is a mapping of ours that is not used again.
+/// The range is whole OS pages of a mapping of ours. On success only the result is used.
+pub(crate) unsafe fn remap(memory: NonNull<u8>, old: usize, new: usize) -> Option<NonNull<u8>> {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the mapping is ours to move.
+        let moved = unsafe { libc::mremap(memory.as_ptr().cast(), old, new, libc::MREMAP_MAYMOVE) };
+        NonNull::new(moved.cast()).filter(|_| moved != libc::MAP_FAILED)
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = (memory, old, new);
+        None
+    }
+}
+
+/// Whether three quarters of a range of up to 2 MiB are resident. `None` if that cannot be known.
+pub(crate) fn is_mostly_resident(addresses: core::ops::Range<usize>) -> Option<bool> {
+    #[cfg(target_os = "linux")]
+    {
+        let (page, mut flags) = (page_bytes(), [0u8; 512]);
+        let start = addresses.start.next_multiple_of(page);
+        let flags = flags.get_mut(..addresses.end.checked_sub(start)? / page)?;
+        let first = core::ptr::without_provenance_mut(start);
+        // SAFETY: there is a flag for each page, and the addresses are only looked up.
+        let is_known = unsafe { libc::mincore(first, flags.len() * page, flags.as_mut_ptr()) } == 0;
+        let resident = flags.iter().filter(|&flag| flag & 1 == 1).count();
+        (is_known && !flags.is_empty()).then_some(4 * resident >= 3 * flags.len())
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = addresses;
+        None
+    }
+}
+
+/// # Safety
+/// The range is whole OS pages of mappings of ours that are not used again.
 pub(crate) unsafe fn unmap(memory: NonNull<u8>, bytes: usize) {
     // SAFETY: the mapping is ours, and the caller has given it up.
     unsafe { libc::munmap(memory.as_ptr().cast(), bytes) };
@@ -75,7 +118,7 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
         } else {
             // Elsewhere that advice does not promise zeroes. A call that fails may have unmapped
             // part of the range, which counts as usable.
-            map(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
+            map_at(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
                 || super::abort("the system cannot map our memory again")
         }
     }

@@ -2,8 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::Cell;
-use core::ffi::c_void;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleA,
@@ -11,7 +10,7 @@ use windows_sys::Win32::System::LibraryLoader::{
 };
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::Threading::{
-    FLS_OUT_OF_INDEXES, FlsAlloc, FlsFree, FlsSetValue, FlushProcessWriteBuffers,
+    FlushProcessWriteBuffers, GetCurrentThread, GetThreadPriority, THREAD_PRIORITY_TIME_CRITICAL,
 };
 
 use crate::sys::sync::OnceNumber;
@@ -52,73 +51,32 @@ impl ProcessFence {
         // SAFETY: the call takes no arguments.
         unsafe { FlushProcessWriteBuffers() };
     }
+
+    pub(crate) fn try_fence_all_threads(self) -> bool {
+        self.fence_all_threads();
+        true
+    }
 }
 
-/// Calls a function when each thread that has armed it ends.
-///
-/// It uses fiber-local storage, whose callbacks run before any thread-local is destroyed.
-pub(crate) struct ThreadExit {
-    callback: fn(),
-    index: OnceNumber,
+/// Threads that are ending call into this module.
+pub(super) fn stay_loaded() {
+    static IS_PINNED: AtomicBool = AtomicBool::new(false);
+    if !IS_PINNED.swap(true, Relaxed) {
+        let pin = GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS;
+        // SAFETY: the pointers are to our own data.
+        unsafe { GetModuleHandleExW(pin, IS_PINNED.as_ptr().cast(), &mut core::ptr::null_mut()) };
+    }
 }
 
-/// The heap, the tracker and the pools have one each.
-const MAX_THREAD_EXITS: usize = 3;
-
-type Armed = [Cell<Option<fn()>>; MAX_THREAD_EXITS];
-
-std::thread_local! {
-    /// What this thread has armed. An entry's address is the value that the OS hands back.
-    static ARMED: Armed = const { [const { Cell::new(None) }; MAX_THREAD_EXITS] };
+/// The other threads have then been killed, perhaps with our locks held.
+pub(super) fn is_process_ending() -> bool {
+    RtlDllShutdownInProgress() != 0
 }
 
-impl ThreadExit {
-    pub(crate) const fn new(callback: fn()) -> Self {
-        Self { callback, index: OnceNumber::new(None) }
-    }
-
-    /// Returns whether the callback will be called.
-    pub(crate) fn arm(&'static self) -> bool {
-        unsafe extern "system" fn run(entry: *const c_void) {
-            // Another thread may be deleting a fiber. And when the process ends, its other threads
-            // have been killed, perhaps with our locks held.
-            let own =
-                |armed: &Armed| armed.iter().find(|own| core::ptr::addr_eq(*own, entry))?.take();
-            if RtlDllShutdownInProgress() == 0 {
-                ARMED.try_with(own).ok().flatten().inspect(|callback| callback());
-            }
-        }
-        let Some(index) = self.index(run) else { return false };
-        ARMED.with(|armed| {
-            let Some(entry) = armed.iter().find(|entry| entry.get().is_none()) else {
-                return false;
-            };
-            entry.set(Some(self.callback));
-            // SAFETY: the index was allocated and is never freed; the value is only compared.
-            unsafe { FlsSetValue(index, core::ptr::from_ref(entry).cast()) != 0 }
-        })
-    }
-
-    fn index(&self, run: unsafe extern "system" fn(*const c_void)) -> Option<u32> {
-        if self.index.get().is_none() {
-            // SAFETY: the pointers are to our own code and data, and an index that lost the race has no values.
-            unsafe {
-                // Threads that are ending call into this module, so it must stay loaded.
-                let pin = GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS;
-                GetModuleHandleExW(
-                    pin,
-                    core::ptr::from_ref(self).cast(),
-                    &mut core::ptr::null_mut(),
-                );
-                let fresh =
-                    Some(FlsAlloc(Some(run))).filter(|&index| index != FLS_OUT_OF_INDEXES)?;
-                if !self.index.set(fresh) {
-                    FlsFree(fresh);
-                }
-            }
-        }
-        self.index.get()
-    }
+/// Whether the calling thread is scheduled ahead of all ordinary ones.
+pub(crate) fn is_real_time() -> bool {
+    // SAFETY: the handle stands for the calling thread.
+    unsafe { GetThreadPriority(GetCurrentThread()) >= THREAD_PRIORITY_TIME_CRITICAL }
 }
 
 /// A cheap clock that may be 16 ms coarse, and wraps.

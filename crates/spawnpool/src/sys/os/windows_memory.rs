@@ -38,6 +38,13 @@ pub(crate) fn physical_bytes() -> Option<usize> {
     status.ullTotalPhys.try_into().ok().filter(|_| is_known)
 }
 
+/// Zeroed memory. It declines an alignment above 64 KiB.
+pub(crate) fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the OS chooses the addresses.
+    let map = || unsafe { VirtualAlloc(null(), bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) };
+    NonNull::new((align <= 64 * 1024).then(map)?.cast())
+}
+
 /// Zeroed memory that is aligned to its size, a power of two.
 pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
     // Part of a reservation cannot be released, so find room for twice as much and map within that.
@@ -94,3 +101,15 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
 pub(crate) fn prefer_huge_pages(_memory: NonNull<u8>, _bytes: usize, _are_wanted: bool) {}
 
 pub(crate) fn populate(_memory: NonNull<u8>, _bytes: usize) {}
+
+/// Always declines.
+///
+/// # Safety
+/// It needs nothing, and is `unsafe` only to match the other systems.
+pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Option<NonNull<u8>> {
+    None
+}
+
+pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<bool> {
+    None
+}

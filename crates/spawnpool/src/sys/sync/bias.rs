@@ -16,7 +16,7 @@
 
 use crate::sys::relax;
 use crate::sys::sync::atomic::{AtomicUsize, Ordering, compiler_fence};
-use crate::sys::sync::{Gauge, Lock, ThreadRecord, ThreadRecords};
+use crate::sys::sync::{Chained, Gauge, Lock, ThreadRecord, ThreadRecords};
 
 #[repr(align(128))]
 pub(crate) struct ThreadSlot {
@@ -40,11 +40,13 @@ impl Drop for BiasedSection<'_> {
     }
 }
 
-impl ThreadRecord for ThreadSlot {
+impl Chained for ThreadSlot {
     fn rest(&self) -> &ThreadRecords<Self> {
         &self.rest
     }
+}
 
+impl ThreadRecord for ThreadSlot {
     fn try_claim(&self) -> bool {
         self.claim.try_hold().map(|held| held.keep_locked()).is_some()
     }

@@ -13,6 +13,8 @@ const FREE: u8 = 0;
 const HELD: u8 = 1;
 /// Locked, with no guard in existence.
 const KEPT: u8 = 2;
+#[cfg(feature = "std")]
+const BRIEF_ROUNDS: u32 = 7;
 
 /// A waiter spins, then yields, then sleeps. It holds no data: each user says what it guards.
 pub(crate) struct Lock(AtomicU8);
@@ -39,12 +41,24 @@ impl Lock {
 
     #[inline]
     fn hold_from(&self, first_round: u32) -> Held<'_> {
-        self.try_hold().unwrap_or_else(|| self.wait(first_round))
+        loop {
+            if let Some(held) = self.try_hold().or_else(|| self.wait(first_round..u32::MAX)) {
+                return held;
+            }
+        }
     }
 
     #[inline]
     pub(crate) fn try_hold(&self) -> Option<Held<'_>> {
         self.acquire_if(FREE)
+    }
+
+    /// Waits for a few microseconds at most. A holder who takes longer has lost its processor, perhaps
+    /// to the caller, or is in a system call.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn hold_soon(&self) -> Option<Held<'_>> {
+        self.try_hold().or_else(|| self.wait(0..BRIEF_ROUNDS))
     }
 
     #[inline]
@@ -54,16 +68,11 @@ impl Lock {
     }
 
     #[cold]
-    fn wait(&self, mut round: u32) -> Held<'_> {
-        loop {
+    fn wait(&self, mut rounds: core::ops::Range<u32>) -> Option<Held<'_>> {
+        rounds.find_map(|round| {
             relax(round);
-            if self.0.load(Ordering::Relaxed) == FREE
-                && let Some(held) = self.try_hold()
-            {
-                return held;
-            }
-            round = round.saturating_add(1);
-        }
+            (self.0.load(Ordering::Relaxed) == FREE).then(|| self.try_hold())?
+        })
     }
 
     /// Gives a guard for a lock that [`Held::keep_locked`] left without one.
@@ -159,6 +168,13 @@ impl<T> Mutex<T> {
     #[cfg(feature = "std")]
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         Some(MutexGuard { _held: self.lock.try_hold()?, value: &self.value, borrows: PhantomData })
+    }
+
+    /// As [`Lock::hold_soon`].
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn lock_soon(&self) -> Option<MutexGuard<'_, T>> {
+        Some(MutexGuard { _held: self.lock.hold_soon()?, value: &self.value, borrows: PhantomData })
     }
 
     pub(crate) fn set_frozen(&self, is_frozen: bool) {

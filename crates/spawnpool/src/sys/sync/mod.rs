@@ -17,7 +17,12 @@ mod owners;
 mod records;
 mod references;
 #[cfg(feature = "std")]
+mod scavenging;
+#[cfg(feature = "std")]
 mod summary;
+#[cfg(all(feature = "std", unix, not(miri)))]
+#[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "nothing is unloaded there"))]
+mod turnstile;
 
 /// The loom tests replace these.
 pub(crate) use core::sync::atomic;
@@ -28,14 +33,17 @@ pub(crate) use once::{GrowingRun, OnceNumber, OncePointer};
 pub(crate) use owners::OwnerCounts;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
-pub use records::{ThreadRecord, ThreadRecords};
+pub use records::{Chained, ThreadRecord, ThreadRecords};
 pub(crate) use references::References;
+#[cfg(all(feature = "std", unix, not(miri)))]
+pub(crate) use turnstile::Turnstile;
 #[cfg(feature = "std")]
 pub(crate) use {
     bias::{BiasedSection, ThreadSlot},
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::MutexGuard,
     once::OnceRef,
+    scavenging::{Alerts, OwnerSection, StackState},
     summary::Summary,
 };
 

@@ -8,15 +8,18 @@ use crate::sys::sync::OnceRef;
 pub struct ThreadRecords<T: 'static>(OnceRef<T>);
 
 /// A member of [`ThreadRecords`].
-pub trait ThreadRecord: Sized + Sync {
+pub trait Chained: Sized + Sync {
     /// The records after this one.
     fn rest(&self) -> &ThreadRecords<Self>;
+}
 
+/// A member that a thread can claim.
+pub trait ThreadRecord: Chained {
     /// Makes it the calling thread's, unless it is another's.
     fn try_claim(&self) -> bool;
 }
 
-impl<T: ThreadRecord> ThreadRecords<T> {
+impl<T: Chained> ThreadRecords<T> {
     /// An empty list.
     pub const fn empty() -> Self {
         Self(OnceRef::new())
@@ -27,16 +30,19 @@ impl<T: ThreadRecord> ThreadRecords<T> {
         core::iter::successors(self.0.get(), |record| record.rest().0.get())
     }
 
+    /// Adds a record that is in no list.
+    pub fn add(&self, new: &'static T) {
+        let mut end = self;
+        while let Some(record) = end.0.get().or_else(|| (!end.0.set(new)).then(|| end.0.get())?) {
+            end = record.rest();
+        }
+    }
+}
+
+impl<T: ThreadRecord> ThreadRecords<T> {
     /// Claims a record that no thread has. If there is none, it adds the new one that `make` gives.
     pub fn claim(&self, make: impl FnOnce() -> Option<&'static T>) -> Option<&'static T> {
-        if let Some(reused) = self.iter().find(|record| record.try_claim()) {
-            return Some(reused);
-        }
-        let new = make().filter(|record| record.try_claim())?;
-        let mut end = self;
-        while !end.0.set(new) {
-            end = end.0.get().map_or(end, T::rest);
-        }
-        Some(new)
+        let add_new = || make().filter(|new| new.try_claim()).inspect(|new| self.add(new));
+        self.iter().find(|record| record.try_claim()).or_else(add_new)
     }
 }

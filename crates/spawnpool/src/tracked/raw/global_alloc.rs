@@ -11,12 +11,12 @@ use crate::checks;
 use crate::heap::tags::{self, SHORT};
 use crate::heap::{self, small_bytes};
 use crate::raw::with_block_provenance;
-use crate::sys::Hooks;
+use crate::sys::{Hooks, thread};
 use crate::tracked::charging::{self, Block, SamplerHook};
 use crate::tracked::forbid::count_heap_call;
 use crate::tracked::heap::Tracked;
 use crate::tracked::owners::NOBODY;
-use crate::tracked::thread::{CURRENT, with_entry};
+use crate::tracked::thread::{with_current, with_entry};
 
 fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Block {
     let size_number = Hooks::size_number(asked);
@@ -68,7 +68,7 @@ impl<F: GlobalAlloc> Tracked<F> {
         let Some(place) = Place::of(layout) else { return null_mut() };
         Hooks::start_once();
         count_heap_call();
-        let owner = CURRENT.with(|current| current.owner.get());
+        let owner = with_current(|current| current.owner.get());
         // SAFETY: a block that could not be charged goes back unused.
         unsafe {
             let alloc = || {
@@ -120,7 +120,7 @@ impl<F: GlobalAlloc> Tracked<F> {
         // new block before it is credited for the old, so the owner cannot end in between.
         unsafe {
             let label = from.read(memory);
-            let current = CURRENT.with(|current| current.owner.get());
+            let current = with_current(|current| current.owner.get());
             let is_adopted =
                 label.owner == BUILT_IN_OWNER && current != NOBODY && new.size() > old.size();
             let owner = if is_adopted { current } else { label.owner };
@@ -152,16 +152,16 @@ impl<F: GlobalAlloc> Tracked<F> {
 unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (owner, entry) = CURRENT.with(|current| (current.owner.get(), current.entry.get()));
         // SAFETY: a chunk that is popped is ours.
-        unsafe {
+        thread::peek(move |state| unsafe {
+            let (owner, entry) = (state.tracker.owner.get(), state.tracker.entry.get());
             let slow =
                 |memory| Self::alloc_slow(layout.size(), layout.align(), self, memory, false);
             if let (Some(bytes), Some(entry)) = (small_bytes(layout), entry)
                 && owner < u32::from(SHORT)
                 && !Hooks::is_watching()
                 && !entry.is_due_after(bytes.cast_signed())
-                && let Some(memory) = heap::pop(layout)
+                && let Some(memory) = heap::pop(state, layout)
             {
                 if !tags::set_quickly(memory, owner as u16) {
                     return slow(Some(memory));
@@ -170,26 +170,26 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
                 return memory.as_ptr();
             }
             slow(None)
-        }
+        })
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: a small block has been labelled, so it has tags.
-        unsafe {
+        thread::peek(move |state| unsafe {
             let memory = with_block_provenance(NonNull::new_unchecked(memory));
             if let Some(bytes) = small_bytes(layout)
                 && let owner @ ..SHORT = tags::get(memory)
                 && !Hooks::is_watching()
-                && let Some(entry) = CURRENT.with(|current| current.entry_of(owner.into()))
+                && let Some(entry) = state.tracker.entry_of(owner.into())
                 && !entry.is_due_after(-bytes.cast_signed())
-                && heap::push(memory, layout)
+                && heap::push(state, memory, layout)
             {
                 entry.count_freed_bytes(bytes);
                 return entry.frees.increment();
             }
             Self::free_slow(memory, layout.size(), layout.align(), self);
-        }
+        })
     }
 
     #[inline]
@@ -216,10 +216,11 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
             // A small block of the current owner can go by the fast paths.
             if small_bytes(layout).and(small_bytes(new)).is_some()
                 && let owner @ ..SHORT = tags::get(block)
-                && u32::from(owner) == CURRENT.with(|current| current.owner.get())
+                && let (current, has_entry) =
+                    with_current(|current| (current.owner.get(), current.entry.get().is_some()))
+                && u32::from(owner) == current
             {
-                let is_plain =
-                    CURRENT.with(|current| current.entry.get().is_some()) && !Hooks::is_watching();
+                let is_plain = has_entry && !Hooks::is_watching();
                 if is_plain && small_bytes(layout) == small_bytes(new) {
                     return block.as_ptr();
                 }

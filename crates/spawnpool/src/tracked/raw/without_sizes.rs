@@ -9,8 +9,14 @@ use super::label::Label;
 use crate::budget::BUILT_IN_OWNER;
 use crate::checks::heap::Owner;
 use crate::checks::{Blame, Fault};
-use crate::heap::{block_bytes, is_in_region, layout_of};
+use crate::heap::{Global, Headed, LargeBlocks, block_bytes, is_in_region, layout_of};
 use crate::tracked::heap::Tracked;
+
+/// A `Tracked` whose blocks can be freed without their sizes.
+pub type Unsized = Tracked<Headed<LargeBlocks>>;
+
+/// The only value of that type that is needed.
+pub const UNSIZED: Unsized = Tracked(Global::WITHOUT_SIZES);
 
 /// A layout that frees a block of `Tracked`, and whose size is all usable. It aborts if that is not ours.
 ///

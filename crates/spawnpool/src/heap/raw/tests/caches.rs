@@ -2,10 +2,11 @@
 
 use super::super::shard::SHARDS;
 use super::*;
+use crate::sys::os::ProcessFence;
 
 /// The chunks of this size that the first thread has cached.
 fn cached(world: &World, size: usize) -> usize {
-    world.caches[0].holdings().iter().filter(|&&(_, units)| units * CHUNK_UNIT == size).count()
+    world.caches[0].holdings().iter().filter(|&&(_, class)| class.bytes() == size).count()
 }
 
 #[test]
@@ -14,10 +15,10 @@ fn a_stack_starts_small_and_grows_to_127_chunks_or_32_kib() {
         let mut world = World::new(1);
         world.alloc(0, size, 8);
         assert_eq!(cached(&world, size), first_batch - 1);
-        (0..4 * most).for_each(|_| world.alloc(0, size, 8));
+        (0..12 * most).for_each(|_| world.alloc(0, size, 8));
         let lengths =
-            Vec::from_iter((0..4 * most).map(|_| (world.free(0, 1), cached(&world, size)).1));
-        let later = &lengths[2 * most..];
+            Vec::from_iter((0..12 * most).map(|_| (world.free(0, 1), cached(&world, size)).1));
+        let later = &lengths[lengths.len() - 2 * most..];
         assert_eq!((later.iter().min(), later.iter().max()), (Some(&(most / 2 + 1)), Some(&most)));
         world.end();
     }
@@ -33,7 +34,7 @@ fn a_stack_that_goes_unused_is_emptied_by_time_or_by_growth() {
             world.alloc(0, 32, 8);
             match is_growing {
                 true => (0..5).for_each(|_| world.alloc(0, 300_000, 8)),
-                false => world.caches[0].tick_at(&world.heap, now + sweep * WINDOW_MS),
+                false => world.visit(0).tick_at(now + sweep * WINDOW_MS),
             }
             assert!(sweep == 3 || is_growing || cached(&world, 32) > 0);
         }
@@ -42,32 +43,73 @@ fn a_stack_that_goes_unused_is_emptied_by_time_or_by_growth() {
     }
 }
 
+/// Leaves chunks and spans in the first thread's cache, and nothing in use.
+fn fill_cache(world: &mut World) {
+    for size in [16, 500, 3_000, 20_000].repeat(4) {
+        (0..50).for_each(|_| world.alloc(0, size, 8));
+        world.free(0, 2);
+    }
+    world.free(0, usize::MAX);
+    (0..5).for_each(|_| _ = (world.alloc(0, 20_000, 8), world.free(0, 1)));
+    assert!([16, 512, 3_072, 20_480].iter().all(|&size| cached(world, size) > 0));
+}
+
 #[test]
-fn a_trim_by_another_thread_empties_a_cache_at_its_next_tick() {
-    let (mut world, now) = (World::new(1), crate::sys::os::milliseconds());
-    world.caches[0].tick_at(&world.heap, now);
-    world.alloc(0, 16, 8);
-    world.caches[0].tick_at(&world.heap, now);
-    world.heap.trim(&world.caches[1]);
-    assert!(cached(&world, 16) > 0);
-    world.caches[0].tick_at(&world.heap, now);
-    assert_eq!(cached(&world, 16), 0);
+fn a_trim_by_another_thread_empties_a_cache_at_once_or_at_its_next_allocation() {
+    let mut world = World::new(1);
+    fill_cache(&mut world);
+    world.alloc(1, 16, 8);
+    world.visit(1).trim();
+    if ProcessFence::get().is_some() {
+        assert_eq!((world.caches[0].holdings().len(), world.reserved()), (0, PAGE_BYTES));
+    }
+    // A free goes on top of what was taken.
+    world.free(0, 1);
+    world.check();
+    world.alloc(0, 64, 8);
+    assert_eq!([16, 512, 20_480].map(|size| cached(&world, size)), [0; 3]);
+    world.check();
     world.end();
 }
 
 #[test]
-fn the_totals_lag_a_thread_by_a_bounded_amount_and_keep_the_peak() {
+fn the_cache_of_a_thread_that_sleeps_is_emptied_by_one_that_is_awake() {
     let mut world = World::new(1);
-    for count in 1..=400 {
-        world.alloc(0, 1024, 8);
-        assert!(count * 1024 - world.heap.stats().live_bytes <= 96 * 1024);
+    fill_cache(&mut world);
+    let now = world.caches[0].upkeep.last_tick.get();
+    world.visit(1).tick_at(now + WINDOW_MS);
+    assert!(cached(&world, 16) > 0);
+    world.visit(1).tick_at(now + 2 * WINDOW_MS);
+    assert_eq!(world.caches[0].holdings().is_empty(), ProcessFence::get().is_some());
+    world.check();
+    world.end();
+}
+
+#[test]
+fn sizes_that_come_and_go_at_random_soon_need_no_lock() {
+    for (live, most) in [(2000, 2_000), (100, 31_000)] {
+        let mut world = World::new(1);
+        let replace = |world: &mut World| {
+            let size = 1 + world.below(most);
+            world.alloc(0, size, 8);
+            world.free(0, world.blocks.len().saturating_sub(live));
+        };
+        (0..20_000).for_each(|_| replace(&mut world));
+        let locks = world.heap.lock_acquisitions();
+        (0..10_000).for_each(|_| replace(&mut world));
+        assert!(world.heap.lock_acquisitions() - locks < 1_000, "up to {most} B");
+        world.end();
     }
-    world.free(0, 400);
-    assert!(
-        world.heap.stats().live_bytes <= 96 * 1024 && world.heap.stats().peak_bytes >= 304 * 1024
-    );
-    (0..10_000).for_each(|_| _ = (world.alloc(0, 16, 8), world.free(0, 1)));
-    assert!(world.heap.stats().frees > 7_000);
+}
+
+#[test]
+fn the_stats_are_exact_for_threads_at_rest_and_the_peak_lags_by_a_bounded_amount() {
+    let mut world = World::new(1);
+    (0..400).for_each(|_| world.alloc(0, 1024, 8));
+    world.free(1, 399);
+    let stats = world.heap.stats();
+    assert_eq!((stats.allocs, stats.frees, stats.live_bytes), (400, 399, 1024));
+    assert!(stats.peak_bytes >= 304 * 1024);
     world.end();
 }
 
@@ -78,7 +120,7 @@ fn a_warm_cache_takes_no_lock() {
     let locks = world.heap.lock_acquisitions();
     (0..500).for_each(|_| _ = (world.free(0, 1), world.alloc(0, 16, 8)));
     assert!(locks > 0 && world.heap.lock_acquisitions() == locks);
-    world.alloc(0, 60_000, 8);
+    world.alloc(0, 600_000, 8);
     assert!(world.heap.lock_acquisitions() > locks);
     world.end();
 }
@@ -92,5 +134,5 @@ fn a_new_thread_gets_the_first_of_the_least_busy_shards() {
     assert_eq!(heap.shards_from(5).count(), SHARDS);
     let world = World::new(1);
     world.caches[1].close(&world.heap);
-    assert_eq!((world.caches[2].home(), world.heap.join()), (2, 1));
+    assert_eq!((world.visit(2).home, world.heap.join()), (2, 1));
 }

@@ -1,6 +1,8 @@
 //! Tests on private heaps, with caches that stand for threads.
 
 mod caches;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod placement;
 mod residency;
 #[cfg(unix)]
@@ -14,8 +16,8 @@ use std::vec::Vec;
 
 use super::cache::Cache;
 use super::heap::Heap;
-use super::region::{Page, Region, View};
+use super::region::{Page, View};
 use super::residency::WINDOW_MS;
 use super::spans::{PAGE, rank_of};
-use crate::heap::route::{CHUNK_UNIT, MAX_SPAN, PAGE_BYTES, Route};
+use crate::heap::route::{MAX_SPAN, PAGE_BYTES, Route};
 use world::World;

@@ -13,7 +13,7 @@ fn memory_freed_in_one_size_or_thread_serves_any_other() {
         (0..LEVEL / size).for_each(|_| world.alloc(level % 3, size, 8));
         assert!(world.heap.stats().reserved_bytes < LEVEL * 5 / 4, "at {size} B");
         world.free(level % 3, usize::MAX);
-        world.caches[level % 3].empty(&world.heap);
+        world.visit(level % 3).empty();
     }
     world.end();
 }
@@ -23,7 +23,7 @@ fn a_span_in_a_hole_of_a_page_keeps_its_alignment() {
     let mut world = World::new(1);
     (0..100_000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, 99_700);
-    world.heap.trim(&world.caches[0]);
+    world.visit(0).trim();
     for align in (0..=12).map(|shift| 1 << shift) {
         (0..10).for_each(|_| world.alloc(0, 9_600, align));
     }
@@ -54,12 +54,12 @@ fn each_layout_has_the_tier_and_size_that_the_manual_gives() {
         route @ Route::Cached(_) => ('c', route.bytes()),
         route @ Route::Uncached(_) => ('u', route.bytes()),
         route @ Route::Span(_) => ('s', route.bytes()),
-        route @ Route::Fallback => ('f', route.bytes()),
+        route @ Route::Outside => ('f', route.bytes()),
     };
     let layouts =
         [(1, 64), (1025, 8), (20, 128), (8192, 1024), (8193, 8), (1, 2048), (MAX_SPAN, PAGE_BYTES)];
     let expected =
-        [('c', 64), ('c', 1152), ('u', 32), ('u', 8192), ('s', 9216), ('s', 1024), ('s', MAX_SPAN)];
+        [('c', 64), ('c', 1152), ('u', 32), ('u', 8192), ('c', 9216), ('s', 1024), ('s', MAX_SPAN)];
     assert_eq!(layouts.map(of), expected.map(|(tier, bytes)| (tier, Some(bytes))));
     assert_eq!([(MAX_SPAN + 1, 8), (1, 2 * PAGE_BYTES)].map(of), [('f', None); 2]);
 }
@@ -79,7 +79,7 @@ fn chunks_come_in_address_order_however_they_were_freed() {
     let mut world = World::new(1);
     (0..1000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, 999);
-    world.caches[0].empty(&world.heap);
+    world.visit(0).empty();
     let addresses = Vec::from_iter((0..900).map(|_| world.place(0, 48)));
     assert!(addresses.windows(2).filter(|pair| pair[1] != pair[0] + 48).count() <= 4);
     world.end();
@@ -134,11 +134,11 @@ fn a_smaller_class_uses_pages_that_a_larger_leaves_waiting_or_has_passed_over() 
 fn a_span_takes_the_first_hole_that_fits_and_is_resized_in_place() {
     const KIB: usize = 1024;
     let mut world = World::new(1);
-    let [_, short, _, long, _] = [100, 60, 100, 90, 100].map(|size| world.place(0, size * KIB));
+    let [_, short, _, long, _] = [500, 360, 500, 390, 500].map(|size| world.place(0, size * KIB));
     world.free_where(0, |at| at % 2 == 1);
-    assert_eq!([90, 50].map(|size| world.place(0, size * KIB)), [long, short]);
+    assert_eq!([390, 350].map(|size| world.place(0, size * KIB)), [long, short]);
     let (memory, mut old, _) = world.blocks.pop().unwrap();
-    for (size, stays) in [(60, true), (20, true), (60, true), (61, false)] {
+    for (size, stays) in [(360, true), (20, true), (360, true), (361, false)] {
         let new = Layout::from_size_align(size * KIB, 8).unwrap();
         // SAFETY: it came from this heap, and has the layout `old`.
         assert_eq!(unsafe { world.tiers(0).resize(memory, old, new) }.is_some(), stays);
@@ -190,7 +190,7 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     let mut world = World::new(1);
     (0..5000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, usize::MAX);
-    world.caches[0].empty(&world.heap);
+    world.visit(0).empty();
     (0..20).for_each(|_| world.alloc(0, 9 * 1024, 8));
     for &(memory, layout, _) in &world.blocks {
         // SAFETY: it is in use.

@@ -12,13 +12,13 @@ fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() 
     let mut world = World::new(1);
     // Far from the real clock, whose ticks then count as past.
     let mut now = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
-    world.heap.purge_idle(now);
+    world.heap.step(now);
     let mut play = |world: &mut World, frames: usize, blocks: usize| {
         let mut frame = |_| {
             (0..blocks).for_each(|_| world.alloc(0, 1 << 20, 8));
             world.free(0, usize::MAX);
             now += WINDOW_MS / 20;
-            world.caches[0].tick_at(&world.heap, now);
+            world.visit(0).tick_at(now);
             world.heap.stats().reserved_bytes >> 20
         };
         (0..frames).map(&mut frame).collect::<Vec<_>>()
@@ -49,7 +49,7 @@ fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
     };
     let after_second = |second| {
         let steps = (second * WINDOW_MS..(second + 1) * WINDOW_MS).step_by(5);
-        steps.for_each(|now| world.heap.purge_idle(start + now));
+        steps.for_each(|now| world.heap.step(start + now));
         (world.reserved() + MIB / 2) / MIB
     };
     idle(64);
@@ -75,7 +75,7 @@ fn free_memory_makes_way_for_a_large_block_less_and_less_often() {
     };
     let peaks = [(); 4].map(&mut alternate);
     assert!((6 * MIB - PAGE_BYTES..=6 * MIB).contains(&peaks[0]), "{peaks:?}");
-    assert!(peaks.is_sorted() && (7 * MIB..8 * MIB).contains(&peaks[3]), "{peaks:?}");
+    assert!(peaks.is_sorted() && (8 * MIB..10 * MIB).contains(&peaks[3]), "{peaks:?}");
     world.end();
 }
 
@@ -89,7 +89,7 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     unsafe {
         assert!(world.blocks.iter().all(|block| tags::set(block.0, tags::SHORT + 1, 2)));
         world.free_where(0, |at| at % 2 == 1);
-        world.heap.trim(&world.caches[0]);
+        world.visit(0).trim();
         for &(memory, ..) in &world.blocks {
             assert_eq!(
                 (tags::get(memory), tags::Tags::of(memory).unwrap().get(true)),
@@ -120,7 +120,57 @@ fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
     world.alloc(0, PAGE_BYTES, 8);
     (0..10).for_each(|_| world.alloc(0, 9 * 1024, PAGE_BYTES));
     world.free_where(0, |at| at > 0);
-    world.heap.trim(&world.caches[0]);
+    world.visit(0).trim();
     assert_eq!(world.reserved(), PAGE_BYTES);
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn a_call_that_is_out_of_time_purges_one_piece_however_much_is_idle() {
+    use crate::heap::quota::{PIECE_BYTES, Quota};
+    for size in [60_000, MIB, 20 * MIB] {
+        let mut world = World::new(1);
+        (0..60 * MIB / size).for_each(|_| world.alloc(0, size, 8));
+        world.free(0, usize::MAX);
+        world.visit(0).empty();
+        let mut calls = 0;
+        while world.reserved() > 0 {
+            let purged = world.heap.purge(&mut Quota::already_late(0), 0);
+            assert!(purged <= PIECE_BYTES + PAGE_BYTES && calls < 50, "{purged} B of {size} B");
+            calls += 1;
+        }
+        world.end();
+    }
+}
+
+/// Otherwise each purge would look at every region of the heap.
+#[cfg(unix)]
+#[test]
+fn a_region_with_nothing_that_can_go_back_is_not_looked_at_again() {
+    let mut world = World::new(1);
+    (0..3000).for_each(|_| world.alloc(0, 9 * 1024, 8));
+    world.free_where(0, |at| at % 2 == 0);
+    assert!(world.heap.shard(0).spans.lock().purgeable.total() > 1);
+    world.visit(0).trim();
+    assert!(
+        world.heap.dirty_bytes() > 0 && world.heap.shard(0).spans.lock().purgeable.total() == 0
+    );
+    world.end();
+}
+
+#[cfg(unix)]
+#[test]
+fn large_blocks_are_reused_whatever_their_sizes_and_go_back_when_idle() {
+    let mut world = World::new(1);
+    let first = world.place(0, 24 * MIB);
+    world.free(0, 1);
+    assert_eq!([5, 8, 11].map(|mib| world.place(0, mib * MIB) - first), [0, 5 * MIB, 13 * MIB]);
+    world.free(0, 3);
+    assert_eq!((world.place(0, 20 * MIB), world.reserved()), (first, 24 * MIB));
+    world.free(0, 1);
+    let start = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
+    (0..7 * WINDOW_MS).step_by(10).for_each(|now| world.heap.step(start + now));
+    assert!(world.reserved() <= MIB);
     world.end();
 }

@@ -5,7 +5,8 @@
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use super::super::process::{HEAP, with_open_cache};
+use super::super::process::{HEAP, OwnCache};
+use super::super::tiers::Caches;
 use super::*;
 use crate::heap::route::Shape;
 
@@ -18,7 +19,7 @@ fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
     unsafe { heap.free_span(free, shape.units) };
     assert!(!is_reserved || heap.reserve(shard, 1, false));
     let ((locked, is_locked), (done, is_done)) = (channel(), channel::<()>());
-    let patience = Duration::from_millis(if is_reserved || shard == 0 { 30 } else { 20_000 });
+    let patience = Duration::from_millis(if is_reserved { 30 } else { 20_000 });
     let span = std::thread::scope(|scope| {
         scope.spawn(move || {
             let _spans = heap.shard(shard).spans.lock();
@@ -35,8 +36,32 @@ fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
 }
 
 #[test]
-fn a_thread_waits_for_another_shard_only_after_a_reserve() {
-    assert!(gets_the_span_of(0, false) && gets_the_span_of(1, true) && !gets_the_span_of(1, false));
+fn a_thread_waits_for_a_shard_only_after_a_reserve() {
+    assert!(
+        !gets_the_span_of(0, false) && gets_the_span_of(1, true) && !gets_the_span_of(1, false)
+    );
+}
+
+/// As when a real-time thread has taken the processor from the holder.
+#[test]
+fn no_call_waits_for_locks_that_stay_held_and_nothing_is_lost() {
+    let mut world = World::new(1);
+    let sizes = || [16, 700, 5_000, 20_000, 300_000, 5 << 20].into_iter();
+    sizes().for_each(|size| (0..3 + 200_000 / size).for_each(|_| world.alloc(0, size, 8)));
+    // SAFETY: the guards are dropped before the heap.
+    let heap = unsafe { &*core::ptr::from_ref(&*world.heap) };
+    let held = (heap.shard(0).pages.lock(), heap.shard(0).spans.lock());
+    let also_held = (heap.large.state.lock(), heap.residency.schedule.lock());
+    world.free(0, 10_000);
+    sizes().for_each(|size| (0..3 + 100_000 / size).for_each(|_| world.alloc(0, size, 8)));
+    (0..200).for_each(|_| world.realloc(0));
+    world.free(0, usize::MAX);
+    drop((held, also_held));
+    assert!(heap.deferred.peek().is_some());
+    let now = crate::sys::os::milliseconds();
+    (1..100).for_each(|step| heap.step(now + 20 * step));
+    world.check();
+    world.end();
 }
 
 #[test]
@@ -47,48 +72,19 @@ fn a_reserve_is_spread_over_shards_that_all_threads_and_a_trim_reach() {
     assert!(heap.reserve(0, 20 << 20, false));
     let has_region = |shard| heap.shard(shard).spans.lock().ranks(View::Free) != 0;
     assert_eq!([0, 1, 2, 3].map(has_region), [false, true, true, false]);
-    heap.trim(&cache);
+    cache.enter(&heap).trim();
     assert_eq!(heap.stats().reserved_bytes, 0);
 }
 
 #[test]
-fn only_a_large_heap_has_huge_pages_until_it_refuses_them_or_gives_some_back() {
-    let mut world = World::new(1);
-    let has_them = |world: &World, at: usize| {
-        // SAFETY: the block is in use.
-        let region = unsafe { Region::of(world.blocks[at].0) };
-        world.heap.shard(0).spans.lock().state(region).has_huge_pages
-    };
-    (0..4).for_each(|_| world.alloc(0, MAX_SPAN, 8));
-    world.heap.refuses_huge_pages.store(true, core::sync::atomic::Ordering::Relaxed);
-    (0..3).for_each(|_| world.alloc(0, MAX_SPAN, 8));
-    assert_eq!([0, 3, 6].map(|at| has_them(&world, at)), [false, true, false]);
-    world.free_where(0, |at| at == 4);
-    world.heap.purge_idle(crate::sys::os::milliseconds());
-    assert!(has_them(&world, 3));
-    world.heap.trim(&world.caches[0]);
-    assert!(!has_them(&world, 3));
-    world.end();
-}
-
-#[test]
-fn huge_pages_can_be_refused_and_allowed_again() {
-    let are_refused = || HEAP.refuses_huge_pages.load(core::sync::atomic::Ordering::Relaxed);
-    crate::heap::Global::new().set_huge_pages(false);
-    assert!(are_refused());
-    crate::heap::Global::new().set_huge_pages(true);
-    assert!(!are_refused());
-}
-
-#[test]
 fn a_thread_that_ends_leaves_its_shard_to_the_next() {
-    let home = |_| std::thread::spawn(|| with_open_cache(Cache::home)).join().unwrap();
+    let home = |_| std::thread::spawn(|| OwnCache.cache().enter(&HEAP).home).join().unwrap();
     assert_eq!(BTreeSet::from_iter((0..5).map(home)).len(), 1);
 }
 
 #[test]
 fn a_new_thread_keeps_its_cache_open() {
-    let is_open = || with_open_cache(|cache| cache.phase.get() == super::super::cache::Phase::Open);
+    let is_open = || OwnCache.cache().is_open();
     assert!(std::thread::spawn(is_open).join().unwrap());
 }
 
@@ -115,4 +111,19 @@ fn a_fork_with_a_change_under_way_waits_for_its_end() {
         };
         assert_eq!(status, 0);
     });
+}
+
+#[test]
+fn a_fork_from_within_a_call_to_the_heap_does_not_wait_for_that_call() {
+    let visit = OwnCache.cache().enter_patiently(&HEAP);
+    let _pages = HEAP.shard(visit.home).pages.lock();
+    let mut status = -1;
+    // SAFETY: the child only exits.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(0),
+            child => libc::waitpid(child, &mut status, 0),
+        }
+    };
+    assert_eq!(status, 0);
 }

@@ -5,13 +5,16 @@
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 use std::alloc::System;
 use std::boxed::Box;
 use std::collections::{BTreeMap, BTreeSet};
 use std::vec::Vec;
 
-use crate::heap::raw::cache::Cache;
+use crate::heap::global::Role;
+use crate::heap::raw::cache::{Cache, Visit};
 use crate::heap::raw::heap::{CHUNK_UNITS_IN_A_SPAN_UNIT, Heap};
+use crate::heap::raw::large::IS_POSSIBLE;
 use crate::heap::raw::lists::{Lists, Member};
 use crate::heap::raw::pages::{LISTS, PAGE_UNITS};
 use crate::heap::raw::region::{Page, Region, View};
@@ -23,7 +26,7 @@ use crate::heap::route::{CHUNK_UNIT, MAX_SPAN, PAGE_BYTES, Route, SPAN_UNIT};
 /// Caches that stand for threads, and the blocks that they have been given.
 pub(super) struct World {
     pub(super) heap: Box<Heap>,
-    pub(super) caches: [Cache; 3],
+    pub(super) caches: [&'static Cache; 3],
     pub(super) blocks: Vec<(NonNull<u8>, Layout, u8)>,
     random: u64,
 }
@@ -32,7 +35,7 @@ impl World {
     pub(super) fn new(seed: u64) -> Self {
         let world = Self {
             heap: Box::new(Heap::new()),
-            caches: [const { Cache::new() }; 3],
+            caches: [(); 3].map(|()| &*Box::leak(Box::new(Cache::new()))),
             blocks: Vec::new(),
             random: seed,
         };
@@ -46,8 +49,13 @@ impl World {
         (((self.random >> 32) * n as u64) >> 32) as usize
     }
 
-    pub(super) fn tiers(&self, thread: usize) -> Tiers<'_> {
-        Tiers { heap: &self.heap, cache: &self.caches[thread], fallback: &System }
+    pub(super) fn tiers(&self, thread: usize) -> Tiers<'_, &Cache> {
+        let role = if IS_POSSIBLE { Role::Unused } else { Role::Foreign };
+        Tiers { heap: &self.heap, caches: self.caches[thread], fallback: &System, role }
+    }
+
+    pub(super) fn visit(&self, thread: usize) -> Visit<'_> {
+        self.caches[thread].enter(&self.heap)
     }
 
     pub(super) fn size(&mut self) -> usize {
@@ -137,16 +145,15 @@ impl World {
             }
             93..97 => {
                 *now += self.below(WINDOW_MS);
-                self.caches[thread].tick_at(&self.heap, *now);
+                self.visit(thread).tick_at(*now);
             }
-            97 => self.heap.trim(&self.caches[thread]),
+            97 => _ = self.visit(thread).trim(),
             98 => assert!(self.heap.reserve(thread, size * 10, true)),
             _ => {
                 // The thread ends and allocates once more, and another starts.
                 self.caches[thread].close(&self.heap);
                 self.alloc(thread, size, 8);
                 self.free(thread, 1);
-                self.caches[thread] = Cache::new();
                 // SAFETY: a world has one heap.
                 unsafe { self.caches[thread].open(&self.heap) };
             }
@@ -155,10 +162,22 @@ impl World {
 
     /// Every unit of every page and region is free or held, and never both; and all counts agree.
     pub(super) fn check(&self) {
-        let mut chunks: Vec<_> = self.caches.iter().flat_map(Cache::holdings).collect();
-        let (mut spans, mut live_bytes, mut fallback_bytes) = (Vec::new(), 0, 0);
-        for &(memory, layout, _) in &self.blocks {
-            let (holdings, units, unit) = match Route::of(layout) {
+        let cached = self.caches.iter().flat_map(|cache| cache.holdings());
+        let cached = cached.map(|(memory, class)| (memory, Route::Cached(class), None));
+        let live = self
+            .blocks
+            .iter()
+            .map(|&(memory, layout, _)| (memory, Route::of(layout), Some(layout)));
+        let (mut chunks, mut spans, mut live_bytes, mut fallback_bytes) =
+            (Vec::new(), Vec::new(), 0, 0);
+        for (memory, route, layout) in cached.chain(live) {
+            #[cfg(feature = "__unsized")]
+            if route != Route::Outside {
+                // SAFETY: the block is out.
+                let found = unsafe { crate::heap::layout_of(memory) }.unwrap();
+                assert_eq!(Route::of(found).bytes(), route.bytes());
+            }
+            let (holdings, units, unit) = match route.span().map_or(route, Route::Span) {
                 Route::Cached(class) => (&mut chunks, class.shape().units, CHUNK_UNIT),
                 Route::Uncached(shape) => (&mut chunks, shape.units, CHUNK_UNIT),
                 // SAFETY: the block is in use.
@@ -166,18 +185,18 @@ impl World {
                     (&mut chunks, shape.units * CHUNK_UNITS_IN_A_SPAN_UNIT, CHUNK_UNIT)
                 }
                 Route::Span(shape) => (&mut spans, shape.units, SPAN_UNIT),
-                Route::Fallback => {
-                    fallback_bytes += layout.size();
+                Route::Outside => {
+                    fallback_bytes += layout.unwrap().size();
                     continue;
                 }
             };
             holdings.push((memory, units));
-            live_bytes += units * unit;
+            live_bytes += layout.map_or(0, |_| units * unit);
         }
         spans.extend(self.check_pages(chunks).into_iter().map(|page| (page, PAGE.units)));
         let resident = self.check_regions(spans);
 
-        self.caches.iter().for_each(|cache| cache.publish_all(&self.heap));
+        let resident = resident + self.heap.large.dirty_bytes.load(Relaxed);
         let stats = self.heap.stats();
         assert_eq!(
             (stats.live_bytes, stats.reserved_bytes),
@@ -246,16 +265,31 @@ impl World {
             for view in [View::Dirty as usize, View::Free as usize] {
                 let (listed, state) = (spans.listed_rank(region, VIEWS[view]), spans.state(region));
                 assert!(listed >= state.units[view].runs().map(rank_of).max(), "a rank is too low");
+                assert!(state.units[view].runs().all(|run| run.len() <= state.longest[view]));
                 assert_eq!(state.counts[view], state.units[view].count(0..USABLE.end));
                 assert!(
                     state.units[view].next_run(0).is_none_or(|run| run.start >= state.starts[view])
                 );
             }
+            let is_purgeable = members(&spans.purgeable, 2).contains(&region);
             let [dirty, free] = &spans.state(region).units;
+            let os_page = crate::sys::os::page_bytes() / SPAN_UNIT;
+            let can_go = |unit| {
+                let page = unit / os_page * os_page..(unit / os_page + 1) * os_page;
+                free.first_clear(page.clone()) == page.end && cfg!(unix)
+            };
+            assert!(
+                is_purgeable || !dirty.runs().flatten().any(can_go),
+                "dirty memory is forgotten"
+            );
             assert_tiles(USABLE, free.runs().chain(held));
             assert!(dirty.runs().all(|run| free.count(run.clone()) == run.len()));
             dirty_bytes += dirty.count(USABLE) * SPAN_UNIT;
         }
+        assert_eq!(
+            dirty_bytes,
+            self.heap.shards_from(0).map(|(_, shard)| shard.spans.dirty_bytes()).sum()
+        );
         resident + dirty_bytes
     }
 
@@ -263,7 +297,7 @@ impl World {
     pub(super) fn end(mut self) {
         self.free(0, usize::MAX);
         self.caches.iter().for_each(|cache| cache.close(&self.heap));
-        self.heap.trim(&self.caches[0]);
+        self.visit(0).trim();
         self.check();
         assert!(
             self.heap.shards_from(0).all(|(_, shard)| shard.spans.lock().ranks(View::Free) == 0

@@ -1,10 +1,11 @@
-//! Starts a recording in the one process that `spawnpool run --profile` became.
+//! Reads the variables, and starts a recording in the one process that `spawnpool run --profile` became.
 
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub(crate) use spawnpool::__private::is_recording as is_on;
+use spawnpool::__private::is_recording;
 
 const SAMPLE_BYTES: usize = 1 << 20;
 
@@ -12,7 +13,23 @@ const SAMPLE_BYTES: usize = 1 << 20;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = start;
 
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether it is certain that nothing will be recorded from now on.
+#[inline]
+pub(crate) fn is_unrecorded() -> bool {
+    HAS_STARTED.load(Relaxed) && !is_recording()
+}
+
 extern "C" fn start() {
+    if std::env::var_os("SPAWNPOOL_RUN_NO_HUGE_PAGES").is_some() {
+        spawnpool::Global::new().set_huge_pages(false);
+    }
+    start_recording();
+    HAS_STARTED.store(true, Relaxed);
+}
+
+fn start_recording() {
     let Some(request) = std::env::var_os("SPAWNPOOL_RUN_PROFILE") else { return };
     let Some(path) = request.as_bytes().strip_prefix(format!("{}:", std::process::id()).as_bytes())
     else {

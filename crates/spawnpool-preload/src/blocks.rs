@@ -1,0 +1,190 @@
+//! What `malloc`, `free` and their kin have in common.
+//!
+//! The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+
+use std::alloc::Layout;
+use std::ptr::{NonNull, null_mut};
+
+use spawnpool::__private::{HAS_CHECKS, check_size, layout_of};
+
+use crate::glibc::{ALIGN, foreign, set_errno};
+use crate::thread::with_state;
+use crate::tls;
+
+/// What a profile says was asked for: a type's alignment divides its size.
+#[inline(always)]
+fn as_asked(layout: Layout) -> Layout {
+    let align = if layout.align() > ALIGN {
+        layout.align()
+    } else {
+        1 << (layout.size() | ALIGN).trailing_zeros()
+    };
+    // SAFETY: it is a power of two, and no higher than before.
+    unsafe { Layout::from_size_align_unchecked(layout.size(), align) }
+}
+
+fn or_out_of_memory(memory: Option<NonNull<u8>>) -> *mut u8 {
+    if memory.is_none() {
+        set_errno(libc::ENOMEM);
+    }
+    memory.map_or(null_mut(), NonNull::as_ptr)
+}
+
+/// `align` is a power of two.
+#[inline(never)]
+extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    or_out_of_memory(with_state(|state| {
+        let layout = Layout::from_size_align(size.max(1), align.max(ALIGN)).ok()?;
+        // SAFETY: the size is not zero, and the block is fresh.
+        unsafe {
+            let memory = state.cache.alloc(layout, zeroed)?;
+            state.tracker().inspect(|tracker| tracker.allocated(memory, as_asked(layout)));
+            Some(memory)
+        }
+    }))
+}
+
+/// The next most common cases: a size that is not small, and a run that is recorded.
+#[inline(never)]
+extern "C" fn alloc_other(size: usize) -> *mut u8 {
+    tls::quick_cache().pop_medium(size).map_or_else(|| alloc_recorded(size), NonNull::as_ptr)
+}
+
+#[inline(never)]
+extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
+    let state = tls::get();
+    if let Some(tracker) = state.open_tracker()
+        && let Some(chunk) = state.cache.pop(size)
+    {
+        // SAFETY: the chunk is fresh, for this size, which is small and not zero.
+        unsafe {
+            tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)))
+        };
+        return chunk.as_ptr();
+    }
+    alloc_slow(size, ALIGN, false)
+}
+
+#[inline(always)]
+pub(crate) fn alloc(size: usize) -> *mut u8 {
+    tls::quick_cache().pop(size).map_or_else(|| alloc_other(size), NonNull::as_ptr)
+}
+
+#[inline(always)]
+pub(crate) fn alloc_zeroed(size: usize) -> *mut u8 {
+    let Some(chunk) = tls::quick_cache().pop(size) else { return alloc_slow(size, ALIGN, true) };
+    // SAFETY: it is fresh, and this large.
+    unsafe { chunk.write_bytes(0, size) };
+    chunk.as_ptr()
+}
+
+/// As glibc does, it rounds the alignment up to a power of two.
+pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
+    match align.checked_next_power_of_two() {
+        Some(..=ALIGN) => alloc(size),
+        Some(align) => alloc_slow(size, align, false),
+        None => {
+            set_errno(libc::EINVAL);
+            null_mut()
+        }
+    }
+}
+
+/// # Safety
+/// As for `free`.
+#[inline(never)]
+unsafe extern "C" fn release_slow(memory: *mut u8) {
+    let Some(memory) = NonNull::new(memory) else { return };
+    // SAFETY: it is a block in use. If the tracker is told twice, it counts once.
+    unsafe {
+        let Some(layout) = layout_of(memory) else { return foreign::free(memory) };
+        let state = tls::get();
+        if let Some(tracker) = state.open_tracker() {
+            tracker.freeing(memory, layout.size());
+            if state.cache.push(memory.as_ptr()) {
+                return;
+            }
+        }
+        with_state(|state| {
+            state.tracker().inspect(|tracker| tracker.freeing(memory, layout.size()));
+            state.cache.free(memory, layout);
+        });
+    }
+}
+
+/// # Safety
+/// As for `free`.
+#[inline(always)]
+pub(crate) unsafe fn release(memory: *mut u8) {
+    // SAFETY: it is null or a block in use, which is not used again.
+    unsafe {
+        if !tls::quick_cache().push(memory) {
+            release_slow(memory);
+        }
+    }
+}
+
+/// A wrong size does no harm, as with glibc. With checks it is reported.
+///
+/// # Safety
+/// As for `free`.
+#[inline(always)]
+pub(crate) unsafe fn release_sized(memory: *mut u8, size: usize) {
+    #[inline(never)]
+    unsafe extern "C" fn without_size(memory: *mut u8) {
+        // SAFETY: as below.
+        unsafe { release(memory) }
+    }
+    // SAFETY: it is null or a block in use, which is not used again.
+    unsafe {
+        if let Some(memory) = NonNull::new(memory).filter(|_| HAS_CHECKS) {
+            check_size(memory, size.max(1));
+        }
+        if !tls::quick_cache().push_sized(memory, size) {
+            without_size(memory);
+        }
+    }
+}
+
+/// # Safety
+/// As for `realloc`.
+#[inline(always)]
+pub(crate) unsafe fn resize(memory: *mut u8, size: usize) -> *mut u8 {
+    let Some(memory) = NonNull::new(memory) else { return alloc(size) };
+    // SAFETY: it is a block in use.
+    unsafe {
+        let moved = tls::quick_cache().realloc_quickly(memory, size);
+        moved.map_or_else(|| resize_slow(memory, size), NonNull::as_ptr)
+    }
+}
+
+/// # Safety
+/// As for `realloc`.
+#[inline(never)]
+unsafe extern "C" fn resize_slow(memory: NonNull<u8>, size: usize) -> *mut u8 {
+    // SAFETY: it is a block in use, and the size that it gets is not zero.
+    unsafe {
+        if size == 0 {
+            release(memory.as_ptr());
+            return null_mut();
+        }
+        let Some(old) = layout_of(memory) else { return foreign::realloc(memory, size) };
+        or_out_of_memory(with_state(|state| {
+            let (new, tracker) = (Layout::from_size_align(size, ALIGN).ok()?, state.tracker());
+            tracker.inspect(|tracker| tracker.freeing(memory, old.size()));
+            let moved = state.cache.realloc(memory, old, new);
+            let (block, layout) = moved.map_or((memory, old), |moved| (moved, new));
+            tracker.inspect(|tracker| tracker.allocated(block, as_asked(layout)));
+            moved
+        }))
+    }
+}
+
+/// # Safety
+/// `memory` is a block in use.
+pub(crate) unsafe fn usable_size(memory: NonNull<u8>) -> usize {
+    // SAFETY: it is ours or another allocator's.
+    unsafe {
+        layout_of(memory).map_or_else(|| foreign::usable_size(memory), |layout| layout.size())
+    }
+}

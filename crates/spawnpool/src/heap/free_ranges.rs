@@ -1,0 +1,127 @@
+//! The addresses of large blocks that have been freed, and are still mapped.
+
+use core::ops::Range;
+
+use super::quota::{Age, Quota};
+
+/// Neighbours that were freed at about the same time merge, so this many is gibibytes.
+const CAPACITY: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    start: usize,
+    end: usize,
+    /// The window of time in which it was freed.
+    window: usize,
+}
+
+/// In order of address.
+pub(super) struct FreeRanges {
+    entries: [Entry; CAPACITY],
+    len: usize,
+}
+
+impl FreeRanges {
+    pub(super) const fn new() -> Self {
+        Self { entries: [Entry { start: 0, end: 0, window: 0 }; CAPACITY], len: 0 }
+    }
+
+    fn entries(&self) -> &[Entry] {
+        &self.entries[..self.len.min(CAPACITY)]
+    }
+
+    /// Returns false if there is no room to note it.
+    pub(super) fn add(&mut self, Range { start, end }: Range<usize>, window: usize) -> bool {
+        let at = self.entries().partition_point(|entry| entry.start < start);
+        let merges = |index: usize, touches: &dyn Fn(&Entry) -> bool| {
+            self.entries().get(index).is_some_and(|entry| touches(entry) && entry.window == window)
+        };
+        let before = merges(at.wrapping_sub(1), &|entry| entry.end == start);
+        match (before, merges(at, &|entry| entry.start == end)) {
+            (true, true) => {
+                self.entries[at - 1].end = self.entries[at].end;
+                self.remove(at..at + 1);
+            }
+            (true, false) => self.entries[at - 1].end = end,
+            (false, true) => self.entries[at].start = start,
+            (false, false) if self.len == CAPACITY => return false,
+            (false, false) => {
+                self.entries.copy_within(at..self.len, at + 1);
+                self.entries[at] = Entry { start, end, window };
+                self.len += 1;
+            }
+        }
+        true
+    }
+
+    fn remove(&mut self, entries: Range<usize>) {
+        self.entries.copy_within(entries.end..self.len, entries.start);
+        self.len -= entries.len();
+    }
+
+    /// Each whole run of neighbours.
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.entries().chunk_by(|first, second| first.end == second.start);
+        runs.filter_map(|run| Some(run.first()?.start..run.last()?.end))
+    }
+
+    /// Takes the start of the shortest run that is long enough, and aligned.
+    pub(super) fn take_best_fit(&mut self, bytes: usize, align: usize) -> Option<usize> {
+        let fits = |run: &Range<usize>| run.len() >= bytes && run.start.is_multiple_of(align);
+        let start = self.runs().filter(fits).min_by_key(Range::len)?.start;
+        self.take_at(start, bytes).then_some(start)
+    }
+
+    /// Takes these bytes, if a run that holds them begins at `start`.
+    pub(super) fn take_at(&mut self, start: usize, bytes: usize) -> bool {
+        if !self.runs().any(|run| run.start == start && run.len() >= bytes) {
+            return false;
+        }
+        let first = self.entries().partition_point(|entry| entry.start < start);
+        let last = self.entries().partition_point(|entry| entry.end <= start + bytes);
+        if let Some(entry) = self.entries[..self.len].get_mut(last) {
+            entry.start = entry.start.max(start + bytes);
+        }
+        self.remove(first..last);
+        true
+    }
+
+    /// Takes as much as the quota's next piece, in whole `unit`s, from the end of the shortest run
+    /// with something old enough. That run is the least likely to serve another block.
+    pub(super) fn take_to_purge(&mut self, quota: &Quota, unit: usize) -> Option<Range<usize>> {
+        let is_old = |entry: &Entry| {
+            quota.age == Age::Any || quota.window.wrapping_sub(entry.window).cast_signed() >= 2
+        };
+        let runs = self.entries().chunk_by(|first, second| first.end == second.start);
+        let candidates = runs.filter_map(|run| {
+            Some((run.last()?.end - run.first()?.start, run.iter().rfind(|entry| is_old(entry))?))
+        });
+        let (_, &Entry { start, end, .. }) = candidates.min_by_key(|&(bytes, _)| bytes)?;
+        let from = end - quota.piece().min(end - start).next_multiple_of(unit);
+        let at = self.entries().partition_point(|entry| entry.start < start);
+        match from == start {
+            true => self.remove(at..at + 1),
+            false => self.entries[at].end = from,
+        }
+        Some(from..end)
+    }
+}
+
+#[test]
+fn neighbours_serve_one_block_and_keep_their_own_ages() {
+    let mut ranges = std::boxed::Box::new(FreeRanges::new());
+    let freed = [(10..20, 1), (30..40, 1), (20..30, 1), (40..50, 5), (60..75, 5), (90..200, 5)];
+    assert!(freed.into_iter().all(|(range, window)| ranges.add(range, window)));
+    assert_eq!((ranges.len, ranges.take_best_fit(111, 1)), (4, None));
+    assert_eq!([ranges.take_best_fit(12, 1), ranges.take_best_fit(5, 45)], [Some(60), Some(90)]);
+
+    let idle = Quota::brief(8, Age::Idle, 6);
+    assert_eq!(ranges.take_to_purge(&idle, 5), Some(30..40));
+    assert!(ranges.add(30..40, 6) && !ranges.take_at(10, 41) && ranges.take_at(10, 35));
+    assert!(
+        ranges.runs().eq([45..50, 72..75, 95..200]) && ranges.take_to_purge(&idle, 1).is_none()
+    );
+
+    let room = (0..2000).take_while(|at| ranges.add(1000 + 2 * at..1001 + 2 * at, 0)).count();
+    assert_eq!(room, CAPACITY - 3);
+}

@@ -1,0 +1,74 @@
+//! How much one call may purge.
+
+use core::time::Duration;
+use std::time::Instant;
+
+use crate::sys::os;
+
+/// One system call purges at most this much, which takes about a quarter of a millisecond.
+pub(super) const PIECE_BYTES: usize = 2 << 20;
+/// No piece is begun after this long. A test's result must not depend on the machine's speed.
+const TIME: Duration = Duration::from_micros(if cfg!(test) { 60_000_000 } else { 400 });
+
+/// Which dirty memory may go back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Age {
+    Any,
+    /// Free since before the last window began.
+    Idle,
+}
+
+pub(super) struct Quota {
+    pub(super) age: Age,
+    /// The number of the present window.
+    pub(super) window: usize,
+    bytes: usize,
+    deadline: Option<Instant>,
+    is_late: bool,
+}
+
+impl Quota {
+    /// For a call that the user has made to purge, and that may take as long as that does.
+    pub(super) fn untimed(bytes: usize, window: usize) -> Self {
+        Self { age: Age::Any, window, bytes, deadline: None, is_late: false }
+    }
+
+    /// For an allocation or a free.
+    pub(super) fn brief(bytes: usize, age: Age, window: usize) -> Self {
+        // Without virtual memory there may be no clock, and purging is no system call.
+        let deadline = os::HAS_VIRTUAL_MEMORY.then(|| Instant::now() + TIME);
+        Self { age, window, bytes, deadline, is_late: false }
+    }
+
+    #[cfg(test)]
+    pub(super) fn already_late(window: usize) -> Self {
+        Self { deadline: Some(Instant::now()), ..Self::untimed(usize::MAX, window) }
+    }
+
+    pub(super) fn is_timed(&self) -> bool {
+        self.deadline.is_some()
+    }
+
+    /// The most that the next system call may purge. 0 once the quota is spent.
+    pub(super) fn piece(&self) -> usize {
+        match self.deadline {
+            _ if self.is_late => 0,
+            Some(_) => self.bytes.min(PIECE_BYTES),
+            None => self.bytes,
+        }
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.piece() == 0
+    }
+
+    pub(super) fn limit_to(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes);
+    }
+
+    /// Follows each piece of work, also one that purged nothing.
+    pub(super) fn spend(&mut self, bytes: usize) {
+        self.bytes = self.bytes.saturating_sub(bytes);
+        self.is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+    }
+}

@@ -1,0 +1,235 @@
+//! Blocks that are too large for a region. Each is mapped by itself.
+//!
+//! One that is freed stays mapped for a while, as dirty memory does in a region: it merges with its
+//! neighbours and serves other blocks, until it is purged piece by piece.
+
+#![allow(unsafe_code)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
+use core::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::heap::Heap;
+use crate::heap::density::{Density, FRAME_BYTES};
+use crate::heap::free_ranges::FreeRanges;
+use crate::heap::quota::Quota;
+use crate::heap::route::MAX_SPAN;
+use crate::sys::os;
+use crate::sys::sync::Mutex;
+
+/// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
+pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMORY;
+const PROBE_BYTES: usize = 128 * 1024;
+
+pub(super) struct Large {
+    pub(super) state: Mutex<LargeState>,
+    /// The bytes of the free ranges.
+    pub(super) dirty_bytes: AtomicUsize,
+}
+
+pub(super) struct LargeState {
+    free: FreeRanges,
+    density: Density,
+}
+
+impl Large {
+    pub(super) const fn new() -> Self {
+        let state = Mutex::new(LargeState { free: FreeRanges::new(), density: Density::new() });
+        Self { state, dirty_bytes: AtomicUsize::new(0) }
+    }
+
+    /// Returns the bytes that went back. It unmaps without the lock.
+    pub(super) fn purge(&self, quota: &mut Quota) -> usize {
+        let mut purged = 0;
+        while !quota.is_spent() && self.dirty_bytes.load(Relaxed) > 0 {
+            let state =
+                if quota.is_timed() { self.state.lock_soon() } else { Some(self.state.lock()) };
+            let take = |mut state: crate::sys::sync::MutexGuard<'_, LargeState>| {
+                let range = state.free.take_to_purge(quota, os::page_bytes())?;
+                self.dirty_bytes.fetch_sub(range.len(), Relaxed);
+                Some(range)
+            };
+            let Some(range) = state.and_then(take) else { break };
+            // SAFETY: the range was free, and is listed no more.
+            unsafe { unmap(range.clone()) };
+            quota.spend(range.len());
+            purged += range.len();
+        }
+        purged
+    }
+}
+
+/// Steps of a 32nd to a 64th, so that a block which grows bit by bit seldom needs a system call.
+fn rounded(size: usize) -> Option<usize> {
+    let step = (size.checked_next_power_of_two()? / 64).clamp(os::page_bytes(), FRAME_BYTES << 4);
+    size.checked_next_multiple_of(step)
+}
+
+/// # Safety
+/// These addresses are ours, and are not used again.
+unsafe fn unmap(range: Range<usize>) {
+    // SAFETY: they were mapped, so they are not null; `map` exposed their provenance.
+    unsafe {
+        os::unmap(NonNull::new_unchecked(with_exposed_provenance_mut(range.start)), range.len())
+    };
+}
+
+/// A heap's large blocks, as an allocator. No call waits for another thread: it does without the free
+/// ranges instead.
+#[derive(Clone, Copy)]
+pub(in crate::heap) struct LargeBlocks<'a>(pub(in crate::heap) &'a Heap);
+
+impl LargeBlocks<'_> {
+    /// `take` gives the start of `bytes` that it has taken from the free ranges.
+    fn reuse(
+        self,
+        bytes: usize,
+        take: impl FnOnce(&mut LargeState) -> Option<usize>,
+    ) -> Option<usize> {
+        let large = &self.0.large;
+        if large.dirty_bytes.load(Relaxed) < bytes {
+            return None;
+        }
+        let mut state = large.state.lock_soon()?;
+        take(&mut state).inspect(|_| _ = large.dirty_bytes.fetch_sub(bytes, Relaxed))
+    }
+
+    fn allocate(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        let (size, bytes) = (layout.size(), rounded(layout.size())?);
+        let take = |state: &mut LargeState| {
+            // Zeroing would touch pages that the program may never use.
+            let is_worth_it = !zeroed || state.density.measure(0) >= bytes;
+            is_worth_it.then(|| state.free.take_best_fit(bytes, layout.align()))?
+        };
+        if let Some(start) = self.reuse(bytes, take) {
+            let memory = NonNull::new(with_exposed_provenance_mut::<u8>(start))?;
+            if zeroed {
+                // SAFETY: the range is ours now, and at least this long.
+                unsafe { memory.write_bytes(0, size) };
+            }
+            return Some(memory);
+        }
+        self.0.make_way_for(bytes);
+        let memory = os::map(bytes, layout.align())?;
+        // SAFETY: all of it is fresh.
+        unsafe { self.advise(memory, 0, size) };
+        Some(memory)
+    }
+
+    /// Gives a block huge pages if those before it were dense, and makes its end the next probe.
+    ///
+    /// # Safety
+    /// The block is the caller's, and from `fresh` on it is zeroed and not in use.
+    unsafe fn advise(self, memory: NonNull<u8>, fresh: usize, size: usize) {
+        let (start, bytes) = (memory.expose_provenance().get(), rounded(size).unwrap_or(size));
+        os::prefer_huge_pages(memory, bytes, false);
+        if size < MAX_SPAN {
+            return;
+        }
+        let probe = ((start + size) / PROBE_BYTES - 1) * PROBE_BYTES;
+        let Some(mut state) = self.0.large.state.lock_soon() else { return };
+        let is_dense = state.density.measure(0) >= (size - fresh).max(2 * MAX_SPAN);
+        let has_probe = probe >= start + fresh;
+        if has_probe {
+            state.density.set_probe(probe..probe + PROBE_BYTES, size - fresh);
+        }
+        drop(state);
+        if is_dense && self.0.allows_huge_pages() {
+            if has_probe {
+                // A frame that has a small page gets no huge one. Advice for a part of the block would
+                // do the same, but would split the mapping, which could then no longer be moved.
+                // SAFETY: the byte is zero already, and not in use.
+                unsafe { memory.add(probe - start).write_volatile(0) };
+            }
+            os::prefer_huge_pages(memory, bytes, true);
+        }
+    }
+
+    /// # Safety
+    /// The range is all or the end of a block, and is not used again.
+    unsafe fn release(self, range: Range<usize>) {
+        let large = &self.0.large;
+        let keep = |mut state: crate::sys::sync::MutexGuard<'_, LargeState>| {
+            if state.density.is_probe_in(range.clone()) {
+                state.density.measure(0);
+            }
+            let is_kept = state.free.add(range.clone(), self.0.residency.window());
+            large.dirty_bytes.fetch_add(usize::from(is_kept) * range.len(), Relaxed);
+            is_kept
+        };
+        if !large.state.lock_soon().is_some_and(keep) {
+            // SAFETY: the caller has given it up, and it is not listed.
+            unsafe { unmap(range) };
+        }
+    }
+
+    /// # Safety
+    /// As for `GlobalAlloc::realloc`.
+    unsafe fn resize(
+        self,
+        memory: NonNull<u8>,
+        layout: Layout,
+        size: usize,
+    ) -> Option<NonNull<u8>> {
+        let (start, old, new) = (memory.addr().get(), rounded(layout.size())?, rounded(size)?);
+        let take =
+            |state: &mut LargeState| state.free.take_at(start + old, new - old).then_some(start);
+        // SAFETY: the block is the caller's, and has `old` bytes. A new one is apart from it.
+        unsafe {
+            if new < old {
+                self.release(start + new..start + old);
+            }
+            if new <= old || self.reuse(new - old, take).is_some() {
+                return Some(memory);
+            }
+            self.0.make_way_for(new - old);
+            if layout.align() <= os::page_bytes()
+                && let Some(moved) = os::remap(memory, old, new)
+            {
+                self.advise(moved, old, size.max(old));
+                return Some(moved);
+            }
+            let moved =
+                self.allocate(Layout::from_size_align(size, layout.align()).ok()?, false)?;
+            moved.copy_from_nonoverlapping(memory, layout.size());
+            self.release(start..start + old);
+            Some(moved)
+        }
+    }
+}
+
+// SAFETY: a block is fresh from the OS or leaves the free ranges, so nobody else has it, and its layout
+// gives its length again.
+unsafe impl GlobalAlloc for LargeBlocks<'_> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.allocate(layout, false).map_or(null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        self.allocate(layout, true).map_or(null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: it was allocated, so its size can be rounded, and the caller has given it up.
+        unsafe {
+            self.release(memory.addr()..memory.addr() + rounded(layout.size()).unwrap_unchecked())
+        }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the two contracts are the same.
+        unsafe { self.resize(NonNull::new_unchecked(memory), layout, new_size) }
+            .map_or(null_mut(), NonNull::as_ptr)
+    }
+}
+
+#[test]
+fn rounding_wastes_under_a_32nd_and_changes_nothing_the_second_time() {
+    for size in
+        (22..usize::BITS - 2).flat_map(|shift| [1, 12_345, 3 << 19].map(|more| (1 << shift) + more))
+    {
+        let bytes = rounded(size).unwrap();
+        assert!(bytes >= size && bytes - size < size / 32 && rounded(bytes) == Some(bytes));
+    }
+}

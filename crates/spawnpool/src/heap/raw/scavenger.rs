@@ -1,0 +1,51 @@
+//! Empties the caches of threads that sleep.
+
+#![allow(unsafe_code)]
+
+use super::cache::Cache;
+use super::heap::Heap;
+use super::residency::{Schedule, WINDOW_MS};
+use crate::sys::os::ProcessFence;
+use crate::sys::sync::Chained;
+
+/// The caches that one step looks at.
+const LOOKS: usize = 64;
+
+impl Heap {
+    /// Without a fence for all threads, each is only asked, and empties its cache at its next call.
+    ///
+    /// The holder of the schedule is the one scavenger.
+    fn scavenge<I: Iterator<Item = &'static Cache>>(
+        &self,
+        caches: impl Fn() -> I,
+        _: &mut Schedule,
+    ) {
+        let is_any = caches().map(|cache| cache.alerts.ask()).count() > 0;
+        if is_any && ProcessFence::get().is_some_and(ProcessFence::try_fence_all_threads) {
+            // SAFETY: they are ours, and nobody has asked for any cache since the fence.
+            caches().for_each(|cache| unsafe { cache.scavenge(self) });
+        }
+    }
+
+    pub(super) fn scavenge_all(&self, schedule: &mut Schedule) {
+        self.scavenge(|| self.caches.iter().filter(|cache| cache.has_chunks()), schedule);
+    }
+
+    /// Empties the next cache whose thread has not ticked for two windows. Returns whether there was one.
+    pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
+        let is_forgotten = |cache: &Cache| {
+            let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
+            quiet_ms >= 2 * WINDOW_MS.cast_signed()
+                && !cache.alerts.is_wanted()
+                && cache.has_chunks()
+        };
+        let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
+        let round =
+            rest.chain(self.caches.iter()).take(LOOKS.min(self.caches.iter().take(LOOKS).count()));
+        let sleeper = round
+            .inspect(|&cache| schedule.last_cache = Some(cache))
+            .find(|cache| is_forgotten(cache));
+        self.scavenge(|| sleeper.into_iter(), schedule);
+        sleeper.is_some()
+    }
+}

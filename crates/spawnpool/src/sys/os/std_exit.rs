@@ -1,0 +1,42 @@
+//! A call at a thread's end, by the destructor of one of `std`'s thread-locals.
+//!
+//! On Windows, a callback of fiber-local storage would also come when a fiber is deleted.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+type Call = (unsafe fn(NonNull<()>), NonNull<()>);
+
+struct Pending(Cell<Option<Call>>);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some((callback, argument)) = self.0.take().filter(|_| !super::is_process_ending()) {
+            // SAFETY: whoever stored them vouched for this call.
+            unsafe { callback(argument) };
+        }
+    }
+}
+
+std::thread_local!(static PENDING: Pending = const { Pending(Cell::new(None)) });
+
+/// Returns whether the call will be made.
+///
+/// # Safety
+/// `callback` may be called with `argument` on this thread.
+#[inline(never)]
+pub(crate) unsafe fn call_at_thread_exit(
+    callback: unsafe fn(NonNull<()>),
+    argument: NonNull<()>,
+) -> bool {
+    super::stay_loaded();
+    PENDING.try_with(|pending| pending.0.set(Some((callback, argument)))).is_ok()
+}
+
+/// The argument of this thread's call, if that is still to come.
+#[inline(never)]
+pub(crate) fn exit_argument() -> Option<NonNull<()>> {
+    PENDING.try_with(|pending| pending.0.get()).ok()?.map(|(_, argument)| argument)
+}

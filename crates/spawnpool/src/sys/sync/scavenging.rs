@@ -1,0 +1,137 @@
+//! The handshake by which any thread takes the chunks from another's cache, whose own thread uses
+//! no atomic read-modify-write and never waits.
+//!
+//! ```text
+//! the owner pops          the owner's slow path       the scavenger
+//! length -= 1             busy += 1                   alerts |= WANTED
+//! compiler fence          compiler fence              fence on every thread (a system call)
+//! if alerts != 0          if alerts & WANTED          alerts |= TAKING
+//!     length += 1             if alerts & TAKING      if busy == 0
+//!     take the slow path          go without              take the chunks below each length
+//!                             forget what was taken   alerts &= !TAKING
+//!                         work; busy -= 1
+//! ```
+//!
+//! Either the owner sees the alert, or the scavenger sees the shorter length or that it is busy.
+//! Pushes go on regardless, since they only add above the length.
+
+use crate::sys::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence};
+
+const WANTED: u32 = 1;
+const TAKING: u32 = 2;
+/// The owner's own wish that each pop take the slow path.
+const EAGER: u32 = 4;
+
+/// A word with a stack's length. Whoever reads a length also sees the slots below it.
+pub(crate) struct StackState(AtomicU32);
+
+impl StackState {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
+    /// For the owner.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, state: u32) {
+        self.0.store(state, Ordering::Release);
+    }
+
+    /// For other threads.
+    pub(crate) fn observe(&self) -> u32 {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+pub(crate) struct Alerts {
+    alerts: AtomicU32,
+    /// How many sections the owner is in. A signal handler can enter a second.
+    busy: AtomicUsize,
+}
+
+/// No scavenger is at work while this lives.
+pub(crate) struct OwnerSection<'a> {
+    busy: &'a AtomicUsize,
+    /// A scavenger has asked for the chunks, and may have taken some.
+    pub(crate) was_wanted: bool,
+}
+
+impl Drop for OwnerSection<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.busy.store(self.busy.load(Ordering::Relaxed) - 1, Ordering::Release);
+    }
+}
+
+impl Alerts {
+    pub(crate) const fn new() -> Self {
+        Self { alerts: AtomicU32::new(0), busy: AtomicUsize::new(0) }
+    }
+
+    /// Changes a state from `old` to `new`, which has one chunk less. Returns false, having changed
+    /// nothing, if there is an alert.
+    #[inline(always)]
+    pub(crate) fn try_pop(&self, state: &StackState, old: u32, new: u32) -> bool {
+        state.set(new);
+        compiler_fence(Ordering::SeqCst);
+        let is_quiet = self.alerts.load(Ordering::Relaxed) == 0;
+        if !is_quiet {
+            state.set(old);
+        }
+        is_quiet
+    }
+
+    /// `None` while a scavenger is at work.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Option<OwnerSection<'_>> {
+        self.busy.store(self.busy.load(Ordering::Relaxed) + 1, Ordering::Release);
+        compiler_fence(Ordering::SeqCst);
+        let was_wanted = self.alerts.load(Ordering::Relaxed) & WANTED != 0;
+        let section = OwnerSection { busy: &self.busy, was_wanted };
+        (!was_wanted || self.answer()).then_some(section)
+    }
+
+    #[cold]
+    fn answer(&self) -> bool {
+        let clear = |alerts| (alerts & TAKING == 0).then_some(alerts & !WANTED);
+        self.alerts.fetch_update(Ordering::Acquire, Ordering::Relaxed, clear).is_ok()
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.alerts.load(Ordering::Relaxed) & WANTED != 0
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.busy.load(Ordering::Acquire) != 0
+    }
+
+    /// For the owner.
+    #[inline]
+    pub(crate) fn set_eager(&self, is_eager: bool) {
+        if (self.alerts.load(Ordering::Relaxed) & EAGER != 0) != is_eager {
+            self.alerts.fetch_xor(EAGER, Ordering::Relaxed);
+        }
+    }
+
+    /// From the next fence on, no pop succeeds until the owner has answered.
+    pub(crate) fn ask(&self) {
+        self.alerts.fetch_or(WANTED, Ordering::Relaxed);
+    }
+
+    /// Runs `take`, unless the owner is awake: it has then answered, or will at its next call.
+    ///
+    /// One thread at a time may scavenge, and it must have fenced all threads since the last `ask`.
+    pub(crate) fn scavenge(&self, take: impl FnOnce()) {
+        let begin = |alerts| (alerts & WANTED != 0).then_some(alerts | TAKING);
+        if self.alerts.fetch_update(Ordering::Acquire, Ordering::Relaxed, begin).is_ok() {
+            if !self.is_busy() {
+                take();
+            }
+            self.alerts.fetch_and(!TAKING, Ordering::Release);
+        }
+    }
+}
