@@ -69,6 +69,7 @@ fn mimalloc() -> PathBuf {
         compiler.args(["-O3", "-DNDEBUG", "-DMI_DEBUG=0", "-DMI_MALLOC_OVERRIDE", "-Iinclude"]);
         compiler.args(["-DMI_SHARED_LIB", "-DMI_SHARED_LIB_EXPORT", "-fvisibility=hidden"]);
         compiler.args(["-fno-builtin-malloc", "-ftls-model=initial-exec", "-fPIC", "-shared"]);
+        compiler.args(["-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]);
         run_child(compiler.args(["src/static.c", "-o"]).arg(folder.join("libmimalloc.so")));
     })
 }

@@ -125,11 +125,6 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     pub(super) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         core::iter::successors(self.next_run(0), |run| self.next_run(run.end))
     }
-
-    /// The whole run of set bits that `bit` is in.
-    pub(super) fn run_around(&self, bit: usize) -> Range<usize> {
-        self.last_clear(0..bit).map_or(0, |gap| gap + 1)..self.first_clear(bit..Self::BITS)
-    }
 }
 
 #[test]
@@ -144,10 +139,7 @@ fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
         );
         assert!(bitmap.runs().eq(core::iter::once(start..end)));
         assert_eq!(bitmap.first_set(0..start + 1), start);
-        assert_eq!(
-            (bitmap.run_around(start.midpoint(end - 1)), bitmap.count(0..256)),
-            (start..end, end - start)
-        );
+        assert_eq!(bitmap.count(0..256), end - start);
         if end - start <= 64 {
             let mut short = Bitmap([0; 4]);
             short.set_short(start, u64::MAX >> (64 - (end - start)));
@@ -163,7 +155,6 @@ fn every_range_of_a_small_bitmap_is_set_found_and_cleared() {
             (others.count(0..256), others.first_set(start..end)),
             (256 - (end - start), end)
         );
-        assert_eq!([start, end - 1].map(|bit| bitmap.run_around(bit)), [start..end, start..end]);
         bitmap.clear(start..end);
         assert_eq!(bitmap.0, [0; 4]);
     }

@@ -7,15 +7,17 @@ use core::cell::Cell;
 
 use super::route::{CLASSES, Class};
 
-const MAX_CHUNKS: usize = 127;
+const USUAL_CHUNKS: usize = 127;
 const USUAL_BYTES: usize = 32 * 1024;
+const MAX_CHUNKS: usize = 1023;
 const MAX_BYTES: usize = 1 << 20;
 /// All classes together have this much beyond their usual capacities, which come to under 3 MiB.
 const EXTRA_BYTES: usize = 5 << 20;
 /// A class starts at this fraction of its usual capacity.
 const SLOW_START: usize = 8;
 /// A class that runs full this often in a row is being freed for good.
-const DRAINING: u8 = 4;
+const DRAINING: u8 = 12;
+const REFUSALS_FOR_ROOM: usize = 16;
 
 /// Why a call could not be served from a stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,47 +32,49 @@ struct History {
     in_a_row: u8,
     /// Since the last sweep.
     was_used: bool,
-    has_missed: bool,
 }
 
-const NO_HISTORY: History = History { last: None, in_a_row: 0, was_used: false, has_missed: false };
+const NO_HISTORY: History = History { last: None, in_a_row: 0, was_used: false };
 
 pub(super) struct Capacities {
     histories: [Cell<History>; CLASSES],
     extra_bytes: Cell<usize>,
-    /// The cap has refused a class since the last sweep.
-    is_crowded: Cell<bool>,
+    /// How often the cap has refused a class, and the class that last had to give way.
+    refusals: Cell<usize>,
+    hand: Cell<usize>,
 }
 
 /// None for a span, which is worth keeping only if it comes and goes.
 #[inline]
-pub(super) fn usual(class: Class) -> usize {
-    static USUAL: [u8; CLASSES] = {
-        let (mut table, mut index) = ([0; CLASSES], 0);
-        while let Some(class) = Class::at(index) {
-            table[index] = if class.is_span() { 0 } else { fitting(USUAL_BYTES, class) as u8 };
-            index += 1;
-        }
-        table
-    };
-    USUAL[class.index()].into()
+pub(super) const fn usual(class: Class) -> usize {
+    LIMITS[class.index()][0] as usize
 }
 
+#[inline]
 pub(super) const fn most(class: Class) -> usize {
-    fitting(MAX_BYTES, class)
+    LIMITS[class.index()][1] as usize
 }
 
-const fn fitting(bytes: usize, class: Class) -> usize {
-    let chunks = bytes / class.bytes();
-    if chunks < MAX_CHUNKS { chunks } else { MAX_CHUNKS }
-}
+const LIMITS: &[[u16; 2]; CLASSES] = &{
+    const fn fitting(class: Class, bytes: usize, most: usize) -> u16 {
+        (if bytes / class.bytes() < most { bytes / class.bytes() } else { most }) as u16
+    }
+    let (mut table, mut index) = ([[0; 2]; CLASSES], 0);
+    while let Some(class) = Class::at(index) {
+        let usual = if class.is_span() { 0 } else { fitting(class, USUAL_BYTES, USUAL_CHUNKS) };
+        table[index] = [usual, fitting(class, MAX_BYTES, MAX_CHUNKS)];
+        index += 1;
+    }
+    table
+};
 
 impl Capacities {
     pub(super) const fn new() -> Self {
         Self {
             histories: [const { Cell::new(NO_HISTORY) }; CLASSES],
             extra_bytes: Cell::new(0),
-            is_crowded: Cell::new(false),
+            refusals: Cell::new(0),
+            hand: Cell::new(0),
         }
     }
 
@@ -85,11 +89,13 @@ impl Capacities {
         let (history, usual) = (&self.histories[class.index()], usual(class));
         let History { last, in_a_row, .. } = history.get();
         let in_a_row = if last == Some(miss) { in_a_row.saturating_add(1) } else { 1 };
-        history.set(History { last: Some(miss), in_a_row, was_used: true, has_missed: true });
+        history.set(History { last: Some(miss), in_a_row, was_used: true });
         if capacity < usual {
             (2 * capacity).max(usual.div_ceil(SLOW_START)).min(usual)
         } else if last.is_some_and(|last| last != miss) {
-            self.change(class, capacity, (capacity + capacity / 2 + 1).min(most(class)))
+            let is_crowded = self.extra_bytes.get() > EXTRA_BYTES * 3 / 4;
+            let more = if is_crowded { 1 } else { capacity / 2 + 1 };
+            self.change(class, capacity, (capacity + more).min(most(class)))
         } else if miss == Miss::Full && in_a_row >= DRAINING && capacity > usual {
             self.change(class, capacity, usual.max(capacity / 2))
         } else {
@@ -97,19 +103,26 @@ impl Capacities {
         }
     }
 
-    /// Calls `resize` with each class and a function from its capacity to the one it should have now.
-    pub(super) fn sweep(&self, mut resize: impl FnMut(Class, &dyn Fn(usize) -> usize)) {
-        let is_crowded = self.is_crowded.take();
-        for (class, history) in Class::all().zip(&self.histories) {
-            let old = history.get();
-            history.set(History { was_used: false, has_missed: false, ..old });
-            if !old.was_used {
-                resize(class, &|capacity| self.forget(class, capacity));
-            } else if is_crowded && !old.has_missed {
-                let less = |capacity: usize| (capacity * 3 / 4).max(usual(class).min(capacity));
-                resize(class, &|capacity| self.change(class, capacity, less(capacity)));
-            }
+    /// Now and then while the cap refuses, each class in turn gives up an eighth of its extra capacity.
+    /// Those that miss most win it back. Gives such a class, and the capacity that it should have now.
+    #[inline]
+    pub(super) fn make_room(&self, capacity: impl Fn(Class) -> usize) -> Option<(Class, usize)> {
+        if self.refusals.get() < REFUSALS_FOR_ROOM {
+            return None;
         }
+        self.refusals.set(0);
+        let mut classes =
+            (1..=CLASSES).filter_map(|step| Class::at((self.hand.get() + step) % CLASSES));
+        let class = classes.find(|&class| capacity(class) > usual(class))?;
+        self.hand.set(class.index());
+        let old = capacity(class);
+        Some((class, self.change(class, old, old - (old - usual(class)).div_ceil(8))))
+    }
+
+    /// Whether it has been used since this was last asked.
+    pub(super) fn take_use(&self, class: Class) -> bool {
+        let history = &self.histories[class.index()];
+        history.replace(History { was_used: false, ..history.get() }).was_used
     }
 
     /// Starts a class afresh, and gives its capacity, which is 0.
@@ -123,7 +136,7 @@ impl Capacities {
         let extra = |capacity: usize| capacity.saturating_sub(usual(class)) * class.bytes();
         let extra_bytes = self.extra_bytes.get() - extra(old) + extra(new);
         if extra_bytes > EXTRA_BYTES {
-            self.is_crowded.set(true);
+            self.refusals.update(|refusals| refusals + 1);
             return old;
         }
         self.extra_bytes.set(extra_bytes);
@@ -137,6 +150,9 @@ fn all_classes_together_stay_under_8_mib_and_a_busy_one_gets_the_room_of_quiet_o
     let churn = |now: &mut [usize; CLASSES], class: Class| {
         for miss in [Miss::Empty, Miss::Full].repeat(20) {
             now[class.index()] = capacities.after_miss(class, now[class.index()], miss);
+            if let Some((other, capacity)) = capacities.make_room(|class| now[class.index()]) {
+                now[other.index()] = capacity;
+            }
         }
     };
     Class::all().for_each(|class| churn(&mut now, class));
@@ -145,10 +161,6 @@ fn all_classes_together_stay_under_8_mib_and_a_busy_one_gets_the_room_of_quiet_o
 
     let last = Class::all().last().unwrap();
     assert!(now[last.index()] < most(last));
-    for _ in 0..3 {
-        Class::all().for_each(|class| capacities.note_use(class));
-        capacities.sweep(|class, new| now[class.index()] = new(now[class.index()]));
-        churn(&mut now, last);
-    }
+    (0..100).for_each(|_| churn(&mut now, last));
     assert_eq!(now[last.index()], most(last));
 }

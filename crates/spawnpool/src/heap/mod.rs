@@ -8,6 +8,7 @@ mod global;
 mod quota;
 mod raw;
 mod route;
+mod runs;
 mod totals;
 
 pub use global::Global;

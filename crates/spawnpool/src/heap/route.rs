@@ -4,7 +4,6 @@
 use core::alloc::Layout;
 
 use crate::checks::{self, guarded};
-use crate::sys::invariant;
 
 /// Chunks in a page are multiples of this, and aligned to it.
 pub(super) const CHUNK_UNIT: usize = 16;
@@ -181,8 +180,7 @@ impl Class {
     }
 
     #[inline(always)]
-    pub(super) fn index(self) -> usize {
-        invariant!(self.0 < CLASSES, "every way to make a class keeps it in range");
+    pub(super) const fn index(self) -> usize {
         self.0
     }
 

@@ -69,3 +69,9 @@ pub(crate) unsafe fn read_unaligned_word(
         ((u128::from(high) << 64 | u128::from(low)) >> (offset % 8 * 8)) as u64
     }
 }
+
+/// Keeps the branch that calls it out of the straight line of code.
+#[cfg(feature = "std")]
+#[cold]
+#[inline(always)]
+pub(crate) fn unlikely() {}

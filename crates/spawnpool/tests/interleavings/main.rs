@@ -13,6 +13,8 @@ mod totals;
 mod sys {
     pub(crate) use crate::sync;
 
+    pub(crate) fn unlikely() {}
+
     pub(crate) fn relax(_round: u32) {
         loom::thread::yield_now();
     }

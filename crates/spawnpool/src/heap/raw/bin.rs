@@ -8,7 +8,7 @@
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU8, AtomicU16, Ordering::Relaxed};
 
 use crate::sys::sync::{Alerts, StackState};
 use crate::sys::{invariant, prefetch};
@@ -18,20 +18,23 @@ const POP: u32 = 1 << 23;
 /// The 256th pop sets this bit. It is the heap's only clock while the cache serves everything.
 const TICK: u32 = 1 << 31;
 /// Popping an empty bin borrows from this bit, so one test finds both reasons for the slow path.
-const EMPTY: u32 = 1 << 8;
+const EMPTY: u32 = 1 << 15;
 
 /// Only its owner changes it, but for `taken`.
-#[repr(C)]
+#[repr(C, align(32))]
 pub(super) struct Bin {
     /// The pops since the last tick, above the length.
     state: StackState,
-    capacity: Cell<u8>,
+    capacity: Cell<u16>,
     /// The length and the pops when they were last added to the tally.
-    settled_len: AtomicU8,
+    settled_len: AtomicU16,
     settled_pops: AtomicU8,
+    /// How many slots it has.
+    room: Cell<u16>,
     /// A scavenger has freed the chunks below this.
-    taken: AtomicU8,
-    /// Set once, before the capacity is first raised.
+    taken: AtomicU16,
+    /// What the highest slot in use holds. A pop that reads it here need not wait for the length.
+    top: Cell<*mut u8>,
     slots: Cell<*mut NonNull<u8>>,
 }
 
@@ -40,16 +43,18 @@ impl Bin {
         Self {
             state: StackState::new(),
             capacity: Cell::new(0),
-            settled_len: AtomicU8::new(0),
+            settled_len: AtomicU16::new(0),
             settled_pops: AtomicU8::new(0),
-            taken: AtomicU8::new(0),
+            room: Cell::new(0),
+            taken: AtomicU16::new(0),
+            top: Cell::new(core::ptr::null_mut()),
             slots: Cell::new(core::ptr::null_mut()),
         }
     }
 
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        usize::from(self.state.get() as u8)
+        usize::from(self.state.get() as u16)
     }
 
     #[inline(always)]
@@ -57,25 +62,31 @@ impl Bin {
         self.capacity.get().into()
     }
 
-    pub(super) fn has_slots(&self) -> bool {
-        !self.slots.get().is_null()
+    pub(super) fn room(&self) -> usize {
+        self.room.get().into()
     }
 
+    /// Moves its chunks to a longer run of slots.
+    ///
     /// # Safety
-    /// From `front` on there is room for one more than any capacity that it will have, for good.
-    pub(super) unsafe fn set_slots(&self, front: NonNull<NonNull<u8>>) {
-        // SAFETY: there is room for a slot in front, which a pop reads only to prefetch.
+    /// From `front` on there are `room` slots and one more, for good. No scavenger is at work.
+    pub(super) unsafe fn move_to(&self, front: NonNull<NonNull<u8>>, room: usize) {
+        // SAFETY: the slot in front is what a pop of the last chunk takes for the next top.
         unsafe {
             front.write(front.cast());
-            self.slots.set(front.add(1).as_ptr());
+            let (old, new) = (self.slots.replace(front.add(1).as_ptr()), front.add(1).as_ptr());
+            if self.len() > 0 {
+                new.copy_from_nonoverlapping(old, self.len());
+            }
         }
+        self.room.set(room as u16);
     }
 
     /// # Safety
     /// It has that many slots, and no more chunks.
     pub(super) unsafe fn set_capacity(&self, capacity: usize) {
         invariant!(self.len() <= capacity, "a bin's chunks fit its slots");
-        self.capacity.set(capacity as u8);
+        self.capacity.set(capacity as u16);
     }
 
     /// `None` if it is empty, a tick is due, or there is an alert. `stride` is about a chunk's size.
@@ -88,8 +99,8 @@ impl Bin {
         }
         // SAFETY: the slots below the old length hold chunks, and there is one more in front.
         let (chunk, next) = unsafe {
-            let top = self.slots.get().add(usize::from(new as u8));
-            (top.read(), top.sub(1).read().as_ptr())
+            let next = self.slots.get().add(usize::from(new as u16)).sub(1).read().as_ptr();
+            (NonNull::new_unchecked(self.top.replace(next)), next)
         };
         // Stores to memory that is not in the cache wait one after another, so fetch it early.
         prefetch(next);
@@ -104,10 +115,11 @@ impl Bin {
     #[inline(always)]
     pub(super) unsafe fn push(&self, chunk: NonNull<u8>) -> bool {
         let state = self.state.get();
-        let has_room = (state as u8) < self.capacity.get();
+        let has_room = (state as u16) < self.capacity.get();
         if has_room {
             // SAFETY: there are slots up to the capacity.
-            unsafe { self.slots.get().add(usize::from(state as u8)).write(chunk) };
+            unsafe { self.slots.get().add(usize::from(state as u16)).write(chunk) };
+            self.top.set(chunk.as_ptr());
             self.state.set(state + 1);
         }
         has_room
@@ -122,7 +134,7 @@ impl Bin {
             usize::from(((state / POP) as u8).saturating_sub(self.settled_pops.load(Relaxed)));
         (
             pops,
-            (pops + usize::from(state as u8)).saturating_sub(self.settled_len.load(Relaxed).into()),
+            (pops + usize::from(state as u16)).saturating_sub(self.settled_len.load(Relaxed).into()),
         )
     }
 
@@ -135,7 +147,7 @@ impl Bin {
             state %= POP;
             self.state.set(state);
         }
-        self.settled_len.store(state as u8, Relaxed);
+        self.settled_len.store(state as u16, Relaxed);
         self.settled_pops.store((state / POP) as u8, Relaxed);
         (pops, pushes, is_tick)
     }
@@ -143,13 +155,15 @@ impl Bin {
     // The next four are for the owner, within its section, on a bin that is settled.
 
     /// # Safety
-    /// The slots below `len` hold free chunks.
+    /// It has slots, and those below `len` hold free chunks.
     #[inline]
     unsafe fn set_len(&self, len: usize) {
         invariant!(self.unsettled() == (0, 0), "a bin is settled before it is resized");
         invariant!(len <= self.capacity(), "a bin's chunks fit its slots");
         self.state.set(self.state.get() / POP * POP + len as u32);
-        self.settled_len.store(len as u8, Relaxed);
+        self.settled_len.store(len as u16, Relaxed);
+        // SAFETY: there is a slot in front of the first.
+        self.top.set(unsafe { self.slots.get().add(len).sub(1).read() }.as_ptr());
     }
 
     /// Takes the top chunk, whatever the alerts, and does not count it.
@@ -206,7 +220,7 @@ impl Bin {
     /// # Safety
     /// The caller is the owner, or a scavenger to whom the alerts have given the cache.
     pub(super) unsafe fn chunks(&self) -> &[NonNull<u8>] {
-        let (taken, len) = (usize::from(self.taken.load(Relaxed)), self.state.observe() as u8);
+        let (taken, len) = (usize::from(self.taken.load(Relaxed)), self.state.observe() as u16);
         match usize::from(len).checked_sub(taken) {
             // SAFETY: these slots hold chunks, and the owner only writes those above.
             Some(count @ 1..) => unsafe {
@@ -218,6 +232,6 @@ impl Bin {
 
     /// Takes the first `count` of `chunks` from the owner.
     pub(super) fn mark_taken(&self, count: usize) {
-        self.taken.store(self.taken.load(Relaxed) + count as u8, Relaxed);
+        self.taken.store(self.taken.load(Relaxed) + count as u16, Relaxed);
     }
 }

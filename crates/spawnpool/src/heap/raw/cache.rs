@@ -16,14 +16,17 @@ use crate::heap::totals::{Tally, Unpublished};
 use crate::sys::sync::{Alerts, Chained, Gauge, OwnerSection, ThreadRecords};
 use crate::sys::{invariant, os};
 
-/// Room for every stack at its largest. Only what is used becomes resident.
+/// Room for every stack at its usual size, and again at its largest. Only what is used becomes resident.
 const SLOT_COUNT: usize = {
     let (mut count, mut index) = (0, 0);
     while let Some(class) = Class::at(index) {
-        (count, index) = (count + 1 + capacities::most(class), index + 1);
+        (count, index) = (count + 2 + capacities::usual(class) + capacities::most(class), index + 1);
     }
     count
 };
+
+/// The most chunks that move to or from the pages at once, which bounds the time of a call.
+const MAX_BATCH: usize = 128;
 
 /// It starts as all zeroes. One that is not open is both empty and full, and is only read.
 #[repr(C)]
@@ -238,11 +241,7 @@ impl<'a> Visit<'a> {
     fn refill(&self, cache: &Cache, class: Class) {
         let bin = cache.bin(class);
         let is_busy = bin.capacity() >= capacities::usual(class);
-        cache.resize(
-            self.heap,
-            class,
-            cache.capacities.after_miss(class, bin.capacity(), Miss::Empty),
-        );
+        cache.resize(self.heap, class, cache.capacity_after(self.heap, class, Miss::Empty));
         if class.is_span() {
             return;
         }
@@ -253,7 +252,7 @@ impl<'a> Visit<'a> {
             batch.missing()
         };
         // SAFETY: it is empty, a class of chunks has a capacity after a miss, and the shape is its own.
-        unsafe { bin.refill(bin.capacity().div_ceil(2), fill) };
+        unsafe { bin.refill(bin.capacity().div_ceil(2).min(MAX_BATCH), fill) };
     }
 
     /// For when `push` fails.
@@ -265,11 +264,11 @@ impl<'a> Visit<'a> {
         unsafe {
             if let Some(cache) = self.cache() {
                 let bin = cache.settle(class).0;
-                let capacity = cache.capacities.after_miss(class, bin.capacity(), Miss::Full);
+                let capacity = cache.capacity_after(self.heap, class, Miss::Full);
                 if bin.len() >= capacity {
                     // Spans go one at a time too, or each would be allocated again one at a time.
                     let kept =
-                        if class.is_span() { capacity.saturating_sub(1) } else { capacity / 2 };
+                        if class.is_span() { capacity.saturating_sub(1) } else { capacity - capacity.div_ceil(2).min(MAX_BATCH) };
                     cache.flush(self.heap, class, kept);
                 }
                 cache.resize(self.heap, class, capacity);
@@ -299,9 +298,7 @@ impl<'a> Visit<'a> {
     pub(super) fn empty(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        for (class, bin) in Class::all().zip(&cache.bins) {
-            cache.resize(self.heap, class, cache.capacities.forget(class, bin.capacity()));
-        }
+        Class::all().for_each(|class| cache.forget(self.heap, class));
     }
 
     /// Makes the heap's totals exact as far as this thread goes.
@@ -318,9 +315,9 @@ impl<'a> Visit<'a> {
     pub(super) fn sweep(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        cache
-            .capacities
-            .sweep(|class, new| cache.resize(self.heap, class, new(cache.bin(class).capacity())));
+        Class::all()
+            .filter(|&class| !cache.capacities.take_use(class))
+            .for_each(|class| cache.forget(self.heap, class));
     }
 }
 
@@ -344,6 +341,23 @@ impl Cache {
         self.bin(class).flush(kept, |chunks| unsafe { heap.free_of_class(chunks, class) });
     }
 
+    /// The capacity that a class should have after a miss. Another class may have to give way.
+    #[inline]
+    fn capacity_after(&self, heap: &Heap, class: Class, miss: Miss) -> usize {
+        if let Some((other, capacity)) =
+            self.capacities.make_room(|class| self.bin(class).capacity())
+        {
+            self.settle(other);
+            self.resize(heap, other, capacity);
+        }
+        self.capacities.after_miss(class, self.bin(class).capacity(), miss)
+    }
+
+    /// Empties a bin that is settled, and lets it start small again.
+    fn forget(&self, heap: &Heap, class: Class) {
+        self.resize(heap, class, self.capacities.forget(class, self.bin(class).capacity()));
+    }
+
     /// For a bin that is settled.
     #[inline]
     fn resize(&self, heap: &Heap, class: Class, capacity: usize) {
@@ -351,16 +365,17 @@ impl Cache {
         if capacity == bin.capacity() {
             return;
         }
-        let most = capacities::most(class);
         self.flush(heap, class, capacity);
-        // SAFETY: an open cache has spare slots, with room for each bin to take its most once.
+        let (usual, most) = (capacities::usual(class), capacities::most(class));
+        let capacity = capacity.min(most);
+        // SAFETY: an open cache has spare slots, enough for each bin to take each of these rooms once.
         unsafe {
-            if !bin.has_slots() {
-                let front = self.spare_slots.get().unwrap_unchecked();
-                self.spare_slots.set(Some(front.add(1 + most)));
-                bin.set_slots(front);
+            if capacity > bin.room() {
+                let (front, room) = (self.spare_slots.get().unwrap_unchecked(), if capacity > usual { most } else { usual });
+                self.spare_slots.set(Some(front.add(1 + room)));
+                bin.move_to(front, room);
             }
-            bin.set_capacity(capacity.min(most));
+            bin.set_capacity(capacity);
         }
     }
 }

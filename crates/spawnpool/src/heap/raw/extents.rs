@@ -22,7 +22,7 @@ use crate::checks::live_blocks::{RegionMap, RegionsHook};
 use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, LINE, MAX_CACHED, MAX_CHUNK, SPAN_UNIT};
 use crate::raw::set_bits;
 use crate::raw::with_block_provenance;
-use crate::sys::{Hooks, read_unaligned_word};
+use crate::sys::{Hooks, read_unaligned_word, unlikely};
 
 /// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
 const ARE_KEPT: bool = cfg!(feature = "__unsized");
@@ -165,7 +165,10 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
     // SAFETY: it is in a region, so it is a block in use.
     let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
     match extents.ends_from(unit) {
-        0 => Class::at(extents.entry(unit).load(Relaxed).into()),
+        0 => {
+            unlikely();
+            Class::at(extents.entry(unit).load(Relaxed).into())
+        }
         ends => Class::at(ends.trailing_zeros() as usize),
     }
 }

@@ -24,6 +24,15 @@ fn advise(region: Region, frame: usize, is_huge: bool) {
 }
 
 impl Spans {
+    /// A page is about to enter a region whose header is still untouched. Returns the region's huge frames.
+    pub(super) fn enter_first_frame(&mut self, region: Region, allows_huge: bool) -> u8 {
+        let is_huge = self.density.enter_by_page() && allows_huge;
+        if is_huge {
+            advise(region, 0, true);
+        }
+        is_huge.into()
+    }
+
     /// These units have just been allocated, and some of them were clean.
     pub(super) fn enter_frames(&mut self, region: Region, units: Range<usize>, allows_huge: bool) {
         let address = |unit: usize| region.address(0).addr().get() + unit * SPAN_UNIT;

@@ -30,7 +30,7 @@ use crate::sys::sync::{AtomicBlock, ThreadRecords};
 /// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
 const WORTH_BORROWING: usize = 16;
 /// Huge pages add up to 2 MiB to a heap, so a small one goes without.
-const HUGE_PAGES_FROM: usize = 12 << 20;
+const HUGE_PAGES_FROM: usize = 3 << 20;
 /// Longer spans would seldom find a hole in a page.
 const MAX_UNITS_IN_A_PAGE: usize = 48;
 pub(super) const CHUNK_UNITS_IN_A_SPAN_UNIT: usize = SPAN_UNIT / CHUNK_UNIT;
@@ -335,7 +335,7 @@ impl Heap {
         let (index, mut spans) = self.lock_near(home, |shard| &shard.spans);
         self.used_shards.fetch_max(index + 1, Relaxed);
         // SAFETY: it has just been mapped, and these are that shard's regions.
-        let span = unsafe { spans.add(index, region, shape) };
+        let span = unsafe { spans.add(index, region, shape, self.allows_huge_pages()) };
         self.admit(&mut spans, &span, shape.units);
         Some(span)
     }

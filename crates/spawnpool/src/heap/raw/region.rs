@@ -19,6 +19,7 @@ use crate::checks::live_blocks::RegionMap;
 use crate::checks::sanitizers;
 use crate::heap::bitmap::Bitmap;
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
+use crate::heap::runs::Runs;
 use crate::raw::with_block_provenance;
 use crate::sys::os;
 use crate::sys::sync::{OncePointer, Summary};
@@ -27,7 +28,8 @@ pub(super) const REGION_BYTES: usize = os::REGION_BYTES;
 const PAGES: usize = REGION_BYTES / PAGE_BYTES;
 pub(super) const HEADER_BYTES: usize = size_of::<RegionHeader>().next_multiple_of(PAGE_BYTES);
 
-pub(super) type SpanBits = Bitmap<{ REGION_BYTES / SPAN_UNIT / 64 }>;
+const SPAN_WORDS: usize = REGION_BYTES / SPAN_UNIT / 64;
+pub(super) type SpanBits = Bitmap<SPAN_WORDS>;
 pub(super) type ChunkBits = Bitmap<{ PAGE_BYTES / CHUNK_UNIT / 64 }>;
 
 /// All zeroes, as the OS gives it, is a valid header.
@@ -62,17 +64,14 @@ pub(super) enum View {
 
 #[repr(C)]
 pub(super) struct RegionState {
-    /// For each view, the number of its units, and a unit below which there is none.
+    /// For each view, the number of its units.
     pub(super) counts: [usize; 2],
-    pub(super) starts: [usize; 2],
-    /// For each view, a length that no run exceeds.
-    pub(super) longest: [usize; 2],
     /// A bit for each frame that allocations have entered, and for each that may be a huge page.
     pub(super) entered_frames: u8,
     pub(super) huge_frames: u8,
     /// The last window of time in which it was looked at.
     pub(super) window: usize,
-    pub(super) units: [SpanBits; 2],
+    pub(super) units: [Runs<SPAN_WORDS>; 2],
     /// The units freed in that window and in the one before, by the parity of their numbers.
     pub(super) recent: [SpanBits; 2],
 }

@@ -23,10 +23,8 @@ pub(super) const VIEWS: [View; 2] = [View::Dirty, View::Free];
 /// The lowest rank whose runs hold a whole, aligned page.
 const PAGE_RANK: usize = 5;
 const TOP_RANK: usize = rank_of_length(MAX_SPAN / SPAN_UNIT + PAGE_UNITS);
-/// Regions of a rank that are passed over before a higher rank is tried.
-const PATIENCE: usize = 16;
-/// A search in vain counts as this many.
-const SEARCH_COST: usize = 4;
+/// Regions of a rank that are searched in vain before a higher rank is tried.
+const PATIENCE: usize = 6;
 /// The listing by which a region is in the list of those to purge.
 const PURGE_LISTING: usize = VIEWS.len();
 
@@ -151,13 +149,22 @@ impl Spans {
     ///
     /// # Safety
     /// It has just been mapped, and `shard` is the one that these regions belong to.
-    pub(super) unsafe fn add(&mut self, shard: usize, region: Region, shape: Shape) -> Span {
+    pub(super) unsafe fn add(
+        &mut self,
+        shard: usize,
+        region: Region,
+        shape: Shape,
+        allows_huge: bool,
+    ) -> Span {
         self.shard = Some(shard as u8);
+        let huge_frames = (shape == PAGE).then(|| self.enter_first_frame(region, allows_huge));
         // SAFETY: no other thread knows of it yet.
         unsafe { region.set_owner(shard) };
         let (state, free) = (self.state(region), View::Free as usize);
+        (state.entered_frames, state.huge_frames) =
+            (huge_frames.is_some().into(), huge_frames.unwrap_or(0));
         state.units[free].set(USABLE);
-        (state.counts[free], state.longest[free]) = (USABLE.len(), USABLE.len());
+        state.counts[free] = USABLE.len();
         self.place(region, View::Free, Some(TOP_RANK));
         self.occupy(region, USABLE.start..USABLE.start + shape.units)
     }
@@ -171,26 +178,27 @@ impl Spans {
             let (mut next, mut patience) = (self.regions[view as usize].first(rank), PATIENCE);
             while let Some(region) = next.filter(|_| patience > 0) {
                 next = self.next(region, view);
-                let state = self.state(region);
-                if state.longest[view as usize] < shape.units {
-                    patience -= 1;
-                } else if let Some(start) = first_fit(state, shape, view) {
+                if let Some(start) = self.state(region).units[view as usize].first_fit(shape) {
                     return Some(self.occupy(region, start..start + shape.units));
-                } else if self.correct_rank(region, view) == Some(rank) {
-                    patience = patience.saturating_sub(SEARCH_COST);
                 }
+                patience -= usize::from(self.correct_rank(region, view, shape) == Some(rank));
             }
         }
         None
     }
 
-    fn correct_rank(&mut self, region: Region, view: View) -> Option<usize> {
-        let (state, mut longest) = (self.state(region), 0);
-        let runs =
-            state.units[view as usize].runs().inspect(|run| longest = longest.max(run.len()));
-        let rank = runs.map(rank_of).max();
-        state.longest[view as usize] = longest;
-        if self.listed_rank(region, view) != rank {
+    /// A search for `shape` has just failed.
+    fn correct_rank(&mut self, region: Region, view: View, shape: Shape) -> Option<usize> {
+        let (listed, longest) =
+            (self.listed_rank(region, view), self.state(region).units[view as usize].longest());
+        // A run that is long enough for a page holds none, unless it starts at the right place.
+        let may_hold_page = shape != PAGE;
+        let rank = match longest {
+            0 => None,
+            _ if may_hold_page => Some(rank_of(0..longest)).min(listed),
+            _ => Some(rank_of_length(longest).min(PAGE_RANK - 1)),
+        };
+        if listed != rank {
             self.place(region, view, rank);
         }
         rank
@@ -236,37 +244,11 @@ impl Spans {
             let listed = self.listed_rank(region, view);
             let (state, at) = (self.state(region), view as usize);
             invariant!(state.units[at].count(units.clone()) == 0, "a span is freed once");
-            state.units[at].set(units.clone());
             state.counts[at] += units.len();
-            state.starts[at] = state.starts[at].min(units.start);
-            if listed == Some(TOP_RANK) {
-                // Measuring a run of that rank would take long, and tell nothing.
-                state.longest[at] = USABLE.len();
-                continue;
-            }
-            let run = state.units[at].run_around(units.start);
-            state.longest[at] = state.longest[at].max(run.len());
-            let rank = Some(rank_of(run));
+            let rank = Some(rank_of(state.units[at].set(units.clone())));
             if rank > listed {
                 self.place(region, view, rank);
             }
         }
     }
-}
-
-fn first_fit(state: &mut RegionState, shape: Shape, view: View) -> Option<usize> {
-    let (bits, lowest) = (&state.units[view as usize], &mut state.starts[view as usize]);
-    *lowest = bits.first_set(*lowest..SpanBits::BITS);
-    if shape == PAGE {
-        return (*lowest / 64..SpanBits::BITS / 64)
-            .find(|&word| bits.word(word) == u64::MAX)
-            .map(|word| word * 64);
-    }
-    let mut start = shape.align_up(*lowest);
-    while start + shape.units <= SpanBits::BITS {
-        // From the far end, which passes all the shorter holes on the way in one step.
-        let Some(gap) = bits.last_clear(start..start + shape.units) else { return Some(start) };
-        start = shape.align_up(bits.first_set(gap..SpanBits::BITS));
-    }
-    None
 }

@@ -80,6 +80,7 @@ impl Alerts {
         compiler_fence(Ordering::SeqCst);
         let is_quiet = self.alerts.load(Ordering::Relaxed) == 0;
         if !is_quiet {
+            crate::sys::unlikely();
             state.set(old);
         }
         is_quiet

@@ -265,11 +265,7 @@ impl World {
             for view in [View::Dirty as usize, View::Free as usize] {
                 let (listed, state) = (spans.listed_rank(region, VIEWS[view]), spans.state(region));
                 assert!(listed >= state.units[view].runs().map(rank_of).max(), "a rank is too low");
-                assert!(state.units[view].runs().all(|run| run.len() <= state.longest[view]));
                 assert_eq!(state.counts[view], state.units[view].count(0..USABLE.end));
-                assert!(
-                    state.units[view].next_run(0).is_none_or(|run| run.start >= state.starts[view])
-                );
             }
             let is_purgeable = members(&spans.purgeable, 2).contains(&region);
             let [dirty, free] = &spans.state(region).units;
