@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests or type-checks the library for each platform in docs/platforms.md, from x86-64 Debian.
 # It installs what it needs, so run it as root, with micromamba on the PATH.
-# Usage: platforms.sh [windows|aarch64|wasm|others|bare|portable]...
+# Usage: platforms.sh [windows|aarch64|wasm|others|bare|portable|emulated]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
@@ -17,6 +17,7 @@ windows() {
         int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }'
     local target=(--target x86_64-pc-windows-gnu -Zbuild-std) demo=(-- demo --json --frames 300 --threads 2 --pools all)
     with_std_source test "${library[@]}" "${target[@]}" --lib --tests
+    with_std_source run "${target[@]}" --package spawnpool-hosts
     # On this target, that lint does not see the `const` that is there.
     with_std_source clippy "${target[@]}" --package spawnpool --package spawnpool-cli --package spawnpool-c -- \
         -D warnings -A clippy::missing_const_for_thread_local
@@ -77,7 +78,13 @@ portable() {
     RUSTFLAGS="--cfg miri" CARGO_TARGET_DIR=$tools/target-portable cargo test "${library[@]}" --test pools --test any_platform
 }
 
-(($# > 0)) || set -- portable bare others wasm aarch64 windows
+# As on macOS, iOS and Android, a pthread key that is older than ours frees the thread-locals.
+emulated() {
+    RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Ztls-model=emulated -Clink-arg=$(gcc -print-file-name=libgcc_eh.a)" \
+        CARGO_TARGET_DIR=$tools/target-emulated cargo run --release --package spawnpool-hosts --target x86_64-unknown-linux-gnu
+}
+
+(($# > 0)) || set -- portable emulated bare others wasm aarch64 windows
 for platform; do
     ("$platform")
     echo "passed: $platform"

@@ -7,13 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use measure::{
-    Comparison, Limits, OURS, cargo_build, print_header, print_row, repository, run_child,
-};
+use malloc::{ALLOCATORS, install};
+use measure::{Comparison, Limits, OURS, print_header, print_row, repository, run_child};
 
 const GAMES: [&str; 5] = ["wesnoth", "freeciv", "lua", "openttd", "crawl"];
-const WAYS: [&str; 6] = ["spawnpool", "glibc", "jemalloc", "tcmalloc", "mimalloc", "`--profile`"];
-const PEERS: [&str; 3] = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"];
+const WAYS: [&str; 5] = [ALLOCATORS[0], ALLOCATORS[1], ALLOCATORS[2], ALLOCATORS[3], "`--profile`"];
 
 fn script(game: &str) -> Command {
     Command::new(repository().join(format!("bench/games/scripts/{game}.sh")))
@@ -32,21 +30,15 @@ fn expected_digest(game: &str) -> String {
     digest
 }
 
-fn prefix(way: usize, folder: &str) -> String {
-    match way {
-        0 => format!("{folder}/spawnpool run --"),
-        1 => String::new(),
-        2..5 => format!("env LD_PRELOAD={}", PEERS[way - 2]),
-        _ => format!("{folder}/spawnpool run --profile {folder}/profile --"),
-    }
+fn recorded(folder: &str) -> String {
+    format!("{folder}/spawnpool run --profile {folder}/profile --")
 }
 
 /// The game's own CPU seconds and peak MiB, and its digest.
-fn timed(game: &str, way: usize, folder: &str) -> ([f64; 2], String) {
+fn timed(game: &str, prefix: &str, folder: &str) -> ([f64; 2], String) {
     // Freeciv plays as another user, who could not replace ours.
     ["times", "profile"].iter().for_each(|name| _ = fs::remove_file(Path::new(folder).join(name)));
-    let digest =
-        play(game, &format!("/usr/bin/time -f %U,%S,%M -o {folder}/times {}", prefix(way, folder)));
+    let digest = play(game, &format!("/usr/bin/time -f %U,%S,%M -o {folder}/times {prefix}"));
     let times = fs::read_to_string(format!("{folder}/times")).expect("`time` wrote it");
     let numbers: Vec<f64> =
         times.trim().split(',').map(|number| number.parse().expect("it is a number")).collect();
@@ -71,7 +63,7 @@ fn counts(game: &str, folder: &str) {
     ["profile", "trace.zst"]
         .iter()
         .for_each(|name| _ = fs::remove_file(Path::new(folder).join(name)));
-    play(game, &prefix(WAYS.len() - 1, folder));
+    play(game, &recorded(folder));
     let report = run_child(Command::new(format!("{folder}/spawnpool")).args([
         "report",
         "--json",
@@ -105,17 +97,7 @@ fn main() -> std::io::Result<()> {
         &format!("{}/spawnpool-games-{}", std::env::temp_dir().display(), std::process::id());
     fs::create_dir(folder)?;
     fs::set_permissions(folder, PermissionsExt::from_mode(0o1777))?;
-    fs::copy(cargo_build(".", "release", &[]).join("spawnpool"), format!("{folder}/spawnpool"))?;
-    for peer in PEERS {
-        let mut bindings = Command::new("sh");
-        bindings
-            .args(["-c", "LD_DEBUG=bindings ls / 2>&1 | grep \"symbol .malloc'\""])
-            .env("LD_PRELOAD", peer);
-        assert!(
-            run_child(&mut bindings).output.contains(&format!("{peer} [0]: normal")),
-            "{peer} has no effect"
-        );
-    }
+    let prefixes = [&install(folder.as_ref())[..], &[recorded(folder)]].concat();
 
     let expected = Vec::from_iter(games.iter().map(|game| expected_digest(game)));
     let shape = (WAYS.len(), games.len());
@@ -124,7 +106,7 @@ fn main() -> std::io::Result<()> {
         Limits::seconds(1800),
         |run: &[f64; 2]| run[0],
         |way, case| {
-            let (figures, digest) = timed(games[case], way, folder);
+            let (figures, digest) = timed(games[case], &prefixes[way], folder);
             assert_eq!(digest, expected[case], "{} differs on {}", games[case], WAYS[way]);
             figures
         },

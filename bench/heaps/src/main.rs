@@ -29,7 +29,9 @@ fn main() {
         measure(CRATES, "release", &with_crates).inspect(|results| compare("Crates", results));
     measure(OTHERS, "release", &with_crates).inspect(|results| compare("Others", results));
     properties(&Vec::from_iter(race.iter().chain(&measure(PROBES, "release", &with_crates))));
-    if let (true, Some(race), Some(crates)) = (only.is_empty(), &race, &crates) {
+    if let (true, Some(race), Some(crates)) =
+        (only.is_empty() && !measure::is_without_huge_pages(), &race, &crates)
+    {
         let svg = chart::chart(&[
             ("Seven synthetic workloads", race),
             ("Seven workloads on popular crates", crates),

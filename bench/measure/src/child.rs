@@ -24,9 +24,19 @@ impl Finished {
     }
 }
 
+/// Whether the variable `MEASURE_WITHOUT_HUGE_PAGES` turns them off for every program.
+pub fn is_without_huge_pages() -> bool {
+    std::env::var_os("MEASURE_WITHOUT_HUGE_PAGES").is_some()
+}
+
 /// Runs `command` to its end, and panics if it fails.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
 pub fn run_child(command: &mut Command) -> Finished {
+    #[cfg(target_os = "linux")]
+    if is_without_huge_pages() {
+        // SAFETY: the call takes no pointers. Children inherit the setting.
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) }, 0);
+    }
     let start = Instant::now();
     let mut child = command
         .stdout(Stdio::piped())

@@ -6,7 +6,9 @@ mod comparison;
 mod ratio;
 
 #[cfg(unix)]
-pub use child::{Finished, cargo_build, cargo_build_in, repository, run_child};
+pub use child::{
+    Finished, cargo_build, cargo_build_in, is_without_huge_pages, repository, run_child,
+};
 pub use comparison::{Comparison, Limits, OURS};
 pub use ratio::Ratio;
 

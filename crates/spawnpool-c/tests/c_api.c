@@ -172,6 +172,7 @@ static void the_heap_finds_each_blocks_size_and_owner(void) {
     spawnpool_report_visit(note_entry, &live);
     CHECK(allocs == 1 && live == 112 && spawnpool_heap_stats().live_bytes == 112 && zeroed[99] == 0);
     spawnpool_free(zeroed);
+    spawnpool_heap_set_huge_pages(0);
     spawnpool_heap_trim();
     CHECK(spawnpool_heap_stats().reserved_bytes < 65536 && spawnpool_heap_reserve(1 << 20) == SPAWNPOOL_OK);
     spawnpool_budget_destroy(budget);

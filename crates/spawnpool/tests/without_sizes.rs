@@ -28,8 +28,7 @@ fn a_blocks_address_gives_a_layout_that_frees_it() {
 }
 
 fn as_malloc_does() {
-    let (cache, observer, fallback) =
-        (ThreadCache::closed(), MallocTracker::closed(), Headed(System));
+    let (cache, observer) = (&*Box::leak(Box::new(ThreadCache::closed())), MallocTracker::closed());
     let (mut rng, mut held, mut bytes) = (Rng(8), Vec::<(NonNull<u8>, usize)>::new(), 0);
     let live_bytes = || end_frame().live_bytes;
     cache.open();
@@ -45,21 +44,21 @@ fn as_malloc_does() {
                 observer.freeing(memory, size);
                 bytes -= size;
                 if step % 4 != 1 || step < 200 {
-                    if !cache.push(memory) {
-                        cache.free(memory, layout, &fallback);
+                    if !cache.push(memory.as_ptr()) {
+                        cache.free(memory, layout);
                     }
                     continue;
                 }
                 asked = Layout::from_size_align(asked.size(), 16).unwrap();
                 cache
-                    .realloc(memory, layout, asked, &fallback)
+                    .realloc(memory, layout, asked)
                     .inspect(|moved| assert_eq!(moved.read(), size as u8))
             } else if step > 200 {
                 let popped = (asked.align() == 16 && step % 2 == 0)
                     .then(|| cache.pop(asked.size()))
                     .flatten();
                 popped.or_else(|| {
-                    cache.alloc(asked, true, &fallback).inspect(|fresh| assert_eq!(fresh.read(), 0))
+                    cache.alloc(asked, true).inspect(|fresh| assert_eq!(fresh.read(), 0))
                 })
             } else {
                 continue;

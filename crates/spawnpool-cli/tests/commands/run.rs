@@ -232,3 +232,41 @@ fn with_checks_a_correct_program_passes_and_each_fault_is_named() {
         assert_eq!(output.status.success(), mistake.is_empty());
     }
 }
+
+#[test]
+fn it_holds_among_cancellations_signals_and_small_stacks_and_its_statistics_are_true() {
+    let folder = Folder::new();
+    folder.compile(include_str!("in_an_engine.c"), "-O1");
+    for case in ["no_cancellation_point", "fork_in_a_handler", "least_stack", "rare_functions"] {
+        stdout(folder.run(&format!("run ./game {case}")));
+        let mut recorded = folder.command(&format!("run --profile p ./game {case}"));
+        stdout(recorded.env("SPAWNPOOL_SAMPLE", "0").output().unwrap());
+    }
+    stdout(folder.run("run ./game true_statistics"));
+    assert_eq!(stdout(folder.run("run --no-huge-pages ./game huge_pages")), "0\n");
+    let has_them = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    assert_eq!(stdout(folder.run("run ./game huge_pages")) != "0\n", has_them);
+}
+
+#[test]
+fn a_game_that_links_an_allocator_is_warned_of_and_that_ones_blocks_go_back_to_it() {
+    let folder = Folder::new();
+    let allocator = "static char room[64]; int freed;\n\
+        void *malloc(unsigned long size) { return 0; }\n\
+        char *strdup(const char *text) { return room + 32; }\n\
+        void free(void *block) { freed += block == room + 32; }";
+    folder.compile(allocator, "-shared -fPIC -o liballoc.so");
+    folder.compile(
+        "extern int freed; int count(void) { return freed; }",
+        "-shared -fPIC -o libengine.so -L. -lalloc -Wl,-rpath,$ORIGIN",
+    );
+    let game = "#include <stdlib.h>\n#include <string.h>\nint count(void);\n\
+        int main(void) { free(strdup(\"x\")); return !malloc(1) || count() != 1; }";
+    let flags = "-Wl,--no-as-needed,-rpath,$ORIGIN -L. -lengine -lalloc";
+    let output = folder.compile(game, flags).run("run ./game");
+    let warning = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && warning.contains("/liballoc.so, an allocator of its own"),
+        "{output:?}"
+    );
+}

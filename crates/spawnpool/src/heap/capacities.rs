@@ -6,10 +6,12 @@
 use core::cell::Cell;
 
 use super::route::{CLASSES, Class};
+use crate::sys::os;
 
 const USUAL_CHUNKS: usize = 127;
 const USUAL_BYTES: usize = 32 * 1024;
-const MAX_CHUNKS: usize = 1023;
+/// Without virtual memory, room for longer stacks would be resident whether it is used or not.
+const MAX_CHUNKS: usize = if os::HAS_VIRTUAL_MEMORY { 1023 } else { USUAL_CHUNKS };
 const MAX_BYTES: usize = 1 << 20;
 /// All classes together have this much beyond their usual capacities, which come to under 3 MiB.
 const EXTRA_BYTES: usize = 5 << 20;
@@ -161,6 +163,6 @@ fn all_classes_together_stay_under_8_mib_and_a_busy_one_gets_the_room_of_quiet_o
 
     let last = Class::all().last().unwrap();
     assert!(now[last.index()] < most(last));
-    (0..100).for_each(|_| churn(&mut now, last));
+    (0..200).for_each(|_| churn(&mut now, last));
     assert_eq!(now[last.index()], most(last));
 }

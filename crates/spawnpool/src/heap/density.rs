@@ -12,8 +12,8 @@ use crate::sys::os;
 pub(super) const FRAME_BYTES: usize = 2 << 20;
 /// The most frames between two probes, and so the most that is wasted when a program changes its ways.
 const MAX_FRAMES: usize = 7;
-/// A shard's first frames of pages go without, since its threads may never need more.
-const SMALL_PAGE_FRAMES: usize = 2;
+/// A shard's first frame of pages goes without, since its threads may never need more.
+const SMALL_PAGE_FRAMES: usize = 1;
 
 /// What the probes have shown.
 pub(super) struct Density {
@@ -68,7 +68,10 @@ impl FrameDensity {
     /// Whether a frame that a page is about to enter should be huge. Chunks are small, so pages are dense.
     pub(super) fn enter_by_page(&mut self) -> bool {
         self.page_frames = self.page_frames.saturating_add(1);
-        self.page_frames > SMALL_PAGE_FRAMES
+        let is_huge = self.page_frames > SMALL_PAGE_FRAMES;
+        // Among many pages, the span that happens to enter a frame leaves most of it to them.
+        self.allowance = (self.allowance + usize::from(is_huge)).min(MAX_FRAMES);
+        is_huge
     }
 
     /// The same for a span that starts at `span`. `frame` is what of the frame can be allocated.

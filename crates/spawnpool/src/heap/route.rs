@@ -16,40 +16,35 @@ pub(super) const MAX_CHUNK: usize = 8 * 1024;
 pub(super) const MAX_SPAN: usize = crate::sys::os::REGION_BYTES / 4;
 pub(super) const LINE: usize = 64;
 
-/// Spans up to this size are in steps of their unit.
-const MAX_FINE_SPAN: usize = 32 * 1024;
-pub(super) const MAX_CACHED: usize = 256 * 1024;
+/// The longest span that a thread keeps for itself.
+pub(super) const MAX_CACHED: usize = 64 * 1024;
 /// Every class above `MAX_SMALL` is a multiple of this.
 const MEDIUM_STEP: usize = 128;
 
 // The classes, in order:
 // - chunks in steps of 16 B to 1 KiB, then eight steps for each doubling to 8 KiB;
 // - chunks in steps of 64 B to 1 KiB that are aligned to 64;
-// - spans in steps of 1 KiB to 32 KiB, then eight steps for each doubling.
+// - spans in steps of 1 KiB.
 const FIRST_MEDIUM: usize = MAX_SMALL / CHUNK_UNIT;
 const FIRST_LINED: usize = FIRST_MEDIUM + 3 * 8;
 pub(super) const CHUNK_CLASSES: usize = FIRST_LINED + MAX_SMALL / LINE;
-const FIRST_COARSE: usize = CHUNK_CLASSES + (MAX_FINE_SPAN - MAX_CHUNK) / SPAN_UNIT;
-pub(super) const CLASSES: usize = FIRST_COARSE + 8 * (MAX_CACHED / MAX_FINE_SPAN).ilog2() as usize;
+pub(super) const CLASSES: usize = CHUNK_CLASSES + (MAX_CACHED - MAX_CHUNK) / SPAN_UNIT;
 
 const CLASS_BYTES: &[u32; CLASSES] = &{
     let (mut table, mut index) = ([0; CLASSES], 0);
     while index < CLASSES {
         table[index] = match index {
             ..FIRST_MEDIUM => (index + 1) * CHUNK_UNIT,
-            FIRST_MEDIUM..FIRST_LINED => eighths_above(MAX_SMALL, index - FIRST_MEDIUM),
+            FIRST_MEDIUM..FIRST_LINED => {
+                ((9 + index % 8) * MEDIUM_STEP) << ((index - FIRST_MEDIUM) / 8)
+            }
             FIRST_LINED..CHUNK_CLASSES => (index - FIRST_LINED + 1) * LINE,
-            CHUNK_CLASSES..FIRST_COARSE => MAX_CHUNK + (index - CHUNK_CLASSES + 1) * SPAN_UNIT,
-            _ => eighths_above(MAX_FINE_SPAN, index - FIRST_COARSE),
+            _ => MAX_CHUNK + (index - CHUNK_CLASSES + 1) * SPAN_UNIT,
         } as u32;
         index += 1;
     }
     table
 };
-
-const fn eighths_above(base: usize, step: usize) -> usize {
-    (base / 8 * (9 + step % 8)) << (step / 8)
-}
 
 /// The class for each `MEDIUM_STEP` of size above `MAX_SMALL`.
 const MEDIUM_CLASSES: &[u8; MAX_CACHED / MEDIUM_STEP] = &{
@@ -159,6 +154,12 @@ impl Class {
         let last = size.wrapping_sub(1);
         (!checks::ARE_ON && (MAX_SMALL..MAX_CACHED).contains(&last) && align <= CHUNK_UNIT)
             .then(|| Self(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
+    }
+
+    /// Either of those two.
+    #[inline(always)]
+    pub(super) fn common(size: usize, align: usize) -> Option<Self> {
+        Self::medium(size, align).or_else(|| Self::small(size, align))
     }
 
     /// The plain class of exactly this size.

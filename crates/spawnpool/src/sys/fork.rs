@@ -4,9 +4,9 @@
 //! handler takes every lock of the library before the fork, and releases them after it. The
 //! recorder's locks are the exception: a child stops recording, and never takes them.
 //!
-//! A signal handler that forks in the middle of a call to the heap would wait for its own thread. No
-//! lock is taken then: in a lone thread's child the call just goes on, and with other threads POSIX
-//! does not let such a child allocate.
+//! A signal handler that forks in the middle of one of our calls would wait for its own thread. So a
+//! lone thread takes no lock, and in its child the call just goes on. Nor does a handler that has
+//! interrupted the heap: with other threads about, POSIX does not let its child allocate.
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -52,7 +52,7 @@ pub(crate) fn register() {
 }
 
 extern "C" fn prepare() {
-    if Hooks::is_interrupted() {
+    if Hooks::is_interrupted() || os::is_lone_thread() {
         return;
     }
     // The tree comes first, since its holder may call `malloc`, and that may be our heap.

@@ -442,3 +442,69 @@ fn the_stats_follow_a_reserve_a_trim_and_each_kind_of_call() {
         assert!(format!("{HEAP:?}").contains("stats: Stats { allocs: "));
     });
 }
+
+#[test]
+fn a_trim_returns_what_sleeping_workers_have_freed_and_large_blocks_too() {
+    alone("", || {
+        let (before, step) = (resident_bytes(), std::sync::Barrier::new(9));
+        let work = |seed| {
+            let mut rng = Rng(seed);
+            let mut level: Vec<_> = (0..20_000).map(|_| vec![1u8; 16 + rng.below(1000)]).collect();
+            level.push(vec![1u8; 6 * MIB]);
+            while !level.is_empty() {
+                drop(level.swap_remove(rng.below(level.len())));
+            }
+            drop(level);
+            (0..2).for_each(|_| _ = step.wait());
+            black_box(vec![seed; 10]) == [seed; 10]
+        };
+        thread::scope(|scope| {
+            let workers = Vec::from_iter((0..8).map(|seed| scope.spawn(move || work(seed))));
+            step.wait();
+            HEAP.trim();
+            let (reserved, resident) = (HEAP.stats().reserved_bytes, resident_bytes());
+            step.wait();
+            assert!(reserved < MIB && resident < before + 8 * MIB, "{reserved} B, {resident} B");
+            assert!(workers.into_iter().all(|worker| worker.join().unwrap()));
+        });
+    });
+}
+
+#[test]
+fn a_level_goes_back_within_some_hundred_frames_of_one_allocation_each() {
+    alone("", || {
+        let level: Vec<_> = (0..200).map(|_| vec![1u8; MIB / 4]).collect();
+        drop(black_box(level));
+        // A busy moment, after which the heap has no reason to look at the clock often.
+        (0..100_000).for_each(|n| drop(black_box(Box::new(n))));
+        let has_gone_back = |frame| {
+            drop(black_box(Box::new(frame)));
+            thread::sleep(std::time::Duration::from_millis(17));
+            HEAP.stats().reserved_bytes < 10 * MIB
+        };
+        assert!((0..700).any(has_gone_back));
+    });
+}
+
+#[test]
+fn a_trim_never_takes_a_chunk_that_its_thread_is_taking() {
+    let is_done = AtomicBool::new(false);
+    let churn = |mark: u64| {
+        let mut held = [(); 16].map(|()| Box::new([mark; 3]));
+        while !is_done.load(Relaxed) {
+            for (at, slot) in held.iter_mut().enumerate() {
+                assert_eq!(**black_box(&*slot), [mark; 3]);
+                drop(std::mem::replace(slot, Box::new([mark; 3])));
+                drop(black_box(vec![at; 3]));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        (1..4).for_each(|mark| _ = scope.spawn(move || churn(mark)));
+        for _ in 0..2_000 {
+            HEAP.trim();
+            drop(black_box([(); 50].map(|()| Box::new([0u64; 3]))));
+        }
+        is_done.store(true, Relaxed);
+    });
+}

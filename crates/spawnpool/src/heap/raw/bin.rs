@@ -18,7 +18,7 @@ const POP: u32 = 1 << 23;
 /// The 256th pop sets this bit. It is the heap's only clock while the cache serves everything.
 const TICK: u32 = 1 << 31;
 /// Popping an empty bin borrows from this bit, so one test finds both reasons for the slow path.
-const EMPTY: u32 = 1 << 15;
+const EMPTY: u32 = 1 << 16;
 
 /// Only its owner changes it, but for `taken`.
 #[repr(C, align(32))]
@@ -134,25 +134,32 @@ impl Bin {
             usize::from(((state / POP) as u8).saturating_sub(self.settled_pops.load(Relaxed)));
         (
             pops,
-            (pops + usize::from(state as u16)).saturating_sub(self.settled_len.load(Relaxed).into()),
+            (pops + usize::from(state as u16))
+                .saturating_sub(self.settled_len.load(Relaxed).into()),
         )
     }
 
-    /// Gives those pops and pushes, and whether a tick is due, and counts afresh.
+    /// Gives those pops and pushes, and counts afresh.
     #[inline]
-    pub(super) fn settle(&self) -> (usize, usize, bool) {
-        let ((pops, pushes), mut state) = (self.unsettled(), self.state.get());
-        let is_tick = (state + POP) & TICK != 0;
-        if is_tick {
-            state %= POP;
-            self.state.set(state);
-        }
+    pub(super) fn settle(&self) -> (usize, usize) {
+        let (calls, state) = (self.unsettled(), self.state.get());
         self.settled_len.store(state as u16, Relaxed);
         self.settled_pops.store((state / POP) as u8, Relaxed);
-        (pops, pushes, is_tick)
+        calls
     }
 
-    // The next four are for the owner, within its section, on a bin that is settled.
+    // The next five are for the owner, within its section, on a bin that is settled.
+
+    /// Whether a tick is due. If so, the pops start again from 0.
+    #[inline]
+    pub(super) fn take_tick(&self) -> bool {
+        let is_due = (self.state.get() + POP) & TICK != 0;
+        if is_due {
+            self.state.set(self.state.get() % POP);
+            self.settled_pops.store(0, Relaxed);
+        }
+        is_due
+    }
 
     /// # Safety
     /// It has slots, and those below `len` hold free chunks.

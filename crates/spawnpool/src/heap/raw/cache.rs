@@ -13,16 +13,17 @@ use super::upkeep::Upkeep;
 use crate::heap::capacities::{self, Capacities, Miss};
 use crate::heap::route::{CHUNK_UNIT, CLASSES, Class};
 use crate::heap::totals::{Tally, Unpublished};
-use crate::sys::sync::{Alerts, Chained, Gauge, OwnerSection, ThreadRecords};
+use crate::sys::sync::{Alerts, Chained, Gauge, OncePointer, OwnerSection, ThreadRecords};
 use crate::sys::{invariant, os};
 
 /// Room for every stack at its usual size, and again at its largest. Only what is used becomes resident.
-const SLOT_COUNT: usize = {
+const SLOT_BYTES: usize = {
     let (mut count, mut index) = (0, 0);
     while let Some(class) = Class::at(index) {
-        (count, index) = (count + 2 + capacities::usual(class) + capacities::most(class), index + 1);
+        (count, index) =
+            (count + 2 + capacities::usual(class) + capacities::most(class), index + 1);
     }
-    count
+    count * size_of::<usize>()
 };
 
 /// The most chunks that move to or from the pages at once, which bounds the time of a call.
@@ -38,8 +39,9 @@ pub(crate) struct Cache {
     pub(super) thread: Gauge,
     is_open: Cell<bool>,
     home: Cell<usize>,
-    /// The slots that no bin has yet. It has some from its first opening on.
-    spare_slots: Cell<Option<NonNull<NonNull<u8>>>>,
+    /// The slots of all bins, from its first opening on, and how many of them bins have taken.
+    slots: OncePointer<NonNull<u8>>,
+    used_slots: Cell<usize>,
     capacities: Capacities,
     pub(super) upkeep: Upkeep,
     rest: ThreadRecords<Self>,
@@ -63,7 +65,8 @@ impl Cache {
             thread: Gauge::new(0),
             is_open: Cell::new(false),
             home: Cell::new(0),
-            spare_slots: Cell::new(None),
+            slots: OncePointer::new(),
+            used_slots: Cell::new(0),
             capacities: Capacities::new(),
             upkeep: Upkeep::new(),
             rest: ThreadRecords::empty(),
@@ -102,18 +105,26 @@ impl Cache {
     /// Every call on it, ever, names the same heap.
     pub(super) unsafe fn open(&'static self, heap: &Heap) {
         invariant!(!self.is_open(), "a cache is opened once");
-        if self.spare_slots.get().is_none() {
-            let Some(slots) = os::map(SLOT_COUNT * size_of::<usize>(), align_of::<usize>()) else {
+        if self.slots.get().is_none() {
+            let Some(slots) = os::map(SLOT_BYTES, align_of::<usize>()) else {
                 return;
             };
-            os::prefer_huge_pages(slots, SLOT_COUNT * size_of::<usize>(), false);
-            self.spare_slots.set(Some(slots.cast()));
+            os::prefer_huge_pages(slots, SLOT_BYTES, false);
+            self.slots.set(slots.cast());
             heap.caches.add(self);
+            if heap.residency.is_reserved() {
+                self.populate();
+            }
         }
         self.home.set(heap.join());
         self.thread.set(os::thread_id());
         self.upkeep.restart();
         self.is_open.set(true);
+    }
+
+    /// Takes the page faults of its slots now. Any thread may ask.
+    pub(super) fn populate(&self) {
+        self.slots.get().inspect(|slots| os::populate(slots.cast(), SLOT_BYTES));
     }
 
     pub(super) fn close(&self, heap: &Heap) {
@@ -135,6 +146,7 @@ impl Cache {
             visit.empty();
             self.upkeep.restart();
         }
+        heap.catch_up();
         visit
     }
 
@@ -216,8 +228,9 @@ impl<'a> Visit<'a> {
     pub(super) fn alloc(&self, class: Class) -> Option<(NonNull<u8>, usize)> {
         let (chunk, is_tick) = match self.cache() {
             Some(cache) => {
-                let (bin, is_tick) = cache.settle(class);
-                let is_hit = bin.len() > 0;
+                let bin = cache.settle(class);
+                // With a chunk at hand, only a tick or an alert leads here.
+                let (is_tick, is_hit) = (bin.take_tick(), bin.len() > 0);
                 if !is_hit {
                     self.refill(cache, class);
                 }
@@ -263,12 +276,15 @@ impl<'a> Visit<'a> {
         // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
         unsafe {
             if let Some(cache) = self.cache() {
-                let bin = cache.settle(class).0;
+                let bin = cache.settle(class);
                 let capacity = cache.capacity_after(self.heap, class, Miss::Full);
                 if bin.len() >= capacity {
                     // Spans go one at a time too, or each would be allocated again one at a time.
-                    let kept =
-                        if class.is_span() { capacity.saturating_sub(1) } else { capacity - capacity.div_ceil(2).min(MAX_BATCH) };
+                    let kept = if class.is_span() {
+                        capacity.saturating_sub(1)
+                    } else {
+                        capacity - capacity.div_ceil(2).min(MAX_BATCH)
+                    };
                     cache.flush(self.heap, class, kept);
                 }
                 cache.resize(self.heap, class, capacity);
@@ -323,15 +339,15 @@ impl<'a> Visit<'a> {
 
 /// These are for the owner, within its section.
 impl Cache {
-    /// Moves what the fast paths have done in a bin into the tally. Also says whether a tick is due.
+    /// Moves what the fast paths have done in a bin into the tally.
     #[inline]
-    fn settle(&self, class: Class) -> (&Bin, bool) {
-        let (pops, pushes, is_tick) = self.bin(class).settle();
+    fn settle(&self, class: Class) -> &Bin {
+        let (pops, pushes) = self.bin(class).settle();
         if pops + pushes > 0 {
             self.capacities.note_use(class);
             self.unpublished.add(Tally::of_calls(pops, pushes, class.bytes()));
         }
-        (self.bin(class), is_tick)
+        self.bin(class)
     }
 
     /// Frees the oldest chunks of a bin that is settled.
@@ -368,12 +384,12 @@ impl Cache {
         self.flush(heap, class, capacity);
         let (usual, most) = (capacities::usual(class), capacities::most(class));
         let capacity = capacity.min(most);
-        // SAFETY: an open cache has spare slots, enough for each bin to take each of these rooms once.
+        // SAFETY: an open cache has slots enough for each bin to take each of these rooms once.
         unsafe {
             if capacity > bin.room() {
-                let (front, room) = (self.spare_slots.get().unwrap_unchecked(), if capacity > usual { most } else { usual });
-                self.spare_slots.set(Some(front.add(1 + room)));
-                bin.move_to(front, room);
+                let room = if capacity > usual { most } else { usual };
+                let used = self.used_slots.replace(self.used_slots.get() + 1 + room);
+                bin.move_to(self.slots.get().unwrap_unchecked().add(used), room);
             }
             bin.set_capacity(capacity);
         }

@@ -19,7 +19,7 @@ use super::pages::PAGE_UNITS;
 use super::region::{HEADER_BYTES, Page, REGION_BYTES, Region};
 use crate::checks;
 use crate::checks::live_blocks::{RegionMap, RegionsHook};
-use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, LINE, MAX_CACHED, MAX_CHUNK, SPAN_UNIT};
+use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, MAX_CHUNK, SPAN_UNIT};
 use crate::raw::set_bits;
 use crate::raw::with_block_provenance;
 use crate::sys::{Hooks, read_unaligned_word, unlikely};
@@ -207,7 +207,10 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
             let (extents, unit) = extents(memory);
             match usize::from(extents.entry(unit).load(Relaxed)) {
                 entry @ ..ODD_SPAN => ((entry - ODD_CHUNK) * CHUNK_UNIT, SPAN_UNIT),
-                entry => span_layout((entry - ODD_SPAN) * SPAN_UNIT),
+                entry => {
+                    let size = (entry - ODD_SPAN) * SPAN_UNIT;
+                    (size, if size > MAX_CHUNK { CHUNK_UNIT } else { 2 * SPAN_UNIT })
+                }
             }
         } else {
             return FallbackHeader::of(memory).read().layout(memory);
@@ -215,15 +218,6 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     };
     // SAFETY: the alignment is a power of two, and the size that of a block.
     Some(unsafe { Layout::from_size_align_unchecked(size, align) })
-}
-
-/// For a span that no class has the size of.
-fn span_layout(size: usize) -> (usize, usize) {
-    match size {
-        ..=MAX_CHUNK => (size, 2 * SPAN_UNIT),
-        _ if size <= MAX_CACHED => (size, 2 * LINE),
-        _ => (size, CHUNK_UNIT),
-    }
 }
 
 impl RegionsHook for Hooks {

@@ -34,15 +34,15 @@ impl<F: GlobalAlloc> Global<F> {
 
     // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
 
-    /// The cache's part for sizes that are not small, which would make the inlined code too long.
+    /// The rest of the cache's part, which would make the inlined code too long.
     ///
     /// # Safety
     /// As for `GlobalAlloc::alloc`.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn alloc_medium(size: usize, align: usize, this: &Self) -> *mut u8 {
+    unsafe extern "C" fn alloc_cached(size: usize, align: usize, this: &Self) -> *mut u8 {
         thread::peek(move |state| {
-            match Class::medium(size, align).and_then(|class| state.heap.pop(class)) {
+            match Class::common(size, align).and_then(|class| state.heap.pop(class)) {
                 Some(block) => block.as_ptr(),
                 // SAFETY: the two contracts are the same.
                 None => unsafe { Self::alloc_slow(size, align, this, false) },
@@ -54,10 +54,10 @@ impl<F: GlobalAlloc> Global<F> {
     /// As for `GlobalAlloc::dealloc`.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn free_medium(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
+    unsafe extern "C" fn free_cached(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
         // SAFETY: such a layout was served from its class.
         thread::peek(move |state| unsafe {
-            if !Class::medium(size, align).is_some_and(|class| state.heap.push(class, memory)) {
+            if !Class::common(size, align).is_some_and(|class| state.heap.push(class, memory)) {
                 Self::free_slow(memory, size, align, this);
             }
         });
@@ -135,43 +135,41 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
-        thread::peek(move |state| match pop(state, layout) {
+        match thread::try_peek(|state| pop(state, layout)) {
             Some(chunk) => chunk.as_ptr(),
-            None => {
-                // SAFETY: these are the parts of a layout whose size is not zero.
-                unsafe { Self::alloc_medium(size, align, self) }
-            }
-        })
+            // SAFETY: these are the parts of a layout whose size is not zero.
+            None => unsafe { Self::alloc_cached(size, align, self) },
+        }
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: a small layout was served from its class.
-        thread::peek(move |state| unsafe {
+        unsafe {
             let memory = with_block_provenance(NonNull::new_unchecked(memory));
-            if !push(state, memory, layout) {
-                Self::free_medium(memory, layout.size(), layout.align(), self);
+            if thread::try_peek(|state| push(state, memory, layout).then_some(())).is_none() {
+                Self::free_cached(memory, layout.size(), layout.align(), self);
             }
-        });
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: a chunk is at least the layout's size.
-        thread::peek(move |state| unsafe {
-            let Some(chunk) = pop(state, layout) else {
+        unsafe {
+            let Some(chunk) = thread::peek(|state| pop(state, layout)) else {
                 return Self::alloc_slow(layout.size(), layout.align(), self, true);
             };
             chunk.write_bytes(0, layout.size());
             chunk.as_ptr()
-        })
+        }
     }
 
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         // SAFETY: both chunks hold the smaller size, rounded up to 16.
-        thread::peek(move |state| unsafe {
+        unsafe {
             let old = with_block_provenance(NonNull::new_unchecked(memory));
             let (Some(from), Some(to)) = (Class::small(size, align), Class::small(new_size, align))
             else {
@@ -180,22 +178,26 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
             if from == to {
                 return old.as_ptr();
             }
-            let Some(new) = state.heap.pop(to) else {
-                return Self::realloc_slow(old, size, align, new_size, self);
-            };
-            // Short copies are two moves that may overlap, which is cheaper than a call.
-            let bytes = (size.min(new_size) + 15) & !15;
-            match bytes {
-                ..=32 => copy_ends::<16>(old, new, bytes),
-                33..=64 => copy_ends::<32>(old, new, bytes),
-                65..=128 => copy_ends::<64>(old, new, bytes),
-                _ => return Self::finish_move(old, size, new, bytes, self),
-            }
-            match state.heap.push(from, old) {
-                true => new.as_ptr(),
-                false => Self::finish_move(old, size, new, 0, self),
-            }
-        })
+            let moved = thread::try_peek(
+                #[inline(always)]
+                |state| {
+                    let new = state.heap.pop(to)?;
+                    // Short copies are two moves that may overlap, which is cheaper than a call.
+                    let bytes = (size.min(new_size) + 15) & !15;
+                    match bytes {
+                        ..=32 => copy_ends::<16>(old, new, bytes),
+                        33..=64 => copy_ends::<32>(old, new, bytes),
+                        65..=128 => copy_ends::<64>(old, new, bytes),
+                        _ => return Some(Self::finish_move(old, size, new, bytes, self)),
+                    }
+                    Some(match state.heap.push(from, old) {
+                        true => new.as_ptr(),
+                        false => Self::finish_move(old, size, new, 0, self),
+                    })
+                },
+            );
+            moved.unwrap_or_else(|| Self::realloc_slow(old, size, align, new_size, self))
+        }
     }
 }
 

@@ -11,12 +11,13 @@ use core::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::heap::Heap;
+use crate::checks::sanitizers;
 use crate::heap::density::{Density, FRAME_BYTES};
 use crate::heap::free_ranges::FreeRanges;
 use crate::heap::quota::Quota;
 use crate::heap::route::MAX_SPAN;
 use crate::sys::os;
-use crate::sys::sync::Mutex;
+use crate::sys::sync::{Mutex, MutexGuard};
 
 /// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
 pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMORY;
@@ -45,7 +46,7 @@ impl Large {
         while !quota.is_spent() && self.dirty_bytes.load(Relaxed) > 0 {
             let state =
                 if quota.is_timed() { self.state.lock_soon() } else { Some(self.state.lock()) };
-            let take = |mut state: crate::sys::sync::MutexGuard<'_, LargeState>| {
+            let take = |mut state: MutexGuard<'_, LargeState>| {
                 let range = state.free.take_to_purge(quota, os::page_bytes())?;
                 self.dirty_bytes.fetch_sub(range.len(), Relaxed);
                 Some(range)
@@ -150,7 +151,7 @@ impl LargeBlocks<'_> {
     /// The range is all or the end of a block, and is not used again.
     unsafe fn release(self, range: Range<usize>) {
         let large = &self.0.large;
-        let keep = |mut state: crate::sys::sync::MutexGuard<'_, LargeState>| {
+        let keep = |mut state: MutexGuard<'_, LargeState>| {
             if state.density.is_probe_in(range.clone()) {
                 state.density.measure(0);
             }
@@ -203,25 +204,40 @@ impl LargeBlocks<'_> {
 // gives its length again.
 unsafe impl GlobalAlloc for LargeBlocks<'_> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.allocate(layout, false).map_or(null_mut(), NonNull::as_ptr)
+        noted(self.allocate(layout, false), layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.allocate(layout, true).map_or(null_mut(), NonNull::as_ptr)
+        noted(self.allocate(layout, true), layout.size())
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: it was allocated, so its size can be rounded, and the caller has given it up.
         unsafe {
-            self.release(memory.addr()..memory.addr() + rounded(layout.size()).unwrap_unchecked())
+            sanitizers::note_mapping(NonNull::new_unchecked(memory), layout.size(), false);
+            self.release(memory.addr()..memory.addr() + rounded(layout.size()).unwrap_unchecked());
         }
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the two contracts are the same.
-        unsafe { self.resize(NonNull::new_unchecked(memory), layout, new_size) }
-            .map_or(null_mut(), NonNull::as_ptr)
+        unsafe {
+            let memory = NonNull::new_unchecked(memory);
+            sanitizers::note_mapping(memory, layout.size(), false);
+            let moved = self.resize(memory, layout, new_size);
+            if moved.is_none() {
+                noted(Some(memory), layout.size());
+            }
+            noted(moved, new_size)
+        }
     }
+}
+
+/// A leak checker must look for pointers in a block that is in use.
+fn noted(block: Option<NonNull<u8>>, size: usize) -> *mut u8 {
+    block
+        .inspect(|&block| sanitizers::note_mapping(block, size, true))
+        .map_or(null_mut(), NonNull::as_ptr)
 }
 
 #[test]

@@ -100,11 +100,6 @@ impl ThreadCache {
         self.0.pop(Class::medium(size, CHUNK_UNIT)?)
     }
 
-    #[inline(always)]
-    fn class(size: usize) -> Option<Class> {
-        Class::small(size, CHUNK_UNIT).or_else(|| Class::medium(size, CHUNK_UNIT))
-    }
-
     /// Returns false, having done nothing, unless it is a block of a class that there is room for.
     ///
     /// # Safety
@@ -143,7 +138,7 @@ impl ThreadCache {
     pub unsafe fn realloc_quickly(&self, memory: NonNull<u8>, size: usize) -> Option<NonNull<u8>> {
         // SAFETY: the extent gives the block's class, and the new block is apart from it.
         unsafe {
-            let (from, to) = (class_of(memory.as_ptr())?, Self::class(size)?);
+            let (from, to) = (class_of(memory.as_ptr())?, Class::common(size, CHUNK_UNIT)?);
             if from == to {
                 // A closed cache may stand for one whose calls are recorded.
                 return self.0.is_open().then_some(memory);

@@ -5,7 +5,8 @@
 //! process                   the one heap of the process, and each thread's cache
 //! tiers                     sends a layout to a cache, a page, a span, `large` or the fallback
 //! cache  bin  upkeep        a thread's stacks of chunks, and its share of the chores
-//! heap  deferred            all the shards, and the frees that could not wait for one
+//! chunk_calls  span_calls   choose a shard, with `deferred` for the frees that could not wait for one
+//! heap                      all the shards
 //! residency  reserve        how much stays resident, with `scavenger` for sleeping threads
 //! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to tell the OS
 //! region  lists             the bookkeeping at the start of each mapping
@@ -14,6 +15,7 @@
 
 mod bin;
 mod cache;
+mod chunk_calls;
 mod deferred;
 #[cfg_attr(
     not(feature = "__unsized"),
@@ -40,6 +42,7 @@ mod reserve;
 mod residency;
 mod scavenger;
 mod shard;
+mod span_calls;
 mod spans;
 pub(crate) mod tags;
 // They look at bare blocks, on heaps of their own.

@@ -82,6 +82,11 @@ impl<'a> Batch<'a> {
         self.missing
     }
 
+    /// Whether its class is busy, and so small that a new page will soon be touched all over.
+    pub(super) fn will_use_a_page(&self) -> bool {
+        self.cursor < SHARED && self.shape.units * CHUNK_UNIT <= 2048
+    }
+
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.missing == self.slots.len()

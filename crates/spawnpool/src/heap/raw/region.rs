@@ -66,6 +66,8 @@ pub(super) enum View {
 pub(super) struct RegionState {
     /// For each view, the number of its units.
     pub(super) counts: [usize; 2],
+    /// No unit from this one on has ever been allocated.
+    pub(super) untouched_from: usize,
     /// A bit for each frame that allocations have entered, and for each that may be a huge page.
     pub(super) entered_frames: u8,
     pub(super) huge_frames: u8,

@@ -4,6 +4,7 @@
 
 use core::ptr::NonNull;
 
+use super::cache::Cache;
 use super::heap::Heap;
 use super::region::{Page, View};
 use super::shard::SHARDS;
@@ -58,6 +59,7 @@ impl Heap {
             true => {
                 self.residency.keep_all();
                 self.shards_from(0).for_each(|(_, shard)| shard.spans.lock().populate());
+                self.caches.iter().for_each(Cache::populate);
                 // The first reading of the clock faults too.
                 os::milliseconds();
             }

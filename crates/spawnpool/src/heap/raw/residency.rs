@@ -20,7 +20,7 @@ const LEAST_IN_A_WINDOW: usize = 8 << 20;
 const NEGLIGIBLE: usize = 1 << 20;
 const WORTH_MAKING_WAY: usize = 128 * 1024;
 /// The deferred frees that one call takes on, which is some tens of microseconds.
-const DEFERRED_AT_ONCE: usize = 512;
+const DEFERRED_AT_ONCE: usize = 256;
 
 #[repr(align(128))]
 pub(super) struct Residency {
@@ -33,6 +33,8 @@ pub(super) struct Residency {
     floor: AtomicUsize,
     /// How high the heap may go before dirty memory makes way for a large block.
     ceiling: AtomicUsize,
+    /// What has made way, and has not been needed again.
+    made_way: AtomicUsize,
     /// The holder of the schedule writes the next three.
     window: Gauge,
     last_step: Gauge,
@@ -59,6 +61,7 @@ impl Residency {
             outside_count: AtomicUsize::new(0),
             floor: AtomicUsize::new(0),
             ceiling: AtomicUsize::new(0),
+            made_way: AtomicUsize::new(0),
             window: Gauge::new(0),
             last_step: Gauge::new(0),
             has_work: AtomicBool::new(false),
@@ -116,12 +119,15 @@ impl Heap {
         in_regions.min(self.residency.above_floor()) + self.large.dirty_bytes.load(Relaxed)
     }
 
-    /// Clean memory of a region has been allocated.
-    #[inline]
-    pub(super) fn gain(&self, bytes: usize) {
-        if bytes > 0 {
-            self.residency.resident.fetch_add(bytes, Relaxed);
-            self.residency.ceiling.fetch_max(self.reserved_bytes(), Relaxed);
+    /// Clean memory of a region has been allocated, of which `again` had been purged.
+    pub(super) fn gain(&self, bytes: usize, again: usize) {
+        let state = &self.residency;
+        state.resident.fetch_add(bytes, Relaxed);
+        state.ceiling.fetch_max(self.reserved_bytes(), Relaxed);
+        let less =
+            |made_way: usize| (made_way > 0 && again > 0).then(|| made_way.saturating_sub(again));
+        if let Ok(made_way) = state.made_way.fetch_update(Relaxed, Relaxed, less) {
+            state.ceiling.fetch_add(made_way.min(again) / 2, Relaxed);
         }
     }
 
@@ -191,16 +197,19 @@ impl Heap {
         state.has_work.store(has_deferred || has_scavenged || dirty > NEGLIGIBLE, Relaxed);
     }
 
-    /// Frees some of what was deferred, since the heap is about to grow. Returns whether it tried.
+    /// Frees some of what was deferred. Each slow path does, and takes on more than one can defer.
     #[inline]
-    pub(super) fn catch_up(&self) -> bool {
-        let schedule = self.deferred.peek().and_then(|_| self.residency.schedule.try_lock());
-        schedule.map(|mut schedule| self.free_deferred(DEFERRED_AT_ONCE, &mut schedule)).is_some()
+    pub(super) fn catch_up(&self) {
+        if self.deferred.peek().is_some()
+            && let Some(mut schedule) = self.residency.schedule.try_lock()
+        {
+            self.free_deferred(DEFERRED_AT_ONCE, &mut schedule);
+        }
     }
 
     /// Before a block that our dirty memory cannot serve takes the process to a new peak, as much of
-    /// that goes back. Each time the ceiling rises a little, so that a loop which alternates between
-    /// sizes soon stops paying for that in page faults.
+    /// that goes back. The ceiling rises a little each time, and much if that memory is needed again,
+    /// so that a loop which alternates between sizes soon stops paying for this in page faults.
     pub(super) fn make_way_for(&self, bytes: usize) {
         let state = &self.residency;
         let wanted = self.reserved_bytes().saturating_add(bytes);
@@ -212,7 +221,8 @@ impl Heap {
         {
             let bytes = if has_large { excess.max(NEGLIGIBLE) } else { excess };
             let purged = self.purge(&mut Quota::brief(bytes, Age::Any, state.window()), 0);
-            state.ceiling.fetch_add(purged / 8, Relaxed);
+            state.made_way.fetch_add(purged, Relaxed);
+            state.ceiling.fetch_add(purged / 16, Relaxed);
         }
     }
 }

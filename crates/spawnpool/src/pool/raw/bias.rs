@@ -49,9 +49,25 @@ impl ThreadPart for PoolThread {
     }
 }
 
-#[inline(always)]
+/// What a fast path needs of the calling thread, read at once. It is good until the user's code next runs.
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    /// The offset of its lane in bytes. A class takes it modulo the length of its table.
+    pub(super) lane: usize,
+    slot: Option<&'static ThreadSlot>,
+}
+
+impl Caller {
+    pub(super) const NOBODY: Self = Self { lane: 0, slot: None };
+
+    #[inline(always)]
+    pub(super) fn get() -> Self {
+        thread::peek(|state| Self { lane: state.pools.lane.get(), slot: state.pools.slot.get() })
+    }
+}
+
 fn own_slot() -> Option<&'static ThreadSlot> {
-    thread::peek(|state| state.pools.slot.get())
+    Caller::get().slot
 }
 
 #[cold]
@@ -94,8 +110,8 @@ impl Bias {
     }
 
     #[inline(always)]
-    pub(super) fn enter(&self) -> Option<Section> {
-        own_slot()?.enter(&self.token)
+    pub(super) fn enter(&self, caller: Caller) -> Option<Section> {
+        caller.slot?.enter(&self.token)
     }
 
     /// Shuts out whichever other thread owns the bias, and gives it to this one if it has earned that.
@@ -156,7 +172,7 @@ impl Bias {
 fn a_lone_thread_earns_the_bias_and_each_loss_doubles_its_price() {
     let (lock, bias) = (crate::sys::sync::Lock::new(), Bias::new());
     let price = || {
-        let sections = (0..100_000).take_while(|_| bias.enter().is_none());
+        let sections = (0..100_000).take_while(|_| bias.enter(Caller::get()).is_none());
         sections.map(|_| bias.take_over(&lock.hold())).count()
     };
     if ProcessFence::get().is_none() {

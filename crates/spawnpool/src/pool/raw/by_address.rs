@@ -79,7 +79,7 @@ impl<G: LockPolicy> RawPool<G> {
         if address.addr().get().wrapping_sub(self.own_block.0.get()) < self.own_block.1.get() {
             return Some(self.classes.first());
         }
-        let _reading = self.classes.first().lanes.own().try_begin()?;
+        let _reading = self.classes.first().lanes.try_begin_own()?;
         // SAFETY: we are in a lane of the first class.
         unsafe { self.class_in_index(address) }?
     }
@@ -136,7 +136,7 @@ impl<G: LockPolicy> RawPool<G> {
     /// As for `ByAddress::free_chunk`.
     #[inline(always)]
     unsafe fn push_by_address(&self, memory: NonNull<u8>) -> bool {
-        let entered = self.class_at_once(memory).and_then(|class| class.lanes.own().try_begin());
+        let entered = self.class_at_once(memory).and_then(|class| class.lanes.try_begin_own());
         // SAFETY: the chunk is of this class, and is not used again.
         entered
             .is_some_and(|entered| unsafe { entered.stack().push(with_block_provenance(memory)) })

@@ -71,7 +71,7 @@ impl<G: LockPolicy> Class<G> {
     /// The fast path of an allocation.
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<NonNull<u8>> {
-        self.lanes.own().try_begin()?.stack().pop()
+        self.lanes.try_begin_own()?.stack().pop()
     }
 
     /// The chunks in use, from any thread.

@@ -217,7 +217,7 @@ impl<G: LockPolicy> Home<G> {
         unsafe {
             if !checks::ARE_ON
                 && let Some(class) = self.class()
-                && let Some(entered) = class.as_ref().lanes.own().try_begin()
+                && let Some(entered) = class.as_ref().lanes.try_begin_own()
                 && entered.stack().push(memory)
             {
                 return;

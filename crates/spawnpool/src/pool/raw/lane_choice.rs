@@ -17,12 +17,6 @@ mod with_threads {
 
     const MAX_LANES: usize = 64;
 
-    /// The lane's offset in bytes. A class takes it modulo the length of its table.
-    #[inline(always)]
-    pub(in crate::pool) fn current() -> usize {
-        thread::peek(|state| state.pools.lane.get())
-    }
-
     pub(in crate::pool) fn move_on() {
         static NEXT: AtomicUsize = AtomicUsize::new(LANE_BYTES);
         thread::with(|state| state.pools.lane.set(NEXT.fetch_add(LANE_BYTES, Relaxed)));
@@ -36,11 +30,6 @@ mod with_threads {
 
 #[cfg(not(feature = "std"))]
 mod without_threads {
-    #[inline(always)]
-    pub(in crate::pool) fn current() -> usize {
-        0
-    }
-
     pub(in crate::pool) fn move_on() {}
 
     pub(in crate::pool) fn most_lanes() -> usize {

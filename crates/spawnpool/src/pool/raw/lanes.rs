@@ -11,7 +11,7 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::bias::{Bias, Section};
+use super::bias::{Bias, Caller, Section};
 use super::bin::{Bin, Slot, Stack};
 use super::block::OpenGroups;
 use super::lane_choice;
@@ -58,8 +58,8 @@ impl<G: LockPolicy> Lane<G> {
 
     /// The stack, if that needs no lock. It may be used until the section is dropped.
     #[inline(always)]
-    pub(super) fn try_begin(&self) -> Option<Entered<'_, Section>> {
-        let section = if G::IS_SHARED { Some(self.bias.enter()?) } else { None };
+    fn try_begin(&self, caller: Caller) -> Option<Entered<'_, Section>> {
+        let section = if G::IS_SHARED { Some(self.bias.enter(caller)?) } else { None };
         Some(Entered { bin: &self.bin, guard: section })
     }
 
@@ -189,12 +189,29 @@ impl<G: LockPolicy> Lanes<G> {
     /// The lane that this thread uses.
     #[inline(always)]
     pub(super) fn own(&self) -> &Lane<G> {
+        self.of(Self::caller())
+    }
+
+    /// The stack of that lane, if that needs no lock.
+    #[inline(always)]
+    pub(super) fn try_begin_own(&self) -> Option<Entered<'_, Section>> {
+        let caller = Self::caller();
+        self.of(caller).try_begin(caller)
+    }
+
+    #[inline(always)]
+    fn caller() -> Caller {
+        if G::IS_SHARED { Caller::get() } else { Caller::NOBODY }
+    }
+
+    #[inline(always)]
+    fn of(&self, caller: Caller) -> &Lane<G> {
         if !G::IS_SHARED {
             return &self.first;
         }
         let (first, last) = self.in_use.get();
         // SAFETY: the number of lanes is a power of two, so the last one's offset masks any other.
-        unsafe { &*first.byte_add(lane_choice::current() & last) }
+        unsafe { &*first.byte_add(caller.lane & last) }
     }
 
     #[inline]

@@ -14,11 +14,24 @@ impl Bias {
     pub(super) fn prepare() {}
 
     #[inline(always)]
-    pub(super) fn enter(&self) -> Option<Section> {
+    pub(super) fn enter(&self, _caller: Caller) -> Option<Section> {
         None
     }
 
     pub(super) fn take_over(&self, _held: &Held<'_>) {}
 
     pub(super) fn cancel(&self, _held: &Held<'_>) {}
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub(super) lane: usize,
+}
+
+impl Caller {
+    pub(super) const NOBODY: Self = Self { lane: 0 };
+
+    pub(super) fn get() -> Self {
+        Self::NOBODY
+    }
 }

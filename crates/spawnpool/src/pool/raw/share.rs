@@ -83,7 +83,7 @@ impl<G: LockPolicy> Share<G> {
         // SAFETY: the value keeps the share alive until it is repaid, and the share keeps the pool.
         unsafe {
             let (share, class) = (this.as_ref(), class.map(|class| class.as_ref()));
-            let entered = class.and_then(|class| class.lanes.own().try_begin());
+            let entered = class.and_then(|class| class.lanes.try_begin_own());
             if !entered.is_some_and(|entered| !checks::ARE_ON && entered.stack().push(memory)) {
                 drop(share.pool().free_slow((memory, class), layout));
             }

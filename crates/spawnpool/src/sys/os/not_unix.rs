@@ -8,6 +8,10 @@ pub(crate) fn at_fork(
 ) {
 }
 
+pub(crate) fn is_lone_thread() -> bool {
+    false
+}
+
 #[cfg(all(feature = "std", not(target_family = "wasm")))]
 pub(crate) use std::thread::sleep;
 

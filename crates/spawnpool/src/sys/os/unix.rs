@@ -96,6 +96,17 @@ pub(crate) fn is_real_time() -> bool {
     false
 }
 
+/// Whether the process is known to have no other thread. A signal handler may ask.
+pub(crate) fn is_lone_thread() -> bool {
+    // SAFETY: zeroes are a valid `stat`, and the pointers are to our own data.
+    cfg!(any(target_os = "linux", target_os = "android"))
+        && unsafe {
+            let mut folder: libc::stat = core::mem::zeroed();
+            // Two links are its own, and each thread is one.
+            libc::stat(c"/proc/self/task".as_ptr(), &mut folder) == 0 && folder.st_nlink == 3
+        }
+}
+
 /// Tells living threads apart, with no use of a thread-local.
 pub(crate) fn thread_id() -> usize {
     // SAFETY: the call takes no arguments.
@@ -103,7 +114,7 @@ pub(crate) fn thread_id() -> usize {
 }
 
 /// Whether this code is known to be in the program itself, and not in a library.
-#[cfg(not(target_vendor = "apple"))]
+#[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
 pub(super) fn is_in_program() -> bool {
     std::thread_local!(static LOCAL: u8 = const { 0 });
     LOCAL.with(|local| super::fixed_thread_offset(core::ptr::from_ref(local).addr())).is_some()

@@ -57,7 +57,7 @@ pub(crate) fn exit_argument() -> Option<NonNull<()>> {
 }
 
 /// A plugin that links us can be unloaded while threads that called it live on.
-#[cfg(not(target_vendor = "apple"))]
+#[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod unload {
     use super::{KEY, WHILE_LOADED};
     use crate::sys::Hooks;
@@ -86,7 +86,7 @@ mod unload {
 }
 
 /// Apple's loader never unloads a library that has thread-locals.
-#[cfg(target_vendor = "apple")]
+#[cfg(not(any(target_os = "linux", target_os = "android", target_os = "freebsd")))]
 mod unload {
     pub(super) fn keep_linked() {}
 }

@@ -21,7 +21,7 @@ mod scavenging;
 #[cfg(feature = "std")]
 mod summary;
 #[cfg(all(feature = "std", unix, not(miri)))]
-#[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "nothing is unloaded there"))]
+#[allow(dead_code, reason = "only some systems unload us, and so close one")]
 mod turnstile;
 
 /// The loom tests replace these.

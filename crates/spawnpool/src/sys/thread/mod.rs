@@ -14,5 +14,5 @@ mod state;
 pub(crate) use slot::{kept_word, set_kept_word};
 pub(crate) use state::{
     HeapThreadHook, PoolThreadHook, RecorderThreadHook, ThreadPart, ThreadState, TrackerThreadHook,
-    lasting, peek, with,
+    lasting, peek, try_peek, with,
 };

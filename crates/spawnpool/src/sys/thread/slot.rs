@@ -23,7 +23,7 @@ static OFFSET: AtomicIsize = AtomicIsize::new(0);
 #[inline(always)]
 pub(super) fn get_inline() -> Option<*const ThreadState> {
     if !os::HAS_THREAD_POINTER {
-        return Some(get());
+        return Some(get_by_call());
     }
     let offset = OFFSET.load(Relaxed);
     #[allow(unused_unsafe, reason = "it reads nothing where there is no thread pointer")]
@@ -31,8 +31,17 @@ pub(super) fn get_inline() -> Option<*const ThreadState> {
     (offset != 0).then(|| unsafe { os::read_thread_word(offset) }.cast())
 }
 
+#[inline(always)]
+pub(super) fn get() -> *const ThreadState {
+    get_inline().unwrap_or_else(|| {
+        crate::sys::unlikely();
+        get_by_call()
+    })
+}
+
+/// It is `extern "C"` so that callers know that it cannot unwind.
 #[inline(never)]
-pub(super) extern "C" fn get() -> *const ThreadState {
+extern "C" fn get_by_call() -> *const ThreadState {
     // SAFETY: the slot is this thread's own. A volatile read keeps two calls from being merged.
     SLOT.with(|slot| unsafe { slot.as_ptr().read_volatile() })
 }
@@ -52,7 +61,7 @@ pub(super) fn set(state: *const ThreadState) {
 /// A word that outlives the thread's state. It starts as 0.
 #[inline(never)]
 pub(crate) fn kept_word() -> u64 {
-    // SAFETY: as in `get`.
+    // SAFETY: as in `get_by_call`.
     KEPT_WORD.with(|word| unsafe { word.as_ptr().read_volatile() })
 }
 

@@ -42,9 +42,9 @@ pub(crate) trait RecorderThreadHook {
 
 #[repr(C)]
 pub(crate) struct ThreadState {
+    pub(crate) heap: <Hooks as HeapThreadHook>::Part,
     pub(crate) tracker: <Hooks as TrackerThreadHook>::Part,
     pub(crate) pools: <Hooks as PoolThreadHook>::Part,
-    pub(crate) heap: <Hooks as HeapThreadHook>::Part,
     pub(crate) recorder: <Hooks as RecorderThreadHook>::Part,
     /// It is on the stack for one call, since the thread has ended or there was no memory.
     is_temporary: bool,
@@ -111,27 +111,24 @@ impl ThreadState {
 }
 
 /// For the fast paths. A thread with no state gets a shared one whose parts are `UNUSED`.
-///
-/// Where the slot takes a call, all of `work` is out of line, so that the usual way needs no frame.
 #[inline(always)]
 pub(crate) fn peek<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
-    #[cold]
-    #[inline(never)]
-    fn by_call<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
-        // SAFETY: as below.
-        work(unsafe { &*slot::get() })
-    }
-    match slot::get_inline() {
-        // SAFETY: the slot always points to a state, and a temporary one outlasts the calls within it.
-        Some(state) => work(unsafe { &*state }),
-        None => by_call(work),
-    }
+    // SAFETY: the slot always points to a state, and a temporary one outlasts the calls within it.
+    work(unsafe { &*slot::get() })
+}
+
+/// The same for code that must call nothing. It declines where the slot takes a call, as in a library
+/// on Linux, so the next thing to try is `peek`.
+#[inline(always)]
+pub(crate) fn try_peek<R>(work: impl FnOnce(&ThreadState) -> Option<R>) -> Option<R> {
+    // SAFETY: as above.
+    work(unsafe { &*slot::get_inline()? })
 }
 
 /// The thread's own state, if it has one that lasts or can get one.
 #[inline(always)]
 pub(crate) fn lasting() -> Option<&'static ThreadState> {
-    let state = slot::get_inline().unwrap_or_else(|| slot::get());
+    let state = slot::get();
     if ptr::eq(state, &NOT_STARTED) {
         return start();
     }
@@ -151,17 +148,23 @@ pub(crate) fn with<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
 #[cold]
 #[inline(never)]
 fn with_temporary<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
+    let before = slot::get();
+    if ptr::eq(before, &HAS_ENDED) || ptr::eq(before, &NOT_STARTED) {
+        return with_new_temporary(before, work);
+    }
+    // SAFETY: it is the temporary state of a call further up this stack.
+    work(unsafe { &*before })
+}
+
+/// It is apart so that a nested call does not need the stack for another state.
+#[inline(never)]
+fn with_new_temporary<R>(before: *const ThreadState, work: impl FnOnce(&ThreadState) -> R) -> R {
     struct Temporary<'a>(&'a ThreadState, *const ThreadState);
     impl Drop for Temporary<'_> {
         fn drop(&mut self) {
             self.0.end();
             slot::set(self.1);
         }
-    }
-    let before = slot::get();
-    if !ptr::eq(before, &HAS_ENDED) && !ptr::eq(before, &NOT_STARTED) {
-        // SAFETY: it is the temporary state of a call further up this stack.
-        return work(unsafe { &*before });
     }
     let state = const { ThreadState::new(true) };
     let _temporary = Temporary(&state, before);

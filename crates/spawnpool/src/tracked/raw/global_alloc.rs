@@ -11,7 +11,8 @@ use crate::checks;
 use crate::heap::tags::{self, SHORT};
 use crate::heap::{self, small_bytes};
 use crate::raw::with_block_provenance;
-use crate::sys::{Hooks, thread};
+use crate::sys::Hooks;
+use crate::sys::thread::{self, ThreadState};
 use crate::tracked::charging::{self, Block, SamplerHook};
 use crate::tracked::forbid::count_heap_call;
 use crate::tracked::heap::Tracked;
@@ -50,7 +51,89 @@ unsafe fn adopt(memory: NonNull<u8>, place: Place, block: Block, replaces: Optio
 }
 
 impl<F: GlobalAlloc> Tracked<F> {
-    // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+    /// The fast path, which ends in the slow one if it must.
+    ///
+    /// # Safety
+    /// As for `GlobalAlloc::alloc`.
+    #[inline(always)]
+    unsafe fn alloc_with(&self, state: &ThreadState, layout: Layout) -> *mut u8 {
+        let (owner, entry) = (state.tracker.owner.get(), state.tracker.entry.get());
+        // SAFETY: a chunk that is popped is ours.
+        unsafe {
+            let slow =
+                |memory| Self::alloc_slow(layout.size(), layout.align(), self, memory, false);
+            if let (Some(bytes), Some(entry)) = (small_bytes(layout), entry)
+                && owner < u32::from(SHORT)
+                && !Hooks::is_watching()
+                && !entry.is_due_after(bytes.cast_signed())
+                && let Some(memory) = heap::pop(state, layout)
+            {
+                if !tags::set_quickly(memory, owner as u16) {
+                    return slow(Some(memory));
+                }
+                entry.count_alloc(bytes);
+                return memory.as_ptr();
+            }
+            slow(None)
+        }
+    }
+
+    /// # Safety
+    /// As for `GlobalAlloc::dealloc`, and `memory` has its block's provenance.
+    #[inline(always)]
+    unsafe fn free_with(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: a small block has been labelled, so it has tags.
+        unsafe {
+            if let Some(bytes) = small_bytes(layout)
+                && let owner @ ..SHORT = tags::get(memory)
+                && !Hooks::is_watching()
+                && let Some(entry) = state.tracker.entry_of(owner.into())
+                && !entry.is_due_after(-bytes.cast_signed())
+                && heap::push(state, memory, layout)
+            {
+                entry.count_freed_bytes(bytes);
+                return entry.frees.increment();
+            }
+            Self::free_slow(memory, layout.size(), layout.align(), self);
+        }
+    }
+
+    // The rest are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+
+    /// The fast path where finding the thread's state takes a call.
+    ///
+    /// # Safety
+    /// As for `alloc_with`, with the parts of its layout.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn alloc_in_library(size: usize, align: usize, this: &Self) -> *mut u8 {
+        // SAFETY: the two contracts are the same.
+        thread::peek(
+            #[inline(always)]
+            |state| unsafe {
+                this.alloc_with(state, Layout::from_size_align_unchecked(size, align))
+            },
+        )
+    }
+
+    /// # Safety
+    /// As for `free_with`, with the parts of its layout.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn free_in_library(
+        memory: NonNull<u8>,
+        size: usize,
+        align: usize,
+        this: &Self,
+    ) {
+        // SAFETY: the two contracts are the same.
+        thread::peek(
+            #[inline(always)]
+            |state| unsafe {
+                this.free_with(state, memory, Layout::from_size_align_unchecked(size, align))
+            },
+        );
+    }
 
     /// # Safety
     /// The size is not zero. `memory`, if any, is fresh from `Global` with this layout.
@@ -152,44 +235,30 @@ impl<F: GlobalAlloc> Tracked<F> {
 unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: a chunk that is popped is ours.
-        thread::peek(move |state| unsafe {
-            let (owner, entry) = (state.tracker.owner.get(), state.tracker.entry.get());
-            let slow =
-                |memory| Self::alloc_slow(layout.size(), layout.align(), self, memory, false);
-            if let (Some(bytes), Some(entry)) = (small_bytes(layout), entry)
-                && owner < u32::from(SHORT)
-                && !Hooks::is_watching()
-                && !entry.is_due_after(bytes.cast_signed())
-                && let Some(memory) = heap::pop(state, layout)
-            {
-                if !tags::set_quickly(memory, owner as u16) {
-                    return slow(Some(memory));
-                }
-                entry.count_alloc(bytes);
-                return memory.as_ptr();
-            }
-            slow(None)
-        })
+        // SAFETY: the two contracts are the same.
+        unsafe {
+            thread::try_peek(
+                #[inline(always)]
+                |state| Some(self.alloc_with(state, layout)),
+            )
+            .unwrap_or_else(|| Self::alloc_in_library(layout.size(), layout.align(), self))
+        }
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: a small block has been labelled, so it has tags.
-        thread::peek(move |state| unsafe {
+        // SAFETY: the two contracts are the same.
+        unsafe {
             let memory = with_block_provenance(NonNull::new_unchecked(memory));
-            if let Some(bytes) = small_bytes(layout)
-                && let owner @ ..SHORT = tags::get(memory)
-                && !Hooks::is_watching()
-                && let Some(entry) = state.tracker.entry_of(owner.into())
-                && !entry.is_due_after(-bytes.cast_signed())
-                && heap::push(state, memory, layout)
-            {
-                entry.count_freed_bytes(bytes);
-                return entry.frees.increment();
-            }
-            Self::free_slow(memory, layout.size(), layout.align(), self);
-        })
+            thread::try_peek(
+                #[inline(always)]
+                |state| {
+                    self.free_with(state, memory, layout);
+                    Some(())
+                },
+            )
+            .unwrap_or_else(|| Self::free_in_library(memory, layout.size(), layout.align(), self));
+        }
     }
 
     #[inline]

@@ -15,9 +15,9 @@ fn a_stack_starts_small_and_grows_to_127_chunks_or_32_kib() {
         let mut world = World::new(1);
         world.alloc(0, size, 8);
         assert_eq!(cached(&world, size), first_batch - 1);
-        (0..12 * most).for_each(|_| world.alloc(0, size, 8));
+        (0..30 * most).for_each(|_| world.alloc(0, size, 8));
         let lengths =
-            Vec::from_iter((0..12 * most).map(|_| (world.free(0, 1), cached(&world, size)).1));
+            Vec::from_iter((0..30 * most).map(|_| (world.free(0, 1), cached(&world, size)).1));
         let later = &lengths[lengths.len() - 2 * most..];
         assert_eq!((later.iter().min(), later.iter().max()), (Some(&(most / 2 + 1)), Some(&most)));
         world.end();

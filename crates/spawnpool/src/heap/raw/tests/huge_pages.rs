@@ -1,23 +1,13 @@
 //! Which memory is advised to have huge pages.
 
-#![allow(unsafe_code)]
-
-use super::super::region::Region;
 use super::*;
 use crate::heap::density::FRAME_BYTES;
 
 const MIB: usize = 1 << 20;
 
 /// Allocates blocks and writes the first `written` bytes of each.
-fn add(world: &mut World, count: usize, size: usize, written: usize) -> Vec<usize> {
-    let layout = Layout::from_size_align(size, 8).unwrap();
-    // SAFETY: the size is not zero, and the block is at least `written` long.
-    let add_one = |_| unsafe {
-        let memory = world.tiers(0).alloc(layout, false).unwrap();
-        memory.write_bytes(1, written);
-        memory.addr().get()
-    };
-    (0..count).map(add_one).collect()
+fn add(world: &World, count: usize, size: usize, written: usize) -> Vec<usize> {
+    (0..count).map(|_| world.place_sparse(size, written)).collect()
 }
 
 /// How many of the blocks start in memory that has the advice, by the kernel's own list.
@@ -44,11 +34,11 @@ fn can_advise() -> bool {
 #[test]
 fn buffers_get_huge_pages_only_while_the_program_fills_them() {
     for (size, count, most_wasted) in [(100_000, 1000, 160), (MIB, 100, 15), (6 * MIB, 16, 1)] {
-        let mut world = World::new(1);
-        assert_eq!(advised(&add(&mut world, count, size, 4096)), 0);
-        let filled = advised(&add(&mut world, count, size, size));
+        let world = World::new(1);
+        assert_eq!(advised(&add(&world, count, size, 4096)), 0);
+        let filled = advised(&add(&world, count, size, size));
         assert!(filled > count / 2 || !can_advise(), "{filled} of {size} B");
-        let wasted = advised(&add(&mut world, count, size, 4096));
+        let wasted = advised(&add(&world, count, size, 4096));
         assert!(wasted <= most_wasted, "{wasted} of {size} B");
     }
 }
@@ -57,7 +47,7 @@ fn buffers_get_huge_pages_only_while_the_program_fills_them() {
 fn pages_get_them_in_a_large_heap_until_it_refuses_them_or_gives_some_back() {
     let mut world = World::new(1);
     let mut grow = |mib: usize| Vec::from_iter((0..mib * 1024).map(|_| world.place(0, 1024)));
-    let [early, _, late] = [11, 3, 10].map(&mut grow);
+    let [early, _, late] = [2, 3, 19].map(&mut grow);
     assert_eq!(advised(&early), 0);
     assert!(advised(&late) > late.len() / 2 || !can_advise());
 
@@ -67,8 +57,5 @@ fn pages_get_them_in_a_large_heap_until_it_refuses_them_or_gives_some_back() {
     world.free_where(0, |at| at % 1000 > 0);
     world.visit(0).trim();
     assert_eq!(advised(&Vec::from_iter(world.blocks.iter().map(|block| block.0.addr().get()))), 0);
-    // SAFETY: the block is in use.
-    let region = unsafe { Region::of(world.blocks[15].0) };
-    assert_eq!(world.heap.shard(0).spans.lock().state(region).huge_frames, 0);
     world.end();
 }

@@ -218,3 +218,26 @@ fn a_busy_class_grows_the_heap_by_a_32nd_before_it_moves_in_with_another() {
     assert!((3..=6).contains(&((world.reserved() - before) / PAGE_BYTES)));
     world.end();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_trim_keeps_the_tags_of_what_is_in_use() {
+    use super::super::tags;
+    let mut world = World::new(1);
+    (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
+    // SAFETY: they are ours.
+    unsafe {
+        assert!(world.blocks.iter().all(|block| tags::set(block.0, tags::SHORT + 1, 2)));
+        world.free_where(0, |at| at % 2 == 1);
+        world.visit(0).trim();
+        for &(memory, ..) in &world.blocks {
+            assert_eq!(
+                (tags::get(memory), tags::Tags::of(memory).unwrap().get(true)),
+                (tags::SHORT + 1, 2)
+            );
+        }
+    }
+    let live = world.heap.stats().live_bytes;
+    assert!(world.reserved() < live + 65_536 + 32 * crate::sys::os::page_bytes());
+    world.end();
+}

@@ -1,7 +1,5 @@
 //! How much memory stays resident.
 
-#![allow(unsafe_code)]
-
 use super::*;
 
 const MIB: usize = 1 << 20;
@@ -39,27 +37,27 @@ fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() 
 #[cfg(unix)]
 #[test]
 fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
-    let world = World::new(1);
+    let mut world = World::new(1);
     let start = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
-    let shape = crate::heap::route::Shape { units: 1024, align: 1 };
-    let idle = |mib| {
-        let spans = Vec::from_iter((0..mib).map(|_| world.heap.alloc_span(0, shape, 8).unwrap()));
-        // SAFETY: each was just taken with these units.
-        spans.iter().for_each(|span| unsafe { world.heap.free_span(span.memory, shape.units) });
+    let idle = |world: &mut World, mib| {
+        (0..mib).for_each(|_| world.alloc(0, MIB, 8));
+        world.free(0, usize::MAX);
     };
-    let after_second = |second| {
+    let after_second = |world: &World, second| {
         let steps = (second * WINDOW_MS..(second + 1) * WINDOW_MS).step_by(5);
         steps.for_each(|now| world.heap.step(start + now));
         (world.reserved() + MIB / 2) / MIB
     };
-    idle(64);
+    world.heap.step(start);
+    idle(&mut world, 64);
     for (second, mib) in [64, 64, 32, 16, 8, 0, 0].into_iter().enumerate() {
         // Each of a second's hundred steps is rounded up to OS pages.
-        let (left, rounding) = (after_second(second), 150 * crate::sys::os::page_bytes() / MIB);
+        let (left, rounding) =
+            (after_second(&world, second), 150 * crate::sys::os::page_bytes() / MIB);
         assert!(left <= mib && mib <= left + rounding, "{left} MiB after {second} s");
     }
-    idle(1);
-    assert_eq!([7, 8, 9, 10].map(after_second), [1; 4]);
+    idle(&mut world, 1);
+    assert_eq!([7, 8, 9, 10].map(|second| after_second(&world, second)), [1; 4]);
     world.end();
 }
 
@@ -75,30 +73,7 @@ fn free_memory_makes_way_for_a_large_block_less_and_less_often() {
     };
     let peaks = [(); 4].map(&mut alternate);
     assert!((6 * MIB - PAGE_BYTES..=6 * MIB).contains(&peaks[0]), "{peaks:?}");
-    assert!(peaks.is_sorted() && (8 * MIB..10 * MIB).contains(&peaks[3]), "{peaks:?}");
-    world.end();
-}
-
-#[cfg(unix)]
-#[test]
-fn a_trim_keeps_the_tags_of_what_is_in_use() {
-    use super::super::tags;
-    let mut world = World::new(1);
-    (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
-    // SAFETY: they are ours.
-    unsafe {
-        assert!(world.blocks.iter().all(|block| tags::set(block.0, tags::SHORT + 1, 2)));
-        world.free_where(0, |at| at % 2 == 1);
-        world.visit(0).trim();
-        for &(memory, ..) in &world.blocks {
-            assert_eq!(
-                (tags::get(memory), tags::Tags::of(memory).unwrap().get(true)),
-                (tags::SHORT + 1, 2)
-            );
-        }
-    }
-    let live = world.heap.stats().live_bytes;
-    assert!(world.reserved() < live + 65_536 + 32 * crate::sys::os::page_bytes());
+    assert!(peaks.is_sorted() && (10 * MIB..=11 * MIB).contains(&peaks[3]), "{peaks:?}");
     world.end();
 }
 

@@ -13,12 +13,13 @@ use std::vec::Vec;
 
 use crate::heap::global::Role;
 use crate::heap::raw::cache::{Cache, Visit};
-use crate::heap::raw::heap::{CHUNK_UNITS_IN_A_SPAN_UNIT, Heap};
+use crate::heap::raw::heap::Heap;
 use crate::heap::raw::large::IS_POSSIBLE;
 use crate::heap::raw::lists::{Lists, Member};
 use crate::heap::raw::pages::{LISTS, PAGE_UNITS};
 use crate::heap::raw::region::{Page, Region, View};
 use crate::heap::raw::residency::WINDOW_MS;
+use crate::heap::raw::span_calls::CHUNK_UNITS_IN_A_SPAN_UNIT;
 use crate::heap::raw::spans::{PAGE, USABLE, VIEWS, rank_of};
 use crate::heap::raw::tiers::Tiers;
 use crate::heap::route::{CHUNK_UNIT, MAX_SPAN, PAGE_BYTES, Route, SPAN_UNIT};
@@ -83,6 +84,18 @@ impl World {
     pub(super) fn place(&mut self, thread: usize, size: usize) -> usize {
         self.alloc(thread, size, 8);
         self.blocks[self.blocks.len() - 1].0.addr().get()
+    }
+
+    /// Gives the address of a block that is never freed, and of which only the start is written.
+    #[cfg(target_os = "linux")]
+    pub(super) fn place_sparse(&self, size: usize, written: usize) -> usize {
+        let layout = Layout::from_size_align(size, 8).unwrap();
+        // SAFETY: the size is not zero, and the writes are within it.
+        unsafe {
+            let memory = self.tiers(0).alloc(layout, false).unwrap();
+            memory.write_bytes(1, written.min(size));
+            memory.addr().get()
+        }
     }
 
     /// Frees the blocks for which `is_freed` holds, given each one's position.

@@ -1,0 +1,131 @@
+/* What engines do to a malloc. Usage: game CASE */
+#define _GNU_SOURCE
+#include <assert.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MIB ((size_t)1 << 20)
+
+static atomic_int stage;
+static void *volatile blocks[1024];
+
+/* Too large for a thread's cache, so each call takes a lock. */
+static void use_locks(void) { free(blocks[0] = malloc(300000)); }
+
+static void fork_and_wait(int signal) {
+    (void)signal;
+    if (!fork()) _exit(0);
+    wait(NULL);
+    stage++;
+}
+
+static void *allocate_until_told(void *unused) {
+    while (stage < 100) use_locks();
+    stage = -1;
+    pthread_testcancel();
+    return unused;
+}
+
+static void no_cancellation_point(void) {
+    pthread_t worker;
+    pthread_create(&worker, NULL, allocate_until_told, NULL);
+    pthread_cancel(worker);
+    for (int round = 0; round < 100; round++) fork_and_wait(0);
+    pthread_join(worker, NULL);
+    assert(stage == -1);
+}
+
+static void fork_in_a_handler(void) {
+    signal(SIGVTALRM, fork_and_wait);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    while (stage < 50) use_locks();
+    signal(SIGVTALRM, SIG_IGN);
+}
+
+static void *use_every_tier(void *unused) {
+    volatile char own[2048] = {0};
+    for (size_t at = 0; at < 1024; at++) blocks[at] = calloc(1, at % 100 ? 70 * at : 6 * MIB);
+    for (size_t at = 0; at < 1024; at++) blocks[at] = realloc(blocks[at], at % 16 ? 0 : 7 * MIB);
+    assert(malloc_trim(0) == 1 && !own[0]);
+    return unused;
+}
+
+static void least_stack(void) {
+    pthread_t worker;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN);
+    assert(!pthread_create(&worker, &small, use_every_tier, NULL) && !pthread_join(worker, NULL));
+}
+
+static void rare_functions(void) {
+    const char *names[] = {"cfree", "reallocarray", "free_sized", "free_aligned_sized", "mallinfo", "malloc_info"};
+    for (size_t at = 0; at < sizeof names / sizeof *names; at++) {
+        Dl_info home;
+        assert(dladdr(dlsym(RTLD_DEFAULT, names[at]), &home) && strstr(home.dli_fname, "spawnpool"));
+    }
+    volatile size_t too_many = (size_t)1 << 62;
+    int *scores = calloc(10, sizeof *scores);
+    scores[9] = 7;
+    blocks[0] = scores = reallocarray(scores, 1000, sizeof *scores);
+    assert(scores[9] == 7 && !reallocarray(blocks[0], too_many, 8));
+    void (*old_free)(void *);
+    *(void **)&old_free = dlsym(RTLD_DEFAULT, "cfree");
+    old_free(blocks[0]);
+}
+
+static void *keep_some(void *unused) {
+    for (int at = 0; at < 100; at++) blocks[at] = malloc(96);
+    stage++;
+    pause();
+    return unused;
+}
+
+static void true_statistics(void) {
+    pthread_t worker;
+    struct mallinfo2 before = mallinfo2();
+    pthread_create(&worker, NULL, keep_some, NULL);
+    while (!stage) usleep(100);
+    blocks[100] = malloc(MIB);
+    blocks[101] = malloc(8 * MIB);
+    struct mallinfo2 full = mallinfo2();
+    size_t added = full.uordblks - before.uordblks;
+    assert(added >= MIB + 9600 && added < MIB + 11000 && full.arena == full.uordblks + full.fordblks);
+    assert(full.hblks == before.hblks + 1 && full.hblkhd == before.hblkhd + 8 * MIB);
+    for (int at = 0; at < 102; at++) free(blocks[at]);
+    assert(mallinfo2().hblks == before.hblks && mallinfo2().keepcost >= 9 * MIB);
+    assert(malloc_trim(0) == 1 && mallinfo2().arena < MIB);
+    assert(malloc_trim(0) == 0);
+}
+
+/* Prints how many mappings are advised to have huge pages. */
+static void huge_pages(void) {
+    for (int at = 0; at < 300000; at++) blocks[0] = malloc(100);
+    FILE *mappings = fopen("/proc/self/smaps", "r");
+    int count = 0;
+    for (char line[512]; fgets(line, sizeof line, mappings);) count += strstr(line, "VmFlags") && strstr(line, " hg");
+    printf("%d\n", count);
+}
+
+#define CASE(f) {#f, f}
+static const struct { const char *name; void (*run)(void); } cases[] = {
+    CASE(no_cancellation_point), CASE(fork_in_a_handler), CASE(least_stack), CASE(rare_functions),
+    CASE(true_statistics), CASE(huge_pages),
+};
+
+int main(int count, char **arguments) {
+    alarm(60);
+    for (size_t at = 0; count == 2 && at < sizeof cases / sizeof *cases; at++)
+        if (!strcmp(arguments[1], cases[at].name)) return cases[at].run(), 0;
+    return 2;
+}

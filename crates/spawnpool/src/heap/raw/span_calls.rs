@@ -1,0 +1,173 @@
+//! Allocates, resizes and frees spans and pages in whichever shard will do.
+
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::chunk_calls::one_chunk;
+use super::deferred::Piece;
+use super::extents::note_span;
+use super::heap::Heap;
+use super::pages::SPANS_IN_PAGES;
+use super::region::{Page, Region, View};
+use super::shard::hinted_ranks;
+use super::spans::{Span, Spans, ranks_for};
+use crate::heap::route::{CHUNK_UNIT, LINE, SPAN_UNIT, Shape};
+use crate::sys::os;
+
+/// Longer spans would seldom find a hole in a page.
+const MAX_UNITS_IN_A_PAGE: usize = 48;
+pub(super) const CHUNK_UNITS_IN_A_SPAN_UNIT: usize = SPAN_UNIT / CHUNK_UNIT;
+
+impl Heap {
+    /// `align` is in bytes, which is finer than the shape can say.
+    pub(super) fn alloc_span(&self, home: usize, shape: Shape, align: usize) -> Option<Span> {
+        let span = self
+            .alloc_in_view(home, shape, View::Dirty)
+            .or_else(|| self.alloc_span_in_page(home, shape, align))
+            .or_else(|| {
+                self.make_way_for(shape.units * SPAN_UNIT);
+                self.alloc_clean(home, shape)
+            })?;
+        // SAFETY: it was just allocated.
+        unsafe { note_span(span.memory, shape.units) };
+        Some(span)
+    }
+
+    /// Puts a span in a hole of a page. Without this, a few small survivors would keep whole pages
+    /// from serving larger sizes.
+    fn alloc_span_in_page(&self, home: usize, span: Shape, align: usize) -> Option<Span> {
+        if span.units > MAX_UNITS_IN_A_PAGE || span.align > 1 {
+            return None;
+        }
+        let shape = Shape {
+            units: span.units * CHUNK_UNITS_IN_A_SPAN_UNIT,
+            // Any span of a class's size may come to serve that class.
+            align: align.max(LINE) / CHUNK_UNIT,
+        };
+        let memory = one_chunk(shape, SPANS_IN_PAGES, |batch| {
+            _ = self.lock_near(home, |shard| &shard.pages).1.fill(batch)
+        })?;
+        Some(Span { memory, clean_bytes: 0, zero_from: usize::MAX })
+    }
+
+    /// # Safety
+    /// `memory` came from `alloc_span` with this many units, and is not used again.
+    pub(super) unsafe fn free_span(&self, memory: NonNull<u8>, units: usize) {
+        // SAFETY: the span is in use, and goes back to the page or region that it is in.
+        unsafe {
+            match Page::contains(memory) {
+                true => self.free_chunks(&mut [memory], units * CHUNK_UNITS_IN_A_SPAN_UNIT),
+                false => self.free_units(memory, units),
+            };
+        }
+    }
+
+    /// A thread that finds the locks busy goes on to get a region of its own, and so stops meeting the
+    /// others. After a `reserve` there should be no system call, so an ordinary thread waits instead.
+    #[inline]
+    pub(super) fn alloc_in_view(&self, home: usize, shape: Shape, view: View) -> Option<Span> {
+        let waits = || self.residency.is_reserved() && !os::is_real_time();
+        self.alloc_from_any(home, shape, view, waits)
+    }
+
+    /// `waits` is asked when a lock stays busy.
+    #[inline]
+    pub(super) fn alloc_from_any(
+        &self,
+        home: usize,
+        shape: Shape,
+        view: View,
+        waits: impl Fn() -> bool,
+    ) -> Option<Span> {
+        let ranks = ranks_for(shape);
+        let mut stocked = self
+            .shards_from(home)
+            .filter(|(_, shard)| hinted_ranks(shard.spans.hint.get(), view) & ranks != 0);
+        stocked.find_map(|(index, shard)| {
+            let is_patient = index == home || self.residency.is_reserved();
+            let spans = if is_patient { shard.spans.lock_soon() } else { shard.spans.try_lock() };
+            let mut spans = spans.or_else(|| waits().then(|| shard.spans.lock()))?;
+            let span = spans.alloc(shape, view)?;
+            self.admit(&mut spans, &span, shape.units);
+            Some(span)
+        })
+    }
+
+    /// Accounts for the clean part of a span that has just been allocated from `spans`.
+    #[inline]
+    fn admit(&self, spans: &mut Spans, span: &Span, units: usize) {
+        if span.clean_bytes > 0 {
+            let start = Region::unit_of(span.memory);
+            // SAFETY: the span is in use within a region.
+            let region = unsafe { Region::of(span.memory) };
+            let untouched = &mut spans.state(region).untouched_from;
+            let fresh = (start + units).saturating_sub(start.max(*untouched));
+            *untouched = (start + units).max(*untouched);
+            self.gain(span.clean_bytes, span.clean_bytes.saturating_sub(fresh * SPAN_UNIT));
+            spans.enter_frames(region, start..start + units, self.allows_huge_pages());
+        }
+    }
+
+    #[cold]
+    pub(super) fn alloc_clean(&self, home: usize, shape: Shape) -> Option<Span> {
+        self.alloc_in_view(home, shape, View::Free)
+            .or_else(|| self.alloc_from_new_region(home, shape))
+            .or_else(|| self.alloc_from_any(home, shape, View::Free, || true))
+    }
+
+    pub(super) fn alloc_from_new_region(&self, home: usize, shape: Shape) -> Option<Span> {
+        let region = Region::map()?;
+        let (index, mut spans) = self.lock_near(home, |shard| &shard.spans);
+        self.note_used(index);
+        // SAFETY: it has just been mapped, and these are that shard's regions.
+        let span = unsafe { spans.add(index, region, shape, self.allows_huge_pages()) };
+        self.admit(&mut spans, &span, shape.units);
+        Some(span)
+    }
+
+    /// Returns false if it had to be deferred.
+    ///
+    /// # Safety
+    /// These units from `memory` on were allocated from a region of this heap, and are not used again.
+    pub(super) unsafe fn free_units(&self, memory: NonNull<u8>, units: usize) -> bool {
+        let start = Region::unit_of(memory);
+        // SAFETY: the units keep their region mapped, and go back to its shard.
+        unsafe {
+            let region = Region::of(memory);
+            let Some(mut spans) = self.shard(region.owner()).spans.lock_soon() else {
+                self.defer(memory, Piece::OfRegion { units: units as u32 });
+                return false;
+            };
+            spans.free(region, start..start + units, self.residency.window());
+        }
+        true
+    }
+
+    /// Changes a span's length without moving it, if what follows is free.
+    ///
+    /// # Safety
+    /// `memory` is a span of this heap with `old` units. On success it has `new`.
+    pub(super) unsafe fn resize_span(&self, memory: NonNull<u8>, old: usize, new: usize) -> bool {
+        // SAFETY: the span is in use within a region.
+        let (region, is_in_page) = unsafe { (Region::of(memory), Page::contains(memory)) };
+        let start = Region::unit_of(memory);
+        if is_in_page {
+            return false;
+        } else if new < old {
+            // SAFETY: this is the end of the span, which the caller no longer has.
+            unsafe { self.free_units(region.address(start + new), old - new) };
+        } else if new > old {
+            let Some(mut spans) = self.shard(region.owner()).spans.lock_soon() else {
+                return false;
+            };
+            let Some(added) = spans.alloc_at(region, start + old..start + new) else {
+                return false;
+            };
+            self.admit(&mut spans, &added, new - old);
+        }
+        // SAFETY: it is the caller's, and has this length now.
+        unsafe { note_span(memory, new) };
+        true
+    }
+}
