@@ -24,12 +24,14 @@ static mut SCHEDULER: libc::ucontext_t = unsafe { std::mem::zeroed() };
 /// Whether a block of this allocator keeps what is written to it.
 #[inline(always)]
 fn keeps(heap: &impl GlobalAlloc, mark: usize) -> bool {
+    // With a size that is not constant, finding the class takes the state's address.
+    let layout = Layout::array::<usize>(black_box(1)).unwrap();
     // SAFETY: the block is used within its layout, and freed once.
     unsafe {
-        let block = heap.alloc(Layout::new::<usize>()).cast::<usize>();
+        let block = heap.alloc(layout).cast::<usize>();
         block.write(mark);
         let is_kept = black_box(block).read() == mark;
-        heap.dealloc(block.cast(), Layout::new::<usize>());
+        heap.dealloc(block.cast(), layout);
         is_kept
     }
 }

@@ -89,7 +89,7 @@ impl<F> Global<F> {
 
     /// Whether memory that is touched from now on may use transparent huge pages, on Linux.
     ///
-    /// By default it does once the heap has passed 12 MiB, and only where the program writes most of
+    /// By default it does once the heap has passed 3 MiB, and only where the program writes most of
     /// what it allocates. That is faster. It can cost 2 MiB for each thread that is growing the heap,
     /// and up to 14 MiB when one turns from buffers that it fills to buffers that it does not.
     pub fn set_huge_pages(&self, allowed: bool) {

@@ -40,7 +40,7 @@ impl Quota {
         Self { age, window, bytes, deadline, is_late: false }
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, unix, not(feature = "checks")))]
     pub(super) fn already_late(window: usize) -> Self {
         Self { deadline: Some(Instant::now()), ..Self::untimed(usize::MAX, window) }
     }

@@ -120,7 +120,7 @@ fn a_warm_cache_takes_no_lock() {
     let locks = world.heap.lock_acquisitions();
     (0..500).for_each(|_| _ = (world.free(0, 1), world.alloc(0, 16, 8)));
     assert!(locks > 0 && world.heap.lock_acquisitions() == locks);
-    world.alloc(0, 600_000, 8);
+    world.alloc(0, 100_000, 8);
     assert!(world.heap.lock_acquisitions() > locks);
     world.end();
 }

@@ -4,6 +4,7 @@ mod caches;
 #[cfg(target_os = "linux")]
 mod huge_pages;
 mod placement;
+#[cfg(unix)]
 mod residency;
 #[cfg(unix)]
 mod sharing;
@@ -14,9 +15,8 @@ use std::boxed::Box;
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
-use super::cache::Cache;
 use super::heap::Heap;
-use super::region::{Page, View};
+use super::region::Page;
 use super::residency::WINDOW_MS;
 use super::spans::{PAGE, rank_of};
 use crate::heap::route::{MAX_SPAN, PAGE_BYTES, Route};

@@ -4,7 +4,6 @@ use super::*;
 
 const MIB: usize = 1 << 20;
 
-#[cfg(unix)]
 #[test]
 fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() {
     let mut world = World::new(1);
@@ -34,7 +33,6 @@ fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() 
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
     let mut world = World::new(1);
@@ -61,7 +59,6 @@ fn half_of_what_was_idle_for_a_second_goes_in_the_next_but_for_the_last_mib() {
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn free_memory_makes_way_for_a_large_block_less_and_less_often() {
     let mut world = World::new(1);
@@ -77,7 +74,6 @@ fn free_memory_makes_way_for_a_large_block_less_and_less_often() {
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn holes_that_are_too_short_for_a_span_make_way_for_it() {
     let mut world = World::new(1);
@@ -88,7 +84,6 @@ fn holes_that_are_too_short_for_a_span_make_way_for_it() {
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
     let mut world = World::new(1);
@@ -100,7 +95,6 @@ fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn a_call_that_is_out_of_time_purges_one_piece_however_much_is_idle() {
     use crate::heap::quota::{PIECE_BYTES, Quota};
@@ -120,7 +114,6 @@ fn a_call_that_is_out_of_time_purges_one_piece_however_much_is_idle() {
 }
 
 /// Otherwise each purge would look at every region of the heap.
-#[cfg(unix)]
 #[test]
 fn a_region_with_nothing_that_can_go_back_is_not_looked_at_again() {
     let mut world = World::new(1);
@@ -134,7 +127,6 @@ fn a_region_with_nothing_that_can_go_back_is_not_looked_at_again() {
     world.end();
 }
 
-#[cfg(unix)]
 #[test]
 fn large_blocks_are_reused_whatever_their_sizes_and_go_back_when_idle() {
     let mut world = World::new(1);

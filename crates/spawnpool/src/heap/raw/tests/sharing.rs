@@ -5,7 +5,9 @@
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
+use super::super::cache::Cache;
 use super::super::process::{HEAP, OwnCache};
+use super::super::region::View;
 use super::super::tiers::Caches;
 use super::*;
 use crate::heap::route::Shape;
