@@ -1,4 +1,6 @@
 // `new` and `delete` under `spawnpool run`. With OWN defined, the program replaces the two plain ones.
+#include <dlfcn.h>
+
 #include <cassert>
 #include <cstdint>
 #include <cstdlib>
@@ -32,6 +34,10 @@ static T *kept(T *block) {
 }
 
 int main() {
+    // The first use of an operator must not call the loader, which would wipe this error.
+    assert(!dlopen("./missing.so", RTLD_NOW));
+    delete[] kept(new long[2]);
+    assert(dlerror());
     own_calls = 0;
     for (int round = 0; round < 1000; round++) {
         delete kept(new long);

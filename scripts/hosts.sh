@@ -23,7 +23,7 @@ cc "$root/hosts/reloads.c" -pthread -ldl -o reloads
 ./reloads
 
 for own in -UOWN -DOWN; do
-    c++ -std=c++17 -O1 -w $own "$root/hosts/operators.cpp" -o operators
+    c++ -std=c++17 -O1 -w $own "$root/hosts/operators.cpp" -ldl -o operators
     XDG_CACHE_HOME=$work "$spawnpool" run -- ./operators
     XDG_CACHE_HOME=$work "$spawnpool" run --profile profile -- ./operators
 done

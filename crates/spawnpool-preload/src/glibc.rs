@@ -75,17 +75,24 @@ pub(crate) fn hidden(name: &CStr) -> *mut c_void {
 ///
 /// Each call needs such a block that is in use.
 pub(crate) mod foreign {
-    use std::ffi::{CStr, c_void};
+    use std::ffi::c_void;
     use std::mem::transmute;
     use std::ptr::{NonNull, null_mut};
     use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
     static KNOWN: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(null_mut()) }; 3];
 
+    /// The constructor calls it, since a later look could wait for the loader's lock.
+    pub(crate) fn find_functions() {
+        for (known, name) in KNOWN.iter().zip([c"free", c"realloc", c"malloc_usable_size"]) {
+            known.store(super::keeping_errno(|| super::hidden(name)), Relaxed);
+        }
+    }
+
     /// glibc has each, so it is never null.
-    fn function(index: usize, name: &CStr) -> *mut c_void {
+    fn function(index: usize) -> *mut c_void {
         if KNOWN[index].load(Relaxed).is_null() {
-            KNOWN[index].store(super::keeping_errno(|| super::hidden(name)), Relaxed);
+            find_functions();
         }
         KNOWN[index].load(Relaxed)
     }
@@ -93,19 +100,19 @@ pub(crate) mod foreign {
     pub(crate) unsafe fn free(memory: NonNull<u8>) {
         type Free = unsafe extern "C" fn(NonNull<u8>);
         // SAFETY: here and below, the function has this type.
-        unsafe { transmute::<*mut c_void, Free>(function(0, c"free"))(memory) }
+        unsafe { transmute::<*mut c_void, Free>(function(0))(memory) }
     }
 
     pub(crate) unsafe fn realloc(memory: NonNull<u8>, size: usize) -> *mut u8 {
         type Realloc = unsafe extern "C" fn(NonNull<u8>, usize) -> *mut u8;
         // SAFETY: as above.
-        unsafe { transmute::<*mut c_void, Realloc>(function(1, c"realloc"))(memory, size) }
+        unsafe { transmute::<*mut c_void, Realloc>(function(1))(memory, size) }
     }
 
     pub(crate) unsafe fn usable_size(memory: NonNull<u8>) -> usize {
         type UsableSize = unsafe extern "C" fn(NonNull<u8>) -> usize;
         // SAFETY: as above.
-        unsafe { transmute::<*mut c_void, UsableSize>(function(2, c"malloc_usable_size"))(memory) }
+        unsafe { transmute::<*mut c_void, UsableSize>(function(2))(memory) }
     }
 }
 

@@ -4,7 +4,7 @@
 //! has any, each of ours only calls the one that it hides. That one also deals with a lack of memory,
 //! by calling the `new_handler` or throwing.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering::Relaxed};
 
@@ -17,19 +17,41 @@ const DIRECT: u8 = 1;
 const FORWARDING: u8 = 2;
 
 static MODE: AtomicU8 = AtomicU8::new(UNKNOWN);
+/// For each of `NAMES`, the operator that ours hides, or null.
+static HIDDEN: [AtomicPtr<c_void>; NAMES.len()] = [const { AtomicPtr::new(null_mut()) }; _];
 
-/// The start and the name of the file that an address is in.
-fn module_of(address: *mut c_void) -> Option<(*mut c_void, &'static [u8])> {
-    // SAFETY: zeroes are a valid `Dl_info`, and a name that is found is a C string.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null())
-            .then(|| (found.dli_fbase, CStr::from_ptr(found.dli_fname).to_bytes()))
+/// The start and the name of the file that an address is in. `dladdr` would also search its symbols.
+fn module_of(address: *mut c_void) -> Option<(u64, &'static [u8])> {
+    type Search = (u64, Option<(u64, &'static [u8])>);
+    unsafe extern "C" fn look(
+        module: *mut libc::dl_phdr_info,
+        _: usize,
+        search: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes a module that was there at the start, and so stays.
+        unsafe {
+            let (module, (address, found)) = (&*module, &mut *search.cast::<Search>());
+            let holds = |part: &libc::Elf64_Phdr| {
+                part.p_type == libc::PT_LOAD
+                    && address.wrapping_sub(module.dlpi_addr + part.p_vaddr) < part.p_memsz
+            };
+            if std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into())
+                .iter()
+                .any(holds)
+            {
+                *found = Some((module.dlpi_addr, CStr::from_ptr(module.dlpi_name).to_bytes()));
+            }
+            found.is_some().into()
+        }
     }
+    let mut search: Search = (address.addr() as u64, None);
+    // SAFETY: `look` gets the type that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(look), (&raw mut search).cast()) };
+    search.1
 }
 
 /// Whether ours is the one in use, and hides at most that of the standard library or of an allocator.
-fn is_standard(name: &CStr) -> bool {
+fn is_standard(name: &CStr, next: *mut c_void) -> bool {
     let start = |address| module_of(address).map(|(start, _)| start);
     // SAFETY: the name is a C string.
     let first = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
@@ -39,33 +61,44 @@ fn is_standard(name: &CStr) -> bool {
             || file.starts_with(b"libc++")
             || Some(module) == start(hidden(c"malloc"))
     };
-    start(first) == start(MODE.as_ptr().cast()) && module_of(hidden(name)).is_none_or(is_plain)
+    start(first) == start(MODE.as_ptr().cast()) && module_of(next).is_none_or(is_plain)
 }
 
-fn is_direct() -> bool {
+/// Finds all that the operators will need. The constructor calls it, since a later look could wait for
+/// the loader's lock, or wipe the program's `dlerror`. A library's constructor may come even earlier.
+pub(crate) fn is_direct() -> bool {
     if MODE.load(Relaxed) == UNKNOWN {
-        let is_direct = keeping_errno(|| NAMES.iter().all(|name| is_standard(name)));
-        MODE.store(if is_direct { DIRECT } else { FORWARDING }, Relaxed);
+        keeping_errno(|| {
+            NAMES.iter().zip(&HIDDEN).for_each(|(name, known)| known.store(hidden(name), Relaxed));
+            let is_direct = NAMES
+                .iter()
+                .zip(&HIDDEN)
+                .all(|(name, known)| is_standard(name, known.load(Relaxed)));
+            MODE.store(if is_direct { DIRECT } else { FORWARDING }, Relaxed);
+        });
     }
     MODE.load(Relaxed) == DIRECT
 }
 
-/// The operator that ours hides. A C program may have loaded the C++ library for a plugin alone.
-fn hidden_operator(name: &CStr, known: &AtomicPtr<c_void>) -> *mut c_void {
-    // SAFETY: the names are C strings. The library is not loaded by this, only kept.
-    let in_library = |library: &CStr| unsafe {
+/// An operator's place in `NAMES` and `HIDDEN`.
+const fn position(name: &str) -> usize {
+    let mut at = 0;
+    while !NAMES[at].to_bytes().eq_ignore_ascii_case(name.as_bytes()) {
+        at += 1;
+    }
+    at
+}
+
+/// For a `new` that has failed in the C++ plugin of a C program, and so hides nothing that could throw.
+fn standard_operator(name: &CStr) -> *mut c_void {
+    // SAFETY: the names are C strings.
+    let find = |(library, only_if_loaded): (&CStr, _)| unsafe {
         let library =
-            NonNull::new(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+            NonNull::new(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | only_if_loaded))?;
         NonNull::new(libc::dlsym(library.as_ptr(), name.as_ptr()))
     };
-    let found = NonNull::new(known.load(Relaxed))
-        .or_else(|| NonNull::new(hidden(name)))
-        .or_else(|| [c"libstdc++.so.6", c"libc++.so.1"].into_iter().find_map(in_library));
-    let found = found.map_or(null_mut(), NonNull::as_ptr);
-    if known.load(Relaxed) != found {
-        known.store(found, Relaxed);
-    }
-    found
+    let libraries = [(c"libc++.so.1", libc::RTLD_NOLOAD), (c"libstdc++.so.6", 0)];
+    libraries.into_iter().find_map(find).map_or(null_mut(), NonNull::as_ptr)
 }
 
 /// Each row has a symbol, its parameters, a quick way that may decline, and a way that does not.
@@ -81,16 +114,17 @@ macro_rules! operators {
 
             #[inline(never)]
             extern "C-unwind" fn slow($($new_argument: usize),*) -> *mut u8 {
-                static HIDDEN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-                if let Some(memory) = is_direct().then(|| $full).and_then(NonNull::new) {
+                let (is_direct, mut hidden) = (is_direct(), HIDDEN[const { position($new) }].load(Relaxed));
+                if (is_direct || hidden.is_null()) && let Some(memory) = NonNull::new($full) {
                     return memory.as_ptr();
+                } else if hidden.is_null() {
+                    hidden = standard_operator(NAMES[const { position($new) }]);
                 }
-                let hidden = hidden_operator(c_string(concat!($new, "\0")), &HIDDEN);
                 // SAFETY: a function of this name has this type.
                 match unsafe { std::mem::transmute::<*mut c_void, Option<Operator>>(hidden) } {
                     // SAFETY: it takes any arguments.
                     Some(hidden) => unsafe { hidden($($new_argument),*) },
-                    None => NonNull::new($full).map_or_else($on_failure, NonNull::as_ptr),
+                    None => $on_failure(),
                 }
             }
 
@@ -106,9 +140,7 @@ macro_rules! operators {
 
             #[inline(never)]
             unsafe extern "C" fn slow($memory: *mut u8 $(, $delete_argument: usize)*) {
-                static HIDDEN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-                let find = || hidden_operator(c_string(concat!($delete, "\0")), &HIDDEN);
-                let hidden = if is_direct() { null_mut() } else { find() };
+                let hidden = if is_direct() { null_mut() } else { HIDDEN[const { position($delete) }].load(Relaxed) };
                 // SAFETY: a function of this name has this type, and the caller keeps its contract.
                 unsafe {
                     match std::mem::transmute::<*mut c_void, Option<Operator>>(hidden) {

@@ -25,6 +25,8 @@ extern "C" fn start() {
     if std::env::var_os("SPAWNPOOL_RUN_NO_HUGE_PAGES").is_some() {
         spawnpool::Global::new().set_huge_pages(false);
     }
+    crate::operators::is_direct();
+    crate::glibc::foreign::find_functions();
     start_recording();
     HAS_STARTED.store(true, Relaxed);
 }

@@ -30,8 +30,13 @@ impl FreeRanges {
         &self.entries[..self.len.min(CAPACITY)]
     }
 
-    /// Returns false if there is no room to note it.
-    pub(super) fn add(&mut self, Range { start, end }: Range<usize>, window: usize) -> bool {
+    /// If the table is full, it gives up its shortest range, for the caller to unmap.
+    pub(super) fn add(
+        &mut self,
+        Range { start, end }: Range<usize>,
+        window: usize,
+    ) -> Option<Range<usize>> {
+        let evicted = (self.len == CAPACITY).then(|| self.take_shortest()).flatten();
         let at = self.entries().partition_point(|entry| entry.start < start);
         let merges = |index: usize, touches: &dyn Fn(&Entry) -> bool| {
             self.entries().get(index).is_some_and(|entry| touches(entry) && entry.window == window)
@@ -44,14 +49,20 @@ impl FreeRanges {
             }
             (true, false) => self.entries[at - 1].end = end,
             (false, true) => self.entries[at].start = start,
-            (false, false) if self.len == CAPACITY => return false,
             (false, false) => {
                 self.entries.copy_within(at..self.len, at + 1);
                 self.entries[at] = Entry { start, end, window };
                 self.len += 1;
             }
         }
-        true
+        evicted
+    }
+
+    fn take_shortest(&mut self) -> Option<Range<usize>> {
+        let ranges = self.entries().iter().map(|entry| entry.start..entry.end);
+        let (at, shortest) = ranges.enumerate().min_by_key(|(_, range)| range.len())?;
+        self.remove(at..at + 1);
+        Some(shortest)
     }
 
     fn remove(&mut self, entries: Range<usize>) {
@@ -111,17 +122,18 @@ impl FreeRanges {
 fn neighbours_serve_one_block_and_keep_their_own_ages() {
     let mut ranges = std::boxed::Box::new(FreeRanges::new());
     let freed = [(10..20, 1), (30..40, 1), (20..30, 1), (40..50, 5), (60..75, 5), (90..200, 5)];
-    assert!(freed.into_iter().all(|(range, window)| ranges.add(range, window)));
+    assert!(freed.into_iter().all(|(range, window)| ranges.add(range, window).is_none()));
     assert_eq!((ranges.len, ranges.take_best_fit(111, 1)), (4, None));
     assert_eq!([ranges.take_best_fit(12, 1), ranges.take_best_fit(5, 45)], [Some(60), Some(90)]);
 
     let idle = Quota::brief(8, Age::Idle, 6);
     assert_eq!(ranges.take_to_purge(&idle, 5), Some(30..40));
-    assert!(ranges.add(30..40, 6) && !ranges.take_at(10, 41) && ranges.take_at(10, 35));
+    assert!(ranges.add(30..40, 6).is_none() && !ranges.take_at(10, 41) && ranges.take_at(10, 35));
     assert!(
         ranges.runs().eq([45..50, 72..75, 95..200]) && ranges.take_to_purge(&idle, 1).is_none()
     );
 
-    let room = (0..2000).take_while(|at| ranges.add(1000 + 2 * at..1001 + 2 * at, 0)).count();
-    assert_eq!(room, CAPACITY - 3);
+    let first_evicted =
+        (0..).find_map(|at| Some((at, ranges.add(1000 + 9 * at..1008 + 9 * at, 0)?)));
+    assert_eq!(first_evicted, Some((CAPACITY - 3, 72..75)));
 }

@@ -91,7 +91,7 @@ impl<F> Global<F> {
     ///
     /// By default it does once the heap has passed 3 MiB, and only where the program writes most of
     /// what it allocates. That is faster. It can cost 2 MiB for each thread that is growing the heap,
-    /// and up to 14 MiB when one turns from buffers that it fills to buffers that it does not.
+    /// and up to 80 MiB when one turns from buffers that it fills to buffers that it does not.
     pub fn set_huge_pages(&self, allowed: bool) {
         HEAP.allow_huge_pages(allowed);
     }

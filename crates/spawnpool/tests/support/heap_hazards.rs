@@ -508,3 +508,23 @@ fn a_trim_never_takes_a_chunk_that_its_thread_is_taking() {
         is_done.store(true, Relaxed);
     });
 }
+
+#[test]
+fn out_of_memory_gives_null_only_if_a_large_block_cannot_grow_after_a_purge() {
+    alone("ulimit -v 819200 &&", || {
+        let mut growing = black_box(Vec::<u8>::with_capacity(300 * MIB));
+        drop(black_box([(); 30].map(|()| vec![1u8; 9 * MIB])));
+        assert!(growing.try_reserve_exact(600 * MIB).is_ok());
+    });
+}
+
+#[test]
+fn blocks_with_a_large_alignment_do_not_take_a_mapping_each() {
+    alone("", || {
+        let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+        let (before, layout) = (mappings(), Layout::from_size_align(4096, 128 * 1024).unwrap());
+        // SAFETY: the size is not zero.
+        assert!((0..2_000).all(|_| !unsafe { HEAP.alloc(layout) }.is_null()));
+        assert!(mappings() < before + 100);
+    });
+}

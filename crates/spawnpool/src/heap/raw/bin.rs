@@ -62,6 +62,11 @@ impl Bin {
         self.capacity.get().into()
     }
 
+    /// Any thread may ask.
+    pub(super) fn has_chunks(&self) -> bool {
+        self.len() > self.taken.load(Relaxed).into()
+    }
+
     pub(super) fn room(&self) -> usize {
         self.room.get().into()
     }

@@ -173,7 +173,7 @@ impl Cache {
 
     /// Any thread may ask.
     pub(super) fn has_chunks(&self) -> bool {
-        self.bins.iter().any(|bin| bin.len() > 0)
+        self.bins.iter().any(Bin::has_chunks)
     }
 
     /// Frees its chunks from another thread, unless its own is awake.

@@ -8,13 +8,16 @@
 use core::ptr::NonNull;
 
 use super::heap::Heap;
+use super::large::LargeBlocks;
 use super::residency::Schedule;
 use crate::heap::route::CHUNK_UNIT;
+use crate::sys::os;
 
 #[derive(Clone, Copy)]
 pub(super) enum Piece {
     Chunk { units: u32 },
     OfRegion { units: u32 },
+    Large { pages: u32 },
 }
 
 struct Node {
@@ -51,6 +54,11 @@ impl Heap {
                     || match piece {
                         Piece::Chunk { units } => self.free_chunks(&mut [memory], units as usize),
                         Piece::OfRegion { units } => self.free_units(memory, units as usize),
+                        Piece::Large { pages } => {
+                            let start = memory.addr().get();
+                            LargeBlocks(self)
+                                .release(start..start + pages as usize * os::page_bytes())
+                        }
                     };
                 if !is_freed {
                     break;

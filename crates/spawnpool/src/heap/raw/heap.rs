@@ -27,6 +27,8 @@ pub(in crate::heap) struct Heap {
     pub(super) residency: Residency,
     pub(super) refused: AtomicUsize,
     refuses_huge_pages: AtomicBool,
+    /// A `fork` is taking every lock.
+    is_freezing: AtomicBool,
     /// Every cache that has ever been open.
     pub(super) caches: ThreadRecords<Cache>,
     /// The first of the deferred frees.
@@ -43,6 +45,7 @@ impl Heap {
             residency: Residency::new(),
             refused: AtomicUsize::new(0),
             refuses_huge_pages: AtomicBool::new(false),
+            is_freezing: AtomicBool::new(false),
             caches: ThreadRecords::empty(),
             deferred: AtomicBlock::new(),
             large: Large::new(),
@@ -88,12 +91,17 @@ impl Heap {
         home: usize,
         part: fn(&Shard) -> &HintedMutex<T>,
     ) -> (usize, Guard<'_, T>) {
-        let mut others = (1..SHARDS).map(|step| (home + step) % SHARDS);
+        // Running ahead of a `fork` would only hold it up at each shard in turn.
+        let steps = if self.is_freezing() { 0..0 } else { 1..SHARDS };
+        let mut others = steps.map(|step| (home + step) % SHARDS);
         let found = others.find_map(|index| Some((index, part(self.shard(index)).try_lock()?)));
-        // All are busy only during a `fork`.
         let (index, guard) = found.unwrap_or_else(|| (home, part(self.shard(home)).lock()));
         self.note_used(index);
         (index, guard)
+    }
+
+    pub(super) fn is_freezing(&self) -> bool {
+        self.is_freezing.load(Relaxed)
     }
 
     pub(super) fn note_used(&self, shard: usize) {
@@ -144,6 +152,7 @@ impl Heap {
 
     /// Takes every lock, in the order in which they may be taken, or releases them all.
     pub(super) fn set_frozen(&self, is_frozen: bool) {
+        self.is_freezing.store(is_frozen, Relaxed);
         self.residency.schedule.set_frozen(is_frozen);
         self.large.state.set_frozen(is_frozen);
         self.shards.iter().for_each(|shard| shard.pages.set_frozen(is_frozen));

@@ -10,6 +10,7 @@ use core::ops::Range;
 use core::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::deferred::Piece;
 use super::heap::Heap;
 use crate::checks::sanitizers;
 use crate::heap::density::{Density, FRAME_BYTES};
@@ -22,6 +23,8 @@ use crate::sys::sync::{Mutex, MutexGuard};
 /// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
 pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMORY;
 const PROBE_BYTES: usize = 128 * 1024;
+/// A new block that is larger gets no huge pages, since a wrong guess could cost all of it.
+const MAX_GUESSED_BYTES: usize = 64 << 20;
 
 pub(super) struct Large {
     pub(super) state: Mutex<LargeState>,
@@ -42,8 +45,9 @@ impl Large {
 
     /// Returns the bytes that went back. It unmaps without the lock.
     pub(super) fn purge(&self, quota: &mut Quota) -> usize {
-        let mut purged = 0;
-        while !quota.is_spent() && self.dirty_bytes.load(Relaxed) > 0 {
+        // Other threads may free faster than we unmap.
+        let (mut purged, at_first) = (0, self.dirty_bytes.load(Relaxed));
+        while !quota.is_spent() && purged < at_first {
             let state =
                 if quota.is_timed() { self.state.lock_soon() } else { Some(self.state.lock()) };
             let take = |mut state: MutexGuard<'_, LargeState>| {
@@ -61,10 +65,13 @@ impl Large {
     }
 }
 
-/// Steps of a 32nd to a 64th, so that a block which grows bit by bit seldom needs a system call.
-fn rounded(size: usize) -> Option<usize> {
+/// The length of a block's mapping.
+///
+/// It has steps of a 32nd to a 64th, so that a block which grows bit by bit seldom needs a system call.
+/// And it is a multiple of the alignment, so that neighbours touch and the OS counts them as one mapping.
+fn rounded(size: usize, align: usize) -> Option<usize> {
     let step = (size.checked_next_power_of_two()? / 64).clamp(os::page_bytes(), FRAME_BYTES << 4);
-    size.checked_next_multiple_of(step)
+    size.checked_next_multiple_of(step.max(align))
 }
 
 /// # Safety
@@ -76,8 +83,8 @@ unsafe fn unmap(range: Range<usize>) {
     };
 }
 
-/// A heap's large blocks, as an allocator. No call waits for another thread: it does without the free
-/// ranges instead.
+/// A heap's large blocks, as an allocator. No call waits for another thread: an allocation does without
+/// the free ranges instead, and a free is deferred.
 #[derive(Clone, Copy)]
 pub(in crate::heap) struct LargeBlocks<'a>(pub(in crate::heap) &'a Heap);
 
@@ -97,33 +104,40 @@ impl LargeBlocks<'_> {
     }
 
     fn allocate(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        let (size, bytes) = (layout.size(), rounded(layout.size())?);
-        let take = |state: &mut LargeState| {
-            // Zeroing would touch pages that the program may never use.
-            let is_worth_it = !zeroed || state.density.measure(0) >= bytes;
-            is_worth_it.then(|| state.free.take_best_fit(bytes, layout.align()))?
-        };
-        if let Some(start) = self.reuse(bytes, take) {
-            let memory = NonNull::new(with_exposed_provenance_mut::<u8>(start))?;
-            if zeroed {
-                // SAFETY: the range is ours now, and at least this long.
-                unsafe { memory.write_bytes(0, size) };
-            }
+        let (size, bytes) = (layout.size(), rounded(layout.size(), layout.align())?);
+        let Some(start) =
+            self.reuse(bytes, |state| state.free.take_best_fit(bytes, layout.align()))
+        else {
+            self.0.make_way_for(bytes);
+            let memory = os::map(bytes, layout.align())?;
+            // SAFETY: all of it is fresh.
+            unsafe { self.advise(memory, bytes, 0..size) };
             return Some(memory);
+        };
+        let memory = NonNull::new(with_exposed_provenance_mut::<u8>(start))?;
+        let is_resident = |end: usize| {
+            os::is_mostly_resident(start + end.saturating_sub(PROBE_BYTES)..start + end)
+                == Some(true)
+        };
+        // SAFETY: the range is ours now, is whole OS pages, and reads as zeroes once it is discarded.
+        unsafe {
+            // Writing zeroes would touch pages that the program may never use.
+            if zeroed && !(is_resident(size) && is_resident(size / 2)) && os::discard(memory, bytes)
+            {
+                self.advise(memory, bytes, 0..size);
+            } else if zeroed {
+                memory.write_bytes(0, size);
+            }
         }
-        self.0.make_way_for(bytes);
-        let memory = os::map(bytes, layout.align())?;
-        // SAFETY: all of it is fresh.
-        unsafe { self.advise(memory, 0, size) };
         Some(memory)
     }
 
     /// Gives a block huge pages if those before it were dense, and makes its end the next probe.
     ///
     /// # Safety
-    /// The block is the caller's, and from `fresh` on it is zeroed and not in use.
-    unsafe fn advise(self, memory: NonNull<u8>, fresh: usize, size: usize) {
-        let (start, bytes) = (memory.expose_provenance().get(), rounded(size).unwrap_or(size));
+    /// The block is the caller's and has `bytes`. Those in `added` are zeroed, and not in use.
+    unsafe fn advise(self, memory: NonNull<u8>, bytes: usize, added: Range<usize>) {
+        let (start, fresh, size) = (memory.expose_provenance().get(), added.start, added.end);
         os::prefer_huge_pages(memory, bytes, false);
         if size < MAX_SPAN {
             return;
@@ -136,7 +150,8 @@ impl LargeBlocks<'_> {
             state.density.set_probe(probe..probe + PROBE_BYTES, size - fresh);
         }
         drop(state);
-        if is_dense && self.0.allows_huge_pages() {
+        // A block that grows has proved itself.
+        if is_dense && added.len() <= MAX_GUESSED_BYTES.max(fresh) && self.0.allows_huge_pages() {
             if has_probe {
                 // A frame that has a small page gets no huge one. Advice for a part of the block would
                 // do the same, but would split the mapping, which could then no longer be moved.
@@ -147,22 +162,33 @@ impl LargeBlocks<'_> {
         }
     }
 
+    /// Returns false if it had to be deferred.
+    ///
     /// # Safety
     /// The range is all or the end of a block, and is not used again.
-    unsafe fn release(self, range: Range<usize>) {
-        let large = &self.0.large;
-        let keep = |mut state: MutexGuard<'_, LargeState>| {
+    pub(super) unsafe fn release(self, range: Range<usize>) -> bool {
+        let (large, pages) = (&self.0.large, u32::try_from(range.len() / os::page_bytes()));
+        // SAFETY: the caller has given the range up, and one that is evicted is listed no more.
+        unsafe {
+            let mut state = match (large.state.lock_soon(), pages) {
+                (Some(state), _) => state,
+                (None, Err(_)) => large.state.lock(),
+                (None, Ok(pages)) => {
+                    let memory = NonNull::new_unchecked(with_exposed_provenance_mut(range.start));
+                    self.0.defer(memory, Piece::Large { pages });
+                    return false;
+                }
+            };
             if state.density.is_probe_in(range.clone()) {
                 state.density.measure(0);
             }
-            let is_kept = state.free.add(range.clone(), self.0.residency.window());
-            large.dirty_bytes.fetch_add(usize::from(is_kept) * range.len(), Relaxed);
-            is_kept
-        };
-        if !large.state.lock_soon().is_some_and(keep) {
-            // SAFETY: the caller has given it up, and it is not listed.
-            unsafe { unmap(range) };
+            let evicted = state.free.add(range.clone(), self.0.residency.window());
+            let change = range.len().wrapping_sub(evicted.as_ref().map_or(0, Range::len));
+            large.dirty_bytes.fetch_add(change, Relaxed);
+            drop(state);
+            evicted.inspect(|evicted| unmap(evicted.clone()));
         }
+        true
     }
 
     /// # Safety
@@ -173,7 +199,8 @@ impl LargeBlocks<'_> {
         layout: Layout,
         size: usize,
     ) -> Option<NonNull<u8>> {
-        let (start, old, new) = (memory.addr().get(), rounded(layout.size())?, rounded(size)?);
+        let (start, align) = (memory.addr().get(), layout.align());
+        let (old, new) = (rounded(layout.size(), align)?, rounded(size, align)?);
         let take =
             |state: &mut LargeState| state.free.take_at(start + old, new - old).then_some(start);
         // SAFETY: the block is the caller's, and has `old` bytes. A new one is apart from it.
@@ -185,14 +212,13 @@ impl LargeBlocks<'_> {
                 return Some(memory);
             }
             self.0.make_way_for(new - old);
-            if layout.align() <= os::page_bytes()
+            if align <= os::page_bytes()
                 && let Some(moved) = os::remap(memory, old, new)
             {
-                self.advise(moved, old, size.max(old));
+                self.advise(moved, new, old..size.max(old));
                 return Some(moved);
             }
-            let moved =
-                self.allocate(Layout::from_size_align(size, layout.align()).ok()?, false)?;
+            let moved = self.allocate(Layout::from_size_align(size, align).ok()?, false)?;
             moved.copy_from_nonoverlapping(memory, layout.size());
             self.release(start..start + old);
             Some(moved)
@@ -215,7 +241,10 @@ unsafe impl GlobalAlloc for LargeBlocks<'_> {
         // SAFETY: it was allocated, so its size can be rounded, and the caller has given it up.
         unsafe {
             sanitizers::note_mapping(NonNull::new_unchecked(memory), layout.size(), false);
-            self.release(memory.addr()..memory.addr() + rounded(layout.size()).unwrap_unchecked());
+            self.release(
+                memory.addr()
+                    ..memory.addr() + rounded(layout.size(), layout.align()).unwrap_unchecked(),
+            );
         }
     }
 
@@ -245,7 +274,7 @@ fn rounding_wastes_under_a_32nd_and_changes_nothing_the_second_time() {
     for size in
         (22..usize::BITS - 2).flat_map(|shift| [1, 12_345, 3 << 19].map(|more| (1 << shift) + more))
     {
-        let bytes = rounded(size).unwrap();
-        assert!(bytes >= size && bytes - size < size / 32 && rounded(bytes) == Some(bytes));
+        let bytes = rounded(size, 1).unwrap();
+        assert!(bytes >= size && bytes - size < size / 32 && rounded(bytes, 1) == Some(bytes));
     }
 }

@@ -19,6 +19,8 @@ const LEAST_IN_A_WINDOW: usize = 8 << 20;
 /// Dirty memory up to this much is not worth a system call.
 const NEGLIGIBLE: usize = 1 << 20;
 const WORTH_MAKING_WAY: usize = 128 * 1024;
+/// Freed large blocks may pile up to twice this, or twice the most that were in use.
+const PILE_BYTES: usize = 64 << 20;
 /// The deferred frees that one call takes on, which is some tens of microseconds.
 const DEFERRED_AT_ONCE: usize = 256;
 
@@ -29,6 +31,7 @@ pub(super) struct Residency {
     /// Those of the blocks in use outside regions.
     outside_bytes: AtomicUsize,
     outside_count: AtomicUsize,
+    outside_peak: AtomicUsize,
     /// What `reserve` asked us to keep.
     floor: AtomicUsize,
     /// How high the heap may go before dirty memory makes way for a large block.
@@ -59,6 +62,7 @@ impl Residency {
             resident: AtomicUsize::new(0),
             outside_bytes: AtomicUsize::new(0),
             outside_count: AtomicUsize::new(0),
+            outside_peak: AtomicUsize::new(0),
             floor: AtomicUsize::new(0),
             ceiling: AtomicUsize::new(0),
             made_way: AtomicUsize::new(0),
@@ -137,6 +141,7 @@ impl Heap {
         self.residency.outside_count.fetch_add(change, Relaxed);
         self.residency.outside_bytes.fetch_add(new.wrapping_sub(old), Relaxed);
         if new > old {
+            self.residency.outside_peak.fetch_max(self.residency.outside_bytes(), Relaxed);
             self.residency.ceiling.fetch_max(self.reserved_bytes(), Relaxed);
         }
     }
@@ -169,7 +174,8 @@ impl Heap {
         }
         // After a `reserve` there must be no system call, unless there is more than that to return.
         let may_call_os = !state.is_reserved() || self.dirty_bytes() > NEGLIGIBLE;
-        if may_call_os && os::is_real_time() {
+        // A real-time thread leaves the chores to others, unless there seem to be none.
+        if may_call_os && since(state.last_step.get()) < 2 * WINDOW_MS && os::is_real_time() {
             return;
         }
         let Some(mut schedule) = state.schedule.try_lock() else { return };
@@ -212,6 +218,12 @@ impl Heap {
     /// so that a loop which alternates between sizes soon stops paying for this in page faults.
     pub(super) fn make_way_for(&self, bytes: usize) {
         let state = &self.residency;
+        if self.large.dirty_bytes.load(Relaxed) / 2
+            > state.outside_peak.load(Relaxed).max(PILE_BYTES)
+        {
+            // Brief purges are not keeping up, and a pause is better than a heap without bound.
+            self.large.purge(&mut Quota::untimed(bytes, state.window()));
+        }
         let wanted = self.reserved_bytes().saturating_add(bytes);
         let excess = wanted.saturating_sub(state.ceiling.load(Relaxed)).min(bytes);
         // Small blocks can never use the memory of large ones, so that makes way for any of them.
@@ -247,6 +259,7 @@ impl Visit<'_> {
                 false => break,
             }
         }
+        drop(schedule);
         heap.purge(&mut Quota::untimed(usize::MAX, heap.residency.window()), 0) > 0
     }
 }

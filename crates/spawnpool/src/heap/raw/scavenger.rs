@@ -12,32 +12,34 @@ use crate::sys::sync::Chained;
 const LOOKS: usize = 64;
 
 impl Heap {
-    /// Without a fence for all threads, each is only asked, and empties its cache at its next call.
+    /// Returns whether there were any, and a fence for all threads. Without that, each is only asked,
+    /// and empties its cache at its next call.
     ///
     /// The holder of the schedule is the one scavenger.
     fn scavenge<I: Iterator<Item = &'static Cache>>(
         &self,
         caches: impl Fn() -> I,
         _: &mut Schedule,
-    ) {
+    ) -> bool {
         let is_any = caches().map(|cache| cache.alerts.ask()).count() > 0;
-        if is_any && ProcessFence::get().is_some_and(ProcessFence::try_fence_all_threads) {
+        let is_fenced =
+            is_any && ProcessFence::get().is_some_and(ProcessFence::try_fence_all_threads);
+        if is_fenced {
             // SAFETY: they are ours, and nobody has asked for any cache since the fence.
             caches().for_each(|cache| unsafe { cache.scavenge(self) });
         }
+        is_fenced
     }
 
     pub(super) fn scavenge_all(&self, schedule: &mut Schedule) {
         self.scavenge(|| self.caches.iter().filter(|cache| cache.has_chunks()), schedule);
     }
 
-    /// Empties the next cache whose thread has not ticked for two windows. Returns whether there was one.
+    /// Empties the next cache whose thread has not ticked for two windows. Returns whether it did.
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let is_forgotten = |cache: &Cache| {
             let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
-            quiet_ms >= 2 * WINDOW_MS.cast_signed()
-                && !cache.alerts.is_wanted()
-                && cache.has_chunks()
+            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.alerts.is_busy() && cache.has_chunks()
         };
         let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
         let round =
@@ -45,7 +47,6 @@ impl Heap {
         let sleeper = round
             .inspect(|&cache| schedule.last_cache = Some(cache))
             .find(|cache| is_forgotten(cache));
-        self.scavenge(|| sleeper.into_iter(), schedule);
-        sleeper.is_some()
+        self.scavenge(|| sleeper.into_iter(), schedule)
     }
 }

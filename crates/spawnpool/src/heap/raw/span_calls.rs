@@ -67,7 +67,7 @@ impl Heap {
     /// others. After a `reserve` there should be no system call, so an ordinary thread waits instead.
     #[inline]
     pub(super) fn alloc_in_view(&self, home: usize, shape: Shape, view: View) -> Option<Span> {
-        let waits = || self.residency.is_reserved() && !os::is_real_time();
+        let waits = || self.is_freezing() || self.residency.is_reserved() && !os::is_real_time();
         self.alloc_from_any(home, shape, view, waits)
     }
 

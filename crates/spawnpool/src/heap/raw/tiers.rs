@@ -226,10 +226,18 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
         match (Route::of(old), Route::of(new)) {
             (Route::Outside, Route::Outside) => {
                 let more = new.size().saturating_sub(old.size());
-                // SAFETY: this fallback gave the block, with the old layout.
-                let moved = NonNull::new(self.outside(more, |outside| unsafe {
-                    outside.realloc(memory.as_ptr(), old, new.size())
-                }))?;
+                let attempt = || {
+                    // SAFETY: this fallback gave the block, with the old layout.
+                    NonNull::new(self.outside(more, |outside| unsafe {
+                        outside.realloc(memory.as_ptr(), old, new.size())
+                    }))
+                };
+                // Our own dirty memory may be in the way, and a copy would need room for both sizes.
+                let moved = attempt().or_else(|| {
+                    let is_own = !matches!(self.role, Role::Foreign);
+                    (is_own && self.caches.cache().enter_patiently(self.heap).purge_all())
+                        .then(attempt)?
+                })?;
                 moved.expose_provenance();
                 self.heap.count_outside(old.size(), new.size());
                 self.visit().count(Tally::of_resize(old.size(), new.size()));

@@ -102,10 +102,6 @@ impl Alerts {
         self.alerts.fetch_update(Ordering::Acquire, Ordering::Relaxed, clear).is_ok()
     }
 
-    pub(crate) fn is_wanted(&self) -> bool {
-        self.alerts.load(Ordering::Relaxed) & WANTED != 0
-    }
-
     pub(crate) fn is_busy(&self) -> bool {
         self.busy.load(Ordering::Acquire) != 0
     }

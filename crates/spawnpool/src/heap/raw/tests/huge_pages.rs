@@ -44,6 +44,13 @@ fn buffers_get_huge_pages_only_while_the_program_fills_them() {
 }
 
 #[test]
+fn no_dense_past_earns_a_very_large_block_huge_pages() {
+    let world = World::new(1);
+    add(&world, 10, 10 * MIB, 10 * MIB);
+    assert_eq!(advised(&add(&world, 1, 80 * MIB, 1)), 0);
+}
+
+#[test]
 fn pages_get_them_in_a_large_heap_until_it_refuses_them_or_gives_some_back() {
     let mut world = World::new(1);
     let mut grow = |mib: usize| Vec::from_iter((0..mib * 1024).map(|_| world.place(0, 1024)));

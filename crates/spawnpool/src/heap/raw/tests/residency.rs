@@ -141,3 +141,16 @@ fn large_blocks_are_reused_whatever_their_sizes_and_go_back_when_idle() {
     assert!(world.reserved() <= MIB);
     world.end();
 }
+
+#[test]
+fn large_blocks_that_are_freed_never_pile_up() {
+    let world = World::new(1);
+    for (zeroed, growth) in [(true, 0), (false, MIB)] {
+        for step in 0..150 {
+            world.come_and_go(20 * MIB + step * growth, zeroed);
+            assert!(world.heap.dirty_bytes() <= 3 * (world.heap.stats().peak_bytes + 64 * MIB));
+        }
+        assert!(!zeroed || world.heap.dirty_bytes() <= 40 * MIB);
+    }
+    world.end();
+}

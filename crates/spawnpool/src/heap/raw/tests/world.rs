@@ -98,6 +98,19 @@ impl World {
         }
     }
 
+    /// Allocates a block, writes its last byte, and frees it.
+    #[cfg(unix)]
+    pub(super) fn come_and_go(&self, size: usize, zeroed: bool) {
+        let layout = Layout::from_size_align(size, 8).unwrap();
+        // SAFETY: the size is not zero, and the block is used within it and freed once.
+        unsafe {
+            let memory = self.tiers(0).alloc(layout, zeroed).unwrap();
+            assert!(!zeroed || memory.add(size - 1).read() == 0);
+            memory.add(size - 1).write(1);
+            self.tiers(0).free(memory, layout);
+        }
+    }
+
     /// Frees the blocks for which `is_freed` holds, given each one's position.
     pub(super) fn free_where(&mut self, thread: usize, mut is_freed: impl FnMut(usize) -> bool) {
         for (at, block @ (memory, layout, _)) in
