@@ -19,6 +19,9 @@ const EXTRA_BYTES: usize = 5 << 20;
 const SLOW_START: usize = 8;
 /// A class that runs full this often in a row is being freed for good.
 const DRAINING: u8 = 12;
+/// A class that turns this often between two sweeps is worth more room.
+const CHURNING: u8 = 4;
+/// The refusals by the cap for each time that another class gives way.
 const REFUSALS_FOR_ROOM: usize = 16;
 
 /// Why a call could not be served from a stack.
@@ -32,11 +35,12 @@ pub(super) enum Miss {
 struct History {
     last: Option<Miss>,
     in_a_row: u8,
-    /// Since the last sweep.
+    /// Since the last sweep: how often one kind of miss has followed the other, and any use at all.
+    turns: u8,
     was_used: bool,
 }
 
-const NO_HISTORY: History = History { last: None, in_a_row: 0, was_used: false };
+const NO_HISTORY: History = History { last: None, in_a_row: 0, turns: 0, was_used: false };
 
 pub(super) struct Capacities {
     histories: [Cell<History>; CLASSES],
@@ -89,12 +93,14 @@ impl Capacities {
     #[inline]
     pub(super) fn after_miss(&self, class: Class, capacity: usize, miss: Miss) -> usize {
         let (history, usual) = (&self.histories[class.index()], usual(class));
-        let History { last, in_a_row, .. } = history.get();
+        let History { last, in_a_row, turns, .. } = history.get();
         let in_a_row = if last == Some(miss) { in_a_row.saturating_add(1) } else { 1 };
-        history.set(History { last: Some(miss), in_a_row, was_used: true });
+        let has_turned = last.is_some_and(|last| last != miss);
+        let turns = turns.saturating_add(has_turned.into());
+        history.set(History { last: Some(miss), in_a_row, turns, was_used: true });
         if capacity < usual {
             (2 * capacity).max(usual.div_ceil(SLOW_START)).min(usual)
-        } else if last.is_some_and(|last| last != miss) {
+        } else if has_turned && turns >= CHURNING {
             let is_crowded = self.extra_bytes.get() > EXTRA_BYTES * 3 / 4;
             let more = if is_crowded { 1 } else { capacity / 2 + 1 };
             self.change(class, capacity, (capacity + more).min(most(class)))
@@ -124,7 +130,7 @@ impl Capacities {
     /// Whether it has been used since this was last asked.
     pub(super) fn take_use(&self, class: Class) -> bool {
         let history = &self.histories[class.index()];
-        history.replace(History { was_used: false, ..history.get() }).was_used
+        history.replace(History { turns: 0, was_used: false, ..history.get() }).was_used
     }
 
     /// Starts a class afresh, and gives its capacity, which is 0.

@@ -113,6 +113,10 @@ impl Totals {
         }
     }
 
+    pub(super) fn is_at_peak(&self) -> bool {
+        self.live_bytes.load(Ordering::Relaxed) >= self.peak_bytes.load(Ordering::Relaxed)
+    }
+
     /// The sums and the peak, made consistent with each other. `pending` gives what threads have yet to
     /// publish. It comes second, so that a tally which is published meanwhile never counts twice.
     pub(super) fn read(&self, pending: impl FnOnce() -> Tally) -> (Tally, usize) {

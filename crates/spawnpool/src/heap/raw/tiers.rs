@@ -58,6 +58,14 @@ impl<C: Caches> Tiers<'_, C> {
         }
     }
 
+    /// Large blocks make the peaks that people look for, and are rare enough to read every thread for.
+    fn count_growth_outside(self, tally: Tally) {
+        self.visit().count(tally);
+        if self.heap.totals.is_at_peak() {
+            self.heap.stats();
+        }
+    }
+
     /// Returns whether any memory went back.
     pub(super) fn trim(self) -> bool {
         self.empty_quarantine();
@@ -116,7 +124,8 @@ impl<C: Caches> Tiers<'_, C> {
                 }))?;
                 memory.expose_provenance();
                 heap.count_outside(0, layout.size());
-                (self.visit(), memory, layout.size(), 0)
+                self.count_growth_outside(Tally::of_calls(1, 0, layout.size()));
+                return Some((memory, 0));
             }
         };
         visit.count(Tally::of_calls(1, 0, bytes));
@@ -240,7 +249,7 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
                 })?;
                 moved.expose_provenance();
                 self.heap.count_outside(old.size(), new.size());
-                self.visit().count(Tally::of_resize(old.size(), new.size()));
+                self.count_growth_outside(Tally::of_resize(old.size(), new.size()));
                 Some(moved)
             }
             (from, to) if from == to => Some(memory),
