@@ -1,5 +1,5 @@
 /* What engines do to a malloc. Usage: game CASE */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <assert.h>
 #include <dlfcn.h>
 #include <limits.h>
