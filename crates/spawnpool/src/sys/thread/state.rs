@@ -53,8 +53,8 @@ pub(crate) struct ThreadState {
     rest: ThreadRecords<Self>,
 }
 
-// SAFETY: the parts of a listed state are used by the holder of its claim alone. The two states below
-// are only read, since only `peek` hands them out.
+// SAFETY: a listed state is used by the holder of its claim alone, but for the heap's part, which is
+// `Sync` itself. The two states below are only read, since only `peek` and `try_peek` hand them out.
 unsafe impl Sync for ThreadState {}
 
 pub(super) static NOT_STARTED: ThreadState = ThreadState::new(false);
