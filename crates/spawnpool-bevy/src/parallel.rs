@@ -22,7 +22,7 @@ thread_local! {
     /// The subscriber that we stand in for.
     static DISPLACED: RefCell<Option<Dispatch>> = const { RefCell::new(None) };
     /// What to restore when each entered span is left.
-    static OUTER_SCOPES: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
+    static OUTER_SCOPES: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(crate) fn catching_spans<R>(work: impl FnOnce() -> R) -> R {

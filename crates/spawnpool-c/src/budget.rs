@@ -64,10 +64,10 @@ unsafe extern "C" fn spawnpool_charge_destroy(charge: *mut Charge) {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_scope_enter(budget: &Budget) -> u64 {
-    __private::enter(budget).into()
+    __private::enter(budget)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_scope_leave(scope: u64) {
-    __private::leave(scope as u32);
+    __private::leave(scope);
 }

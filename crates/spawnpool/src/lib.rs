@@ -95,7 +95,7 @@ pub use pool::{CallOnce, Pool, PoolBox, PoolRc, PoolWeak, SyncArc, SyncBox, Sync
 pub use profile::{Site, sample_sites, sites};
 #[cfg(feature = "std")]
 pub use profile::{mark_frame, record, stop_recording};
-pub use report::{Change, Changes, Checkpoint, Report, ReportEntry, checkpoint, report};
+pub use report::{Change, Changes, Checkpoint, Overrun, Report, ReportEntry, checkpoint, report};
 pub use stats::{ClassStats, OwnerKind, Stats};
 #[cfg(feature = "std")]
-pub use tracked::{Tracked, assert_no_alloc};
+pub use tracked::{ScopeGuard, Tracked, assert_no_alloc};

@@ -48,6 +48,71 @@ impl Stats {
     }
 }
 
+/// Counts that add up over owners and over frames. They wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Activity {
+    pub(crate) allocs: u64,
+    pub(crate) frees: u64,
+    /// Allocated on the tracked heap, whether or not they were freed again.
+    pub(crate) heap_bytes: u64,
+    pub(crate) live_bytes: isize,
+}
+
+impl Activity {
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn of(&Stats { allocs, frees, live_bytes, .. }: &Stats) -> Self {
+        Self { allocs, frees, heap_bytes: 0, live_bytes: live_bytes.cast_signed() }
+    }
+
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn of_alloc(bytes: usize) -> Self {
+        Self { allocs: 1, frees: 0, heap_bytes: bytes as u64, live_bytes: bytes.cast_signed() }
+    }
+
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn of_free(bytes: usize) -> Self {
+        Self { allocs: 0, frees: 1, heap_bytes: 0, live_bytes: -bytes.cast_signed() }
+    }
+
+    /// While threads are at work, one may have published a free before another its allocation.
+    pub(crate) fn stats(self) -> Stats {
+        let live_bytes = self.live_bytes.max(0).cast_unsigned();
+        let (allocs, frees) = (self.allocs, self.frees.min(self.allocs));
+        Stats { allocs, frees, live_bytes, ..Stats::default() }
+    }
+}
+
+impl core::ops::Add for Activity {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self {
+            allocs: self.allocs.wrapping_add(other.allocs),
+            frees: self.frees.wrapping_add(other.frees),
+            heap_bytes: self.heap_bytes.wrapping_add(other.heap_bytes),
+            live_bytes: self.live_bytes.wrapping_add(other.live_bytes),
+        }
+    }
+}
+
+impl core::ops::Sub for Activity {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            allocs: self.allocs.wrapping_sub(other.allocs),
+            frees: self.frees.wrapping_sub(other.frees),
+            heap_bytes: self.heap_bytes.wrapping_sub(other.heap_bytes),
+            live_bytes: self.live_bytes.wrapping_sub(other.live_bytes),
+        }
+    }
+}
+
 /// How full one class of a pool is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -411,3 +411,60 @@ fn a_row_counts_the_budgets_over_their_limit_though_their_sum_is_within() {
     let row = json!([170, 170, 170, 3, 0, 0, 0, 0, 3, 1, 1, 300]);
     assert_eq!(rows_of(&records, json!(["actor"])).pop(), Some(row));
 }
+
+#[test]
+fn budgets_and_pools_that_end_between_samples_keep_their_peaks_counts_and_overruns() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let game = Budget::new("game");
+        for megabytes in [50, 0, 2] {
+            let loader = game.child("loader");
+            loader.set_limit(Some(1 << 20));
+            let pool = Pool::fixed_with(8, 2, Config::new().budget(&game).name("files")).unwrap();
+            drop([1, 2, 3].map(|file| pool.try_alloc(file)));
+            loader
+                .child("part")
+                .scope(|| drop(black_box(Vec::<u8>::with_capacity(megabytes << 20))));
+        }
+        let _living = game.child("loader").charge(5);
+        spawnpool::stop_recording();
+    });
+    let last = |path| rows_of(&records, path).pop().unwrap();
+    assert_eq!(
+        last(json!(["game", "loader"])),
+        json!([5, 5, 50 << 20, 3, 2, 0, 0, 0, 1, 0, 2, null])
+    );
+    assert_eq!(
+        last(json!(["game", "loader", "part"])),
+        json!([0, 0, 50 << 20, 2, 2, 0, 0, 0, 0, 0, 0, null])
+    );
+    assert_eq!(last(json!(["game", "files"])), json!([0, 0, 16, 6, 6, 3, 0, 0, 0, 0, 0, null]));
+}
+
+#[test]
+fn a_peak_that_is_reset_between_samples_stays_in_the_profile() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let world = Budget::new("game").child("world");
+        let props = world.child("props");
+        drop(props.charge(9000));
+        world.reset_peak();
+        spawnpool::stop_recording();
+    });
+    assert_eq!(rows_of(&records, json!(["game", "world", "props"])).pop().unwrap()[2], 9000);
+}
+
+#[test]
+fn a_full_profile_says_so_and_still_has_an_overrun() {
+    let records = recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let crowd = Budget::new("crowd");
+        (0..25_000).for_each(|name| drop(crowd.child(&name.to_string()).charge(1)));
+        let late = crowd.child("late");
+        late.set_limit(Some(0));
+        drop((late.charge(1), late));
+        spawnpool::stop_recording();
+    });
+    assert_eq!(of_type(&records, "sample").next_back().unwrap()["full"], true);
+    assert_eq!(rows_of(&records, json!(["crowd", "late"])).pop().unwrap()[10], 1);
+}

@@ -237,7 +237,7 @@ fn a_list_from_outside_every_scope_goes_to_the_first_that_grows_it() {
 }
 
 #[test]
-fn a_limit_sees_the_heap_bytes_of_its_children_to_within_16_kib() {
+fn a_limit_sees_the_heap_bytes_of_its_children_exactly() {
     const BYTES: usize = 200 * 1024;
     let ai = Budget::new("publishing");
     let (squad, mut held) = (ai.child("squad"), Vec::with_capacity(400));
@@ -247,9 +247,9 @@ fn a_limit_sees_the_heap_bytes_of_its_children_to_within_16_kib() {
     // Later actors get the numbers of earlier ones, with whatever those left unpublished.
     for _ in 0..3 {
         squad.child("actor").scope(|| held.extend((0..400).map(|_| bytes(512))));
-        assert!(has_room(BYTES - 16 * 1024) && !has_room(BYTES + 16 * 1024));
+        assert!(has_room(BYTES) && !has_room(BYTES + 1));
         held.clear();
-        assert!(has_room(2 * BYTES - 16 * 1024) && !has_room(2 * BYTES + 1));
+        assert!(has_room(2 * BYTES) && !has_room(2 * BYTES + 1));
         spawnpool::report();
         assert!(has_room(2 * BYTES));
     }
@@ -346,4 +346,29 @@ fn thousands_of_budgets_each_have_their_own_counts() {
     let actors = Vec::from_iter((0..3000).map(|_| crowd.child("actor")));
     let _held = Vec::from_iter(actors.iter().map(|actor| actor.scope(|| bytes(16))));
     assert!(actors.iter().all(|actor| live(actor) == 16));
+}
+
+#[cfg(target_os = "linux")]
+fn complaint_about<R>(work: impl FnOnce() -> R + std::panic::UnwindSafe) -> String {
+    *std::panic::catch_unwind(|| assert_no_alloc(work)).err().unwrap().downcast().unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn assert_no_alloc_shows_the_first_call_that_allocated() {
+    #[inline(never)]
+    fn plan_route() -> Box<[u8; 40]> {
+        black_box(Box::new([0; 40]))
+    }
+    let message = complaint_about(|| (plan_route(), bytes(1)));
+    let (first, call) = message.split_once('\n').unwrap();
+    assert!(first.ends_with("did so 2 times, first for 40 B"), "{message}");
+    let call = call.lines().next().unwrap();
+    assert!(call.contains("plan_route") && call.contains("tracked.rs:"), "{message}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn assert_no_alloc_does_not_hang_on_code_that_takes_a_backtrace() {
+    assert!(complaint_about(std::backtrace::Backtrace::force_capture).contains("did so"));
 }

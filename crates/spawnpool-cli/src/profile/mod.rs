@@ -57,6 +57,8 @@ pub(crate) struct Profile {
     pub(crate) frames: u64,
     /// The game ended normally.
     pub(crate) is_complete: bool,
+    /// It had no room for some owners.
+    pub(crate) is_full: bool,
     name_bytes: usize,
     shapes: usize,
 }
@@ -141,12 +143,13 @@ impl Profile {
                 self.add_sizes(kind, name, classes, peaks)?
             }
             Record::Sites { sites } => self.sites.replace(sites, self.milliseconds),
-            Record::Sample { ms, frame, last, rows } => {
+            Record::Sample { ms, frame, last, full, rows } => {
                 if ms < self.milliseconds || frame < self.frames {
                     return Err("this sample is earlier than the one before it".into());
                 }
                 (self.milliseconds, self.frames, self.is_complete) = (ms, frame, last);
                 self.samples += 1;
+                self.is_full |= full;
                 for row in rows {
                     let unknown = || format!("owner {} has not been introduced", row.id);
                     self.owners.get_mut(row.id).ok_or_else(unknown)?.update(row, ms, frame);

@@ -15,10 +15,28 @@ pub(super) struct Header {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum Record {
-    Owner { id: usize, kind: Kind, path: Vec<String> },
-    Sizes { kind: Kind, name: String, classes: Vec<u64>, peaks: Vec<[u64; 3]> },
-    Sites { sites: Vec<Site> },
-    Sample { ms: u64, frame: u64, last: bool, rows: Vec<Row> },
+    Owner {
+        id: usize,
+        kind: Kind,
+        path: Vec<String>,
+    },
+    Sizes {
+        kind: Kind,
+        name: String,
+        classes: Vec<u64>,
+        peaks: Vec<[u64; 3]>,
+    },
+    Sites {
+        sites: Vec<Site>,
+    },
+    Sample {
+        ms: u64,
+        frame: u64,
+        last: bool,
+        #[serde(default)]
+        full: bool,
+        rows: Vec<Row>,
+    },
 }
 
 /// In the file it is an array, in this order.

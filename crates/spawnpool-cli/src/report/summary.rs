@@ -14,6 +14,8 @@ pub(crate) struct Summary {
     pub(crate) frames: u64,
     pub(crate) seconds: f64,
     pub(crate) complete: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) owners_left_out: bool,
     pub(crate) owners: Vec<OwnerLine>,
     pub(crate) padding: Vec<Padding>,
     pub(crate) leaks: Vec<Leak>,
@@ -83,6 +85,7 @@ impl Summary {
             frames: profile.frames,
             seconds: profile.milliseconds as f64 / 1e3,
             complete: profile.is_complete,
+            owners_left_out: profile.is_full,
             owners: profile.tree().into_iter().map(|owner| OwnerLine::of(owner, profile)).collect(),
             padding: with_classes
                 .map(|((kind, name), sizes)| Padding::of(*kind, name, sizes))
@@ -104,7 +107,13 @@ impl Summary {
             frames => format!("{frames} frames in "),
         };
         let ending = if self.complete { "has ended" } else { "is going on, or was killed" };
-        format!("{frames}{:.1} s; the run {ending}.", self.seconds)
+        let full = match self.owners_left_out {
+            true => {
+                " It has more names than a profile holds, so some budgets count only in those above them."
+            }
+            false => "",
+        };
+        format!("{frames}{:.1} s; the run {ending}.{full}", self.seconds)
     }
 
     /// What to say if there are no suspects.
@@ -167,10 +176,11 @@ impl OwnerLine {
             (_, ever @ 1..) => ("WAS OVER LIMIT", ever),
             _ => return None,
         };
-        Some(if self.count > 1 {
-            format!("{words} ({over} of {})", self.count)
-        } else {
-            words.into()
+        Some(match (over, self.count) {
+            (..=1, ..=1) => words.into(),
+            // Those that have ended count too.
+            (_, count) if over > count => format!("{words} ({over} budgets)"),
+            (_, count) => format!("{words} ({over} of {count})"),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sys::sync::Counter;
+use crate::sys::sync::{Counter, Gauge};
 
 /// The cursor's offset stays within this. Each value moves it, so the count cannot wrap unseen.
 pub(super) const MAX_OFFSET: usize = 1 << 30;
@@ -51,6 +51,8 @@ pub(super) struct Tally {
     word: core::sync::atomic::AtomicU64,
     #[cfg(not(target_pointer_width = "64"))]
     halves: [core::sync::atomic::AtomicU32; 2],
+    /// The fast path may go up to this offset. Any thread may set it to 0.
+    pub(super) limit: Gauge,
     /// The whole count when it was last settled.
     settled: Counter,
 }

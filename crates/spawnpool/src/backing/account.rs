@@ -11,7 +11,7 @@ use super::config::Config;
 use super::growth::Growth;
 use super::hooks::{DemandHook, SizeWatch};
 use super::source::{self, Source};
-use crate::budget::{Budget, TrackerHook, limits};
+use crate::budget::{Budget, TrackerHook, Watched, limits};
 use crate::checks::{self, Blame, Fault, guarded, poison};
 use crate::error::{Cause, Error, Result};
 use crate::raw::{dangling, try_box, with_block_provenance};
@@ -25,6 +25,7 @@ pub(crate) struct Account {
     options: Option<Box<Options>>,
     reserved: Gauge,
     refused: Counter,
+    pub(crate) watched: Watched,
 }
 
 struct Options {
@@ -45,7 +46,7 @@ impl Account {
             }
         };
         let (reserved, refused) = (Gauge::new(0), Counter::new());
-        Some(Self { budget: budget.clone(), options, reserved, refused })
+        Some(Self { budget: budget.clone(), options, reserved, refused, watched: Watched::new() })
     }
 
     #[inline(always)]
@@ -135,7 +136,7 @@ impl Account {
         }
         limits::admit(budget, charged, true)?;
         if let Source::Heap(_) = self.source() {
-            Hooks::note_heap_call();
+            Hooks::note_heap_call(charged);
         }
         // The source may be `Tracked`, which must not charge these bytes again.
         let Some(memory) = Hooks::uncharged(|| self.alloc_guarded(layout)) else {

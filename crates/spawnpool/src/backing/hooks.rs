@@ -23,7 +23,7 @@ pub(crate) trait DemandHook {
     }
 
     /// A named allocator is ending.
-    fn note_ended(_name: &str, _last: &Reading) {}
+    fn note_last_demand(_name: &str, _last: &Reading) {}
 }
 
 #[cfg(not(feature = "std"))]

@@ -22,6 +22,9 @@ pub(crate) trait AllocatorState: Sync + 'static {
         None
     }
 
+    #[cfg(feature = "std")]
+    fn shut_fast_paths(&self) {}
+
     fn set_frozen(&self, _is_frozen: bool) {}
 
     /// Called once, with its own account, after its counts were read for the last time.
@@ -65,6 +68,16 @@ impl<S: AllocatorState> Allocator for Backed<S> {
         Reading { kind: S::KIND, stats, demand }
     }
 
+    #[cfg(feature = "std")]
+    fn watched(&self) -> &crate::budget::Watched {
+        &self.account.watched
+    }
+
+    #[cfg(feature = "std")]
+    fn shut_fast_paths(&self) {
+        self.state.shut_fast_paths();
+    }
+
     fn set_frozen(&self, is_frozen: bool) {
         self.state.set_frozen(is_frozen);
         self.account.source().set_frozen(is_frozen);
@@ -83,7 +96,7 @@ impl<S: AllocatorState> Deref for Backed<S> {
 impl<S: AllocatorState> Drop for Backed<S> {
     fn drop(&mut self) {
         if let Some(name) = self.name() {
-            Hooks::note_ended(name, &self.read());
+            Hooks::note_last_demand(name, &self.read());
         }
         self.state.end(&self.account);
     }

@@ -15,8 +15,6 @@ pub(super) struct Balance {
     pub(super) borrowed: Borrowed,
     /// Admitted, but not yet given by the source. It binds, but is never shown.
     pub(super) pending: Gauge,
-    /// The peak when the limit was set, or `usize::MAX` once a limit has been passed.
-    pub(super) earlier_peak: Gauge,
     /// The refusals that no listed allocator counts: of loans, and of all that has ended.
     pub(super) refused: Counter,
 }
@@ -29,7 +27,6 @@ impl Balance {
             peak: Gauge::new(0),
             borrowed: Borrowed::new(),
             pending: Gauge::new(0),
-            earlier_peak: Gauge::new(0),
             refused: Counter::new(),
         }
     }

@@ -8,6 +8,7 @@ use super::limits;
 use super::locks::TreeLock;
 use super::node::{Allocator, NodeRef, Reading};
 use super::registered::Registered;
+use super::watched::Watched;
 use crate::error::{Cause, Result, or_panic};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -28,6 +29,7 @@ struct Charged {
     allocs: Counter,
     frees: Counter,
     bytes: Gauge,
+    watched: Watched,
 }
 
 impl Allocator for Charged {
@@ -36,6 +38,11 @@ impl Allocator for Charged {
         let stats = Stats { allocs, frees, live_bytes, ..Stats::default() };
         // It has no name, so its kind is never shown.
         Reading { kind: OwnerKind::Pool, stats, demand: None }
+    }
+
+    #[cfg(feature = "std")]
+    fn watched(&self) -> &Watched {
+        &self.watched
     }
 }
 
@@ -79,6 +86,7 @@ impl Charge {
         }
         limits::confirm(node, &charged.bytes, bytes);
         charged.allocs.increment();
+        charged.watched.note_use();
         Ok(Self(charged))
     }
 

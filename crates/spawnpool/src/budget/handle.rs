@@ -8,8 +8,8 @@ use crate::stats::Stats;
 
 /// A named account that pools and arenas charge. Budgets nest: all AI, a squad, an actor.
 ///
-/// A clone is the same budget. It lives while a handle, a child, a pool or a value refers to it;
-/// then its counts fold into its parent.
+/// A clone is the same budget, and only a clone is equal to it. It lives while a handle, a child, a
+/// pool or a value refers to it; then its counts fold into its parent.
 ///
 /// ```
 /// use spawnpool::{Arena, Budget, Config, ErrorKind};
@@ -24,7 +24,7 @@ use crate::stats::Stats;
 /// assert_eq!(ai.stats().refused, 1);
 /// # Ok::<(), spawnpool::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Budget(NodeRef);
 
 impl Budget {
@@ -41,8 +41,7 @@ impl Budget {
     /// Bounds the `reserved_bytes` of this budget and all below it, or lifts the bound.
     ///
     /// No block is admitted past it, from any thread. Lowering it frees nothing: it only refuses
-    /// new blocks. Tracked heap bytes count towards it; those of a child may be seen up to 16 KiB
-    /// late for each thread.
+    /// new blocks. Tracked heap bytes count towards it, exactly.
     pub fn set_limit(&self, limit: Option<usize>) {
         limits::set_limit(&self.0, limit);
     }
@@ -53,9 +52,10 @@ impl Budget {
     }
 
     /// Whether it holds more than its limit, as [`Tracked`](crate::Tracked), a charge by hand or a
-    /// lowered limit can make it.
+    /// lowered limit can make it. To hear of that without asking each budget, see
+    /// [`Changes::overruns`](crate::Changes::overruns).
     pub fn is_over_limit(&self) -> bool {
-        self.limit().is_some_and(|limit| self.stats().reserved_bytes > limit)
+        self.0.is_over_limit()
     }
 
     /// The name it was made with.
@@ -65,10 +65,25 @@ impl Budget {
 
     /// The sum over this budget and all below it, in time linear in their number.
     ///
-    /// Under [`Tracked`](crate::Tracked), `peak_bytes` can miss a brief peak by 16 KiB for each
-    /// thread and budget. All else is exact.
+    /// Under [`Tracked`](crate::Tracked), `peak_bytes` can be 16 KiB too low or 24 KiB too high for
+    /// each thread, however many budgets there are. All else is exact.
     pub fn stats(&self) -> Stats {
         walk::total(&self.0)
+    }
+
+    /// Starts the peak again from what it holds now, here and in every budget below.
+    ///
+    /// Pools and arenas keep their own peaks, and a profile keeps the highest of the run.
+    ///
+    /// ```
+    /// let world = spawnpool::Budget::new("world");
+    /// drop(world.charge(9000)); // The first level.
+    /// world.reset_peak();
+    /// drop(world.charge(500)); // The second.
+    /// assert_eq!(world.stats().peak_bytes, 500);
+    /// ```
+    pub fn reset_peak(&self) {
+        limits::reset_peaks(&self.0);
     }
 
     /// Makes the `nth` next allocation under this budget fail, once, to test how a game copes.
@@ -94,6 +109,11 @@ impl Budget {
     /// Whether it is `other`, or below it.
     pub(crate) fn is_within(&self, other: &Self) -> bool {
         self.0.ancestry().any(|node| *node == other.0)
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn of(node: NodeRef) -> Self {
+        Self(node)
     }
 
     pub(crate) fn built_in() -> Self {

@@ -1,52 +1,81 @@
 //! What budgets need from the layers above them. Without `std` there are none, and these do nothing.
 
 use super::locks::TreeLock;
-use crate::stats::Stats;
+use super::meter::Meter;
+use super::node::{Node, NodeRef};
+use crate::stats::{Activity, OwnerKind, Stats};
 #[cfg(not(feature = "std"))]
 use crate::sys::Hooks;
 
-/// What `Tracked` has counted for one budget, without those below it.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct HeapCounts {
-    pub(crate) allocs: u64,
-    pub(crate) frees: u64,
-    pub(crate) live_bytes: usize,
-    /// All the bytes that it has ever allocated. It wraps.
-    pub(crate) turnover: usize,
-}
-
 /// Installed by `tracked`. An `owner` is the number that it has given to a budget.
+///
+/// Threads hold back some of what they count. All figures here are without that, so a reader first
+/// has it published.
 pub(crate) trait TrackerHook {
     /// Runs `work` with its heap allocations charged to no budget.
     fn uncharged<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
 
-    /// An allocator is about to call a heap, which `assert_no_alloc` wants to know.
-    fn note_heap_call() {}
+    /// An allocator is about to call a heap for these bytes, which `assert_no_alloc` wants to know.
+    fn note_heap_call(_bytes: usize) {}
 
-    /// Frees every budget that only its number keeps alive.
+    /// Ends every budget that only its number keeps alive.
     fn sweep() {}
 
-    fn heap_counts(_owner: u32, _lock: &TreeLock) -> HeapCounts {
-        HeapCounts::default()
+    /// Only its number refers to a budget now. If that is not known, it may be any.
+    fn note_unused(_owner: Option<u32>) {}
+
+    /// The budget is ending, and its number is free for another. Gives all that it did.
+    fn release(_owner: u32, _lock: &TreeLock) -> Activity {
+        Activity::default()
     }
 
-    /// The heap bytes here and below. Those below are as threads last published them.
-    fn heap_bytes(_owner: u32) -> usize {
+    /// What a budget has done on the heap, without those below it. Its `heap_bytes` include those of
+    /// the children that have ended.
+    fn activity(_owner: u32) -> Activity {
+        Activity::default()
+    }
+
+    /// That last part alone.
+    #[cfg(feature = "std")]
+    fn inherited_heap_bytes(owner: u32) -> u64;
+
+    fn meter(_owner: u32) -> Option<&'static Meter> {
+        None
+    }
+
+    /// The most that a meter's heap bytes can be off by.
+    fn doubt() -> usize {
         0
     }
 
-    /// The highest sum of the budget's heap bytes and its other reserved bytes.
-    fn peak_bytes(_owner: u32) -> usize {
-        0
-    }
+    fn publish_all() {}
 
-    /// Keeps a reading as the peak, so that the peak never falls.
-    fn raise_peak(_owner: u32, _bytes: usize) {}
+    /// Afterwards the meter's heap bytes are not too low.
+    fn publish_allocs(_owner: u32) {}
 
-    /// The budget's other reserved bytes have changed.
-    fn note_block_bytes(_owner: u32, _bytes: usize) {}
+    /// Afterwards they are true.
+    fn publish(_owner: u32) {}
+}
+
+/// Installed by `report`.
+pub(crate) trait FrameHook {
+    fn note_new(_budget: &NodeRef) {}
+
+    /// A budget that frames know of has no reference left, and is about to leave the tree.
+    fn note_ending(_budget: &Node) {}
+}
+
+/// The last figures of a budget or a named allocator.
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only the recorder reads them"))]
+pub(crate) struct Ended<'a> {
+    pub(crate) parent: Option<&'a NodeRef>,
+    pub(crate) name: &'a str,
+    pub(crate) kind: OwnerKind,
+    pub(crate) stats: Stats,
+    pub(crate) limit: Option<usize>,
+    pub(crate) has_passed_limit: bool,
 }
 
 /// Installed by `profile`.
@@ -55,11 +84,15 @@ pub(crate) trait RecorderHook {
     /// first call starts a recording if the environment asks for one.
     fn start_once() {}
 
-    /// A budget at the top has ended, and has no parent to show its counts.
-    fn note_ended_top(_name: &str, _last: &Stats) {}
+    fn note_ended(_ended: Ended<'_>) {}
+
+    /// The peaks of this budget and all below it are about to be reset.
+    fn keep_peaks(_top: &NodeRef) {}
 }
 
 #[cfg(not(feature = "std"))]
 impl TrackerHook for Hooks {}
+#[cfg(not(feature = "std"))]
+impl FrameHook for Hooks {}
 #[cfg(not(feature = "std"))]
 impl RecorderHook for Hooks {}

@@ -4,23 +4,25 @@
 //! neither slips past a limit nor is refused by half a charge. Memory is charged in two steps,
 //! `admit` and then `confirm` or `cancel`, so that the source is never called under a latch.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::balance::NO_LIMIT;
 use super::chain::Span;
-use super::hooks::TrackerHook;
+use super::hooks::{RecorderHook, TrackerHook};
+use super::meter::Meter;
 use super::node::{Node, NodeRef};
+use super::walk;
 use crate::checks;
 use crate::error::{Cause, Result};
 use crate::sys::sync::Gauge;
 use crate::sys::{Hooks, invariant};
 
-/// In place of the earlier peak: a limit has been passed, whatever the peak does from now on.
-const HAS_PASSED: usize = usize::MAX;
 /// A block that nobody asked for takes at most this fraction of a limit.
 const BLOCKS_IN_A_LIMIT: usize = 16;
 
 impl Node {
     #[inline]
-    pub(super) fn limit(&self) -> Option<usize> {
+    pub(crate) fn limit(&self) -> Option<usize> {
         Some(self.balance.limit.get()).filter(|&limit| limit != NO_LIMIT)
     }
 
@@ -30,13 +32,37 @@ impl Node {
         self.balance.reserved.get()
     }
 
-    pub(super) fn peak_bytes(&self) -> usize {
-        self.balance.peak.get().max(self.owner.get().map_or(0, Hooks::peak_bytes))
+    #[inline(always)]
+    pub(super) fn meter(&self) -> Option<&'static Meter> {
+        Hooks::meter(self.owner.get()?)
     }
 
+    pub(crate) fn peak_bytes(&self) -> usize {
+        self.balance.peak.get().max(self.meter().map_or(0, |meter| meter.peak.load(Relaxed)))
+    }
+
+    /// With the heap's bytes as they have been published.
     #[inline]
     fn reserved_bytes(&self) -> usize {
-        self.block_bytes().saturating_add(self.owner.get().map_or(0, Hooks::heap_bytes))
+        self.block_bytes().saturating_add(self.meter().map_or(0, Meter::heap_bytes))
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.publish_if_near_limit(0);
+        self.reserved_bytes() > self.balance.limit.get()
+    }
+
+    /// Has threads publish what decides whether `asked` more bytes fit. Far from the limit that is
+    /// nothing, and before a refusal it is everything.
+    #[inline]
+    fn publish_if_near_limit(&self, asked: usize) {
+        let Some(owner) = self.owner.get().filter(|_| self.limit().is_some()) else { return };
+        if asked.saturating_add(Hooks::doubt()) >= self.room() {
+            Hooks::publish_allocs(owner);
+            if asked >= self.room() {
+                Hooks::publish(owner);
+            }
+        }
     }
 
     /// What its limit binds.
@@ -49,31 +75,62 @@ impl Node {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.committed()))
     }
 
-    /// Whether a limit was ever set below its bytes, or its peak rose past the limit of the time.
+    /// Whether it has ever held more than the limit of the time.
     pub(super) fn has_passed_limit(&self) -> bool {
-        // In this order, a racing `set_limit` cannot pair a peak with a limit that it never had.
-        let (peak, limit) = (self.peak_bytes(), self.balance.limit.get());
-        let earlier = self.balance.earlier_peak.get();
-        earlier == HAS_PASSED || peak > earlier.max(limit)
+        self.alarm.has_rung() || self.meter().is_some_and(|meter| meter.alarm.has_rung())
+    }
+
+    /// Whether it has gone over its limit since the last call.
+    #[cfg(feature = "std")]
+    pub(crate) fn hear_alarm(&self) -> bool {
+        self.alarm.hear() | self.meter().is_some_and(|meter| meter.alarm.hear())
+    }
+
+    /// Its latch is held, and the heap bytes have been published if they are near the limit.
+    fn update_alarm(&self) {
+        let alarm = self.meter().map_or(&self.alarm, |meter| &meter.alarm);
+        if alarm.set_over(self.reserved_bytes() > self.balance.limit.get()) {
+            self.alarm.ring();
+            self.watched.note_alarm();
+        }
     }
 
     #[inline(always)]
-    pub(super) fn set_block_bytes(&self, bytes: usize) {
-        self.set_plain_bytes(bytes);
-        self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, bytes));
+    pub(super) fn raise_block_bytes(&self, bytes: usize) {
+        self.set_plain_bytes(self.block_bytes().wrapping_add(bytes));
+        if let Some(meter) = self.meter() {
+            meter.block_bytes.set(self.block_bytes());
+            meter.raise_peak(meter.reserved_bytes());
+        }
+        self.update_alarm();
     }
 
     #[inline(always)]
     pub(super) fn lower_block_bytes(&self, bytes: usize) {
         self.balance.reserved.sub(bytes);
-        self.owner.get().inspect(|&owner| Hooks::note_block_bytes(owner, self.block_bytes()));
+        if self.owner.get().is_some() || self.alarm.is_over() {
+            self.note_lower_block_bytes();
+        }
     }
 
-    /// Whether it has room for `bytes` more, and the tracked heap has no part in it.
+    #[inline(never)]
+    fn note_lower_block_bytes(&self) {
+        let meter = self.meter().inspect(|meter| meter.block_bytes.set(self.block_bytes()));
+        let alarm = meter.map_or(&self.alarm, |meter| &meter.alarm);
+        // Its frees may be unpublished, so this must not ring.
+        if alarm.is_over() {
+            self.publish_if_near_limit(0);
+            alarm.set_over(self.reserved_bytes() > self.balance.limit.get());
+        }
+    }
+
+    /// Whether it has room for `bytes` more, and neither the tracked heap nor a frame needs to know.
     #[inline(always)]
     pub(super) fn plainly_admits(&self, bytes: usize) -> bool {
         let committed = self.block_bytes().saturating_add(self.balance.pending.get());
-        self.owner.get().is_none() && bytes <= self.balance.limit.get().saturating_sub(committed)
+        self.owner.get().is_none()
+            && !self.watched.is_asleep()
+            && bytes <= self.balance.limit.get().saturating_sub(committed)
     }
 
     /// For a budget that the tracked heap has no part in.
@@ -87,14 +144,35 @@ impl Node {
 pub(super) fn set_limit(budget: &NodeRef, limit: Option<usize>) {
     let _held = budget.latch.hold();
     let limit = limit.unwrap_or(NO_LIMIT);
-    let has_passed = budget.reserved_bytes() > limit || budget.has_passed_limit();
-    budget.balance.earlier_peak.set(if has_passed { HAS_PASSED } else { budget.peak_bytes() });
+    // What is unpublished happened under the old limit, which the meter still has.
+    budget.publish_if_near_limit(0);
     budget.balance.limit.set(limit);
+    budget.publish_if_near_limit(0);
+    budget.meter().inspect(|meter| meter.limit.set(limit));
+    budget.update_alarm();
+}
+
+/// Makes what they hold now the peak of `top` and of each budget below it.
+pub(super) fn reset_peaks(top: &NodeRef) {
+    Hooks::keep_peaks(top);
+    Hooks::publish_all();
+    walk::visit_budgets(Some(top), |node, _| {
+        let _held = node.latch.hold();
+        node.balance.peak.set(node.block_bytes());
+        if let Some(meter) = node.meter() {
+            meter.peak.store(0, Relaxed);
+            meter.raise_peak(meter.reserved_bytes());
+        }
+    });
 }
 
 /// The largest block that an allocator should take of its own accord.
 pub(crate) fn allowance(budget: &NodeRef) -> usize {
-    let share = |node: &NodeRef| node.room().min(node.balance.limit.get() / BLOCKS_IN_A_LIMIT);
+    let share = |node: &NodeRef| {
+        let share = node.balance.limit.get() / BLOCKS_IN_A_LIMIT;
+        node.publish_if_near_limit(share);
+        node.room().min(share)
+    };
     budget.ancestry().map(share).fold(usize::MAX, usize::min)
 }
 
@@ -104,6 +182,11 @@ pub(crate) fn check(budget: &NodeRef, asked: usize) -> Result<()> {
 }
 
 pub(super) fn check_span(span: Span<'_>, asked: usize) -> Result<()> {
+    span.nodes().for_each(|node| node.publish_if_near_limit(asked));
+    check_published(span, asked)
+}
+
+fn check_published(span: Span<'_>, asked: usize) -> Result<()> {
     let Some(binding) = span.nodes().find(|node| asked > node.room()) else {
         return Ok(());
     };
@@ -129,9 +212,10 @@ pub(crate) fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Resul
 }
 
 pub(super) fn admit_span(span: Span<'_>, bytes: usize, obeys_limits: bool) -> Result<()> {
+    span.nodes().for_each(|node| node.publish_if_near_limit(bytes));
     let _chain = span.latch();
     if obeys_limits {
-        check_span(span, bytes)?;
+        check_published(span, bytes)?;
     }
     span.nodes().for_each(|node| node.balance.pending.add(bytes));
     Ok(())
@@ -149,7 +233,7 @@ pub(crate) fn confirm(budget: &NodeRef, payer: &Gauge, bytes: usize) {
     for node in budget.ancestry() {
         invariant!(node.balance.pending.get() >= bytes, "bytes are admitted, then confirmed");
         node.balance.pending.sub(bytes);
-        node.set_block_bytes(node.block_bytes().wrapping_add(bytes));
+        node.raise_block_bytes(bytes);
     }
 }
 

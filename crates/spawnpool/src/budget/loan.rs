@@ -92,8 +92,9 @@ impl Loan {
         span.nodes().for_each(|node| node.balance.pending.sub(bytes));
         let value = outcome?;
         for node in span.nodes() {
-            node.set_block_bytes(node.block_bytes() + bytes);
+            node.raise_block_bytes(bytes);
             node.balance.borrowed.add(bytes);
+            node.watched.note_use();
         }
         self.count(bytes);
         Ok(value)
@@ -116,6 +117,7 @@ impl Loan {
             let _held = (!core::ptr::eq(node, first)).then(|| node.latch.hold());
             node.lower_block_bytes(bytes);
             node.balance.borrowed.remove(bytes);
+            node.watched.note_use();
             node = node.parent_or(lender);
         }
         self.values.remove(bytes);

@@ -7,9 +7,9 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 
 use crate::sys::fork;
-use crate::sys::sync::{Held, Lock};
+use crate::sys::sync::{Held, PoliteLock};
 
-static TREE: Lock = Lock::new();
+static TREE: PoliteLock = PoliteLock::new();
 
 /// The right to read and change who is linked to whom.
 pub(crate) struct TreeLock {
@@ -22,6 +22,16 @@ impl TreeLock {
         // Every use of a latch comes after a use of the tree, so this covers both.
         fork::register();
         Self { held: TREE.hold(), is_not_sync: PhantomData }
+    }
+
+    /// For the next part of a long job.
+    pub(super) fn hold_after_others() -> Self {
+        TREE.give_way();
+        Self::hold()
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        TREE.is_wanted()
     }
 
     /// As for any `Lock`.

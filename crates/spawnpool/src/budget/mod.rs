@@ -1,18 +1,24 @@
 //! Named accounts in a tree, the limits on them, and the list of allocators that each one reads.
 
+mod alarm;
 mod balance;
 mod chain;
 mod charge;
+mod cursor;
 mod handle;
 mod hooks;
 pub(crate) mod limits;
 mod loan;
 mod locks;
+mod meter;
 mod name;
 mod node;
 mod path;
 mod registered;
 mod walk;
+mod watched;
+#[cfg(feature = "std")]
+pub(crate) mod watches;
 
 pub use charge::Charge;
 pub use handle::Budget;
@@ -20,11 +26,13 @@ pub(crate) use hooks::{RecorderHook, TrackerHook};
 pub(crate) use loan::Loan;
 pub(crate) use node::{Allocator, Reading};
 pub(crate) use registered::Registered;
-pub(crate) use walk::{Owner, visit_all};
+pub(crate) use walk::{Owner, Visit, visit_all};
+pub(crate) use watched::Watched;
 #[cfg(feature = "std")]
 pub(crate) use {
-    hooks::HeapCounts,
+    hooks::{Ended, FrameHook},
     locks::TreeLock,
-    node::{BUILT_IN_NAME, BUILT_IN_OWNER, NodeRef, TreeCell},
-    walk::{grand_total, list_unfreed},
+    meter::Meter,
+    node::{BUILT_IN_NAME, BUILT_IN_OWNER, Node, NodeRef},
+    walk::{list_unfreed, visit_budgets},
 };

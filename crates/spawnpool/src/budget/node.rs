@@ -9,16 +9,18 @@ use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::alarm::Alarm;
 use super::balance::Balance;
-use super::hooks::{RecorderHook, TrackerHook};
+use super::cursor::{self, Leaving};
+use super::hooks::{Ended, FrameHook, RecorderHook, TrackerHook};
 use super::locks::TreeLock;
 use super::name::Name;
+use super::watched::Watched;
 use crate::checks::FailureCountdown;
 use crate::raw::{Linked, Links, List};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::sync::{Latch, OnceNumber, References};
+use crate::sys::sync::{Latch, OnceNumber, References, Remaining};
 use crate::sys::{Hooks, invariant};
 
 pub(crate) const BUILT_IN_NAME: &str = "default";
@@ -28,9 +30,9 @@ pub(crate) const BUILT_IN_OWNER: u32 = 0;
 /// The budgets with no parent, other than the built-in one.
 static TOPS: TreeCell<List<Node>> = TreeCell::new(List::new());
 /// Its first reference is never dropped.
-static BUILT_IN: Node = Node::new(Name::short(BUILT_IN_NAME), 0, None);
-/// Inherits the counts of the budgets at the top, and is listed nowhere.
-pub(super) static ENDED: Node = Node::new(Name::short(""), 0, None);
+static BUILT_IN: Node = Node::new(Name::short(BUILT_IN_NAME), Some(BUILT_IN_OWNER), None);
+/// Counts the budgets and allocators that have been listed.
+static SERIAL: TreeCell<Cell<u64>> = TreeCell::new(Cell::new(0));
 
 /// A value that only the holder of the [`TreeLock`] can reach.
 #[derive(Default)]
@@ -41,7 +43,7 @@ pub(crate) struct TreeCell<T>(T);
 unsafe impl<T: Send> Sync for TreeCell<T> {}
 
 impl<T> TreeCell<T> {
-    const fn new(value: T) -> Self {
+    pub(super) const fn new(value: T) -> Self {
         Self(value)
     }
 
@@ -61,6 +63,13 @@ pub(crate) trait Allocator: Sync {
 
     fn read(&self) -> Reading;
 
+    #[cfg(feature = "std")]
+    fn watched(&self) -> &Watched;
+
+    /// Sends each next call that does not tell `watched` by itself down a path that does.
+    #[cfg(feature = "std")]
+    fn shut_fast_paths(&self) {}
+
     /// Keeps other threads out of it, for a `fork`, or lets them in again.
     fn set_frozen(&self, _is_frozen: bool) {}
 }
@@ -77,21 +86,39 @@ pub(crate) struct Reading {
 /// An allocator's place in its budget's list.
 pub(super) struct Registration {
     pub(super) links: Links<Registration>,
+    /// Higher than that of any listed before it.
+    pub(super) serial: u64,
     /// Finds the allocator from the pointer that was listed.
-    pub(super) allocator: unsafe fn(NonNull<Registration>) -> NonNull<dyn Allocator>,
+    pub(super) find: unsafe fn(NonNull<Registration>) -> NonNull<dyn Allocator>,
+}
+
+impl Registration {
+    /// # Safety
+    /// `at` is a pointer that was listed, and stays so while the result is used.
+    pub(super) unsafe fn allocator<'a>(at: NonNull<Self>) -> &'a dyn Allocator {
+        // SAFETY: each is listed with its own function.
+        unsafe { (at.as_ref().find)(at).as_ref() }
+    }
+}
+
+pub(super) fn next_serial(lock: &TreeLock) -> u64 {
+    SERIAL.get(lock).update(|serial| serial + 1);
+    SERIAL.get(lock).get()
 }
 
 /// There may be one for each of 100,000 actors, so it is small. What a charge touches comes first.
 #[repr(C)]
 pub(crate) struct Node {
     /// Guards the balance.
-    pub(super) latch: Latch,
+    pub(crate) latch: Latch,
+    pub(super) alarm: Alarm,
     /// Its number in the counters of `Tracked`, once it has had a scope.
     pub(crate) owner: OnceNumber,
+    pub(super) watched: Watched,
     parent: Option<NodeRef>,
     pub(super) balance: Balance,
     references: References,
-    /// Tells it from the 4 billion budgets before it. The built-in one has 0.
+    /// Tells it from the 4 billion budgets and allocators before it. The built-in one has 0.
     pub(super) serial: u32,
     name: Name,
     pub(super) failure: FailureCountdown,
@@ -115,13 +142,15 @@ impl Linked for Registration {
 }
 
 impl Node {
-    const fn new(name: Name, serial: u32, parent: Option<NodeRef>) -> Self {
+    const fn new(name: Name, owner: Option<u32>, parent: Option<NodeRef>) -> Self {
         Self {
             name,
-            serial,
+            serial: 0,
             parent,
             references: References::one(),
-            owner: OnceNumber::new(if serial == 0 { Some(BUILT_IN_OWNER) } else { None }),
+            owner: OnceNumber::new(owner),
+            alarm: Alarm::new(),
+            watched: Watched::new(),
             failure: FailureCountdown::new(),
             latch: Latch::new(),
             balance: Balance::new(),
@@ -137,7 +166,11 @@ impl Node {
         self.parent.as_deref().unwrap_or(other)
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn parent(&self) -> Option<&Self> {
+        self.parent.as_deref()
+    }
+
+    pub(crate) fn name(&self) -> &str {
         self.name.as_str()
     }
 
@@ -169,29 +202,24 @@ impl Node {
         &'a self,
         lock: &'a TreeLock,
     ) -> impl Iterator<Item = &'a dyn Allocator> {
-        // SAFETY: each was listed with its own function, and cannot leave while the lock is held.
-        let allocator = |at: NonNull<Registration>| unsafe { (at.as_ref().allocator)(at).as_ref() };
-        self.registrations.get(lock).iter().map(allocator)
+        // SAFETY: none can leave while the lock is held.
+        self.registrations.get(lock).iter().map(|at| unsafe { Registration::allocator(at) })
     }
 
-    /// This node and all below it, parents first, each with its depth.
-    pub(super) fn subtree<'a>(
-        &'a self,
-        lock: &'a TreeLock,
-    ) -> impl Iterator<Item = (&'a Node, usize)> {
-        // SAFETY: a node below another is in its family's list, and stays while the lock is held.
-        core::iter::successors(Some((self, 0)), move |&(mut node, mut depth)| unsafe {
-            if let Some(child) = node.children.get(lock).first() {
-                return Some((child.as_ref(), depth + 1));
-            }
-            while depth > 0 {
-                if let Some(sibling) = node.family(lock).after(node) {
-                    return Some((sibling.as_ref(), depth));
-                }
-                (node, depth) = (node.parent.as_deref()?, depth - 1);
-            }
-            None
-        })
+    /// The newest.
+    pub(super) fn first_child<'a>(&'a self, lock: &'a TreeLock) -> Option<&'a Node> {
+        // SAFETY: a listed node stays while the lock is held.
+        self.children.get(lock).first().map(|child| unsafe { child.as_ref() })
+    }
+
+    /// The next older one. The built-in budget comes last at the top.
+    pub(super) fn next_sibling<'a>(&'a self, lock: &'a TreeLock) -> Option<&'a Node> {
+        if core::ptr::eq(self, &BUILT_IN) {
+            return None;
+        }
+        // SAFETY: any other node is in its family's list, and a listed node stays while the lock is held.
+        let listed = unsafe { self.family(lock).after(self).map(|next| next.as_ref()) };
+        listed.or(self.parent.is_none().then_some(&BUILT_IN))
     }
 
     /// This node and all below it, children first.
@@ -200,30 +228,57 @@ impl Node {
         lock: &'a TreeLock,
     ) -> impl Iterator<Item = &'a Node> {
         let deepest_first = move |mut node: &'a Node| {
-            while let Some(child) = node.children.get(lock).first() {
-                // SAFETY: a listed node stays while the lock is held.
-                node = unsafe { child.as_ref() };
+            while let Some(child) = node.first_child(lock) {
+                node = child;
             }
             node
         };
         core::iter::successors(Some(deepest_first(self)), move |&node| {
-            let parent = node.parent.as_deref().filter(|_| !core::ptr::eq(node, self))?;
-            // SAFETY: a child is in its parent's list, and a listed node stays while the lock is held.
-            let sibling =
-                unsafe { parent.children.get(lock).after(node).map(|next| next.as_ref()) };
-            Some(sibling.map_or(parent, deepest_first))
+            let parent = node.parent().filter(|_| !core::ptr::eq(node, self))?;
+            Some(node.next_sibling(lock).map_or(parent, deepest_first))
         })
     }
+
+    /// A reference to it, unless it is ending.
+    #[cfg(feature = "std")]
+    pub(crate) fn upgrade(&self, _lock: &TreeLock) -> Option<NodeRef> {
+        // It may be the one that frees the node, so it needs the provenance that `new` exposed.
+        let pointer = NonNull::with_exposed_provenance(NonNull::from(self).expose_provenance());
+        self.references.try_add().then(|| NodeRef(pointer))
+    }
+
+    /// Takes it out of the tree, and gives its last figures. Its parent inherits the counts.
+    ///
+    /// # Safety
+    /// It is listed, has no reference left, and has no watch.
+    unsafe fn unlink(&self) -> Ended<'_> {
+        let (peak_bytes, has_passed_limit) = (self.peak_bytes(), self.has_passed_limit());
+        let lock = &TreeLock::hold();
+        let heap = self.owner.get().map(|owner| Hooks::release(owner, lock)).unwrap_or_default();
+        let mut stats = Stats { peak_bytes, ..self.inherited(lock) };
+        stats.add_activity(&Stats { allocs: heap.frees, frees: heap.frees, ..Stats::default() });
+        cursor::note_leaving(Leaving::Budget(self), self.parent(), (&stats, heap.heap_bytes), lock);
+        // SAFETY: it is in that list. Iterators borrow the lock, and this one is new.
+        unsafe { self.family(lock).remove(self) };
+        self.parent().inspect(|parent| parent.inherit(&stats, lock));
+        stats.add_activity(&self.balance.borrowed.stats());
+        let (parent, name, limit) = (self.parent.as_ref(), self.name(), self.limit());
+        Ended { parent, name, kind: OwnerKind::Budget, stats, limit, has_passed_limit }
+    }
+}
+
+pub(super) fn first_top(lock: &TreeLock) -> &Node {
+    // SAFETY: a listed node is not freed while the lock is held.
+    TOPS.get(lock).first().map_or(&BUILT_IN, |top| unsafe { top.as_ref() })
 }
 
 /// The budgets with no parent, newest first, and then the built-in one.
 pub(super) fn tops(lock: &TreeLock) -> impl Iterator<Item = &Node> {
-    // SAFETY: a listed node is not freed while the lock is held.
-    TOPS.get(lock).iter().map(|top| unsafe { top.as_ref() }).chain([&BUILT_IN])
+    core::iter::successors(Some(first_top(lock)), |top| top.next_sibling(lock))
 }
 
 /// A counted reference. Unlike `Arc`, it unlinks the node from the tree before tearing it down.
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct NodeRef(NonNull<Node>);
 
 // SAFETY: `Node` is `Sync`, owns nothing tied to a thread, and its count is atomic.
@@ -235,18 +290,28 @@ impl RefUnwindSafe for NodeRef {}
 
 impl NodeRef {
     pub(super) fn new(name: &str, parent: Option<NodeRef>) -> Self {
-        static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
         Hooks::start_once();
-        let serial = NEXT_SERIAL.fetch_add(1, Relaxed).max(1);
-        let node = Hooks::uncharged(|| Box::new(Node::new(Name::new(name), serial, parent)));
+        let mut node = Hooks::uncharged(|| Box::new(Node::new(Name::new(name), None, parent)));
+        let lock = TreeLock::hold();
+        node.serial = next_serial(&lock) as u32;
         let this = Self(NonNull::from(Box::leak(node)));
+        this.0.expose_provenance();
         // SAFETY: the node is new, and `drop` removes it before freeing it.
-        unsafe { this.family(&TreeLock::hold()).push(this.0) };
+        unsafe { this.family(&lock).push(this.0) };
+        drop(lock);
+        Hooks::note_new(&this);
         this
     }
 
-    pub(super) fn built_in() -> Self {
+    pub(crate) fn built_in() -> Self {
         NodeRef::clone(&ManuallyDrop::new(Self(NonNull::from(&BUILT_IN))))
+    }
+
+    /// A reference for its number to keep. `note_unused` is called whenever that is the only one left.
+    #[cfg(feature = "std")]
+    pub(crate) fn for_keeper(&self) -> Self {
+        self.references.note_keeper();
+        self.clone()
     }
 
     #[cfg(feature = "std")]
@@ -284,20 +349,18 @@ impl Drop for NodeRef {
         while let Some(pointer) = next {
             // SAFETY: we own one reference to it: our own, or that of the child just freed.
             let node = unsafe { pointer.as_ref() };
-            if !node.references.remove() {
-                return;
+            // Once our reference has gone, another thread may free the node.
+            let owner = node.owner.get();
+            match node.references.remove() {
+                Remaining::Others => return,
+                Remaining::Keeper => return Hooks::note_unused(owner),
+                Remaining::Nobody => {}
             }
-
-            let lock = TreeLock::hold();
-            // SAFETY: `new` put it there, since the built-in node never gets here. Iterators borrow
-            // the lock, and this one is new.
-            unsafe { node.family(&lock).remove(node) };
-            let last = Stats { peak_bytes: node.balance.peak.get(), ..node.inherited(&lock) };
-            node.parent.as_deref().unwrap_or(&ENDED).inherit(&last, &lock);
-            drop(lock);
-            if node.parent.is_none() {
-                Hooks::note_ended_top(node.name(), &last);
+            if node.watched.number.get().is_some() {
+                Hooks::note_ending(node);
             }
+            // SAFETY: `new` listed it, since the built-in node never gets here. Its watch has just ended.
+            Hooks::note_ended(unsafe { node.unlink() });
             // SAFETY: it came from a `Box`, and neither a reference nor the tree leads to it now.
             let node = unsafe { Box::from_raw(pointer.as_ptr()) };
             next = node.parent.map(|parent| ManuallyDrop::new(parent).0);

@@ -8,10 +8,13 @@ use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
 
+use super::cursor::{self, Leaving};
 use super::handle::Budget;
+use super::hooks::{Ended, RecorderHook};
 use super::locks::TreeLock;
-use super::node::{Allocator, Registration};
+use super::node::{Allocator, Reading, Registration, next_serial};
 use crate::raw::{Links, try_box};
+use crate::sys::Hooks;
 
 #[repr(C)]
 struct Entry<A> {
@@ -43,11 +46,18 @@ impl<A: Allocator> RefUnwindSafe for Registered<A> {}
 impl<A: Allocator> Registered<A> {
     /// `None` if the heap is full.
     pub(crate) fn new(budget: &Budget, allocator: A) -> Option<Self> {
-        let registration = Registration { links: Links::new(), allocator: Entry::<A>::allocator };
-        let entry = try_box(Entry { registration, budget: budget.clone(), allocator })?;
+        let registration =
+            Registration { links: Links::new(), serial: 0, find: Entry::<A>::allocator };
+        let mut entry = try_box(Entry { registration, budget: budget.clone(), allocator })?;
+        let lock = &TreeLock::hold();
+        entry.registration.serial = next_serial(lock);
         let entry = NonNull::from(Box::leak(entry));
-        // SAFETY: the registration is the entry's first field, and `drop` removes it.
-        unsafe { budget.node().registrations.get(&TreeLock::hold()).push(entry.cast()) };
+        // SAFETY: the registration is the entry's first field, and `drop` undoes both.
+        unsafe {
+            budget.node().registrations.get(lock).push(entry.cast());
+            #[cfg(feature = "std")]
+            budget.node().watch_allocator(entry.cast(), lock);
+        }
         Some(Self(entry))
     }
 
@@ -95,10 +105,18 @@ impl<A: Allocator> Deref for Registered<A> {
 impl<A: Allocator> Drop for Registered<A> {
     fn drop(&mut self) {
         let (node, lock) = (self.budget().node(), TreeLock::hold());
+        let (registration, Reading { kind, stats, .. }) = (&self.entry().registration, self.read());
+        #[cfg(feature = "std")]
+        node.unwatch_allocator(self.watched(), &stats, &lock);
+        cursor::note_leaving(Leaving::Allocator(registration), Some(node), (&stats, 0), &lock);
         // SAFETY: `new` put it there. Iterators borrow the lock, and this one is new.
-        unsafe { node.registrations.get(&lock).remove(&self.entry().registration) };
-        node.inherit(&self.read().stats, &lock);
+        unsafe { node.registrations.get(&lock).remove(registration) };
+        node.inherit(&stats, &lock);
         drop(lock);
+        if let Some(name) = self.name() {
+            let (parent, limit, has_passed_limit) = (Some(node), None, false);
+            Hooks::note_ended(Ended { parent, name, kind, stats, limit, has_passed_limit });
+        }
         // SAFETY: it came from a `Box`, and the tree no longer leads to it.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }

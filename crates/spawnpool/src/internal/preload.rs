@@ -18,8 +18,8 @@ use crate::sys::invariant;
 pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};
 use crate::sys::thread::ThreadPart;
 use crate::tracked::charging::{self, Block};
-use crate::tracked::counters::{Entry, ThreadCounters};
-use crate::tracked::owners::publish;
+use crate::tracked::counters::Counters;
+use crate::tracked::roster;
 
 // `free` learns only a block's rounded size, and must ignore one from before the recording. So in
 // place of an owner, a block's tag has these flags, and the number of its size in the low byte.
@@ -29,7 +29,7 @@ const IS_SAMPLED: u16 = 1 << 10;
 
 /// Charges one thread's blocks to the built-in budget, while it is open.
 pub struct MallocTracker {
-    counters: Cell<Option<(ThreadCounters, &'static Entry)>>,
+    counters: Cell<Option<&'static Counters>>,
     sampler: ThreadSampler,
 }
 
@@ -44,19 +44,19 @@ impl MallocTracker {
     pub fn open(&self) {
         invariant!(self.counters.get().is_none(), "a tracker is opened once");
         if !checks::ARE_ON
-            && let Some(counters) = ThreadCounters::claim()
-            && let Some(entry) = counters.entries.get_or_make(BUILT_IN_OWNER)
+            && let Some(counters) = roster::join()
         {
-            // The first time makes a table, which must not happen while counting.
-            publish(BUILT_IN_OWNER, entry);
-            self.counters.set(Some((counters, entry)));
+            while !counters.begin(BUILT_IN_OWNER) {
+                crate::sys::relax(u32::MAX);
+            }
+            self.counters.set(Some(counters));
         }
     }
 
     /// Lets another thread go on with its counts.
     pub fn close(&self) {
         self.sampler.end();
-        self.counters.take().inspect(|(counters, _)| counters.unclaim());
+        self.counters.take().inspect(|counters| roster::leave(counters));
     }
 
     /// # Safety
@@ -64,7 +64,7 @@ impl MallocTracker {
     /// alignment of 16 in place of a lower one.
     #[inline(always)]
     pub unsafe fn allocated(&self, memory: NonNull<u8>, asked: Layout) {
-        let Some((_, entry)) = self.counters.get() else { return };
+        let counters @ Some(_) = self.counters.get() else { return };
         let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
         // SAFETY: the block is the caller's, and its layout says where it is.
         let tag = unsafe {
@@ -75,7 +75,7 @@ impl MallocTracker {
         };
         let Some(tag) = tag else { return };
         let block = block_at(memory, in_region.unwrap_or(asked.size()), sizes::number_of(asked));
-        charging::charge(entry, block);
+        charging::charge(counters, block);
         let sampled = if charging::sample(&self.sampler, block) { IS_SAMPLED } else { 0 };
         let number = block.size_number.map_or(0, |number| HAS_NUMBER | u16::from(number));
         // SAFETY: the tag belongs to the block.
@@ -99,10 +99,10 @@ impl MallocTracker {
             };
             tag.map_or(0, |tag| tag.replace(0))
         };
-        if let Some((_, entry)) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
+        if let counters @ Some(_) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
             let block = block_at(memory, bytes, (tag & HAS_NUMBER != 0).then_some(tag as u8));
             charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
-            charging::credit(entry, block);
+            charging::credit(counters, block);
         }
     }
 }

@@ -1,5 +1,4 @@
-//! While a run is recorded: the most values of each size that a named allocator has held, and
-//! what else a sample would miss.
+//! While a run is recorded: the most values of each size that a named allocator has held.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -14,7 +13,7 @@ use super::state::{is_fork_child, is_recording, lock};
 use crate::backing::SizeWatch;
 use crate::budget::Budget;
 use crate::classes::CLASS_STEP;
-use crate::stats::{OwnerKind, Stats};
+use crate::stats::OwnerKind;
 use crate::tracked::uncharged;
 
 /// A size and an alignment, each at least 8.
@@ -45,16 +44,6 @@ pub(super) fn note_peak(name: &str, kind: OwnerKind, shape: Shape, count: usize)
             let peak = risen.entry((name.into(), kind, shape)).or_default();
             *peak = count.max(*peak);
         });
-    }
-}
-
-/// The last counts of budgets at the top that have ended, which have no parent to show them.
-pub(super) static ENDED_TOPS: Mutex<BTreeMap<String, Stats>> = Mutex::new(BTreeMap::new());
-
-pub(super) fn note_ended_top(name: &str, stats: &Stats) {
-    if is_recording() {
-        let mut ended = lock(&ENDED_TOPS);
-        uncharged(|| ended.entry(name.into()).or_default().add(stats));
     }
 }
 

@@ -4,11 +4,10 @@ use alloc::boxed::Box;
 use core::alloc::Layout;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{demand, recording, sizes, state};
+use super::{demand, ended, recording, sizes, state};
 use crate::backing::{DemandHook, SizeWatch};
-use crate::budget::{self, Reading, RecorderHook};
+use crate::budget::{self, Ended, NodeRef, Reading, RecorderHook};
 use crate::checks;
-use crate::stats::Stats;
 use crate::sys::fork::RecorderForkHook;
 use crate::sys::{Hooks, os, thread};
 use crate::tracked::charging::{Block, Sampler, SamplerHook};
@@ -25,8 +24,12 @@ impl RecorderHook for Hooks {
         }
     }
 
-    fn note_ended_top(name: &str, last: &Stats) {
-        demand::note_ended_top(name, last);
+    fn note_ended(ended: Ended<'_>) {
+        ended::note(ended);
+    }
+
+    fn keep_peaks(top: &NodeRef) {
+        ended::keep_peaks(top);
     }
 }
 
@@ -35,7 +38,7 @@ impl DemandHook for Hooks {
         state::is_watching().then(demand::new_watch)
     }
 
-    fn note_ended(name: &str, last: &Reading) {
+    fn note_last_demand(name: &str, last: &Reading) {
         if let Some((shape, peak)) = last.demand {
             demand::note_peak(name, last.kind, shape, peak);
         }

@@ -1,10 +1,12 @@
 //! The recorder: samples, stacks, sizes, and the file. `docs/profiles.md` gives the format.
 
 mod demand;
+mod ended;
 mod file;
 mod hooks;
 mod json;
 mod recording;
+mod rows;
 pub(crate) mod sampler;
 #[cfg(feature = "sites")]
 mod sites;

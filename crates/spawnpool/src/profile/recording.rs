@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 use super::file::ProfileFile;
 use super::state::{is_fork_child, is_recording, lock, set_recording};
 use super::writer::{SLOWEST, Writer};
-use crate::report::{Changes, Report, report};
+use crate::report::{Changes, frames};
 use crate::sys::os;
 use crate::tracked::uncharged;
 
@@ -23,35 +23,30 @@ static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 
 /// Ends a frame, and gives what each budget did in it. A recording gets the same.
 ///
-/// It takes time linear in the number of budgets and pools, as [`report()`] does.
+/// It also tells of [overruns](Changes::overruns). It takes time for the budgets and pools that were
+/// used, and none for the idle. Once warm it does not allocate. The first call visits every budget, and
+/// gives all that has happened so far. While a run is recorded, some frames also take a [`report`](crate::report()).
 ///
 /// ```
 /// let ai = spawnpool::Budget::new("ai");
 /// spawnpool::mark_frame();
 /// let _plan = ai.charge(100);
 /// let frame = spawnpool::mark_frame();
-/// let change = frame.entries().iter().find(|change| change.path == "ai").unwrap();
+/// let change = frame.active().find(|change| change.path == "ai").unwrap();
 /// assert_eq!((change.allocs, change.live_bytes), (1, 100));
 /// ```
 pub fn mark_frame() -> Changes {
-    static LAST: Mutex<Report> = Mutex::new(Report::EMPTY);
-    uncharged(|| {
-        let mut last = lock(&LAST);
-        let now = report();
-        let changes = Changes::between(&last, &now);
-        write(|writer| writer.frame(&now, &changes));
-        *last = now;
-        changes
-    })
+    let changes = frames::end_frame();
+    write(|writer| writer.frame(&changes));
+    changes
 }
 
 /// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
-/// Otherwise it allocates nothing.
 pub fn end_frame() -> crate::stats::Stats {
     if is_recording() {
         mark_frame();
     }
-    crate::budget::grand_total()
+    frames::total()
 }
 
 /// Records the rest of the run to a file, for `spawnpool report`, `top` and `tune`.

@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::sys::fork;
+use crate::tracked::roster;
 
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 /// The mean bytes between sampled stacks, or 0 for none.
@@ -49,6 +50,7 @@ fn update_watching() {
     HAS_EVER_WATCHED.fetch_or(is_watching, Relaxed);
     fork::register();
     IS_WATCHING.store(is_watching && !is_fork_child(), Relaxed);
+    roster::shut_fast_paths();
 }
 
 /// Whether this is the child of a process that watched. A thread that the child does not have may

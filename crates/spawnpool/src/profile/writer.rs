@@ -2,34 +2,28 @@
 
 use alloc::collections::BTreeMap;
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
+#[cfg(feature = "sites")]
 use core::cmp::Reverse;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use super::demand::{CLASSES, ENDED_TOPS, Peaks, RISEN};
+use super::demand::{CLASSES, Peaks, RISEN};
 use super::file::ProfileFile;
 use super::json::{List, Text};
+use super::rows::{MAX_OWNERS, Row, Rows, Sample};
 use super::sizes;
 use super::state::lock;
-use crate::report::{Changes, Report, report};
+use crate::report::{Changes, Report};
 use crate::stats::OwnerKind;
+use crate::sys::os;
 
 /// Samples come more slowly as a run goes on, down to this pace.
 pub(super) const SLOWEST: Duration = Duration::from_secs(1);
 const VERSION: u32 = 1;
-/// A sample has the owners that changed most. The others catch up in a later one.
-const MAX_ROWS: usize = 100;
-/// Owners beyond this many show only in the sums above them.
-const MAX_OWNERS: usize = 20_000;
 /// The first frames each have a sample, and then one in this many of those so far.
 const FRAME_SAMPLES: u64 = 150;
-
-/// Live, reserved and peak bytes; allocs, frees, refusals and overflows; the most allocs in one
-/// frame; how many it stands for, how many of those are over their limit, and how many are or have
-/// been; and its limit plus one, or 0.
-type Row = [u64; 12];
 
 pub(super) struct Writer {
     pub(super) file: ProfileFile,
@@ -37,10 +31,7 @@ pub(super) struct Writer {
     frames: u64,
     frame_sampled: u64,
     has_sampled_since_tick: bool,
-    /// For each budget, the most allocs in a frame since it was last written.
-    busiest_frames: BTreeMap<String, u64>,
-    /// Each owner's number, and its row as last written.
-    owners: BTreeMap<(Vec<String>, OwnerKind), (usize, Row)>,
+    rows: Rows,
     peaks: Peaks,
     #[cfg(feature = "sites")]
     sites_written: Instant,
@@ -66,138 +57,67 @@ impl Writer {
             frames: 0,
             frame_sampled: 0,
             has_sampled_since_tick: false,
-            busiest_frames: BTreeMap::new(),
-            owners: BTreeMap::new(),
+            rows: Rows::new(),
             peaks: Peaks::new(),
             #[cfg(feature = "sites")]
             sites_written: Instant::now(),
         })
     }
 
-    pub(super) fn frame(&mut self, now: &Report, changes: &Changes) -> io::Result<()> {
+    pub(super) fn frame(&mut self, changes: &Changes) -> io::Result<()> {
         self.frames += 1;
         // The first frame holds all of the start-up.
-        for change in changes.entries().iter().filter(|change| change.allocs > 0 && self.frames > 1)
-        {
-            let most = self.busiest_frames.entry(change.path.clone()).or_default();
-            *most = change.allocs.max(*most);
+        if self.frames > 1 {
+            self.rows.note_frame(changes);
         }
         if self.frames - self.frame_sampled <= self.frames / FRAME_SAMPLES {
             return Ok(());
         }
         (self.frame_sampled, self.has_sampled_since_tick) = (self.frames, true);
-        self.sample(now, false)
+        self.sample(false)
     }
 
     /// Samples by the clock, unless the frames have just done so.
     pub(super) fn tick(&mut self) -> io::Result<()> {
-        if core::mem::take(&mut self.has_sampled_since_tick) {
-            Ok(())
-        } else {
-            self.sample(&report(), false)
-        }
+        if core::mem::take(&mut self.has_sampled_since_tick) { Ok(()) } else { self.sample(false) }
     }
 
     pub(super) fn finish(&mut self) -> io::Result<()> {
-        self.sample(&report(), true)
+        self.sample(true)
     }
 
     /// One write, so that a killed game cuts at most the last line.
-    fn sample(&mut self, now: &Report, is_last: bool) -> io::Result<()> {
-        let mut lines = Vec::new();
-        let rows = self.changed_rows(now, is_last, &mut lines)?;
-        self.write_sizes(now, &mut lines)?;
+    fn sample(&mut self, is_last: bool) -> io::Result<()> {
+        let (mut lines, had_left_out) = (Vec::new(), self.rows.has_left_out);
+        let Sample { report, new_owners, rows } = self.rows.sample(is_last);
+        for (id, (path, kind)) in new_owners {
+            let (kind, path) = (kind_name(kind), List(path.iter().map(|name| Text(name))));
+            writeln!(lines, r#"{{"type":"owner","id":{id},"kind":"{kind}","path":{path}}}"#)?;
+        }
+        self.write_sizes(&report, &mut lines)?;
         #[cfg(feature = "sites")]
         self.write_sites(is_last, &mut lines)?;
         let (ms, frame) = (self.started.elapsed().as_millis(), self.frames);
-        let cells = |&(id, [counts @ .., limit]): &(usize, Row)| {
-            let limit = limit.checked_sub(1).map_or("null".into(), |limit| limit.to_string());
-            List(
-                [id as u64].into_iter().chain(counts).map(|count| count.to_string()).chain([limit]),
-            )
+        let cells = |&(id, Row { stats, busiest_frame, counts, limit }): &(usize, Row)| {
+            let bytes = [id, stats.live_bytes, stats.reserved_bytes, stats.peak_bytes];
+            let calls = [stats.allocs, stats.frees, stats.refused, stats.overflows, busiest_frame];
+            let numbers =
+                (bytes.map(|n| n as u64).into_iter().chain(calls)).chain(counts.map(|n| n as u64));
+            let limit = limit.map_or("null".into(), |limit| limit.to_string());
+            List(numbers.map(|number| number.to_string()).chain([limit]))
         };
         let rows = List(rows.iter().map(cells));
+        let full = if self.rows.has_left_out { r#","full":true"# } else { "" };
+        if self.rows.has_left_out && !had_left_out {
+            os::say(format_args!(
+                "spawnpool: a profile holds up to {MAX_OWNERS} paths; other budgets and pools count only in those above them"
+            ));
+        }
         writeln!(
             lines,
-            r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last},"rows":{rows}}}"#
+            r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{full},"rows":{rows}}}"#
         )?;
         self.file.append(&lines)
-    }
-
-    /// Also introduces the owners that are new.
-    fn changed_rows(
-        &mut self,
-        now: &Report,
-        is_last: bool,
-        lines: &mut Vec<u8>,
-    ) -> io::Result<Vec<(usize, Row)>> {
-        // An owner that has ended keeps its counts, and has freed everything.
-        let ended = |&(_, row): &(usize, Row)| {
-            [0, 0, row[2], row[3], row[3], row[5], row[6], 0, 0, 0, 0, 0]
-        };
-        let mut current: BTreeMap<_, Row> =
-            self.owners.iter().map(|(key, known)| (key.clone(), ended(known))).collect();
-        for (name, last) in core::mem::take(&mut *lock(&ENDED_TOPS)) {
-            let row = current.entry((Vec::from([name]), OwnerKind::Budget)).or_default();
-            let counts =
-                [last.peak_bytes as u64, last.allocs, last.frees, last.refused, last.overflows];
-            row[2..].iter_mut().zip(counts).for_each(|(known, last)| *known = last.max(*known));
-        }
-        let busiest_frames = core::mem::take(&mut self.busiest_frames);
-        for (path, entry) in now.with_paths() {
-            let (stats, is_budget) = (entry.stats, entry.kind == OwnerKind::Budget);
-            let busiest =
-                busiest_frames.get(&path.join("/")).filter(|_| is_budget).copied().unwrap_or(0);
-            let [live, reserved, peak, count] =
-                [stats.live_bytes, stats.reserved_bytes, stats.peak_bytes, entry.count]
-                    .map(|n| n as u64);
-            let limit = entry.limit.map_or(0, |limit| (limit as u64).saturating_add(1));
-            let row = [
-                live,
-                reserved,
-                peak,
-                stats.allocs,
-                stats.frees,
-                stats.refused,
-                stats.overflows,
-                busiest,
-                count,
-                entry.count_over_limit as u64,
-                entry.count_ever_over as u64,
-                limit,
-            ];
-            current.insert((path.iter().map(ToString::to_string).collect(), entry.kind), row);
-        }
-
-        let written = |key: &_| self.owners.get(key).map(|&(_, row)| row);
-        let mut changed: Vec<_> =
-            current.into_iter().filter(|(key, row)| written(key) != Some(*row)).collect();
-        // Tops first, so that the totals are always there.
-        changed.sort_by_cached_key(|(key, row)| {
-            (key.0.len() > 1, Reverse(row[0].abs_diff(written(key).map_or(0, |old| old[0]))))
-        });
-        changed.truncate(if is_last { MAX_OWNERS } else { MAX_ROWS });
-
-        let mut rows = Vec::new();
-        for (key, row) in changed {
-            let next = self.owners.len();
-            let id = match self.owners.get(&key) {
-                Some(&(id, _)) => id,
-                None if next == MAX_OWNERS => continue,
-                None => {
-                    let (kind, path) =
-                        (kind_name(key.1), List(key.0.iter().map(|name| Text(name))));
-                    writeln!(
-                        lines,
-                        r#"{{"type":"owner","id":{next},"kind":"{kind}","path":{path}}}"#
-                    )?;
-                    next
-                }
-            };
-            self.owners.insert(key, (id, row));
-            rows.push((id, row));
-        }
-        Ok(rows)
     }
 
     /// A line for each name whose high-water marks have risen.

@@ -36,13 +36,13 @@ pub(crate) fn try_box<T>(value: T) -> Option<Box<T>> {
 /// Default values that are never freed. They bypass the global allocator, so this may be called
 /// inside it. They are made one by one, so a long array needs no long stack.
 #[cfg(feature = "std")]
-pub(crate) fn leak_on_system_heap<T: Default, const LEN: usize>() -> Option<&'static [T; LEN]> {
+pub(crate) fn leak_on_system_heap<T: Default>(len: usize) -> Option<&'static mut [T]> {
     use core::alloc::GlobalAlloc;
-    const { assert!(size_of::<[T; LEN]>() > 0) };
+    let layout = Layout::array::<T>(len).ok().filter(|layout| layout.size() > 0)?;
     // SAFETY: the size is not zero, and every item is written before the reference is made.
     unsafe {
-        let first = NonNull::new(std::alloc::System.alloc(Layout::new::<[T; LEN]>()))?.cast::<T>();
-        (0..LEN).for_each(|index| first.add(index).write(T::default()));
-        Some(first.cast().as_ref())
+        let first = NonNull::new(std::alloc::System.alloc(layout))?.cast::<T>();
+        (0..len).for_each(|index| first.add(index).write(T::default()));
+        Some(NonNull::slice_from_raw_parts(first, len).as_mut())
     }
 }

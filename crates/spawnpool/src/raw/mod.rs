@@ -4,7 +4,11 @@ mod block_stack;
 mod free_mask;
 mod guard;
 mod list;
+#[cfg(feature = "std")]
+mod marked;
 mod memory;
+#[cfg(feature = "std")]
+mod numbers;
 #[cfg(feature = "std")]
 mod table;
 
@@ -15,6 +19,8 @@ pub(crate) use list::{Linked, Links, List};
 pub(crate) use memory::{dangling, try_box, with_block_provenance};
 #[cfg(feature = "std")]
 pub(crate) use {
+    marked::{Group, MarkedSet},
     memory::leak_on_system_heap,
-    table::{MAX_TABLE_LEN, Runs, Table},
+    numbers::Numbers,
+    table::Table,
 };

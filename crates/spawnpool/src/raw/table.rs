@@ -4,43 +4,34 @@ use super::memory::leak_on_system_heap;
 use crate::sys::sync::OnceRef;
 
 const RUN_LEN: usize = 1 << 10;
-const RUNS: usize = 1 << 12;
-pub(crate) const MAX_TABLE_LEN: usize = RUNS * RUN_LEN;
+/// Enough for 67 million budgets, which take some 20 GiB. With 32 bits, for 4 million.
+const RUNS: usize = if usize::BITS < 64 { 1 << 12 } else { 1 << 16 };
 
-/// A `T` for each index below `MAX_TABLE_LEN`; larger ones wrap. The items are made a run at a
-/// time, and never freed.
-pub(crate) struct Table<T: 'static>(&'static Runs<T>);
+/// A `T` for each index of `LEN` runs. The items are made a run at a time, and never freed.
+pub(crate) struct Table<T: 'static, const LEN: usize = RUNS>([OnceRef<[T; RUN_LEN]>; LEN]);
 
-pub(crate) type Runs<T> = [OnceRef<[T; RUN_LEN]>; RUNS];
-
-impl<T> Clone for Table<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Table<T> {}
-
-impl<T: Default + Sync> Table<T> {
-    pub(crate) const fn on(runs: &'static Runs<T>) -> Self {
-        Self(runs)
-    }
-
-    /// `None`, here and below, means that the system has no memory for it.
-    pub(crate) fn new() -> Option<Self> {
-        leak_on_system_heap().map(Self)
+impl<T: Default + Sync, const LEN: usize> Table<T, LEN> {
+    pub(crate) const fn new() -> Self {
+        Self([const { OnceRef::new() }; LEN])
     }
 
     #[inline(always)]
-    pub(crate) fn get(self, index: u32) -> Option<&'static T> {
-        Some(&self.0[index as usize / RUN_LEN % RUNS].get()?[index as usize % RUN_LEN])
+    pub(crate) fn get(&self, index: u32) -> Option<&'static T> {
+        Some(&self.0.get(index as usize / RUN_LEN)?.get()?[index as usize % RUN_LEN])
     }
 
-    pub(crate) fn get_or_make(self, index: u32) -> Option<&'static T> {
+    /// `None` if the index is past the end, or the system has no memory for it.
+    pub(crate) fn get_or_make(&self, index: u32) -> Option<&'static T> {
         self.get(index).or_else(|| {
             // If another thread wins a race to make this run, ours goes unused.
-            self.0[index as usize / RUN_LEN % RUNS].set(leak_on_system_heap()?);
+            let run = self.0.get(index as usize / RUN_LEN)?;
+            run.set((&*leak_on_system_heap(RUN_LEN)?).try_into().ok()?);
             self.get(index)
         })
     }
+}
+
+/// How many runs hold an item for each `group` of a whole table's.
+pub(super) const fn runs_for_groups_of(group: usize) -> usize {
+    RUNS.div_ceil(group)
 }

@@ -2,16 +2,23 @@
 
 mod changes;
 mod display;
+#[cfg(feature = "std")]
+pub(crate) mod frames;
+mod overrun;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::budget::{self, Budget, Owner, TrackerHook};
+use crate::budget::{self, Budget, Owner, TrackerHook, Visit};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 pub use changes::{Change, Changes, Checkpoint, checkpoint};
+pub use overrun::Overrun;
+
+/// Deeper owners have no path, and show only in the sums above them. That keeps paths linear.
+pub(crate) const MAX_PATH_NAMES: usize = 64;
 
 /// Every budget and named allocator at one moment. Printing it gives a table.
 ///
@@ -54,7 +61,7 @@ struct Member {
     serial: u32,
     allocs: u64,
     frees: u64,
-    turnover: usize,
+    turnover: u64,
 }
 
 impl ReportEntry {
@@ -69,9 +76,6 @@ impl ReportEntry {
 }
 
 impl Report {
-    #[cfg(feature = "std")]
-    pub(crate) const EMPTY: Self = Self { entries: Vec::new() };
-
     /// The tree, parents before their children, and siblings by name.
     pub fn entries(&self) -> &[ReportEntry] {
         &self.entries
@@ -80,8 +84,9 @@ impl Report {
 
 /// Reads the whole budget tree, for a HUD or a log.
 ///
-/// It allocates, and takes time linear in the number of budgets and pools. The built-in budget,
-/// `default`, is listed once something has used it.
+/// It allocates, and takes time linear in the number of budgets and pools. Other threads go on
+/// meanwhile, so each budget is read at its own moment. The built-in budget, `default`, is listed
+/// once something has used it.
 ///
 /// ```
 /// use spawnpool::Budget;
@@ -97,7 +102,7 @@ pub fn report() -> Report {
     read(None)
 }
 
-fn read(top: Option<&Budget>) -> Report {
+pub(crate) fn read(top: Option<&Budget>) -> Report {
     Hooks::sweep();
     Hooks::uncharged(|| {
         let mut snapshot = Snapshot::take(top);
@@ -116,16 +121,29 @@ struct Snapshot {
 impl Snapshot {
     /// Nothing may allocate during a visit, so one that runs out of room is repeated with more.
     fn take(top: Option<&Budget>) -> Self {
-        let (mut row_count, mut name_bytes) = (32, 512);
+        let (mut row_count, mut name_bytes, mut levels) = (32, 512, 8);
         loop {
-            let mut rows = Vec::with_capacity(row_count + row_count / 8);
+            let mut rows: Vec<(_, Owner)> = Vec::with_capacity(row_count + row_count / 8);
             let mut names = String::with_capacity(name_bytes + name_bytes / 8);
-            (row_count, name_bytes) = (0, 0);
-            budget::visit_all(top.map(Budget::node), |name, owner| {
-                (row_count, name_bytes) = (row_count + 1, name_bytes + name.len());
-                if row_count <= rows.capacity() && name_bytes <= names.capacity() {
-                    rows.push((names.len()..name_bytes, owner));
-                    names.push_str(name);
+            // The row of the last budget at each depth.
+            let mut path = alloc::vec![0; levels + levels / 8];
+            (row_count, name_bytes, levels) = (0, 0, 0);
+            budget::visit_all(top.map(Budget::node), |visit| match visit {
+                Visit::Owner(name, owner) => {
+                    (row_count, name_bytes) = (row_count + 1, name_bytes + name.len());
+                    levels = levels.max(owner.depth + 1);
+                    let has_room = row_count <= rows.capacity() && name_bytes <= names.capacity();
+                    if has_room && levels <= path.len() {
+                        path[owner.depth] = rows.len();
+                        rows.push((names.len()..name_bytes, owner));
+                        names.push_str(name);
+                    }
+                }
+                Visit::More(depth, stats, turnover) => {
+                    if let Some((_, row)) = path.get(depth).and_then(|&at| rows.get_mut(at)) {
+                        row.stats.add_activity(&stats);
+                        row.turnover = row.turnover.wrapping_add(turnover);
+                    }
                 }
             });
             if rows.len() == row_count {
@@ -141,7 +159,7 @@ impl Snapshot {
     /// Makes each budget include the budgets below it.
     fn sum_upwards(&mut self) {
         let deepest = self.rows.iter().map(|(_, row)| row.depth).max().unwrap_or(0);
-        let mut sums = alloc::vec![(Stats::default(), 0, 0usize); deepest + 2];
+        let mut sums = alloc::vec![(Stats::default(), 0, 0u64); deepest + 2];
         for (_, row) in self.rows.iter_mut().rev().filter(|(_, row)| row.kind == OwnerKind::Budget)
         {
             let (activity, heap_bytes, turnover) = core::mem::take(&mut sums[row.depth + 1]);

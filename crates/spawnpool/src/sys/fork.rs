@@ -12,6 +12,18 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Hooks, os};
 
+/// Installed by `report`.
+pub(crate) trait FrameForkHook {
+    /// Takes or releases the locks whose holders may go on to use the tree, or to allocate.
+    fn set_frozen(_is_frozen: bool) {}
+}
+
+/// Installed by `tracked`.
+pub(crate) trait TrackerForkHook {
+    /// Takes or releases the locks of its threads and its owners.
+    fn set_frozen(_is_frozen: bool) {}
+}
+
 /// Installed by `budget`.
 pub(crate) trait TreeForkHook {
     /// Takes or releases the locks of the budget tree and of every allocator in it.
@@ -38,6 +50,10 @@ pub(crate) trait RecorderForkHook {
 }
 
 #[cfg(not(feature = "std"))]
+impl FrameForkHook for Hooks {}
+#[cfg(not(feature = "std"))]
+impl TrackerForkHook for Hooks {}
+#[cfg(not(feature = "std"))]
 impl HeapForkHook for Hooks {}
 #[cfg(not(feature = "std"))]
 impl RecorderForkHook for Hooks {}
@@ -55,8 +71,10 @@ extern "C" fn prepare() {
     if Hooks::is_interrupted() || os::is_lone_thread() {
         return;
     }
-    // The tree comes first, since its holder may call `malloc`, and that may be our heap.
+    // The heap comes last, since the holder of any other lock may call `malloc`, and that may be ours.
+    <Hooks as FrameForkHook>::set_frozen(true);
     <Hooks as TreeForkHook>::set_frozen(true);
+    <Hooks as TrackerForkHook>::set_frozen(true);
     <Hooks as HeapForkHook>::set_frozen(true);
 }
 
@@ -65,7 +83,9 @@ extern "C" fn resume() {
         return;
     }
     <Hooks as HeapForkHook>::set_frozen(false);
+    <Hooks as TrackerForkHook>::set_frozen(false);
     <Hooks as TreeForkHook>::set_frozen(false);
+    <Hooks as FrameForkHook>::set_frozen(false);
 }
 
 extern "C" fn resume_in_child() {

@@ -5,8 +5,10 @@
 
 use core::alloc::Layout;
 
-use super::counters::Entry;
-use super::owners::{NOBODY, publish};
+use super::counters::Counters;
+use super::roster;
+use super::slots::{NOBODY, publish_directly};
+use crate::stats::Activity;
 
 /// A heap block, as its owner and the recorder see it.
 #[derive(Clone, Copy)]
@@ -52,30 +54,28 @@ pub(crate) fn unsample(sampler: &impl Sampler, block: Block, is_sampled: bool) {
     }
 }
 
-/// `entry` is the calling thread's for the block's owner, here and below.
+/// `counters` are the calling thread's, here and below.
 #[inline(always)]
-pub(crate) fn charge(entry: &Entry, block: Block) {
-    entry.count_alloc(block.bytes);
-    publish_if_due(entry, block.owner);
+pub(crate) fn charge(counters: Option<&Counters>, Block { owner, bytes, .. }: Block) {
+    match counters {
+        Some(counters) => counters.count_alloc(owner, bytes),
+        None => publish_directly(owner, Activity::of_alloc(bytes), roster::doubt()),
+    }
 }
 
 #[inline(always)]
-pub(crate) fn credit(entry: &Entry, block: Block) {
-    entry.count_freed_bytes(block.bytes);
-    publish_if_due(entry, block.owner);
-    entry.frees.increment();
+pub(crate) fn credit(counters: Option<&Counters>, Block { owner, bytes, .. }: Block) {
+    match counters {
+        Some(counters) => counters.count_free(owner, bytes),
+        None => publish_directly(owner, Activity::of_free(bytes), roster::doubt()),
+    }
 }
 
 /// Counts a free and an allocation for a block that has been resized, with no peak that has both.
-pub(super) fn recharge(entry: &Entry, old: Block, new: Block) {
-    entry.count_freed_bytes(old.bytes);
-    charge(entry, new);
-    entry.frees.increment();
-}
-
-#[inline(always)]
-fn publish_if_due(entry: &Entry, owner: u32) {
-    if entry.is_due_after(0) {
-        publish(owner, entry);
+pub(super) fn recharge(counters: Option<&Counters>, old: Block, new: Block) {
+    let both = Activity::of_free(old.bytes) + Activity::of_alloc(new.bytes);
+    match counters {
+        Some(counters) => counters.count(new.owner, both),
+        None => publish_directly(new.owner, both, roster::doubt()),
     }
 }

@@ -1,138 +1,256 @@
-//! Counts heap allocations by owner.
+//! What the fast paths of one thread count.
 //!
-//! An owner is a small number that stands for a budget. Each thread writes counters of its own with
-//! plain stores, and a reader adds up those of all threads, so a total is exact without a shared
-//! write. Counters are never freed: a new thread goes on counting where an ended one stopped.
+//! They count for one owner at a time, in two words. A free for any other owner goes into a journal,
+//! so that the fast path needs no lookup and no branch on the owner, which has often just missed the cache.
+//!
+//! Each word has its bytes above its count, so one addition does for both, and one comparison with the
+//! gate finds every reason for the slow path. The thread then drains the words into its `Pending`. A
+//! reader does the same from its own thread, under the same lock, and notes how far it got. The thread
+//! itself never waits for that lock.
 
-use crate::raw::{Table, leak_on_system_heap};
-use crate::sys::sync::{Chained, Counter, Gauge, Lock, ThreadRecord, ThreadRecords};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// A thread tells the budgets above an owner once its bytes have moved this far.
-const PUBLISH_BYTES: usize = 16 * 1024;
+use super::pending::{PUBLISH_BYTES, Pending};
+use super::roster;
+use super::slots::{self, NOBODY};
+use crate::stats::Activity;
+use crate::sys::sync::{Mutex, MutexGuard, StackState};
 
-/// What one thread has done for one owner. The sums of bytes wrap.
-#[derive(Default)]
-pub(crate) struct Entry {
-    pub(super) allocs: Counter,
-    allocated_bytes: Gauge,
-    pub(super) frees: Counter,
-    freed_bytes: Gauge,
-    published_bytes: Gauge,
+/// A word stays below this many bytes.
+const DRAIN_BYTES: usize = 8 * 1024;
+/// The most that one thread can have left unpublished for a budget, either way.
+pub(super) const DOUBT_BYTES: usize = 2 * DRAIN_BYTES + PUBLISH_BYTES;
+const COUNT_BITS: u32 = 16;
+const OPEN: u32 = (DRAIN_BYTES as u32) << COUNT_BITS;
+const JOURNAL_LEN: usize = 128;
+/// A free in the journal counts as this much larger, so that the gate also bounds their number.
+const JOURNAL_WEIGHT: usize = DRAIN_BYTES / JOURNAL_LEN;
+
+/// For a thread whose fast paths are shut.
+pub(super) static SHUT: Counters = Counters::new(0, None);
+
+#[repr(C, align(128))]
+pub(crate) struct Counters {
+    /// `OPEN`, or 0 to send every call to the slow path.
+    gate: AtomicU32,
+    allocated: StackState,
+    freed: StackState,
+    journaled: StackState,
+    /// Whose the first two words are. It changes under the lock.
+    owner: AtomicU32,
+    /// The thread's current scope, whose budget must not end.
+    pub(super) scope: AtomicU32,
+    /// Its place in the roster.
+    pub(super) number: u32,
+    drained: Mutex<Option<Drained>>,
+    /// The owner and size of each free.
+    journal: [[AtomicU32; 2]; JOURNAL_LEN],
 }
 
-impl Entry {
-    #[inline(always)]
-    fn unpublished_bytes(&self) -> usize {
-        let live_bytes = self.allocated_bytes.get().wrapping_sub(self.freed_bytes.get());
-        live_bytes.wrapping_sub(self.published_bytes.get())
-    }
+pub(super) struct Drained {
+    /// The three words, as far as they are in `pending`.
+    words: [u32; 3],
+    pub(super) pending: Pending,
+}
 
-    /// Whether it would be time to publish after this change in the live bytes.
-    #[inline(always)]
-    pub(super) fn is_due_after(&self, change: isize) -> bool {
-        // One comparison finds a change that is large in either direction.
-        self.unpublished_bytes().wrapping_add_signed(change).wrapping_add(PUBLISH_BYTES)
-            >= 2 * PUBLISH_BYTES
-    }
+/// A word with one more block, which has yet to be stored.
+#[must_use]
+pub(super) struct Raised<'a>(&'a StackState, u32);
 
+impl Raised<'_> {
     #[inline(always)]
-    pub(super) fn count_alloc(&self, bytes: usize) {
-        self.allocs.increment();
-        self.allocated_bytes.add(bytes);
-    }
-
-    /// The free itself is counted apart and last, since the owner's budget may end with it.
-    #[inline(always)]
-    pub(super) fn count_freed_bytes(&self, bytes: usize) {
-        self.freed_bytes.add(bytes);
-    }
-
-    /// Gives the change in the live bytes since the last call.
-    pub(super) fn mark_published(&self) -> isize {
-        let change = self.unpublished_bytes();
-        self.published_bytes.add(change);
-        change.cast_signed()
+    pub(super) fn store(self) {
+        self.0.set(self.1);
     }
 }
 
-struct Record {
-    /// `None` only in a record that never got into the list.
-    entries: Option<Table<Entry>>,
-    /// Kept locked by the thread that writes the entries.
-    claim: Lock,
-    rest: ThreadRecords<Record>,
+/// `bytes` are at most `DRAIN_BYTES` and the journal's weight.
+#[inline(always)]
+fn raise(word: &StackState, bytes: usize, gate: u32) -> Option<Raised<'_>> {
+    let raised = word.get() + ((bytes as u32) << COUNT_BITS) + 1;
+    (raised < gate).then_some(Raised(word, raised))
 }
 
-impl Default for Record {
+fn count_and_bytes(word: u32) -> (usize, usize) {
+    (usize::from(word as u16), (word >> COUNT_BITS) as usize)
+}
+
+impl Default for Counters {
     fn default() -> Self {
-        Self { entries: Table::new(), claim: Lock::new(), rest: ThreadRecords::empty() }
+        Self::new(0, None)
     }
 }
 
-impl Chained for Record {
-    fn rest(&self) -> &ThreadRecords<Self> {
-        &self.rest
-    }
-}
-
-impl ThreadRecord for Record {
-    fn try_claim(&self) -> bool {
-        self.entries.is_some() && self.claim.try_hold().map(|held| held.keep_locked()).is_some()
-    }
-}
-
-static RECORDS: ThreadRecords<Record> = ThreadRecords::empty();
-
-/// One thread's entry for each owner.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadCounters {
-    pub(crate) entries: Table<Entry>,
-    record: &'static Record,
-}
-
-impl ThreadCounters {
-    /// Counters that no other thread writes until `unclaim`.
-    pub(crate) fn claim() -> Option<Self> {
-        let record = RECORDS.claim(|| leak_on_system_heap().map(|[record]| record))?;
-        Some(Self { entries: record.entries?, record })
+impl Counters {
+    pub(super) const fn new(number: u32, pending: Option<Pending>) -> Self {
+        Self {
+            gate: AtomicU32::new(0),
+            allocated: StackState::new(),
+            freed: StackState::new(),
+            journaled: StackState::new(),
+            owner: AtomicU32::new(NOBODY),
+            scope: AtomicU32::new(NOBODY),
+            number,
+            drained: Mutex::new(match pending {
+                Some(pending) => Some(Drained { words: [0; 3], pending }),
+                None => None,
+            }),
+            journal: [const { [AtomicU32::new(0), AtomicU32::new(0)] }; JOURNAL_LEN],
+        }
     }
 
-    /// If the caller wrote to them after this, counts could be lost.
-    pub(crate) fn unclaim(self) {
-        drop(self.record.claim.resume());
+    #[inline(always)]
+    pub(super) fn owner(&self) -> u32 {
+        self.owner.load(Relaxed)
     }
-}
 
-/// Whether a `Tracked` has counted anything.
-pub(super) fn is_tracking() -> bool {
-    RECORDS.iter().next().is_some()
-}
-
-/// Every thread's entry for an owner.
-pub(super) fn entries_of(owner: u32) -> impl Iterator<Item = &'static Entry> {
-    RECORDS.iter().filter_map(move |record| record.entries?.get(owner))
-}
-
-/// All that was ever counted under one number.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Sums {
-    pub(super) allocs: u64,
-    pub(super) frees: u64,
-    pub(super) allocated_bytes: usize,
-    pub(super) live_bytes: usize,
-}
-
-pub(super) fn sums(owner: u32) -> Sums {
-    let (mut sums, mut freed_bytes) = (Sums::default(), 0usize);
-    // Frees first: every one that we see has its allocation counted already.
-    for entry in entries_of(owner) {
-        sums.frees += entry.frees.get();
-        freed_bytes = freed_bytes.wrapping_add(entry.freed_bytes.get());
+    /// Any thread may shut them.
+    #[inline]
+    pub(super) fn set_fast_paths(&self, are_open: bool) {
+        self.gate.store(if are_open { OPEN } else { 0 }, Relaxed);
     }
-    for entry in entries_of(owner) {
-        sums.allocs += entry.allocs.get();
-        sums.allocated_bytes = sums.allocated_bytes.wrapping_add(entry.allocated_bytes.get());
+
+    /// The fast path for a small block of its owner, here and below.
+    #[inline(always)]
+    pub(super) fn with_alloc(&self, bytes: usize) -> Option<Raised<'_>> {
+        raise(&self.allocated, bytes, self.gate.load(Relaxed))
     }
-    let live_bytes = sums.allocated_bytes.wrapping_sub(freed_bytes).cast_signed();
-    Sums { live_bytes: live_bytes.max(0).cast_unsigned(), ..sums }
+
+    #[inline(always)]
+    pub(super) fn with_free(&self, bytes: usize) -> Option<Raised<'_>> {
+        raise(&self.freed, bytes, self.gate.load(Relaxed))
+    }
+
+    /// The fast path for a small block of any owner.
+    #[inline(always)]
+    pub(super) fn with_free_of(&self, owner: u32, bytes: usize) -> Option<Raised<'_>> {
+        self.write_journal(owner, bytes, self.gate.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn write_journal(&self, owner: u32, bytes: usize, gate: u32) -> Option<Raised<'_>> {
+        let raised = raise(&self.journaled, bytes + JOURNAL_WEIGHT, gate)?;
+        let line = &self.journal[raised.1 as usize % JOURNAL_LEN];
+        line[0].store(owner, Relaxed);
+        line[1].store(bytes as u32, Relaxed);
+        Some(raised)
+    }
+
+    /// Counts any allocation, whatever the gate.
+    #[inline(always)]
+    pub(super) fn count_alloc(&self, owner: u32, bytes: usize) {
+        let fits = owner == self.owner() && bytes < DRAIN_BYTES;
+        match fits.then(|| raise(&self.allocated, bytes, OPEN)).flatten() {
+            Some(raised) => raised.store(),
+            None => self.count(owner, Activity::of_alloc(bytes)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_free(&self, owner: u32, bytes: usize) {
+        let raised = match bytes {
+            DRAIN_BYTES.. => None,
+            _ if owner == self.owner() => raise(&self.freed, bytes, OPEN),
+            _ => self.write_journal(owner, bytes, OPEN),
+        };
+        match raised {
+            Some(raised) => raised.store(),
+            None => self.count(owner, Activity::of_free(bytes)),
+        }
+    }
+
+    /// Drains the words, and then counts past them.
+    #[inline(never)]
+    pub(super) fn count(&self, owner: u32, activity: Activity) {
+        let is_counted = self.empty_and(owner, |pending| {
+            if activity.live_bytes > 0 && owner != self.owner() {
+                self.sign_in(owner);
+            }
+            pending.add(owner, activity);
+            pending.publish_if_due(owner)
+        });
+        if !is_counted {
+            slots::publish_directly(owner, activity, roster::doubt());
+        }
+    }
+
+    /// Drains the words, and makes them `owner`'s. Returns false if a reader is in the way.
+    pub(crate) fn begin(&self, owner: u32) -> bool {
+        self.empty_and(owner, |_| {
+            self.sign_in(owner);
+            self.owner.store(owner, Relaxed);
+            false
+        })
+    }
+
+    /// `work` says whether `owner` or one above it may have gone over its limit.
+    #[inline(always)]
+    fn empty_and(&self, owner: u32, work: impl FnOnce(&mut Pending) -> bool) -> bool {
+        let Some(mut guard) = self.drained.try_lock() else { return false };
+        let Some(drained) = &mut *guard else { return false };
+        let earlier = (self.owner(), self.drain(drained));
+        drained.words = [0; 3];
+        [&self.allocated, &self.freed, &self.journaled].into_iter().for_each(|word| word.set(0));
+        let later = (owner, work(&mut drained.pending));
+        drop(guard);
+        for (owner, _) in [earlier, later].into_iter().filter(|&(_, may_be_over)| may_be_over) {
+            roster::check_limits(owner);
+        }
+        true
+    }
+
+    /// Lets a limit at or above `owner` know that this thread has to be asked.
+    #[inline]
+    fn sign_in(&self, owner: u32) {
+        slots::ancestry(owner).for_each(|(_, slot)| slot.threads.add_if_missing(self.bit()));
+    }
+
+    /// Threads after the 63rd share the last one.
+    #[inline]
+    pub(super) fn bit(&self) -> u64 {
+        1 << self.number.min(63)
+    }
+
+    /// Returns whether its owner or one above it may have gone over its limit.
+    fn drain(&self, Drained { words, pending }: &mut Drained) -> bool {
+        // Frees first: every one that we see has its allocation counted already.
+        let (freed, journaled) = (self.freed.observe(), self.journaled.observe());
+        let now = [self.allocated.observe(), freed, journaled];
+        let before = core::mem::replace(words, now);
+        let [(allocs, allocated), (frees, freed)] =
+            [0, 1].map(|at| count_and_bytes(now[at] - before[at]));
+        let (owner, is_active) = (self.owner(), allocs + frees > 0);
+        if is_active {
+            let (allocs, frees, heap_bytes) = (allocs as u64, frees as u64, allocated as u64);
+            let live_bytes = allocated.cast_signed() - freed.cast_signed();
+            pending.add(owner, Activity { allocs, frees, heap_bytes, live_bytes });
+        }
+        let [first, last] = [before[2], now[2]].map(|word| count_and_bytes(word).0);
+        let lines = self.journal.get(first + 1..last + 1).unwrap_or_default().iter();
+        pending
+            .add_frees(lines.map(|line| (line[0].load(Relaxed), line[1].load(Relaxed) as usize)));
+        // Only now, so that no peak has the allocations without the frees.
+        is_active && pending.publish_if_due(owner)
+    }
+
+    /// Shows `work` all that the thread has counted and not published. Any thread may call it.
+    pub(super) fn read(&self, work: impl FnOnce(&mut Pending)) {
+        self.read_in(self.drained.lock(), work);
+    }
+
+    /// The same, unless that would take waiting.
+    pub(super) fn try_read(&self, work: impl FnOnce(&mut Pending)) -> bool {
+        self.drained.try_lock().map(|guard| self.read_in(guard, work)).is_some()
+    }
+
+    fn read_in(&self, mut guard: MutexGuard<'_, Option<Drained>>, work: impl FnOnce(&mut Pending)) {
+        if let Some(drained) = &mut *guard {
+            self.drain(drained);
+            work(&mut drained.pending);
+        }
+    }
+
+    pub(super) fn set_frozen(&self, is_frozen: bool) {
+        self.drained.set_frozen(is_frozen);
+    }
 }

@@ -1,15 +1,22 @@
 //! Code that must not allocate.
 
 use alloc::boxed::Box;
+use alloc::format;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::owners::NOBODY;
+use super::counters::SHUT;
+use super::culprit::Culprit;
 use super::scope::uncharged;
+use super::slots::NOBODY;
 use super::thread::with_current;
 use crate::raw::Guard;
+use crate::sys::thread;
 
 /// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
+///
+/// The message has the size and the call stack of the first such allocation. With debug information,
+/// that has files and lines.
 ///
 /// A pool or arena counts only when it takes a block or overflows. It also panics if
 /// [`Tracked`](crate::Tracked) is not the global allocator, since it could then never fail.
@@ -19,47 +26,73 @@ pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
         is_tracked_global(),
         "`assert_no_alloc` needs `spawnpool::Tracked` as the global allocator"
     );
-    let (result, allocations) = count(work);
-    let times = if allocations == 1 { "time" } else { "times" };
-    assert!(allocations == 0, "code that must not allocate did so {allocations} {times}");
+    let (result, allocations, culprit) = count(work);
+    if allocations > 0 {
+        fail(allocations, culprit);
+    }
     result
 }
 
+#[cold]
+#[track_caller]
+fn fail(allocations: u32, culprit: Option<Box<Culprit>>) -> ! {
+    let times = if allocations == 1 { "time" } else { "times" };
+    let first = uncharged(|| culprit.map(|culprit| format!(", first for {culprit}")));
+    panic!("code that must not allocate did so {allocations} {times}{}", first.unwrap_or_default())
+}
+
 /// `work` may go on in another thread, so the state is looked up again after it.
-fn count<R>(work: impl FnOnce() -> R) -> (R, u32) {
+fn count<R>(work: impl FnOnce() -> R) -> (R, u32, Option<Box<Culprit>>) {
     let outer = with_current(|current| {
-        current.entry.set(None);
-        current.forbidden.replace(Some(0))
+        current.for_allocs.set(&SHUT);
+        (current.forbidden.replace(Some(0)), current.culprit.take())
     });
-    let restore = |outer: &mut Option<u32>| {
+    let restore = |(outer, culprit): &mut (Option<u32>, Option<Box<Culprit>>)| {
         let sum = |inner: Option<u32>| outer.map(|outer| outer.saturating_add(inner.unwrap_or(0)));
-        with_current(|current| current.forbidden.update(sum));
+        let inner = with_current(|current| {
+            current.forbidden.update(sum);
+            current.culprit.replace(culprit.take())
+        });
+        drop(inner);
     };
     let _outer = Guard::new(outer, restore);
-    (work(), with_current(|current| current.forbidden.get().unwrap_or(0)))
+    let result = work();
+    with_current(|current| (result, current.forbidden.get().unwrap_or(0), current.culprit.take()))
 }
 
 /// Notes a call to the heap, in case this is inside `assert_no_alloc`.
-pub(super) fn count_heap_call() {
-    with_current(|current| {
-        if current.owner.get() != NOBODY {
-            current.forbidden.update(|count| count.map(|count| count.saturating_add(1)));
-        }
+#[inline]
+pub(super) fn count_heap_call(bytes: usize) {
+    let is_first = with_current(|current| {
+        current.has_allocated.set(true);
+        let count = current.forbidden.get().filter(|_| current.owner.get() != NOBODY);
+        count.inspect(|count| current.forbidden.set(Some(count.saturating_add(1)))) == Some(0)
     });
+    if is_first {
+        note_culprit(bytes);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn note_culprit(bytes: usize) {
+    if thread::lasting().is_some() {
+        let culprit = uncharged(|| Box::new(Culprit::capture(bytes)));
+        drop(with_current(|current| current.culprit.replace(Some(culprit))));
+    }
 }
 
 /// Whether a `Box` goes through a `Tracked`. One may also be in use as a mere source.
 pub fn is_tracked_global() -> bool {
     static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
+    let probe = || {
+        with_current(|current| (current.for_allocs.set(&SHUT), current.has_allocated.set(false)));
+        drop(black_box(Box::new(0u8)));
+        with_current(|current| current.has_allocated.get())
+    };
     if !IS_GLOBAL.load(Relaxed) {
-        let before = uncharged_allocs();
-        uncharged(|| drop(black_box(Box::new(0u8))));
-        IS_GLOBAL.fetch_or(uncharged_allocs() != before, Relaxed);
+        // A thread that is ending keeps one state for all of this only inside `with`.
+        IS_GLOBAL.fetch_or(thread::with(|_| uncharged(probe)), Relaxed);
     }
     IS_GLOBAL.load(Relaxed)
-}
-
-/// Those in this thread's counters, which have an entry once they have counted one.
-fn uncharged_allocs() -> Option<u64> {
-    with_current(|current| Some(current.entry_of(NOBODY)?.allocs.get()))
 }

@@ -1,14 +1,14 @@
-//! Installs the hooks by which budgets and checks reach the tracker.
+//! Installs the hooks by which budgets, checks and `fork` reach the tracker.
 
 use alloc::string::String;
-use core::sync::atomic::Ordering::Relaxed;
 
-use super::owners::{self, SLOTS};
 use super::thread::with_current;
-use super::{forbid, scope};
-use crate::budget::{BUILT_IN_OWNER, HeapCounts, TrackerHook, TreeLock};
+use super::{forbid, owners, roster, scope, slots, sweep};
+use crate::budget::{BUILT_IN_OWNER, Meter, TrackerHook, TreeLock};
 use crate::checks::heap::OwnerHook;
+use crate::stats::Activity;
 use crate::sys::Hooks;
+use crate::sys::fork::TrackerForkHook;
 
 impl TrackerHook for Hooks {
     #[inline]
@@ -16,51 +16,70 @@ impl TrackerHook for Hooks {
         scope::uncharged(work)
     }
 
-    fn note_heap_call() {
-        forbid::count_heap_call();
+    fn note_heap_call(bytes: usize) {
+        forbid::count_heap_call(bytes);
     }
 
     fn sweep() {
-        owners::sweep_all();
+        sweep::now();
     }
 
-    fn heap_counts(owner: u32, lock: &TreeLock) -> HeapCounts {
-        owners::heap_counts(owner, lock)
+    fn note_unused(owner: Option<u32>) {
+        sweep::note_unused(owner);
     }
 
-    fn heap_bytes(owner: u32) -> usize {
-        owners::heap_bytes(owner)
+    fn release(owner: u32, lock: &TreeLock) -> Activity {
+        owners::release(owner, lock)
     }
 
-    fn peak_bytes(owner: u32) -> usize {
-        SLOTS.get(owner).map_or(0, |slot| slot.peak_bytes.load(Relaxed))
+    fn activity(owner: u32) -> Activity {
+        owners::activity(owner)
     }
 
-    fn raise_peak(owner: u32, bytes: usize) {
-        if let Some(slot) = SLOTS.get(owner) {
-            slot.peak_bytes.fetch_max(bytes, Relaxed);
-        }
+    fn inherited_heap_bytes(owner: u32) -> u64 {
+        slots::get(owner).map_or(0, |slot| slot.inherited_heap_bytes.get())
     }
 
-    fn note_block_bytes(owner: u32, bytes: usize) {
-        if let Some(slot) = SLOTS.get(owner) {
-            slot.set_block_bytes(bytes);
-        }
+    #[inline]
+    fn meter(owner: u32) -> Option<&'static Meter> {
+        slots::get(owner).map(|slot| &slot.meter)
+    }
+
+    #[inline]
+    fn doubt() -> usize {
+        roster::doubt()
+    }
+
+    fn publish_all() {
+        roster::publish_all();
+    }
+
+    fn publish_allocs(owner: u32) {
+        roster::publish_allocs(owner);
+    }
+
+    fn publish(owner: u32) {
+        roster::publish(owner);
     }
 }
 
 impl OwnerHook for Hooks {
-    const NOBODY: u32 = owners::NOBODY;
+    const NOBODY: u32 = slots::NOBODY;
 
     #[inline]
     fn current_owner() -> u32 {
         // Only a `Tracked` keeps an owner alive for its blocks.
-        with_current(|current| {
-            current.counters.get().map_or(BUILT_IN_OWNER, |_| current.owner.get())
-        })
+        with_current(|current| current.counters().map_or(BUILT_IN_OWNER, |_| current.owner.get()))
     }
 
     fn owner_path(owner: u32) -> String {
         owners::owner_path(owner)
+    }
+}
+
+impl TrackerForkHook for Hooks {
+    fn set_frozen(is_frozen: bool) {
+        owners::set_frozen(is_frozen);
+        roster::set_frozen(is_frozen);
     }
 }

@@ -1,20 +1,19 @@
 //! The thread's current budget.
 
+use core::marker::PhantomData;
 use core::pin::pin;
 
-use super::owners::{self, MAX_OWNERS, NOBODY};
-use super::thread::with_current;
-use crate::budget::Budget;
+use super::owners;
+use super::slots::NOBODY;
+use super::thread::{generation_of, with_current};
+use crate::budget::{BUILT_IN_OWNER, Budget};
 use crate::raw::Guard;
 
-/// Makes `owner` the current one, and gives the one before.
+/// Makes `owner` the current one. Gives the one before, below its generation.
 #[inline]
-fn switch(owner: u32) -> u32 {
-    with_current(|current| {
-        let counters = current.counters.get().filter(|_| current.forbidden.get().is_none());
-        current.entry.set(counters.and_then(|counters| counters.entries.get(owner)));
-        current.owner.replace(owner)
-    })
+fn switch(owner: u32) -> u64 {
+    let outer = with_current(|current| current.switch(owner));
+    u64::from(generation_of(outer).unwrap_or(0)) << 32 | u64::from(outer)
 }
 
 #[inline]
@@ -23,22 +22,41 @@ fn as_owner<R>(owner: u32, work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Starts a scope that no closure can hold. The result is for `leave`. Until then the budget must
-/// live, or another may be charged.
+/// Starts a scope that no closure can hold. The result is for `leave`.
 #[inline]
-pub fn enter(budget: &Budget) -> u32 {
+pub fn enter(budget: &Budget) -> u64 {
     switch(owners::number_of(budget.node()))
 }
 
-/// Ends the scope for which `enter` gave `outer`.
+/// Ends the scope for which `enter` gave `outer`. If that budget has ended, no scope is left.
 #[inline]
-pub fn leave(outer: u32) {
-    switch(outer % MAX_OWNERS as u32);
+pub fn leave(outer: u64) {
+    let (owner, generation) = (outer as u32, (outer >> 32) as u32);
+    let owner = if generation_of(owner) == Some(generation) { owner } else { BUILT_IN_OWNER };
+    with_current(|current| current.switch(owner));
 }
 
 /// Runs `work` with its heap allocations charged to no budget.
 pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
     as_owner(NOBODY, work)
+}
+
+/// A scope from [`Budget::enter`]. Dropping it goes back to the scope that was current before.
+///
+/// It belongs to its thread. For a future, use [`Budget::scope_future`].
+#[derive(Debug)]
+#[must_use = "dropping it ends the scope"]
+pub struct ScopeGuard {
+    _budget: Budget,
+    outer: u64,
+    is_not_send: PhantomData<*const ()>,
+}
+
+impl Drop for ScopeGuard {
+    #[inline]
+    fn drop(&mut self) {
+        leave(self.outer);
+    }
 }
 
 impl Budget {
@@ -50,6 +68,33 @@ impl Budget {
     #[inline]
     pub fn scope<R>(&self, work: impl FnOnce() -> R) -> R {
         as_owner(owners::number_of(self.node()), work)
+    }
+
+    /// Starts a [`scope`](Self::scope) that lasts until the guard is dropped.
+    ///
+    /// Drop guards in the reverse order of their making. One that is forgotten or dropped out of order
+    /// leaves the thread in the wrong scope, and does no other harm.
+    #[inline]
+    pub fn enter(&self) -> ScopeGuard {
+        ScopeGuard { _budget: self.clone(), outer: enter(self), is_not_send: PhantomData }
+    }
+
+    /// The budget of this thread's innermost scope, or `default` outside every scope.
+    ///
+    /// A scope stays on its thread, so a job takes the budget along and enters it where it runs:
+    ///
+    /// ```
+    /// use spawnpool::Budget;
+    ///
+    /// let physics = Budget::new("physics");
+    /// let _scope = physics.enter();
+    /// let budget = Budget::current();
+    /// let job = std::thread::spawn(move || budget.scope(Budget::current));
+    /// assert_eq!(job.join().unwrap(), physics);
+    /// ```
+    pub fn current() -> Self {
+        let owner = with_current(|current| current.owner.get());
+        owners::budget_of(owner).map_or_else(Self::built_in, Self::of)
     }
 
     /// Makes each poll of `future` a [`scope`](Self::scope), on whichever thread it happens.

@@ -89,7 +89,7 @@ fn the_last_reference_sees_what_was_done_through_the_others() {
         set_up,
         |(references, cells), thread| {
             add_one(&cells[thread]);
-            references.remove().then(|| cells[1 - thread].get())
+            (references.remove() == Remaining::Nobody).then(|| cells[1 - thread].get())
         },
         |_, results| assert!(results.iter().flatten().eq(&[1])),
     );
@@ -106,7 +106,7 @@ fn the_last_reference_sees_what_was_done_through_the_others() {
 #[test]
 fn one_number_wins_and_comes_with_what_was_prepared_for_it() {
     race(
-        || (used(OnceNumber::new(None), OnceNumber::clear), [Cell::new(0), Cell::new(0)]),
+        || (used(OnceNumber::new(None), |number| _ = number.get()), [Cell::new(0), Cell::new(0)]),
         |(number, prepared), thread| {
             add_one(&prepared[thread]);
             let has_won = number.get().is_none() && number.set(thread as u32);
@@ -446,5 +446,54 @@ fn nobody_is_inside_a_turnstile_once_it_has_closed() {
         |(_, cell), results| {
             assert!(results[0].is_some() && cell.get() == results.iter().flatten().count())
         },
+    );
+}
+
+#[test]
+fn the_keeper_is_told_once_that_it_has_the_only_reference() {
+    race(
+        || {
+            used(References::one(), |references| {
+                _ = (references.note_keeper(), references.add(), references.add())
+            })
+        },
+        |references, _| references.remove() == Remaining::Keeper,
+        |references, told| assert!(told[0] != told[1] && references.is_one()),
+    );
+    race(
+        || used(References::one(), |references| _ = references.is_one()),
+        |references, thread| match thread {
+            0 => references.remove() == Remaining::Nobody,
+            _ => references.try_add(),
+        },
+        |_, [has_ended, is_revived]| assert!(has_ended != is_revived),
+    );
+}
+
+/// The protocol of `MarkedSet`, with a mark from before in the summary.
+#[test]
+fn a_mark_is_taken_with_what_came_before_it_or_stays_for_the_next_pass() {
+    let set_up = || {
+        let sum = used(SharedSum::new(), |sum| _ = sum.get());
+        ([(); 2].map(|()| used(Marks::new(), |marks| marks.add(1))), sum)
+    };
+    race(
+        set_up,
+        |([word, summary], sum), thread| match thread {
+            0 => summary.take() != 0 && word.take() & 2 != 0 && sum.get() == 7,
+            _ => (sum.add(7), word.add(2), summary.add_if_missing(1), false).3,
+        },
+        |([word, summary], _), [has_seen, _]| {
+            assert!(has_seen || summary.get() != 0 && word.get() & 2 != 0)
+        },
+    );
+}
+
+#[test]
+fn a_polite_lock_excludes() {
+    race(
+        || (used(PoliteLock::new(), |lock| _ = (lock.hold(), lock.is_wanted())), Cell::new(0)),
+        |(lock, cell), _| (lock.hold(), add_one(cell)).1,
+        |(lock, _), [first, second]| assert!(first + second == 1 && !lock.is_wanted()),
     );
 }

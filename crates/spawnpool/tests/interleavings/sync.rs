@@ -8,6 +8,8 @@ mod counter;
 mod inspection;
 #[path = "../../src/sys/sync/lock.rs"]
 mod lock;
+#[path = "../../src/sys/sync/marks.rs"]
+mod marks;
 #[path = "../../src/sys/sync/once.rs"]
 mod once;
 #[path = "../../src/sys/sync/owners.rs"]
@@ -24,8 +26,8 @@ mod summary;
 mod turnstile;
 
 pub(crate) use {
-    bias::*, counter::*, inspection::*, lock::*, once::*, owners::*, records::*, references::*,
-    scavenging::*, summary::*, turnstile::*,
+    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, records::*,
+    references::*, scavenging::*, summary::*, turnstile::*,
 };
 
 fn alone(test: fn()) {

@@ -31,9 +31,7 @@ pub(in crate::arena) struct Bump {
     tally: NonNull<Tally>,
     /// On the fast path it is a multiple of `BLOCK_ALIGN`, so aligning the offset aligns the address.
     origin: Cell<*mut u8>,
-    /// The fast path may go up to this offset.
-    limit: Cell<usize>,
-    /// The highest that the limit may be, which is 0 for a level with no tally of its own.
+    /// The highest that the tally's limit may be, which is 0 for a level with no tally of its own.
     max_offset: usize,
     pub(super) start: Cell<*mut u8>,
     pub(super) top: Cell<*mut u8>,
@@ -67,10 +65,10 @@ impl Bump {
     /// of `level` meanwhile, unless that is `FAST_LEVELS`.
     #[inline(always)]
     pub(super) unsafe fn new(supply: &Supply, level: usize, parent: Option<&Self>) -> Self {
+        supply.counts.tallies[level].limit.set(0);
         Self {
             tally: NonNull::from(&supply.counts.tallies[level]),
             origin: Cell::new(NOWHERE),
-            limit: Cell::new(0),
             max_offset: if level < FAST_LEVELS { MAX_OFFSET } else { 0 },
             start: Cell::new(NOWHERE),
             top: Cell::new(NOWHERE),
@@ -137,7 +135,7 @@ impl Bump {
                     after(position.plus(padding(origin.wrapping_add(position.offset()), align)))
                 }
             };
-            if end.offset() <= self.limit.get() {
+            if end.offset() <= self.tally().limit.get() {
                 invariant!(
                     origin.addr() % BLOCK_ALIGN == 0,
                     "aligning the offset aligns the address"
@@ -155,6 +153,9 @@ impl Bump {
     #[inline(never)]
     fn alloc_slow(&self, layout: Layout) -> Result<NonNull<u8>> {
         let placed = self.supply().account.count_down().and_then(|()| self.place(layout));
+        // A frame may have shut the fast path.
+        self.set_top(self.top.get());
+        self.note_use();
         let memory = placed.map_err(|error| self.refuse(error))?;
         self.tally().set(self.tally().get().counted());
         self.move_cursor(0);
@@ -214,6 +215,13 @@ impl Bump {
             self.origin.set(self.origin.get().wrapping_add(wanted.wrapping_sub(offset)));
             self.set_top(self.top.get());
         }
+        self.note_use();
+    }
+
+    /// Must follow a change in the counts, other than by the fast path, and a call of `set_top`.
+    #[inline(always)]
+    pub(super) fn note_use(&self) {
+        self.supply().account.watched.note_use();
     }
 
     /// It wraps, so it can also subtract.
@@ -225,7 +233,9 @@ impl Bump {
     #[inline(always)]
     pub(super) fn set_top(&self, top: *mut u8) {
         self.top.set(top);
-        self.limit.set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_offset));
+        self.tally()
+            .limit
+            .set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_offset));
     }
 
     /// Goes on in other memory.
@@ -238,6 +248,7 @@ impl Bump {
         self.tally().set(position);
         // SAFETY: the two contracts are the same.
         unsafe { self.enter_at(position.offset(), (start, end), room_for_guards) };
+        self.note_use();
     }
 
     /// # Safety
@@ -309,6 +320,7 @@ impl Bump {
     #[inline(always)]
     pub(super) fn rewind(&self) {
         self.supply().counts.add_frees(self.tally().settle_at(0));
+        self.note_use();
     }
 
     /// What must follow `rewind` unless the level is plain.

@@ -168,6 +168,7 @@ impl Bump {
             if bytes >= BLOCK_ALIGN && !self.wants_guards() {
                 scope.borrowed.set(self.lend(bytes));
                 scope.enter_at(0, scope.borrowed.get(), 0);
+                self.note_use();
             }
             scope
         }

@@ -28,7 +28,7 @@ pub(super) struct Shared {
     promised: Cell<usize>,
 }
 
-// SAFETY: other threads read only the counts, which are atomic.
+// SAFETY: other threads use only the counts, which are atomic.
 unsafe impl Sync for Shared {}
 
 impl AllocatorState for Shared {
@@ -40,6 +40,11 @@ impl AllocatorState for Shared {
 
     fn counts(&self) -> Stats {
         self.counts.stats()
+    }
+
+    #[cfg(feature = "std")]
+    fn shut_fast_paths(&self) {
+        self.counts.tallies.iter().for_each(|tally| tally.limit.set(0));
     }
 }
 

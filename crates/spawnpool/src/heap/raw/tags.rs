@@ -6,37 +6,78 @@
 
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
-use crate::sys::{invariant, os};
+use crate::sys::os;
 
 const TAGS: usize = REGION_BYTES / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
 
 /// A usual tag is below this.
-pub(crate) const SHORT: u16 = 1 << 14;
+const SHORT: u16 = 1 << 14;
 const HAS_USUAL: u16 = 1 << 14;
 /// Some block differs, so the table is there, and each new block must write its entry.
 const IS_MIXED: u16 = 1 << 15;
 
+/// A number of up to 30 bits, as the two tags of a block. The first has `SHORT` if there is a second.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct NumberTags {
+    /// That of a page in which every block has this number, or one that no page has.
+    summary: u16,
+    pub(crate) first: u16,
+    pub(crate) second: u16,
+}
+
+impl NumberTags {
+    const NO_SUMMARY: u16 = 1;
+    pub(crate) const NONE: Self = Self { summary: Self::NO_SUMMARY, first: 0, second: 0 };
+
+    #[inline]
+    pub(crate) fn of(number: u32) -> Self {
+        match ((number / u32::from(SHORT)) as u16, number as u16 % SHORT) {
+            (0, low) => Self { summary: low | HAS_USUAL, first: low, second: 0 },
+            (high, low) => Self { summary: Self::NO_SUMMARY, first: low | SHORT, second: high },
+        }
+    }
+}
+
 /// Returns false, having done nothing, if the summary has to change.
 ///
 /// # Safety
-/// `memory` is the caller's block in a region. `tag` is below `SHORT`.
+/// `memory` is the caller's block in a region.
 #[inline(always)]
-pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, tag: u16) -> bool {
-    invariant!(tag < SHORT, "a tag that a summary may hold is short");
+pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, number: &Cell<NumberTags>) -> bool {
     // SAFETY: a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();
-        if summary & IS_MIXED != 0 {
-            Tags::of(memory).unwrap_unchecked().set(false, tag ^ (summary % SHORT));
+        if summary == number.get().summary {
             return true;
         }
-        summary == tag | HAS_USUAL
+        if summary & IS_MIXED == 0 {
+            return false;
+        }
+        let (tags, NumberTags { first, second, .. }) =
+            (Tags::of(memory).unwrap_unchecked(), number.get());
+        tags.set(false, first ^ (summary % SHORT));
+        if second != 0 {
+            crate::sys::unlikely();
+            tags.set(true, second);
+        }
+        true
     }
+}
+
+/// Whether every block in its page has this number.
+///
+/// # Safety
+/// `memory` is the caller's block in a region.
+#[inline(always)]
+pub(crate) unsafe fn is_usual(memory: NonNull<u8>, number: &Cell<NumberTags>) -> bool {
+    // SAFETY: the block keeps its region mapped.
+    unsafe { Region::summary(memory) }.get() == number.get().summary
 }
 
 /// Returns false if there is no memory for the table. `second` is stored unless it is 0.
@@ -63,12 +104,31 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
     true
 }
 
+/// A block's number, and whether its first tag has the bit above `SHORT`.
+///
+/// # Safety
+/// As for `get`.
+#[inline(always)]
+pub(crate) unsafe fn number(memory: NonNull<u8>) -> (u32, bool) {
+    // SAFETY: a block with a second tag has a table.
+    unsafe {
+        let first = get(memory);
+        if first < SHORT {
+            return (first.into(), false);
+        }
+        crate::sys::unlikely();
+        let second =
+            if first & SHORT != 0 { Tags::of(memory).unwrap_unchecked().get(true) } else { 0 };
+        (u32::from(second) * u32::from(SHORT) + u32::from(first % SHORT), first >= 2 * SHORT)
+    }
+}
+
 /// The first tag.
 ///
 /// # Safety
 /// `memory` is the caller's block in a region, and has been given one.
 #[inline(always)]
-pub(crate) unsafe fn get(memory: NonNull<u8>) -> u16 {
+unsafe fn get(memory: NonNull<u8>) -> u16 {
     // SAFETY: a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();
@@ -139,13 +199,13 @@ impl Tags {
     }
 
     #[inline(always)]
-    pub(crate) fn get(self, is_second: bool) -> u16 {
+    fn get(self, is_second: bool) -> u16 {
         // SAFETY: both are within the table, and ours.
         unsafe { self.0.add(usize::from(is_second) * TAGS).read() }
     }
 
     #[inline(always)]
-    pub(crate) fn set(self, is_second: bool, tag: u16) {
+    pub(super) fn set(self, is_second: bool, tag: u16) {
         // SAFETY: as above.
         unsafe { self.0.add(usize::from(is_second) * TAGS).write(tag) }
     }

@@ -64,6 +64,7 @@ impl Slots {
         self.counts.peak.raise_to(len + recent.len());
         self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
         self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
+        self.counts.account.watched.note_use();
         if has_vacant_overflow {
             self.free_empty_blocks(|span| span.is_overflow);
         }

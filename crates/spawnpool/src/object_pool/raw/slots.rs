@@ -154,6 +154,7 @@ impl Slots {
             *generation
         };
         self.counts.allocs.increment();
+        self.counts.account.watched.note_use();
         Ok(Place { index, generation, address, may_be_overflow: true })
     }
 
@@ -248,6 +249,7 @@ impl Slots {
             }
         }
         self.counts.frees.increment();
+        self.counts.account.watched.note_use();
     }
 
     /// Moves the recent slots to the free masks.

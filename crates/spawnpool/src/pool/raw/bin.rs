@@ -7,12 +7,13 @@
 //! origin + | . . . empty . . . | top . . . oldest |
 //!          ^ floor, if open           ^ ceiling
 //!
-//! alloc:  if live != ceiling  { chunk = origin[live];      allocs += 1 }
+//! alloc:  if live <  ceiling  { chunk = origin[live];      allocs += 1 }
 //! free:   if live >  floor    { origin[live - 1] = chunk;  frees  += 1 }
 //! ```
 //!
 //! So exact counts cost nothing beyond the one store that moves the top. Whatever else a pool must
 //! hear of, it arranges by moving the ceiling or the floor, and the call then takes the slow path.
+//! Only a frame does that from another thread, and it only ever shuts both.
 //!
 //! A chunk may be allocated in one bin and freed in another, so all these numbers wrap.
 
@@ -23,7 +24,10 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use crate::sys::invariant;
-use crate::sys::sync::Counter;
+use crate::sys::sync::{Counter, Gauge};
+
+/// With 64 bits `live` never gets as far as a wrap, and plain comparisons are shorter.
+const NEVER_WRAPS: bool = usize::BITS == 64;
 
 /// A place for one free chunk.
 pub(super) type Slot = MaybeUninit<NonNull<u8>>;
@@ -33,12 +37,14 @@ pub(super) type Slot = MaybeUninit<NonNull<u8>>;
 pub(super) struct Bin {
     allocs: Counter,
     frees: Counter,
-    ceiling: Cell<usize>,
-    floor: Cell<usize>,
+    ceiling: Gauge,
+    floor: Gauge,
     origin: Cell<*mut NonNull<u8>>,
     /// `live`, plus the chunks on the stack.
     taken: Cell<usize>,
     room: Cell<usize>,
+    /// The ceiling, as it was before any `shut`.
+    granted: Cell<usize>,
 }
 
 impl Bin {
@@ -47,11 +53,12 @@ impl Bin {
         Self {
             allocs: Counter::new(),
             frees: Counter::new(),
-            ceiling: Cell::new(0),
-            floor: Cell::new(0),
+            ceiling: Gauge::new(0),
+            floor: Gauge::new(0),
             origin: Cell::new(NonNull::dangling().as_ptr()),
             taken: Cell::new(0),
             room: Cell::new(0),
+            granted: Cell::new(0),
         }
     }
 
@@ -76,6 +83,20 @@ impl Bin {
         allocs.wrapping_sub(frees) as usize
     }
 
+    /// Makes every call take the slow path, from any thread, until the stack is next opened.
+    #[cfg(feature = "std")]
+    pub(super) fn shut(&self) {
+        self.ceiling.set(isize::MIN.cast_unsigned());
+        if NEVER_WRAPS {
+            self.floor.set(isize::MAX.cast_unsigned());
+        }
+    }
+
+    #[inline(always)]
+    fn is_shut(&self) -> bool {
+        cfg!(feature = "std") && self.ceiling.get() != self.granted.get()
+    }
+
     /// # Safety
     /// No other thread uses a `Stack` of this bin while the result is used.
     #[inline(always)]
@@ -93,13 +114,34 @@ impl Stack<'_> {
     pub(super) fn pop(self) -> Option<NonNull<u8>> {
         let (bin, allocs) = (self.0, self.0.allocs.low());
         let live = allocs.wrapping_sub(bin.frees.low());
-        if live == bin.ceiling.get() {
-            return None;
-        }
+        let may_pop = match NEVER_WRAPS {
+            true => live.cast_signed() < bin.ceiling.get().cast_signed(),
+            false => live != bin.granted.get() && !bin.is_shut(),
+        };
         // SAFETY: the slots from `live` up to the ceiling hold chunks.
-        let chunk = unsafe { bin.origin.get().wrapping_add(live).read() };
-        bin.allocs.increment_from(allocs);
-        Some(chunk)
+        may_pop.then(|| unsafe { self.pop_at(live, allocs) })
+    }
+
+    /// # Safety
+    /// The stack has a chunk, and these are the bin's counts.
+    #[inline(always)]
+    unsafe fn pop_at(self, live: usize, allocs: usize) -> NonNull<u8> {
+        // SAFETY: that slot is the top.
+        let chunk = unsafe { self.0.origin.get().wrapping_add(live).read() };
+        self.0.allocs.increment_from(allocs);
+        chunk
+    }
+
+    /// Pops whatever the ceiling is, and closes the stack.
+    ///
+    /// # Safety
+    /// The stack has a chunk.
+    #[inline]
+    pub(super) unsafe fn force_pop(self) -> NonNull<u8> {
+        // SAFETY: the caller vouches for the chunk.
+        let chunk = unsafe { self.pop_at(self.live(), self.0.allocs.low()) };
+        self.open(0, false);
+        chunk
     }
 
     /// Returns false, having done nothing, if the slow path is needed.
@@ -111,14 +153,35 @@ impl Stack<'_> {
         let (bin, frees) = (self.0, self.0.frees.low());
         let live = bin.allocs.low().wrapping_sub(frees);
         let (signed, floor) = (live.cast_signed(), bin.floor.get().cast_signed());
-        // With 64 bits `live` never gets as far as a wrap, and the plain comparison is shorter.
-        if if usize::BITS == 64 { signed <= floor } else { signed.wrapping_sub(floor) <= 0 } {
-            return false;
+        let may_push = match NEVER_WRAPS {
+            true => signed > floor,
+            false => signed.wrapping_sub(floor) > 0 && !bin.is_shut(),
+        };
+        if may_push {
+            // SAFETY: there are slots from the floor up.
+            unsafe { self.push_at(chunk, live, frees) };
         }
-        // SAFETY: there are slots from the floor up.
-        unsafe { bin.origin.get().wrapping_add(live).wrapping_sub(1).write(chunk) };
-        bin.frees.increment_from(frees);
-        true
+        may_push
+    }
+
+    /// # Safety
+    /// As for `push`. The stack has room, and these are the bin's counts.
+    #[inline(always)]
+    unsafe fn push_at(self, chunk: NonNull<u8>, live: usize, frees: usize) {
+        // SAFETY: that slot is next to the top.
+        unsafe { self.0.origin.get().wrapping_add(live).wrapping_sub(1).write(chunk) };
+        self.0.frees.increment_from(frees);
+    }
+
+    /// Pushes whatever the floor is, and closes the stack.
+    ///
+    /// # Safety
+    /// As for `push`, and the stack has room.
+    #[inline]
+    pub(super) unsafe fn force_push(self, chunk: NonNull<u8>) {
+        // SAFETY: the caller vouches for the chunk and the room.
+        unsafe { self.push_at(chunk, self.live(), self.0.frees.low()) };
+        self.open(0, false);
     }
 
     #[inline(always)]
@@ -140,7 +203,8 @@ impl Stack<'_> {
     #[inline]
     pub(super) fn open(self, grant: usize, takes_frees: bool) {
         invariant!(grant <= self.len(), "a grant is of chunks on the stack");
-        self.0.ceiling.set(self.live().wrapping_add(grant.min(self.len())));
+        self.0.granted.set(self.live().wrapping_add(grant.min(self.len())));
+        self.0.ceiling.set(self.0.granted.get());
         let depth = if takes_frees { self.room() } else { 0 };
         self.0.floor.set(self.0.taken.get().wrapping_sub(depth));
     }
@@ -148,7 +212,7 @@ impl Stack<'_> {
     /// Makes every call take the slow path. Returns how many chunks could still have been popped.
     #[inline]
     pub(super) fn close(self) -> usize {
-        let unused = self.0.ceiling.get().wrapping_sub(self.live());
+        let unused = self.0.granted.get().wrapping_sub(self.live());
         self.open(0, false);
         unused
     }

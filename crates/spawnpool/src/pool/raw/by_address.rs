@@ -169,6 +169,7 @@ impl<G: LockPolicy> RawPool<G> {
             };
             self.take_back(class, freed, inside);
         }
+        self.account.watched.note_use();
     }
 }
 

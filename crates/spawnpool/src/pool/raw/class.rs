@@ -105,8 +105,7 @@ impl<G: LockPolicy> Class<G> {
                 let count = sizing::batch(stack.room()).min(fair_share);
                 stack.refill(count, |slots| self.chunks.alloc(slots, lists, inside));
             }
-            stack.open(1, false);
-            stack.pop().unwrap_unchecked()
+            stack.force_pop()
         }
     }
 
@@ -132,9 +131,7 @@ impl<G: LockPolicy> Class<G> {
             if stack.len() == stack.room() {
                 stack.flush(sizing::batch(stack.room()), free);
             }
-            stack.open(0, true);
-            stack.push(chunk);
-            stack.close();
+            stack.force_push(chunk);
         }
     }
 

@@ -20,6 +20,11 @@ impl<G: LockPolicy> AllocatorState for State<G> {
         }
     }
 
+    #[cfg(feature = "std")]
+    fn shut_fast_paths(&self) {
+        self.classes.iter().flat_map(|class| class.lanes.iter()).for_each(|lane| lane.bin.shut());
+    }
+
     fn end(&mut self, account: &Account) {
         self.free_metadata(account);
     }

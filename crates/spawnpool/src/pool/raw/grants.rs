@@ -1,8 +1,7 @@
 //! Opens and closes lanes, so that the peaks stay exact. `pool/peaks.rs` has the idea.
 //!
 //! A lane is listed when a slow path opens it, and closing all lanes visits only those listed. So
-//! that costs no more than the slow paths before it did. Closing is also how a pool can learn of its
-//! next use, such as the first in a frame.
+//! that costs no more than the slow paths before it did.
 
 use super::bin::Stack;
 use super::class::Class;

@@ -21,6 +21,7 @@ use crate::error::{Cause, Result};
 use crate::plan::Planned;
 use crate::raw::try_box;
 use crate::stats::{ClassStats, OwnerKind, Stats};
+use crate::sys::sync::Remaining;
 
 /// No machine has memory for a larger chunk.
 const MAX_CHUNK_SIZE: u64 = 1 << 52;
@@ -152,7 +153,7 @@ impl<G: LockPolicy> Drop for PoolHandle<G> {
             return unsafe { Share::remove_handle(share) };
         }
         let pool = self.pool();
-        if !pool.handles.remove() {
+        if pool.handles.remove() != Remaining::Nobody {
             return;
         }
         // Nobody can trim after this. What is in use now stays until the last value goes.

@@ -20,7 +20,7 @@ use crate::sys::sync::Held;
 /// may be this one, inside a source that uses the pool.
 const MAX_WAITS_FOR_A_BLOCK: u32 = 1000;
 
-// SAFETY: a local pool is shared only with its budget, which reads counters, gauges and the sizes of
+// SAFETY: a local pool is shared only with its budget, which uses counters, gauges and the sizes of
 // the classes. In a shared pool, each cell is behind the pool's lock or a lane's.
 unsafe impl<G> Sync for State<G> {}
 
@@ -137,6 +137,7 @@ impl<G: LockPolicy> RawPool<G> {
             chunk
         };
         self.open(class, lane, stack, inside);
+        self.account.watched.note_use();
         Some(chunk)
     }
 
@@ -161,6 +162,7 @@ impl<G: LockPolicy> RawPool<G> {
             self.fallback.allocs.increment();
             overflowed.inspect(|class| class.overflows.increment());
         });
+        self.account.watched.note_use();
         Ok((memory, None))
     }
 
@@ -187,6 +189,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.peak.take_back(layout.size());
         self.fallback.bytes.sub(layout.size());
         self.fallback.frees.increment();
+        self.account.watched.note_use();
         Freed { _held, was_last: self.is_dead(inside) }
     }
 
@@ -217,6 +220,7 @@ impl<G: LockPolicy> RawPool<G> {
         unsafe { class.free(chunk, (lane, entered.stack()), self.index.get(), inside) };
         self.take_back(class, 1, inside);
         self.open(class, lane, entered.stack(), inside);
+        self.account.watched.note_use();
         Freed { _held, was_last: self.is_dead(inside) }
     }
 

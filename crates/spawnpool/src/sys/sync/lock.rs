@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
 use crate::sys::relax;
-use crate::sys::sync::atomic::{AtomicU8, Ordering};
+use crate::sys::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 const FREE: u8 = 0;
 const HELD: u8 = 1;
@@ -100,6 +100,59 @@ impl Drop for Held<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.0.store(FREE, Ordering::Release);
+    }
+}
+
+/// A lock whose holder can tell that another thread waits, and so can cut a long job into turns.
+pub(crate) struct PoliteLock {
+    lock: Lock,
+    /// Each waiter keeps setting it, and clears it once it has the lock.
+    is_wanted: AtomicBool,
+}
+
+impl PoliteLock {
+    pub(crate) const fn new() -> Self {
+        Self { lock: Lock::new(), is_wanted: AtomicBool::new(false) }
+    }
+
+    #[inline]
+    pub(crate) fn hold(&self) -> Held<'_> {
+        self.lock.try_hold().unwrap_or_else(|| self.wait())
+    }
+
+    /// Its turn comes soon, so it looks often.
+    #[cold]
+    fn wait(&self) -> Held<'_> {
+        const QUICK_ROUNDS: u32 = 256;
+        let mut round = 0u32;
+        loop {
+            self.is_wanted.store(true, Ordering::Relaxed);
+            relax(round.checked_sub(QUICK_ROUNDS).map_or(1, |later| later.saturating_add(8)));
+            if let Some(held) = self.lock.try_hold() {
+                self.is_wanted.store(false, Ordering::Relaxed);
+                return held;
+            }
+            round = round.saturating_add(1);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.is_wanted.load(Ordering::Relaxed)
+    }
+
+    /// Waits until a waiter has had the lock, but not for long: a `fork` may have left it behind.
+    #[inline]
+    pub(crate) fn give_way(&self) {
+        const ROUNDS: u32 = 66;
+        let waited = (0..ROUNDS).take_while(|_| self.is_wanted()).map(relax).count();
+        if waited == ROUNDS as usize {
+            self.is_wanted.store(false, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn resume(&self) -> Option<Held<'_>> {
+        self.lock.resume()
     }
 }
 

@@ -9,6 +9,8 @@ mod counter;
 #[cfg(feature = "std")]
 mod inspection;
 mod lock;
+#[cfg(feature = "std")]
+mod marks;
 #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets and pools use it then"))]
 mod once;
 mod owners;
@@ -28,13 +30,13 @@ mod turnstile;
 pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge};
-pub(crate) use lock::{Held, Latch, Lock, Mutex};
+pub(crate) use lock::{Held, Latch, Lock, Mutex, PoliteLock};
 pub(crate) use once::{GrowingRun, OnceNumber, OncePointer};
 pub(crate) use owners::OwnerCounts;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{Chained, ThreadRecord, ThreadRecords};
-pub(crate) use references::References;
+pub(crate) use references::{References, Remaining};
 #[cfg(all(feature = "std", unix, not(miri)))]
 pub(crate) use turnstile::Turnstile;
 #[cfg(feature = "std")]
@@ -42,6 +44,7 @@ pub(crate) use {
     bias::{BiasedSection, ThreadSlot},
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::MutexGuard,
+    marks::{Marks, SharedSum},
     once::OnceRef,
     scavenging::{Alerts, OwnerSection, StackState},
     summary::Summary,

@@ -101,9 +101,4 @@ impl OnceNumber {
     pub(crate) fn set(&self, value: u32) -> bool {
         self.0.compare_exchange(0, !value, Ordering::Release, Ordering::Acquire).is_ok()
     }
-
-    /// Unsets it. A thread that reads it meanwhile may get either answer.
-    pub(crate) fn clear(&self) {
-        self.0.store(0, Ordering::Relaxed);
-    }
 }

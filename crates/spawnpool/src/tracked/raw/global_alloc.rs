@@ -8,16 +8,15 @@ use core::ptr::{NonNull, null_mut};
 use super::label::{Label, Place};
 use crate::budget::{BUILT_IN_OWNER, RecorderHook};
 use crate::checks;
-use crate::heap::tags::{self, SHORT};
-use crate::heap::{self, small_bytes};
+use crate::heap::{self, small_bytes, tags};
 use crate::raw::with_block_provenance;
 use crate::sys::Hooks;
 use crate::sys::thread::{self, ThreadState};
 use crate::tracked::charging::{self, Block, SamplerHook};
 use crate::tracked::forbid::count_heap_call;
 use crate::tracked::heap::Tracked;
-use crate::tracked::owners::NOBODY;
-use crate::tracked::thread::{with_current, with_entry};
+use crate::tracked::slots::NOBODY;
+use crate::tracked::thread::{own_counters, with_current};
 
 fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Block {
     let size_number = Hooks::size_number(asked);
@@ -31,16 +30,14 @@ fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Blo
 /// `memory` is the caller's, from `Global` with the place's layout.
 unsafe fn adopt(memory: NonNull<u8>, place: Place, block: Block, replaces: Option<Block>) -> bool {
     let owner = block.owner;
-    let count = |entry: &_| match replaces {
-        Some(old) => charging::recharge(entry, old, block),
-        None => charging::charge(entry, block),
-    };
     // SAFETY: the caller vouches for the block and its place.
     unsafe {
-        if !place.write(memory, Label { owner, is_sampled: false })
-            || with_entry(owner, count).is_none()
-        {
+        if !place.write(memory, Label { owner, is_sampled: false }) {
             return false;
+        }
+        match replaces {
+            Some(old) => charging::recharge(own_counters(false), old, block),
+            None => charging::charge(own_counters(true), block),
         }
         checks::heap::set_owner(memory, owner);
         if charging::sample(&Hooks, block) {
@@ -57,21 +54,18 @@ impl<F: GlobalAlloc> Tracked<F> {
     /// As for `GlobalAlloc::alloc`.
     #[inline(always)]
     unsafe fn alloc_with(&self, state: &ThreadState, layout: Layout) -> *mut u8 {
-        let (owner, entry) = (state.tracker.owner.get(), state.tracker.entry.get());
         // SAFETY: a chunk that is popped is ours.
         unsafe {
             let slow =
                 |memory| Self::alloc_slow(layout.size(), layout.align(), self, memory, false);
-            if let (Some(bytes), Some(entry)) = (small_bytes(layout), entry)
-                && owner < u32::from(SHORT)
-                && !Hooks::is_watching()
-                && !entry.is_due_after(bytes.cast_signed())
+            if let Some(bytes) = small_bytes(layout)
+                && let Some(count) = state.tracker.for_allocs.get().with_alloc(bytes)
                 && let Some(memory) = heap::pop(state, layout)
             {
-                if !tags::set_quickly(memory, owner as u16) {
+                if !tags::set_quickly(memory, &state.tracker.tags) {
                     return slow(Some(memory));
                 }
-                entry.count_alloc(bytes);
+                count.store();
                 return memory.as_ptr();
             }
             slow(None)
@@ -84,15 +78,20 @@ impl<F: GlobalAlloc> Tracked<F> {
     unsafe fn free_with(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: a small block has been labelled, so it has tags.
         unsafe {
-            if let Some(bytes) = small_bytes(layout)
-                && let owner @ ..SHORT = tags::get(memory)
-                && !Hooks::is_watching()
-                && let Some(entry) = state.tracker.entry_of(owner.into())
-                && !entry.is_due_after(-bytes.cast_signed())
-                && heap::push(state, memory, layout)
-            {
-                entry.count_freed_bytes(bytes);
-                return entry.frees.increment();
+            if let Some(bytes) = small_bytes(layout) {
+                let counters = state.tracker.for_frees.get();
+                let count = match tags::is_usual(memory, &state.tracker.tags) {
+                    true => counters.with_free(bytes),
+                    false => match tags::number(memory) {
+                        (owner, false) => counters.with_free_of(owner, bytes),
+                        (_, true) => None,
+                    },
+                };
+                if let Some(count) = count
+                    && heap::push(state, memory, layout)
+                {
+                    return count.store();
+                }
             }
             Self::free_slow(memory, layout.size(), layout.align(), self);
         }
@@ -150,7 +149,7 @@ impl<F: GlobalAlloc> Tracked<F> {
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let Some(place) = Place::of(layout) else { return null_mut() };
         Hooks::start_once();
-        count_heap_call();
+        count_heap_call(size);
         let owner = with_current(|current| current.owner.get());
         // SAFETY: a block that could not be charged goes back unused.
         unsafe {
@@ -182,8 +181,7 @@ impl<F: GlobalAlloc> Tracked<F> {
             let label = place.read(memory);
             let block = block_at(memory, layout, place, label.owner);
             charging::unsample(&Hooks, block, label.is_sampled);
-            // If there is no memory for an entry, the bytes stay charged.
-            with_entry(label.owner, |entry| charging::credit(entry, block));
+            charging::credit(own_counters(false), block);
             this.0.dealloc(memory.as_ptr(), place.layout);
         }
     }
@@ -198,7 +196,7 @@ impl<F: GlobalAlloc> Tracked<F> {
         new: Layout,
     ) -> Option<NonNull<u8>> {
         let (from, to) = (Place::of(old)?, Place::of(new)?);
-        count_heap_call();
+        count_heap_call(new.size());
         // SAFETY: the block is the caller's, and has the layout `old`. Its owner is charged for the
         // new block before it is credited for the old, so the owner cannot end in between.
         unsafe {
@@ -209,7 +207,6 @@ impl<F: GlobalAlloc> Tracked<F> {
             let owner = if is_adopted { current } else { label.owner };
             if !label.is_sampled
                 && owner == label.owner
-                && with_entry(owner, |_| ()).is_some()
                 && let Some(moved) = self.0.resize(memory, from.layout, to.layout)
             {
                 // Its label needs no memory: it is the one that was there, or a trailer.
@@ -284,13 +281,12 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
             );
             // A small block of the current owner can go by the fast paths.
             if small_bytes(layout).and(small_bytes(new)).is_some()
-                && let owner @ ..SHORT = tags::get(block)
-                && let (current, has_entry) =
-                    with_current(|current| (current.owner.get(), current.entry.get().is_some()))
-                && u32::from(owner) == current
+                && let (current, is_forbidden) =
+                    with_current(|current| (current.owner.get(), current.forbidden.get().is_some()))
+                && tags::number(block) == (current, false)
             {
-                let is_plain = has_entry && !Hooks::is_watching();
-                if is_plain && small_bytes(layout) == small_bytes(new) {
+                if small_bytes(layout) == small_bytes(new) && !is_forbidden && !Hooks::is_watching()
+                {
                     return block.as_ptr();
                 }
                 let moved = self.alloc(new);

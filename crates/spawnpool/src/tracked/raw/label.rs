@@ -7,9 +7,9 @@ use core::ptr::NonNull;
 
 use crate::checks;
 use crate::heap::block_bytes;
-use crate::heap::tags::{self, SHORT, Tags};
+use crate::heap::tags::{self, NumberTags};
 
-/// Marks a sampled block in its first tag. A first tag below `SHORT` is just the owner's number.
+/// Marks a sampled block in its first tag.
 const IS_SAMPLED: u16 = 1 << 15;
 
 #[derive(Clone, Copy)]
@@ -47,11 +47,9 @@ impl Place {
             unsafe { memory.add(self.bytes).cast::<Label>().write_unaligned(label) };
             return true;
         }
-        let (high, low) = ((label.owner / u32::from(SHORT)) as u16, label.owner as u16 % SHORT);
-        let first =
-            low | (u16::from(high > 0) * SHORT) | (u16::from(label.is_sampled) * IS_SAMPLED);
+        let NumberTags { first, second, .. } = NumberTags::of(label.owner);
         // SAFETY: a block without a trailer is in a region.
-        unsafe { tags::set(memory, first, high) }
+        unsafe { tags::set(memory, first | (u16::from(label.is_sampled) * IS_SAMPLED), second) }
     }
 
     /// # Safety
@@ -62,19 +60,12 @@ impl Place {
             unsafe { checks::heap::verify(memory, Some(self.layout.size())) };
         }
         // SAFETY: `write` has been called, so the trailer or the table is there.
-        let (first, high) = unsafe {
+        let (owner, is_sampled) = unsafe {
             if self.has_trailer {
                 return memory.add(self.bytes).cast::<Label>().read_unaligned();
             }
-            let first = tags::get(memory);
-            (
-                first,
-                if first & SHORT != 0 { Tags::of(memory).unwrap_unchecked().get(true) } else { 0 },
-            )
+            tags::number(memory)
         };
-        Label {
-            owner: u32::from(high) * u32::from(SHORT) + u32::from(first % SHORT),
-            is_sampled: first & IS_SAMPLED != 0,
-        }
+        Label { owner, is_sampled }
     }
 }

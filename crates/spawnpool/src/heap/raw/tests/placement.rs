@@ -164,22 +164,26 @@ fn only_the_part_of_a_span_that_was_used_before_needs_zeroing() {
 
 #[test]
 fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
-    use super::super::tags::{self, SHORT, Tags};
+    use super::super::tags::{self, NumberTags, Tags};
+    const LONG: u32 = (9 << 14) + 5;
     let mut world = World::new(1);
     let blocks =
         [(); 6].map(|()| (world.alloc(0, 16, 8), world.blocks[world.blocks.len() - 1].0).1);
     // SAFETY: they are ours, and so is the rest of their page.
     unsafe {
-        assert!(!tags::set_quickly(blocks[0], 5) && tags::set(blocks[0], 5, 0));
-        assert!(tags::set_quickly(blocks[1], 5) && !tags::set_quickly(blocks[2], 6));
+        let cell = |number| core::cell::Cell::new(NumberTags::of(number));
+        let quickly = |at: usize, number| tags::set_quickly(blocks[at], &cell(number));
+        let long = NumberTags::of(LONG);
+        assert!(!quickly(0, 5) && tags::set(blocks[0], 5, 0));
+        assert!(quickly(1, 5) && !quickly(2, 6) && !quickly(2, LONG));
         assert!(tags::set(blocks[2], 5, 0) && Tags::of(blocks[0]).is_none());
-        assert!(tags::set(blocks[3], 5 + SHORT, 9) && tags::set(blocks[4], 6, 0));
-        assert!(tags::set_quickly(blocks[5], 7));
-        assert_eq!(blocks.map(|block| tags::get(block)), [5, 5, 5, 5 + SHORT, 6, 7]);
-        assert_eq!(Tags::of(blocks[3]).unwrap().get(true), 9);
+        assert!(tags::is_usual(blocks[2], &cell(5)) && !tags::is_usual(blocks[2], &cell(LONG)));
+        assert!(tags::set(blocks[3], long.first, long.second) && tags::set(blocks[4], 6, 0));
+        assert!(quickly(5, 7) && quickly(1, LONG + 1) && !tags::is_usual(blocks[2], &cell(5)));
+        assert_eq!(blocks.map(|block| tags::number(block).0), [5, LONG + 1, 5, LONG, 6, 7]);
         tags::forget_page(Page::of(blocks[0]).start());
         assert!(tags::set(blocks[4], 8, 0) && tags::set(blocks[0], 9, 0));
-        assert_eq!([4, 0].map(|at| tags::get(blocks[at])), [8, 9]);
+        assert_eq!([4, 0].map(|at| tags::number(blocks[at]).0), [8, 9]);
     }
     world.end();
 }
@@ -227,14 +231,12 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
     // SAFETY: they are ours.
     unsafe {
-        assert!(world.blocks.iter().all(|block| tags::set(block.0, tags::SHORT + 1, 2)));
+        let long = tags::NumberTags::of(40_000);
+        assert!(world.blocks.iter().all(|block| tags::set(block.0, long.first, long.second)));
         world.free_where(0, |at| at % 2 == 1);
         world.visit(0).trim();
         for &(memory, ..) in &world.blocks {
-            assert_eq!(
-                (tags::get(memory), tags::Tags::of(memory).unwrap().get(true)),
-                (tags::SHORT + 1, 2)
-            );
+            assert_eq!(tags::number(memory), (40_000, false));
         }
     }
     let live = world.heap.stats().live_bytes;

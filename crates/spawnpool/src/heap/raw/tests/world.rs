@@ -310,7 +310,7 @@ impl World {
         }
         assert_eq!(
             dirty_bytes,
-            self.heap.shards_from(0).map(|(_, shard)| shard.spans.dirty_bytes()).sum()
+            self.heap.shards_from(0).map(|(_, shard)| shard.spans.dirty_bytes()).sum::<usize>()
         );
         resident + dirty_bytes
     }

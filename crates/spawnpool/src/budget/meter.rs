@@ -1,0 +1,89 @@
+//! The bytes of a budget that the tracked heap has a part in.
+//!
+//! The heap must not wait for a latch, and must not keep the budget alive. So such a budget has a
+//! meter, which is all atomics and is never freed, with a copy of its blocks and its limit.
+
+use core::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+
+use super::alarm::Alarm;
+use crate::sys::sync::Gauge;
+
+pub(crate) struct Meter {
+    /// Here and below, as threads have published them. A free may come before its allocation.
+    heap_bytes: AtomicIsize,
+    pub(super) block_bytes: Gauge,
+    pub(super) limit: Gauge,
+    pub(super) peak: AtomicUsize,
+    pub(crate) alarm: Alarm,
+}
+
+impl Meter {
+    #[inline]
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.heap_bytes.load(Relaxed).max(0).cast_unsigned()
+    }
+
+    #[inline]
+    pub(super) fn reserved_bytes(&self) -> usize {
+        self.block_bytes.get().saturating_add(self.heap_bytes())
+    }
+
+    #[inline]
+    pub(super) fn raise_peak(&self, bytes: usize) {
+        if bytes > self.peak.load(Relaxed) {
+            self.peak.fetch_max(bytes, Relaxed);
+        }
+    }
+}
+
+#[cfg(feature = "std")]
+impl Meter {
+    pub(crate) const fn new() -> Self {
+        Self {
+            heap_bytes: AtomicIsize::new(0),
+            block_bytes: Gauge::new(0),
+            limit: Gauge::new(super::balance::NO_LIMIT),
+            peak: AtomicUsize::new(0),
+            alarm: Alarm::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_heap_bytes(&self, change: isize) {
+        self.heap_bytes.fetch_add(change, Relaxed);
+        if change > 0 {
+            self.raise_peak(self.reserved_bytes());
+        }
+    }
+
+    /// Whether its bytes are on the other side of the limit than the alarm knows.
+    #[inline]
+    pub(crate) fn has_crossed_limit(&self) -> bool {
+        (self.reserved_bytes() > self.limit.get()) != self.alarm.is_over()
+    }
+
+    /// Tells the alarm, unless `doubt` bytes more or less would put it on the other side. A false
+    /// alarm would blame an innocent budget.
+    pub(crate) fn update_alarm(&self, doubt: usize) {
+        let (reserved, limit) = (self.reserved_bytes(), self.limit.get());
+        let is_over = reserved.saturating_sub(doubt) > limit;
+        if is_over == (reserved.saturating_add(doubt) > limit) {
+            self.alarm.set_over(is_over);
+        }
+    }
+
+    /// Makes a clear one this budget's, whose latch is held.
+    pub(crate) fn start(&self, budget: &super::node::Node) {
+        self.block_bytes.set(budget.block_bytes());
+        self.limit.set(budget.balance.limit.get());
+        self.alarm.reset(budget.alarm.is_over());
+    }
+
+    pub(crate) fn clear(&self) {
+        self.heap_bytes.store(0, Relaxed);
+        self.block_bytes.set(0);
+        self.limit.set(super::balance::NO_LIMIT);
+        self.peak.store(0, Relaxed);
+        self.alarm.reset(false);
+    }
+}

@@ -1,0 +1,92 @@
+//! While a run is recorded: what a sample would miss of the owners that have ended, or reset their peak.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+use std::sync::Mutex;
+
+use super::rows::MAX_OWNERS;
+use super::state::{is_recording, lock};
+use crate::budget::{Budget, Ended, NodeRef};
+use crate::report::{self, MAX_PATH_NAMES};
+use crate::stats::{OwnerKind, Stats};
+use crate::tracked::uncharged;
+
+/// The names that lead to an owner.
+pub(super) type Key = (Vec<String>, OwnerKind);
+
+/// What is left of all the ended owners of one path.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Remains {
+    /// The sums of their counts, and their highest peak.
+    pub(super) stats: Stats,
+    pub(super) count_ever_over: usize,
+    /// That of the last which passed its limit, or else of the last.
+    pub(super) limit: Option<usize>,
+}
+
+/// It is bounded, since a profile is. The tops and the overruns have room of their own.
+#[derive(Default)]
+pub(super) struct EndedOwners {
+    pub(super) remains: BTreeMap<Key, Remains>,
+    pub(super) has_left_out: bool,
+}
+
+impl EndedOwners {
+    pub(super) fn add(&mut self, key: Key, more: Remains) {
+        let room = if key.0.len() == 1 || more.count_ever_over > 0 { 2 } else { 1 } * MAX_OWNERS;
+        if self.remains.len() >= room && !self.remains.contains_key(&key) {
+            self.has_left_out = true;
+            return;
+        }
+        let sum = self.remains.entry(key).or_default();
+        sum.stats.add_activity(&more.stats);
+        sum.stats.peak_bytes = sum.stats.peak_bytes.max(more.stats.peak_bytes);
+        if more.count_ever_over > 0 || sum.count_ever_over == 0 {
+            sum.limit = more.limit.or(sum.limit);
+        }
+        sum.count_ever_over += more.count_ever_over;
+    }
+}
+
+/// Those since the recorder last took them.
+pub(super) static NEW: Mutex<EndedOwners> =
+    Mutex::new(EndedOwners { remains: BTreeMap::new(), has_left_out: false });
+
+/// The names that lead to `budget`, unless they are too many for a profile.
+fn names_to(budget: Option<&NodeRef>) -> Option<Vec<String>> {
+    let ancestry = budget.into_iter().flat_map(NodeRef::ancestry).take(MAX_PATH_NAMES);
+    let mut names: Vec<String> = ancestry.map(|node| node.name().into()).collect();
+    names.reverse();
+    (names.len() < MAX_PATH_NAMES).then_some(names)
+}
+
+pub(super) fn note(Ended { parent, name, kind, stats, limit, has_passed_limit }: Ended<'_>) {
+    if is_recording() {
+        uncharged(|| {
+            let mut names = names_to(parent)?;
+            names.push(name.into());
+            let (stats, count_ever_over) =
+                (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
+            lock(&NEW).add((names, kind), Remains { stats, count_ever_over, limit });
+            Some(())
+        });
+    }
+}
+
+pub(super) fn keep_peaks(top: &NodeRef) {
+    if is_recording() {
+        uncharged(|| {
+            let above = names_to(top.ancestry().nth(1))?;
+            let report = report::read(Some(&Budget::of(top.clone())));
+            let is_kept = |path: &[&str]| above.len() + path.len() <= MAX_PATH_NAMES;
+            for (path, entry) in report.with_paths().filter(|(path, _)| is_kept(path)) {
+                let names = above.iter().cloned().chain(path.into_iter().map(String::from));
+                let stats = Stats { peak_bytes: entry.stats.peak_bytes, ..Stats::default() };
+                lock(&NEW)
+                    .add((names.collect(), entry.kind), Remains { stats, ..Remains::default() });
+            }
+            Some(())
+        });
+    }
+}

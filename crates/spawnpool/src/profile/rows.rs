@@ -1,0 +1,145 @@
+//! Chooses the rows of a sample.
+
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::ended::{self, EndedOwners, Key};
+use super::state::lock;
+use crate::budget::TrackerHook;
+use crate::report::{Changes, Report, report};
+use crate::stats::{OwnerKind, Stats};
+use crate::sys::Hooks;
+
+/// A sample has the owners that changed most. The others catch up in a later one.
+const MAX_ROWS: usize = 100;
+/// Owners beyond this many show only in the sums above them.
+pub(super) const MAX_OWNERS: usize = 20_000;
+/// Until the last sample, this many of those are kept for the tops and for overruns.
+const KEPT_OWNERS: usize = 1000;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Row {
+    pub(super) stats: Stats,
+    /// The most allocs in one frame since its last row.
+    pub(super) busiest_frame: u64,
+    /// How many it stands for, how many of those are over their limit, and how many are or have been.
+    pub(super) counts: [usize; 3],
+    pub(super) limit: Option<usize>,
+}
+
+pub(super) struct Sample {
+    pub(super) report: Report,
+    /// The owners that get the next numbers.
+    pub(super) new_owners: Vec<(usize, Key)>,
+    pub(super) rows: Vec<(usize, Row)>,
+}
+
+#[derive(Default)]
+pub(super) struct Rows {
+    /// For each budget, the most allocs in a frame since the last sample.
+    busiest_frames: BTreeMap<String, u64>,
+    /// Each owner's number, and its row as last written.
+    written: BTreeMap<Key, (usize, Row)>,
+    ended: EndedOwners,
+    /// Some owner has found no room.
+    pub(super) has_left_out: bool,
+}
+
+impl Rows {
+    pub(super) fn new() -> Self {
+        *lock(&ended::NEW) = EndedOwners::default();
+        Self::default()
+    }
+
+    pub(super) fn note_frame(&mut self, changes: &Changes) {
+        for change in changes.active().filter(|change| change.allocs > 0) {
+            match self.busiest_frames.get_mut(&change.path) {
+                Some(most) => *most = change.allocs.max(*most),
+                None => _ = self.busiest_frames.insert(change.path.clone(), change.allocs),
+            }
+        }
+    }
+
+    pub(super) fn sample(&mut self, is_last: bool) -> Sample {
+        // In this order, none is counted both as living and as ended.
+        Hooks::sweep();
+        let new = core::mem::take(&mut *lock(&ended::NEW));
+        new.remains.into_iter().for_each(|(key, remains)| self.ended.add(key, remains));
+        self.has_left_out |= new.has_left_out || self.ended.has_left_out;
+        let report = report();
+
+        let current = self.current(&report);
+        let written = |key: &_| self.written.get(key).map(|&(_, row)| row);
+        let mut changed: Vec<_> =
+            current.into_iter().filter(|(key, row)| written(key) != Some(*row)).collect();
+        // Tops first, so that the totals are always there, and then overruns.
+        changed.sort_by_cached_key(|(key, row)| {
+            let old = written(key).unwrap_or_default();
+            let change = row.stats.live_bytes.abs_diff(old.stats.live_bytes);
+            (key.0.len() > 1, row.counts[2] <= old.counts[2], Reverse(change))
+        });
+
+        let (mut new_owners, mut rows) = (Vec::new(), Vec::new());
+        for (key, row) in changed {
+            let is_urgent = is_last || key.0.len() == 1 || row.counts[2] > 0;
+            let (next, room) =
+                (self.written.len(), MAX_OWNERS - usize::from(!is_urgent) * KEPT_OWNERS);
+            let id = match self.written.get(&key) {
+                _ if rows.len() == MAX_ROWS && !is_last => break,
+                Some(&(id, _)) => id,
+                None if next >= room => {
+                    self.has_left_out = true;
+                    continue;
+                }
+                None => {
+                    new_owners.push((next, key.clone()));
+                    next
+                }
+            };
+            self.written.insert(key, (id, row));
+            rows.push((id, row));
+        }
+        Sample { report, new_owners, rows }
+    }
+
+    /// The living, together with the ended of their paths.
+    fn current(&mut self, report: &Report) -> BTreeMap<Key, Row> {
+        let mut rows = BTreeMap::<Key, Row>::new();
+        for (path, entry) in report.with_paths() {
+            let row = Row {
+                stats: entry.stats,
+                busiest_frame: 0,
+                counts: [entry.count, entry.count_over_limit, entry.count_ever_over],
+                limit: entry.limit,
+            };
+            rows.insert((path.iter().map(ToString::to_string).collect(), entry.kind), row);
+        }
+        for (key, remains) in &self.ended.remains {
+            let row =
+                rows.entry(key.clone()).or_insert(Row { limit: remains.limit, ..Row::default() });
+            row.stats.add_activity(&remains.stats);
+            row.stats.peak_bytes = row.stats.peak_bytes.max(remains.stats.peak_bytes);
+            row.counts[2] += remains.count_ever_over;
+        }
+        // One that is ending just now is in neither, and counts never fall.
+        for (key, (_, Row { stats: old, .. })) in &self.written {
+            let Row { stats, counts, .. } = rows.entry(key.clone()).or_default();
+            (stats.allocs, stats.frees) =
+                (stats.allocs.max(old.allocs), stats.frees.max(old.frees));
+            stats.refused = stats.refused.max(old.refused);
+            stats.overflows = stats.overflows.max(old.overflows);
+            if counts[0] == 0 {
+                (stats.frees, stats.peak_bytes) =
+                    (stats.allocs, stats.peak_bytes.max(old.peak_bytes));
+            }
+        }
+        let busiest_frames = core::mem::take(&mut self.busiest_frames);
+        for ((path, _), row) in rows.iter_mut().filter(|((_, kind), _)| *kind == OwnerKind::Budget)
+        {
+            row.busiest_frame = busiest_frames.get(&path.join("/")).copied().unwrap_or(0);
+        }
+        rows
+    }
+}

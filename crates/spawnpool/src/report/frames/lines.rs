@@ -1,0 +1,238 @@
+//! A line for each path of names, with what its budgets have done in this frame.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::report::MAX_PATH_NAMES;
+use crate::stats::Activity;
+
+/// The parent of the lines at the top. Its sum is never reset.
+pub(super) const ROOT: u32 = 0;
+/// Lines whose budgets have all ended are kept up to this many, for names that come and go.
+const MOST_ENDED: usize = 1024;
+/// In place of a line's first frame: it is listed only once it has been active.
+const NOT_YET: u64 = u64::MAX;
+
+/// All that a frame touches of a line.
+#[derive(Default)]
+struct Line {
+    /// Here and below, in this frame.
+    sum: Activity,
+    earlier_live_bytes: isize,
+    path: Arc<str>,
+    parent: u32,
+    is_active: bool,
+}
+
+#[derive(Default)]
+struct Family {
+    children: BTreeMap<Box<str>, u32>,
+    names: usize,
+    budgets: usize,
+    /// Since when it has had any.
+    first_frame: u64,
+    is_queued: bool,
+}
+
+pub(super) struct Lines {
+    lines: Vec<Line>,
+    families: Vec<Family>,
+    vacant: Vec<u32>,
+    /// Parents come first. It has room for every line.
+    active: Vec<u32>,
+    /// Those that have had no budget at some time, oldest first.
+    ended: VecDeque<u32>,
+    /// How many have ended.
+    pub(super) frames: u64,
+    /// Of the total, in this frame.
+    readings: u64,
+}
+
+impl Lines {
+    pub(super) fn new() -> Self {
+        Self {
+            lines: Vec::from([Line { is_active: true, ..Line::default() }]),
+            families: Vec::from([Family::default()]),
+            vacant: Vec::new(),
+            active: Vec::new(),
+            ended: VecDeque::new(),
+            frames: 0,
+            readings: 0,
+        }
+    }
+
+    pub(super) fn path(&self, line: u32) -> &Arc<str> {
+        &self.lines[line as usize].path
+    }
+
+    pub(super) fn total(&self) -> Activity {
+        self.lines[ROOT as usize].sum
+    }
+
+    pub(super) fn may_have_children(&self, line: u32) -> bool {
+        self.families[line as usize].names < MAX_PATH_NAMES
+    }
+
+    /// Finds or makes a line. `add_budget` must follow.
+    pub(super) fn child(&mut self, parent: u32, name: &str) -> u32 {
+        let family = &self.families[parent as usize];
+        if let Some(&line) = family.children.get(name) {
+            return line;
+        }
+        let names = family.names + 1;
+        let path = match parent {
+            ROOT => name.into(),
+            _ => format!("{}/{name}", self.path(parent)).into(),
+        };
+        let line = self.vacant.pop().unwrap_or_else(|| {
+            self.lines.push(Line::default());
+            self.families.push(Family::default());
+            self.active.reserve(self.lines.len() - self.active.len());
+            self.vacant.reserve(self.lines.len());
+            self.lines.len() as u32 - 1
+        });
+        self.lines[line as usize] = Line { path, parent, ..Line::default() };
+        self.families[line as usize] = Family { names, ..Family::default() };
+        self.families[parent as usize].children.insert(name.into(), line);
+        line
+    }
+
+    pub(super) fn add_budget(&mut self, line: u32, is_listed_at_once: bool) {
+        let family = &mut self.families[line as usize];
+        if family.budgets == 0 {
+            family.first_frame = if is_listed_at_once { self.frames } else { NOT_YET };
+        }
+        family.budgets += 1;
+    }
+
+    pub(super) fn remove_budget(&mut self, line: u32) {
+        // So that it is in this frame's changes, and so are those above it.
+        self.activate(line);
+        let family = &mut self.families[line as usize];
+        family.budgets -= 1;
+        if family.budgets == 0 && !core::mem::replace(&mut family.is_queued, true) {
+            self.ended.push_back(line);
+        }
+    }
+
+    #[inline(always)]
+    fn activate(&mut self, mut line: u32) {
+        let first = self.active.len();
+        while let Line { is_active: is_active @ false, parent, .. } = &mut self.lines[line as usize]
+        {
+            *is_active = true;
+            self.active.push(core::mem::replace(&mut line, *parent));
+        }
+        self.active[first..].reverse();
+    }
+
+    /// Adds to a line and to all above it.
+    #[inline(always)]
+    pub(super) fn add(&mut self, mut line: u32, more: Activity) {
+        if more == Activity::default() {
+            return;
+        }
+        self.activate(line);
+        loop {
+            let Line { sum, parent, .. } = &mut self.lines[line as usize];
+            *sum = *sum + more;
+            if line == ROOT {
+                return;
+            }
+            line = *parent;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_here_alone(&mut self, line: u32, more: Activity) {
+        if more != Activity::default() {
+            self.activate(line);
+            self.lines[line as usize].sum = self.lines[line as usize].sum + more;
+        }
+    }
+
+    pub(super) fn active_count(&self) -> usize {
+        self.active.len()
+    }
+
+    /// Shows `visit` each line that has been active, parents first, and starts the next frame.
+    #[inline]
+    pub(super) fn end_frame(&mut self, mut visit: impl FnMut(u32, &str, Activity)) {
+        for number in self.active.drain(..) {
+            let line = &mut self.lines[number as usize];
+            let sum = core::mem::take(&mut line.sum);
+            line.earlier_live_bytes = line.earlier_live_bytes.wrapping_add(sum.live_bytes);
+            line.is_active = false;
+            if line.parent == ROOT {
+                let first_frame = &mut self.families[number as usize].first_frame;
+                *first_frame = self.frames.min(*first_frame);
+            }
+            visit(number, &line.path, sum);
+        }
+        (self.frames, self.readings) = (self.frames + 1, 0);
+        self.forget_ended();
+    }
+
+    /// For a program that keeps reading the total and marks no frames, so that ended lines still go.
+    pub(super) fn end_frame_if_abandoned(&mut self) -> bool {
+        const READINGS: u64 = 600;
+        self.readings += 1;
+        let is_abandoned = self.readings > READINGS && self.ended.len() > 2 * MOST_ENDED;
+        if is_abandoned {
+            self.end_frame(|_, _, _| ());
+        }
+        is_abandoned
+    }
+
+    fn forget_ended(&mut self) {
+        for _ in MOST_ENDED..self.ended.len() {
+            let Some(line) = self.ended.pop_front() else { return };
+            let family = &mut self.families[line as usize];
+            match (family.budgets, family.children.is_empty()) {
+                (0, true) => {
+                    let Line { path, parent, .. } = &self.lines[line as usize];
+                    let name = match *parent {
+                        ROOT => path,
+                        _ => &path[self.lines[*parent as usize].path.len() + 1..],
+                    };
+                    self.families[*parent as usize].children.remove(name);
+                    self.vacant.push(line);
+                }
+                (0, false) => self.ended.push_back(line),
+                _ => family.is_queued = false,
+            }
+        }
+    }
+
+    /// Shows `visit` every line in the order of a report, and says whether it had a budget in `frame`
+    /// and still has.
+    pub(super) fn visit(&self, frame: u64, visit: &mut impl FnMut(u32, &str, bool)) {
+        self.visit_below(ROOT, usize::MAX, &mut |number, line, family| {
+            visit(number, &line.path, family.budgets > 0 && family.first_frame <= frame);
+        });
+    }
+
+    /// Shows `visit` the path, the depth and the live bytes of the first `levels`, parents first.
+    pub(super) fn visit_live_bytes(
+        &self,
+        levels: usize,
+        mut visit: impl FnMut(&str, usize, usize),
+    ) {
+        self.visit_below(ROOT, levels, &mut |_, line, family| {
+            let live_bytes = line.earlier_live_bytes.wrapping_add(line.sum.live_bytes);
+            visit(&line.path, family.names - 1, live_bytes.max(0).cast_unsigned());
+        });
+    }
+
+    /// It recurses at most `MAX_PATH_NAMES` deep.
+    fn visit_below(&self, line: u32, levels: usize, visit: &mut impl FnMut(u32, &Line, &Family)) {
+        let Some(levels) = levels.checked_sub(1) else { return };
+        for &child in self.families[line as usize].children.values() {
+            visit(child, &self.lines[child as usize], &self.families[child as usize]);
+            self.visit_below(child, levels, visit);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The call that allocated inside `assert_no_alloc`.
+
+use alloc::string::ToString;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
+use std::backtrace::{Backtrace, BacktraceStatus};
+
+use super::scope::uncharged;
+
+const MOST_CALLS: usize = 12;
+
+pub(super) struct Culprit {
+    bytes: usize,
+    stack: Backtrace,
+}
+
+impl Culprit {
+    /// It is called inside the allocator, and allocates.
+    #[cold]
+    pub(super) fn capture(bytes: usize) -> Self {
+        let stack = if may_capture() { Backtrace::force_capture() } else { Backtrace::disabled() };
+        Self { bytes, stack }
+    }
+}
+
+/// `std` allocates under the one lock of its backtraces, so the culprit may be holding that, as it does
+/// in making an `anyhow` error. Only another thread can try the lock without the risk of a deadlock.
+fn may_capture() -> bool {
+    const PATIENCE_MS: usize = 2000;
+    let probe = Arc::new(());
+    let held = Arc::clone(&probe);
+    let try_lock = move || drop((uncharged(Backtrace::force_capture), held));
+    let is_done = |_| {
+        crate::sys::os::sleep(Duration::from_millis(1));
+        Arc::strong_count(&probe) == 1
+    };
+    !std::thread::panicking()
+        && std::thread::Builder::new().spawn(try_lock).is_ok()
+        && (0..PATIENCE_MS).any(is_done)
+}
+
+impl fmt::Display for Culprit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} B", self.bytes)?;
+        if self.stack.status() != BacktraceStatus::Captured {
+            return Ok(());
+        }
+        for (name, place) in users_calls(&self.stack.to_string().replace('\\', "/")) {
+            write!(f, "\n  in {name}")?;
+            place.iter().try_for_each(|place| write!(f, " at {place}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// A function, with its file and line if it has them.
+type Call<'a> = (&'a str, Option<&'a str>);
+
+fn calls_in(backtrace: &str) -> Vec<Call<'_>> {
+    let mut calls: Vec<Call<'_>> = Vec::new();
+    for line in backtrace.lines().map(str::trim) {
+        match (line.strip_prefix("at "), calls.last_mut()) {
+            (Some(place), Some(call)) => call.1 = Some(place),
+            _ => {
+                let numbered = line.split_once(": ").filter(|(at, _)| at.parse::<u32>().is_ok());
+                let name = numbered.map_or(line, |(_, name)| name).trim_start_matches(['<', '&']);
+                calls.push((name.split('<').next().unwrap_or(name), None));
+            }
+        }
+    }
+    calls
+}
+
+/// Those between the allocator and the guard, without ours and the standard library's.
+fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
+    const CRATES: [&str; 5] = ["alloc::", "core::", "std::", "spawnpool::", "__rust"];
+    const FOLDERS: [&str; 3] = ["/rustc/", "/rustlib/", "/rust/deps/"];
+    let calls = calls_in(backtrace);
+    let our_folder =
+        calls.iter().find_map(|call| Some(call.1?.split_once("tracked/culprit.rs")?.0));
+    let is_library = |&(name, place): &Call<'_>| match place {
+        _ if CRATES.iter().any(|prefix| name.starts_with(prefix)) => true,
+        Some(place) => {
+            FOLDERS.iter().any(|folder| place.contains(folder))
+                || our_folder.is_some_and(|folder| place.starts_with(folder))
+        }
+        // An inlined call with no line has a bare name, which could be anybody's.
+        None => our_folder.is_some() && !name.contains("::"),
+    };
+    let guard =
+        calls.iter().position(|call| call.0.ends_with("assert_no_alloc") && is_library(call));
+    // Where the work was inlined into the guard, its caller is all that there is.
+    let end = guard.filter(|&guard| !calls[..guard].iter().all(is_library)).unwrap_or(calls.len());
+    calls[..end].iter().filter(|call| !is_library(call)).take(MOST_CALLS).copied().collect()
+}

@@ -1,0 +1,208 @@
+//! One thread's sums that it has yet to publish, for the owners that it met last.
+//!
+//! A change is added to its owner and to each one above it, and each of those is published on its own
+//! once it has moved far enough. So what a budget has not been told is bounded for each thread, however
+//! many budgets are below it.
+
+use core::mem;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::roster;
+use super::slots::{self, NOBODY};
+use crate::raw::leak_on_system_heap;
+use crate::stats::Activity;
+
+/// An owner's bytes are published once they have moved this far.
+pub(super) const PUBLISH_BYTES: usize = 8 * 1024;
+const FIRST_LEN: usize = 64;
+/// It grows towards this while owners keep displacing each other.
+const MAX_LEN: usize = 4096;
+const VACANT: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    owner: u32,
+    parent: u32,
+    own: Activity,
+    /// The change in the live bytes here and below.
+    bytes: isize,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self { owner: VACANT, parent: NOBODY, own: Activity::default(), bytes: 0 }
+    }
+}
+
+impl Entry {
+    /// Gives what `Slot::add_bytes` does.
+    #[inline(never)]
+    fn publish(&mut self, doubt: fn() -> usize) -> bool {
+        let (own, bytes) = (mem::take(&mut self.own), mem::take(&mut self.bytes));
+        let Some(slot) = slots::get(self.owner) else { return false };
+        let may_be_over = bytes != 0 && slot.add_bytes(self.owner, bytes, doubt);
+        if own != Activity::default() {
+            slot.add_activity(self.owner, own);
+        }
+        may_be_over
+    }
+
+    #[inline(always)]
+    fn publish_if_fallen(&mut self) {
+        if self.bytes <= -PUBLISH_BYTES.cast_signed() {
+            self.publish(roster::doubt);
+        }
+    }
+}
+
+/// Each owner has one place in it, and displaces whichever is there.
+pub(super) struct Pending {
+    /// Their number is a power of two.
+    entries: &'static mut [Entry],
+    /// The places that are not vacant.
+    used: &'static mut [u16],
+    used_count: usize,
+    displaced: usize,
+}
+
+impl Pending {
+    /// `None` if there is no memory.
+    pub(super) fn new() -> Option<Self> {
+        Self::with_len(FIRST_LEN)
+    }
+
+    fn with_len(len: usize) -> Option<Self> {
+        let (entries, used) = (leak_on_system_heap(len)?, leak_on_system_heap(len)?);
+        Some(Self { entries, used, used_count: 0, displaced: 0 })
+    }
+
+    #[inline(always)]
+    fn place_of(&self, owner: u32) -> usize {
+        owner as usize & (self.entries.len() - 1)
+    }
+
+    #[inline(always)]
+    fn find(&mut self, owner: u32) -> Option<&mut Entry> {
+        let place = self.place_of(owner);
+        self.entries.get_mut(place).filter(|entry| entry.owner == owner)
+    }
+
+    #[inline(always)]
+    fn entry(&mut self, owner: u32) -> &mut Entry {
+        let mut place = self.place_of(owner);
+        if self.entries[place].owner != owner {
+            place = self.make_entry(owner);
+        }
+        &mut self.entries[place]
+    }
+
+    #[inline(never)]
+    fn make_entry(&mut self, owner: u32) -> usize {
+        if self.displaced > self.entries.len() && self.entries.len() < MAX_LEN {
+            self.grow();
+        }
+        let place = self.place_of(owner);
+        if self.entries[place].owner == VACANT {
+            self.used[self.used_count] = place as u16;
+            self.used_count += 1;
+        } else {
+            self.entries[place].publish(roster::doubt);
+            self.displaced = self.displaced.saturating_add(1);
+        }
+        let parent = slots::get(owner).map_or(NOBODY, |slot| slot.parent.load(Relaxed));
+        (self.entries[place].owner, self.entries[place].parent) = (owner, parent);
+        place
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.displaced = 0;
+        if let Some(larger) = Self::with_len(4 * self.entries.len()) {
+            self.publish_all(roster::doubt);
+            *self = larger;
+        }
+    }
+
+    /// `publish_if_due` must follow.
+    #[inline]
+    pub(super) fn add(&mut self, owner: u32, more: Activity) {
+        let mut entry = self.entry(owner);
+        entry.own = entry.own + more;
+        if more.live_bytes == 0 {
+            return;
+        }
+        loop {
+            entry.bytes = entry.bytes.wrapping_add(more.live_bytes);
+            match entry.parent {
+                NOBODY => break,
+                parent => entry = self.entry(parent),
+            }
+        }
+    }
+
+    /// Each is an owner and a size.
+    #[inline]
+    pub(super) fn add_frees(&mut self, frees: impl Iterator<Item = (u32, usize)>) {
+        // Siblings often follow each other, and then their parent hears of them all at once.
+        let (mut parent, mut from_parent) = (NOBODY, 0);
+        for (owner, bytes) in frees {
+            let entry = self.entry(owner);
+            entry.own.frees += 1;
+            entry.own.live_bytes -= bytes.cast_signed();
+            entry.bytes -= bytes.cast_signed();
+            entry.publish_if_fallen();
+            if entry.parent != parent {
+                let earlier = mem::replace(&mut parent, entry.parent);
+                self.lower(earlier, mem::take(&mut from_parent));
+            }
+            from_parent += bytes;
+        }
+        self.lower(parent, from_parent);
+    }
+
+    #[inline]
+    fn lower(&mut self, mut owner: u32, bytes: usize) {
+        while owner != NOBODY {
+            let entry = self.entry(owner);
+            entry.bytes -= bytes.cast_signed();
+            entry.publish_if_fallen();
+            owner = entry.parent;
+        }
+    }
+
+    /// For an owner and those above it. Returns whether any may have gone over its limit.
+    #[inline]
+    pub(super) fn publish_if_due(&mut self, mut owner: u32) -> bool {
+        let mut may_be_over = false;
+        while owner != NOBODY {
+            let entry = self.entry(owner);
+            if entry.bytes.unsigned_abs() >= PUBLISH_BYTES {
+                may_be_over |= entry.publish(roster::doubt);
+            }
+            owner = entry.parent;
+        }
+        may_be_over
+    }
+
+    pub(super) fn publish(&mut self, owner: u32) {
+        self.find(owner).map(|entry| entry.publish(roster::doubt));
+    }
+
+    /// Publishes the owners whose bytes have fallen.
+    pub(super) fn publish_falls(&mut self) {
+        for &place in &self.used[..self.used_count] {
+            if let entry @ Entry { bytes: ..0, .. } = &mut self.entries[usize::from(place)] {
+                entry.publish(roster::doubt);
+            }
+        }
+    }
+
+    /// Also forgets the owners, whose numbers may then go to other budgets.
+    pub(super) fn publish_all(&mut self, doubt: fn() -> usize) {
+        for &place in &self.used[..mem::take(&mut self.used_count)] {
+            let entry = &mut self.entries[usize::from(place)];
+            entry.publish(doubt);
+            entry.owner = VACANT;
+        }
+    }
+}

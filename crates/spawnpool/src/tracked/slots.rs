@@ -1,0 +1,142 @@
+//! What all threads have published for each owner. Any thread writes it, and none waits.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::budget::{BUILT_IN_OWNER, Meter, NodeRef};
+use crate::raw::{MarkedSet, Table};
+use crate::stats::Activity;
+use crate::sys::sync::{Marks, Mutex, SharedSum};
+
+/// The owner of our own bookkeeping, and of blocks that a pool has charged already. It is shown
+/// nowhere. It is also the parent of those at the top.
+pub(crate) const NOBODY: u32 = 1;
+pub(super) const FIRST_OWNER: u32 = 2;
+/// In the count of frees: only its blocks keep the budget alive, so each free may be the last.
+const IS_ORPHAN: u64 = 1 << 63;
+
+/// The owners whose counts have changed since the last frame.
+pub(crate) static CHANGED: MarkedSet = MarkedSet::new();
+/// Those that may have crossed their limit since then.
+pub(crate) static NEAR_LIMIT: MarkedSet = MarkedSet::new();
+/// Those whose budget may have no use left.
+pub(super) static UNUSED: MarkedSet = MarkedSet::new();
+
+static BUILT_IN_SLOTS: [Slot; FIRST_OWNER as usize] = [const { Slot::new() }; _];
+static SLOTS: Table<Slot> = Table::new();
+
+/// A frame reads only the first cache line.
+#[repr(C, align(64))]
+pub(crate) struct Slot {
+    allocs: SharedSum,
+    frees: SharedSum,
+    heap_bytes: SharedSum,
+    live_bytes: SharedSum,
+    pub(super) parent: AtomicU32,
+    /// Tells the number's budget from its earlier ones.
+    pub(super) generation: AtomicU32,
+    /// The threads that may have unpublished allocations here or below.
+    pub(super) threads: Marks,
+    /// The `heap_bytes` of the children that have ended.
+    pub(super) inherited_heap_bytes: SharedSum,
+    pub(crate) meter: Meter,
+    /// Keeps the budget alive for its blocks.
+    pub(super) budget: Mutex<Option<NodeRef>>,
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[inline]
+pub(crate) fn get(owner: u32) -> Option<&'static Slot> {
+    BUILT_IN_SLOTS.get(owner as usize).or_else(|| SLOTS.get(owner))
+}
+
+/// Must come before a number is used. `None` if there is no memory.
+pub(super) fn prepare(owner: u32) -> Option<()> {
+    [&CHANGED, &NEAR_LIMIT, &UNUSED].into_iter().try_for_each(|set| set.reserve(owner))?;
+    get(owner).or_else(|| SLOTS.get_or_make(owner)).map(drop)
+}
+
+/// An owner and those above it.
+#[inline]
+pub(super) fn ancestry(owner: u32) -> impl Iterator<Item = (u32, &'static Slot)> {
+    let with_slot = |owner| Some((owner, get(owner).filter(|_| owner != NOBODY)?));
+    core::iter::successors(with_slot(owner), move |(_, slot)| with_slot(slot.parent.load(Relaxed)))
+}
+
+impl Slot {
+    const fn new() -> Self {
+        Self {
+            allocs: SharedSum::new(),
+            frees: SharedSum::new(),
+            heap_bytes: SharedSum::new(),
+            live_bytes: SharedSum::new(),
+            parent: AtomicU32::new(NOBODY),
+            generation: AtomicU32::new(0),
+            threads: Marks::new(),
+            inherited_heap_bytes: SharedSum::new(),
+            meter: Meter::new(),
+            budget: Mutex::new(None),
+        }
+    }
+
+    /// Without those below it.
+    #[inline]
+    pub(crate) fn activity(&self) -> Activity {
+        let frees = self.frees.get() & !IS_ORPHAN;
+        let (heap_bytes, live_bytes) = (self.heap_bytes.get(), self.live_bytes.get() as isize);
+        Activity { frees, allocs: self.allocs.get(), heap_bytes, live_bytes }
+    }
+
+    /// The frees come last, since the budget may end with them.
+    #[inline]
+    pub(super) fn add_activity(&self, owner: u32, more: Activity) {
+        self.allocs.add(more.allocs);
+        self.heap_bytes.add(more.heap_bytes);
+        self.live_bytes.add(more.live_bytes as u64);
+        if self.frees.add(more.frees) & IS_ORPHAN != 0 {
+            UNUSED.mark(owner);
+        }
+        CHANGED.mark(owner);
+    }
+
+    /// Adds to the bytes here and below. They may be off by `doubt`. Returns whether the budget seems
+    /// to have gone over its limit, but by too little to be sure.
+    #[inline]
+    pub(super) fn add_bytes(&self, owner: u32, change: isize, doubt: impl Fn() -> usize) -> bool {
+        self.meter.add_heap_bytes(change);
+        self.meter.has_crossed_limit() && {
+            self.meter.update_alarm(doubt());
+            NEAR_LIMIT.mark(owner);
+            change > 0 && !self.meter.alarm.is_over()
+        }
+    }
+
+    /// Has every later free mark it as unused. One thread at a time may call it.
+    pub(super) fn make_orphan(&self) {
+        self.frees.add(!self.frees.get() & IS_ORPHAN);
+    }
+
+    /// For when its budget has ended.
+    pub(super) fn clear(&self) {
+        let sums = [&self.allocs, &self.frees, &self.heap_bytes, &self.live_bytes];
+        sums.into_iter().chain([&self.inherited_heap_bytes]).for_each(SharedSum::clear);
+        self.parent.store(NOBODY, Relaxed);
+        self.generation.fetch_add(1, Relaxed);
+        self.threads.take();
+        self.meter.clear();
+    }
+}
+
+/// For a thread that has no counters, or cannot get at them without waiting.
+#[cold]
+pub(super) fn publish_directly(owner: u32, activity: Activity, doubt: usize) {
+    prepare(BUILT_IN_OWNER);
+    for (owner, slot) in ancestry(owner) {
+        slot.add_bytes(owner, activity.live_bytes, || doubt);
+    }
+    get(owner).inspect(|slot| slot.add_activity(owner, activity));
+}
