@@ -69,6 +69,11 @@ impl<S: AllocatorState> Allocator for Backed<S> {
     }
 
     #[cfg(feature = "std")]
+    fn counts(&self) -> Stats {
+        self.state.counts()
+    }
+
+    #[cfg(feature = "std")]
     fn watched(&self) -> &crate::budget::Watched {
         &self.account.watched
     }

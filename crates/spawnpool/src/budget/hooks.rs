@@ -37,10 +37,6 @@ pub(crate) trait TrackerHook {
         Activity::default()
     }
 
-    /// That last part alone.
-    #[cfg(feature = "std")]
-    fn inherited_heap_bytes(owner: u32) -> u64;
-
     fn meter(_owner: u32) -> Option<&'static Meter> {
         None
     }

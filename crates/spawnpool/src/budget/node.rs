@@ -63,6 +63,12 @@ pub(crate) trait Allocator: Sync {
 
     fn read(&self) -> Reading;
 
+    /// As in a reading, as far as the allocs, frees and live bytes go.
+    #[cfg(feature = "std")]
+    fn counts(&self) -> Stats {
+        self.read().stats
+    }
+
     #[cfg(feature = "std")]
     fn watched(&self) -> &Watched;
 
@@ -95,7 +101,7 @@ pub(super) struct Registration {
 impl Registration {
     /// # Safety
     /// `at` is a pointer that was listed, and stays so while the result is used.
-    pub(super) unsafe fn allocator<'a>(at: NonNull<Self>) -> &'a dyn Allocator {
+    pub(super) unsafe fn allocator<'a>(at: NonNull<Self>) -> &'a (dyn Allocator + 'static) {
         // SAFETY: each is listed with its own function.
         unsafe { (at.as_ref().find)(at).as_ref() }
     }
@@ -203,7 +209,7 @@ impl Node {
         lock: &'a TreeLock,
     ) -> impl Iterator<Item = &'a dyn Allocator> {
         // SAFETY: none can leave while the lock is held.
-        self.registrations.get(lock).iter().map(|at| unsafe { Registration::allocator(at) })
+        self.registrations.get(lock).iter().map(|at| unsafe { Registration::allocator(at) } as _)
     }
 
     /// The newest.

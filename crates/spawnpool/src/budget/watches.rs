@@ -21,13 +21,12 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::hooks::TrackerHook;
 use super::locks::TreeLock;
-use super::node::{Node, NodeRef, Registration, TreeCell};
+use super::node::{Allocator, Node, NodeRef, Registration, TreeCell};
 use super::watched::Watched;
-use crate::raw::{Group, MarkedSet, Numbers, Table};
+use crate::raw::{MarkedSet, Numbers, Table};
 use crate::stats::{Activity, Stats};
-use crate::sys::Hooks;
+use crate::sys::{prefetch, prefetch_value};
 
 pub(super) static AWAKE: MarkedSet = MarkedSet::new();
 /// The budgets whose alarm has rung.
@@ -41,7 +40,7 @@ enum Target {
     #[default]
     Nothing,
     Budget(NonNull<Node>),
-    Allocator(NonNull<Registration>),
+    Allocator(NonNull<dyn Allocator>),
 }
 
 // SAFETY: it is followed only under the tree's lock, and is cleared before what it points to leaves.
@@ -66,6 +65,13 @@ pub(crate) struct News {
     pub(crate) own: Activity,
     /// It counts for this budget alone, since each above it has its own.
     pub(crate) borrowed: Activity,
+}
+
+impl News {
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.own == Activity::default() && self.borrowed == Activity::default()
+    }
 }
 
 impl Watch {
@@ -112,6 +118,48 @@ impl Watch {
         drop(held);
         News { label: self.label.get(), own: self.left_over.take(), borrowed }
     }
+
+    #[inline(always)]
+    fn prefetch_target(&self) {
+        match self.target.get() {
+            Target::Nothing => {}
+            // What a loan changes comes first.
+            Target::Budget(node) => prefetch_value(node.cast::<[usize; 9]>().as_ptr()),
+            Target::Allocator(allocator) => {
+                // SAFETY: a watch ends before its target leaves the tree.
+                let bytes = size_of_val(unsafe { allocator.as_ref() });
+                let start = allocator.cast::<u8>().as_ptr();
+                (0..bytes + 63)
+                    .step_by(64)
+                    .for_each(|at| prefetch(start.wrapping_add(at.min(bytes - 1))));
+            }
+        }
+    }
+
+    /// Returns whether it must be read again in the next frame.
+    #[inline(always)]
+    fn read(&self, news: &mut News) -> bool {
+        *news = News { label: self.label.get(), ..News::default() };
+        // SAFETY: a watch ends before its target leaves the tree, and `self` borrows the tree's lock.
+        let allocator = unsafe {
+            match self.target.get() {
+                Target::Nothing => return false,
+                Target::Budget(node) => {
+                    *news = self.read_budget(node.as_ref());
+                    return false;
+                }
+                Target::Allocator(allocator) => allocator.as_ref(),
+            }
+        };
+        let (is_asleep, counts) = (&allocator.watched().is_asleep, allocator.counts());
+        news.own = self.advance_to(&counts);
+        let (was_asleep, is_idle) = (is_asleep.load(Relaxed), news.own == Activity::default());
+        is_asleep.store(is_idle, Relaxed);
+        if is_idle {
+            allocator.shut_fast_paths();
+        }
+        !(is_idle && was_asleep)
+    }
 }
 
 impl Node {
@@ -127,8 +175,7 @@ impl Node {
         if self.alarm.is_unheard() {
             self.watched.note_alarm();
         }
-        let heap_bytes = self.owner.get().map_or(0, Hooks::inherited_heap_bytes);
-        watch.left_over.set(Activity { heap_bytes, ..Activity::of(&self.inherited(lock)) });
+        watch.left_over.set(Activity::of(&self.inherited(lock)));
         // SAFETY: they are listed in this budget.
         self.registrations
             .get(lock)
@@ -150,8 +197,8 @@ impl Node {
     pub(super) unsafe fn watch_allocator(&self, at: NonNull<Registration>, lock: &TreeLock) {
         if let Some(label) = self.label(lock) {
             // SAFETY: a listed allocator stays while the lock is held.
-            let watched = unsafe { Registration::allocator(at) }.watched();
-            Watch::begin(watched, Target::Allocator(at), label, lock);
+            let allocator = unsafe { Registration::allocator(at) };
+            Watch::begin(allocator.watched(), Target::Allocator(allocator.into()), label, lock);
         }
     }
 
@@ -165,14 +212,9 @@ impl Node {
     }
 }
 
-/// The watches that are awake, in groups for `read`.
-pub(crate) fn take_awake() -> impl Iterator<Item = Group> {
-    AWAKE.take()
-}
-
 /// The budgets whose alarm has rung for other than the heap. It must be run to its end.
 pub(crate) fn take_alarmed() -> impl Iterator<Item = NodeRef> {
-    ALARMED.take().flat_map(Group::numbers).filter_map(|number| {
+    ALARMED.take().filter_map(|number| {
         let lock = &TreeLock::hold();
         let Target::Budget(node) = WATCHES.get(number)?.get(lock).target.get() else { return None };
         // SAFETY: a watch ends before its target leaves the tree.
@@ -180,33 +222,29 @@ pub(crate) fn take_alarmed() -> impl Iterator<Item = NodeRef> {
     })
 }
 
-/// `tell` runs under the tree's lock.
+/// Reads the watches that are awake. `tell` gets their news a batch at a time.
 #[inline]
-pub(crate) fn read(group: Group, mut tell: impl FnMut(News)) {
-    let lock = &TreeLock::hold_after_others();
-    let still_awake = group.filter(|number| {
-        let Some(watch) = WATCHES.get(number).map(|watch| watch.get(lock)) else { return false };
-        match watch.target.get() {
-            Target::Nothing => false,
-            Target::Budget(node) => {
-                // SAFETY: a watch ends before its target leaves the tree.
-                tell(watch.read_budget(unsafe { node.as_ref() }));
-                false
-            }
-            Target::Allocator(at) => {
-                // SAFETY: as above.
-                let allocator = unsafe { Registration::allocator(at) };
-                let own = watch.advance_to(&allocator.read().stats);
-                if own != Activity::default() {
-                    tell(News { label: watch.label.get(), own, ..News::default() });
-                    allocator.watched().is_asleep.store(false, Relaxed);
-                    return true;
-                }
-                let was_asleep = allocator.watched().is_asleep.swap(true, Relaxed);
-                allocator.shut_fast_paths();
-                !was_asleep
-            }
+pub(crate) fn read(mut tell: impl FnMut(&[News])) {
+    /// The processor drops fetches if there are too many at once.
+    const AHEAD: usize = 6;
+    let mut news = [News::default(); 64];
+    AWAKE.take_in_batches(|numbers| {
+        let lock = TreeLock::hold_after_others();
+        let watch = |number: u32| WATCHES.get(number).map(|watch| watch.get(&lock));
+        let watches = || numbers.iter().filter_map(|&number| watch(number));
+        watches().for_each(|watch| prefetch_value(watch));
+        watches().take(AHEAD).for_each(Watch::prefetch_target);
+        let (mut told, mut awake) = (0, 0);
+        for at in 0..numbers.len() {
+            numbers.get(at + AHEAD).and_then(|&later| watch(later)).map(Watch::prefetch_target);
+            let Some(watch) = watch(numbers[at]) else { continue };
+            let stays_awake = watch.read(&mut news[told]);
+            told += usize::from(!news[told].is_empty());
+            numbers[awake] = numbers[at];
+            awake += usize::from(stays_awake);
         }
+        drop(lock);
+        AWAKE.mark_all(&numbers[..awake]);
+        tell(&news[..told]);
     });
-    AWAKE.mark_group(still_awake);
 }

@@ -31,47 +31,54 @@ impl MarkedSet {
     /// Whoever takes the number sees what this thread did before.
     #[inline]
     pub(crate) fn mark(&self, number: u32) {
-        self.mark_group(Group { word: number / 64, bits: 1 << (number % 64) });
+        self.mark_word(number / 64, 1 << (number % 64));
+    }
+
+    /// The same for many, with one write for each run of neighbours.
+    pub(crate) fn mark_all(&self, numbers: &[u32]) {
+        for run in numbers.chunk_by(|one, next| one / 64 == next / 64) {
+            self.mark_word(
+                run[0] / 64,
+                run.iter().fold(0, |bits, number| bits | 1 << (number % 64)),
+            );
+        }
     }
 
     #[inline]
-    pub(crate) fn mark_group(&self, Group { word, bits }: Group) {
+    fn mark_word(&self, word: u32, bits: u64) {
         if let (Some(marks), Some(summary)) = (self.words.get(word), self.summaries.get(word / 64))
-            && bits != 0
         {
             marks.add(bits);
             summary.add_if_missing(1 << (word % 64));
         }
     }
 
-    /// Takes the numbers out, up to 64 at a time. It must be run to its end. It is one pass, however
-    /// fast others mark: a number that is marked meanwhile comes in this pass or the next.
-    pub(crate) fn take(&self) -> impl Iterator<Item = Group> {
-        let take = |marks: Option<&Marks>| marks.map_or(0, Marks::take);
+    /// Takes the numbers out. It must be run to its end. It is one pass, however fast others mark: a
+    /// number that is marked meanwhile comes in this pass or the next.
+    #[inline]
+    pub(crate) fn take(&self) -> impl Iterator<Item = u32> {
+        let take = |marks: Option<&Marks>, at: u32| {
+            set_bits(marks.map_or(0, Marks::take)).map(move |bit| at * 64 + bit as u32)
+        };
         (0..self.summary_count.load(Relaxed))
-            .flat_map(move |at| Group { word: at, bits: take(self.summaries.get(at)) }.numbers())
-            .map(move |word| Group { word, bits: take(self.words.get(word)) })
-    }
-}
-
-/// Some of 64 numbers in a row.
-#[derive(Clone, Copy)]
-pub(crate) struct Group {
-    word: u32,
-    bits: u64,
-}
-
-impl Group {
-    #[inline]
-    pub(crate) fn numbers(self) -> impl Iterator<Item = u32> {
-        set_bits(self.bits).map(move |bit| self.word * 64 + bit as u32)
+            .flat_map(move |at| take(self.summaries.get(at), at))
+            .flat_map(move |word| take(self.words.get(word), word))
     }
 
-    /// `keeps` is called once for each number, in order.
+    /// The same in batches. A few numbers out of many each miss the cache, and a reader that fetches
+    /// for a whole batch first has those misses overlap.
     #[inline]
-    pub(crate) fn filter(self, mut keeps: impl FnMut(u32) -> bool) -> Self {
-        let kept = self.numbers().filter(|&number| keeps(number));
-        Self { bits: kept.fold(0, |bits, number| bits | 1 << (number % 64)), ..self }
+    pub(crate) fn take_in_batches(&self, mut read: impl FnMut(&mut [u32])) {
+        let (mut batch, mut len) = ([0; 64], 0);
+        self.take().for_each(|number| {
+            (batch[len], len) = (number, len + 1);
+            if len == batch.len() {
+                read(&mut batch[..core::mem::take(&mut len)]);
+            }
+        });
+        if len > 0 {
+            read(&mut batch[..len]);
+        }
     }
 }
 
@@ -83,7 +90,12 @@ fn each_number_comes_out_once_and_in_order() {
         SET.reserve(number).unwrap();
         SET.mark(number);
     }
-    assert!(SET.take().flat_map(Group::numbers).eq(numbers));
+    assert!(SET.take().eq(numbers));
     assert_eq!(SET.take().count(), 0);
+    let (many, mut taken) =
+        (alloc::vec::Vec::from_iter((0..1000).step_by(7)), alloc::vec::Vec::new());
+    SET.mark_all(&many);
+    SET.take_in_batches(|batch| taken.extend_from_slice(batch));
+    assert_eq!(taken, many);
     assert_eq!(SET.reserve(1 << 26), None);
 }

@@ -18,9 +18,4 @@ pub(crate) use guard::Guard;
 pub(crate) use list::{Linked, Links, List};
 pub(crate) use memory::{dangling, try_box, with_block_provenance};
 #[cfg(feature = "std")]
-pub(crate) use {
-    marked::{Group, MarkedSet},
-    memory::leak_on_system_heap,
-    numbers::Numbers,
-    table::Table,
-};
+pub(crate) use {marked::MarkedSet, memory::leak_on_system_heap, numbers::Numbers, table::Table};

@@ -37,6 +37,16 @@ pub(crate) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// Starts loading each cache line of the `T` at `value`.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn prefetch_value<T>(value: *const T) {
+    let last = size_of::<T>().saturating_sub(1);
+    for offset in (0..last).step_by(64).chain([last]) {
+        prefetch(value.cast::<u8>().wrapping_add(offset));
+    }
+}
+
 /// The 64 bits from byte `offset` of `words` on, least first, as relaxed loads would give them.
 ///
 /// # Safety

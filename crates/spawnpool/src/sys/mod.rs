@@ -10,7 +10,7 @@ pub(crate) mod thread;
 
 pub(crate) use cpu::relax;
 #[cfg(feature = "std")]
-pub(crate) use cpu::{prefetch, read_unaligned_word, unlikely};
+pub(crate) use cpu::{prefetch, prefetch_value, read_unaligned_word, unlikely};
 pub(crate) use invariant::invariant;
 
 /// Stands for the layers above whichever one names it.

@@ -36,10 +36,6 @@ impl TrackerHook for Hooks {
         owners::activity(owner)
     }
 
-    fn inherited_heap_bytes(owner: u32) -> u64 {
-        slots::get(owner).map_or(0, |slot| slot.inherited_heap_bytes.get())
-    }
-
     #[inline]
     fn meter(owner: u32) -> Option<&'static Meter> {
         slots::get(owner).map(|slot| &slot.meter)

@@ -37,7 +37,7 @@ pub(crate) struct Slot {
     /// The threads that may have unpublished allocations here or below.
     pub(super) threads: Marks,
     /// The `heap_bytes` of the children that have ended.
-    pub(super) inherited_heap_bytes: SharedSum,
+    pub(crate) inherited_heap_bytes: SharedSum,
     pub(crate) meter: Meter,
     /// Keeps the budget alive for its blocks.
     pub(super) budget: Mutex<Option<NodeRef>>,

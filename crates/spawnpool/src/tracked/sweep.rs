@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::slots::{self, UNUSED};
 use super::{owners, roster};
-use crate::raw::Group;
 use crate::sys::sync::{Held, Lock};
 
 /// This many share the cost of having all threads publish.
@@ -68,7 +67,7 @@ fn read(owner: u32) -> Option<Reading> {
 fn sweep(_sweeping: &Held<'_>) {
     DROPPED.store(0, Relaxed);
     roster::publish_all();
-    let mut readings = UNUSED.take().flat_map(Group::numbers).filter_map(read).peekable();
+    let mut readings = UNUSED.take().filter_map(read).peekable();
     while readings.peek().is_some() {
         let mut batch: [_; BATCH] = core::array::from_fn(|_| readings.next());
         // A parent can go only after its children, and then takes the place of the last.

@@ -8,6 +8,7 @@ use crate::budget::watches::{self, News};
 use crate::budget::{BUILT_IN_OWNER, Budget, Node, NodeRef, TreeLock, visit_budgets};
 use crate::report::Overrun;
 use crate::stats::Activity;
+use crate::sys::prefetch_value;
 use crate::tracked::{owners, slots};
 
 /// In a label: the budget is too deep for a line of its own, and has that of one above it.
@@ -68,8 +69,11 @@ impl Collector {
         self.budget_count += 1;
         self.heap_owners.reserve((self.budget_count + 1).saturating_sub(self.heap_owners.len()));
         if !budget.watch(label, &TreeLock::hold()) {
-            self.lines.remove_budget(label & !IS_FOLDED);
+            return self.lines.remove_budget(label & !IS_FOLDED);
         }
+        let slot = budget.owner.get().and_then(slots::get);
+        let heap_bytes = slot.map_or(0, |slot| slot.inherited_heap_bytes.get());
+        self.lines.add(label & !IS_FOLDED, Activity { heap_bytes, ..Activity::default() });
     }
 
     pub(super) fn remove_budget(&mut self, budget: &Node) {
@@ -104,13 +108,17 @@ impl Collector {
 
     /// Threads have published their counts.
     pub(super) fn collect(&mut self) {
-        for group in watches::take_awake() {
-            // Adding to a line never allocates.
-            watches::read(group, |news| add_news(&mut self.lines, news));
-        }
-        for group in slots::CHANGED.take() {
-            group.numbers().for_each(|owner| _ = self.collect_heap(owner));
-        }
+        let lines = &mut self.lines;
+        watches::read(|news| {
+            news.iter().for_each(|news| lines.prefetch(news.label & !IS_FOLDED));
+            news.iter().for_each(|&news| add_news(lines, news));
+        });
+        slots::CHANGED.take_in_batches(|owners| {
+            let known = || owners.iter().filter_map(|&owner| self.heap_owners.get(owner as usize));
+            known().for_each(|known| prefetch_value(known));
+            known().for_each(|known| self.lines.prefetch(known.line));
+            owners.iter().for_each(|&owner| _ = self.collect_heap(owner));
+        });
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 
 use crate::report::MAX_PATH_NAMES;
 use crate::stats::Activity;
+use crate::sys::{prefetch, prefetch_value};
 
 /// The parent of the lines at the top. Its sum is never reset.
 pub(super) const ROOT: u32 = 0;
@@ -68,6 +69,11 @@ impl Lines {
         &self.lines[line as usize].path
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch(&self, line: u32) {
+        prefetch_value(self.lines.as_ptr().wrapping_add(line as usize));
+    }
+
     pub(super) fn total(&self) -> Activity {
         self.lines[ROOT as usize].sum
     }
@@ -121,9 +127,11 @@ impl Lines {
     #[inline(always)]
     fn activate(&mut self, mut line: u32) {
         let first = self.active.len();
-        while let Line { is_active: is_active @ false, parent, .. } = &mut self.lines[line as usize]
+        while let Line { is_active: is_active @ false, parent, path, .. } =
+            &mut self.lines[line as usize]
         {
             *is_active = true;
+            prefetch(path.as_ptr());
             self.active.push(core::mem::replace(&mut line, *parent));
         }
         self.active[first..].reverse();

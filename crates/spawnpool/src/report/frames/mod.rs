@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Changes;
 use crate::budget::{FrameHook, Node, NodeRef, RecorderHook, watches};
-use crate::raw::Group;
 use crate::stats::Stats;
 use crate::sys::Hooks;
 use crate::sys::fork::{self, FrameForkHook};
@@ -52,7 +51,7 @@ fn prepare() {
 pub(crate) fn end_frame() -> Changes {
     let fill = |frame: &mut frame::Frame| {
         prepare();
-        let on_heap = slots::NEAR_LIMIT.take().flat_map(Group::numbers).filter_map(|owner| {
+        let on_heap = slots::NEAR_LIMIT.take().filter_map(|owner| {
             let meter = &slots::get(owner)?.meter;
             meter.update_alarm(0);
             owners::budget_of(owner).filter(|_| meter.alarm.is_unheard())
