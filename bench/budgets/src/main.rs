@@ -109,5 +109,5 @@ fn main() {
         let ratio = runs.ratio(1, 0, |&time| time).to_string();
         print_row(&format!("{kind}, {names}"), [small, large, ratio, format!("{all:.0}")]);
     }
-    if std::env::var_os("NOWAITS").is_none() { waits(); }
+    waits();
 }

@@ -3,7 +3,7 @@
 //! They count for one owner at a time, in two words. A free for any other owner goes into a journal,
 //! so that the fast path needs no lookup and no branch on the owner, which has often just missed the cache.
 //!
-//! Each word has its bytes above its count, so one addition does for both, and one comparison with the
+//! Each word has its count above its bytes, so one addition does for both, and one test against the
 //! gate finds every reason for the slow path. The thread then drains the words into its `Pending`. A
 //! reader does the same from its own thread, under the same lock, and notes how far it got. The thread
 //! itself never waits for that lock.
@@ -20,8 +20,10 @@ use crate::sys::sync::{Mutex, MutexGuard, StackState};
 const DRAIN_BYTES: usize = 8 * 1024;
 /// The most that one thread can have left unpublished for a budget, either way.
 pub(super) const DOUBT_BYTES: usize = 2 * DRAIN_BYTES + PUBLISH_BYTES;
-const COUNT_BITS: u32 = 16;
-const OPEN: u32 = (DRAIN_BYTES as u32) << COUNT_BITS;
+const BYTE_BITS: u32 = 16;
+/// A gate has the bits that a word must not get.
+const OPEN: u32 = (1 << BYTE_BITS) - DRAIN_BYTES as u32;
+const CLOSED: u32 = u32::MAX;
 const JOURNAL_LEN: usize = 128;
 /// A free in the journal counts as this much larger, so that the gate also bounds their number.
 const JOURNAL_WEIGHT: usize = DRAIN_BYTES / JOURNAL_LEN;
@@ -31,7 +33,7 @@ pub(super) static SHUT: Counters = Counters::new(0, None);
 
 #[repr(C, align(128))]
 pub(crate) struct Counters {
-    /// `OPEN`, or 0 to send every call to the slow path.
+    /// `OPEN`, or `CLOSED` to send every call to the slow path.
     gate: AtomicU32,
     allocated: StackState,
     freed: StackState,
@@ -67,12 +69,12 @@ impl Raised<'_> {
 /// `bytes` are at most `DRAIN_BYTES` and the journal's weight.
 #[inline(always)]
 fn raise(word: &StackState, bytes: usize, gate: u32) -> Option<Raised<'_>> {
-    let raised = word.get() + ((bytes as u32) << COUNT_BITS) + 1;
-    (raised < gate).then_some(Raised(word, raised))
+    let raised = word.get() + bytes as u32 + (1 << BYTE_BITS);
+    (raised & gate == 0).then_some(Raised(word, raised))
 }
 
 fn count_and_bytes(word: u32) -> (usize, usize) {
-    (usize::from(word as u16), (word >> COUNT_BITS) as usize)
+    ((word >> BYTE_BITS) as usize, usize::from(word as u16))
 }
 
 impl Default for Counters {
@@ -84,7 +86,7 @@ impl Default for Counters {
 impl Counters {
     pub(super) const fn new(number: u32, pending: Option<Pending>) -> Self {
         Self {
-            gate: AtomicU32::new(0),
+            gate: AtomicU32::new(CLOSED),
             allocated: StackState::new(),
             freed: StackState::new(),
             journaled: StackState::new(),
@@ -107,7 +109,7 @@ impl Counters {
     /// Any thread may shut them.
     #[inline]
     pub(super) fn set_fast_paths(&self, are_open: bool) {
-        self.gate.store(if are_open { OPEN } else { 0 }, Relaxed);
+        self.gate.store(if are_open { OPEN } else { CLOSED }, Relaxed);
     }
 
     /// The fast path for a small block of its owner, here and below.
@@ -130,7 +132,7 @@ impl Counters {
     #[inline(always)]
     fn write_journal(&self, owner: u32, bytes: usize, gate: u32) -> Option<Raised<'_>> {
         let raised = raise(&self.journaled, bytes + JOURNAL_WEIGHT, gate)?;
-        let line = &self.journal[raised.1 as usize % JOURNAL_LEN];
+        let line = &self.journal[count_and_bytes(raised.1).0 % JOURNAL_LEN];
         line[0].store(owner, Relaxed);
         line[1].store(bytes as u32, Relaxed);
         Some(raised)

@@ -23,14 +23,18 @@ const VACANT: u32 = u32::MAX;
 struct Entry {
     owner: u32,
     parent: u32,
-    own: Activity,
-    /// The change in the live bytes here and below.
+    allocs: u64,
+    frees: u64,
+    heap_bytes: u64,
+    /// The change in the live bytes here and below, and the part of it that is below.
     bytes: isize,
+    bytes_below: isize,
 }
 
 impl Default for Entry {
     fn default() -> Self {
-        Self { owner: VACANT, parent: NOBODY, own: Activity::default(), bytes: 0 }
+        let (allocs, frees, heap_bytes, bytes, bytes_below) = Default::default();
+        Self { owner: VACANT, parent: NOBODY, allocs, frees, heap_bytes, bytes, bytes_below }
     }
 }
 
@@ -38,7 +42,10 @@ impl Entry {
     /// Gives what `Slot::add_bytes` does.
     #[inline(never)]
     fn publish(&mut self, doubt: fn() -> usize) -> bool {
-        let (own, bytes) = (mem::take(&mut self.own), mem::take(&mut self.bytes));
+        let Self { owner, parent, allocs, frees, heap_bytes, bytes, bytes_below } = *self;
+        *self = Self { owner, parent, ..Self::default() };
+        let own =
+            Activity { allocs, frees, heap_bytes, live_bytes: bytes.wrapping_sub(bytes_below) };
         let Some(slot) = slots::get(self.owner) else { return false };
         let may_be_over = bytes != 0 && slot.add_bytes(self.owner, bytes, doubt);
         if own != Activity::default() {
@@ -48,8 +55,26 @@ impl Entry {
     }
 
     #[inline(always)]
+    fn add_free(&mut self, bytes: usize) {
+        self.frees += 1;
+        self.bytes -= bytes.cast_signed();
+    }
+
+    #[inline(always)]
+    fn add_below(&mut self, bytes: isize) {
+        self.bytes = self.bytes.wrapping_add(bytes);
+        self.bytes_below = self.bytes_below.wrapping_add(bytes);
+    }
+
+    /// Whether it would be due after a free of this size.
+    #[inline(always)]
+    fn would_fall(&self, bytes: usize) -> bool {
+        self.bytes - bytes.cast_signed() <= -PUBLISH_BYTES.cast_signed()
+    }
+
+    #[inline(always)]
     fn publish_if_fallen(&mut self) {
-        if self.bytes <= -PUBLISH_BYTES.cast_signed() {
+        if self.would_fall(0) {
             self.publish(roster::doubt);
         }
     }
@@ -127,44 +152,48 @@ impl Pending {
     #[inline]
     pub(super) fn add(&mut self, owner: u32, more: Activity) {
         let mut entry = self.entry(owner);
-        entry.own = entry.own + more;
-        if more.live_bytes == 0 {
-            return;
-        }
-        loop {
-            entry.bytes = entry.bytes.wrapping_add(more.live_bytes);
-            match entry.parent {
-                NOBODY => break,
-                parent => entry = self.entry(parent),
-            }
+        entry.allocs += more.allocs;
+        entry.frees += more.frees;
+        entry.heap_bytes += more.heap_bytes;
+        entry.bytes = entry.bytes.wrapping_add(more.live_bytes);
+        while entry.parent != NOBODY && more.live_bytes != 0 {
+            let parent = entry.parent;
+            entry = self.entry(parent);
+            entry.add_below(more.live_bytes);
         }
     }
 
     /// Each is an owner and a size.
     #[inline]
-    pub(super) fn add_frees(&mut self, frees: impl Iterator<Item = (u32, usize)>) {
-        // Siblings often follow each other, and then their parent hears of them all at once.
-        let (mut parent, mut from_parent) = (NOBODY, 0);
-        for (owner, bytes) in frees {
+    pub(super) fn add_frees(&mut self, mut frees: impl Iterator<Item = (u32, usize)>) {
+        let mut next = frees.next();
+        while let Some((owner, bytes)) = next {
             let entry = self.entry(owner);
-            entry.own.frees += 1;
-            entry.own.live_bytes -= bytes.cast_signed();
-            entry.bytes -= bytes.cast_signed();
+            entry.add_free(bytes);
             entry.publish_if_fallen();
-            if entry.parent != parent {
-                let earlier = mem::replace(&mut parent, entry.parent);
-                self.lower(earlier, mem::take(&mut from_parent));
+            // Siblings often follow each other, and then their parent hears of them all at once.
+            let (parent, mut sum) = (entry.parent, bytes);
+            loop {
+                next = frees.next();
+                let Some((owner, bytes)) = next else { break };
+                let Some(entry) = self.find(owner).filter(|entry| entry.parent == parent) else {
+                    break;
+                };
+                if entry.would_fall(bytes) {
+                    break;
+                }
+                entry.add_free(bytes);
+                sum += bytes;
             }
-            from_parent += bytes;
+            self.lower(parent, sum);
         }
-        self.lower(parent, from_parent);
     }
 
     #[inline]
     fn lower(&mut self, mut owner: u32, bytes: usize) {
         while owner != NOBODY {
             let entry = self.entry(owner);
-            entry.bytes -= bytes.cast_signed();
+            entry.add_below(-bytes.cast_signed());
             entry.publish_if_fallen();
             owner = entry.parent;
         }

@@ -32,6 +32,35 @@ impl<F: GlobalAlloc> Global<F> {
         unsafe { self.tiers().resize(memory, old, new) }
     }
 
+    /// Copies `bytes`, frees `old`, and gives `new`.
+    ///
+    /// # Safety
+    /// `old` is a small chunk with this layout that is not used again. Both have that many bytes, which
+    /// are a multiple of 16.
+    #[inline(always)]
+    pub(crate) unsafe fn finish_move(
+        &self,
+        state: &ThreadState,
+        (old, layout): (NonNull<u8>, Layout),
+        new: NonNull<u8>,
+        bytes: usize,
+    ) -> *mut u8 {
+        // SAFETY: each copy is within `bytes`.
+        unsafe {
+            // Short copies are two moves that may overlap, which is cheaper than a call.
+            match bytes {
+                ..=32 => copy_ends::<16>(old, new, bytes),
+                33..=64 => copy_ends::<32>(old, new, bytes),
+                65..=128 => copy_ends::<64>(old, new, bytes),
+                _ => return Self::copy_and_free(old, layout.size(), new, bytes, self),
+            }
+            match push(state, old, layout) {
+                true => new.as_ptr(),
+                false => Self::copy_and_free(old, layout.size(), new, 0, self),
+            }
+        }
+    }
+
     // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
 
     /// The rest of the cache's part, which would make the inlined code too long.
@@ -83,7 +112,12 @@ impl<F: GlobalAlloc> Global<F> {
     /// As for `GlobalAlloc::dealloc`.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn free_slow(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
+    pub(crate) unsafe extern "C" fn free_slow(
+        memory: NonNull<u8>,
+        size: usize,
+        align: usize,
+        this: &Self,
+    ) {
         // SAFETY: these are the parts of the layout that the block has.
         unsafe { this.tiers().free(memory, Layout::from_size_align_unchecked(size, align)) };
     }
@@ -93,7 +127,7 @@ impl<F: GlobalAlloc> Global<F> {
     /// # Safety
     /// `old` is a small chunk of this size that is not used again, and both have that many bytes.
     #[inline(never)]
-    unsafe extern "C" fn finish_move(
+    unsafe extern "C" fn copy_and_free(
         old: NonNull<u8>,
         size: usize,
         new: NonNull<u8>,
@@ -181,19 +215,8 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
             let moved = thread::try_peek(
                 #[inline(always)]
                 |state| {
-                    let new = state.heap.pop(to)?;
-                    // Short copies are two moves that may overlap, which is cheaper than a call.
-                    let bytes = (size.min(new_size) + 15) & !15;
-                    match bytes {
-                        ..=32 => copy_ends::<16>(old, new, bytes),
-                        33..=64 => copy_ends::<32>(old, new, bytes),
-                        65..=128 => copy_ends::<64>(old, new, bytes),
-                        _ => return Some(Self::finish_move(old, size, new, bytes, self)),
-                    }
-                    Some(match state.heap.push(from, old) {
-                        true => new.as_ptr(),
-                        false => Self::finish_move(old, size, new, 0, self),
-                    })
+                    let (new, bytes) = (state.heap.pop(to)?, (size.min(new_size) + 15) & !15);
+                    Some(self.finish_move(state, (old, layout), new, bytes))
                 },
             );
             moved.unwrap_or_else(|| Self::realloc_slow(old, size, align, new_size, self))

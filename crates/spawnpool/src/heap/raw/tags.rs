@@ -70,16 +70,6 @@ pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, number: &Cell<NumberTags>)
     }
 }
 
-/// Whether every block in its page has this number.
-///
-/// # Safety
-/// `memory` is the caller's block in a region.
-#[inline(always)]
-pub(crate) unsafe fn is_usual(memory: NonNull<u8>, number: &Cell<NumberTags>) -> bool {
-    // SAFETY: the block keeps its region mapped.
-    unsafe { Region::summary(memory) }.get() == number.get().summary
-}
-
 /// Returns false if there is no memory for the table. `second` is stored unless it is 0.
 ///
 /// # Safety
@@ -104,40 +94,59 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
     true
 }
 
-/// A block's number, and whether its first tag has the bit above `SHORT`.
-///
-/// # Safety
-/// As for `get`.
-#[inline(always)]
-pub(crate) unsafe fn number(memory: NonNull<u8>) -> (u32, bool) {
-    // SAFETY: a block with a second tag has a table.
-    unsafe {
-        let first = get(memory);
+/// A block's tags, for reading.
+#[derive(Clone, Copy)]
+pub(crate) struct Tag {
+    memory: NonNull<u8>,
+    summary: u16,
+}
+
+impl Tag {
+    /// # Safety
+    /// `memory` is a block in a region that has been given tags, and is the caller's for as long as the
+    /// result is used.
+    #[inline(always)]
+    pub(crate) unsafe fn of(memory: NonNull<u8>) -> Self {
+        // SAFETY: the block keeps its region mapped.
+        Self { memory, summary: unsafe { Region::summary(memory) }.get() }
+    }
+
+    #[inline(always)]
+    fn first(self) -> u16 {
+        // SAFETY: a mixed summary has a table.
+        let entry = || unsafe { Tags::of(self.memory).unwrap_unchecked() }.get(false);
+        (self.summary % SHORT) ^ if self.summary & IS_MIXED != 0 { entry() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn second(self) -> u16 {
+        // SAFETY: `of` was promised a block of the caller's.
+        unsafe { Tags::of(self.memory) }.map_or(0, |tags| tags.get(true))
+    }
+
+    /// Whether every block in its page has this number.
+    #[inline(always)]
+    pub(crate) fn is_usual(self, number: &Cell<NumberTags>) -> bool {
+        self.summary == number.get().summary
+    }
+
+    /// Whether it has this number, and no other bit.
+    #[inline(always)]
+    pub(crate) fn is(self, number: &Cell<NumberTags>) -> bool {
+        let NumberTags { first, second, .. } = number.get();
+        self.is_usual(number) || self.first() == first && (second == 0 || self.second() == second)
+    }
+
+    /// Its number, and whether its first tag has the bit above `SHORT`.
+    #[inline(always)]
+    pub(crate) fn number(self) -> (u32, bool) {
+        let first = self.first();
         if first < SHORT {
             return (first.into(), false);
         }
         crate::sys::unlikely();
-        let second =
-            if first & SHORT != 0 { Tags::of(memory).unwrap_unchecked().get(true) } else { 0 };
+        let second = if first & SHORT != 0 { self.second() } else { 0 };
         (u32::from(second) * u32::from(SHORT) + u32::from(first % SHORT), first >= 2 * SHORT)
-    }
-}
-
-/// The first tag.
-///
-/// # Safety
-/// `memory` is the caller's block in a region, and has been given one.
-#[inline(always)]
-unsafe fn get(memory: NonNull<u8>) -> u16 {
-    // SAFETY: a mixed summary has a table.
-    unsafe {
-        let summary = Region::summary(memory).get();
-        let difference = if summary & IS_MIXED != 0 {
-            Tags::of(memory).unwrap_unchecked().get(false)
-        } else {
-            0
-        };
-        (summary % SHORT) ^ difference
     }
 }
 

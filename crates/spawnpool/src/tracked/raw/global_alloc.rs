@@ -8,11 +8,13 @@ use core::ptr::{NonNull, null_mut};
 use super::label::{Label, Place};
 use crate::budget::{BUILT_IN_OWNER, RecorderHook};
 use crate::checks;
-use crate::heap::{self, small_bytes, tags};
+use crate::heap::tags::{self, Tag};
+use crate::heap::{self, Global, small_bytes};
 use crate::raw::with_block_provenance;
 use crate::sys::Hooks;
 use crate::sys::thread::{self, ThreadState};
 use crate::tracked::charging::{self, Block, SamplerHook};
+use crate::tracked::counters::Raised;
 use crate::tracked::forbid::count_heap_call;
 use crate::tracked::heap::Tracked;
 use crate::tracked::slots::NOBODY;
@@ -56,19 +58,16 @@ impl<F: GlobalAlloc> Tracked<F> {
     unsafe fn alloc_with(&self, state: &ThreadState, layout: Layout) -> *mut u8 {
         // SAFETY: a chunk that is popped is ours.
         unsafe {
-            let slow =
-                |memory| Self::alloc_slow(layout.size(), layout.align(), self, memory, false);
-            if let Some(bytes) = small_bytes(layout)
+            let Some((bytes, memory)) = small_bytes(layout).zip(heap::pop(state, layout)) else {
+                return Self::alloc_slow(layout.size(), layout.align(), self, None, false);
+            };
+            if tags::set_quickly(memory, &state.tracker.tags)
                 && let Some(count) = state.tracker.for_allocs.get().with_alloc(bytes)
-                && let Some(memory) = heap::pop(state, layout)
             {
-                if !tags::set_quickly(memory, &state.tracker.tags) {
-                    return slow(Some(memory));
-                }
                 count.store();
                 return memory.as_ptr();
             }
-            slow(None)
+            Self::alloc_slow(layout.size(), layout.align(), self, Some(memory), false)
         }
     }
 
@@ -78,22 +77,65 @@ impl<F: GlobalAlloc> Tracked<F> {
     unsafe fn free_with(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: a small block has been labelled, so it has tags.
         unsafe {
-            if let Some(bytes) = small_bytes(layout) {
-                let counters = state.tracker.for_frees.get();
-                let count = match tags::is_usual(memory, &state.tracker.tags) {
-                    true => counters.with_free(bytes),
-                    false => match tags::number(memory) {
-                        (owner, false) => counters.with_free_of(owner, bytes),
-                        (_, true) => None,
-                    },
-                };
-                if let Some(count) = count
-                    && heap::push(state, memory, layout)
-                {
-                    return count.store();
-                }
+            let Some(bytes) = small_bytes(layout) else {
+                return Self::free_slow(memory, layout.size(), layout.align(), self);
+            };
+            let (counters, tag) = (state.tracker.for_frees.get(), Tag::of(memory));
+            let count = match tag.is_usual(&state.tracker.tags) {
+                true => counters.with_free(bytes).map(Raised::store),
+                false => match tag.number() {
+                    (owner, false) => counters.with_free_of(owner, bytes).map(Raised::store),
+                    (_, true) => None,
+                },
+            };
+            match count {
+                Some(()) => self.free_counted(state, memory, layout),
+                None => Self::free_slow(memory, layout.size(), layout.align(), self),
             }
-            Self::free_slow(memory, layout.size(), layout.align(), self);
+        }
+    }
+
+    /// # Safety
+    /// As for `free_with`.
+    #[inline(always)]
+    unsafe fn free_counted(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the block is from `Global` with this layout, which is small.
+        unsafe {
+            if !heap::push(state, memory, layout) {
+                Global::free_slow(memory, layout.size(), 1, &self.0);
+            }
+        }
+    }
+
+    /// Moves a small block of the current owner to another small class, if nothing else is due.
+    ///
+    /// # Safety
+    /// As for `GlobalAlloc::realloc`, and `old` has its block's provenance.
+    #[inline(always)]
+    unsafe fn realloc_with(
+        &self,
+        state: &ThreadState,
+        old: NonNull<u8>,
+        (from, to): (Layout, Layout),
+    ) -> Option<*mut u8> {
+        let (old_bytes, new_bytes) = (small_bytes(from)?, small_bytes(to)?);
+        let (counters, tags) = (state.tracker.for_allocs.get(), &state.tracker.tags);
+        // SAFETY: a small block has tags, and the new one is apart from it.
+        unsafe {
+            Tag::of(old).is(tags).then_some(())?;
+            let allocated = counters.with_alloc(new_bytes)?;
+            if old_bytes == new_bytes {
+                return Some(old.as_ptr());
+            }
+            let freed = counters.with_free(old_bytes)?;
+            let new = heap::pop(state, to)?;
+            if !tags::set_quickly(new, tags) {
+                self.free_counted(state, new, to);
+                return None;
+            }
+            allocated.store();
+            freed.store();
+            Some(self.0.finish_move(state, (old, from), new, old_bytes.min(new_bytes)))
         }
     }
 
@@ -187,6 +229,41 @@ impl<F: GlobalAlloc> Tracked<F> {
     }
 
     /// # Safety
+    /// As for `realloc_with`, with the parts of its layouts.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn realloc_apart(
+        block: NonNull<u8>,
+        size: usize,
+        align: usize,
+        new_size: usize,
+        this: &Self,
+    ) -> *mut u8 {
+        // SAFETY: a small block has tags, and the new one is apart from it.
+        unsafe {
+            let [old, new] =
+                [size, new_size].map(|size| Layout::from_size_align_unchecked(size, align));
+            let (current, is_forbidden) =
+                with_current(|current| (current.owner.get(), current.forbidden.get().is_some()));
+            // A small block of the current owner can go by the other two fast paths.
+            if small_bytes(old).and(small_bytes(new)).is_none()
+                || Tag::of(block).number() != (current, false)
+            {
+                return this.realloc_slow(block, old, new).map_or(null_mut(), NonNull::as_ptr);
+            }
+            if small_bytes(old) == small_bytes(new) && !is_forbidden && !Hooks::is_watching() {
+                return block.as_ptr();
+            }
+            let moved = this.alloc(new);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block.as_ptr(), size.min(new_size));
+                this.dealloc(block.as_ptr(), old);
+            }
+            moved
+        }
+    }
+
+    /// # Safety
     /// As for `GlobalAlloc::realloc`.
     #[inline(never)]
     unsafe fn realloc_slow(
@@ -273,30 +350,17 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
 
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: a small block has tags, and the new one is apart from it.
+        // SAFETY: the contracts are the same.
         unsafe {
-            let (block, new) = (
-                with_block_provenance(NonNull::new_unchecked(memory)),
-                Layout::from_size_align_unchecked(new_size, layout.align()),
-            );
-            // A small block of the current owner can go by the fast paths.
-            if small_bytes(layout).and(small_bytes(new)).is_some()
-                && let (current, is_forbidden) =
-                    with_current(|current| (current.owner.get(), current.forbidden.get().is_some()))
-                && tags::number(block) == (current, false)
-            {
-                if small_bytes(layout) == small_bytes(new) && !is_forbidden && !Hooks::is_watching()
-                {
-                    return block.as_ptr();
-                }
-                let moved = self.alloc(new);
-                if !moved.is_null() {
-                    moved.copy_from_nonoverlapping(memory, layout.size().min(new_size));
-                    self.dealloc(memory, layout);
-                }
-                return moved;
-            }
-            self.realloc_slow(block, layout, new).map_or(null_mut(), NonNull::as_ptr)
+            let block = with_block_provenance(NonNull::new_unchecked(memory));
+            let new = Layout::from_size_align_unchecked(new_size, layout.align());
+            thread::try_peek(
+                #[inline(always)]
+                |state| self.realloc_with(state, block, (layout, new)),
+            )
+            .unwrap_or_else(|| {
+                Self::realloc_apart(block, layout.size(), layout.align(), new_size, self)
+            })
         }
     }
 }

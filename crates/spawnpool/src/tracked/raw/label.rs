@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use crate::checks;
 use crate::heap::block_bytes;
-use crate::heap::tags::{self, NumberTags};
+use crate::heap::tags::{self, NumberTags, Tag};
 
 /// Marks a sampled block in its first tag.
 const IS_SAMPLED: u16 = 1 << 15;
@@ -64,7 +64,7 @@ impl Place {
             if self.has_trailer {
                 return memory.add(self.bytes).cast::<Label>().read_unaligned();
             }
-            tags::number(memory)
+            Tag::of(memory).number()
         };
         Label { owner, is_sampled }
     }

@@ -177,13 +177,21 @@ fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
         assert!(!quickly(0, 5) && tags::set(blocks[0], 5, 0));
         assert!(quickly(1, 5) && !quickly(2, 6) && !quickly(2, LONG));
         assert!(tags::set(blocks[2], 5, 0) && Tags::of(blocks[0]).is_none());
-        assert!(tags::is_usual(blocks[2], &cell(5)) && !tags::is_usual(blocks[2], &cell(LONG)));
+        assert!(
+            tags::Tag::of(blocks[2]).is_usual(&cell(5))
+                && !tags::Tag::of(blocks[2]).is_usual(&cell(LONG))
+        );
         assert!(tags::set(blocks[3], long.first, long.second) && tags::set(blocks[4], 6, 0));
-        assert!(quickly(5, 7) && quickly(1, LONG + 1) && !tags::is_usual(blocks[2], &cell(5)));
-        assert_eq!(blocks.map(|block| tags::number(block).0), [5, LONG + 1, 5, LONG, 6, 7]);
+        assert!(
+            quickly(5, 7) && quickly(1, LONG + 1) && !tags::Tag::of(blocks[2]).is_usual(&cell(5))
+        );
+        assert_eq!(
+            blocks.map(|block| tags::Tag::of(block).number().0),
+            [5, LONG + 1, 5, LONG, 6, 7]
+        );
         tags::forget_page(Page::of(blocks[0]).start());
         assert!(tags::set(blocks[4], 8, 0) && tags::set(blocks[0], 9, 0));
-        assert_eq!([4, 0].map(|at| tags::number(blocks[at]).0), [8, 9]);
+        assert_eq!([4, 0].map(|at| tags::Tag::of(blocks[at]).number().0), [8, 9]);
     }
     world.end();
 }
@@ -236,7 +244,7 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
         world.free_where(0, |at| at % 2 == 1);
         world.visit(0).trim();
         for &(memory, ..) in &world.blocks {
-            assert_eq!(tags::number(memory), (40_000, false));
+            assert_eq!(tags::Tag::of(memory).number(), (40_000, false));
         }
     }
     let live = world.heap.stats().live_bytes;
