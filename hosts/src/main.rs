@@ -5,6 +5,8 @@
 mod deleted_fiber;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod moving_fiber;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod scoped_fiber;
 mod short_threads;
 
 #[global_allocator]
@@ -16,4 +18,6 @@ fn main() {
     deleted_fiber::leaves_its_threads_cache_open();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     moving_fiber::uses_the_state_of_the_thread_that_it_is_on();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    scoped_fiber::takes_its_scope_along();
 }

@@ -72,8 +72,12 @@ void spawnpool_budget_destroy(spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Binds pools, arenas and charges here and below. Lowering it only refuses new blocks. */
 void spawnpool_budget_set_limit(const spawnpool_budget *budget, size_t bytes) SPAWNPOOL_NOEXCEPT;
 size_t spawnpool_budget_limit(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* Whether two handles are to the same budget. */
+int spawnpool_budget_equal(const spawnpool_budget *one, const spawnpool_budget *other) SPAWNPOOL_NOEXCEPT;
 /* Includes all that is below it. */
 spawnpool_stats spawnpool_budget_stats(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* Starts the peak again from what it holds now, here and below. */
+void spawnpool_budget_reset_peak(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 
 /* Makes the `nth` next allocation of a pool, arena or charge under it fail, once; 0 calls that off.
  * It needs a library that was built with checks. */
@@ -194,7 +198,7 @@ void spawnpool_scope_leave(spawnpool_scope scope) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Frames, reports and profiles ---- */
 
-/* Later versions may add fields to the end of the two structs here, which only the library makes. */
+/* Later versions may add fields to the end of the structs here, which only the library makes. */
 
 /* What one budget, with all below it, did in a frame. */
 typedef struct spawnpool_change {
@@ -207,6 +211,19 @@ typedef struct spawnpool_change {
 
 /* Ends a frame. `visit`, unless NULL, gets each budget, for the time of that call. */
 void spawnpool_mark_frame(void (*visit)(const spawnpool_change *, void *user), void *user) SPAWNPOOL_NOEXCEPT;
+
+/* A budget that went over its limit in a frame. One that stays over is told once. */
+typedef struct spawnpool_overrun {
+    const char *path;
+    const spawnpool_budget *budget; /* for spawnpool_budget_equal; NULL if it has ended */
+    size_t limit;
+    size_t peak_bytes;
+} spawnpool_overrun;
+
+/* The same, but `visit` gets only the budgets that did anything, so that the idle cost nothing.
+ * `overrun` is called after that. Either may be NULL, and may call any function here. */
+void spawnpool_mark_frame_active(void (*visit)(const spawnpool_change *, void *user),
+                                 void (*overrun)(const spawnpool_overrun *, void *user), void *user) SPAWNPOOL_NOEXCEPT;
 
 enum { SPAWNPOOL_KIND_BUDGET = 0, SPAWNPOOL_KIND_POOL = 1, SPAWNPOOL_KIND_ARENA = 2 };
 

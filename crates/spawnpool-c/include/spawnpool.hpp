@@ -99,6 +99,7 @@ public:
     explicit budget(const char *name) : budget(name, nullptr) {}
     budget child(const char *name) const { return {name, get()}; }
     void set_limit(std::size_t bytes) const noexcept { spawnpool_budget_set_limit(get(), bytes); }
+    void reset_peak() const noexcept { spawnpool_budget_reset_peak(get()); }
     void fail_allocation(std::size_t nth) const { detail::expect_ok(spawnpool_budget_fail_allocation(get(), nth)); }
     std::size_t limit() const noexcept { return spawnpool_budget_limit(get()); }
     spawnpool::stats stats() const noexcept { return spawnpool_budget_stats(get()); }

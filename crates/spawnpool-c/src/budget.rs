@@ -42,6 +42,16 @@ extern "C" fn spawnpool_budget_stats(budget: &Budget) -> Stats {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_equal(one: &Budget, other: &Budget) -> c_int {
+    (one == other).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_reset_peak(budget: &Budget) {
+    budget.reset_peak();
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn spawnpool_budget_fail_allocation(_budget: &Budget, _nth: usize) -> c_int {
     status(|| {
         #[cfg(feature = "checks")]

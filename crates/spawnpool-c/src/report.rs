@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use spawnpool::OwnerKind;
+use spawnpool::{Budget, OwnerKind};
 
 use crate::config::text;
 use crate::failure::{Status, guarded, note, status};
@@ -20,6 +20,14 @@ struct Change {
 }
 
 #[repr(C)]
+struct Overrun {
+    path: *const c_char,
+    budget: *const Budget,
+    limit: usize,
+    peak_bytes: usize,
+}
+
+#[repr(C)]
 struct Entry {
     name: *const c_char,
     kind: c_int,
@@ -30,20 +38,54 @@ struct Entry {
     stats: Stats,
 }
 
+/// Shows `visit` the path as a C string. Only a very long one is allocated, so a frame makes no call to the heap.
+fn with_c_path(path: &str, visit: impl FnOnce(*const c_char)) {
+    let mut short = [0u8; 256];
+    if path.len() >= short.len() {
+        return visit(format!("{path}\0").as_ptr().cast());
+    }
+    short[..path.len()].copy_from_slice(path.as_bytes());
+    visit(short.as_ptr().cast());
+}
+
+/// # Safety
+/// `visit` may be called with `user`.
+unsafe fn visit_change(change: &spawnpool::Change, visit: Visit<Change>, user: *mut c_void) {
+    let (&spawnpool::Change { allocs, frees, heap_bytes, live_bytes, .. }, Some(visit)) =
+        (change, visit)
+    else {
+        return;
+    };
+    // SAFETY: it is the caller's function, with the caller's pointer.
+    with_c_path(&change.path, |path| unsafe {
+        visit(&Change { path, allocs, frees, heap_bytes, live_bytes }, user)
+    });
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_mark_frame(visit: Visit<Change>, user: *mut c_void) {
-    let (Ok(frame), Some(visit)) = (guarded(|| Ok(spawnpool::mark_frame())), visit) else { return };
-    for &spawnpool::Change { ref path, allocs, frees, heap_bytes, live_bytes, .. } in
-        frame.entries()
-    {
-        let path = format!("{path}\0");
-        // SAFETY: it is the caller's function, with the caller's pointer.
-        unsafe {
-            visit(
-                &Change { path: path.as_ptr().cast(), allocs, frees, heap_bytes, live_bytes },
-                user,
-            )
-        };
+    let (Ok(frame), Some(_)) = (guarded(|| Ok(spawnpool::mark_frame())), visit) else { return };
+    // SAFETY: it is the caller's function, with the caller's pointer.
+    frame.entries().iter().for_each(|change| unsafe { visit_change(change, visit, user) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_mark_frame_active(
+    visit: Visit<Change>,
+    tell: Visit<Overrun>,
+    user: *mut c_void,
+) {
+    let Ok(frame) = guarded(|| Ok(spawnpool::mark_frame())) else { return };
+    // SAFETY: it is the caller's function, with the caller's pointer.
+    frame.active().for_each(|change| unsafe { visit_change(change, visit, user) });
+    let Some(tell) = tell else { return };
+    for overrun in frame.overruns() {
+        let budget = overrun.budget().map_or(std::ptr::null(), std::ptr::from_ref);
+        let (limit, peak_bytes) = (overrun.limit().unwrap_or(usize::MAX), overrun.peak_bytes());
+        // SAFETY: as above.
+        with_c_path(overrun.path(), |path| unsafe {
+            tell(&Overrun { path, budget, limit, peak_bytes }, user)
+        });
     }
 }
 

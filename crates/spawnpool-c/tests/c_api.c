@@ -136,6 +136,14 @@ static void note_change(const spawnpool_change *change, void *allocs) {
     if (!strcmp(change->path, "heap")) *(uint64_t *)allocs = change->allocs;
 }
 
+static void note_overrun(const spawnpool_overrun *overrun, void *user) {
+    spawnpool_budget **watched = (spawnpool_budget **)user;
+    if (*watched && overrun->budget && spawnpool_budget_equal(overrun->budget, *watched)) {
+        CHECK(overrun->limit == 100 && overrun->peak_bytes == 112);
+        *watched = NULL;
+    }
+}
+
 static void note_entry(const spawnpool_report_entry *entry, void *live) {
     if (entry->kind == SPAWNPOOL_KIND_BUDGET && !strcmp(entry->name, "heap")) *(size_t *)live = entry->stats.live_bytes;
 }
@@ -171,7 +179,14 @@ static void the_heap_finds_each_blocks_size_and_owner(void) {
     spawnpool_mark_frame(note_change, &allocs);
     spawnpool_report_visit(note_entry, &live);
     CHECK(allocs == 1 && live == 112 && spawnpool_heap_stats().live_bytes == 112 && zeroed[99] == 0);
+    spawnpool_budget_reset_peak(budget);
+    spawnpool_budget_set_limit(budget, 100);
+    spawnpool_budget *watched = budget;
+    spawnpool_mark_frame_active(NULL, note_overrun, (void *)&watched);
+    CHECK(watched == NULL);
     spawnpool_free(zeroed);
+    spawnpool_mark_frame_active(note_change, NULL, &allocs);
+    CHECK(allocs == 0);
     spawnpool_heap_set_huge_pages(0);
     spawnpool_heap_trim();
     CHECK(spawnpool_heap_stats().reserved_bytes < 65536 && spawnpool_heap_reserve(1 << 20) == SPAWNPOOL_OK);

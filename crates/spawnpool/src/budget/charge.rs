@@ -96,6 +96,20 @@ impl Charge {
     }
 }
 
+/// Changes a charge, even past a limit. That allocates nothing, and counts as no value.
+#[cfg(feature = "std")]
+pub fn resize_charge(Charge(charged): &mut Charge, bytes: usize) {
+    let (node, before) = (charged.budget().node(), charged.bytes.get());
+    match bytes.checked_sub(before) {
+        None => limits::refund(node, &charged.bytes, before - bytes),
+        Some(more) => {
+            or_panic(admit(node, more, false));
+            limits::confirm(node, &charged.bytes, more);
+        }
+    }
+    charged.watched.note_use();
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         limits::refund(self.0.budget().node(), &self.0.bytes, self.bytes());

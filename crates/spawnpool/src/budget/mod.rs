@@ -21,6 +21,8 @@ mod watched;
 pub(crate) mod watches;
 
 pub use charge::Charge;
+#[cfg(feature = "std")]
+pub use charge::resize_charge;
 pub use handle::Budget;
 pub(crate) use hooks::{RecorderHook, TrackerHook};
 pub(crate) use loan::Loan;

@@ -1,6 +1,6 @@
 //! The numbers of an object pool that its budget reads.
 
-use crate::backing::AllocatorState;
+use crate::backing::{AllocatorState, Backed};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::{Counter, Gauge};
 
@@ -12,6 +12,15 @@ pub(super) struct Counts {
     pub(super) overflows: Counter,
     pub(super) slot_size: usize,
     pub(super) slot_align: usize,
+}
+
+impl Backed<Counts> {
+    /// `counter` is one of its own.
+    #[inline(always)]
+    pub(super) fn count(&self, counter: &Counter) {
+        counter.increment();
+        self.account.watched.note_use();
+    }
 }
 
 impl AllocatorState for Counts {

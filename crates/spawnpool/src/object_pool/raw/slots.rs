@@ -153,8 +153,7 @@ impl Slots {
             core::hint::assert_unchecked(*generation % 2 == 1);
             *generation
         };
-        self.counts.allocs.increment();
-        self.counts.account.watched.note_use();
+        self.counts.count(&self.counts.allocs);
         Ok(Place { index, generation, address, may_be_overflow: true })
     }
 
@@ -248,8 +247,7 @@ impl Slots {
                 self.set_free_bits(at, bit);
             }
         }
-        self.counts.frees.increment();
-        self.counts.account.watched.note_use();
+        self.counts.count(&self.counts.frees);
     }
 
     /// Moves the recent slots to the free masks.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::ops::Deref;
 use std::sync::OnceLock;
 
-use super::lines::Lines;
+use super::lines::{Lines, ROOT};
 use crate::report::{Change, Overrun};
 use crate::stats::Activity;
 use crate::sys::sync::Mutex;
@@ -87,7 +87,7 @@ impl Frame {
         places.clear();
         places.extend(self.lines.iter().copied().zip(0..));
         places.sort_unstable();
-        lines.visit(self.number, &mut |line, path, is_idle_budget| {
+        lines.visit(ROOT, self.number, &mut |line, path, is_idle_budget| {
             let found = places.binary_search_by_key(&line, |&(line, _)| line).ok();
             // The line may have gone to another path since.
             let change = |at: usize| &self.active()[places[at].1 as usize];

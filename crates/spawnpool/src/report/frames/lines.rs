@@ -215,32 +215,31 @@ impl Lines {
         }
     }
 
-    /// Shows `visit` every line in the order of a report, and says whether it had a budget in `frame`
-    /// and still has.
-    pub(super) fn visit(&self, frame: u64, visit: &mut impl FnMut(u32, &str, bool)) {
-        self.visit_below(ROOT, usize::MAX, &mut |number, line, family| {
-            visit(number, &line.path, family.budgets > 0 && family.first_frame <= frame);
-        });
+    /// Shows `visit` every line below `top` in the order of a report, and says whether it had a budget
+    /// in `frame` and still has. It recurses at most `MAX_PATH_NAMES` deep.
+    pub(super) fn visit(&self, top: u32, frame: u64, visit: &mut impl FnMut(u32, &str, bool)) {
+        for &line in self.families[top as usize].children.values() {
+            let family = &self.families[line as usize];
+            visit(line, self.path(line), family.budgets > 0 && family.first_frame <= frame);
+            self.visit(line, frame, visit);
+        }
     }
 
-    /// Shows `visit` the path, the depth and the live bytes of the first `levels`, parents first.
-    pub(super) fn visit_live_bytes(
-        &self,
-        levels: usize,
-        mut visit: impl FnMut(&str, usize, usize),
-    ) {
-        self.visit_below(ROOT, levels, &mut |_, line, family| {
-            let live_bytes = line.earlier_live_bytes.wrapping_add(line.sum.live_bytes);
-            visit(&line.path, family.names - 1, live_bytes.max(0).cast_unsigned());
-        });
-    }
-
-    /// It recurses at most `MAX_PATH_NAMES` deep.
-    fn visit_below(&self, line: u32, levels: usize, visit: &mut impl FnMut(u32, &Line, &Family)) {
-        let Some(levels) = levels.checked_sub(1) else { return };
-        for &child in self.families[line as usize].children.values() {
-            visit(child, &self.lines[child as usize], &self.families[child as usize]);
-            self.visit_below(child, levels, visit);
+    /// Splits all live bytes among the lines at the top and their children.
+    pub(super) fn visit_live_bytes(&self, mut visit: impl FnMut(&str, usize)) {
+        /// A line with more stands for them all, so that a crowd costs nothing.
+        const MOST_CHILDREN: usize = 2000;
+        let live_bytes = |line: u32| {
+            let line = &self.lines[line as usize];
+            line.earlier_live_bytes.wrapping_add(line.sum.live_bytes).max(0).cast_unsigned()
+        };
+        for &top in self.families[ROOT as usize].children.values() {
+            let (children, mut rest) = (&self.families[top as usize].children, live_bytes(top));
+            for &child in children.values().take_while(|_| children.len() <= MOST_CHILDREN) {
+                visit(self.path(child), live_bytes(child));
+                rest = rest.saturating_sub(live_bytes(child));
+            }
+            visit(self.path(top), rest);
         }
     }
 }

@@ -82,10 +82,10 @@ pub(crate) fn total() -> Stats {
     })
 }
 
-/// Shows `visit` the path, the depth and the live bytes of the budgets in the first `levels`, as of the
-/// last frame or total. Parents come first. It must not make or drop a budget.
-pub fn visit_live_bytes(levels: usize, visit: impl FnMut(&str, usize, usize)) {
-    uncharged(|| with_lines(|lines| lines.visit_live_bytes(levels, visit)));
+/// Shows `visit` paths of one or two names with their shares of all live bytes, as of the last frame or
+/// total. It must not make or drop a budget.
+pub fn visit_live_bytes(visit: impl FnMut(&str, usize)) {
+    uncharged(|| with_lines(|lines| lines.visit_live_bytes(visit)));
 }
 
 impl FrameHook for Hooks {
