@@ -22,6 +22,13 @@ pub(crate) trait FrameForkHook {
 pub(crate) trait TrackerForkHook {
     /// Takes or releases the locks of its threads and its owners.
     fn set_frozen(_is_frozen: bool) {}
+
+    /// As for the heap, here and below.
+    fn is_interrupted() -> bool {
+        false
+    }
+
+    fn forget_other_threads() {}
 }
 
 /// Installed by `budget`.
@@ -67,8 +74,12 @@ pub(crate) fn register() {
     }
 }
 
+fn is_interrupted() -> bool {
+    <Hooks as HeapForkHook>::is_interrupted() || <Hooks as TrackerForkHook>::is_interrupted()
+}
+
 extern "C" fn prepare() {
-    if Hooks::is_interrupted() || os::is_lone_thread() {
+    if is_interrupted() || os::is_lone_thread() {
         return;
     }
     // The heap comes last, since the holder of any other lock may call `malloc`, and that may be ours.
@@ -79,7 +90,7 @@ extern "C" fn prepare() {
 }
 
 extern "C" fn resume() {
-    if Hooks::is_interrupted() {
+    if is_interrupted() {
         return;
     }
     <Hooks as HeapForkHook>::set_frozen(false);
@@ -90,6 +101,7 @@ extern "C" fn resume() {
 
 extern "C" fn resume_in_child() {
     Hooks::in_child();
-    Hooks::forget_other_threads();
+    <Hooks as HeapForkHook>::forget_other_threads();
+    <Hooks as TrackerForkHook>::forget_other_threads();
     resume();
 }

@@ -14,7 +14,7 @@ use super::pending::{PUBLISH_BYTES, Pending};
 use super::roster;
 use super::slots::{self, NOBODY};
 use crate::stats::Activity;
-use crate::sys::sync::{Mutex, MutexGuard, StackState};
+use crate::sys::sync::{Alerts, Gauge, Mutex, MutexGuard, StackState};
 
 /// A word stays below this many bytes.
 const DRAIN_BYTES: usize = 8 * 1024;
@@ -44,6 +44,9 @@ pub(crate) struct Counters {
     pub(super) scope: AtomicU32,
     /// Its place in the roster.
     pub(super) number: u32,
+    /// Its thread's id, and whether that is draining. A signal handler must not then wait for the lock.
+    pub(super) thread: Gauge,
+    pub(super) draining: Alerts,
     drained: Mutex<Option<Drained>>,
     /// The owner and size of each free.
     journal: [[AtomicU32; 2]; JOURNAL_LEN],
@@ -93,6 +96,8 @@ impl Counters {
             owner: AtomicU32::new(NOBODY),
             scope: AtomicU32::new(NOBODY),
             number,
+            thread: Gauge::new(0),
+            draining: Alerts::new(),
             drained: Mutex::new(match pending {
                 Some(pending) => Some(Drained { words: [0; 3], pending }),
                 None => None,
@@ -188,6 +193,7 @@ impl Counters {
     /// `work` says whether `owner` or one above it may have gone over its limit.
     #[inline(always)]
     fn empty_and(&self, owner: u32, work: impl FnOnce(&mut Pending) -> bool) -> bool {
+        let _draining = self.draining.enter();
         let Some(mut guard) = self.drained.try_lock() else { return false };
         let Some(drained) = &mut *guard else { return false };
         let earlier = (self.owner(), self.drain(drained));

@@ -78,4 +78,12 @@ impl TrackerForkHook for Hooks {
         owners::set_frozen(is_frozen);
         roster::set_frozen(is_frozen);
     }
+
+    fn is_interrupted() -> bool {
+        roster::is_interrupted()
+    }
+
+    fn forget_other_threads() {
+        roster::forget_other_threads();
+    }
 }

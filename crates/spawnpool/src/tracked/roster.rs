@@ -10,8 +10,8 @@ use super::pending::Pending;
 use super::slots::{self, NOBODY};
 use crate::budget::BUILT_IN_OWNER;
 use crate::raw::{Table, leak_on_system_heap, set_bits};
-use crate::sys::fork;
 use crate::sys::sync::{Held, Lock, Marks, OnceRef};
+use crate::sys::{fork, os};
 
 /// Any thread after the first 65,536 at a time publishes each call by itself.
 static COUNTERS: Table<OnceRef<Counters>, 64> = Table::new();
@@ -54,6 +54,7 @@ fn join_with(_door: &Held<'_>) -> Option<&'static Counters> {
         *counters = Counters::new(number, Some(Pending::new()?));
         place.set(counters);
     }
+    place.get()?.thread.set(os::thread_id());
     WORD_COUNT.fetch_max(word + 1, Relaxed);
     LIVE_COUNT.fetch_add(1, Relaxed);
     in_use.add(1 << (number % 64));
@@ -116,6 +117,18 @@ pub(super) fn check_limits(owner: u32) {
 /// Sends each thread's next call down the slow path.
 pub(crate) fn shut_fast_paths() {
     live().for_each(|counters| counters.set_fast_paths(false));
+}
+
+pub(super) fn is_interrupted() -> bool {
+    let thread = os::thread_id();
+    live().any(|counters| counters.thread.get() == thread && counters.draining.is_busy())
+}
+
+pub(super) fn forget_other_threads() {
+    for counters in live().filter(|counters| counters.thread.get() != os::thread_id()) {
+        counters.thread.set(0);
+        counters.scope.store(NOBODY, Relaxed);
+    }
 }
 
 pub(super) fn set_frozen(is_frozen: bool) {

@@ -97,7 +97,7 @@ impl HeapForkHook for Hooks {
 
 impl UnloadHook for Hooks {
     fn before_unload() {
-        if !Hooks::is_interrupted() {
+        if !<Hooks as HeapForkHook>::is_interrupted() {
             CLOSED.enter(&HEAP).trim();
         }
     }
