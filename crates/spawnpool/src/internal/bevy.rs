@@ -1,4 +1,4 @@
-//! For the Bevy plugin: scopes that no closure can hold, and a frame's totals.
+//! For the Bevy plugin: scopes that no closure can hold, a frame's totals, and a charge that changes.
 
 pub use crate::budget::resize_charge;
 pub use crate::profile::end_frame;
