@@ -1,7 +1,7 @@
 //! A set of numbers that any thread adds to, and that costs its reader only what was added.
 //!
-//! Each number has a bit, and each word of those has a bit in a summary. They come out in order, so
-//! the reader goes through its own tables in order too.
+//! Each number has a bit, each word of those has a bit in a summary, and each summary one in a top word.
+//! They come out in order, so the reader goes through its own tables in order too.
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -12,19 +12,26 @@ use crate::sys::sync::Marks;
 pub(crate) struct MarkedSet {
     words: Table<Marks, { runs_for_groups_of(64) }>,
     summaries: Table<Marks, { runs_for_groups_of(64 * 64) }>,
-    summary_count: AtomicU32,
+    tops: Table<Marks, { runs_for_groups_of(64 * 64 * 64) }>,
+    top_count: AtomicU32,
 }
 
 impl MarkedSet {
     pub(crate) const fn new() -> Self {
-        Self { words: Table::new(), summaries: Table::new(), summary_count: AtomicU32::new(0) }
+        Self {
+            words: Table::new(),
+            summaries: Table::new(),
+            tops: Table::new(),
+            top_count: AtomicU32::new(0),
+        }
     }
 
     /// Must come before the number is marked. `None` if there is no memory.
     pub(crate) fn reserve(&self, number: u32) -> Option<()> {
         self.words.get_or_make(number / 64)?;
         self.summaries.get_or_make(number / 64 / 64)?;
-        self.summary_count.fetch_max(number / 64 / 64 + 1, Relaxed);
+        self.tops.get_or_make(number / 64 / 64 / 64)?;
+        self.top_count.fetch_max(number / 64 / 64 / 64 + 1, Relaxed);
         Some(())
     }
 
@@ -46,11 +53,10 @@ impl MarkedSet {
 
     #[inline]
     fn mark_word(&self, word: u32, bits: u64) {
-        if let (Some(marks), Some(summary)) = (self.words.get(word), self.summaries.get(word / 64))
-        {
-            marks.add(bits);
-            summary.add_if_missing(1 << (word % 64));
-        }
+        let (summary, top) = (word / 64, word / 64 / 64);
+        self.words.get(word).inspect(|marks| marks.add(bits));
+        self.summaries.get(summary).inspect(|marks| marks.add_if_missing(1 << (word % 64)));
+        self.tops.get(top).inspect(|marks| marks.add_if_missing(1 << (summary % 64)));
     }
 
     /// Takes the numbers out. It must be run to its end. It is one pass, however fast others mark: a
@@ -60,8 +66,9 @@ impl MarkedSet {
         let take = |marks: Option<&Marks>, at: u32| {
             set_bits(marks.map_or(0, Marks::take)).map(move |bit| at * 64 + bit as u32)
         };
-        (0..self.summary_count.load(Relaxed))
-            .flat_map(move |at| take(self.summaries.get(at), at))
+        (0..self.top_count.load(Relaxed))
+            .flat_map(move |top| take(self.tops.get(top).filter(|marks| marks.get() != 0), top))
+            .flat_map(move |summary| take(self.summaries.get(summary), summary))
             .flat_map(move |word| take(self.words.get(word), word))
     }
 

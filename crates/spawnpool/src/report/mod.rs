@@ -9,6 +9,8 @@ mod overrun;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::hint::black_box;
+use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use crate::budget::{self, Budget, Owner, TrackerHook, Visit};
@@ -125,6 +127,10 @@ impl Snapshot {
         loop {
             let mut rows: Vec<(_, Owner)> = Vec::with_capacity(row_count + row_count / 8);
             let mut names = String::with_capacity(name_bytes + name_bytes / 8);
+            // A page fault under the tree's lock would hold up other threads, most of all a huge page's.
+            black_box(rows.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
+            names.extend(core::iter::repeat_n(' ', names.capacity()));
+            black_box(&mut names).clear();
             // The row of the last budget at each depth.
             let mut path = alloc::vec![0; levels + levels / 8];
             (row_count, name_bytes, levels) = (0, 0, 0);

@@ -470,22 +470,22 @@ fn the_keeper_is_told_once_that_it_has_the_only_reference() {
     );
 }
 
-/// The protocol of `MarkedSet`, with a mark from before in the summary.
+/// The protocol of `MarkedSet`, with a mark from before in the summary and the top word.
 #[test]
 fn a_mark_is_taken_with_what_came_before_it_or_stays_for_the_next_pass() {
     let set_up = || {
         let sum = used(SharedSum::new(), |sum| _ = sum.get());
-        ([(); 2].map(|()| used(Marks::new(), |marks| marks.add(1))), sum)
+        ([0, 1, 1].map(|bits| used(Marks::new(), |marks| marks.add(bits))), sum)
     };
     race(
         set_up,
-        |([word, summary], sum), thread| match thread {
-            0 => summary.take() != 0 && word.take() & 2 != 0 && sum.get() == 7,
-            _ => (sum.add(7), word.add(2), summary.add_if_missing(1), false).3,
+        |([word, summary, top], sum), thread| match thread {
+            0 => [top, summary, word].iter().all(|marks| marks.take() != 0) && sum.get() == 7,
+            _ => {
+                (sum.add(7), word.add(1), summary.add_if_missing(1), top.add_if_missing(1), false).4
+            }
         },
-        |([word, summary], _), [has_seen, _]| {
-            assert!(has_seen || summary.get() != 0 && word.get() & 2 != 0)
-        },
+        |(marks, _), [has_seen, _]| assert!(has_seen || marks.iter().all(|marks| marks.get() != 0)),
     );
 }
 

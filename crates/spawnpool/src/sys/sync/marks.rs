@@ -36,7 +36,7 @@ impl Marks {
     /// Clears them all, and gives those that were set.
     #[inline]
     pub(crate) fn take(&self) -> u64 {
-        if self.get() == 0 { 0 } else { self.0.swap(0, Ordering::AcqRel) }
+        self.0.swap(0, Ordering::AcqRel)
     }
 }
 
