@@ -7,6 +7,7 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::graph::Direction;
 use bevy_ecs::schedule::{InternedScheduleLabel, InternedSystemSet, NodeId, SystemKey};
 use bevy_ecs::world::WorldId;
+use spawnpool::__private::peak_error;
 use spawnpool::Budget;
 
 struct Limit {
@@ -64,7 +65,8 @@ impl Limits {
                 sum = sum.saturating_add(stats.reserved_bytes);
                 highest = highest.max(Some((stats.peak_bytes, budget.name())));
             }
-            let Some((peak, name)) = highest.filter(|&(peak, _)| sum.max(peak) > *bytes) else {
+            let has_passed = |&(peak, _): &(usize, _)| sum.max(peak.saturating_sub(peak_error())) > *bytes;
+            let Some((peak, name)) = highest.filter(has_passed) else {
                 return true;
             };
             crate::warn(match set.system_type() {

@@ -5,8 +5,8 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
-use spawnpool::__private::{resize_charge, uncharged};
-use spawnpool::{Budget, Charge};
+use spawnpool::__private::{Reservation, uncharged};
+use spawnpool::Budget;
 
 pub(crate) static SHARED_BLOCKS: SharedBlocks =
     SharedBlocks(Mutex::new(Blocks { all: Vec::new(), idle: None }));
@@ -34,7 +34,7 @@ impl Block {
 struct Blocks {
     all: Vec<Block>,
     /// The bytes that no arena has now.
-    idle: Option<Charge>,
+    idle: Option<Reservation>,
 }
 
 impl Blocks {
@@ -65,8 +65,9 @@ impl SharedBlocks {
             let blocks = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
             let result = work(blocks);
             let idle_bytes = blocks.all.iter().map(|block| block.bytes() - block.lent_bytes).sum();
-            let idle = blocks.idle.get_or_insert_with(|| Budget::new("frame arenas").charge(0));
-            resize_charge(idle, idle_bytes);
+            blocks.idle =
+                blocks.idle.take().or_else(|| Reservation::new(&Budget::new("frame arenas")));
+            blocks.idle.iter_mut().for_each(|idle| idle.resize(idle_bytes));
             result
         })
     }

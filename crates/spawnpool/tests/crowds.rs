@@ -136,6 +136,27 @@ mod threads {
     }
 
     #[test]
+    fn a_limit_sees_a_block_that_grew_on_a_thread_that_last_worked_for_an_ended_budget() {
+        let ((send, jobs), (reply, results)) =
+            (mpsc::channel::<Box<dyn FnOnce() -> Vec<u8> + Send>>(), mpsc::channel());
+        let worker =
+            std::thread::spawn(move || jobs.iter().for_each(|job| reply.send(job()).unwrap()));
+        let on_worker = |job| (send.send(job).unwrap(), results.recv().unwrap()).1;
+        for _ in 0..20 {
+            let ended = Budget::new("ended");
+            drop(on_worker(Box::new(move || ended.scope(|| bytes(16)))));
+            spawnpool::report();
+            let next = Budget::new("next");
+            let mut list = next.scope(|| bytes(1 << 17));
+            next.set_limit(Some((1 << 17) + 100));
+            let _list = on_worker(Box::new(move || (list.reserve_exact(4096), list).1));
+            assert!(next.is_over_limit());
+        }
+        drop(send);
+        worker.join().unwrap();
+    }
+
+    #[test]
     fn a_reader_that_gives_way_misses_nothing_that_ends_meanwhile() {
         let (top, actors) = army("giving way", 40, 100);
         let mut charges = Vec::from_iter(actors.iter().map(|actor| actor.child("pack").charge(1)));

@@ -242,6 +242,17 @@ fn an_overrun_of_a_parent_or_of_a_budget_that_has_ended_is_told() {
     assert!(figures.eq([("loader", None, Some(1 << 20), 3 << 20)]));
 }
 
+#[test]
+fn a_budget_that_was_told_of_is_told_again_if_it_falls_and_rises_within_a_frame() {
+    let (_turn, actor) = (turn(), Budget::new("relapse"));
+    actor.set_limit(Some(4096));
+    let held = actor.scope(|| bytes(1 << 16));
+    assert_eq!(told(&mark_frame()).len(), 1);
+    drop(held);
+    actor.scope(|| drop(bytes(1 << 20)));
+    assert_eq!(told(&mark_frame()), [Some(actor)]);
+}
+
 #[cfg(not(target_family = "wasm"))]
 mod threads {
     use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -265,6 +276,48 @@ mod threads {
         }
         drop(send);
         reaper.join().unwrap();
+    }
+
+    #[test]
+    fn a_block_that_keeps_changing_threads_is_never_counted_twice_against_a_limit() {
+        let (_turn, pipe, is_done) = (turn(), Budget::new("pipe"), AtomicBool::new(false));
+        pipe.set_limit(Some(6000));
+        let (part, shelf) = (pipe.child("part"), Mutex::new(None));
+        let work = |fills: bool| {
+            while !is_done.load(SeqCst) {
+                let mut shelf = shelf.lock().unwrap();
+                if shelf.is_none() == fills {
+                    *shelf = fills.then(|| part.scope(|| bytes(4096)));
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            [false, true].into_iter().for_each(|fills| _ = scope.spawn(move || work(fills)));
+            let holds = |_| told(&mark_frame()).is_empty() && pipe.try_charge(8).is_ok();
+            let all_hold = (0..200_000).all(holds);
+            is_done.store(true, SeqCst);
+            assert!(all_hold);
+        });
+    }
+
+    #[test]
+    fn the_budget_of_an_overrun_can_be_used_though_another_thread_was_ending_it() {
+        let (_turn, top, is_done) = (turn(), Budget::new("revived"), AtomicBool::new(false));
+        let is_usable = |budget: &Budget| budget.scope(Budget::current) == *budget;
+        let round = |_| {
+            let actor = top.child("actor");
+            actor.scope(|| actor.set_limit(Some(0)));
+            drop((actor.charge(1), actor));
+            told(&mark_frame()).iter().flatten().all(is_usable)
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                (0..).take_while(|_| !is_done.load(SeqCst)).for_each(|_: u64| _ = top.checkpoint())
+            });
+            let all_hold = (0..100_000).all(round);
+            is_done.store(true, SeqCst);
+            assert!(all_hold);
+        });
     }
 
     #[test]

@@ -468,3 +468,15 @@ fn a_full_profile_says_so_and_still_has_an_overrun() {
     assert_eq!(of_type(&records, "sample").next_back().unwrap()["full"], true);
     assert_eq!(rows_of(&records, json!(["crowd", "late"])).pop().unwrap()[10], 1);
 }
+
+#[test]
+fn a_frame_that_is_only_recorded_leaves_overruns_to_the_game() {
+    recorded(|path| {
+        spawnpool::record(path).unwrap();
+        let textures = Budget::new("textures");
+        textures.set_limit(Some(10));
+        drop(textures.charge(11));
+        spawnpool::__private::end_frame();
+        assert_eq!(spawnpool::mark_frame().overruns().count(), 1);
+    });
+}

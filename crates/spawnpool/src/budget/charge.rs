@@ -35,6 +35,8 @@ struct Charged {
 impl Allocator for Charged {
     fn read(&self) -> Reading {
         let (frees, allocs, live_bytes) = (self.frees.get(), self.allocs.get(), self.bytes.get());
+        // A reservation holds no value.
+        let live_bytes = if allocs > frees { live_bytes } else { 0 };
         let stats = Stats { allocs, frees, live_bytes, ..Stats::default() };
         // It has no name, so its kind is never shown.
         Reading { kind: OwnerKind::Pool, stats, demand: None }
@@ -96,18 +98,35 @@ impl Charge {
     }
 }
 
-/// Changes a charge, even past a limit. That allocates nothing, and counts as no value.
+/// Bytes that are reserved in a budget and hold no value, as a pool's empty blocks are.
 #[cfg(feature = "std")]
-pub fn resize_charge(Charge(charged): &mut Charge, bytes: usize) {
-    let (node, before) = (charged.budget().node(), charged.bytes.get());
-    match bytes.checked_sub(before) {
-        None => limits::refund(node, &charged.bytes, before - bytes),
-        Some(more) => {
-            or_panic(admit(node, more, false));
-            limits::confirm(node, &charged.bytes, more);
+pub struct Reservation(Registered<Charged>);
+
+#[cfg(feature = "std")]
+impl Reservation {
+    /// One of no bytes. `None` if the heap is full.
+    pub fn new(budget: &Budget) -> Option<Self> {
+        Registered::new(budget, Charged::default()).map(Self)
+    }
+
+    /// It may pass a limit, and allocates nothing.
+    pub fn resize(&mut self, bytes: usize) {
+        let (node, before) = (self.0.budget().node(), self.0.bytes.get());
+        match bytes.checked_sub(before) {
+            None => limits::refund(node, &self.0.bytes, before - bytes),
+            Some(more) => {
+                or_panic(admit(node, more, false));
+                limits::confirm(node, &self.0.bytes, more);
+            }
         }
     }
-    charged.watched.note_use();
+}
+
+#[cfg(feature = "std")]
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
 }
 
 impl Drop for Charge {

@@ -51,8 +51,11 @@ pub(crate) trait TrackerHook {
     /// Afterwards the meter's heap bytes are not too low.
     fn publish_allocs(_owner: u32) {}
 
-    /// Afterwards they are true.
-    fn publish(_owner: u32) {}
+    /// No more than the true heap bytes at some moment of the call, and just those unless another thread
+    /// is allocating there.
+    fn least_heap_bytes(_owner: u32) -> usize {
+        0
+    }
 }
 
 /// Installed by `report`.

@@ -47,21 +47,24 @@ impl Node {
         self.block_bytes().saturating_add(self.meter().map_or(0, Meter::heap_bytes))
     }
 
-    pub(super) fn is_over_limit(&self) -> bool {
-        self.publish_if_near_limit(0);
-        self.reserved_bytes() > self.balance.limit.get()
+    /// The same, as far as they are sure. It asks every thread, so it is for confirming bad news.
+    #[cold]
+    fn least_reserved_bytes(&self) -> usize {
+        self.block_bytes().saturating_add(self.owner.get().map_or(0, Hooks::least_heap_bytes))
     }
 
-    /// Has threads publish what decides whether `asked` more bytes fit. Far from the limit that is
-    /// nothing, and before a refusal it is everything.
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.publish_if_near_limit(0);
+        let limit = self.balance.limit.get();
+        self.reserved_bytes() > limit && self.least_reserved_bytes() > limit
+    }
+
+    /// Has threads publish their allocations, unless `asked` more bytes would fit in any case.
     #[inline]
     fn publish_if_near_limit(&self, asked: usize) {
         let Some(owner) = self.owner.get().filter(|_| self.limit().is_some()) else { return };
         if asked.saturating_add(Hooks::doubt()) >= self.room() {
             Hooks::publish_allocs(owner);
-            if asked >= self.room() {
-                Hooks::publish(owner);
-            }
         }
     }
 
@@ -86,10 +89,10 @@ impl Node {
         self.alarm.hear() | self.meter().is_some_and(|meter| meter.alarm.hear())
     }
 
-    /// Its latch is held, and the heap bytes have been published if they are near the limit.
+    /// Its latch is held.
     fn update_alarm(&self) {
         let alarm = self.meter().map_or(&self.alarm, |meter| &meter.alarm);
-        if alarm.set_over(self.reserved_bytes() > self.balance.limit.get()) {
+        if alarm.set_over(self.is_over_limit()) {
             self.alarm.ring();
             self.watched.note_alarm();
         }
@@ -102,7 +105,9 @@ impl Node {
             meter.block_bytes.set(self.block_bytes());
             meter.raise_peak(meter.reserved_bytes());
         }
-        self.update_alarm();
+        if self.reserved_bytes() > self.balance.limit.get() {
+            self.update_alarm();
+        }
     }
 
     #[inline(always)]
@@ -116,11 +121,8 @@ impl Node {
     #[inline(never)]
     fn note_lower_block_bytes(&self) {
         let meter = self.meter().inspect(|meter| meter.block_bytes.set(self.block_bytes()));
-        let alarm = meter.map_or(&self.alarm, |meter| &meter.alarm);
-        // Its frees may be unpublished, so this must not ring.
-        if alarm.is_over() {
-            self.publish_if_near_limit(0);
-            alarm.set_over(self.reserved_bytes() > self.balance.limit.get());
+        if meter.map_or(&self.alarm, |meter| &meter.alarm).is_over() {
+            self.update_alarm();
         }
     }
 
@@ -144,10 +146,9 @@ impl Node {
 pub(super) fn set_limit(budget: &NodeRef, limit: Option<usize>) {
     let _held = budget.latch.hold();
     let limit = limit.unwrap_or(NO_LIMIT);
-    // What is unpublished happened under the old limit, which the meter still has.
-    budget.publish_if_near_limit(0);
+    // What is unpublished happened under the old limit.
+    budget.update_alarm();
     budget.balance.limit.set(limit);
-    budget.publish_if_near_limit(0);
     budget.meter().inspect(|meter| meter.limit.set(limit));
     budget.update_alarm();
 }
@@ -187,11 +188,14 @@ pub(super) fn check_span(span: Span<'_>, asked: usize) -> Result<()> {
 }
 
 fn check_published(span: Span<'_>, asked: usize) -> Result<()> {
-    let Some(binding) = span.nodes().find(|node| asked > node.room()) else {
-        return Ok(());
-    };
-    let (reserved, limit) = (binding.committed(), binding.balance.limit.get());
-    Err(binding.error(Cause::OverBudget { asked, reserved, limit }))
+    for node in span.nodes().filter(|node| asked > node.room()) {
+        let reserved = node.least_reserved_bytes().saturating_add(node.balance.pending.get());
+        let limit = node.balance.limit.get();
+        if asked > limit.saturating_sub(reserved) {
+            return Err(node.error(Cause::OverBudget { asked, reserved, limit }));
+        }
+    }
+    Ok(())
 }
 
 /// Fails if this is the allocation that `Budget::fail_allocation` chose. It is called once for each.

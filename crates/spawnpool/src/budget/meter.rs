@@ -19,7 +19,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     #[inline]
-    pub(super) fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         self.heap_bytes.load(Relaxed).max(0).cast_unsigned()
     }
 
@@ -62,13 +62,13 @@ impl Meter {
         (self.reserved_bytes() > self.limit.get()) != self.alarm.is_over()
     }
 
-    /// Tells the alarm, unless `doubt` bytes more or less would put it on the other side. A false
-    /// alarm would blame an innocent budget.
-    pub(crate) fn update_alarm(&self, doubt: usize) {
-        let (reserved, limit) = (self.reserved_bytes(), self.limit.get());
-        let is_over = reserved.saturating_sub(doubt) > limit;
-        if is_over == (reserved.saturating_add(doubt) > limit) {
-            self.alarm.set_over(is_over);
+    /// Tells the alarm, unless the least and the most that the heap bytes can be disagree. A false alarm
+    /// would blame an innocent budget.
+    pub(crate) fn update_alarm(&self, heap_bytes: [usize; 2]) {
+        let (blocks, limit) = (self.block_bytes.get(), self.limit.get());
+        let [least, most] = heap_bytes.map(|bytes| blocks.saturating_add(bytes) > limit);
+        if least == most {
+            self.alarm.set_over(least);
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) mod watches;
 
 pub use charge::Charge;
 #[cfg(feature = "std")]
-pub use charge::resize_charge;
+pub use charge::Reservation;
 pub use handle::Budget;
 pub(crate) use hooks::{RecorderHook, TrackerHook};
 pub(crate) use loan::Loan;

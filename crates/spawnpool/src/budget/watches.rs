@@ -212,6 +212,10 @@ impl Node {
     }
 }
 
+pub(crate) fn has_alarmed() -> bool {
+    ALARMED.has_any()
+}
+
 /// The budgets whose alarm has rung for other than the heap. It must be run to its end.
 pub(crate) fn take_alarmed() -> impl Iterator<Item = NodeRef> {
     ALARMED.take().filter_map(|number| {

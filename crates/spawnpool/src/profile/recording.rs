@@ -25,7 +25,7 @@ static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 ///
 /// It also tells of [overruns](Changes::overruns). It takes time for the budgets and pools that were
 /// used, and none for the idle. Once warm it does not allocate. The first call visits every budget, and
-/// gives all that has happened so far. While a run is recorded, some frames also take a [`report`](crate::report()).
+/// gives all that those which still live have done so far. While a run is recorded, some frames also take a [`report`](crate::report()).
 ///
 /// ```
 /// let ai = spawnpool::Budget::new("ai");
@@ -36,7 +36,10 @@ static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 /// assert_eq!((change.allocs, change.live_bytes), (1, 100));
 /// ```
 pub fn mark_frame() -> Changes {
-    let changes = frames::end_frame();
+    recorded(frames::end_frame(true))
+}
+
+fn recorded(changes: Changes) -> Changes {
     write(|writer| writer.frame(&changes));
     changes
 }
@@ -44,7 +47,7 @@ pub fn mark_frame() -> Changes {
 /// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
 pub fn end_frame() -> crate::stats::Stats {
     if is_recording() {
-        mark_frame();
+        recorded(frames::end_frame(false));
     }
     frames::total()
 }

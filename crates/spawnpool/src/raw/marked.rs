@@ -59,6 +59,12 @@ impl MarkedSet {
         self.tops.get(top).inspect(|marks| marks.add_if_missing(1 << (summary % 64)));
     }
 
+    #[inline]
+    pub(crate) fn has_any(&self) -> bool {
+        (0..self.top_count.load(Relaxed))
+            .any(|top| self.tops.get(top).is_some_and(|marks| marks.get() != 0))
+    }
+
     /// Takes the numbers out. It must be run to its end. It is one pass, however fast others mark: a
     /// number that is marked meanwhile comes in this pass or the next.
     #[inline]

@@ -6,7 +6,6 @@
 use core::alloc::Layout;
 
 use super::counters::Counters;
-use super::roster;
 use super::slots::{NOBODY, publish_directly};
 use crate::stats::Activity;
 
@@ -59,7 +58,7 @@ pub(crate) fn unsample(sampler: &impl Sampler, block: Block, is_sampled: bool) {
 pub(crate) fn charge(counters: Option<&Counters>, Block { owner, bytes, .. }: Block) {
     match counters {
         Some(counters) => counters.count_alloc(owner, bytes),
-        None => publish_directly(owner, Activity::of_alloc(bytes), roster::doubt()),
+        None => publish_directly(owner, Activity::of_alloc(bytes)),
     }
 }
 
@@ -67,7 +66,7 @@ pub(crate) fn charge(counters: Option<&Counters>, Block { owner, bytes, .. }: Bl
 pub(crate) fn credit(counters: Option<&Counters>, Block { owner, bytes, .. }: Block) {
     match counters {
         Some(counters) => counters.count_free(owner, bytes),
-        None => publish_directly(owner, Activity::of_free(bytes), roster::doubt()),
+        None => publish_directly(owner, Activity::of_free(bytes)),
     }
 }
 
@@ -76,6 +75,6 @@ pub(super) fn recharge(counters: Option<&Counters>, old: Block, new: Block) {
     let both = Activity::of_free(old.bytes) + Activity::of_alloc(new.bytes);
     match counters {
         Some(counters) => counters.count(new.owner, both),
-        None => publish_directly(new.owner, both, roster::doubt()),
+        None => publish_directly(new.owner, both),
     }
 }

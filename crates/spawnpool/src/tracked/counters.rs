@@ -11,7 +11,7 @@
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::pending::{PUBLISH_BYTES, Pending};
-use super::roster;
+use super::roster::{self, Patience};
 use super::slots::{self, NOBODY};
 use crate::stats::Activity;
 use crate::sys::sync::{Alerts, Gauge, Mutex, MutexGuard, StackState};
@@ -169,41 +169,37 @@ impl Counters {
     /// Drains the words, and then counts past them.
     #[inline(never)]
     pub(super) fn count(&self, owner: u32, activity: Activity) {
-        let is_counted = self.empty_and(owner, |pending| {
-            if activity.live_bytes > 0 && owner != self.owner() {
+        let is_counted = self.empty_and(|pending| {
+            if activity.live_bytes > 0 {
                 self.sign_in(owner);
             }
             pending.add(owner, activity);
-            pending.publish_if_due(owner)
+            pending.publish_if_due(owner);
         });
         if !is_counted {
-            slots::publish_directly(owner, activity, roster::doubt());
+            slots::publish_directly(owner, activity);
         }
     }
 
     /// Drains the words, and makes them `owner`'s. Returns false if a reader is in the way.
     pub(crate) fn begin(&self, owner: u32) -> bool {
-        self.empty_and(owner, |_| {
+        self.empty_and(|_| {
             self.sign_in(owner);
             self.owner.store(owner, Relaxed);
-            false
         })
     }
 
-    /// `work` says whether `owner` or one above it may have gone over its limit.
     #[inline(always)]
-    fn empty_and(&self, owner: u32, work: impl FnOnce(&mut Pending) -> bool) -> bool {
+    fn empty_and(&self, work: impl FnOnce(&mut Pending)) -> bool {
         let _draining = self.draining.enter();
         let Some(mut guard) = self.drained.try_lock() else { return false };
         let Some(drained) = &mut *guard else { return false };
-        let earlier = (self.owner(), self.drain(drained));
+        self.drain(drained);
         drained.words = [0; 3];
         [&self.allocated, &self.freed, &self.journaled].into_iter().for_each(|word| word.set(0));
-        let later = (owner, work(&mut drained.pending));
+        work(&mut drained.pending);
         drop(guard);
-        for (owner, _) in [earlier, later].into_iter().filter(|&(_, may_be_over)| may_be_over) {
-            roster::check_limits(owner);
-        }
+        roster::check_limits(Patience::None);
         true
     }
 
@@ -219,8 +215,7 @@ impl Counters {
         1 << self.number.min(63)
     }
 
-    /// Returns whether its owner or one above it may have gone over its limit.
-    fn drain(&self, Drained { words, pending }: &mut Drained) -> bool {
+    fn drain(&self, Drained { words, pending }: &mut Drained) {
         // Frees first: every one that we see has its allocation counted already.
         let (freed, journaled) = (self.freed.observe(), self.journaled.observe());
         let now = [self.allocated.observe(), freed, journaled];
@@ -238,7 +233,9 @@ impl Counters {
         pending
             .add_frees(lines.map(|line| (line[0].load(Relaxed), line[1].load(Relaxed) as usize)));
         // Only now, so that no peak has the allocations without the frees.
-        is_active && pending.publish_if_due(owner)
+        if is_active {
+            pending.publish_if_due(owner);
+        }
     }
 
     /// Shows `work` all that the thread has counted and not published. Any thread may call it.

@@ -54,8 +54,8 @@ impl TrackerHook for Hooks {
         roster::publish_allocs(owner);
     }
 
-    fn publish(owner: u32) {
-        roster::publish(owner);
+    fn least_heap_bytes(owner: u32) -> usize {
+        roster::least_heap_bytes(owner)
     }
 }
 

@@ -42,6 +42,8 @@ fn assign(budget: &NodeRef) -> u32 {
         let _held = node.latch.hold();
         slot.meter.start(node);
         node.owner.set(owner);
+        // Another thread may have begun to charge one below it.
+        slot.check_limit(owner);
     }
     first
 }

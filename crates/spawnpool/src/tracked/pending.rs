@@ -7,7 +7,6 @@
 use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::roster;
 use super::slots::{self, NOBODY};
 use crate::raw::leak_on_system_heap;
 use crate::stats::Activity;
@@ -26,6 +25,7 @@ struct Entry {
     allocs: u64,
     frees: u64,
     heap_bytes: u64,
+    heap_bytes_below: u64,
     /// The change in the live bytes here and below, and the part of it that is below.
     bytes: isize,
     bytes_below: isize,
@@ -33,25 +33,29 @@ struct Entry {
 
 impl Default for Entry {
     fn default() -> Self {
-        let (allocs, frees, heap_bytes, bytes, bytes_below) = Default::default();
-        Self { owner: VACANT, parent: NOBODY, allocs, frees, heap_bytes, bytes, bytes_below }
+        Self::of(VACANT, NOBODY)
     }
 }
 
 impl Entry {
-    /// Gives what `Slot::add_bytes` does.
+    #[inline(always)]
+    fn of(owner: u32, parent: u32) -> Self {
+        let (allocs, frees, heap_bytes, heap_bytes_below, bytes, bytes_below) = Default::default();
+        Self { owner, parent, allocs, frees, heap_bytes, heap_bytes_below, bytes, bytes_below }
+    }
+
     #[inline(never)]
-    fn publish(&mut self, doubt: fn() -> usize) -> bool {
-        let Self { owner, parent, allocs, frees, heap_bytes, bytes, bytes_below } = *self;
-        *self = Self { owner, parent, ..Self::default() };
+    fn publish(&mut self) {
+        let Self { owner, allocs, frees, heap_bytes, heap_bytes_below, bytes, bytes_below, .. } =
+            mem::replace(self, Self::of(self.owner, self.parent));
         let own =
             Activity { allocs, frees, heap_bytes, live_bytes: bytes.wrapping_sub(bytes_below) };
-        let Some(slot) = slots::get(self.owner) else { return false };
-        let may_be_over = bytes != 0 && slot.add_bytes(self.owner, bytes, doubt);
-        if own != Activity::default() {
-            slot.add_activity(self.owner, own);
-        }
-        may_be_over
+        let below = Activity {
+            heap_bytes: heap_bytes_below,
+            live_bytes: bytes_below,
+            ..Activity::default()
+        };
+        slots::get(owner).inspect(|slot| slot.add(owner, own, below));
     }
 
     #[inline(always)]
@@ -75,7 +79,7 @@ impl Entry {
     #[inline(always)]
     fn publish_if_fallen(&mut self) {
         if self.would_fall(0) {
-            self.publish(roster::doubt);
+            self.publish();
         }
     }
 }
@@ -131,7 +135,7 @@ impl Pending {
             self.used[self.used_count] = place as u16;
             self.used_count += 1;
         } else {
-            self.entries[place].publish(roster::doubt);
+            self.entries[place].publish();
             self.displaced = self.displaced.saturating_add(1);
         }
         let parent = slots::get(owner).map_or(NOBODY, |slot| slot.parent.load(Relaxed));
@@ -143,7 +147,7 @@ impl Pending {
     fn grow(&mut self) {
         self.displaced = 0;
         if let Some(larger) = Self::with_len(4 * self.entries.len()) {
-            self.publish_all(roster::doubt);
+            self.publish_all();
             *self = larger;
         }
     }
@@ -156,10 +160,11 @@ impl Pending {
         entry.frees += more.frees;
         entry.heap_bytes += more.heap_bytes;
         entry.bytes = entry.bytes.wrapping_add(more.live_bytes);
-        while entry.parent != NOBODY && more.live_bytes != 0 {
+        while entry.parent != NOBODY {
             let parent = entry.parent;
             entry = self.entry(parent);
             entry.add_below(more.live_bytes);
+            entry.heap_bytes_below += more.heap_bytes;
         }
     }
 
@@ -199,38 +204,36 @@ impl Pending {
         }
     }
 
-    /// For an owner and those above it. Returns whether any may have gone over its limit.
+    /// For an owner and those above it.
     #[inline]
-    pub(super) fn publish_if_due(&mut self, mut owner: u32) -> bool {
-        let mut may_be_over = false;
+    pub(super) fn publish_if_due(&mut self, mut owner: u32) {
         while owner != NOBODY {
             let entry = self.entry(owner);
             if entry.bytes.unsigned_abs() >= PUBLISH_BYTES {
-                may_be_over |= entry.publish(roster::doubt);
+                entry.publish();
             }
             owner = entry.parent;
         }
-        may_be_over
     }
 
     pub(super) fn publish(&mut self, owner: u32) {
-        self.find(owner).map(|entry| entry.publish(roster::doubt));
+        self.find(owner).into_iter().for_each(Entry::publish);
     }
 
     /// Publishes the owners whose bytes have fallen.
     pub(super) fn publish_falls(&mut self) {
         for &place in &self.used[..self.used_count] {
             if let entry @ Entry { bytes: ..0, .. } = &mut self.entries[usize::from(place)] {
-                entry.publish(roster::doubt);
+                entry.publish();
             }
         }
     }
 
     /// Also forgets the owners, whose numbers may then go to other budgets.
-    pub(super) fn publish_all(&mut self, doubt: fn() -> usize) {
+    pub(super) fn publish_all(&mut self) {
         for &place in &self.used[..mem::take(&mut self.used_count)] {
             let entry = &mut self.entries[usize::from(place)];
-            entry.publish(doubt);
+            entry.publish();
             entry.owner = VACANT;
         }
     }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::counters::{Counters, DOUBT_BYTES};
 use super::pending::Pending;
-use super::slots::{self, NOBODY};
+use super::slots::{self, ALARMED, NEAR_LIMIT, NOBODY, Slot};
 use crate::budget::BUILT_IN_OWNER;
 use crate::raw::{Table, leak_on_system_heap, set_bits};
 use crate::sys::sync::{Held, Lock, Marks, OnceRef};
@@ -65,15 +65,14 @@ pub(crate) fn leave(counters: &Counters) {
     let _door = DOOR.hold();
     counters.set_fast_paths(false);
     counters.scope.store(NOBODY, Relaxed);
-    let others = || doubt() - DOUBT_BYTES;
-    counters.read(|pending| pending.publish_all(others));
+    counters.read(Pending::publish_all);
     IN_USE.get(counters.number / 64).inspect(|in_use| in_use.remove(1 << (counters.number % 64)));
     LIVE_COUNT.fetch_sub(1, Relaxed);
 }
 
 /// The most that all threads can have left unpublished for one budget.
 #[inline]
-pub(super) fn doubt() -> usize {
+pub fn doubt() -> usize {
     LIVE_COUNT.load(Relaxed) * DOUBT_BYTES
 }
 
@@ -82,7 +81,8 @@ pub(crate) fn publish_all() {
     if LIVE_COUNT.load(Relaxed) > 1 {
         live().for_each(|counters| counters.read(Pending::publish_falls));
     }
-    live().for_each(|counters| counters.read(|pending| pending.publish_all(|| 0)));
+    live().for_each(|counters| counters.read(Pending::publish_all));
+    check_limits(Patience::Waits);
 }
 
 /// Asks only the threads that may have allocated at or below `owner`, which for an actor is mostly one.
@@ -100,17 +100,55 @@ pub(super) fn publish_allocs(owner: u32) {
     }
 }
 
-pub(super) fn publish(owner: u32) {
-    live().for_each(|counters| counters.read(|pending| pending.publish(owner)));
-    slots::get(owner).inspect(|slot| slot.meter.update_alarm(0));
+/// What to do about a thread whose counters are locked.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    Waits,
+    /// For inside the allocator.
+    None,
 }
 
-/// Finds out, as far as it can without waiting, whether `owner` or one above it is over its limit.
+/// Gives how many threads it had to leave out.
+fn publish(owner: u32, patience: Patience) -> usize {
+    let publish = |pending: &mut Pending| pending.publish(owner);
+    let is_left_out = |counters: &&Counters| match patience {
+        Patience::Waits => (counters.read(publish), false).1,
+        Patience::None => !counters.try_read(publish),
+    };
+    live().filter(is_left_out).count()
+}
+
+/// The least that an owner's heap bytes can be, and what they seem to be at most.
+///
+/// Threads are read one after another, so one pass can see an allocation and miss the free that came
+/// before it. A second pass has those frees, and the allocations that it adds are taken off again.
+fn heap_bytes(owner: u32, slot: &Slot, patience: Patience) -> [usize; 2] {
+    publish(owner, patience);
+    let before = slot.turnover();
+    let unseen = publish(owner, patience) * DOUBT_BYTES;
+    let bytes = slot.meter.heap_bytes();
+    let racing = usize::try_from(slot.turnover().wrapping_sub(before)).unwrap_or(usize::MAX);
+    [bytes.saturating_sub(racing.saturating_add(unseen).min(doubt())), bytes.saturating_add(unseen)]
+}
+
+pub(super) fn least_heap_bytes(owner: u32) -> usize {
+    slots::get(owner).map_or(0, |slot| heap_bytes(owner, slot, Patience::Waits)[0])
+}
+
+/// Asks the threads about each budget that seems to have crossed its limit.
+#[inline]
+pub(super) fn check_limits(patience: Patience) {
+    if NEAR_LIMIT.has_any() {
+        NEAR_LIMIT.take().for_each(|owner| check_limit(owner, patience));
+    }
+}
+
+/// If it is still not sure, the next frame asks again.
 #[cold]
-pub(super) fn check_limits(owner: u32) {
-    for (owner, slot) in slots::ancestry(owner).filter(|(_, slot)| slot.meter.has_crossed_limit()) {
-        let busy = live().filter(|counters| !counters.try_read(|pending| pending.publish(owner)));
-        slot.meter.update_alarm(busy.count() * DOUBT_BYTES);
+pub(crate) fn check_limit(owner: u32, patience: Patience) {
+    if let Some(slot) = slots::get(owner).filter(|slot| slot.meter.has_crossed_limit()) {
+        slot.meter.update_alarm(heap_bytes(owner, slot, patience));
+        ALARMED.mark(owner);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::roster;
 use crate::budget::{BUILT_IN_OWNER, Meter, NodeRef};
 use crate::raw::{MarkedSet, Table};
 use crate::stats::Activity;
@@ -16,8 +17,10 @@ const IS_ORPHAN: u64 = 1 << 63;
 
 /// The owners whose counts have changed since the last frame.
 pub(crate) static CHANGED: MarkedSet = MarkedSet::new();
-/// Those that may have crossed their limit since then.
-pub(crate) static NEAR_LIMIT: MarkedSet = MarkedSet::new();
+/// Those that have gone over their limit since then, or that a frame has to look at to be sure.
+pub(crate) static ALARMED: MarkedSet = MarkedSet::new();
+/// Those that seem to have crossed their limit, by too little to be sure.
+pub(super) static NEAR_LIMIT: MarkedSet = MarkedSet::new();
 /// Those whose budget may have no use left.
 pub(super) static UNUSED: MarkedSet = MarkedSet::new();
 
@@ -38,6 +41,7 @@ pub(crate) struct Slot {
     pub(super) threads: Marks,
     /// The `heap_bytes` of the children that have ended.
     pub(crate) inherited_heap_bytes: SharedSum,
+    heap_bytes_below: SharedSum,
     pub(crate) meter: Meter,
     /// Keeps the budget alive for its blocks.
     pub(super) budget: Mutex<Option<NodeRef>>,
@@ -56,7 +60,9 @@ pub(crate) fn get(owner: u32) -> Option<&'static Slot> {
 
 /// Must come before a number is used. `None` if there is no memory.
 pub(super) fn prepare(owner: u32) -> Option<()> {
-    [&CHANGED, &NEAR_LIMIT, &UNUSED].into_iter().try_for_each(|set| set.reserve(owner))?;
+    [&CHANGED, &ALARMED, &NEAR_LIMIT, &UNUSED]
+        .into_iter()
+        .try_for_each(|set| set.reserve(owner))?;
     get(owner).or_else(|| SLOTS.get_or_make(owner)).map(drop)
 }
 
@@ -78,6 +84,7 @@ impl Slot {
             generation: AtomicU32::new(0),
             threads: Marks::new(),
             inherited_heap_bytes: SharedSum::new(),
+            heap_bytes_below: SharedSum::new(),
             meter: Meter::new(),
             budget: Mutex::new(None),
         }
@@ -91,27 +98,38 @@ impl Slot {
         Activity { frees, allocs: self.allocs.get(), heap_bytes, live_bytes }
     }
 
-    /// The frees come last, since the budget may end with them.
-    #[inline]
-    pub(super) fn add_activity(&self, owner: u32, more: Activity) {
-        self.allocs.add(more.allocs);
-        self.heap_bytes.add(more.heap_bytes);
-        self.live_bytes.add(more.live_bytes as u64);
-        if self.frees.add(more.frees) & IS_ORPHAN != 0 {
-            UNUSED.mark(owner);
-        }
-        CHANGED.mark(owner);
+    /// All the bytes that have been allocated here and below. The meter never has more of them.
+    pub(super) fn turnover(&self) -> u64 {
+        self.heap_bytes.get().wrapping_add(self.heap_bytes_below.get())
     }
 
-    /// Adds to the bytes here and below. They may be off by `doubt`. Returns whether the budget seems
-    /// to have gone over its limit, but by too little to be sure.
+    /// Only the bytes of `below` count. The frees come last, since the budget may end with them.
     #[inline]
-    pub(super) fn add_bytes(&self, owner: u32, change: isize, doubt: impl Fn() -> usize) -> bool {
-        self.meter.add_heap_bytes(change);
-        self.meter.has_crossed_limit() && {
-            self.meter.update_alarm(doubt());
-            NEAR_LIMIT.mark(owner);
-            change > 0 && !self.meter.alarm.is_over()
+    pub(super) fn add(&self, owner: u32, own: Activity, below: Activity) {
+        self.heap_bytes.add(own.heap_bytes);
+        self.heap_bytes_below.add(below.heap_bytes);
+        let change = own.live_bytes.wrapping_add(below.live_bytes);
+        if change != 0 {
+            self.meter.add_heap_bytes(change);
+            self.check_limit(owner);
+        }
+        if own != Activity::default() {
+            self.allocs.add(own.allocs);
+            self.live_bytes.add(own.live_bytes as u64);
+            if self.frees.add(own.frees) & IS_ORPHAN != 0 {
+                UNUSED.mark(owner);
+            }
+            CHANGED.mark(owner);
+        }
+    }
+
+    /// Tells the alarm what is sure without asking any thread.
+    #[inline]
+    pub(super) fn check_limit(&self, owner: u32) {
+        if self.meter.has_crossed_limit() {
+            let (bytes, doubt) = (self.meter.heap_bytes(), roster::doubt());
+            self.meter.update_alarm([bytes.saturating_sub(doubt), bytes.saturating_add(doubt)]);
+            if self.meter.has_crossed_limit() { &NEAR_LIMIT } else { &ALARMED }.mark(owner);
         }
     }
 
@@ -123,7 +141,9 @@ impl Slot {
     /// For when its budget has ended.
     pub(super) fn clear(&self) {
         let sums = [&self.allocs, &self.frees, &self.heap_bytes, &self.live_bytes];
-        sums.into_iter().chain([&self.inherited_heap_bytes]).for_each(SharedSum::clear);
+        sums.into_iter()
+            .chain([&self.inherited_heap_bytes, &self.heap_bytes_below])
+            .for_each(SharedSum::clear);
         self.parent.store(NOBODY, Relaxed);
         self.generation.fetch_add(1, Relaxed);
         self.threads.take();
@@ -133,10 +153,10 @@ impl Slot {
 
 /// For a thread that has no counters, or cannot get at them without waiting.
 #[cold]
-pub(super) fn publish_directly(owner: u32, activity: Activity, doubt: usize) {
+pub(super) fn publish_directly(owner: u32, activity: Activity) {
     prepare(BUILT_IN_OWNER);
-    for (owner, slot) in ancestry(owner) {
-        slot.add_bytes(owner, activity.live_bytes, || doubt);
+    for (owner, slot) in ancestry(owner).skip(1) {
+        slot.add(owner, Activity::default(), activity);
     }
-    get(owner).inspect(|slot| slot.add_activity(owner, activity));
+    get(owner).inspect(|slot| slot.add(owner, activity, Activity::default()));
 }

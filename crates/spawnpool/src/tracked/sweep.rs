@@ -26,9 +26,15 @@ pub(super) fn note_unused(owner: Option<u32>) {
     DROPPED.fetch_add(1, Relaxed);
 }
 
-pub(super) fn now() {
+/// No budget is ended while this lives. Whoever gives out a new handle to one that may have none holds
+/// it, or a sweep could end a budget that has just been used again.
+pub(crate) fn pause() -> Held<'static> {
     crate::sys::fork::register();
-    sweep(&SWEEPING.hold());
+    SWEEPING.hold()
+}
+
+pub(super) fn now() {
+    sweep(&pause());
 }
 
 /// Has all threads publish in any case.

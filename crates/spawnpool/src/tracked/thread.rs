@@ -94,20 +94,19 @@ impl Current {
             && generation_of(owner) == Some(self.generation.get())
     }
 
-    /// Makes the counters count for the current owner, unless a reader is in the way.
+    /// Makes the counters count for the current owner. `None` if a reader is in the way.
     #[inline]
-    fn begin_counting(&self, counters: &'static Counters) {
+    fn begin_counting(&self, counters: &'static Counters) -> Option<()> {
         let owner = self.owner.get();
         if !self.counts_for(owner) {
-            if !counters.begin(owner) {
-                return;
-            }
+            counters.begin(owner).then_some(())?;
             self.tags.set(NumberTags::of(owner));
             self.generation.set(generation_of(owner).unwrap_or(0));
         }
         if self.forbidden.get().is_none() {
             self.for_allocs.set(counters);
         }
+        Some(())
     }
 }
 
@@ -124,7 +123,7 @@ pub(super) fn own_counters(is_for_alloc: bool) -> Option<&'static Counters> {
     let counters = current.counters().or_else(|| join(current))?;
     counters.set_fast_paths(!Hooks::is_watching());
     if is_for_alloc && ptr::eq(current.for_allocs.get(), &SHUT) {
-        current.begin_counting(counters);
+        current.begin_counting(counters)?;
     }
     Some(counters)
 }

@@ -4,14 +4,16 @@ mod collector;
 mod frame;
 mod lines;
 
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Changes;
+use super::{Changes, Overrun};
 use crate::budget::{FrameHook, Node, NodeRef, RecorderHook, watches};
 use crate::stats::Stats;
 use crate::sys::Hooks;
 use crate::sys::fork::{self, FrameForkHook};
 use crate::sys::sync::Mutex;
+use crate::tracked::roster::{self, Patience};
 use crate::tracked::{owners, slots, sweep, uncharged};
 use collector::Collector;
 pub(super) use frame::SharedFrame;
@@ -24,7 +26,7 @@ static HAVE_BEGUN: AtomicBool = AtomicBool::new(false);
 /// The first call gives every budget its line. The caller is uncharged.
 fn with_collector<R>(work: impl FnOnce(&mut Collector) -> R) -> R {
     fork::register();
-    let mut budgets = alloc::vec::Vec::new();
+    let mut budgets = Vec::new();
     let mut collector = COLLECTOR.lock();
     work(collector.get_or_insert_with(|| {
         HAVE_BEGUN.store(true, Relaxed);
@@ -42,26 +44,38 @@ fn with_lines<R>(work: impl FnOnce(&Lines) -> R) -> R {
 fn prepare() {
     Hooks::start_once();
     if !HAVE_BEGUN.load(Relaxed) {
+        let _paused = sweep::pause();
         with_collector(|_| ());
     }
     sweep::unless_busy();
 }
 
-/// Ends a frame, and gives what each budget did in it.
-pub(crate) fn end_frame() -> Changes {
-    let fill = |frame: &mut frame::Frame| {
-        prepare();
-        let on_heap = slots::NEAR_LIMIT.take().filter_map(|owner| {
-            let meter = &slots::get(owner)?.meter;
-            meter.update_alarm(0);
-            owners::budget_of(owner).filter(|_| meter.alarm.is_unheard())
+fn hear_alarms(overruns: &mut Vec<Overrun>) {
+    if slots::ALARMED.has_any() || watches::has_alarmed() {
+        let _paused = sweep::pause();
+        let on_heap = slots::ALARMED.take().filter_map(|owner| {
+            roster::check_limit(owner, Patience::Waits);
+            owners::budget_of(owner)
+                .filter(|_| slots::get(owner).is_some_and(|slot| slot.meter.alarm.is_unheard()))
         });
         for budget in watches::take_alarmed().chain(on_heap) {
-            frame.overruns.extend(with_collector(|collector| collector.overrun_of(&budget)));
+            overruns.extend(with_collector(|collector| collector.overrun_of(&budget)));
+        }
+    }
+}
+
+/// Ends a frame, and gives what each budget did in it. Overruns that it does not tell stay for a later one.
+pub(crate) fn end_frame(tells_overruns: bool) -> Changes {
+    let fill = |frame: &mut frame::Frame| {
+        prepare();
+        if tells_overruns {
+            hear_alarms(&mut frame.overruns);
         }
         with_collector(|collector| {
             collector.collect();
-            frame.overruns.extend(core::mem::take(&mut collector.ended_overruns).into_values());
+            if tells_overruns {
+                frame.overruns.extend(core::mem::take(&mut collector.ended_overruns).into_values());
+            }
             frame.fill(&mut collector.lines);
         });
     };

@@ -58,7 +58,8 @@ fn fill_cache(world: &mut World) {
 fn a_trim_by_another_thread_empties_a_cache_at_once_or_at_its_next_allocation() {
     let mut world = World::new(1);
     fill_cache(&mut world);
-    world.alloc(1, 16, 8);
+    // From its own stack, so that the free below finds room there and takes no slow path.
+    world.alloc(0, 16, 8);
     world.visit(1).trim();
     if ProcessFence::get().is_some() {
         assert_eq!((world.caches[0].holdings().len(), world.reserved()), (0, PAGE_BYTES));
