@@ -20,6 +20,7 @@ use crate::tracked::heap::Tracked;
 use crate::tracked::slots::NOBODY;
 use crate::tracked::thread::{own_counters, with_current};
 
+#[inline]
 fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Block {
     let size_number = Hooks::size_number(asked);
     Block { address: memory.addr().get(), bytes: place.bytes, owner, size_number }

@@ -28,6 +28,7 @@ pub(super) struct Place {
 }
 
 impl Place {
+    #[inline]
     pub(super) fn of(layout: Layout) -> Option<Self> {
         if let Some(bytes) = block_bytes(layout) {
             return Some(Self { layout, bytes, has_trailer: false });
@@ -41,6 +42,7 @@ impl Place {
     ///
     /// # Safety
     /// `memory` is the caller's, and came from `Global` with this place's layout.
+    #[inline]
     pub(super) unsafe fn write(self, memory: NonNull<u8>, label: Label) -> bool {
         if self.has_trailer {
             // SAFETY: the layout has room for it after the user's bytes.
@@ -54,6 +56,7 @@ impl Place {
 
     /// # Safety
     /// As for `write`, which has been called on it.
+    #[inline]
     pub(super) unsafe fn read(self, memory: NonNull<u8>) -> Label {
         if checks::ARE_ON {
             // SAFETY: the block is the caller's.
