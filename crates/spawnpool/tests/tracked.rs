@@ -372,3 +372,24 @@ fn assert_no_alloc_shows_the_first_call_that_allocated() {
 fn assert_no_alloc_does_not_hang_on_code_that_takes_a_backtrace() {
     assert!(complaint_about(std::backtrace::Backtrace::force_capture).contains("did so"));
 }
+
+#[test]
+fn neighbours_of_every_size_and_alignment_keep_their_own_owners() {
+    let (budgets, mut rng) = ([(); 7].map(|()| Budget::new("neighbour")), Rng(5));
+    // Each round uses the pages of the one before for other sizes.
+    for most in [40, 700, 130, 3000] {
+        let mut blocks = Vec::with_capacity(30_000);
+        for _ in 0..30_000 {
+            let (owner, align) = (rng.below(7), 1 << rng.below(10).saturating_sub(rng.below(20)));
+            let layout = Layout::from_size_align(1 + rng.below(most), align).unwrap();
+            // SAFETY: the size is not zero.
+            blocks.push((owner, budgets[owner].scope(|| unsafe { HEAP.alloc(layout) }), layout));
+        }
+        for (owner, budget) in budgets.iter().enumerate() {
+            let own = blocks.iter().filter(|block| block.0 == owner);
+            // SAFETY: each is freed once, with its layout.
+            own.for_each(|&(_, memory, layout)| unsafe { HEAP.dealloc(memory, layout) });
+            assert_eq!((live(budget), budget.stats().frees), (0, budget.stats().allocs));
+        }
+    }
+}

@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 
 use crate::budget::BUILT_IN_OWNER;
 use crate::checks;
-use crate::heap::tags::Tags;
+use crate::heap::tags::{Part, Tags};
 use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
 use crate::profile::sampler::ThreadSampler;
 use crate::profile::sizes;
@@ -69,7 +69,9 @@ impl MallocTracker {
         // SAFETY: the block is the caller's, and its layout says where it is.
         let tag = unsafe {
             match in_region {
-                Some(_) => Tags::of(memory).or_else(|| Tags::make(memory)).map(Tags::first),
+                Some(_) => Tags::of(memory, Part::FINEST)
+                    .or_else(|| Tags::make(memory, Part::FINEST))
+                    .map(Tags::first),
                 None => Some(tag_in_header(memory)),
             }
         };
@@ -94,7 +96,7 @@ impl MallocTracker {
         // SAFETY: the block is the caller's, and so is its tag.
         let tag = unsafe {
             let tag = match is_in_region(memory) {
-                true => Tags::of(memory).map(Tags::first),
+                true => Tags::of(memory, Part::FINEST).map(Tags::first),
                 false => Some(tag_in_header(memory)),
             };
             tag.map_or(0, |tag| tag.replace(0))

@@ -24,7 +24,7 @@ use crate::stats::Stats;
 ///
 /// What is allocated outside every scope goes to the budget `default`. It never refuses on account
 /// of a limit, since that would abort the game: see [`is_over_limit`](crate::Budget::is_over_limit).
-/// A page whose blocks have several owners takes an eighth more memory, in a table beside it.
+/// A page whose blocks have several owners takes 2 to 4 B more for each, in a table beside it.
 pub struct Tracked<F = System>(pub(super) Global<F>);
 
 impl Tracked {

@@ -9,7 +9,7 @@ use super::heap::Heap;
 use super::region::{Page, View};
 use super::shard::SHARDS;
 use super::spans::PAGE;
-use super::tags::Tags;
+use super::tags::{Part, Tags};
 use crate::heap::quota::Quota;
 use crate::heap::route::PAGE_BYTES;
 use crate::sys::os;
@@ -39,7 +39,9 @@ impl Heap {
                     page.reset(home);
                     page.dissolve();
                     for offset in (0..PAGE_BYTES).step_by(PAGE_BYTES / 2).filter(|_| has_tags) {
-                        Tags::make(span.memory.add(offset)).inspect(|tags| tags.set(false, 0));
+                        Part::all()
+                            .filter_map(|part| Tags::make(span.memory.add(offset), part))
+                            .for_each(|tags| tags.set(false, 0));
                     }
                     (0..PAGE_BYTES)
                         .step_by(4096)

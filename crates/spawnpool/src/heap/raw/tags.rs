@@ -1,5 +1,8 @@
-//! A side table with two 16-bit tags for each 16 B of a region. It is mapped on first use, so a
+//! A side table with two 16-bit tags for each block of a region. It is mapped on first use, so a
 //! program without `Tracked` has none, and the second tags are touched only by large numbers.
+//!
+//! It has a part for each of a few sizes, with a tag for each run of that many bytes. A block uses the
+//! largest that it fills, so that the tags of large blocks are as close together as those of small ones.
 //!
 //! Each 64 KiB also has a summary with its usual tag, and the table holds how each block differs
 //! from that. While none does, the table is neither read nor written, which saves a cache miss.
@@ -10,10 +13,17 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
+use crate::checks;
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
 use crate::sys::os;
 
-const TAGS: usize = REGION_BYTES / CHUNK_UNIT;
+/// Without virtual memory all of the table is resident, so it has only the finest part. The same
+/// goes for checks, under which a block is not where its size class says.
+const PARTS: u32 = if os::HAS_VIRTUAL_MEMORY && !checks::ARE_ON { 5 } else { 1 };
+const FINEST_TAGS: usize = REGION_BYTES / CHUNK_UNIT;
+/// Each part starts at an index that is its own length. A lone one starts at 0.
+const FIRST_OFFSET: usize = if PARTS > 1 { REGION_BYTES } else { 0 };
+const TAGS: usize = FINEST_TAGS + FIRST_OFFSET / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
 
 /// A usual tag is below this.
@@ -21,6 +31,40 @@ const SHORT: u16 = 1 << 14;
 const HAS_USUAL: u16 = 1 << 14;
 /// Some block differs, so the table is there, and each new block must write its entry.
 const IS_MIXED: u16 = 1 << 15;
+
+/// A part of the table, as the logarithm of the bytes that each of its tags stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Part(u8);
+
+impl Part {
+    pub(crate) const FINEST: Self = Self(CHUNK_UNIT.ilog2() as u8);
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..PARTS as u8).map(|coarser| Self(Self::FINEST.0 + coarser))
+    }
+
+    /// For a block that takes at least this many bytes. Here and below, every call for one block has the
+    /// same part.
+    #[inline(always)]
+    pub(crate) fn of(bytes: usize) -> Self {
+        const LAST: usize = (1 << (PARTS - 1)) - 1;
+        const BY_UNITS: [u8; LAST + 1] = {
+            let (mut parts, mut at) = ([0; _], 0);
+            while at <= LAST {
+                parts[at] = Part::FINEST.0 + (at + 1).ilog2() as u8;
+                at += 1;
+            }
+            parts
+        };
+        Self(BY_UNITS[((bytes.max(CHUNK_UNIT) - CHUNK_UNIT) / CHUNK_UNIT).min(LAST)])
+    }
+
+    /// `offset` is within a region, or at its end.
+    #[inline(always)]
+    fn index(self, offset: usize) -> usize {
+        (FIRST_OFFSET + offset) >> self.0
+    }
+}
 
 /// A number of up to 30 bits, as the two tags of a block. The first has `SHORT` if there is a second.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +93,11 @@ impl NumberTags {
 /// # Safety
 /// `memory` is the caller's block in a region.
 #[inline(always)]
-pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, number: &Cell<NumberTags>) -> bool {
+pub(crate) unsafe fn set_quickly(
+    memory: NonNull<u8>,
+    part: Part,
+    number: &Cell<NumberTags>,
+) -> bool {
     // SAFETY: a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();
@@ -60,7 +108,7 @@ pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, number: &Cell<NumberTags>)
             return false;
         }
         let (tags, NumberTags { first, second, .. }) =
-            (Tags::of(memory).unwrap_unchecked(), number.get());
+            (Tags::of(memory, part).unwrap_unchecked(), number.get());
         tags.set(false, first ^ (summary % SHORT));
         if second != 0 {
             crate::sys::unlikely();
@@ -74,7 +122,7 @@ pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, number: &Cell<NumberTags>)
 ///
 /// # Safety
 /// `memory` is the caller's block in a region.
-pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
+pub(crate) unsafe fn set(memory: NonNull<u8>, part: Part, first: u16, second: u16) -> bool {
     // SAFETY: the block keeps its region mapped.
     let summary = unsafe { Region::summary(memory) };
     let usual = (first % SHORT) | HAS_USUAL;
@@ -83,7 +131,7 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
         return true;
     }
     // SAFETY: the block, and so its entries, are the caller's.
-    let Some(tags) = (unsafe { Tags::make(memory) }) else { return false };
+    let Some(tags) = (unsafe { Tags::make(memory, part) }) else { return false };
     if now & IS_MIXED == 0 {
         summary.add(IS_MIXED);
     }
@@ -98,6 +146,7 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, first: u16, second: u16) -> bool {
 #[derive(Clone, Copy)]
 pub(crate) struct Tag {
     memory: NonNull<u8>,
+    part: Part,
     summary: u16,
 }
 
@@ -106,22 +155,22 @@ impl Tag {
     /// `memory` is a block in a region that has been given tags, and is the caller's for as long as the
     /// result is used.
     #[inline(always)]
-    pub(crate) unsafe fn of(memory: NonNull<u8>) -> Self {
+    pub(crate) unsafe fn of(memory: NonNull<u8>, part: Part) -> Self {
         // SAFETY: the block keeps its region mapped.
-        Self { memory, summary: unsafe { Region::summary(memory) }.get() }
+        Self { memory, part, summary: unsafe { Region::summary(memory) }.get() }
     }
 
     #[inline(always)]
     fn first(self) -> u16 {
         // SAFETY: a mixed summary has a table.
-        let entry = || unsafe { Tags::of(self.memory).unwrap_unchecked() }.get(false);
+        let entry = || unsafe { Tags::of(self.memory, self.part).unwrap_unchecked() }.get(false);
         (self.summary % SHORT) ^ if self.summary & IS_MIXED != 0 { entry() } else { 0 }
     }
 
     #[inline(always)]
     fn second(self) -> u16 {
         // SAFETY: `of` was promised a block of the caller's.
-        unsafe { Tags::of(self.memory) }.map_or(0, |tags| tags.get(true))
+        unsafe { Tags::of(self.memory, self.part) }.map_or(0, |tags| tags.get(true))
     }
 
     /// Whether every block in its page has this number.
@@ -158,9 +207,14 @@ pub(super) unsafe fn forget_page(start: NonNull<u8>) {
         let summary = Region::summary(start);
         match summary.get() {
             0 => return,
-            IS_MIXED.. => {
-                Tags::of(start).unwrap_unchecked().0.write_bytes(0, PAGE_BYTES / CHUNK_UNIT)
-            }
+            IS_MIXED.. => Part::all().for_each(|part| {
+                let tags = Tags::of(start, part).unwrap_unchecked().0;
+                let tags = NonNull::slice_from_raw_parts(tags, PAGE_BYTES >> part.0).as_mut();
+                // Writing to a part that has not been used would make it resident.
+                if tags.iter().fold(0, |all, tag| all | tag) != 0 {
+                    tags.fill(0);
+                }
+            }),
             _ => {}
         }
         summary.clear();
@@ -177,26 +231,26 @@ impl Tags {
     /// # Safety
     /// `memory` is a block in a region, and is the caller's for as long as the result is used.
     #[inline(always)]
-    pub(crate) unsafe fn of(memory: NonNull<u8>) -> Option<Self> {
-        // SAFETY: the table has a tag for each unit of the region.
+    pub(crate) unsafe fn of(memory: NonNull<u8>, part: Part) -> Option<Self> {
+        // SAFETY: each part has a tag for each of its runs in the region.
         unsafe {
             let table = Region::of(memory).tags().get()?;
-            Some(Self(table.add(memory.addr().get() % REGION_BYTES / CHUNK_UNIT)))
+            Some(Self(table.add(part.index(memory.addr().get() % REGION_BYTES))))
         }
     }
 
     /// # Safety
     /// As for `of`.
-    pub(crate) unsafe fn make(memory: NonNull<u8>) -> Option<Self> {
+    pub(crate) unsafe fn make(memory: NonNull<u8>, part: Part) -> Option<Self> {
         // SAFETY: a table that lost the race has been seen by nobody.
         unsafe {
-            Self::of(memory).or_else(|| {
+            Self::of(memory, part).or_else(|| {
                 let (region, table) = (Region::of(memory), os::map_aligned(TABLE_BYTES)?);
                 os::prefer_huge_pages(table, TABLE_BYTES, false);
                 if !region.tags().set(table.cast()) {
                     os::unmap(table, TABLE_BYTES);
                 }
-                Self::of(memory)
+                Self::of(memory, part)
             })
         }
     }
@@ -234,12 +288,15 @@ impl Region {
     /// These units are free, and stay so during the call.
     pub(super) unsafe fn discard_tags(self, units: core::ops::Range<usize>) {
         let Some(table) = self.tags().get() else { return };
-        let [start, end] =
-            [units.start, units.end].map(|unit| unit * SPAN_UNIT / CHUNK_UNIT * size_of::<u16>());
-        let (start, end) = (start.next_multiple_of(os::page_bytes()), end - end % os::page_bytes());
-        for half in [0, TABLE_BYTES / 2].into_iter().filter(|_| start < end) {
-            // SAFETY: these are whole OS pages of tags that no block has.
-            unsafe { os::discard(table.cast::<u8>().add(half + start), end - start) };
+        for (part, half) in Part::all().flat_map(|part| [(part, 0), (part, TABLE_BYTES / 2)]) {
+            let [start, end] = [units.start, units.end]
+                .map(|unit| part.index(unit * SPAN_UNIT) * size_of::<u16>());
+            let (start, end) =
+                (start.next_multiple_of(os::page_bytes()), end - end % os::page_bytes());
+            if start < end {
+                // SAFETY: these are whole OS pages of tags that no block has.
+                unsafe { os::discard(table.cast::<u8>().add(half + start), end - start) };
+            }
         }
     }
 }

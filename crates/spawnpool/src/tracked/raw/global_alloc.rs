@@ -8,7 +8,7 @@ use core::ptr::{NonNull, null_mut};
 use super::label::{Label, Place};
 use crate::budget::{BUILT_IN_OWNER, RecorderHook};
 use crate::checks;
-use crate::heap::tags::{self, Tag};
+use crate::heap::tags::{self, Part, Tag};
 use crate::heap::{self, Global, small_bytes};
 use crate::raw::with_block_provenance;
 use crate::sys::Hooks;
@@ -62,7 +62,7 @@ impl<F: GlobalAlloc> Tracked<F> {
             let Some((bytes, memory)) = small_bytes(layout).zip(heap::pop(state, layout)) else {
                 return Self::alloc_slow(layout.size(), layout.align(), self, None, false);
             };
-            if tags::set_quickly(memory, &state.tracker.tags)
+            if tags::set_quickly(memory, Part::of(bytes), &state.tracker.tags)
                 && let Some(count) = state.tracker.for_allocs.get().with_alloc(bytes)
             {
                 count.store();
@@ -81,7 +81,7 @@ impl<F: GlobalAlloc> Tracked<F> {
             let Some(bytes) = small_bytes(layout) else {
                 return Self::free_slow(memory, layout.size(), layout.align(), self);
             };
-            let (counters, tag) = (state.tracker.for_frees.get(), Tag::of(memory));
+            let (counters, tag) = (state.tracker.for_frees.get(), Tag::of(memory, Part::of(bytes)));
             let count = match tag.is_usual(&state.tracker.tags) {
                 true => counters.with_free(bytes).map(Raised::store),
                 false => match tag.number() {
@@ -123,14 +123,14 @@ impl<F: GlobalAlloc> Tracked<F> {
         let (counters, tags) = (state.tracker.for_allocs.get(), &state.tracker.tags);
         // SAFETY: a small block has tags, and the new one is apart from it.
         unsafe {
-            Tag::of(old).is(tags).then_some(())?;
+            Tag::of(old, Part::of(old_bytes)).is(tags).then_some(())?;
             let allocated = counters.with_alloc(new_bytes)?;
             if old_bytes == new_bytes {
                 return Some(old.as_ptr());
             }
             let freed = counters.with_free(old_bytes)?;
             let new = heap::pop(state, to)?;
-            if !tags::set_quickly(new, tags) {
+            if !tags::set_quickly(new, Part::of(new_bytes), tags) {
                 self.free_counted(state, new, to);
                 return None;
             }
@@ -248,7 +248,7 @@ impl<F: GlobalAlloc> Tracked<F> {
                 with_current(|current| (current.owner.get(), current.forbidden.get().is_some()));
             // A small block of the current owner can go by the other two fast paths.
             if small_bytes(old).and(small_bytes(new)).is_none()
-                || Tag::of(block).number() != (current, false)
+                || Tag::of(block, Part::of(size.next_multiple_of(16))).number() != (current, false)
             {
                 return this.realloc_slow(block, old, new).map_or(null_mut(), NonNull::as_ptr);
             }

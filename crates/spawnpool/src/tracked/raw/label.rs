@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use crate::checks;
 use crate::heap::block_bytes;
-use crate::heap::tags::{self, NumberTags, Tag};
+use crate::heap::tags::{self, NumberTags, Part, Tag};
 
 /// Marks a sampled block in its first tag.
 const IS_SAMPLED: u16 = 1 << 15;
@@ -51,7 +51,14 @@ impl Place {
         }
         let NumberTags { first, second, .. } = NumberTags::of(label.owner);
         // SAFETY: a block without a trailer is in a region.
-        unsafe { tags::set(memory, first | (u16::from(label.is_sampled) * IS_SAMPLED), second) }
+        unsafe {
+            tags::set(
+                memory,
+                Part::of(self.bytes),
+                first | (u16::from(label.is_sampled) * IS_SAMPLED),
+                second,
+            )
+        }
     }
 
     /// # Safety
@@ -67,7 +74,7 @@ impl Place {
             if self.has_trailer {
                 return memory.add(self.bytes).cast::<Label>().read_unaligned();
             }
-            Tag::of(memory).number()
+            Tag::of(memory, Part::of(self.bytes)).number()
         };
         Label { owner, is_sampled }
     }

@@ -166,32 +166,37 @@ fn only_the_part_of_a_span_that_was_used_before_needs_zeroing() {
 fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
     use super::super::tags::{self, NumberTags, Tags};
     const LONG: u32 = (9 << 14) + 5;
+    let part = tags::Part::of(16);
     let mut world = World::new(1);
     let blocks =
         [(); 6].map(|()| (world.alloc(0, 16, 8), world.blocks[world.blocks.len() - 1].0).1);
     // SAFETY: they are ours, and so is the rest of their page.
     unsafe {
         let cell = |number| core::cell::Cell::new(NumberTags::of(number));
-        let quickly = |at: usize, number| tags::set_quickly(blocks[at], &cell(number));
+        let quickly = |at: usize, number| tags::set_quickly(blocks[at], part, &cell(number));
         let long = NumberTags::of(LONG);
-        assert!(!quickly(0, 5) && tags::set(blocks[0], 5, 0));
+        assert!(!quickly(0, 5) && tags::set(blocks[0], part, 5, 0));
         assert!(quickly(1, 5) && !quickly(2, 6) && !quickly(2, LONG));
-        assert!(tags::set(blocks[2], 5, 0) && Tags::of(blocks[0]).is_none());
+        assert!(tags::set(blocks[2], part, 5, 0) && Tags::of(blocks[0], part).is_none());
         assert!(
-            tags::Tag::of(blocks[2]).is_usual(&cell(5))
-                && !tags::Tag::of(blocks[2]).is_usual(&cell(LONG))
+            tags::Tag::of(blocks[2], part).is_usual(&cell(5))
+                && !tags::Tag::of(blocks[2], part).is_usual(&cell(LONG))
         );
-        assert!(tags::set(blocks[3], long.first, long.second) && tags::set(blocks[4], 6, 0));
         assert!(
-            quickly(5, 7) && quickly(1, LONG + 1) && !tags::Tag::of(blocks[2]).is_usual(&cell(5))
+            tags::set(blocks[3], part, long.first, long.second) && tags::set(blocks[4], part, 6, 0)
+        );
+        assert!(
+            quickly(5, 7)
+                && quickly(1, LONG + 1)
+                && !tags::Tag::of(blocks[2], part).is_usual(&cell(5))
         );
         assert_eq!(
-            blocks.map(|block| tags::Tag::of(block).number().0),
+            blocks.map(|block| tags::Tag::of(block, part).number().0),
             [5, LONG + 1, 5, LONG, 6, 7]
         );
         tags::forget_page(Page::of(blocks[0]).start());
-        assert!(tags::set(blocks[4], 8, 0) && tags::set(blocks[0], 9, 0));
-        assert_eq!([4, 0].map(|at| tags::Tag::of(blocks[at]).number().0), [8, 9]);
+        assert!(tags::set(blocks[4], part, 8, 0) && tags::set(blocks[0], part, 9, 0));
+        assert_eq!([4, 0].map(|at| tags::Tag::of(blocks[at], part).number().0), [8, 9]);
     }
     world.end();
 }
@@ -239,12 +244,12 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
     // SAFETY: they are ours.
     unsafe {
-        let long = tags::NumberTags::of(40_000);
-        assert!(world.blocks.iter().all(|block| tags::set(block.0, long.first, long.second)));
+        let (long, part) = (tags::NumberTags::of(40_000), tags::Part::of(70_000));
+        assert!(world.blocks.iter().all(|block| tags::set(block.0, part, long.first, long.second)));
         world.free_where(0, |at| at % 2 == 1);
         world.visit(0).trim();
         for &(memory, ..) in &world.blocks {
-            assert_eq!(tags::Tag::of(memory).number(), (40_000, false));
+            assert_eq!(tags::Tag::of(memory, part).number(), (40_000, false));
         }
     }
     let live = world.heap.stats().live_bytes;
