@@ -47,16 +47,15 @@ impl Part {
     /// same part.
     #[inline(always)]
     pub(crate) fn of(bytes: usize) -> Self {
-        const LAST: usize = (1 << (PARTS - 1)) - 1;
-        const BY_UNITS: [u8; LAST + 1] = {
+        const BY_UNITS: [u8; 1 << (PARTS - 1)] = {
             let (mut parts, mut at) = ([0; _], 0);
-            while at <= LAST {
+            while at < parts.len() {
                 parts[at] = Part::FINEST.0 + (at + 1).ilog2() as u8;
                 at += 1;
             }
             parts
         };
-        Self(BY_UNITS[((bytes.max(CHUNK_UNIT) - CHUNK_UNIT) / CHUNK_UNIT).min(LAST)])
+        Self(BY_UNITS[(bytes.saturating_sub(CHUNK_UNIT) / CHUNK_UNIT).min(BY_UNITS.len() - 1)])
     }
 
     /// `offset` is within a region, or at its end.
