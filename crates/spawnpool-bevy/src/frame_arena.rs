@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
+use std::panic::RefUnwindSafe;
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
@@ -36,6 +37,9 @@ struct Scratch {
     /// What this run started with, once it has used the arena.
     first_bytes: Cell<Option<usize>>,
 }
+
+// The cell is set in one step, so a panic cannot leave it half changed.
+impl RefUnwindSafe for Scratch {}
 
 impl Default for Scratch {
     fn default() -> Self {

@@ -33,7 +33,7 @@ fn may_capture() -> bool {
     let held = Arc::clone(&probe);
     let try_lock = move || drop((uncharged(Backtrace::force_capture), held));
     let is_done = |_| {
-        crate::sys::os::sleep(Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
         Arc::strong_count(&probe) == 1
     };
     !std::thread::panicking()
