@@ -60,6 +60,7 @@ pub(crate) trait TrackerHook {
 
 /// Installed by `report`.
 pub(crate) trait FrameHook {
+    /// A budget has been listed in the tree.
     fn note_new(_budget: &NodeRef) {}
 
     /// A budget that frames know of has no reference left, and is about to leave the tree.
