@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
-    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, tracked_layout_of,
+    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, is_watching, tracked_layout_of, with_rounding,
 };
 
 use crate::config::layout;
@@ -30,9 +30,13 @@ static CONSTRUCTOR: extern "C" fn() = {
 
 /// `attempt` gets a layout whose size is not zero.
 #[inline(always)]
-fn take(size: usize, align: usize, attempt: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
+fn take(asked: usize, align: usize, attempt: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
+    let size = rounded(asked);
     let Ok(layout) = layout(size, align) else { return null_mut() };
-    let memory = attempt(layout);
+    let memory = match is_watching() {
+        true => with_rounding((size - asked.max(1)) as u8, || attempt(layout)),
+        false => attempt(layout),
+    };
     if memory.is_null() {
         note(Status::OutOfMemory, format_args!("out of memory when asking for {size} B"));
     }
@@ -50,20 +54,20 @@ fn rounded(size: usize) -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_malloc(size: usize) -> *mut u8 {
     // SAFETY: the size is not zero.
-    take(rounded(size), ALIGN, |layout| unsafe { HEAP.alloc(layout) })
+    take(size, ALIGN, |layout| unsafe { HEAP.alloc(layout) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_malloc_aligned(size: usize, align: usize) -> *mut u8 {
     let align = if align.is_power_of_two() { align.max(ALIGN) } else { align };
     // SAFETY: the size is not zero.
-    take(rounded(size), align, |layout| unsafe { alloc_aligned(&HEAP, layout) })
+    take(size, align, |layout| unsafe { alloc_aligned(&HEAP, layout) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_calloc(count: usize, size: usize) -> *mut u8 {
     // SAFETY: the size is not zero.
-    take(rounded(count.saturating_mul(size)), ALIGN, |layout| unsafe { HEAP.alloc_zeroed(layout) })
+    take(count.saturating_mul(size), ALIGN, |layout| unsafe { HEAP.alloc_zeroed(layout) })
 }
 
 #[unsafe(no_mangle)]
@@ -72,7 +76,7 @@ unsafe extern "C" fn spawnpool_realloc(memory: Option<NonNull<u8>>, size: usize)
     // SAFETY: it is a block of this heap.
     let old = unsafe { tracked_layout_of(memory) };
     // SAFETY: that layout frees it, and the new size is valid at its alignment.
-    take(rounded(size), old.align(), |new| unsafe {
+    take(size, old.align(), |new| unsafe {
         HEAP.realloc(memory.as_ptr(), old, new.size())
     })
 }

@@ -16,7 +16,6 @@ use crate::progress::Progress;
 use crate::{hud, output, screen, units};
 
 const FRAMES_WITHOUT_HUD: u64 = 5_000;
-const SAMPLE_BYTES: usize = 16 * 1024;
 const MAX_PLAN_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
@@ -161,7 +160,6 @@ fn start(options: &Options) -> Result<Game, Failure> {
             path,
             options.map.iter().chain(&options.plan).map(PathBuf::as_path),
         )?;
-        spawnpool::sample_sites(Some(SAMPLE_BYTES));
         if let Err(error) = spawnpool::record(path) {
             writeln!(io::stderr(), "warning: cannot record to {path:?}: {error}").ok();
         }

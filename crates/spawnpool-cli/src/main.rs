@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod answers;
 mod completions;
 mod demo;
 mod failure;
@@ -13,6 +14,7 @@ mod progress;
 mod report;
 mod run;
 mod screen;
+mod symbols;
 mod top;
 mod tune;
 mod units;
@@ -45,7 +47,7 @@ enum Command {
     Paths(paths::Options),
     /// Run an unmodified Linux program on spawnpool's allocator
     Run(run::Options),
-    /// Say who owned the memory of a recorded run, and what leaked
+    /// Say what held the peak of a recorded run, what leaked, spiked and churned, and what to pool
     Report(report::Options),
     /// Follow the memory of a running game
     Top(top::Options),

@@ -9,11 +9,11 @@ use crate::failure::Failure;
 /// `inputs` are the files that the command has read, none of which may be replaced.
 pub(crate) fn save<'a>(
     path: &Path,
-    text: &str,
+    contents: impl AsRef<[u8]>,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Result<(), Failure> {
     refuse_to_replace(path, inputs)?;
-    replace(path, text)
+    replace(path, contents.as_ref())
         .map_err(|error| Failure::in_file(path, 0, format_args!("cannot write it: {error}")))
 }
 
@@ -28,11 +28,11 @@ pub(crate) fn refuse_to_replace<'a>(
     }
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         // A pipe or a device cannot be swapped for another.
-        return fs::write(path, text);
+        return fs::write(path, contents);
     }
     // A link stays, and its target is replaced.
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
@@ -42,7 +42,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     if let Some(old) = old {
         draft.as_file().set_permissions(old.permissions())?;
     }
-    draft.write_all(text.as_bytes())?;
+    draft.write_all(contents)?;
     draft.as_file().sync_all()?;
     draft.persist(path).map(drop).map_err(|failure| failure.error)
 }

@@ -12,7 +12,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Row, Sparkline, Table};
 
 use crate::failure::Failure;
-use crate::profile::{Profile, Reader};
+use crate::profile::{Profile, Reader, Source};
 use crate::report::summary::{OwnerLine, Summary};
 use crate::report::text;
 use crate::screen::{self, Input, Screen};
@@ -43,13 +43,20 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// Returns whether the file has changed.
     fn catch_up(&mut self) -> Result<bool, Failure> {
-        let before = self.reader.bytes_read;
+        let (before, source) = (self.reader.bytes_read(), Source::live(self.path));
         if self.path.metadata().is_ok_and(|file| file.is_file() && file.len() < before) {
             // The game has been started again.
-            self.reader = Reader::open(self.path)?;
+            self.reader = Reader::open(&source, None)?;
         }
         self.reader.catch_up()?;
-        let has_news = self.reader.bytes_read != before;
+        let processes = &self.reader.profile.processes;
+        let best = processes.best(None).map_err(Failure::new)?;
+        if best != processes.chosen_id() && self.path.is_file() {
+            // A launcher has started the game.
+            self.reader = Reader::open(&source, best)?;
+            self.reader.catch_up()?;
+        }
+        let has_news = self.reader.bytes_read() != before;
         if has_news {
             self.last_news = Instant::now();
         }
@@ -62,7 +69,7 @@ impl Follower<'_> {
 }
 
 pub(crate) fn run(Options { profile: path }: &Options) -> Result<ExitCode, Failure> {
-    let mut follower = Follower { path, reader: Reader::open(path)?, last_news: Instant::now() };
+    let mut follower = Follower { path, reader: Reader::open(&Source::live(path), None)?, last_news: Instant::now() };
     follower.catch_up()?;
     follower.reader.require_header()?;
     if screen::can_show() { show(follower) } else { print(follower) }

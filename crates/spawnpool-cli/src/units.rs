@@ -14,6 +14,11 @@ pub(crate) fn count(count: u64) -> String {
     }
 }
 
+/// Of calls in a frame.
+pub(crate) fn rate(calls: f64) -> String {
+    if calls < 100.0 { format!("{calls:.1}") } else { count(calls as u64) }
+}
+
 fn scaled(mut value: f64, step: f64, prefixes: [&str; 4]) -> Option<(String, &str)> {
     let mut chosen = None;
     for prefix in prefixes {

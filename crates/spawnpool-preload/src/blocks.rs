@@ -38,7 +38,7 @@ extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
         // SAFETY: the size is not zero, and the block is fresh.
         unsafe {
             let memory = state.cache.alloc(layout, zeroed)?;
-            state.tracker().inspect(|tracker| tracker.allocated(memory, as_asked(layout)));
+            state.note_allocated(memory, as_asked(layout), false);
             Some(memory)
         }
     }))
@@ -58,7 +58,7 @@ extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
     {
         // SAFETY: the chunk is fresh, for this size, which is small and not zero.
         unsafe {
-            tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)))
+            tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)), false)
         };
         return chunk.as_ptr();
     }
@@ -106,7 +106,7 @@ unsafe extern "C" fn release_slow(memory: *mut u8) {
             }
         }
         with_state(|state| {
-            state.tracker().inspect(|tracker| tracker.freeing(memory, layout.size()));
+            state.note_freeing(memory, layout.size());
             state.cache.free(memory, layout);
         });
     }
@@ -170,11 +170,11 @@ unsafe extern "C" fn resize_slow(memory: NonNull<u8>, size: usize) -> *mut u8 {
         }
         let Some(old) = layout_of(memory) else { return foreign::realloc(memory, size) };
         or_out_of_memory(with_state(|state| {
-            let (new, tracker) = (Layout::from_size_align(size, ALIGN).ok()?, state.tracker());
-            tracker.inspect(|tracker| tracker.freeing(memory, old.size()));
+            let new = Layout::from_size_align(size, ALIGN).ok()?;
+            state.note_freeing(memory, old.size());
             let moved = state.cache.realloc(memory, old, new);
             let (block, layout) = moved.map_or((memory, old), |moved| (moved, new));
-            tracker.inspect(|tracker| tracker.allocated(block, as_asked(layout)));
+            state.note_allocated(block, as_asked(layout), true);
             moved
         }))
     }

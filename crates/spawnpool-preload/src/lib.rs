@@ -2,9 +2,9 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `SPAWNPOOL_RUN_PROFILE` | a process id, a colon, and the file that this process alone records to |
+//! | `SPAWNPOOL_RUN_PROFILE` | the first process's id, a colon, and the file that every process records to |
 //! | `SPAWNPOOL_RUN_NO_HUGE_PAGES` | if it is set, the heap asks for no huge pages |
-//! | `SPAWNPOOL_SAMPLE` | the bytes between sampled stacks while recording; 0 for none |
+//! | `SPAWNPOOL_SAMPLE` | the bytes between sampled stacks while recording; 0 for none, and 1 for every call |
 
 #![cfg(all(
     target_os = "linux",
@@ -16,9 +16,12 @@ mod blocks;
 mod calls;
 mod fork;
 mod glibc;
+mod history;
 mod operators;
+mod recording;
 mod settings;
 mod statistics;
+mod swaps;
 mod thread;
 mod tls;
 

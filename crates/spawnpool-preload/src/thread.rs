@@ -4,17 +4,18 @@
 //! gets no such call, so each state also has a robust mutex that its thread holds: the kernel marks
 //! that when the thread dies, and the next new thread takes the state over.
 
+use std::alloc::Layout;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use spawnpool::__private::{
-    Chained, MallocTracker, ThreadCache, ThreadRecord, ThreadRecords, is_recording,
+    Chained, HAS_CHECKS, MallocTracker, ThreadCache, ThreadRecord, ThreadRecords, is_recording,
 };
 
-use crate::{glibc, settings, tls};
+use crate::{glibc, history, recording, tls};
 
 #[repr(C)]
 pub(crate) struct ThreadState {
@@ -59,15 +60,20 @@ static STATES: ThreadRecords<ThreadState> = ThreadRecords::empty();
 /// For the slow paths. It keeps `errno`.
 #[inline]
 pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
-    glibc::keeping_errno(|| match own_state().or_else(claim_state) {
-        Some(state) => {
-            if settings::is_unrecorded() {
-                tls::set_quick_cache(&state.cache);
+    glibc::keeping_errno(|| {
+        recording::before_call();
+        let result = match own_state().or_else(claim_state) {
+            Some(state) => {
+                if recording::is_unrecorded() {
+                    tls::set_quick_cache(&state.cache);
+                }
+                work(state)
             }
-            work(state)
-        }
-        None if settings::is_unrecorded() => work(&HAS_ENDED),
-        None => with_temporary_state(work),
+            None if recording::is_unrecorded() && !HAS_CHECKS => work(&HAS_ENDED),
+            None => with_temporary_state(work),
+        };
+        recording::after_call();
+        result
     })
 }
 
@@ -131,7 +137,7 @@ impl ThreadState {
     fn leak() -> Option<&'static Self> {
         // SAFETY: the memory is fresh and never freed, and the mutex is initialised where it stays.
         let state = unsafe {
-            let memory = ptr::NonNull::new(std::alloc::alloc(std::alloc::Layout::new::<Self>()))?
+            let memory = NonNull::new(std::alloc::alloc(Layout::new::<Self>()))?
                 .cast::<Self>();
             memory.write(const { Self::closed() });
             let (mutex, mut kind) = (memory.as_ref().claim.get(), MaybeUninit::uninit());
@@ -145,14 +151,13 @@ impl ThreadState {
 
     fn empty(&self) {
         self.cache.close();
-        if self.is_tracking.take() {
-            self.tracker.close();
-        }
+        self.is_tracking.set(false);
+        self.tracker.close();
     }
 
     /// `None` unless the run is being recorded.
     #[inline(always)]
-    pub(crate) fn tracker(&self) -> Option<&MallocTracker> {
+    fn tracker(&self) -> Option<&MallocTracker> {
         if !is_recording() {
             return None;
         } else if !self.is_tracking.replace(true) {
@@ -166,9 +171,42 @@ impl ThreadState {
         Some(&self.tracker)
     }
 
+    /// For taking a stack, which needs no recording.
+    pub(crate) fn any_tracker(&self) -> &MallocTracker {
+        &self.tracker
+    }
+
     /// For the fast paths of a recorded run.
     #[inline(always)]
     pub(crate) fn open_tracker(&self) -> Option<&MallocTracker> {
-        self.is_tracking.get().then_some(&self.tracker)
+        (!HAS_CHECKS && self.is_tracking.get() && recording::is_steady()).then_some(&self.tracker)
+    }
+
+    /// Tells the recorder and the checks' history.
+    ///
+    /// # Safety
+    /// As for `MallocTracker::allocated`, but checks may be on.
+    #[inline(always)]
+    pub(crate) unsafe fn note_allocated(&self, memory: NonNull<u8>, asked: Layout, is_resized: bool) {
+        if HAS_CHECKS {
+            let count = |tracker: &MallocTracker| tracker.count(memory.addr().get(), asked, asked.size(), is_resized);
+            history::note_allocated(&self.tracker, memory, self.tracker().map_or(0, count));
+        } else if let Some(tracker) = self.tracker() {
+            // SAFETY: the two contracts are the same, and checks are off.
+            unsafe { tracker.allocated(memory, asked, is_resized) };
+        }
+    }
+
+    /// # Safety
+    /// As for `MallocTracker::freeing`, but checks may be on.
+    #[inline(always)]
+    pub(crate) unsafe fn note_freeing(&self, memory: NonNull<u8>, bytes: usize) {
+        if HAS_CHECKS {
+            let tag = history::note_freed(&self.tracker, memory);
+            self.tracker().inspect(|tracker| tracker.count_free(memory.addr().get(), bytes, tag));
+        } else if let Some(tracker) = self.tracker() {
+            // SAFETY: the two contracts are the same, and checks are off.
+            unsafe { tracker.freeing(memory, bytes) };
+        }
     }
 }

@@ -17,7 +17,7 @@ const LAYERS: [&str; 15] = [
     "checks",
     "raw",
     "sys",
-    "plan",
+    "plan hidden",
     "classes",
     "stats",
     "error",

@@ -1,31 +1,46 @@
 //! A recorded run, read into a form of bounded size. `docs/profiles.md` gives the format.
 
+mod code;
+mod events;
+mod lines;
+mod packed;
+mod paths;
+mod processes;
 mod reader;
 mod record;
 mod series;
 mod sites;
+mod timeline;
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Failure;
-use crate::units;
+pub(crate) use code::{Code, Module, Named, Place};
+pub(crate) use events::{Listener, Moment, Origin, Sample};
+pub(crate) use lines::Source;
+use packed::each_row;
+pub(crate) use paths::Most;
+use paths::Paths;
+pub(crate) use processes::Process;
+use processes::Processes;
 pub(crate) use reader::Reader;
 use record::{Record, Row};
 pub(crate) use series::Series;
 pub(crate) use sites::Site;
 use sites::Sites;
+pub(crate) use timeline::Column;
+use timeline::Timeline;
 
 const MAX_OWNERS: usize = 20_000;
 const MAX_DEPTH: usize = 64;
 const MAX_NAME_BYTES: usize = 64 << 20;
 const MAX_SHAPES: usize = 1 << 20;
+/// Those of all pools together.
+const MAX_ALL_CLASSES: usize = 1 << 22;
 const MAX_CLASSES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     Budget,
@@ -61,6 +76,29 @@ pub(crate) struct Profile {
     pub(crate) is_full: bool,
     name_bytes: usize,
     shapes: usize,
+    classes: usize,
+    version: u64,
+    /// The bytes of the file that have been read.
+    length: u64,
+    // From version 2 on.
+    pub(crate) processes: Processes,
+    pub(crate) paths: Paths,
+    pub(crate) code: Code,
+    pub(crate) by_frame: Timeline,
+    pub(crate) by_time: Timeline,
+    pub(crate) peak: MarkedPeak,
+    pub(crate) lost_events: u64,
+    /// The live bytes and the allocs of the owners at the top.
+    totals: [u64; 2],
+}
+
+/// The run's peak, as the game counted it.
+#[derive(Default)]
+pub(crate) struct MarkedPeak {
+    pub(crate) bytes: u64,
+    pub(crate) frame: u64,
+    /// What each path had, with those below it.
+    pub(crate) shares: BTreeMap<usize, u64>,
 }
 
 pub(crate) struct Owner {
@@ -95,20 +133,13 @@ pub(crate) fn fits(class: u64, (size, align): (u64, u64)) -> bool {
 }
 
 impl Profile {
-    /// Reads a whole file, and warns if its last line is cut short.
-    pub(crate) fn read(path: &Path) -> Result<Self, Failure> {
-        let mut reader = Reader::open(path)?;
-        reader.catch_up()?;
-        let (profile, cut_line) = reader.finish()?;
-        if let Some(line) = cut_line {
-            let path = units::text(&path.to_string_lossy());
-            writeln!(
-                std::io::stderr(),
-                "warning: {path}:{line}: the last line is cut short, and is left out"
-            )
-            .ok();
-        }
-        Ok(profile)
+    pub(crate) fn has_events(&self) -> bool {
+        self.version >= 2
+    }
+
+    /// What frames and events call it.
+    pub(crate) fn path_of(&self, owner: &Owner) -> Option<usize> {
+        self.paths.find(&owner.path, owner.kind)
     }
 
     /// Frames make the better clock, since they do not depend on the machine.
@@ -121,8 +152,17 @@ impl Profile {
         if self.runs_by_frames() { self.frames } else { self.milliseconds }
     }
 
-    pub(crate) fn live_bytes<'a>(&self, owner: &'a Owner) -> &'a Series {
-        if self.runs_by_frames() { &owner.live_by_frame } else { &owner.live_by_time }
+    pub(crate) fn live_bytes<'a>(&'a self, owner: &'a Owner) -> &'a Series {
+        match self.path_of(owner).filter(|_| owner.kind == Kind::Budget) {
+            _ if !self.runs_by_frames() => &owner.live_by_time,
+            Some(path) => &self.paths.all[path].live_by_frame,
+            None => &owner.live_by_frame,
+        }
+    }
+
+    /// How many points the best of those series can have.
+    pub(crate) fn readings(&self) -> u64 {
+        if self.runs_by_frames() { self.samples.max(self.paths.windows) } else { self.samples }
     }
 
     /// The owners, each followed by those below it.
@@ -136,31 +176,63 @@ impl Profile {
         owners
     }
 
-    fn add(&mut self, record: Record) -> Result<(), String> {
+    fn add_record(&mut self, record: Record) -> Result<(), String> {
         match record {
             Record::Owner { id, kind, path } => self.add_owner(id, kind, path)?,
             Record::Sizes { kind, name, classes, peaks } => {
                 self.add_sizes(kind, name, classes, peaks)?
             }
             Record::Sites { sites } => self.sites.replace(sites, self.milliseconds),
-            Record::Sample { ms, frame, last, full, rows } => {
-                if ms < self.milliseconds || frame < self.frames {
+            Record::Sample { ms, frame, last, full, highest, lost, rows } => {
+                if ms < self.milliseconds || frame < self.frames && self.by_frame.end() == 0 {
                     return Err("this sample is earlier than the one before it".into());
                 }
-                (self.milliseconds, self.frames, self.is_complete) = (ms, frame, last);
+                (self.milliseconds, self.frames, self.is_complete) = (ms, frame.max(self.frames), last);
                 self.samples += 1;
-                self.is_full |= full;
-                for row in rows {
-                    let unknown = || format!("owner {} has not been introduced", row.id);
-                    self.owners.get_mut(row.id).ok_or_else(unknown)?.update(row, ms, frame);
-                }
+                (self.is_full, self.lost_events) = (self.is_full || full, lost);
+                self.add_rows(rows, highest)?;
             }
+            Record::Path { id, parent, kind, name } => self.paths.add(id, parent, kind, name)?,
+            Record::Module { id, module } => self.code.add_module(id, module)?,
+            Record::Names { calls } => self.code.stored_names.extend(calls),
+            Record::Stacks { data } => each_row(&data, |row| self.code.add_node(row))?,
+            Record::Windows { data } => each_row(&data, |row| self.paths.add_window(row))?,
+            Record::Frames { data } => {
+                each_row(&data, |row| (self.by_frame.add_frame(row), Ok(())).1)?;
+                self.frames = self.frames.max(self.by_frame.end());
+            }
+            Record::StartUp { data } => each_row(&data, |[path, allocs]| {
+                self.paths.known(path).map(|path| self.paths.all[path].start_up_allocs = allocs)
+            })?,
+            Record::Peak { bytes, frame } => self.peak = MarkedPeak { bytes, frame, shares: BTreeMap::new() },
+            Record::PeakShares { data } => each_row(&data, |[path, bytes]| {
+                self.paths.known(path).map(|path| _ = self.peak.shares.insert(path, bytes))
+            })?,
+            Record::Process(_) | Record::Events { .. } => {}
         }
-        match (self.name_bytes > MAX_NAME_BYTES, self.shapes > MAX_SHAPES) {
+        match (self.name_bytes > MAX_NAME_BYTES, self.shapes > MAX_SHAPES || self.classes > MAX_ALL_CLASSES) {
             (true, _) => Err(format!("the names take over {} MiB", MAX_NAME_BYTES >> 20)),
-            (_, true) => Err(format!("there are over {MAX_SHAPES} sizes and classes")),
+            (_, true) => Err(format!("there are over {MAX_SHAPES} sizes or {MAX_ALL_CLASSES} classes")),
             _ => Ok(()),
         }
+    }
+
+    fn add_rows(&mut self, rows: Vec<Row>, highest: u64) -> Result<(), String> {
+        let allocs_before = self.totals[1];
+        for row in rows {
+            let unknown = || format!("owner {} has not been introduced", row.id);
+            let owner = self.owners.get_mut(row.id).ok_or_else(unknown)?;
+            if owner.path.len() == 1 {
+                let changes = [(owner.row.live_bytes, row.live_bytes), (owner.row.allocs, row.allocs)];
+                for (total, (old, new)) in self.totals.iter_mut().zip(changes) {
+                    *total = total.wrapping_sub(old).wrapping_add(new);
+                }
+            }
+            owner.update(row, self.milliseconds, self.frames);
+        }
+        let [live_bytes, allocs] = self.totals;
+        self.by_time.add_stretch(self.milliseconds, live_bytes, highest, allocs.saturating_sub(allocs_before));
+        Ok(())
     }
 
     fn add_owner(&mut self, id: usize, kind: Kind, path: Vec<String>) -> Result<(), String> {
@@ -198,7 +270,8 @@ impl Profile {
             self.name_bytes += name.len() + size_of::<(String, Sizes)>();
             Sizes::default()
         });
-        self.shapes -= sizes.peaks.len() + sizes.classes.len();
+        self.shapes -= sizes.peaks.len();
+        self.classes = self.classes - sizes.classes.len() + classes.len();
         sizes.classes = classes;
         for [size, align, count] in peaks {
             if !align.is_power_of_two() {
@@ -206,7 +279,7 @@ impl Profile {
             }
             sizes.raise((size, align), count);
         }
-        self.shapes += sizes.peaks.len() + sizes.classes.len();
+        self.shapes += sizes.peaks.len();
         Ok(())
     }
 }

@@ -1,144 +1,86 @@
-//! Reads a profile line by line, also while it is being written.
+//! The first pass over a profile: all of one process but its events.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::Path;
 
 use super::Profile;
-use super::record::{Header, parse};
+use super::lines::{Lines, Sink, Source};
+use super::processes::Processes;
+use super::record::Record;
 use crate::failure::Failure;
-use crate::progress::Progress;
-
-const VERSION: u64 = 1;
-const MAX_LINE_BYTES: usize = 6 << 20;
+use crate::units;
 
 pub(crate) struct Reader {
+    lines: Lines,
     pub(crate) profile: Profile,
-    file: BufReader<File>,
-    path: PathBuf,
-    pub(crate) bytes_read: u64,
-    /// What has come of a line that has not ended yet.
-    line: Vec<u8>,
-    number: usize,
-    after_carriage_return: bool,
-    has_header: bool,
-    /// A line that stops in the middle. That is a fault unless it is the last.
-    cut_line: Option<usize>,
+}
+
+impl Sink for Profile {
+    fn wants(&self, kind: &str) -> bool {
+        self.processes.is_at_chosen() && kind != "events"
+    }
+
+    fn add(&mut self, record: Record) -> Result<(), String> {
+        match record {
+            Record::Process(line) => self.processes.add(line),
+            record if self.processes.is_at_chosen() => return self.add_record(record),
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 impl Reader {
-    pub(crate) fn open(path: &Path) -> Result<Self, Failure> {
-        let file = File::open(path).map_err(|error| Failure::in_file(path, 0, error))?;
-        Ok(Self {
-            profile: Profile::default(),
-            file: BufReader::with_capacity(64 * 1024, file),
-            path: path.into(),
-            bytes_read: 0,
-            line: Vec::new(),
-            number: 1,
-            after_carriage_return: false,
-            has_header: false,
-            cut_line: None,
-        })
+    /// It reads the process with this id, or else the first.
+    pub(crate) fn open(source: &Source, process: Option<u64>) -> Result<Self, Failure> {
+        let profile = Profile { processes: Processes::choosing(process), ..Profile::default() };
+        Ok(Self { lines: Lines::open(source)?, profile })
     }
 
-    fn fault(&self, cause: impl Display) -> Failure {
-        Failure::in_file(&self.path, self.number, cause)
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.lines.bytes_read
     }
 
-    /// Takes in every line that has ended, with LF, CRLF or CR.
     pub(crate) fn catch_up(&mut self) -> Result<(), Failure> {
-        let length = |file: &File| file.metadata().map_or(0, |file| file.len());
-        // Later calls can come while `top` has the screen.
-        let mut progress =
-            (self.bytes_read == 0).then(|| Progress::new("reading", length(self.file.get_ref())));
-        loop {
-            if let Some(progress) = progress.as_mut().filter(|_| self.file.buffer().is_empty()) {
-                progress.set(self.bytes_read);
-            }
-            let bytes =
-                self.file.fill_buf().map_err(|error| Failure::in_file(&self.path, 0, error))?;
-            let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
-            let (length, ending) = (end.unwrap_or(bytes.len()), end.map(|end| bytes[end]));
-            self.line.extend(&bytes[..length]);
-            let used = length + usize::from(ending.is_some());
-            self.file.consume(used);
-            self.bytes_read += used as u64;
-            if used == 0 {
-                return Ok(());
-            } else if self.line.len() > MAX_LINE_BYTES {
-                return Err(
-                    self.fault(format_args!("the line is over {} MiB", MAX_LINE_BYTES >> 20))
-                );
-            }
-            let ends_crlf = self.after_carriage_return && length == 0 && ending == Some(b'\n');
-            self.after_carriage_return = ending == Some(b'\r');
-            if ending.is_some() && !ends_crlf {
-                self.take_line()?;
-                self.number += 1;
-            }
-        }
+        self.lines.catch_up("reading", u64::MAX, &mut self.profile)?;
+        (self.profile.version, self.profile.length) = (self.lines.version, self.lines.bytes_read);
+        Ok(())
     }
 
     pub(crate) fn require_header(&self) -> Result<(), Failure> {
-        match (self.has_header, self.line.is_empty()) {
-            (true, _) => Ok(()),
-            (_, true) => Err(Failure::in_file(&self.path, 0, "the file is empty")),
-            _ => Err(self.foreign()),
-        }
+        self.lines.require_header()
     }
 
     /// Also gives the number of the last line, if that is cut short.
-    pub(crate) fn finish(mut self) -> Result<(Profile, Option<usize>), Failure> {
-        self.take_line()?;
-        self.require_header()?;
-        Ok((self.profile, self.cut_line))
+    fn finish(mut self) -> Result<(Profile, Option<usize>), Failure> {
+        self.catch_up()?;
+        let cut_line = self.lines.finish(&mut self.profile)?;
+        self.profile.version = self.lines.version;
+        Ok((self.profile, cut_line))
+    }
+}
+
+impl Profile {
+    pub(crate) fn read(path: &Path) -> Result<Self, Failure> {
+        Self::read_process(&Source::whole(path)?, None)
     }
 
-    fn take_line(&mut self) -> Result<(), Failure> {
-        let whole = std::mem::take(&mut self.line);
-        let line = whole.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&whole);
-        // A file system can leave zeroes at the end of a file after a power cut.
-        let length = line.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let line = line[..length].trim_ascii();
-        if line.is_empty() {
-            return Ok(());
-        } else if !self.has_header {
-            return self.take_header(line);
-        } else if let Some(cut) = self.cut_line {
-            return Err(Failure::in_file(&self.path, cut, "the line is cut short"));
+    /// Reads the process that has this name or id, or else the one that matters. It warns if the last
+    /// line is cut short.
+    pub(crate) fn read_process(source: &Source, wanted: Option<&str>) -> Result<Self, Failure> {
+        let (profile, cut_line) = Reader::open(source, None)?.finish()?;
+        if let Some(line) = cut_line {
+            let path = units::text(&source.path.to_string_lossy());
+            writeln!(std::io::stderr(), "warning: {path}:{line}: the last line is cut short, and is left out").ok();
         }
-        match parse(line) {
-            Ok(record) => self.profile.add(record).map_err(|cause| self.fault(cause))?,
-            Err(error) if error.is_eof() => self.cut_line = Some(self.number),
-            Err(_) if parse::<Header>(line).is_ok() => {
-                return Err(self.fault("another profile starts here; a file holds one"));
-            }
-            Err(error) => return Err(self.fault(error.to_string().replace(" at line 1 ", " at "))),
+        let best = profile.processes.best(wanted).map_err(|cause| Failure::in_file(&source.path, 0, cause))?;
+        match best.filter(|&best| Some(best) != profile.processes.chosen_id()) {
+            Some(other) => (drop(profile), Self::read_id(source, other)).1,
+            None => Ok(profile),
         }
-        Ok(())
     }
 
-    fn take_header(&mut self, line: &[u8]) -> Result<(), Failure> {
-        if matches!(line, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
-            return Err(self.fault("the file is UTF-16; save it as UTF-8"));
-        }
-        let is_ours = |header: &Header| header.format.eq_ignore_ascii_case("spawnpool-profile");
-        let Header { version, .. } =
-            parse(line).ok().filter(is_ours).ok_or_else(|| self.foreign())?;
-        if version != VERSION {
-            return Err(self.fault(format_args!(
-                "the profile has version {version}, and this spawnpool reads {VERSION}"
-            )));
-        }
-        self.has_header = true;
-        Ok(())
-    }
-
-    fn foreign(&self) -> Failure {
-        self.fault(
-            r#"not a profile: it must start with {"format":"spawnpool-profile","version":1}"#,
-        )
+    pub(crate) fn read_id(source: &Source, process: u64) -> Result<Self, Failure> {
+        Ok(Reader::open(source, Some(process))?.finish()?.0)
     }
 }

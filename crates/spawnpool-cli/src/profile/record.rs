@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Kind, Site};
+use super::code::{Call, Module, Named};
+use super::{Kind, Process, Site};
 
 #[derive(Deserialize)]
 pub(super) struct Header {
@@ -35,8 +36,25 @@ pub(super) enum Record {
         last: bool,
         #[serde(default)]
         full: bool,
+        /// The most live bytes since the sample before.
+        #[serde(default)]
+        highest: u64,
+        #[serde(default)]
+        lost: u64,
         rows: Vec<Row>,
     },
+    // From version 2 on.
+    Process(Process),
+    Path { id: usize, parent: u64, kind: Kind, name: String },
+    Module { id: u64, #[serde(flatten)] module: Module },
+    Names { calls: Vec<(Call, Named)> },
+    Peak { bytes: u64, frame: u64 },
+    PeakShares { data: String },
+    Stacks { data: String },
+    Events { data: String },
+    Frames { data: String },
+    Windows { data: String },
+    StartUp { data: String },
 }
 
 /// In the file it is an array, in this order.
@@ -55,6 +73,13 @@ pub(crate) struct Row {
     pub(crate) count_over_limit: u64,
     pub(crate) count_ever_over: u64,
     pub(crate) limit: Option<u64>,
+}
+
+/// The type of a line that is as the library writes it, and seems whole. Any other has to be parsed.
+pub(super) fn type_at_a_glance(line: &[u8]) -> Option<&str> {
+    let rest = line.strip_prefix(br#"{"type":""#).filter(|_| line.ends_with(b"}"))?;
+    let kind = &rest[..rest.iter().take(16).position(|&byte| byte == b'"')?];
+    str::from_utf8(kind).ok().filter(|kind| !kind.contains(|c: char| c.is_uppercase() || c == '\\'))
 }
 
 /// Keys and keywords may be in any letter case.

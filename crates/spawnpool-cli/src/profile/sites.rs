@@ -1,4 +1,4 @@
-//! The places that allocate: as last written, and as they were about halfway through the run.
+//! The places that allocate, in a profile of version 1: as last written, and as they were about halfway through the run.
 
 use std::collections::VecDeque;
 
@@ -11,6 +11,9 @@ pub(crate) struct Site {
     pub(crate) peak_bytes: u64,
     pub(crate) allocated_bytes: u64,
     pub(crate) stack: Vec<String>,
+    /// In a leak, what its line has gained.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub(crate) grown_bytes: Option<u64>,
 }
 
 /// A title, and the bytes to rank sites by.
@@ -68,7 +71,7 @@ fn a_few_lists_are_kept_and_one_is_from_about_halfway() {
     for now in (0..100_000).step_by(10).flat_map(|now| [now, now]) {
         let (budget, stack) = Default::default();
         sites.replace(
-            vec![Site { budget, stack, live_bytes: now, peak_bytes: 0, allocated_bytes: 0 }],
+            vec![Site { budget, stack, live_bytes: now, peak_bytes: 0, allocated_bytes: 0, grown_bytes: None }],
             now,
         );
         assert!(sites.0.len() <= 7 && sites.last()[0].live_bytes == now);

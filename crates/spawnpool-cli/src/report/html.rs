@@ -1,10 +1,12 @@
-//! A report as one page, which needs no network and runs no script.
+//! A report as one page, which needs no network. Only one with events has a script.
 
 use std::cmp::Reverse;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts;
+use super::explorer::Explored;
+use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
 use crate::profile::{Profile, Site};
 use crate::units;
@@ -12,8 +14,17 @@ use crate::units;
 const MOST_HISTOGRAMS: usize = 24;
 const MOST_OVER_LIMIT: usize = 10;
 const MOST_SITES: usize = 10;
+const MOST_OWNERS: usize = 2000;
+const STYLES: [&str; 2] = [include_str!("../../page/vendor/uPlot.min.css"), include_str!("../../page/vendor/d3-flamegraph.css")];
+const SCRIPTS: [&str; 5] = [
+    include_str!("../../page/vendor/uPlot.iife.min.js"),
+    include_str!("../../page/vendor/d3-selection.min.js"),
+    include_str!("../../page/vendor/d3-flamegraph.min.js"),
+    include_str!("../../page/sums.js"),
+    include_str!("../../page/explorer.js"),
+];
 
-pub(super) fn page(title: &str, summary: &Summary, profile: &Profile) -> String {
+pub(super) fn page(title: &str, summary: &Summary, profile: &Profile, explored: Option<&Explored>) -> String {
     let mut padding: Vec<_> = summary.padding.iter().collect();
     padding.sort_by_key(|padding| Reverse(padding.requested_bytes));
     html! {
@@ -22,14 +33,20 @@ pub(super) fn page(title: &str, summary: &Summary, profile: &Profile) -> String 
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; style-src 'unsafe-inline'" @if explored.is_some() { "; script-src 'unsafe-inline'" } };
                 title { "Memory of " (units::text(title)) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                @if explored.is_some() { @for style in STYLES { style { (PreEscaped(style)) } } }
+                style { (PreEscaped(include_str!("../../page/page.css"))) }
             }
             body {
                 h1 { "Memory of " (units::text(title)) }
                 p { (summary.headline()) }
-                (findings(summary))
+                @for line in summary.answers.iter().flat_map(findings::preamble) { p.note { (line) } }
+                (alarms(summary))
+                @if let Some(answers) = &summary.answers {
+                    (explorer())
+                    @for part in findings::sections(summary, answers).iter().chain(&findings::regressions(summary)) { (section(part)) }
+                }
                 h2 { "Live bytes by budget" }
                 (charts::timeline(profile))
                 h2 { "Owners" }
@@ -42,21 +59,78 @@ pub(super) fn page(title: &str, summary: &Summary, profile: &Profile) -> String 
                         (charts::histogram(padding))
                     }
                 }
-                (sites(&summary.sites))
+                @if let Some(explored) = explored {
+                    script #data type="application/json" { (PreEscaped(as_script_text(explored))) }
+                    (PreEscaped(format!("<!--\n{}-->", include_str!("../../page/vendor/NOTICE"))))
+                    @for script in SCRIPTS { script { (PreEscaped(script)) } }
+                } @else {
+                    (sites(&summary.sites))
+                }
             }
         }
     }
     .into_string()
 }
 
-fn findings(summary: &Summary) -> Markup {
+/// JSON has `<` only within strings, and without that nothing can end the element.
+fn as_script_text(explored: &Explored) -> String {
+    serde_json::to_string(explored).expect("it is plain data").replace('<', "\\u003c")
+}
+
+/// The script fills it in.
+fn explorer() -> Markup {
+    html! {
+        h2 { "Timeline" }
+        p.note { "Drag across a chart to choose a range, and double-click for the whole run." }
+        div #bytes {}
+        div #calls {}
+        div.controls {
+            strong #range {}
+            label { "Show " select #measure {} }
+            label { "from " select #direction { option value="callers" { "callers down" } option value="callees" { "the allocating call up" } } }
+            input #search type="search" placeholder="Search functions, files and budgets" aria-label="Search";
+        }
+        p.note #total {}
+        div #flame {}
+        p.note #pointed { "Click a function to zoom in." }
+        div.tables {
+            div { h3 { "Functions" } table #functions {} }
+            div { h3 { "Budgets" } table #budgets {} }
+        }
+        div.tables #relatives hidden {
+            div { h3 #callers-title {} table #callers {} }
+            div { h3 #callees-title {} table #callees {} }
+        }
+    }
+}
+
+fn section(Section { title, findings }: &Section) -> Markup {
+    html! {
+        h2 { (title) }
+        @for finding in findings {
+            div.finding.detail[finding.is_detail] {
+                @if let Some((innermost, callers)) = finding.stack.split_first() {
+                    details {
+                        summary { (finding.sentence) code.call { (innermost) } }
+                        @for call in callers { code.caller { (call) } }
+                    }
+                } @else {
+                    (finding.sentence)
+                    @if let Some(frame) = finding.frame { " " button data-frame=(frame) { "Show" } }
+                }
+            }
+        }
+    }
+}
+
+fn alarms(summary: &Summary) -> Markup {
     let warnings = summary.owners.iter().filter_map(|owner| Some((owner, owner.limit_warning()?)));
     html! {
-        @if summary.leaks.is_empty() { p.fine { (summary.no_leaks()) } }
+        @if summary.leaks.is_empty() && summary.answers.is_none() { p.fine { (summary.no_leaks()) } }
         @for leak in &summary.leaks {
             section.alarm {
                 strong { "Suspected leak: " } (leak.sentence())
-                @for site in &leak.sites { (stack(site)) }
+                @for site in leak.sites.iter().filter(|_| summary.answers.is_none()) { (stack(site)) }
             }
         }
         @for (owner, warning) in warnings.take(MOST_OVER_LIMIT) {
@@ -73,7 +147,7 @@ fn tree(owners: &[OwnerLine]) -> Markup {
     html! {
         table {
             tr { th { "owner" } @for title in OwnerLine::TITLES { th { (title) } } th { "share of the peak" } }
-            @for owner in owners {
+            @for owner in super::text::largest(owners, MOST_OWNERS) {
                 tr {
                     td style={ "padding-left:" (owner.depth) "em" } title=(units::text(&owner.path)) { (owner.label()) }
                     @for cell in owner.cells() { td { (cell) } }
@@ -81,6 +155,7 @@ fn tree(owners: &[OwnerLine]) -> Markup {
                 }
             }
         }
+        @if owners.len() > MOST_OWNERS { p.note { (owners.len() - MOST_OWNERS) " smaller owners are in the JSON report." } }
     }
 }
 

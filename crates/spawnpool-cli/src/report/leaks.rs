@@ -26,7 +26,7 @@ pub(super) fn suspects(profile: &Profile) -> Vec<Growth<'_>> {
         let (rate, bytes) = steady_growth(profile.live_bytes(owner), profile.end())?;
         Some(Growth { owner, rate, bytes })
     };
-    let tree = profile.tree().into_iter().filter(|_| profile.samples >= LEAST_SAMPLES);
+    let tree = profile.tree().into_iter().filter(|_| profile.readings() >= LEAST_SAMPLES);
     // From the leaves up, so that those below an owner are the last that were found.
     let mut found: Vec<Growth<'_>> = Vec::new();
     for growth in tree.rev().filter_map(growth) {

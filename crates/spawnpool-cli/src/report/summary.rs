@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::against::Regression;
+use super::answers::Answers;
 use super::leaks::{self, Growth};
-use crate::profile::{Kind, Owner, Profile, Site, Sizes, fits};
+use crate::profile::{Kind, Most, Owner, Profile, Site, Sizes, fits};
 use crate::units;
 
 #[derive(Serialize)]
@@ -22,6 +23,8 @@ pub(crate) struct Summary {
     pub(crate) sites: Vec<Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) regressions: Option<Vec<Regression>>,
+    #[serde(flatten)]
+    pub(crate) answers: Option<Answers>,
     #[serde(skip)]
     pub(crate) can_judge_leaks: bool,
 }
@@ -45,6 +48,11 @@ pub(crate) struct OwnerLine {
     pub(crate) overflows: u64,
     pub(crate) allocs_per_frame: Option<f64>,
     pub(crate) most_allocs_in_a_frame: Option<u64>,
+    /// The frame that had those, and the one that took most from the heap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) busiest_frame: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) heaviest_frame: Option<u64>,
 }
 
 /// For one pool of a name, or the heap's small sizes, with every size at its own peak.
@@ -75,6 +83,17 @@ pub(crate) struct Leak {
     pub(crate) bytes_per_frame: Option<f64>,
     pub(crate) bytes_per_second: f64,
     pub(crate) sites: Vec<Site>,
+    /// The scope whose code makes a list of this owner grow, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) grown_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) too_few_samples: Option<bool>,
+    /// What events call its owner.
+    #[serde(skip)]
+    pub(crate) owner: Option<usize>,
+    /// Only its site's samples show it.
+    #[serde(skip)]
+    pub(crate) is_one_line: bool,
 }
 
 impl Summary {
@@ -96,7 +115,8 @@ impl Summary {
                 .collect(),
             sites: profile.sites.last().to_vec(),
             regressions: None,
-            can_judge_leaks: profile.samples >= leaks::LEAST_SAMPLES,
+            answers: None,
+            can_judge_leaks: profile.readings() >= leaks::LEAST_SAMPLES,
         }
     }
 
@@ -141,7 +161,13 @@ impl OwnerLine {
 
     fn of(owner: &Owner, profile: &Profile) -> Self {
         let (row, has_frames) = (owner.row, profile.frames > 1);
-        let in_frames = row.allocs.saturating_sub(owner.start_up_allocs) as f64;
+        let path = profile.path_of(owner).map(|path| &profile.paths.all[path]);
+        let in_frames = match path {
+            Some(path) if owner.kind == Kind::Budget => path.allocs.saturating_sub(path.start_up_allocs),
+            Some(path) => row.allocs.saturating_sub(path.start_up_allocs),
+            None => row.allocs.saturating_sub(owner.start_up_allocs),
+        } as f64;
+        let frame_of = |most: Most| (most.amount > 0).then_some(most.frame);
         Self {
             path: owner.path.join("/"),
             name: owner.name().into(),
@@ -160,7 +186,9 @@ impl OwnerLine {
             overflows: row.overflows,
             allocs_per_frame: has_frames.then(|| in_frames / (profile.frames - 1) as f64),
             most_allocs_in_a_frame: (has_frames && owner.kind == Kind::Budget)
-                .then_some(row.busiest_frame),
+                .then_some(path.map_or(row.busiest_frame, |path| path.most_allocs.amount)),
+            busiest_frame: path.and_then(|path| frame_of(path.most_allocs)),
+            heaviest_frame: path.and_then(|path| frame_of(path.most_heap_bytes)),
         }
     }
 
@@ -185,9 +213,6 @@ impl OwnerLine {
     }
 
     pub(crate) fn cells(&self) -> [String; 9] {
-        let for_a_frame = |allocs: f64| {
-            if allocs < 100.0 { format!("{allocs:.1}") } else { units::count(allocs as u64) }
-        };
         [
             units::bytes(self.live_bytes),
             units::bytes(self.reserved_bytes),
@@ -195,7 +220,7 @@ impl OwnerLine {
             self.limit.map_or("-".into(), units::bytes),
             units::count(self.allocs),
             units::count(self.allocs.saturating_sub(self.frees)),
-            self.allocs_per_frame.map_or("-".into(), for_a_frame),
+            self.allocs_per_frame.map_or("-".into(), units::rate),
             units::count(self.refused),
             units::count(self.overflows),
         ]
@@ -259,14 +284,24 @@ impl Leak {
         let within = profile.sites.last().iter().filter(is_within);
         let mut sites: Vec<_> = within.filter(|site| growth(site) as f64 > bytes / 50.0).collect();
         sites.sort_by_cached_key(|site| std::cmp::Reverse(growth(site)));
-        let over_the_run = rate * profile.end() as f64;
         Self {
-            path: owner.path.join("/"),
+            sites: sites.into_iter().take(Self::MOST_SITES).cloned().collect(),
+            owner: profile.path_of(owner),
+            ..Self::new(profile, (owner.path.join("/"), budget), rate, bytes)
+        }
+    }
+
+    /// `rate` is for a frame or a millisecond, as the profile runs.
+    pub(super) fn new(profile: &Profile, (path, budget): (String, String), rate: f64, bytes: f64) -> Self {
+        let over_the_run = rate * profile.end() as f64;
+        let (sites, grown_by, too_few_samples, owner, is_one_line) = Default::default();
+        Self {
+            path,
+            budget,
             growth_bytes: bytes as u64,
             bytes_per_frame: profile.runs_by_frames().then_some(rate),
             bytes_per_second: over_the_run * 1e3 / profile.milliseconds.max(1) as f64,
-            sites: sites.into_iter().take(Self::MOST_SITES).cloned().collect(),
-            budget,
+            sites, grown_by, too_few_samples, owner, is_one_line,
         }
     }
 
@@ -275,7 +310,12 @@ impl Leak {
             self.bytes_per_frame.map_or((self.bytes_per_second, "second"), |rate| (rate, "frame"));
         let rate = if rate < 10.0 { format!("{rate:.2} B") } else { units::bytes(rate as u64) };
         let (path, growth) = (units::text(&self.path), units::bytes(self.growth_bytes));
-        format!("{path} grows steadily, by {rate} a {unit} ({growth} so far)")
+        let what = match &self.grown_by {
+            Some(scope) => format!("{} makes a list in {path} grow", units::text(scope)),
+            None if self.is_one_line => format!("a line in {path} grows"),
+            None => format!("{path} grows"),
+        };
+        format!("{what} steadily, by {rate} a {unit} ({growth} so far)")
     }
 }
 

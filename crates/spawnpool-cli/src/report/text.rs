@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
 use crate::profile::Site;
 use crate::units;
@@ -11,12 +12,51 @@ const MOST_OWNERS: usize = 60;
 const MOST_SITES: usize = 5;
 
 pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    writeln!(out, "{}\n", summary.headline())?;
+    writeln!(out, "{}", summary.headline())?;
+    summary.answers.iter().flat_map(findings::preamble).try_for_each(|line| writeln!(out, "{line}"))?;
+    writeln!(out)?;
     write_owners(out, summary)?;
     if !summary.padding.is_empty() {
         writeln!(out, "\nPadding, with each size at its peak:")?;
         summary.padding.iter().try_for_each(|padding| writeln!(out, "  {}", padding.sentence()))?;
     }
+    match &summary.answers {
+        Some(answers) => findings::sections(summary, answers).iter().try_for_each(|section| write_section(out, section))?,
+        None => write_sites_and_leaks(out, summary)?,
+    }
+    match findings::regressions(summary) {
+        Some(section) => write_section(out, &section),
+        None if summary.regressions.is_some() => writeln!(out, "\nNothing grew against the baseline."),
+        None => Ok(()),
+    }
+}
+
+fn write_section(out: &mut impl Write, Section { title, findings }: &Section) -> io::Result<()> {
+    writeln!(out, "\n{title}:")?;
+    for finding in findings {
+        let indent = if finding.is_detail { "    " } else { "  " };
+        writeln!(out, "{indent}{}", finding.sentence)?;
+        for call in finding.stack.iter().take(finding.telling_calls) {
+            writeln!(out, "{indent}    {}", shortened(call))?;
+        }
+    }
+    Ok(())
+}
+
+/// A C++ function's name can fill a screen. The end has the file and the line.
+fn shortened(call: &str) -> String {
+    const KEPT_BYTES: usize = 100;
+    match call.len() > 2 * KEPT_BYTES + 10 {
+        true => {
+            let (start, end) = (call.floor_char_boundary(KEPT_BYTES), call.ceil_char_boundary(call.len() - KEPT_BYTES));
+            format!("{} ... {}", &call[..start], &call[end..])
+        }
+        false => call.into(),
+    }
+}
+
+/// For a profile of version 1.
+fn write_sites_and_leaks(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     for (title, sites) in Site::rankings(&summary.sites) {
         if !sites.is_empty() {
             writeln!(out, "\n{title}:")?;
@@ -33,19 +73,10 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     } else if summary.sites.is_empty() {
         writeln!(
             out,
-            "  To see the lines, record with the `sites` feature and SPAWNPOOL_SAMPLE=4096."
+            "  To see the lines, record with the `sites` feature."
         )?;
     }
-    match summary.regressions.as_deref() {
-        None => Ok(()),
-        Some([]) => writeln!(out, "\nNothing grew against the baseline."),
-        Some(regressions) => {
-            writeln!(out, "\nAgainst the baseline:")?;
-            regressions
-                .iter()
-                .try_for_each(|regression| writeln!(out, "  {}", regression.sentence()))
-        }
-    }
+    Ok(())
 }
 
 /// Those with the highest peaks, in the order of the tree.

@@ -1,10 +1,14 @@
 //! Becomes the game, with the library preloaded.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
 
 use super::{Options, inherited, library, program};
 use crate::failure::Failure;
@@ -46,14 +50,31 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         }
         if let Some(profile) = &options.profile {
             output::refuse_to_replace(profile, [path.as_path()])?;
-            // The game may change its folder and `exec` another, and its children inherit this.
-            let mut request = OsString::from(format!("{}:", std::process::id()));
-            request.push(
-                std::path::absolute(profile)
-                    .map_err(|error| Failure::in_file(profile, 0, error))?,
-            );
-            game.env("SPAWNPOOL_RUN_PROFILE", request);
+            match prepare(profile) {
+                // The game may change its folder and `exec` another, and its children inherit this.
+                Ok(path) => {
+                    let mut request = OsString::from(format!("{}:", std::process::id()));
+                    request.push(path);
+                    game.env("SPAWNPOOL_RUN_PROFILE", request);
+                    game.envs(options.exact.then_some(("SPAWNPOOL_SAMPLE", "1")));
+                }
+                Err(error) => _ = writeln!(io::stderr(), "spawnpool: cannot record to {profile:?}: {error}"),
+            }
         }
     }
     Err(Failure::in_file(&path, 0, format_args!("cannot run it: {}", game.exec())))
+}
+
+/// Empties the file that every process will add to, and gives its whole path.
+fn prepare(profile: &Path) -> io::Result<PathBuf> {
+    if profile.is_file() || !profile.exists() {
+        let file = File::options().write(true).create(true).truncate(false).open(profile)?;
+        let is_claimed = matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+            || matches!(fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive), Err(Errno::AGAIN | Errno::ACCESS));
+        if is_claimed {
+            return Err(io::Error::other("another process is recording to it"));
+        }
+        file.set_len(0)?;
+    }
+    std::path::absolute(profile)
 }

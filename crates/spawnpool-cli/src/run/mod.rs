@@ -21,11 +21,14 @@ pub(crate) use launch::run;
     Example:\n  spawnpool run --profile game.jsonl -- ./game --level 3\n  spawnpool report game.jsonl"
 )]
 pub(crate) struct Options {
-    /// Record the game's heap, for report, top and tune; programs that it starts are not recorded
+    /// Record the game's heap, and that of every program it starts, for report, top and tune
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
+    /// Record every call with its stack, which is slower and takes some 10 bytes for each
+    #[arg(long, requires = "profile")]
+    exact: bool,
     /// Stop at double frees, overruns and writes after free, and list what was never freed
-    #[arg(long, conflicts_with = "profile")]
+    #[arg(long)]
     checks: bool,
     /// Ask for no transparent huge pages, which is slower and can be leaner
     #[arg(long)]

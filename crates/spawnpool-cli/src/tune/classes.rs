@@ -1,67 +1,111 @@
 //! Chooses the classes that waste least.
 //!
-//! Of the values of one alignment, those that some classes serve are always the smallest so many.
-//! Four such numbers, one for each alignment, thus say all that matters about the classes so far,
-//! and the best table is a shortest path through those states, with one step for each class.
+//! A class serves the values of its own alignment and of all lower ones. So between two neighbouring
+//! classes of some alignment, the classes of lower ones can be chosen without regard to any others. The
+//! best choice for each such stretch, and each number of classes, is found once, from the lowest
+//! alignment up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use crate::profile::fits;
 
 const ALIGNMENTS: [u64; 4] = [8, 16, 32, 64];
+/// The size of a last class that serves what is left, at a cost that no table can bear.
+const BEYOND: u64 = 1 << 62;
 
 /// For each size and alignment, how many values there are. Alignments are among those above.
 pub(super) type Demand = BTreeMap<(u64, u64), u64>;
 
-type Served = [usize; ALIGNMENTS.len()];
+/// A position in `ALIGNMENTS`, and the two classes at the ends.
+type Stretch = (usize, u64, u64);
+
+/// The best way to serve a stretch with some number of classes within it.
+#[derive(Clone, Copy)]
+struct Choice {
+    bytes: u128,
+    /// The last of those that has the stretch's alignment, or else its start.
+    last: u64,
+    /// How many come before that.
+    before_last: u16,
+}
+
+struct Search {
+    most: usize,
+    /// For each alignment: its candidates for a class, and its sizes, each with the values up to it.
+    levels: [(Vec<u64>, Vec<(u64, u128)>); ALIGNMENTS.len()],
+    /// By the number of classes.
+    known: HashMap<Stretch, Rc<[Choice]>, foldhash::fast::RandomState>,
+}
+
+impl Search {
+    /// The bytes of a stretch that has no class of its own alignment within it, by its number of classes.
+    fn undivided(&mut self, (level, start, end): Stretch) -> impl Iterator<Item = u128> + Clone + use<> {
+        let sizes = &self.levels[level].1;
+        let up_to = |class| sizes[..sizes.partition_point(|&(size, _)| size <= class)].last().map_or(0, |last| last.1);
+        let own = (up_to(end) - up_to(start)).saturating_mul(if end == BEYOND { u128::MAX } else { end.into() });
+        let lower = level.checked_sub(1).map(|lower| self.best((lower, start, end)));
+        let counts = 0..lower.as_ref().map_or(1, |lower| lower.len());
+        counts.map(move |count| lower.as_ref().map_or(0, |lower| lower[count].bytes).saturating_add(own))
+    }
+
+    fn best(&mut self, stretch @ (level, start, end): Stretch) -> Rc<[Choice]> {
+        if let Some(known) = self.known.get(&stretch) {
+            return Rc::clone(known);
+        }
+        let choice = |bytes| Choice { bytes, last: start, before_last: 0 };
+        let mut best = Vec::from_iter(self.undivided(stretch).map(choice));
+        let within = self.levels[level].0.iter().copied().filter(|class| (start + 1..end).contains(class));
+        for last in Vec::from_iter(within) {
+            let after = self.undivided((level, last, end));
+            for (before_last, before) in (0..).zip(self.best((level, start, last)).iter()) {
+                for (count, bytes) in (usize::from(before_last) + 1..=self.most).zip(after.clone()) {
+                    let choice = Choice { bytes: before.bytes.saturating_add(bytes), last, before_last };
+                    match best.get_mut(count) {
+                        Some(known) if known.bytes <= choice.bytes => {}
+                        Some(known) => *known = choice,
+                        None => best.push(choice),
+                    }
+                }
+            }
+        }
+        Rc::clone(self.known.entry(stretch).or_insert(best.into()))
+    }
+
+    /// Adds the classes of the best choice of `count` within a stretch.
+    fn collect(&mut self, stretch @ (level, start, end): Stretch, count: usize, classes: &mut Vec<u64>) {
+        let Choice { last, before_last, .. } = self.best(stretch)[count];
+        let mut left = count;
+        if last != start {
+            self.collect((level, start, last), before_last.into(), classes);
+            classes.push(last);
+            left -= usize::from(before_last) + 1;
+        }
+        if level > 0 {
+            self.collect((level - 1, last, end), left, classes);
+        }
+    }
+}
 
 /// At most `most` classes, which serve all of the demand in the fewest bytes.
 pub(super) fn best_classes(demand: &Demand, most: usize) -> Vec<u64> {
-    // For each alignment: the sizes, and the number of values before each.
-    let groups = ALIGNMENTS.map(|align| {
-        let (mut sizes, mut sums) = (Vec::new(), vec![0u128]);
-        for (&(size, _), &count) in demand.iter().filter(|((_, own), _)| *own == align) {
-            sizes.push(size);
-            sums.push(sums[sums.len() - 1] + u128::from(count));
-        }
-        (sizes, sums)
-    });
     // A class that is larger than its largest value and strictest alignment need could be smaller.
     let aligns: BTreeSet<u64> = demand.keys().map(|&(_, align)| align).collect();
     let candidates: BTreeSet<u64> = demand
         .keys()
         .flat_map(|&(size, _)| aligns.iter().map(move |&align| size.next_multiple_of(align)))
         .collect();
-    let reach = |&class: &u64| -> (u64, Served) {
-        let served =
-            |at: usize| groups[at].0.partition_point(|&size| fits(class, (size, ALIGNMENTS[at])));
-        (class, std::array::from_fn(served))
-    };
-    let steps: Vec<_> = candidates.iter().map(reach).collect();
-
-    let mut best = BTreeMap::from([(Served::default(), (0u128, Vec::new()))]);
-    let mut improved = best.clone();
-    for _ in 0..most {
-        for (served, (bytes, classes)) in std::mem::take(&mut improved) {
-            for &(class, reach) in &steps {
-                let next: Served = std::array::from_fn(|at| served[at].max(reach[at]));
-                let values: u128 = groups
-                    .iter()
-                    .enumerate()
-                    .map(|(at, (_, sums))| sums[next[at]] - sums[served[at]])
-                    .sum();
-                let bytes = bytes + values * u128::from(class);
-                if best.get(&next).is_none_or(|&(known, _)| bytes < known) {
-                    let table = (bytes, [&classes[..], &[class]].concat());
-                    best.insert(next, table.clone());
-                    improved.insert(next, table);
-                }
-            }
-        }
-    }
-    let all = groups.map(|(sizes, _)| sizes.len());
-    let mut classes = best.remove(&all).map(|(_, classes)| classes).unwrap_or_default();
-    classes.sort();
+    let levels = ALIGNMENTS.map(|align| {
+        let has_alignment = |class: &u64| 1 << (class | 64).trailing_zeros() == align;
+        let mut values = 0;
+        let own = demand.iter().filter(|((_, own), _)| *own == align);
+        let sizes = own.map(|(&(size, _), &count)| (size, (values += u128::from(count), values).1));
+        (candidates.iter().copied().filter(has_alignment).collect(), sizes.collect())
+    });
+    let (mut search, whole) = (Search { most, levels, known: HashMap::default() }, (ALIGNMENTS.len() - 1, 0, BEYOND));
+    let (best, mut classes) = (search.best(whole), Vec::new());
+    let count = (0..best.len()).min_by_key(|&count| best[count].bytes).unwrap_or(0);
+    search.collect(whole, count, &mut classes);
     classes
 }
 
@@ -110,4 +154,12 @@ fn no_table_is_better_than_the_one_chosen() {
             assert_eq!(cost(&chosen), tables.filter_map(|table| cost(&table)).min(), "{demand:?}");
         }
     }
+}
+
+#[test]
+fn every_size_at_every_alignment_gets_the_classes_that_waste_nothing() {
+    let shapes = ALIGNMENTS.into_iter().flat_map(|align| (1..=1024 / align).map(move |len| (len * align, align)));
+    let demand: Demand = shapes.map(|shape| (shape, 1 + shape.0 % 50)).collect();
+    assert_eq!(best_classes(&demand, 16).len(), 16);
+    assert_eq!(best_classes(&demand, 256), Vec::from_iter((8..=1024).step_by(8)));
 }

@@ -18,6 +18,8 @@ use classes::Demand;
 /// Larger values stay in the fallback, unless the pool had a class for them.
 const LARGEST_NEW_CLASS: u64 = 1024;
 const LARGEST_CLASS: u64 = 1 << 30;
+/// What `Plan::parse` reads.
+const MAX_PLAN_BYTES: usize = 4 << 20;
 const HEADROOM_PERCENT: f64 = 20.0;
 /// A rare size comes in bursts, and costs little to have spare.
 const CLASS_SPREAD: f64 = 6.0;
@@ -47,12 +49,14 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (mut text, mut notes, mut limits) =
         (PREFACE.to_string(), String::new(), limits::Limits::default());
     let mut planned = BTreeMap::new();
-    for ((kind, name), sizes) in merge(&options.profiles, &mut limits)? {
-        let Some(Entry { text: entry, note, bytes }) = options.entry(kind, &sizes) else {
-            continue;
-        };
-
-        text += &format!("\n[{}]\n{entry}\n", heading(kind, &name));
+    let merged = merge(&options.profiles, &mut limits)?.into_iter();
+    let entries = merged.filter_map(|((kind, name), sizes)| {
+        let entry = options.entry(kind, &sizes)?;
+        let text = format!("\n[{}]\n{}\n", heading(kind, &name), entry.text);
+        Some(((kind, name), Entry { text, ..entry }))
+    });
+    for ((kind, name), Entry { text: entry, note, bytes }) in that_fit(entries.collect()) {
+        text += &entry;
         notes += &format!("{}{}: {note}\n", units::short_text(&name), kind.tag());
         planned.insert((kind, name), bytes);
     }
@@ -75,6 +79,23 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Leaves out those that reserve least, if the library would not read a plan with all.
+fn that_fit(mut entries: BTreeMap<limits::Key, Entry>) -> BTreeMap<limits::Key, Entry> {
+    let mut length = PREFACE.len() + entries.values().map(|entry| entry.text.len()).sum::<usize>();
+    let (count, mut order) = (entries.len(), Vec::from_iter(entries.iter().map(|(key, entry)| (entry.bytes, key.clone()))));
+    order.sort();
+    for (_, key) in order {
+        if length > MAX_PLAN_BYTES {
+            length -= entries.remove(&key).map_or(0, |entry| entry.text.len());
+        }
+    }
+    if let left_out @ 1.. = count - entries.len() {
+        let mib = MAX_PLAN_BYTES >> 20;
+        writeln!(io::stderr(), "warning: a plan holds {mib} MiB, so the {left_out} smallest entries are left out; give pools of one purpose one name").ok();
+    }
+    entries
 }
 
 fn heading(kind: Kind, name: &str) -> String {

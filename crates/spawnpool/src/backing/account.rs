@@ -9,9 +9,9 @@ use core::ptr::NonNull;
 
 use super::config::Config;
 use super::growth::Growth;
-use super::hooks::{DemandHook, SizeWatch};
+use super::hooks::{DemandHook, SizeWatch, ValueHook};
 use super::source::{self, Source};
-use crate::budget::{Budget, TrackerHook, Watched, limits};
+use crate::budget::{Budget, RecorderHook, TrackerHook, Watched, limits};
 use crate::checks::{self, Blame, Fault, guarded, poison};
 use crate::error::{Cause, Error, Result};
 use crate::raw::{dangling, try_box, with_block_provenance};
@@ -37,16 +37,18 @@ struct Options {
 impl Account {
     /// `None` if the heap is full.
     pub(super) fn new(budget: &Budget, config: Config, kind: OwnerKind) -> Option<Self> {
+        let path = Hooks::path_of(budget, config.name.as_deref(), kind);
         let options = match (config.name, config.source) {
             (None, None) => None,
             (name, source) => {
-                let is_named_pool = name.is_some() && kind == OwnerKind::Pool;
+                let is_named_pool = name.is_some() && kind == OwnerKind::Pool && path.is_some();
                 let watch = is_named_pool.then(Hooks::new_watch).flatten();
                 Some(try_box(Options { name, source, watch })?)
             }
         };
         let (reserved, refused) = (Gauge::new(0), Counter::new());
-        Some(Self { budget: budget.clone(), options, reserved, refused, watched: Watched::new() })
+        let watched = Watched::with_path(path, kind != OwnerKind::ObjectPool);
+        Some(Self { budget: budget.clone(), options, reserved, refused, watched })
     }
 
     #[inline(always)]
@@ -144,6 +146,7 @@ impl Account {
             return Err(self.error(Cause::OutOfMemory { asked: charged }));
         };
         limits::confirm(budget, &self.reserved, charged);
+        self.note_blocks(charged.cast_signed());
         Ok(memory)
     }
 
@@ -175,6 +178,13 @@ impl Account {
             self.source().free(start, whole);
         }
         limits::refund(self.budget.node(), &self.reserved, charged);
+        self.note_blocks(-charged.cast_signed());
+    }
+
+    fn note_blocks(&self, change: isize) {
+        if !self.is_recorded() {
+            Hooks::note_blocks(self.budget.node(), change);
+        }
     }
 
     /// Tells this account's guards from any other's.
@@ -198,28 +208,8 @@ impl Account {
     }
 
     #[inline]
-    fn watch(&self) -> Option<(&dyn SizeWatch, &str)> {
+    pub(super) fn size_watch(&self) -> Option<(&dyn SizeWatch, &str)> {
         Some((self.options.as_ref()?.watch.as_deref()?, self.name()?))
-    }
-
-    /// Whether the recorder wants to hear of every value, by the three calls below.
-    #[inline]
-    pub(crate) fn is_watched(&self) -> bool {
-        self.watch().is_some()
-    }
-
-    pub(crate) fn note_classes(&self, mut sizes: impl Iterator<Item = usize>) {
-        self.watch().inspect(|(watch, name)| watch.note_classes(name, &mut sizes));
-    }
-
-    #[inline]
-    pub(crate) fn note_allocated(&self, memory: NonNull<u8>, layout: Layout) {
-        self.watch().inspect(|(watch, name)| watch.allocated(name, &self.budget, memory, layout));
-    }
-
-    #[inline]
-    pub(crate) fn note_freed(&self, memory: NonNull<u8>, layout: Layout) {
-        self.watch().inspect(|(watch, _)| watch.freed(memory, layout));
     }
 }
 

@@ -1,21 +1,22 @@
-//! What the recorder learns from named allocators, so that a plan can size them.
+//! What the recorder learns from allocators: each value, and for a plan, the sizes in named ones.
+//!
+//! `profile` installs these hooks. Without `std` there is no recorder, and they do nothing.
 
 use alloc::boxed::Box;
 use core::alloc::Layout;
-use core::ptr::NonNull;
 
-use crate::budget::{Budget, Reading};
+use crate::budget::{Budget, PathNumber, Reading};
+use crate::stats::OwnerKind;
 
-/// Hears of every value in one pool.
+/// Hears of the layout of every value in one pool.
 pub(crate) trait SizeWatch: Send + Sync {
     fn note_classes(&self, pool: &str, sizes: &mut dyn Iterator<Item = usize>);
 
-    fn allocated(&self, pool: &str, budget: &Budget, memory: NonNull<u8>, layout: Layout);
+    fn allocated(&self, pool: &str, layout: Layout);
 
-    fn freed(&self, memory: NonNull<u8>, layout: Layout);
+    fn freed(&self, layout: Layout);
 }
 
-/// Installed by `profile`. Without `std` there is no recorder, and these do nothing.
 pub(crate) trait DemandHook {
     /// A watch for a new named pool, if the run is being recorded or sampled.
     fn new_watch() -> Option<Box<dyn SizeWatch>> {
@@ -26,5 +27,34 @@ pub(crate) trait DemandHook {
     fn note_last_demand(_name: &str, _last: &Reading) {}
 }
 
+/// A new value in a pool or an arena.
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only the recorder reads them"))]
+pub(crate) struct Value {
+    pub(crate) path: PathNumber,
+    pub(crate) kind: OwnerKind,
+    /// Its address. For an arena, a number that all values which end together share.
+    pub(crate) key: usize,
+    /// What was asked for, and what it adds to the live bytes.
+    pub(crate) size: usize,
+    pub(crate) bytes: usize,
+}
+
+pub(crate) trait ValueHook {
+    /// For a new allocator, if the run is being recorded or sampled. It then tells of all its values.
+    fn path_of(_budget: &Budget, _name: Option<&str>, _kind: OwnerKind) -> Option<PathNumber> {
+        None
+    }
+
+    fn value_allocated(_value: Value) {}
+
+    /// The values with this key have been freed.
+    fn values_ended(_kind: OwnerKind, _key: usize) {}
+
+    /// The live bytes have changed, other than by a new value.
+    fn values_changed(_path: PathNumber, _bytes: isize) {}
+}
+
 #[cfg(not(feature = "std"))]
 impl DemandHook for crate::sys::Hooks {}
+#[cfg(not(feature = "std"))]
+impl ValueHook for crate::sys::Hooks {}

@@ -5,6 +5,7 @@ mod buffer;
 mod config;
 mod growth;
 mod hooks;
+mod recorded;
 mod registration;
 mod source;
 
@@ -12,6 +13,6 @@ pub(crate) use account::Account;
 pub use config::Config;
 pub(crate) use config::Policy;
 #[cfg(feature = "std")]
-pub(crate) use hooks::{DemandHook, SizeWatch};
+pub(crate) use hooks::{DemandHook, SizeWatch, Value, ValueHook};
 pub(crate) use registration::{AllocatorState, Backed, register};
 pub(crate) use source::Source;

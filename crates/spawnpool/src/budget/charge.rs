@@ -87,6 +87,7 @@ impl Charge {
             return Err(refusal);
         }
         limits::confirm(node, &charged.bytes, bytes);
+        Hooks::note_blocks(node, bytes.cast_signed());
         charged.allocs.increment();
         charged.watched.note_use();
         Ok(Self(charged))
@@ -131,6 +132,7 @@ impl Drop for Reservation {
 
 impl Drop for Charge {
     fn drop(&mut self) {
+        Hooks::note_blocks(self.0.budget().node(), -self.bytes().cast_signed());
         limits::refund(self.0.budget().node(), &self.0.bytes, self.bytes());
         self.0.frees.increment();
     }

@@ -84,6 +84,12 @@ pub(crate) trait RecorderHook {
     /// first call starts a recording if the environment asks for one.
     fn start_once() {}
 
+    /// A budget is new.
+    fn number_path(_budget: &NodeRef) {}
+
+    /// A charge, or an allocator that does not tell of its values, holds this much more.
+    fn note_blocks(_budget: &NodeRef, _change: isize) {}
+
     fn note_ended(_ended: Ended<'_>) {}
 
     /// The peaks of this budget and all below it are about to be reset.

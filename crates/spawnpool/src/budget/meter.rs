@@ -15,6 +15,8 @@ pub(crate) struct Meter {
     pub(super) limit: Gauge,
     pub(super) peak: AtomicUsize,
     pub(crate) alarm: Alarm,
+    #[cfg(feature = "std")]
+    pub(crate) path: super::path_number::SharedPathNumber,
 }
 
 impl Meter {
@@ -45,6 +47,7 @@ impl Meter {
             limit: Gauge::new(super::balance::NO_LIMIT),
             peak: AtomicUsize::new(0),
             alarm: Alarm::new(),
+            path: super::path_number::SharedPathNumber::new(),
         }
     }
 
@@ -77,6 +80,7 @@ impl Meter {
         self.block_bytes.set(budget.block_bytes());
         self.limit.set(budget.balance.limit.get());
         self.alarm.reset(budget.alarm.is_over());
+        self.path.set(budget.path_number());
     }
 
     pub(crate) fn clear(&self) {
@@ -85,5 +89,6 @@ impl Meter {
         self.limit.set(super::balance::NO_LIMIT);
         self.peak.store(0, Relaxed);
         self.alarm.reset(false);
+        self.path.set(None);
     }
 }

@@ -305,6 +305,7 @@ impl NodeRef {
         // SAFETY: the node is new, and `drop` removes it before freeing it.
         unsafe { this.family(&lock).push(this.0) };
         drop(lock);
+        Hooks::number_path(&this);
         Hooks::note_new(&this);
         this
     }

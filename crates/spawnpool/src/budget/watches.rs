@@ -154,7 +154,7 @@ impl Watch {
         let (is_asleep, counts) = (&allocator.watched().is_asleep, allocator.counts());
         news.own = self.advance_to(&counts);
         let (was_asleep, is_idle) = (is_asleep.load(Relaxed), news.own == Activity::default());
-        is_asleep.store(is_idle, Relaxed);
+        is_asleep.store(is_idle || allocator.watched().tells_of_each_use, Relaxed);
         if is_idle {
             allocator.shut_fast_paths();
         }

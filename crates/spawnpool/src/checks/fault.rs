@@ -5,6 +5,7 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use crate::sys::os;
+use crate::sys::sync::OnceRef;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
@@ -13,6 +14,16 @@ pub(crate) enum Fault {
     WrongSize { allocated: usize, freed: usize },
     Overrun { written: usize },
     WriteAfterFree { written: usize },
+}
+
+/// Adds lines to a fault at this address, or with none, to a list of what was never freed.
+#[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
+pub type Explainer = fn(Option<NonNull<u8>>, &mut fmt::Formatter<'_>) -> fmt::Result;
+
+pub(crate) static EXPLAINER: OnceRef<Explainer> = OnceRef::new();
+
+pub(super) fn explain(memory: Option<NonNull<u8>>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    EXPLAINER.get().map_or(Ok(()), |explain| explain(memory, f))
 }
 
 /// Whoever owns the memory that is being checked.
@@ -39,6 +50,7 @@ pub(crate) trait Blame {
                 write!(f, "write after free to {memory:p}: {written:#x} was written")
             }
         });
-        os::abort(format_args!("{what}; budget {:?}", self.budget_path()))
+        let more = fmt::from_fn(|f| explain(Some(memory), f));
+        os::abort(format_args!("{what}; budget {:?}{more}", self.budget_path()))
     }
 }

@@ -6,7 +6,7 @@
 pub(crate) mod arena;
 pub(crate) mod chunks;
 mod failure;
-mod fault;
+pub(crate) mod fault;
 pub(crate) mod guarded;
 #[cfg(feature = "std")]
 pub(crate) mod heap;

@@ -6,6 +6,7 @@ pub use crate::pool::ByAddress;
 pub use crate::{
     checks::heap::check_size,
     heap::{Headed, HeapInfo, LargeBlocks, ThreadCache, layout_of},
+    profile::{sampler::with_rounding, state::is_watching},
     tracked::raw::without_sizes::{UNSIZED, Unsized, alloc_aligned, tracked_layout_of},
 };
 

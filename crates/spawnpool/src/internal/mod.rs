@@ -3,12 +3,16 @@
 #[cfg(feature = "std")]
 mod bevy;
 mod c;
+#[cfg(feature = "sites")]
+mod command;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 mod preload;
 
 #[cfg(feature = "std")]
 pub use bevy::*;
 pub use c::*;
+#[cfg(feature = "sites")]
+pub use command::*;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub use preload::*;
 

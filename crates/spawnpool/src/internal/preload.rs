@@ -12,7 +12,14 @@ use crate::heap::tags::{Part, Tags};
 use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
 use crate::profile::sampler::ThreadSampler;
 use crate::profile::sizes;
+pub use crate::checks::fault::Explainer;
+pub use crate::profile::peak::total as live_bytes;
+pub use crate::profile::recording::under_run::*;
 pub use crate::profile::state::is_recording;
+use crate::profile::stacks::Call;
+use crate::profile::stacks::symbols::Names;
+use alloc::string::String;
+use alloc::vec::Vec;
 use crate::raw::with_block_provenance;
 use crate::sys::invariant;
 pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};
@@ -39,13 +46,10 @@ impl MallocTracker {
         Self { counters: Cell::new(None), sampler: ThreadSampler::UNUSED }
     }
 
-    /// It must be closed. This may call `malloc`. With checks it stays closed, since their header is
-    /// where a large block's tag would be.
+    /// It must be closed. This may call `malloc`.
     pub fn open(&self) {
         invariant!(self.counters.get().is_none(), "a tracker is opened once");
-        if !checks::ARE_ON
-            && let Some(counters) = roster::join()
-        {
+        if let Some(counters) = roster::join() {
             while !counters.begin(BUILT_IN_OWNER) {
                 crate::sys::relax(u32::MAX);
             }
@@ -59,59 +63,92 @@ impl MallocTracker {
         self.counters.take().inspect(|counters| roster::leave(counters));
     }
 
-    /// # Safety
-    /// `memory` is fresh from a `ThreadCache`, for a layout that differs from `asked` at most by an
-    /// alignment of 16 in place of a lower one.
+    /// Counts a block of this many bytes, and gives its tag. `is_resized` if it takes another's place.
     #[inline(always)]
-    pub unsafe fn allocated(&self, memory: NonNull<u8>, asked: Layout) {
-        let counters @ Some(_) = self.counters.get() else { return };
-        let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
-        // SAFETY: the block is the caller's, and its layout says where it is.
-        let tag = unsafe {
-            match in_region {
-                Some(_) => Tags::of(memory, Part::FINEST)
-                    .or_else(|| Tags::make(memory, Part::FINEST))
-                    .map(Tags::first),
-                None => Some(tag_in_header(memory)),
-            }
-        };
-        let Some(tag) = tag else { return };
-        let block = block_at(memory, in_region.unwrap_or(asked.size()), sizes::number_of(asked));
+    pub fn count(&self, address: usize, asked: Layout, bytes: usize, is_resized: bool) -> u16 {
+        let counters @ Some(_) = self.counters.get() else { return 0 };
+        let (size, resized_in) = (asked.size(), is_resized.then_some(BUILT_IN_OWNER));
+        let block = Block { size, resized_in, ..block_at(address, bytes, sizes::number_of(asked)) };
         charging::charge(counters, block);
         let sampled = if charging::sample(&self.sampler, block) { IS_SAMPLED } else { 0 };
-        let number = block.size_number.map_or(0, |number| HAS_NUMBER | u16::from(number));
-        // SAFETY: the tag belongs to the block.
-        unsafe { tag.write(IS_COUNTED | sampled | number) };
+        IS_COUNTED | sampled | block.size_number.map_or(0, |number| HAS_NUMBER | u16::from(number))
+    }
+
+    /// Counts the free of a block that has this tag.
+    #[inline(always)]
+    pub fn count_free(&self, address: usize, bytes: usize, tag: u16) {
+        if let counters @ Some(_) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
+            let block = block_at(address, bytes, (tag & HAS_NUMBER != 0).then_some(tag as u8));
+            charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
+            charging::credit(counters, block);
+        }
+    }
+
+    /// Counts a block, and keeps its tag.
+    ///
+    /// # Safety
+    /// Checks are off, since their header is where a large block's tag would be. `memory` is fresh from a
+    /// `ThreadCache`, for a layout that differs from `asked` at most by an alignment of 16 in place of
+    /// a lower one.
+    #[inline(always)]
+    pub unsafe fn allocated(&self, memory: NonNull<u8>, asked: Layout, is_resized: bool) {
+        let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
+        // SAFETY: the block is the caller's, its layout says where it is, and the tag belongs to it.
+        unsafe {
+            let tag = match in_region.map(Part::of) {
+                Some(part) => Tags::of(memory, part).or_else(|| Tags::make(memory, part)).map(Tags::first),
+                None => Some(tag_in_header(memory)),
+            };
+            let (address, bytes) = (memory.addr().get(), in_region.unwrap_or(asked.size()));
+            if let Some(tag) = tag {
+                tag.write(self.count(address, asked, bytes, is_resized));
+            }
+        }
     }
 
     /// A second call for the same block does nothing.
     ///
     /// # Safety
-    /// `memory` is the caller's block from a `ThreadCache`, and `layout_of` gives it this size.
+    /// Checks are off. `memory` is the caller's block from a `ThreadCache`, and `layout_of` gives it this
+    /// size.
     #[inline(always)]
     pub unsafe fn freeing(&self, memory: NonNull<u8>, bytes: usize) {
-        if checks::ARE_ON {
-            return;
-        }
         // SAFETY: the block is the caller's, and so is its tag.
         let tag = unsafe {
             let tag = match is_in_region(memory) {
-                true => Tags::of(memory, Part::FINEST).map(Tags::first),
+                true => Tags::of(memory, Part::of(bytes)).map(Tags::first),
                 false => Some(tag_in_header(memory)),
             };
             tag.map_or(0, |tag| tag.replace(0))
         };
-        if let counters @ Some(_) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
-            let block = block_at(memory, bytes, (tag & HAS_NUMBER != 0).then_some(tag as u8));
-            charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
-            charging::credit(counters, block);
-        }
+        self.count_free(memory.addr().get(), bytes, tag);
+    }
+
+    /// Shows `work` the calls that led here, for `name_calls`.
+    pub fn with_calls<R>(&self, work: impl FnOnce(&[Call]) -> R) -> R {
+        self.sampler.stacks.with_calls(work)
     }
 }
 
+/// The program's own functions in each stack, with their files and lines. It reads symbols.
+pub fn name_calls<const N: usize>(stacks: [&[Call]; N], most: usize) -> [Vec<String>; N] {
+    let mut names = Names::new();
+    stacks.map(|calls| names.of(calls, most))
+}
+
+/// That of the program's file.
+pub fn process_name() -> String {
+    crate::profile::process::name()
+}
+
+/// Has the checks add to their messages. Only the first call counts.
+pub fn explain_faults(explainer: &'static Explainer) {
+    checks::fault::EXPLAINER.set(explainer);
+}
+
 #[inline(always)]
-fn block_at(memory: NonNull<u8>, bytes: usize, size_number: Option<u8>) -> Block {
-    Block { address: memory.addr().get(), bytes, owner: BUILT_IN_OWNER, size_number }
+fn block_at(address: usize, bytes: usize, size_number: Option<u8>) -> Block {
+    Block { address, size: bytes, bytes, owner: BUILT_IN_OWNER, size_number, resized_in: None }
 }
 
 /// # Safety

@@ -15,11 +15,37 @@ pub(super) struct Counts {
 }
 
 impl Backed<Counts> {
-    /// `counter` is one of its own.
     #[inline(always)]
-    pub(super) fn count(&self, counter: &Counter) {
-        counter.increment();
+    pub(super) fn count_alloc(&self, slot: *mut u8) {
+        self.allocs.increment();
+        if self.account.watched.is_asleep() {
+            self.tell_of_alloc(slot);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_free(&self, slot: *mut u8) {
+        self.frees.increment();
+        if self.account.watched.is_asleep() {
+            self.tell_of_free(slot.addr());
+        }
+    }
+
+    // These are `extern "C"` so that callers know that they cannot unwind.
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn tell_of_alloc(&self, slot: *mut u8) {
         self.account.watched.note_use();
+        self.account.note_value(Counts::KIND, slot.addr(), self.slot_size, self.slot_size);
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn tell_of_free(&self, slot: usize) {
+        self.account.watched.note_use();
+        self.account.note_end(Counts::KIND, slot);
+        self.account.note_live_bytes(-self.slot_size.cast_signed());
     }
 }
 

@@ -5,13 +5,17 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::alloc::Layout;
-use core::ptr::NonNull;
-use std::sync::Mutex;
+use std::io::{self, Write};
+use std::sync::PoisonError;
 
-use super::sampler;
-use super::state::{is_fork_child, is_recording, lock};
+use super::json::{List, Text, kind_name};
+use super::sizes;
+use super::state::{is_fork_child, is_recording};
 use crate::backing::SizeWatch;
-use crate::budget::Budget;
+use crate::plan::as_recorded;
+use crate::report::Report;
+use crate::sys::os;
+use crate::sys::sync::Mutex;
 use crate::classes::CLASS_STEP;
 use crate::stats::OwnerKind;
 use crate::tracked::uncharged;
@@ -28,28 +32,56 @@ pub(super) fn shape_of(layout: Layout) -> Shape {
     (layout.size().next_multiple_of(step), layout.align().max(CLASS_STEP))
 }
 
+/// A profile has the sizes of this many names, and this many sizes in all. A reader takes more.
+const MOST_NAMES: usize = 10_000;
+const MOST_SHAPES: usize = 500_000;
+
 /// The highest mark of any one allocator of each name, for each shape.
-pub(super) type Peaks = BTreeMap<(String, OwnerKind, Shape), usize>;
+#[derive(Default)]
+struct Peaks {
+    names: BTreeMap<(OwnerKind, String), BTreeMap<Shape, usize>>,
+    shapes: usize,
+    has_left_out: bool,
+}
+
+impl Peaks {
+    /// Returns whether it has risen.
+    fn raise(&mut self, (kind, name): (OwnerKind, &str), shape: Shape, count: usize) -> bool {
+        let key = (kind, as_recorded(name).into());
+        let known = self.names.get(&key).map(|shapes| shapes.get(&shape));
+        let (is_new_name, is_new) = (known.is_none(), known.flatten().is_none());
+        if count <= known.flatten().copied().unwrap_or(0) {
+            return false;
+        } else if is_new && self.shapes >= MOST_SHAPES || is_new_name && self.names.len() >= MOST_NAMES {
+            self.has_left_out = true;
+            return false;
+        }
+        self.shapes += usize::from(is_new);
+        self.names.entry(key).or_default().insert(shape, count);
+        true
+    }
+}
 
 /// Those that have risen since the recorder last took them.
-pub(super) static RISEN: Mutex<Peaks> = Mutex::new(Peaks::new());
+static RISEN: Mutex<Peaks> = Mutex::new(Peaks { names: BTreeMap::new(), shapes: 0, has_left_out: false });
 
 /// The classes of the newest pool of each name.
-pub(super) static CLASSES: Mutex<BTreeMap<String, Vec<usize>>> = Mutex::new(BTreeMap::new());
+static CLASSES: Mutex<BTreeMap<String, Vec<usize>>> = Mutex::new(BTreeMap::new());
 
 pub(super) fn note_peak(name: &str, kind: OwnerKind, shape: Shape, count: usize) {
-    if is_recording() && count > 0 {
-        uncharged(|| {
-            let mut risen = lock(&RISEN);
-            let peak = risen.entry((name.into(), kind, shape)).or_default();
-            *peak = count.max(*peak);
-        });
+    if is_recording() {
+        uncharged(|| RISEN.lock().raise((kind, name), shape, count));
     }
+}
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    RISEN.set_frozen(is_frozen);
+    CLASSES.set_frozen(is_frozen);
 }
 
 /// The live and highest count of each shape in one pool.
 #[derive(Default)]
-struct PoolWatch(Mutex<BTreeMap<Shape, (usize, usize)>>);
+struct PoolWatch(std::sync::Mutex<BTreeMap<Shape, (usize, usize)>>);
 
 pub(super) fn new_watch() -> Box<dyn SizeWatch> {
     uncharged(Box::<PoolWatch>::default)
@@ -57,32 +89,81 @@ pub(super) fn new_watch() -> Box<dyn SizeWatch> {
 
 impl SizeWatch for PoolWatch {
     fn note_classes(&self, pool: &str, sizes: &mut dyn Iterator<Item = usize>) {
-        uncharged(|| lock(&CLASSES).insert(pool.into(), sizes.collect()));
+        uncharged(|| {
+            let (pool, mut classes) = (as_recorded(pool), CLASSES.lock());
+            if classes.len() < MOST_NAMES || classes.contains_key(pool) {
+                classes.insert(pool.into(), sizes.collect());
+            }
+        });
     }
 
-    fn allocated(&self, pool: &str, budget: &Budget, memory: NonNull<u8>, layout: Layout) {
-        if layout.size() == 0 || is_fork_child() {
+    fn allocated(&self, pool: &str, layout: Layout) {
+        if is_fork_child() {
             return;
         }
-        let mut shapes = lock(&self.0);
-        let (live, peak) = uncharged(|| shapes.entry(shape_of(layout)).or_default());
+        let (shape, mut shapes) = (shape_of(layout), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (live, peak) = match shapes.get_mut(&shape) {
+            Some(counts) => counts,
+            None => uncharged(|| shapes.entry(shape).or_default()),
+        };
         *live += 1;
         if *live > *peak {
             *peak = *live;
-            note_peak(pool, OwnerKind::Pool, shape_of(layout), *peak);
+            note_peak(pool, OwnerKind::Pool, shape, *peak);
         }
-        drop(shapes);
-        sampler::consider(memory.addr().get(), layout.size(), &|| budget.node().path());
     }
 
-    fn freed(&self, memory: NonNull<u8>, layout: Layout) {
-        if layout.size() == 0 || is_fork_child() {
-            return;
-        }
-        if let Some((live, _)) = lock(&self.0).get_mut(&shape_of(layout)) {
+    fn freed(&self, layout: Layout) {
+        if !is_fork_child()
+            && let Some((live, _)) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&shape_of(layout))
+        {
             *live = live.saturating_sub(1);
         }
-        sampler::forget(memory.addr().get());
+    }
+}
+
+/// What the file has so far.
+#[derive(Default)]
+pub(super) struct WrittenSizes(Peaks);
+
+impl WrittenSizes {
+    /// Adds a line for each name whose high-water marks have risen.
+    pub(super) fn add_risen(&mut self, now: &Report, lines: &mut Vec<u8>) -> io::Result<()> {
+        let (noted, had_left_out) = (core::mem::take(&mut *RISEN.lock()), self.0.has_left_out);
+        self.0.has_left_out |= noted.has_left_out;
+        let noted = noted.names.iter().flat_map(|((kind, name), shapes)| {
+            shapes.iter().map(move |(&shape, &count)| ((*kind, &**name), shape, count))
+        });
+        let living = now.entries().iter().filter_map(|entry| {
+            entry.demand.map(|(shape, count)| ((entry.kind, as_recorded(&entry.name)), shape, count))
+        });
+        // No budget has sizes of its own, so that kind stands for the heap.
+        let heap = sizes::peaks().map(|(shape, count)| ((OwnerKind::Budget, "heap"), shape, count));
+        let mut risen = BTreeMap::<_, Vec<[usize; 3]>>::new();
+        for (key, shape, count) in heap.chain(noted).chain(living).filter(|&(.., count)| count > 0) {
+            if self.0.raise(key, shape, count) {
+                risen.entry(key).or_default().push([shape.0, shape.1, count]);
+            }
+        }
+        if self.0.has_left_out && !had_left_out {
+            os::say(format_args!(
+                "spawnpool: a profile holds the sizes of up to {MOST_NAMES} names; give pools of one purpose one name"
+            ));
+        }
+        for ((kind, name), peaks) in risen {
+            let (kind, classes) = match kind {
+                OwnerKind::Budget => ("heap", sizes::classes().collect()),
+                OwnerKind::Pool => ("pool", CLASSES.lock().get(name).cloned().unwrap_or_default()),
+                _ => (kind_name(kind), Vec::new()),
+            };
+            let classes = List(classes.iter());
+            let (name, peaks) = (Text(name), List(peaks.iter().map(|peak| List(peak.iter()))));
+            writeln!(
+                lines,
+                r#"{{"type":"sizes","kind":"{kind}","name":{name},"classes":{classes},"peaks":{peaks}}}"#
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -3,10 +3,11 @@
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
-use std::sync::Mutex;
 
 use super::rows::MAX_OWNERS;
-use super::state::{is_recording, lock};
+use super::state::is_recording;
+use crate::plan::as_recorded;
+use crate::sys::sync::Mutex;
 use crate::budget::{Budget, Ended, NodeRef};
 use crate::report::{self, MAX_PATH_NAMES};
 use crate::stats::{OwnerKind, Stats};
@@ -53,10 +54,14 @@ impl EndedOwners {
 pub(super) static NEW: Mutex<EndedOwners> =
     Mutex::new(EndedOwners { remains: BTreeMap::new(), has_left_out: false });
 
+pub(super) fn restart() {
+    *NEW.lock() = EndedOwners::default();
+}
+
 /// The names that lead to `budget`, unless they are too many for a profile.
 fn names_to(budget: Option<&NodeRef>) -> Option<Vec<String>> {
     let ancestry = budget.into_iter().flat_map(NodeRef::ancestry).take(MAX_PATH_NAMES);
-    let mut names: Vec<String> = ancestry.map(|node| node.name().into()).collect();
+    let mut names: Vec<String> = ancestry.map(|node| as_recorded(node.name()).into()).collect();
     names.reverse();
     (names.len() < MAX_PATH_NAMES).then_some(names)
 }
@@ -65,10 +70,10 @@ pub(super) fn note(Ended { parent, name, kind, stats, limit, has_passed_limit }:
     if is_recording() {
         uncharged(|| {
             let mut names = names_to(parent)?;
-            names.push(name.into());
+            names.push(as_recorded(name).into());
             let (stats, count_ever_over) =
                 (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
-            lock(&NEW).add((names, kind), Remains { stats, count_ever_over, limit });
+            NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit });
             Some(())
         });
     }
@@ -81,9 +86,9 @@ pub(super) fn keep_peaks(top: &NodeRef) {
             let report = report::read(Some(&Budget::of(top.clone())));
             let is_kept = |path: &[&str]| above.len() + path.len() <= MAX_PATH_NAMES;
             for (path, entry) in report.with_paths().filter(|(path, _)| is_kept(path)) {
-                let names = above.iter().cloned().chain(path.into_iter().map(String::from));
+                let names = above.iter().cloned().chain(path.into_iter().map(|name| as_recorded(name).into()));
                 let stats = Stats { peak_bytes: entry.stats.peak_bytes, ..Stats::default() };
-                lock(&NEW)
+                NEW.lock()
                     .add((names.collect(), entry.kind), Remains { stats, ..Remains::default() });
             }
             Some(())

@@ -4,10 +4,15 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::process::RunRequest;
 use crate::sys::os;
+
+const HEADER: &str = "{\"format\":\"spawnpool-profile\",\"version\":2}\n";
 
 pub(super) struct ProfileFile {
     pub(super) path: PathBuf,
+    /// Other processes write to it too.
+    pub(super) is_shared: bool,
     /// `None` once its descriptor has been lost.
     file: Option<File>,
     identity: Option<(u64, u64)>,
@@ -23,18 +28,38 @@ impl ProfileFile {
             }
             file.set_len(0)?;
         }
-        Ok(Self {
-            path: std::path::absolute(path)?,
-            identity: os::identity(&file),
-            file: Some(file),
-        })
+        let mut this = Self::of(file, path, false)?;
+        this.append(HEADER.as_bytes()).map(|()| this)
     }
 
+    /// `run` has emptied it. `is_leader` is for the first recording of the first process.
+    pub(super) fn join(request: &RunRequest, is_leader: bool) -> io::Result<Self> {
+        let file = File::options().append(true).open(&request.path)?;
+        let needs_header = is_leader && file.metadata()?.len() == 0;
+        if is_leader {
+            os::claim_for_this_process(&file);
+        }
+        let mut this = Self::of(file, &request.path, true)?;
+        this.append(if needs_header { HEADER.as_bytes() } else { &[] }).map(|()| this)
+    }
+
+    fn of(file: File, path: &Path, is_shared: bool) -> io::Result<Self> {
+        let (path, identity) = (std::path::absolute(path)?, os::identity(&file));
+        Ok(Self { path, is_shared, identity, file: Some(file) })
+    }
+
+    /// One write, so that no other process's comes within it, and a killed game cuts at most a line.
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.let_go_if_lost();
         let file =
             self.file.take().map_or_else(|| File::options().append(true).open(&self.path), Ok)?;
-        self.file.insert(file).write_all(bytes)
+        let file = self.file.insert(file);
+        // A write past the limit would raise a signal that ends the game.
+        let length = |file: &File| file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+        match os::file_size_limit().and_then(|limit| Some(length(file)? + bytes.len() as u64 > limit)) {
+            Some(true) => Err(io::Error::other("the process's limit on the size of files is reached")),
+            _ => file.write_all(bytes),
+        }
     }
 
     /// The descriptor may stand for one of the game's files by now, which we must not write or close.
@@ -46,5 +71,7 @@ impl ProfileFile {
 impl Drop for ProfileFile {
     fn drop(&mut self) {
         self.let_go_if_lost();
+        // A child of `fork` shares the claim, and would keep it.
+        self.file.as_ref().map(File::unlock);
     }
 }

@@ -2,6 +2,17 @@
 
 use core::fmt::{self, Write};
 
+use crate::stats::OwnerKind;
+
+pub(super) fn kind_name(kind: OwnerKind) -> &'static str {
+    match kind {
+        OwnerKind::Budget => "budget",
+        OwnerKind::Pool => "pool",
+        OwnerKind::ObjectPool => "object_pool",
+        OwnerKind::Arena => "arena",
+    }
+}
+
 /// Prints as a JSON string, cut to a length that keeps a line short.
 pub(super) struct Text<'a>(pub(super) &'a str);
 

@@ -1,22 +1,39 @@
-//! The recorder: samples, stacks, sizes, and the file. `docs/profiles.md` gives the format.
+//! The recorder. The game's threads note raw events, one thread writes them, and the command does the
+//! thinking. `docs/profiles.md` gives the format.
+//!
+//! ```text
+//! an allocation   sampler.rs    now and then its stack, into a queue (stacks/)
+//! a change        peak.rs       the live bytes of each path, and what they were at the run's peak
+//! a frame         frame_log.rs  its totals, and the extremes of each budget
+//! the clock       rows.rs       a report's figures
+//!                 writer.rs     all of those, as lines
+//! ```
 
 mod demand;
 mod ended;
 mod file;
+mod frame_log;
 mod hooks;
 mod json;
-mod recording;
+mod packed;
+mod paths;
+#[cfg_attr(not(all(feature = "__unsized", feature = "sites")), allow(unreachable_pub))]
+pub(crate) mod peak;
+pub(crate) mod process;
+#[cfg_attr(not(all(feature = "__unsized", feature = "sites")), allow(unreachable_pub))]
+pub(crate) mod recording;
 mod rows;
 pub(crate) mod sampler;
-#[cfg(feature = "sites")]
-mod sites;
 pub(crate) mod sizes;
+#[cfg_attr(feature = "sites", path = "stacks/mod.rs")]
+#[cfg_attr(not(feature = "sites"), path = "no_stacks.rs")]
+pub(crate) mod stacks;
 #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), allow(unreachable_pub))]
 pub(crate) mod state;
-#[cfg(feature = "sites")]
-mod symbols;
 mod writer;
+mod writer_thread;
 
-pub use recording::{end_frame, mark_frame, record, stop_recording};
+pub use frame_log::{end_frame, mark_frame};
+pub use recording::{record, stop_recording};
 #[cfg(feature = "sites")]
-pub use sites::{Site, sample_sites, sites};
+pub use stacks::{Site, sample_sites, sites};

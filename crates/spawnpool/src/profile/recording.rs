@@ -1,143 +1,173 @@
-//! Frames, and the start and end of a recording.
+//! The start and the end of a recording.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
 use std::io;
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU32;
 
 use super::file::ProfileFile;
-use super::state::{is_fork_child, is_recording, lock, set_recording};
-use super::writer::{SLOWEST, Writer};
-use crate::report::{Changes, frames};
-use crate::sys::os;
+use super::process::{Part, RunRequest};
+use super::state::{follow_budgets, is_fork_child, set_recording};
+use super::writer::{Writer, complain};
+use super::writer_thread::WriterThread;
+use super::{ended, frame_log, peak, sizes, stacks};
+use crate::sys::sync::Mutex;
+use crate::sys::{fork, os};
 use crate::tracked::uncharged;
 
-/// The time between samples at the start of a run.
-const FASTEST: Duration = Duration::from_millis(20);
+/// How long `exit` waits for a writer that gets nowhere: if it is known to wait for the calling thread's
+/// own lock, and otherwise.
+const PATIENCE: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1500)];
 
-static WRITER: Mutex<Option<Writer>> = Mutex::new(None);
-/// How many have been started.
-static RECORDINGS: AtomicU32 = AtomicU32::new(0);
+/// The child of a `fork` only ever tries it.
+static CURRENT: Mutex<Option<Recording>> = Mutex::new(None);
+pub(super) static HAS_READ_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
 
-/// Ends a frame, and gives what each budget did in it. A recording gets the same.
-///
-/// It also tells of [overruns](Changes::overruns). It takes time for the budgets and pools that were
-/// used, and none for the idle. Once warm it does not allocate. The first call visits every budget, and
-/// gives all that those which still live have done so far. While a run is recorded, some frames also take a [`report`](crate::report()).
-///
-/// ```
-/// let ai = spawnpool::Budget::new("ai");
-/// spawnpool::mark_frame();
-/// let _plan = ai.charge(100);
-/// let frame = spawnpool::mark_frame();
-/// let change = frame.active().find(|change| change.path == "ai").unwrap();
-/// assert_eq!((change.allocs, change.live_bytes), (1, 100));
-/// ```
-pub fn mark_frame() -> Changes {
-    recorded(frames::end_frame(true))
-}
-
-fn recorded(changes: Changes) -> Changes {
-    write(|writer| writer.frame(&changes));
-    changes
-}
-
-/// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
-pub fn end_frame() -> crate::stats::Stats {
-    if is_recording() {
-        recorded(frames::end_frame(false));
-    }
-    frames::total()
+struct Recording {
+    thread: WriterThread,
+    /// `spawnpool run` asked for it, so it gives way to one that the game asks for.
+    is_for_run: bool,
 }
 
 /// Records the rest of the run to a file, for `spawnpool report`, `top` and `tune`.
 ///
-/// Setting `SPAWNPOOL_PROFILE=FILE` does the same with no call. Start before making pools: the
-/// sizes in an older pool are not recorded. It runs one thread, and ends with the process or at
-/// [`stop_recording`]. If a later write fails, that is printed once and the game goes on.
+/// Setting `SPAWNPOOL_PROFILE=FILE` does the same with no call. Start before making pools and arenas:
+/// the values in older ones are not recorded. With the `sites` feature it samples call stacks. It runs
+/// one thread, and ends with the process or at [`stop_recording`]. If a later write fails, that is
+/// printed once and the game goes on.
 pub fn record(path: impl AsRef<Path>) -> io::Result<()> {
+    super::hooks::start_once(false);
+    start(false, || ProfileFile::create(path.as_ref()))
+}
+
+fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io::Result<()> {
     uncharged(|| {
         if is_fork_child() {
             return Err(io::Error::other("the child of a process that records cannot record"));
         }
-        let mut writer = lock(&WRITER);
-        if writer.is_some() {
+        let mut current = CURRENT.lock();
+        if current.as_ref().is_some_and(|other| !other.is_for_run && !other.thread.has_ended()) {
             return Err(io::Error::other("this run has a recording already"));
         }
-        let opened = Writer::new(ProfileFile::create(path.as_ref())?)?;
-        let number = RECORDINGS.load(Relaxed) + 1;
-        let thread = std::thread::Builder::new().name("spawnpool".into());
-        RECORDINGS.store(number, Relaxed);
-        os::without_signals(|| thread.spawn(move || uncharged(|| tick_during(number))))?;
-        *writer = Some(opened);
-        super::sizes::restart();
-        set_recording(true);
-        os::at_exit(finish);
+        let file = open()?;
+        current.take().inspect(|other| other.thread.finish(Duration::MAX));
+        begin();
+        let thread = WriterThread::start(Writer::new(file, Part::Budgets));
+        *current = Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
+        os::at_exit(finish_at_exit);
         Ok(())
     })
 }
 
-fn tick_during(recording: u32) {
-    let started = std::time::Instant::now();
-    loop {
-        std::thread::sleep((started.elapsed() / 100).clamp(FASTEST, SLOWEST));
-        if lock(&WRITER).is_none() || RECORDINGS.load(Relaxed) != recording {
-            return;
-        }
-        write(Writer::tick);
-    }
+/// Starts to note what happens, in memory.
+fn begin() {
+    follow_budgets();
+    sizes::restart();
+    ended::restart();
+    frame_log::restart();
+    stacks::restart();
+    peak::restart();
+    set_recording(true);
 }
 
-/// Writes a last sample and closes the file. A process that exits normally need not call it.
+/// Writes the end of the recording and closes the file. A process that exits normally need not call it.
 pub fn stop_recording() {
-    write(|writer| writer.finish().map(|()| set_recording(false)));
-}
-
-extern "C" fn finish() {
-    stop_recording();
-}
-
-fn write(work: impl FnOnce(&mut Writer) -> io::Result<()>) {
-    if is_recording() {
-        uncharged(|| {
-            let mut slot = lock(&WRITER);
-            let Some(writer) = slot.as_mut() else { return };
-            if let Err(error) = work(writer) {
-                set_recording(false);
-                complain(&writer.file.path, &error);
-            }
-            slot.take_if(|_| !is_recording());
-        });
+    if !is_fork_child() {
+        super::sampler::publish();
+        uncharged(|| CURRENT.lock().take().map(|current| current.thread.finish(Duration::MAX)));
     }
 }
 
-fn complain(path: &Path, error: &io::Error) {
-    os::say(format_args!("spawnpool: cannot record to {path:?}: {error}"));
+/// It neither allocates nor frees, and waits for no lock.
+extern "C" fn finish_at_exit() {
+    let current = CURRENT.lock_soon().filter(|_| !is_fork_child());
+    if let Some(Some(current)) = current.as_deref() {
+        current.thread.finish(PATIENCE[usize::from(!fork::is_interrupted())]);
+    }
 }
 
-/// Called once, at the first use of a budget or of `Tracked`.
-pub(super) fn start_from_environment() {
+/// Called once, at the first use of a budget or of `Tracked`, or before the game's own `record`.
+pub(super) fn read_environment(may_record: bool) {
     uncharged(|| {
-        #[cfg(feature = "sites")]
-        if let Some(interval) = os::variable(c"SPAWNPOOL_SAMPLE") {
-            match interval.to_string_lossy().trim().parse() {
-                Ok(bytes) => super::sites::sample_sites(Some(bytes).filter(|&bytes| bytes > 0)),
-                Err(_) => {
-                    os::say(format_args!("spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes"))
+        stacks::read_variable();
+        if !may_record {
+        } else if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty()) {
+            record(&path).unwrap_or_else(|error| complain(path.as_ref(), &error));
+        } else if let Some(request) = RunRequest::from_environment() {
+            start(true, || ProfileFile::join(&request, false))
+                .unwrap_or_else(|error| complain(&request.path, &error));
+        }
+    });
+}
+
+/// The `malloc` replacement records in steps. It notes calls from the first, which may come before any
+/// constructor. It opens the file and starts the thread only when that is safe and worth it.
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub(crate) mod under_run {
+    use super::*;
+
+    /// Returns whether `run` has asked for a recording.
+    pub fn begin_noting() -> bool {
+        HAS_READ_ENVIRONMENT.store(true, Relaxed);
+        stacks::hide_own_module();
+        let is_asked = RunRequest::from_environment().is_some();
+        if is_asked {
+            stacks::read_variable();
+            begin();
+        }
+        is_asked
+    }
+
+    /// Whether this is the process that `run` became.
+    pub fn is_first_process() -> bool {
+        RunRequest::from_environment().is_some_and(|request| request.is_first)
+    }
+
+    /// Starts a recording of its own in the child of a `fork`. Returns false if that cannot be done.
+    pub fn begin_noting_in_child() -> bool {
+        let is_sound = !fork::is_interrupted()
+            && CURRENT.try_lock().map(|mut current| core::mem::forget(current.take())).is_some()
+            && stacks::forget_parent().is_some();
+        if is_sound {
+            crate::profile::state::set_fork_child(false);
+            begin();
+        }
+        is_sound
+    }
+
+    /// Where a process's recording goes. The game may later change its environment.
+    pub struct Destination(RunRequest);
+
+    impl Destination {
+        /// `None` unless `run` has asked for a recording.
+        pub fn from_environment() -> Option<Self> {
+            RunRequest::from_environment().map(Self)
+        }
+
+        fn open(&self, is_leader: bool) -> io::Result<Writer> {
+            Ok(Writer::new(ProfileFile::join(&self.0, is_leader)?, Part::Malloc))
+        }
+
+        /// Opens the file, and starts the thread.
+        pub fn start_writing(&self, is_leader: bool) {
+            match self.open(is_leader).and_then(WriterThread::start) {
+                Ok(thread) => *CURRENT.lock() = Some(Recording { thread, is_for_run: true }),
+                Err(error) => {
+                    set_recording(false);
+                    complain(&self.0.path, &error);
                 }
             }
         }
-        #[cfg(not(feature = "sites"))]
-        if os::variable(c"SPAWNPOOL_SAMPLE").is_some_and(|interval| interval != "0") {
-            os::say(format_args!("spawnpool: SPAWNPOOL_SAMPLE needs the `sites` feature"));
+
+        /// For `exit`. A process that never needed the thread writes all that it has now.
+        pub fn finish(&self, has_thread: bool) {
+            if has_thread {
+                finish_at_exit();
+            } else if !fork::is_interrupted() && !stacks::is_busy() {
+                // The game has not asked for this, so a sandbox that forbids it goes unmentioned.
+                let write = || self.open(false)?.step(true, || ());
+                os::without_signals(write).ok();
+            }
         }
-        if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty())
-            && RECORDINGS.load(Relaxed) == 0
-            && let Err(error) = record(&path)
-        {
-            complain(path.as_ref(), &error);
-        }
-    });
+    }
 }

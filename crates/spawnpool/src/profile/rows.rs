@@ -1,19 +1,20 @@
 //! Chooses the rows of a sample.
 
 use alloc::collections::BTreeMap;
-use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::ended::{self, EndedOwners, Key};
-use super::state::lock;
+use crate::plan::as_recorded;
 use crate::budget::TrackerHook;
-use crate::report::{Changes, Report, report};
-use crate::stats::{OwnerKind, Stats};
+use crate::report::{Report, report};
+use crate::stats::Stats;
 use crate::sys::Hooks;
 
-/// A sample has the owners that changed most. The others catch up in a later one.
+/// Most samples have only the owners that changed most.
 const MAX_ROWS: usize = 100;
+/// Further owners find no room. A reader takes twice as much.
+const MAX_NAME_BYTES: usize = 32 << 20;
 /// Owners beyond this many show only in the sums above them.
 pub(super) const MAX_OWNERS: usize = 20_000;
 /// Until the last sample, this many of those are kept for the tops and for overruns.
@@ -22,11 +23,16 @@ const KEPT_OWNERS: usize = 1000;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Row {
     pub(super) stats: Stats,
-    /// The most allocs in one frame since its last row.
-    pub(super) busiest_frame: u64,
     /// How many it stands for, how many of those are over their limit, and how many are or have been.
     pub(super) counts: [usize; 3],
     pub(super) limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Thoroughness {
+    LargestChanges,
+    AllChanges,
+    Last,
 }
 
 pub(super) struct Sample {
@@ -34,12 +40,12 @@ pub(super) struct Sample {
     /// The owners that get the next numbers.
     pub(super) new_owners: Vec<(usize, Key)>,
     pub(super) rows: Vec<(usize, Row)>,
+    pub(super) is_newly_full: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Rows {
-    /// For each budget, the most allocs in a frame since the last sample.
-    busiest_frames: BTreeMap<String, u64>,
+    name_bytes: usize,
     /// Each owner's number, and its row as last written.
     written: BTreeMap<Key, (usize, Row)>,
     ended: EndedOwners,
@@ -48,24 +54,11 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new() -> Self {
-        *lock(&ended::NEW) = EndedOwners::default();
-        Self::default()
-    }
-
-    pub(super) fn note_frame(&mut self, changes: &Changes) {
-        for change in changes.active().filter(|change| change.allocs > 0) {
-            match self.busiest_frames.get_mut(&change.path) {
-                Some(most) => *most = change.allocs.max(*most),
-                None => _ = self.busiest_frames.insert(change.path.clone(), change.allocs),
-            }
-        }
-    }
-
-    pub(super) fn sample(&mut self, is_last: bool) -> Sample {
+    pub(super) fn sample(&mut self, thoroughness: Thoroughness) -> Sample {
+        let (is_last, had_left_out) = (thoroughness == Thoroughness::Last, self.has_left_out);
         // In this order, none is counted both as living and as ended.
         Hooks::sweep();
-        let new = core::mem::take(&mut *lock(&ended::NEW));
+        let new = core::mem::take(&mut *ended::NEW.lock());
         new.remains.into_iter().for_each(|(key, remains)| self.ended.add(key, remains));
         self.has_left_out |= new.has_left_out || self.ended.has_left_out;
         let report = report();
@@ -87,13 +80,14 @@ impl Rows {
             let (next, room) =
                 (self.written.len(), MAX_OWNERS - usize::from(!is_urgent) * KEPT_OWNERS);
             let id = match self.written.get(&key) {
-                _ if rows.len() == MAX_ROWS && !is_last => break,
+                _ if rows.len() == MAX_ROWS && thoroughness == Thoroughness::LargestChanges => break,
                 Some(&(id, _)) => id,
-                None if next >= room => {
+                None if next >= room || self.name_bytes > MAX_NAME_BYTES => {
                     self.has_left_out = true;
                     continue;
                 }
                 None => {
+                    self.name_bytes += key.0.iter().map(|name| name.len()).sum::<usize>();
                     new_owners.push((next, key.clone()));
                     next
                 }
@@ -101,20 +95,19 @@ impl Rows {
             self.written.insert(key, (id, row));
             rows.push((id, row));
         }
-        Sample { report, new_owners, rows }
+        Sample { report, new_owners, rows, is_newly_full: self.has_left_out && !had_left_out }
     }
 
     /// The living, together with the ended of their paths.
-    fn current(&mut self, report: &Report) -> BTreeMap<Key, Row> {
+    fn current(&self, report: &Report) -> BTreeMap<Key, Row> {
         let mut rows = BTreeMap::<Key, Row>::new();
         for (path, entry) in report.with_paths() {
             let row = Row {
                 stats: entry.stats,
-                busiest_frame: 0,
                 counts: [entry.count, entry.count_over_limit, entry.count_ever_over],
                 limit: entry.limit,
             };
-            rows.insert((path.iter().map(ToString::to_string).collect(), entry.kind), row);
+            rows.insert((path.iter().map(|name| as_recorded(name).into()).collect(), entry.kind), row);
         }
         for (key, remains) in &self.ended.remains {
             let row =
@@ -134,11 +127,6 @@ impl Rows {
                 (stats.frees, stats.peak_bytes) =
                     (stats.allocs, stats.peak_bytes.max(old.peak_bytes));
             }
-        }
-        let busiest_frames = core::mem::take(&mut self.busiest_frames);
-        for ((path, _), row) in rows.iter_mut().filter(|((_, kind), _)| *kind == OwnerKind::Budget)
-        {
-            row.busiest_frame = busiest_frames.get(&path.join("/")).copied().unwrap_or(0);
         }
         rows
     }

@@ -1,19 +1,25 @@
-//! One thread's part of the recorder: its counts of sizes, and its countdown to the next stack.
+//! One thread's part of the recorder: its counts of sizes, its unpublished bytes, and its stacks.
 
-use alloc::string::String;
+use core::cell::Cell;
 
-#[cfg(feature = "sites")]
-use super::sites::Countdown;
+use super::peak::Unpublished;
 use super::sizes::Tally;
+use super::stacks::{self, Allocation, Stacks};
+use super::state::is_watching;
+use crate::backing::Value;
+use crate::budget::PathNumber;
+use crate::stats::OwnerKind;
 use crate::sys::Hooks;
 use crate::sys::thread::{self, RecorderThreadHook, ThreadPart};
 use crate::tracked::charging::{Block, Sampler};
-use crate::tracked::owners::owner_path;
+use crate::tracked::slots;
 
 pub(crate) struct ThreadSampler {
-    #[cfg(feature = "sites")]
-    countdown: Countdown,
+    pub(crate) stacks: Stacks,
     sizes: Tally,
+    values: Unpublished,
+    /// What the C library has added to the size of the next block.
+    rounding: Cell<u8>,
 }
 
 impl RecorderThreadHook for Hooks {
@@ -22,51 +28,75 @@ impl RecorderThreadHook for Hooks {
 
 impl ThreadPart for ThreadSampler {
     const UNUSED: Self = Self {
-        #[cfg(feature = "sites")]
-        countdown: Countdown::new(),
+        stacks: Stacks::new(),
         sizes: Tally::new(),
+        values: Unpublished::new(),
+        rounding: Cell::new(0),
     };
 
     fn end(&self) {
         self.sizes.publish_all();
+        self.values.publish();
+        self.stacks.end();
     }
 }
 
-impl ThreadSampler {
-    /// Returns whether the stack was sampled.
-    #[inline(always)]
-    #[cfg_attr(not(feature = "sites"), expect(unused_variables))]
-    fn consider(&self, address: usize, bytes: usize, budget: &dyn Fn() -> String) -> bool {
-        #[cfg(feature = "sites")]
-        return self.countdown.consider(address, bytes, budget);
-        #[cfg(not(feature = "sites"))]
-        false
-    }
+fn path_of(owner: u32) -> PathNumber {
+    slots::get(owner).and_then(|slot| slot.meter.path.get()).unwrap_or(PathNumber::ROOT)
 }
 
 impl Sampler for ThreadSampler {
     #[inline(always)]
     fn allocated(&self, block: Block) -> bool {
         block.size_number.inspect(|&number| self.sizes.count(number, 1));
-        self.consider(block.address, block.bytes, &|| owner_path(block.owner))
+        let Some(weight) = self.stacks.choose(block.size, block.owner) else { return false };
+        let size = block.size.saturating_sub(self.rounding.get().into());
+        let (key, bytes, source) = (block.address, block.bytes, OwnerKind::Budget);
+        let (path, resized_in) = (path_of(block.owner), block.resized_in.map(path_of));
+        self.stacks.sample(&Allocation { key, size, bytes, source, path, resized_in }, weight)
     }
 
     #[inline(always)]
     fn freed(&self, block: Block, is_sampled: bool) {
         block.size_number.inspect(|&number| self.sizes.count(number, -1));
         if is_sampled {
-            forget(block.address);
+            stacks::note_free(block.address, OwnerKind::Budget);
         }
     }
 }
 
-/// Perhaps samples the stack for a value of a pool.
-pub(super) fn consider(address: usize, bytes: usize, budget: &dyn Fn() -> String) {
-    thread::with(|state| state.recorder.consider(address, bytes, budget));
+/// Runs `allocate`, which asks the heap for this much more than its caller wanted.
+#[cfg(feature = "__unsized")]
+#[cold]
+pub fn with_rounding<R>(bytes: u8, allocate: impl FnOnce() -> R) -> R {
+    let set = |bytes| thread::with(|state| state.recorder.rounding.set(bytes));
+    set(bytes);
+    let result = allocate();
+    set(0);
+    result
 }
 
-/// Ends the sample at this address, if there is one.
-pub(super) fn forget(_address: usize) {
-    #[cfg(feature = "sites")]
-    super::sites::forget(_address);
+/// A value of a pool or an arena has come.
+#[inline]
+pub(super) fn value_allocated(value: Value) {
+    let Value { path, kind: source, key, size, bytes } = value;
+    thread::with(|state| {
+        let ThreadSampler { stacks, values, .. } = &state.recorder;
+        values.add(path, bytes.cast_signed());
+        if is_watching()
+            && let Some(weight) = stacks.choose(size, path.index() as u32)
+        {
+            stacks.sample(&Allocation { key, size, bytes, source, path, resized_in: None }, weight);
+        }
+    });
+}
+
+/// The live bytes of a pool or an arena have changed, other than by a new value.
+#[inline]
+pub(super) fn values_changed(path: PathNumber, bytes: isize) {
+    thread::with(|state| state.recorder.values.add(path, bytes));
+}
+
+pub(super) fn publish() {
+    thread::with(|state| state.recorder.values.publish());
 }

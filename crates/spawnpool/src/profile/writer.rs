@@ -1,187 +1,175 @@
-//! Turns reports into the lines of a profile, at a bounded rate.
+//! Turns what has been noted into the lines of a profile, at a bounded rate.
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
-#[cfg(feature = "sites")]
-use core::cmp::Reverse;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::demand::{CLASSES, Peaks, RISEN};
+use super::demand::WrittenSizes;
 use super::file::ProfileFile;
-use super::json::{List, Text};
-use super::rows::{MAX_OWNERS, Row, Rows, Sample};
-use super::sizes;
-use super::state::lock;
-use crate::report::{Changes, Report};
-use crate::stats::OwnerKind;
+use super::frame_log::Unwritten;
+use super::json::{List, Text, kind_name};
+use super::packed::Packed;
+use super::process::{Part, Process};
+use super::rows::{MAX_OWNERS, Row, Rows, Sample, Thoroughness};
+use super::{paths, peak, stacks};
 use crate::sys::os;
 
-/// Samples come more slowly as a run goes on, down to this pace.
-pub(super) const SLOWEST: Duration = Duration::from_secs(1);
-const VERSION: u32 = 1;
-/// The first frames each have a sample, and then one in this many of those so far.
-const FRAME_SAMPLES: u64 = 150;
+/// Samples come more slowly as a run goes on, from the first pace down to the second.
+const PACES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
+/// Stacks are written ahead of the next sample once they take this much.
+const BATCH_BYTES: usize = 256 * 1024;
 
 pub(super) struct Writer {
-    pub(super) file: ProfileFile,
+    file: ProfileFile,
+    process: Process,
     started: Instant,
-    frames: u64,
-    frame_sampled: u64,
-    has_sampled_since_tick: bool,
+    next_sample: Duration,
+    /// When every owner that has changed gets a row again.
+    next_thorough: Duration,
     rows: Rows,
-    peaks: Peaks,
-    #[cfg(feature = "sites")]
-    sites_written: Instant,
+    sizes: WrittenSizes,
+    stacks: stacks::Output,
+    frame_log: Unwritten,
+    /// What has been written of each.
+    paths: usize,
+    frames: usize,
+    allocs: u64,
+    peak_bytes: usize,
+    lines: Vec<u8>,
 }
 
-fn kind_name(kind: OwnerKind) -> &'static str {
-    match kind {
-        OwnerKind::Budget => "budget",
-        OwnerKind::Pool => "pool",
-        OwnerKind::ObjectPool => "object_pool",
-        OwnerKind::Arena => "arena",
-    }
+pub(super) fn complain(path: &Path, error: &io::Error) {
+    os::say(format_args!("spawnpool: cannot record to {path:?}: {error}"));
 }
 
 impl Writer {
-    pub(super) fn new(mut file: ProfileFile) -> io::Result<Self> {
-        file.append(
-            format!("{{\"format\":\"spawnpool-profile\",\"version\":{VERSION}}}\n").as_bytes(),
-        )?;
-        Ok(Self {
-            file,
-            started: Instant::now(),
-            frames: 0,
-            frame_sampled: 0,
-            has_sampled_since_tick: false,
-            rows: Rows::new(),
-            peaks: Peaks::new(),
-            #[cfg(feature = "sites")]
-            sites_written: Instant::now(),
-        })
-    }
-
-    pub(super) fn frame(&mut self, changes: &Changes) -> io::Result<()> {
-        self.frames += 1;
-        // The first frame holds all of the start-up.
-        if self.frames > 1 {
-            self.rows.note_frame(changes);
+    pub(super) fn new(file: ProfileFile, part: Part) -> Self {
+        let (rows, sizes, stacks, frame_log, lines) = Default::default();
+        let (next_sample, next_thorough, paths, frames, allocs, peak_bytes) = Default::default();
+        let (process, started) = (Process::this(part), super::frame_log::started());
+        Self {
+            file, process, started, next_sample, next_thorough, rows, sizes, stacks, frame_log,
+            paths, frames, allocs, peak_bytes, lines,
         }
-        if self.frames - self.frame_sampled <= self.frames / FRAME_SAMPLES {
-            return Ok(());
+    }
+
+    /// Writes what is due. It calls `progress` between its parts.
+    pub(super) fn step(&mut self, is_last: bool, progress: impl Fn()) -> io::Result<()> {
+        let (waiting, now) = (self.stacks.drain(), self.started.elapsed());
+        let is_due = is_last || now >= self.next_sample;
+        // The last sample may never come, if it needs a lock that `exit` has interrupted.
+        if is_last || waiting > BATCH_BYTES {
+            self.add_events(false);
+            self.write()?;
         }
-        (self.frame_sampled, self.has_sampled_since_tick) = (self.frames, true);
-        self.sample(false)
+        progress();
+        if is_due {
+            let thoroughness = match () {
+                _ if is_last => Thoroughness::Last,
+                _ if now >= self.next_thorough => Thoroughness::AllChanges,
+                _ => Thoroughness::LargestChanges,
+            };
+            let sample = self.rows.sample(thoroughness);
+            progress();
+            // Reading a large tree takes at most a twentieth of the time.
+            let pace = (now / 100).clamp(PACES[0], PACES[1]).max(20 * (self.started.elapsed() - now));
+            self.next_sample = now + pace;
+            if thoroughness == Thoroughness::AllChanges {
+                self.next_thorough = now + now / (40_000 / (1 + sample.rows.len() as u32)).clamp(4, 50);
+            }
+            self.add_events(is_last);
+            self.add_peak(thoroughness != Thoroughness::LargestChanges)?;
+            self.add_sample(sample, is_last)?;
+            self.write()?;
+        }
+        Ok(())
     }
 
-    /// Samples by the clock, unless the frames have just done so.
-    pub(super) fn tick(&mut self) -> io::Result<()> {
-        if core::mem::take(&mut self.has_sampled_since_tick) { Ok(()) } else { self.sample(false) }
+    /// `result` is that of the last step.
+    pub(super) fn close(mut self, result: io::Result<()>) {
+        if let Err(error) = result {
+            complain(&self.file.path, &error);
+            self.add_events(true);
+        }
     }
 
-    pub(super) fn finish(&mut self) -> io::Result<()> {
-        self.sample(true)
+    fn add_events(&mut self, is_last: bool) {
+        self.stacks.move_to(&mut self.lines, is_last);
+        self.frames = self.frame_log.take_over(is_last);
+        self.frame_log.move_to(&mut self.lines);
     }
 
-    /// One write, so that a killed game cuts at most the last line.
-    fn sample(&mut self, is_last: bool) -> io::Result<()> {
-        let (mut lines, had_left_out) = (Vec::new(), self.rows.has_left_out);
-        let Sample { report, new_owners, rows } = self.rows.sample(is_last);
+    /// The process's line and the paths that are new go before the lines that refer to them.
+    fn write(&mut self) -> io::Result<()> {
+        // Another process may have been killed in the middle of a line.
+        let mut start = Vec::from(if self.file.is_shared { "\n" } else { "" });
+        start.extend(self.process.line(peak::of_run().0, self.allocs, self.frames).bytes());
+        self.add_paths(&mut start)?;
+        self.lines.splice(..0, start);
+        self.file.append(&self.lines)?;
+        self.lines.clear();
+        Ok(())
+    }
+
+    fn add_paths(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
+        while let new @ [_, ..] = &paths::after(self.paths)[..] {
+            for (id, path) in (self.paths + 1..).zip(new) {
+                let (parent, kind, name) = (path.parent.index(), kind_name(path.kind), Text(&path.name));
+                writeln!(lines, r#"{{"type":"path","id":{id},"parent":{parent},"kind":"{kind}","name":{name}}}"#)?;
+            }
+            self.paths += new.len();
+        }
+        Ok(())
+    }
+
+    /// A peak that has hardly risen waits for a thorough sample.
+    fn add_peak(&mut self, is_thorough: bool) -> io::Result<()> {
+        let (bytes, frame) = peak::of_run();
+        if bytes > self.peak_bytes + if is_thorough { 0 } else { self.peak_bytes / 50 } {
+            self.peak_bytes = bytes;
+            let mut shares = Packed::new("peak_shares");
+            for path in 1..=paths::count() {
+                if let share @ 1.. = peak::share_of(path) {
+                    shares.push([path as u64, share as u64]);
+                }
+            }
+            writeln!(self.lines, r#"{{"type":"peak","bytes":{bytes},"frame":{frame}}}"#)?;
+            shares.move_to(&mut self.lines);
+        }
+        Ok(())
+    }
+
+    fn add_sample(&mut self, sample: Sample, is_last: bool) -> io::Result<()> {
+        let (Sample { report, new_owners, rows, is_newly_full }, lines) = (sample, &mut self.lines);
         for (id, (path, kind)) in new_owners {
             let (kind, path) = (kind_name(kind), List(path.iter().map(|name| Text(name))));
             writeln!(lines, r#"{{"type":"owner","id":{id},"kind":"{kind}","path":{path}}}"#)?;
         }
-        self.write_sizes(&report, &mut lines)?;
-        #[cfg(feature = "sites")]
-        self.write_sites(is_last, &mut lines)?;
-        let (ms, frame) = (self.started.elapsed().as_millis(), self.frames);
-        let cells = |&(id, Row { stats, busiest_frame, counts, limit }): &(usize, Row)| {
+        self.sizes.add_risen(&report, lines)?;
+        let tops = report.entries().iter().filter(|entry| entry.depth == 0);
+        self.allocs = self.allocs.max(tops.map(|entry| entry.stats.allocs).sum());
+        let cells = |&(id, Row { stats, counts, limit }): &(usize, Row)| {
             let bytes = [id, stats.live_bytes, stats.reserved_bytes, stats.peak_bytes];
-            let calls = [stats.allocs, stats.frees, stats.refused, stats.overflows, busiest_frame];
+            let calls = [stats.allocs, stats.frees, stats.refused, stats.overflows, 0];
             let numbers =
                 (bytes.map(|n| n as u64).into_iter().chain(calls)).chain(counts.map(|n| n as u64));
             let limit = limit.map_or("null".into(), |limit| limit.to_string());
             List(numbers.map(|number| number.to_string()).chain([limit]))
         };
-        let rows = List(rows.iter().map(cells));
-        let full = if self.rows.has_left_out { r#","full":true"# } else { "" };
-        if self.rows.has_left_out && !had_left_out {
+        if is_newly_full {
             os::say(format_args!(
                 "spawnpool: a profile holds up to {MAX_OWNERS} paths; other budgets and pools count only in those above them"
             ));
         }
-        writeln!(
-            lines,
-            r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{full},"rows":{rows}}}"#
-        )?;
-        self.file.append(&lines)
-    }
-
-    /// A line for each name whose high-water marks have risen.
-    fn write_sizes(&mut self, now: &Report, lines: &mut Vec<u8>) -> io::Result<()> {
-        let noted = core::mem::take(&mut *lock(&RISEN));
-        let living = now.entries().iter().filter_map(|entry| {
-            entry.demand.map(|(shape, count)| ((entry.name.clone(), entry.kind, shape), count))
-        });
-        // No budget has sizes of its own, so that kind stands for the heap.
-        let heap =
-            sizes::peaks().map(|(shape, count)| (("heap".into(), OwnerKind::Budget, shape), count));
-        let mut risen = BTreeMap::<_, Vec<[usize; 3]>>::new();
-        for (key, count) in noted.into_iter().chain(living).chain(heap) {
-            if count > self.peaks.get(&key).copied().unwrap_or(0) {
-                risen.entry((key.0.clone(), key.1)).or_default().push([key.2.0, key.2.1, count]);
-                self.peaks.insert(key, count);
-            }
+        let mut more = format!(r#","highest":{}"#, peak::IN_SAMPLE.take());
+        more += if self.rows.has_left_out { r#","full":true"# } else { "" };
+        if let lost @ 1.. = stacks::lost() {
+            more += &format!(r#","lost":{lost}"#);
         }
-        for ((name, kind), peaks) in risen {
-            let (kind, classes) = match kind {
-                OwnerKind::Budget => ("heap", sizes::classes().collect()),
-                OwnerKind::Pool => ("pool", lock(&CLASSES).get(&name).cloned().unwrap_or_default()),
-                _ => (kind_name(kind), Vec::new()),
-            };
-            let classes = List(classes.iter());
-            let (name, peaks) = (Text(&name), List(peaks.iter().map(|peak| List(peak.iter()))));
-            writeln!(
-                lines,
-                r#"{{"type":"sizes","kind":"{kind}","name":{name},"classes":{classes},"peaks":{peaks}}}"#
-            )?;
-        }
-        Ok(())
-    }
-
-    /// The sites that hold, have held and churn the most, ever more seldom.
-    #[cfg(feature = "sites")]
-    fn write_sites(&mut self, is_last: bool, lines: &mut Vec<u8>) -> io::Result<()> {
-        const EACH: usize = 16;
-        if !is_last && self.sites_written.elapsed() < (self.started.elapsed() / 10).max(SLOWEST) {
-            return Ok(());
-        }
-        self.sites_written = Instant::now();
-        let mut sites = super::sites::sites();
-        if let Some(rest) = sites.get_mut(EACH..) {
-            rest.sort_by_key(|site| Reverse(site.peak_bytes));
-        }
-        if let Some(rest) = sites.get_mut(2 * EACH..) {
-            rest.sort_by_key(|site| Reverse(site.allocated_bytes));
-        }
-        let describe = |site: &super::sites::Site| {
-            let (budget, stack) =
-                (Text(&site.budget), List(site.stack.iter().map(|call| Text(call))));
-            format!(
-                r#"{{"budget":{budget},"live_bytes":{},"peak_bytes":{},"allocated_bytes":{},"stack":{stack}}}"#,
-                site.live_bytes, site.peak_bytes, site.allocated_bytes
-            )
-        };
-        match sites[..] {
-            [] => Ok(()),
-            _ => writeln!(
-                lines,
-                r#"{{"type":"sites","sites":{}}}"#,
-                List(sites.iter().take(3 * EACH).map(describe))
-            ),
-        }
+        let (ms, frame, rows) = (self.started.elapsed().as_millis(), self.frames, List(rows.iter().map(cells)));
+        writeln!(lines, r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{more},"rows":{rows}}}"#)
     }
 }

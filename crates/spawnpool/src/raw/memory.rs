@@ -46,3 +46,15 @@ pub(crate) fn leak_on_system_heap<T: Default>(len: usize) -> Option<&'static mut
         Some(NonNull::slice_from_raw_parts(first, len).as_mut())
     }
 }
+
+/// The same straight from the OS, for where `malloc` may be ourselves and must not be called again.
+#[cfg(feature = "sites")]
+pub(crate) fn leak_on_own_pages<T: Default>(len: usize) -> Option<&'static mut [T]> {
+    let layout = Layout::array::<T>(len).ok()?;
+    let first = crate::sys::os::map(layout.size().max(1), layout.align())?.cast::<T>();
+    // SAFETY: the memory is fresh and is never unmapped, and every item is written first.
+    unsafe {
+        (0..len).for_each(|index| first.add(index).write(T::default()));
+        Some(NonNull::slice_from_raw_parts(first, len).as_mut())
+    }
+}

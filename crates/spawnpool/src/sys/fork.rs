@@ -2,7 +2,7 @@
 //!
 //! The child has only the thread that forked, so it must not inherit a lock from any other. The
 //! handler takes every lock of the library before the fork, and releases them after it. The
-//! recorder's locks are the exception: a child stops recording, and never takes them.
+//! exception is those of the recorder that a child has no use for, since it stops recording.
 //!
 //! A signal handler that forks in the middle of one of our calls would wait for its own thread. So a
 //! lone thread takes no lock, and in its child the call just goes on. Nor does a handler that has
@@ -53,6 +53,9 @@ pub(crate) trait HeapForkHook {
 
 /// Installed by `profile`.
 pub(crate) trait RecorderForkHook {
+    /// Takes or releases the locks of what has been noted and not yet written.
+    fn set_frozen(_is_frozen: bool) {}
+
     fn in_child() {}
 }
 
@@ -74,7 +77,8 @@ pub(crate) fn register() {
     }
 }
 
-fn is_interrupted() -> bool {
+/// Whether the caller is a signal handler that has interrupted the heap or its counting.
+pub(crate) fn is_interrupted() -> bool {
     <Hooks as HeapForkHook>::is_interrupted() || <Hooks as TrackerForkHook>::is_interrupted()
 }
 
@@ -84,6 +88,7 @@ extern "C" fn prepare() {
     }
     // The heap comes last, since the holder of any other lock may call `malloc`, and that may be ours.
     <Hooks as FrameForkHook>::set_frozen(true);
+    <Hooks as RecorderForkHook>::set_frozen(true);
     <Hooks as TreeForkHook>::set_frozen(true);
     <Hooks as TrackerForkHook>::set_frozen(true);
     <Hooks as HeapForkHook>::set_frozen(true);
@@ -96,6 +101,7 @@ extern "C" fn resume() {
     <Hooks as HeapForkHook>::set_frozen(false);
     <Hooks as TrackerForkHook>::set_frozen(false);
     <Hooks as TreeForkHook>::set_frozen(false);
+    <Hooks as RecorderForkHook>::set_frozen(false);
     <Hooks as FrameForkHook>::set_frozen(false);
 }
 

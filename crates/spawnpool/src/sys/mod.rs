@@ -1,9 +1,11 @@
-//! The machine and the OS: system calls, locks and atomics, `fork`, and per-thread state.
+//! The machine and the OS: system calls, locks and atomics, `fork`, stacks, and per-thread state.
 
 mod cpu;
 pub(crate) mod fork;
 mod invariant;
 pub(crate) mod os;
+#[cfg(feature = "sites")]
+pub(crate) mod stack;
 pub(crate) mod sync;
 #[cfg(feature = "std")]
 pub(crate) mod thread;

@@ -7,17 +7,21 @@ use core::alloc::Layout;
 
 use super::counters::Counters;
 use super::slots::{NOBODY, publish_directly};
+use crate::budget::PathNumber;
 use crate::stats::Activity;
 
 /// A heap block, as its owner and the recorder see it.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     pub(crate) address: usize,
-    /// What its owner is charged.
+    /// What was asked for, and what its owner is charged.
+    pub(crate) size: usize,
     pub(crate) bytes: usize,
     pub(crate) owner: u32,
     /// The recorder's number for the size that was asked for, if it counts that size.
     pub(crate) size_number: Option<u8>,
+    /// If it takes the place of another, the owner of the scope that asked for that.
+    pub(crate) resized_in: Option<u32>,
 }
 
 /// The recorder's state for one thread.
@@ -35,6 +39,9 @@ pub(crate) trait SamplerHook: Sampler {
 
     /// `None` also if it is not watching.
     fn size_number(asked: Layout) -> Option<u8>;
+
+    /// The heap bytes of a budget and all below it have changed.
+    fn note_published(path: PathNumber, change: isize, is_top: bool);
 }
 
 /// Shows the recorder a block that has been charged. Returns whether its stack was sampled.

@@ -8,6 +8,7 @@ use core::time::Duration;
 use std::backtrace::{Backtrace, BacktraceStatus};
 
 use super::scope::uncharged;
+use crate::hidden::{is_hidden_file, is_in_hidden_crate};
 
 const MOST_CALLS: usize = 12;
 
@@ -75,19 +76,17 @@ fn calls_in(backtrace: &str) -> Vec<Call<'_>> {
 
 /// Those between the allocator and the guard, without ours and the standard library's.
 fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
-    const CRATES: [&str; 5] = ["alloc::", "core::", "std::", "spawnpool::", "__rust"];
-    const FOLDERS: [&str; 3] = ["/rustc/", "/rustlib/", "/rust/deps/"];
     let calls = calls_in(backtrace);
     let our_folder =
         calls.iter().find_map(|call| Some(call.1?.split_once("tracked/culprit.rs")?.0));
     let is_library = |&(name, place): &Call<'_>| match place {
-        _ if CRATES.iter().any(|prefix| name.starts_with(prefix)) => true,
+        _ if name.starts_with("__rust") && is_in_hidden_crate(name) => true,
         Some(place) => {
-            FOLDERS.iter().any(|folder| place.contains(folder))
+            is_hidden_file(place)
                 || our_folder.is_some_and(|folder| place.starts_with(folder))
         }
         // An inlined call with no line has a bare name, which could be anybody's.
-        None => our_folder.is_some() && !name.contains("::"),
+        None => is_in_hidden_crate(name) || our_folder.is_some() && !name.contains("::"),
     };
     let guard =
         calls.iter().position(|call| call.0.ends_with("assert_no_alloc") && is_library(call));

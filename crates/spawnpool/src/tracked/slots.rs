@@ -2,7 +2,9 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::charging::SamplerHook;
 use super::roster;
+use crate::sys::Hooks;
 use crate::budget::{BUILT_IN_OWNER, Meter, NodeRef};
 use crate::raw::{MarkedSet, Table};
 use crate::stats::Activity;
@@ -111,6 +113,9 @@ impl Slot {
         let change = own.live_bytes.wrapping_add(below.live_bytes);
         if change != 0 {
             self.meter.add_heap_bytes(change);
+            if let Some(path) = self.meter.path.get() {
+                Hooks::note_published(path, change, self.parent.load(Relaxed) == NOBODY);
+            }
             self.check_limit(owner);
         }
         if own != Activity::default() {

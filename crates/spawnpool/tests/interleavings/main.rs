@@ -6,6 +6,7 @@
 #![allow(dead_code, unreachable_pub, reason = "the models use a part of each file")]
 
 mod models;
+mod queue;
 mod sync;
 #[path = "../../src/heap/totals.rs"]
 mod totals;

@@ -14,6 +14,8 @@ mod marks;
 mod once;
 #[path = "../../src/sys/sync/owners.rs"]
 mod owners;
+#[path = "../../src/sys/sync/queue.rs"]
+mod queue;
 #[path = "../../src/sys/sync/records.rs"]
 mod records;
 #[path = "../../src/sys/sync/references.rs"]
@@ -26,7 +28,7 @@ mod summary;
 mod turnstile;
 
 pub(crate) use {
-    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, records::*,
+    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*, records::*,
     references::*, scavenging::*, summary::*, turnstile::*,
 };
 

@@ -22,7 +22,7 @@ use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
 use crate::error::{Cause, Error, Result};
 use crate::raw::dangling;
-use crate::stats::Stats;
+use crate::stats::{OwnerKind, Stats};
 use crate::sys::invariant;
 
 pub(super) const NOWHERE: *mut u8 = core::ptr::without_provenance_mut(BLOCK_ALIGN);
@@ -31,8 +31,9 @@ pub(in crate::arena) struct Bump {
     tally: NonNull<Tally>,
     /// On the fast path it is a multiple of `BLOCK_ALIGN`, so aligning the offset aligns the address.
     origin: Cell<*mut u8>,
-    /// The highest that the tally's limit may be, which is 0 for a level with no tally of its own.
-    max_offset: usize,
+    /// The highest that the tally's limit may be. It is 0 for a level with no tally of its own, and for
+    /// one whose every value the recorder must see.
+    max_limit: usize,
     pub(super) start: Cell<*mut u8>,
     pub(super) top: Cell<*mut u8>,
     pub(super) end: Cell<*mut u8>,
@@ -69,7 +70,7 @@ impl Bump {
         Self {
             tally: NonNull::from(&supply.counts.tallies[level]),
             origin: Cell::new(NOWHERE),
-            max_offset: if level < FAST_LEVELS { MAX_OFFSET } else { 0 },
+            max_limit: if level < FAST_LEVELS { supply.max_limit.get() } else { 0 },
             start: Cell::new(NOWHERE),
             top: Cell::new(NOWHERE),
             supply: NonNull::from(supply),
@@ -162,6 +163,14 @@ impl Bump {
         Ok(memory)
     }
 
+    /// What the recorder knows this level's values by. Only a scope can lack a tally, and it never moves.
+    fn key(&self) -> usize {
+        match self.level {
+            FAST_LEVELS => core::ptr::from_ref(self).addr(),
+            _ => self.tally.addr().get(),
+        }
+    }
+
     /// Finds memory, and counts neither a value nor a refusal.
     pub(super) fn place(&self, layout: Layout) -> Result<NonNull<u8>> {
         self.guard_last_value(layout.align());
@@ -183,12 +192,16 @@ impl Bump {
         Ok(memory)
     }
 
-    /// Tells the checks that `value` has grown.
+    /// Tells the checks and the recorder that `value` has grown.
     ///
     /// # Safety
     /// Its bytes from `old` to `new` were free room until now.
     #[inline(always)]
     unsafe fn note_allocated(&self, value: NonNull<u8>, old: usize, new: usize) {
+        if self.supply().account.is_recorded() && new > old {
+            let bytes = self.supply().untold_bytes().cast_unsigned();
+            self.supply().account.note_value(OwnerKind::Arena, self.key(), new - old, bytes);
+        }
         // SAFETY: free room is poisoned.
         unsafe {
             self.guards.after_alloc(
@@ -204,7 +217,7 @@ impl Bump {
     fn move_cursor(&self, bytes: isize) {
         let wanted = self.tally().get().offset().wrapping_add_signed(bytes);
         let offset = match wanted {
-            _ if self.max_offset == 0 => 0,
+            _ if self.level == FAST_LEVELS => 0,
             ..=MAX_OFFSET => wanted,
             _ => wanted % BLOCK_ALIGN,
         };
@@ -235,7 +248,7 @@ impl Bump {
         self.top.set(top);
         self.tally()
             .limit
-            .set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_offset));
+            .set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_limit));
     }
 
     /// Goes on in other memory.
@@ -299,6 +312,7 @@ impl Bump {
         if new == 0 {
             self.guards.forget_last_value();
         }
+        self.supply().tell_live_bytes();
         true
     }
 
@@ -328,6 +342,8 @@ impl Bump {
         self.supply().counts.add_frees(self.values.take());
         self.add_other_bytes(self.other_bytes.get().wrapping_neg());
         self.is_plain.set(true);
+        self.supply().account.note_end(OwnerKind::Arena, self.key());
+        self.supply().tell_live_bytes();
     }
 
     /// Its live bytes, other than its share of the other bytes.

@@ -26,6 +26,10 @@ pub(super) struct Shared {
     spare: Blocks,
     /// The most that `reserve` was asked for.
     promised: Cell<usize>,
+    /// What a level with a tally has as its own.
+    pub(super) max_limit: Cell<usize>,
+    /// The live bytes as the recorder has them.
+    told_bytes: Cell<usize>,
 }
 
 // SAFETY: other threads use only the counts, which are atomic.
@@ -51,7 +55,8 @@ impl AllocatorState for Shared {
 impl Shared {
     pub(super) fn new(policy: Policy) -> Self {
         let (idle_tallies, promised) = (Cell::new(ALL_IDLE), Cell::new(0));
-        Self { counts: Counts::default(), idle_tallies, policy, spare: Blocks::default(), promised }
+        let (counts, spare, max_limit, told_bytes) = Default::default();
+        Self { counts, idle_tallies, policy, spare, promised, max_limit, told_bytes }
     }
 }
 
@@ -140,6 +145,26 @@ impl Supply {
                 poison::check_unwritten(block.start(), poisoned, &self.account);
                 block.free(&self.account);
             }
+        }
+    }
+}
+
+impl Supply {
+    /// Must come before its first level is made.
+    pub(super) fn open_fast_paths(&self) {
+        self.max_limit.set(if self.account.is_recorded() { 0 } else { crate::arena::tally::MAX_OFFSET });
+    }
+
+    /// How far the live bytes have moved since the last call. The caller tells the recorder.
+    pub(super) fn untold_bytes(&self) -> isize {
+        let live = self.counts.live_bytes();
+        live.wrapping_sub(self.told_bytes.replace(live)).cast_signed()
+    }
+
+    #[inline]
+    pub(super) fn tell_live_bytes(&self) {
+        if self.account.is_recorded() {
+            self.account.note_live_bytes(self.untold_bytes());
         }
     }
 }

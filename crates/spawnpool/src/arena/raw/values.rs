@@ -52,6 +52,7 @@ impl Values {
     pub(in crate::arena) fn new(config: Config) -> Result<Self> {
         let policy = config.policy;
         let supply = register(config, || Some(Shared::new(policy)))?;
+        supply.open_fast_paths();
         // SAFETY: the supply is on the heap, and is dropped after the bump's last use.
         let bump = unsafe { Bump::new(Registered::borrow_raw(supply.as_raw()), 0, None) };
         Ok(Self { bump, supply: Some(supply), owned: Cell::new(None) })

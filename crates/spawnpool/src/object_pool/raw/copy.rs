@@ -65,6 +65,7 @@ impl Slots {
         self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
         self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
         self.counts.account.watched.note_use();
+        self.counts.account.note_live_bytes(len.wrapping_sub(old_len).wrapping_mul(self.slot.size()).cast_signed());
         if has_vacant_overflow {
             self.free_empty_blocks(|span| span.is_overflow);
         }
@@ -84,6 +85,9 @@ impl<T: Clone> RawObjects<T> {
         }
         // SAFETY: each step below keeps the generations true.
         let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
+        if this.slots.counts.account.is_recorded() {
+            this.note_replaced(source);
+        }
         this.make_way_for(&source.slots);
         if !is_backed {
             this.slots.forget_retired();
@@ -123,6 +127,15 @@ impl<T: Clone> RawObjects<T> {
         };
         this.dismiss();
         Ok(())
+    }
+
+    /// An object that the source has too goes on counting for the call that inserted it.
+    #[cold]
+    fn note_replaced(&self, source: &Self) {
+        for (_, object) in self.iter().filter(|&(handle, _)| source.get(handle).is_none()) {
+            let key = core::ptr::from_ref(object).addr();
+            self.slots.counts.account.note_end(crate::stats::OwnerKind::ObjectPool, key);
+        }
     }
 
     /// Drops what cannot simply be overwritten.

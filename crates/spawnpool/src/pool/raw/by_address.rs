@@ -177,7 +177,7 @@ impl<G: LockPolicy> PoolHandle<G> {
     /// The pool, if its chunks are plain.
     #[inline(always)]
     fn plain(&self) -> Option<&RawPool<G>> {
-        self.unshared().filter(|pool| !pool.account.is_watched())
+        self.unshared().filter(|pool| !pool.account.is_recorded())
     }
 
     /// # Safety
@@ -284,8 +284,9 @@ macro_rules! by_address {
                 pool.check_chunk(memory, |_, class| unsafe {
                     class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
                 });
-                pool.account.note_freed(memory, old);
-                pool.account.note_allocated(memory, new);
+                // The chunk stays, so any equal bytes will do.
+                pool.account.note_freed(memory, old, new.size());
+                pool.account.note_allocated(memory, new, new.size());
             }
 
             fn stop_at_bad_free(&self, memory: NonNull<u8>, sizes: Option<(usize, usize)>) -> ! {

@@ -31,7 +31,7 @@ impl<G: LockPolicy> RawPool<G> {
 
     /// The checks and the recorder must see every call, so their pools have no fast path.
     fn has_stacks(&self) -> bool {
-        !checks::ARE_ON && !self.account.is_watched()
+        !checks::ARE_ON && !self.account.is_recorded()
     }
 
     /// It counts no refusal.

@@ -46,7 +46,7 @@ impl<G: LockPolicy> RawPool<G> {
             Some(class) => self.alloc_in(class, layout)?,
             None => self.alloc_in_fallback(layout, None)?,
         };
-        self.account.note_allocated(placed.0, layout);
+        self.account.note_allocated(placed.0, layout, placed.1.map_or(layout.size(), Class::size));
         Ok(placed)
     }
 
@@ -175,7 +175,7 @@ impl<G: LockPolicy> RawPool<G> {
         (memory, class): Placed<'a, G>,
         layout: Layout,
     ) -> Freed<'a> {
-        self.account.note_freed(memory, layout);
+        self.account.note_freed(memory, layout, class.map_or(layout.size(), Class::size));
         // SAFETY: a chunk is of its class, and a value in the fallback came from the account.
         unsafe {
             if let Some(class) = class {

@@ -32,7 +32,7 @@ pub(super) struct Collector {
 }
 
 /// Every budget, parents first. `list` keeps them, so that none ends here.
-pub(super) fn list_budgets(list: &mut Vec<NodeRef>) -> impl Iterator<Item = &NodeRef> {
+pub(crate) fn list_budgets(list: &mut Vec<NodeRef>) -> impl Iterator<Item = &NodeRef> {
     // Nothing may allocate during a visit, so one that runs out of room is repeated with more.
     loop {
         let (first, mut count) = (list.len(), 0);

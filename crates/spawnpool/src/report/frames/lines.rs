@@ -6,6 +6,7 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use crate::budget::PathNumber;
 use crate::report::MAX_PATH_NAMES;
 use crate::stats::Activity;
 use crate::sys::{prefetch, prefetch_value};
@@ -26,6 +27,16 @@ struct Line {
     path: Arc<str>,
     parent: u32,
     is_active: bool,
+    /// Once a recording has seen it.
+    number: Option<PathNumber>,
+}
+
+/// What a line has done in the frame that is ending.
+pub(crate) struct ActiveLine {
+    pub(crate) path: PathNumber,
+    pub(crate) is_top: bool,
+    pub(crate) sum: Activity,
+    pub(crate) live_bytes: usize,
 }
 
 #[derive(Default)]
@@ -38,7 +49,7 @@ struct Family {
     is_queued: bool,
 }
 
-pub(super) struct Lines {
+pub(crate) struct Lines {
     lines: Vec<Line>,
     families: Vec<Family>,
     vacant: Vec<u32>,
@@ -50,6 +61,11 @@ pub(super) struct Lines {
     pub(super) frames: u64,
     /// Of the total, in this frame.
     readings: u64,
+}
+
+fn name_of(lines: &[Line], line: u32) -> &str {
+    let Line { path, parent, .. } = &lines[line as usize];
+    if *parent == ROOT { path } else { &path[lines[*parent as usize].path.len() + 1..] }
 }
 
 impl Lines {
@@ -74,7 +90,7 @@ impl Lines {
         prefetch_value(self.lines.as_ptr().wrapping_add(line as usize));
     }
 
-    pub(super) fn total(&self) -> Activity {
+    pub(crate) fn total(&self) -> Activity {
         self.lines[ROOT as usize].sum
     }
 
@@ -166,6 +182,26 @@ impl Lines {
         self.active.len()
     }
 
+    /// `number` gets a parent's path number and a name, once for each line.
+    #[inline]
+    pub(crate) fn visit_active(
+        &mut self,
+        number: impl Fn(PathNumber, &str) -> PathNumber,
+        mut visit: impl FnMut(ActiveLine),
+    ) {
+        for &at in &self.active {
+            let line = &self.lines[at as usize];
+            let path = line.number.unwrap_or_else(|| {
+                let parent = self.lines[line.parent as usize].number;
+                number(parent.unwrap_or(PathNumber::ROOT), name_of(&self.lines, at))
+            });
+            let live_bytes = line.earlier_live_bytes.wrapping_add(line.sum.live_bytes).max(0);
+            let (is_top, sum) = (line.parent == ROOT, line.sum);
+            visit(ActiveLine { path, is_top, sum, live_bytes: live_bytes.cast_unsigned() });
+            self.lines[at as usize].number = Some(path);
+        }
+    }
+
     /// Shows `visit` each line that has been active, parents first, and starts the next frame.
     #[inline]
     pub(super) fn end_frame(&mut self, mut visit: impl FnMut(u32, &str, Activity)) {
@@ -201,12 +237,8 @@ impl Lines {
             let family = &mut self.families[line as usize];
             match (family.budgets, family.children.is_empty()) {
                 (0, true) => {
-                    let Line { path, parent, .. } = &self.lines[line as usize];
-                    let name = match *parent {
-                        ROOT => path,
-                        _ => &path[self.lines[*parent as usize].path.len() + 1..],
-                    };
-                    self.families[*parent as usize].children.remove(name);
+                    let parent = self.lines[line as usize].parent;
+                    self.families[parent as usize].children.remove(name_of(&self.lines, line));
                     self.vacant.push(line);
                 }
                 (0, false) => self.ended.push_back(line),

@@ -17,7 +17,7 @@ use crate::tracked::roster::{self, Patience};
 use crate::tracked::{owners, slots, sweep, uncharged};
 use collector::Collector;
 pub(super) use frame::SharedFrame;
-use lines::Lines;
+pub(crate) use {collector::list_budgets, lines::Lines};
 
 /// A budget that ends takes this lock, so its holder must not drop one.
 static COLLECTOR: Mutex<Option<Collector>> = Mutex::new(None);
@@ -31,7 +31,7 @@ fn with_collector<R>(work: impl FnOnce(&mut Collector) -> R) -> R {
     work(collector.get_or_insert_with(|| {
         HAVE_BEGUN.store(true, Relaxed);
         let mut collector = Collector::new();
-        collector::list_budgets(&mut budgets).for_each(|budget| collector.add_budget(budget));
+        list_budgets(&mut budgets).for_each(|budget| collector.add_budget(budget));
         collector
     }))
 }
@@ -65,7 +65,9 @@ fn hear_alarms(overruns: &mut Vec<Overrun>) {
 }
 
 /// Ends a frame, and gives what each budget did in it. Overruns that it does not tell stay for a later one.
-pub(crate) fn end_frame(tells_overruns: bool) -> Changes {
+///
+/// `observe` sees the lines just before, under their lock.
+pub(crate) fn end_frame(tells_overruns: bool, observe: impl FnOnce(&mut Lines)) -> Changes {
     let fill = |frame: &mut frame::Frame| {
         prepare();
         if tells_overruns {
@@ -76,6 +78,7 @@ pub(crate) fn end_frame(tells_overruns: bool) -> Changes {
             if tells_overruns {
                 frame.overruns.extend(core::mem::take(&mut collector.ended_overruns).into_values());
             }
+            observe(&mut collector.lines);
             frame.fill(&mut collector.lines);
         });
     };

@@ -42,6 +42,29 @@ pub(crate) fn claim(_file: &std::fs::File) -> bool {
     true
 }
 
+#[cfg(feature = "std")]
+pub(crate) fn claim_for_this_process(_file: &std::fs::File) {}
+
+#[cfg(feature = "std")]
+pub(crate) fn file_size_limit() -> Option<u64> {
+    None
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn is_last_thread() -> bool {
+    false
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn arguments() -> std::vec::Vec<std::string::String> {
+    std::env::args_os().map(|word| word.to_string_lossy().into()).collect()
+}
+
+#[cfg(feature = "std")]
+pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi::OsStr)> {
+    text.to_str()?.split_once(':').map(|(start, rest)| (start, rest.as_ref()))
+}
+
 #[cfg(feature = "sites")]
 pub(crate) fn module_of(_address: usize) -> Option<(std::string::String, usize)> {
     None

@@ -185,8 +185,48 @@ pub(crate) fn claim(file: &std::fs::File) -> bool {
     !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
 }
 
-/// The file that a code address is in, and its offset there.
+/// The same for a file that a process's children add to. They do not inherit this claim.
+pub(crate) fn claim_for_this_process(file: &std::fs::File) {
+    use std::os::fd::AsRawFd;
+    // SAFETY: zeroes are a valid `flock` of the whole file, and the descriptor is open.
+    unsafe {
+        let mut lock: libc::flock = core::mem::zeroed();
+        lock.l_type = libc::F_WRLCK as _;
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &lock);
+    }
+}
+
+pub(crate) fn file_size_limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is to our own variable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as _)
+}
+
+/// Whether the process is known to have lost its first thread, and to have none left but the caller.
+pub(crate) fn is_last_thread() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.contains("\nState:\tZ") && status.contains("\nThreads:\t2\n")
+}
+
+/// The program's name and arguments. `std` has them only once its constructor has run.
+pub(crate) fn arguments() -> std::vec::Vec<std::string::String> {
+    let lossy = |word: &[u8]| std::string::String::from_utf8_lossy(word).into();
+    match std::fs::read("/proc/self/cmdline") {
+        Ok(line) => line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(lossy).collect(),
+        Err(_) => std::env::args_os().map(|word| lossy(word.as_encoded_bytes())).collect(),
+    }
+}
+
+pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi::OsStr)> {
+    use std::os::unix::ffi::OsStrExt;
+    let (start, rest) = text.as_bytes().split_at(text.as_bytes().iter().position(|&byte| byte == b':')?);
+    Some((str::from_utf8(start).ok()?, std::ffi::OsStr::from_bytes(&rest[1..])))
+}
+
+/// The file that a code address is in, and where that is loaded.
 #[cfg(feature = "sites")]
+#[allow(dead_code, reason = "Linux has a way that takes no lock")]
 pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> {
     // SAFETY: zeroes are a valid `Dl_info`, the address is only compared, and a name is a C string.
     unsafe {
@@ -197,6 +237,6 @@ pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> 
             return None;
         }
         let path = core::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy();
-        Some((path.rsplit('/').next()?.into(), address.wrapping_sub(found.dli_fbase.addr())))
+        Some((path.into(), found.dli_fbase.addr()))
     }
 }

@@ -14,6 +14,8 @@ mod marks;
 #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets and pools use it then"))]
 mod once;
 mod owners;
+#[cfg(feature = "sites")]
+mod queue;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
 mod records;
@@ -31,8 +33,10 @@ pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge};
 pub(crate) use lock::{Held, Latch, Lock, Mutex, PoliteLock};
-pub(crate) use once::{GrowingRun, OnceNumber, OncePointer};
+pub(crate) use once::{GrowingRun, OnceNumber, OncePointer, OnceRef};
 pub(crate) use owners::OwnerCounts;
+#[cfg(feature = "sites")]
+pub(crate) use queue::Queue;
 #[cfg(feature = "std")]
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{Chained, ThreadRecord, ThreadRecords};
@@ -45,7 +49,6 @@ pub(crate) use {
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::MutexGuard,
     marks::{Marks, SharedSum},
-    once::OnceRef,
     scavenging::{Alerts, OwnerSection, StackState},
     summary::Summary,
 };

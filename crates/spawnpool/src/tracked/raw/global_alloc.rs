@@ -23,7 +23,8 @@ use crate::tracked::thread::{own_counters, with_current};
 #[inline]
 fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Block {
     let size_number = Hooks::size_number(asked);
-    Block { address: memory.addr().get(), bytes: place.bytes, owner, size_number }
+    let (address, size, bytes) = (memory.addr().get(), asked.size(), place.bytes);
+    Block { address, size, bytes, owner, size_number, resized_in: None }
 }
 
 /// Labels a block, and charges its owner in place of the block that it `replaces`, if any. Returns
@@ -248,11 +249,12 @@ impl<F: GlobalAlloc> Tracked<F> {
                 with_current(|current| (current.owner.get(), current.forbidden.get().is_some()));
             // A small block of the current owner can go by the other two fast paths.
             if small_bytes(old).and(small_bytes(new)).is_none()
+                || Hooks::is_watching()
                 || Tag::of(block, Part::of(size.next_multiple_of(16))).number() != (current, false)
             {
                 return this.realloc_slow(block, old, new).map_or(null_mut(), NonNull::as_ptr);
             }
-            if small_bytes(old) == small_bytes(new) && !is_forbidden && !Hooks::is_watching() {
+            if small_bytes(old) == small_bytes(new) && !is_forbidden {
                 return block.as_ptr();
             }
             let moved = this.alloc(new);
@@ -283,18 +285,23 @@ impl<F: GlobalAlloc> Tracked<F> {
             let is_adopted =
                 label.owner == BUILT_IN_OWNER && current != NOBODY && new.size() > old.size();
             let owner = if is_adopted { current } else { label.owner };
-            if !label.is_sampled
-                && owner == label.owner
+            let before = block_at(memory, old, from, label.owner);
+            let after = |moved| Block { resized_in: Some(current), ..block_at(moved, new, to, owner) };
+            if label.is_sampled {
+                // Now, since another thread may have the address as soon as the block has moved.
+                charging::unsample(&Hooks, Block { size_number: None, ..before }, true);
+                from.write(memory, Label { is_sampled: false, ..label });
+            }
+            if owner == label.owner
                 && let Some(moved) = self.0.resize(memory, from.layout, to.layout)
             {
                 // Its label needs no memory: it is the one that was there, or a trailer.
-                let before = block_at(memory, old, from, owner);
                 charging::unsample(&Hooks, before, false);
-                adopt(moved, to, block_at(moved, new, to, owner), Some(before));
+                adopt(moved, to, after(moved), Some(before));
                 return Some(moved);
             }
             let moved = NonNull::new(self.0.alloc(to.layout))?;
-            if !adopt(moved, to, block_at(moved, new, to, owner), None) {
+            if !adopt(moved, to, after(moved), None) {
                 self.0.dealloc(moved.as_ptr(), to.layout);
                 return None;
             }

@@ -1,0 +1,101 @@
+//! What to pool: the lines on the heap, by the calls that a remedy would save.
+
+use serde::Serialize;
+
+use super::entry::{LineSum, Sums};
+use super::sizes::Habits;
+use super::{Analysis, Entry, churn};
+use crate::profile::Kind;
+use crate::units;
+
+const MOST_REMEDIES: usize = 20;
+/// Fewer are not worth anybody's time.
+const LEAST_CALLS: f64 = 100.0;
+/// A pool with several classes serves sizes up to this.
+const LARGEST_CLASS: u64 = 1024;
+
+#[derive(Serialize)]
+#[serde(tag = "remedy", rename_all = "snake_case")]
+pub(crate) enum Remedy {
+    FrameArena { bytes: u64 },
+    /// With `smallest`, it needs several classes.
+    Pool { size: u64, smallest: Option<u64>, capacity: u64 },
+    Reserve { bytes: u64 },
+}
+
+#[derive(Serialize)]
+pub(crate) struct Advice {
+    pub(crate) calls_saved: u64,
+    pub(crate) calls_saved_per_frame: Option<f64>,
+    /// Its part of all calls to the heap.
+    pub(crate) share: f64,
+    #[serde(flatten)]
+    pub(crate) remedy: Remedy,
+    #[serde(flatten)]
+    pub(crate) entry: Entry,
+}
+
+impl Remedy {
+    pub(crate) fn sentence(&self) -> String {
+        match *self {
+            Self::FrameArena { bytes } => format!("use a frame arena of {}", units::bytes(bytes)),
+            Self::Pool { size, smallest: None, capacity } => {
+                format!("use a pool of {size} B, with a capacity of {capacity}")
+            }
+            Self::Pool { size, smallest: Some(smallest), capacity } => {
+                format!("use a pool with classes from {smallest} to {size} B, with a capacity of {capacity}")
+            }
+            Self::Reserve { bytes } => {
+                format!("a list keeps growing here: reserve {}, or keep it and clear it", units::bytes(bytes))
+            }
+        }
+    }
+}
+
+pub(crate) fn of(analysis: &Analysis<'_>) -> Vec<Advice> {
+    let mut lines = churn::lines(analysis);
+    lines.retain(|line| analysis.sites.lines[line.line as usize].1 == Kind::Heap);
+    let all: f64 = lines.iter().map(|line| line.sum.0[0]).sum();
+    let mut found = Vec::from_iter(lines.iter().filter_map(|line| Some((line, choose(analysis, line)?))));
+    found.retain(|(_, (_, saved))| *saved >= LEAST_CALLS);
+    found.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
+    let advice = |(line, (remedy, saved)): (_, (Remedy, f64))| Advice {
+        calls_saved: saved.round() as u64,
+        calls_saved_per_frame: analysis.frame_count().map(|frames| saved / frames),
+        share: saved / all,
+        remedy,
+        entry: analysis.entry(line),
+    };
+    found.into_iter().take(MOST_REMEDIES).map(advice).collect()
+}
+
+/// The remedy, and the calls that it saves.
+fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f64)> {
+    let (habits, [calls, temporary, bytes]) = (&analysis.habits[line.line as usize], line.sum.0);
+    let [smallest, usual, largest] = [0.05, 0.9, 0.97].map(|part| habits.size_for(part));
+    if habits.resizes >= 0.4 * calls {
+        return Some((Remedy::Reserve { bytes: largest }, habits.resizes));
+    }
+    if let Some(frames) = analysis.frame_count().filter(|_| temporary >= 0.75 * calls) {
+        // One sample can stand for many frames' worth.
+        let most = if analysis.is_exact { f64::MAX } else { 2.0 * bytes / frames };
+        let bytes = habits.most_in_a_frame.min(most).max(largest as f64).ceil() as u64;
+        return Some((Remedy::FrameArena { bytes }, temporary));
+    }
+    let is_one_size = smallest as f64 >= 0.75 * usual as f64;
+    let size = if is_one_size { usual } else { largest.min(LARGEST_CLASS) };
+    let (smallest, saved) = ((!is_one_size).then_some(smallest), habits.calls_within(size));
+    let capacity = capacity(analysis, habits, calls);
+    (saved >= calls / 2.0).then_some((Remedy::Pool { size, smallest, capacity }, saved))
+}
+
+/// The most that were live at once. A lone sample of a busy line stands for thousands that never were, so
+/// an estimate is held to twice the mean, which follows from the lifetimes.
+fn capacity(analysis: &Analysis<'_>, habits: &Habits, calls: f64) -> u64 {
+    let end = analysis.clock(analysis.now).max(1.0);
+    let still_live = habits.live_count * end - habits.births;
+    // A life is counted in whole ticks, so each may have had one more.
+    let mean = (habits.lifetimes + still_live + calls) / end;
+    let most = if analysis.is_exact { f64::MAX } else { 2.0 * mean };
+    habits.highest_count.min(most).ceil().max(1.0) as u64
+}

@@ -1,0 +1,59 @@
+//! Numbers the sites and the lines that samples come from.
+//!
+//! A site is a whole stack with an owner. A line is all the sites whose stacks end alike, so one that is
+//! reached in a thousand ways is still seen as one.
+
+use std::collections::HashMap;
+
+use super::CallTree;
+use crate::profile::{Kind, Origin};
+
+/// Past this, a new stack counts as the first of its line.
+const MAX_SITES: usize = 400_000;
+
+type Map<K> = HashMap<K, u32, foldhash::fast::RandomState>;
+
+pub(crate) struct Site {
+    /// Its node is one of the `CallTree`.
+    pub(crate) origin: Origin,
+    pub(crate) line: u32,
+    /// A standard container grows here, by a new block and not by `realloc`.
+    pub(crate) grows_a_list: bool,
+}
+
+pub(crate) struct Sites {
+    pub(crate) tree: CallTree,
+    pub(crate) all: Vec<Site>,
+    /// The calls and the source of each.
+    pub(crate) lines: Vec<(Vec<u32>, Kind)>,
+    by_origin: Map<(Origin, bool)>,
+    by_calls: Map<(Vec<u32>, Kind)>,
+    /// The first node of each line.
+    examples: Vec<u32>,
+}
+
+impl Sites {
+    pub(crate) fn new(tree: CallTree) -> Self {
+        let (all, lines, by_origin, by_calls, examples) = Default::default();
+        Self { tree, all, lines, by_origin, by_calls, examples }
+    }
+
+    /// `raw` has a node of the profile's own tree.
+    pub(crate) fn number_of(&mut self, raw: Origin) -> u32 {
+        let (node, grows_a_list) = self.tree.of_raw(raw.node);
+        if let Some(&site) = self.by_origin.get(&(Origin { node, ..raw }, grows_a_list)) {
+            return site;
+        }
+        let line = *self.by_calls.entry((self.tree.line(node), raw.source)).or_insert_with_key(|key| {
+            self.lines.push(key.clone());
+            self.examples.push(node);
+            self.lines.len() as u32 - 1
+        });
+        let node = if self.all.len() < MAX_SITES { node } else { self.examples[line as usize] };
+        let origin = Origin { node, ..raw };
+        *self.by_origin.entry((origin, grows_a_list)).or_insert_with(|| {
+            self.all.push(Site { origin, line, grows_a_list });
+            self.all.len() as u32 - 1
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds the files that describe a module, and makes sure that they are of the build that ran.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use object::{Object, ObjectSegment, ReadCache};
+
+use crate::profile::Module;
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+/// In a folder that the user gives.
+const MOST_DEPTH: usize = 4;
+
+pub(super) struct ModuleFile {
+    pub(super) path: PathBuf,
+    pub(super) has_lines: bool,
+    /// The address in it that offsets count from.
+    pub(super) base: u64,
+    /// What `dwz` has moved out of it.
+    pub(super) supplement: Option<PathBuf>,
+    build_id: String,
+    /// The name and checksum of its separate debug file.
+    link: Option<(PathBuf, u32)>,
+}
+
+impl ModuleFile {
+    fn read(path: &Path) -> Option<Self> {
+        let cache = ReadCache::new(File::open(path.is_file().then_some(path)?).ok()?);
+        let object = object::File::parse(&cache).ok()?;
+        let build_id = object.build_id().ok().flatten().unwrap_or_default();
+        let named = |name| PathBuf::from(&*String::from_utf8_lossy(name));
+        let supplement = object.gnu_debugaltlink().ok().flatten();
+        let text = object.segments().find(|segment| segment.name() == Ok(Some("__TEXT")));
+        Some(Self {
+            path: path.into(),
+            has_lines: object.has_debug_symbols(),
+            base: text.map_or(object.relative_address_base(), |text| text.address()),
+            supplement: supplement.map(|(name, _)| path.with_file_name(named(name))).filter(|path| path.is_file()),
+            build_id: build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
+            link: object.gnu_debuglink().ok().flatten().map(|(name, checksum)| (named(name), checksum)),
+        })
+    }
+
+    fn is_of(&self, module: &Module) -> bool {
+        let stamp = || {
+            let file = self.path.metadata().ok()?;
+            Some((file.len(), file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_micros() as u64))
+        };
+        match &*module.build_id {
+            "" => stamp() == Some((module.bytes, module.modified)),
+            build_id => self.build_id == build_id,
+        }
+    }
+}
+
+pub(super) struct Finder<'a> {
+    folders: &'a [PathBuf],
+    /// Every file in those, whatever its name.
+    by_build_id: OnceCell<HashMap<String, Vec<PathBuf>>>,
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn new(folders: &'a [PathBuf]) -> Self {
+        Self { folders, by_build_id: OnceCell::new() }
+    }
+
+    pub(super) fn files_of(&self, module: &Module) -> Vec<ModuleFile> {
+        let path = Path::new(&module.path);
+        let mut candidates = vec![path.to_owned()];
+        candidates.extend(self.folders.iter().filter_map(|folder| Some(folder.join(path.file_name()?))));
+        if let Some((first, rest)) = module.build_id.split_at_checked(2) {
+            candidates.push(format!("{SYSTEM_FOLDER}/.build-id/{first}/{rest}.debug").into());
+            candidates.extend(self.index().get(&module.build_id).into_iter().flatten().cloned());
+        }
+        let files = candidates.iter().filter_map(|path| ModuleFile::read(path));
+        let mut files = Vec::from_iter(files.filter(|file| file.is_of(module)));
+        files.extend(files.iter().find_map(|file| self.linked_from(file)));
+        files
+    }
+
+    fn linked_from(&self, file: &ModuleFile) -> Option<ModuleFile> {
+        let ((name, checksum), beside) = (file.link.as_ref()?, file.path.parent()?);
+        let system = format!("{SYSTEM_FOLDER}{}", beside.display()).into();
+        let mut folders = [beside.into(), beside.join(".debug"), system].into_iter().chain(self.folders.to_vec());
+        let is_match = |linked: &ModuleFile| match &*file.build_id {
+            "" => std::fs::read(&linked.path).is_ok_and(|bytes| {
+                let mut sum = flate2::Crc::new();
+                sum.update(&bytes);
+                sum.sum() == *checksum
+            }),
+            build_id => linked.build_id == build_id,
+        };
+        folders.find_map(|folder: PathBuf| ModuleFile::read(&folder.join(name)).filter(is_match))
+    }
+
+    fn index(&self) -> &HashMap<String, Vec<PathBuf>> {
+        self.by_build_id.get_or_init(|| {
+            let (mut index, mut level) = (HashMap::<_, Vec<_>>::new(), self.folders.to_vec());
+            for _ in 0..=MOST_DEPTH {
+                for file in level.iter().filter_map(|path| ModuleFile::read(path)) {
+                    index.entry(file.build_id).or_default().push(file.path);
+                }
+                let entries = level.iter().filter_map(|folder| folder.read_dir().ok()).flatten();
+                level = entries.filter_map(|entry| Some(entry.ok()?.path())).collect();
+            }
+            index
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The recorder's number for a path of names.
+
+use core::num::NonZeroU16;
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+const IS_FOLDED: u16 = 1 << 15;
+
+/// A folded one is that of the nearest path above, for an owner that found no room.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct PathNumber(NonZeroU16);
+
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "there is no recorder"))]
+impl PathNumber {
+    /// Above the budgets at the top. Its index is 0.
+    pub(crate) const ROOT: Self = Self(NonZeroU16::new(IS_FOLDED).unwrap());
+
+    /// `None` if there are not so many.
+    pub(crate) fn new(index: usize) -> Option<Self> {
+        Self::from_bits(u16::try_from(index).ok().filter(|&index| index < IS_FOLDED)?)
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_bits(bits: u16) -> Option<Self> {
+        NonZeroU16::new(bits).map(Self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn bits(self) -> u16 {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        (self.bits() & !IS_FOLDED).into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_folded(self) -> bool {
+        self.bits() & IS_FOLDED != 0
+    }
+
+    pub(crate) fn folded(self) -> Self {
+        Self(self.0 | IS_FOLDED)
+    }
+}
+
+/// A place for one, which any thread may read.
+pub(crate) struct SharedPathNumber(AtomicU16);
+
+impl SharedPathNumber {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicU16::new(0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<PathNumber> {
+        PathNumber::from_bits(self.0.load(Relaxed)).filter(|_| cfg!(feature = "std"))
+    }
+
+    pub(crate) fn set(&self, number: Option<PathNumber>) {
+        self.0.store(number.map_or(0, PathNumber::bits), Relaxed);
+    }
+}
+
+#[cfg(feature = "std")]
+impl super::node::Node {
+    #[inline]
+    pub(crate) fn path_number(&self) -> Option<PathNumber> {
+        self.watched.path.get()
+    }
+
+    pub(crate) fn set_path_number(&self, number: PathNumber) {
+        let _held = self.latch.hold();
+        self.watched.path.set(Some(number));
+        self.meter().inspect(|meter| meter.path.set(Some(number)));
+    }
+
+    /// Its blocks and published heap bytes, without its values in a pool further up.
+    pub(crate) fn unborrowed_bytes(&self) -> usize {
+        let heap = self.meter().map_or(0, super::meter::Meter::heap_bytes);
+        self.block_bytes().saturating_sub(self.balance.borrowed.stats().live_bytes) + heap
+    }
+}

@@ -1,0 +1,105 @@
+//! A small number for each path of names, by which events, frames and the peak refer to an owner.
+//!
+//! Numbers are never taken back, so one still means the same after its budget has ended.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+#[cfg(feature = "sites")]
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::peak;
+use crate::budget::{NodeRef, PathNumber};
+use crate::plan::as_recorded;
+use crate::report::MAX_PATH_NAMES;
+use crate::stats::OwnerKind;
+use crate::sys::sync::Mutex;
+use crate::tracked::uncharged;
+
+/// Allocators may take only so many, which leaves the rest to budgets.
+const MOST_ALLOCATORS: usize = 10_000;
+
+#[derive(Clone)]
+pub(super) struct Path {
+    pub(super) parent: PathNumber,
+    pub(super) kind: OwnerKind,
+    pub(super) name: Box<str>,
+    depth: usize,
+}
+
+/// `paths` has the one whose index is 1 first.
+struct Paths {
+    paths: Vec<Path>,
+    children: BTreeMap<(usize, OwnerKind), BTreeMap<Box<str>, PathNumber>>,
+    allocators: usize,
+}
+
+static PATHS: Mutex<Paths> =
+    Mutex::new(Paths { paths: Vec::new(), children: BTreeMap::new(), allocators: 0 });
+
+/// If there is no room, it is the parent's, folded.
+pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumber {
+    let name = as_recorded(name);
+    let find_or_add = || {
+        let Paths { paths, children, allocators } = &mut *PATHS.lock();
+        let family = (parent.index(), kind);
+        if let Some(&known) = children.get(&family).and_then(|names| names.get(name)) {
+            return Some(known);
+        }
+        let depth = parent.index().checked_sub(1).map_or(0, |above| paths[above].depth + 1);
+        let is_allocator = kind != OwnerKind::Budget;
+        let has_room = depth < MAX_PATH_NAMES && !(is_allocator && *allocators == MOST_ALLOCATORS);
+        let number = PathNumber::new(paths.len() + 1).filter(|_| has_room)?;
+        peak::prepare(number, parent)?;
+        paths.push(Path { parent, kind, name: name.into(), depth });
+        children.entry(family).or_default().insert(name.into(), number);
+        *allocators += usize::from(is_allocator);
+        Some(number)
+    };
+    let is_own = !parent.is_folded() || parent == PathNumber::ROOT;
+    is_own.then(|| uncharged(find_or_add)).flatten().unwrap_or(parent.folded())
+}
+
+/// Numbers the budget and those above it, unless that has been done.
+#[inline]
+pub(super) fn of_budget(budget: &NodeRef) -> PathNumber {
+    budget.path_number().unwrap_or_else(|| assign(budget))
+}
+
+#[cold]
+fn assign(budget: &NodeRef) -> PathNumber {
+    uncharged(|| {
+        let new = Vec::from_iter(budget.ancestry().take_while(|node| node.path_number().is_none()));
+        let above = budget.ancestry().nth(new.len()).and_then(|node| node.path_number());
+        new.iter().rev().fold(above.unwrap_or(PathNumber::ROOT), |parent, node| {
+            let number = child(parent, OwnerKind::Budget, node.name());
+            node.set_path_number(number);
+            number
+        })
+    })
+}
+
+pub(super) fn count() -> usize {
+    PATHS.lock().paths.len()
+}
+
+/// Some of those after the first `known`. They are few, so that the lock is held briefly.
+pub(super) fn after(known: usize) -> Vec<Path> {
+    PATHS.lock().paths[known..].iter().take(256).cloned().collect()
+}
+
+/// The path of the budget that a number is, or is in.
+#[cfg(feature = "sites")]
+pub(super) fn budget_name(number: PathNumber) -> String {
+    let paths = &PATHS.lock().paths;
+    let find = |number: PathNumber| paths.get(number.index().checked_sub(1)?);
+    let chain = core::iter::successors(find(number), |path| find(path.parent));
+    let budgets = chain.filter(|path| path.kind == OwnerKind::Budget);
+    let mut names = Vec::from_iter(budgets.map(|path| &*path.name));
+    names.reverse();
+    names.join("/")
+}
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    PATHS.set_frozen(is_frozen);
+}

@@ -1,0 +1,153 @@
+//! The live bytes of each path, and what they were at the run's peak.
+//!
+//! A peak can come and go within a microsecond, and there can be too many budgets to read at each. So
+//! a new peak only raises a count. A path that is about to change, and finds that count new, first keeps
+//! what it has. Each thread can be late by what it has not published, a few KiB.
+//!
+//! A pool or arena from before the first recording tells of no values, so its blocks count as full.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicIsize, AtomicU16, AtomicUsize, Ordering::Relaxed};
+
+use super::{frame_log, stacks};
+use crate::budget::PathNumber;
+use crate::raw::Table;
+
+/// A thread publishes what its pools and arenas have changed once that is this much.
+const PUBLISH_BYTES: usize = 8 * 1024;
+
+/// A path with all below it.
+#[derive(Default)]
+struct Level {
+    bytes: AtomicIsize,
+    /// What it had at the peak of this number.
+    kept: AtomicIsize,
+    kept_at: AtomicUsize,
+    parent: AtomicU16,
+}
+
+static LEVELS: Table<Level, 32> = Table::new();
+static TOTAL: AtomicIsize = AtomicIsize::new(0);
+/// How many times the total has been higher than ever.
+static PEAKS: AtomicUsize = AtomicUsize::new(0);
+static PEAK_FRAME: AtomicUsize = AtomicUsize::new(0);
+static IN_RUN: Highest = Highest(AtomicIsize::new(0));
+pub(super) static IN_FRAME: Highest = Highest(AtomicIsize::new(0));
+pub(super) static IN_SAMPLE: Highest = Highest(AtomicIsize::new(0));
+
+/// The highest total in some stretch of the run.
+pub(super) struct Highest(AtomicIsize);
+
+impl Highest {
+    fn raise(&self, total: isize) -> bool {
+        total > self.0.load(Relaxed) && total > self.0.fetch_max(total, Relaxed)
+    }
+
+    /// Starts the next stretch.
+    pub(super) fn take(&self) -> usize {
+        self.0.swap(TOTAL.load(Relaxed), Relaxed).max(0).cast_unsigned()
+    }
+}
+
+/// Must come before a number is used. `None` if there is no memory.
+pub(super) fn prepare(path: PathNumber, parent: PathNumber) -> Option<()> {
+    LEVELS.get_or_make(path.index() as u32)?.parent.store(parent.index() as u16, Relaxed);
+    Some(())
+}
+
+impl Level {
+    fn add(&self, bytes: isize) {
+        let peaks = PEAKS.load(Relaxed);
+        if self.kept_at.load(Relaxed) != peaks {
+            self.kept.store(self.bytes.load(Relaxed), Relaxed);
+            self.kept_at.store(peaks, Relaxed);
+        }
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+}
+
+/// For this path alone, since the caller tells of those above it too.
+pub(super) fn add(path: PathNumber, bytes: isize, is_top: bool) {
+    LEVELS.get(path.index() as u32).filter(|_| !path.is_folded()).inspect(|level| level.add(bytes));
+    if is_top {
+        add_to_total(bytes);
+    }
+}
+
+pub(super) fn add_upwards(path: PathNumber, bytes: isize) {
+    let mut index = path.index() as u32;
+    while let Some(level) = LEVELS.get(index).filter(|_| index != 0) {
+        level.add(bytes);
+        index = level.parent.load(Relaxed).into();
+    }
+    add_to_total(bytes);
+}
+
+fn add_to_total(bytes: isize) {
+    let total = TOTAL.fetch_add(bytes, Relaxed).wrapping_add(bytes);
+    IN_FRAME.raise(total);
+    IN_SAMPLE.raise(total);
+    if IN_RUN.raise(total) {
+        note_peak();
+    }
+}
+
+fn note_peak() {
+    PEAKS.fetch_add(1, Relaxed);
+    PEAK_FRAME.store(frame_log::frames(), Relaxed);
+    stacks::note_peak();
+}
+
+/// A new recording has a peak of its own.
+pub(super) fn restart() {
+    [&IN_RUN, &IN_FRAME, &IN_SAMPLE].into_iter().for_each(|highest| _ = highest.take());
+    note_peak();
+}
+
+/// The live bytes of all budgets, as far as threads have published them.
+pub fn total() -> usize {
+    TOTAL.load(Relaxed).max(0).cast_unsigned()
+}
+
+/// Its bytes, and its frame.
+pub(super) fn of_run() -> (usize, usize) {
+    (IN_RUN.0.load(Relaxed).max(0).cast_unsigned(), PEAK_FRAME.load(Relaxed))
+}
+
+/// What the path of this index had at the run's peak.
+pub(super) fn share_of(index: usize) -> usize {
+    let share = |level: &Level| match level.kept_at.load(Relaxed) == PEAKS.load(Relaxed) {
+        true => level.kept.load(Relaxed),
+        false => level.bytes.load(Relaxed),
+    };
+    LEVELS.get(index as u32).map_or(0, share).max(0).cast_unsigned()
+}
+
+/// What one thread's values of one path have changed, and it has yet to publish.
+pub(super) struct Unpublished(Cell<(PathNumber, isize)>);
+
+impl Unpublished {
+    pub(super) const fn new() -> Self {
+        Self(Cell::new((PathNumber::ROOT, 0)))
+    }
+
+    #[inline]
+    pub(super) fn add(&self, path: PathNumber, bytes: isize) {
+        if self.0.get().0 != path {
+            self.publish();
+        }
+        let sum = self.0.get().1.wrapping_add(bytes);
+        self.0.set((path, sum));
+        if sum.unsigned_abs() >= PUBLISH_BYTES {
+            self.publish();
+        }
+    }
+
+    pub(super) fn publish(&self) {
+        let (path, bytes) = self.0.get();
+        if bytes != 0 {
+            self.0.set((path, 0));
+            add_upwards(path, bytes);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Who is writing. Under `spawnpool run`, every process adds its own lines to one file.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::json::{List, Text};
+use crate::sys::os;
+
+const MOST_ARGUMENTS: usize = 32;
+
+/// What `spawnpool run --profile` asks of the game and of all that it starts.
+pub(crate) struct RunRequest {
+    pub(crate) path: PathBuf,
+    /// This is the process that `run` became.
+    pub(crate) is_first: bool,
+}
+
+impl RunRequest {
+    /// The variable has a process id, a colon and the path.
+    pub(crate) fn from_environment() -> Option<Self> {
+        let request = os::variable(c"SPAWNPOOL_RUN_PROFILE")?;
+        let (first, path) = os::split_at_colon(&request)?;
+        Some(Self { path: path.into(), is_first: first.parse() == Ok(std::process::id()) })
+    }
+}
+
+/// Whose memory a recording has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    /// The budgets of a program that links us.
+    Budgets,
+    /// What the `malloc` replacement serves.
+    #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), expect(dead_code))]
+    Malloc,
+}
+
+pub(super) struct Process {
+    /// Tells it from all others in the file, and from the same process before an `exec`.
+    id: u64,
+    /// For its first line.
+    introduction: String,
+}
+
+impl Process {
+    pub(super) fn this(part: Part) -> Self {
+        let (pid, now) = (std::process::id(), SystemTime::now().duration_since(UNIX_EPOCH));
+        let nanoseconds = now.map_or(0, |now| now.as_nanos() as u64);
+        let words = Vec::from_iter(os::arguments().into_iter().take(MOST_ARGUMENTS));
+        let (name, command) = (name(), List(words.iter().map(|word| Text(word))));
+        let part = if part == Part::Malloc { "malloc" } else { "budgets" };
+        Self {
+            id: (u64::from(pid) << 31 | nanoseconds % (1 << 31)) % (1 << 53),
+            introduction: format!(r#","pid":{pid},"name":{},"command":{command},"part":"{part}""#, Text(&name)),
+        }
+    }
+
+    /// The line that starts each of its writes. Its figures let a reader choose among processes.
+    pub(super) fn line(&mut self, peak_bytes: usize, allocs: u64, frames: usize) -> String {
+        let (id, first) = (self.id, core::mem::take(&mut self.introduction));
+        format!(
+            r#"{{"type":"process","id":{id},"peak_bytes":{peak_bytes},"allocs":{allocs},"frames":{frames}{first}}}"#
+        ) + "\n"
+    }
+}
+
+/// That of the program's file.
+pub(crate) fn name() -> String {
+    let program = std::env::current_exe().unwrap_or_default();
+    program.file_name().unwrap_or_default().to_string_lossy().into()
+}

@@ -1,0 +1,169 @@
+//! One thread's sampling, from the choice of a call to its event in the queue.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::chance::{Chance, Kinds, Recent};
+use super::events::{self, Allocation, Call};
+use super::{modules, rate};
+use crate::raw::leak_on_own_pages;
+use crate::sys::stack::Walker;
+use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
+
+/// A deeper stack loses its outermost calls.
+const MAX_DEPTH: usize = 1000;
+
+static WORKSPACES: ThreadRecords<Workspace> = ThreadRecords::empty();
+pub(super) static HIDES_OWN_MODULE: AtomicBool = AtomicBool::new(false);
+
+/// For a library that has nothing but us in it. Its calls would only lengthen every stack.
+#[cfg(feature = "__unsized")]
+pub(crate) fn hide_own_module() {
+    HIDES_OWN_MODULE.store(true, Relaxed);
+}
+
+/// Too much for a thread's state, which may be on a small stack. A later thread takes it over, with what
+/// it remembers, so that short threads do not each start by sampling every call.
+struct Workspace {
+    kinds: Kinds,
+    /// It is only ever tried, so a signal handler that allocates goes unsampled and never waits.
+    scratch: Mutex<Scratch>,
+    claim: Lock,
+    rest: ThreadRecords<Self>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    recent: Recent,
+    walker: Option<&'static mut Walker>,
+    calls: &'static mut [Call],
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        let (scratch, claim) = (Mutex::new(Scratch::default()), Lock::new());
+        Self { kinds: Kinds::new(), scratch, claim, rest: ThreadRecords::empty() }
+    }
+}
+
+impl Chained for Workspace {
+    fn rest(&self) -> &ThreadRecords<Self> {
+        &self.rest
+    }
+}
+
+impl ThreadRecord for Workspace {
+    fn try_claim(&self) -> bool {
+        self.claim.try_hold().map(|held| held.keep_locked()).is_some()
+    }
+}
+
+impl Workspace {
+    #[cold]
+    #[inline(never)]
+    fn leak() -> Option<&'static Self> {
+        let this: &Self = leak_on_own_pages(1)?.first()?;
+        let mut scratch = this.scratch.lock();
+        scratch.calls = leak_on_own_pages(MAX_DEPTH)?;
+        scratch.walker = leak_on_own_pages(1)?.first_mut();
+        Some(this)
+    }
+}
+
+impl Scratch {
+    #[inline(always)]
+    fn walk(&mut self) -> &[Call] {
+        let Self { walker: Some(walker), calls, .. } = self else { return &[] };
+        let (mut depth, mut last) = (0, (0, None));
+        let mut is_hidden = HIDES_OWN_MODULE.load(Relaxed);
+        walker.walk(
+            #[inline(always)]
+            |module, offset| {
+                if module.fingerprint != last.0 {
+                    is_hidden &= last.0 == 0;
+                    last = (module.fingerprint, modules::number_of(module, offset));
+                }
+                let (Some(number), Some(call)) = (last.1, calls.get_mut(depth)) else { return false };
+                *call = events::call(number, offset);
+                depth += usize::from(!is_hidden);
+                true
+            },
+        );
+        &calls[..depth]
+    }
+}
+
+pub(crate) struct Stacks {
+    chance: Chance,
+    workspace: Cell<Option<&'static Workspace>>,
+}
+
+impl Stacks {
+    pub(in crate::profile) const fn new() -> Self {
+        Self { chance: Chance::new(), workspace: Cell::new(None) }
+    }
+
+    /// If this call is to be sampled, gives how many calls it stands for.
+    #[inline(always)]
+    pub(in crate::profile) fn choose(&self, size: usize, owner: u32) -> Option<f32> {
+        if !self.chance.is_current() {
+            self.catch_up();
+        }
+        let on_stack = core::mem::MaybeUninit::<u8>::uninit();
+        self.chance.choose(&self.workspace.get()?.kinds, size, owner, on_stack.as_ptr().addr())
+    }
+
+    fn workspace(&self) -> Option<&'static Workspace> {
+        if self.workspace.get().is_none() {
+            self.workspace.set(WORKSPACES.claim(Workspace::leak));
+            self.chance.seed(events::now() ^ core::ptr::from_ref(self).addr() as u64);
+        }
+        self.workspace.get()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn catch_up(&self) {
+        self.chance.set_version(rate::version());
+        let rate = rate::rate();
+        let workspace = if rate == rate::Rate::Never { self.workspace.get() } else { self.workspace() };
+        if let Some(workspace) = workspace
+            && let Some(mut scratch) = workspace.scratch.try_lock()
+        {
+            scratch.recent.catch_up(rate::age(), &workspace.kinds);
+            self.chance.update(rate, &scratch.recent);
+        }
+    }
+
+    /// Returns whether it was queued.
+    #[inline(never)]
+    pub(in crate::profile) fn sample(&self, allocation: &Allocation, weight: f32) -> bool {
+        let scratch = self.workspace.get().and_then(|workspace| workspace.scratch.try_lock());
+        let Some(mut scratch) = scratch else { return false };
+        if rate::rate() == rate::Rate::Adaptive {
+            self.chance.count_sample(&mut scratch.recent, allocation.size, weight);
+            self.chance.update(rate::Rate::Adaptive, &scratch.recent);
+        }
+        events::note_allocation(allocation, weight, scratch.walk())
+    }
+
+    /// Shows `work` the calls that led here, the innermost first.
+    #[cfg(feature = "__unsized")]
+    #[inline(never)]
+    pub(crate) fn with_calls<R>(&self, work: impl FnOnce(&[Call]) -> R) -> R {
+        match self.workspace().and_then(|workspace| workspace.scratch.try_lock()) {
+            Some(mut scratch) => work(scratch.walk()),
+            None => work(&[]),
+        }
+    }
+
+    pub(in crate::profile) fn end(&self) {
+        self.chance.set_version(0);
+        if let Some(workspace) = self.workspace.take() {
+            if let Some(mut scratch) = workspace.scratch.try_lock() {
+                scratch.walker.iter_mut().for_each(|walker| walker.forget_thread());
+            }
+            drop(workspace.claim.resume());
+        }
+    }
+}

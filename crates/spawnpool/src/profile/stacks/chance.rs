@@ -1,0 +1,162 @@
+//! Chooses the calls to sample.
+//!
+//! Each call is sampled with a chance that is known, and then stands for the inverse of that many calls.
+//! So every sum over samples is right on average, however the chance was come by. It has three parts:
+//!
+//! ```text
+//! SHARE / recent calls            so that a stack with many of the calls has many samples
+//! SHARE * size / recent bytes     the same for bytes
+//! rarity / recent calls like it   so that a small leak or a lone spike has some beside them
+//! ```
+//!
+//! Calls are alike if they have about one size, one owner and one depth of stack. A burst raises what is
+//! recent at once, so its samples grow only as its logarithm. The writer lets threads forget as fast as
+//! the file can afford.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::rate::{self, Rate};
+use crate::sys::stack::mix;
+
+const SHARE: f32 = 1000.0;
+/// Where calls are of many kinds, each kind gets fewer samples.
+const RARITY: f32 = 200.0;
+const KIND_BITS: u32 = 9;
+/// Kinds are remembered for this many times as long.
+const KIND_AGES: u32 = 4;
+
+/// The recent calls of each kind. One thread at a time uses it.
+pub(super) struct Kinds([AtomicU32; 1 << KIND_BITS]);
+
+impl Kinds {
+    pub(super) const fn new() -> Self {
+        Self([const { AtomicU32::new(0) }; _])
+    }
+
+    /// Counts a call, and gives the number of its kind.
+    #[inline(always)]
+    fn count(&self, size: usize, owner: u32, depth: usize) -> u32 {
+        let class = (size as f32).to_bits() >> 22;
+        let key = mix(0, (depth as u64) << 16 ^ u64::from(owner) << 40 ^ u64::from(class));
+        let calls = &self.0[(key >> (64 - KIND_BITS)) as usize];
+        let count = calls.load(Relaxed).wrapping_add(1);
+        calls.store(count, Relaxed);
+        count
+    }
+
+    fn halve(&self, times: u32) {
+        let halve = |calls: &AtomicU32| calls.load(Relaxed).checked_shr(times).unwrap_or(0);
+        self.0.iter().for_each(|calls| calls.store(halve(calls), Relaxed));
+    }
+}
+
+/// What a thread has done lately, as its samples tell.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Recent {
+    calls: f32,
+    bytes: f32,
+    /// The samples that were taken for being rare.
+    rare: f32,
+    age: u32,
+}
+
+impl Recent {
+    pub(super) fn catch_up(&mut self, age: u32, kinds: &Kinds) {
+        let half = |times: u32| 0.5f32.powi(times.min(100) as i32);
+        let kind_ages = (age / KIND_AGES).wrapping_sub(self.age / KIND_AGES);
+        let kept = half(age.wrapping_sub(self.age));
+        let rare = self.rare * half(kind_ages);
+        *self = Self { calls: self.calls * kept, bytes: self.bytes * kept, rare, age };
+        if kind_ages > 0 {
+            kinds.halve(kind_ages);
+        }
+    }
+}
+
+/// One thread's chances.
+pub(super) struct Chance {
+    per_call: Cell<f32>,
+    per_byte: Cell<f32>,
+    rarity: Cell<f32>,
+    random: Cell<u64>,
+    /// The `rate::version` that they are for.
+    version: Cell<u32>,
+}
+
+impl Chance {
+    pub(super) const fn new() -> Self {
+        let (random, version) = (Cell::new(0), Cell::new(0));
+        Self { per_call: Cell::new(0.0), per_byte: Cell::new(0.0), rarity: Cell::new(0.0), random, version }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_current(&self) -> bool {
+        self.version.get() == rate::version()
+    }
+
+    pub(super) fn set_version(&self, version: u32) {
+        self.version.set(version);
+    }
+
+    pub(super) fn seed(&self, seed: u64) {
+        self.random.set(mix(self.random.get(), seed));
+    }
+
+    pub(super) fn update(&self, rate: Rate, recent: &Recent) {
+        let [per_call, per_byte, rarity] = match rate {
+            Rate::Never => [0.0; 3],
+            Rate::Bytes(bytes) => [0.0, 1.0 / bytes as f32, 0.0],
+            Rate::Adaptive => {
+                let share = |recent: f32| SHARE / recent.max(SHARE);
+                [share(recent.calls), share(recent.bytes), RARITY * share(recent.rare)]
+            }
+        };
+        self.per_call.set(per_call);
+        self.per_byte.set(per_byte);
+        self.rarity.set(rarity);
+    }
+
+    /// If this call is to be sampled, gives how many calls it stands for.
+    #[inline(always)]
+    pub(super) fn choose(&self, kinds: &Kinds, size: usize, owner: u32, depth: usize) -> Option<f32> {
+        let alike = kinds.count(size, owner, depth) as f32;
+        let chance = self.common(size) + self.rarity.get() / alike;
+        let random = self.random.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1);
+        self.random.set(random);
+        ((random >> 32) as f32 <= chance * (1u64 << 32) as f32 && chance > 0.0)
+            .then(|| (1.0 / chance).max(1.0))
+    }
+
+    #[inline(always)]
+    fn common(&self, size: usize) -> f32 {
+        self.per_call.get() + self.per_byte.get() * size.cast_signed() as f32
+    }
+
+    /// `update` must follow.
+    pub(super) fn count_sample(&self, recent: &mut Recent, size: usize, weight: f32) {
+        recent.calls += weight;
+        recent.bytes += weight * size as f32;
+        recent.rare += (1.0 - self.common(size) * weight).max(0.0);
+    }
+}
+
+#[test]
+fn tiny_frequent_large_rare_and_scarce_calls_are_all_measured_from_few_samples() {
+    let (chance, kinds, mut recent) = (Chance::new(), Kinds::new(), Recent::default());
+    let (mut estimates, mut samples) = ([0.0f64; 3], 0);
+    chance.update(Rate::Adaptive, &recent);
+    for call in 0..6_000_000 {
+        let kind = [call % 3000, call % 10_000].iter().position(|&rest| rest == 1).unwrap_or(2);
+        let size = [4 << 20, 64, 16][kind];
+        if let Some(weight) = chance.choose(&kinds, size, 0, 0) {
+            (estimates[kind], samples) = (estimates[kind] + f64::from(weight), samples + 1);
+            chance.count_sample(&mut recent, size, weight);
+            chance.update(Rate::Adaptive, &recent);
+        }
+    }
+    for (estimate, truth) in estimates.into_iter().zip([2000.0, 400.0, 5_997_600.0]) {
+        assert!((estimate / truth - 1.0).abs() < 0.15, "{estimates:?}");
+    }
+    assert!(samples < 15_000, "{samples}");
+}

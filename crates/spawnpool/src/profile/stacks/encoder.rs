@@ -1,0 +1,137 @@
+//! Packs samples for the file, with their stacks as a tree. `docs/profiles.md` gives the rows.
+
+use alloc::vec::Vec;
+
+use super::events::{Allocation, Call, Moment, module_and_offset};
+use crate::profile::packed::Packed;
+use crate::sys::stack::mix;
+
+const ALLOCATION: u64 = 0;
+const FREE: u64 = 1;
+const OWNER: u64 = 2;
+const TIME: u64 = 3;
+const PEAK: u64 = 4;
+const TYPE_BITS: u32 = 3;
+/// A weight is written in these parts.
+const WEIGHT_UNITS: f32 = 256.0;
+/// The nodes that are remembered, at first and at most. One that is forgotten is written again.
+const PLACES: [usize; 2] = [1 << 10, 1 << 16];
+const WAYS: usize = 4;
+
+/// A node of the tree, known by the hash of all the calls that lead to it. Its number is in the low bits.
+type Known = u128;
+
+pub(super) struct Encoder {
+    pub(super) stacks: Packed,
+    pub(super) events: Packed,
+    /// In groups of `WAYS`, each with its newest first.
+    known: Vec<Known>,
+    nodes: u64,
+    hashes: Vec<u64>,
+    samples: u64,
+    moment: Moment,
+    /// The path, source and scope of the last sample.
+    owner: [u64; 3],
+}
+
+impl Encoder {
+    pub(super) fn new(Moment(_, milliseconds): Moment) -> Self {
+        Self {
+            stacks: Packed::new("stacks"),
+            events: Packed::new("events"),
+            known: Vec::new(),
+            nodes: 0,
+            hashes: Vec::new(),
+            samples: 0,
+            moment: Moment(0, milliseconds),
+            owner: [0; 3],
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, moment: Moment, allocation: &Allocation, weight: f32, calls: &[Call]) {
+        self.advance_to(moment);
+        let &Allocation { size, bytes, source, path, resized_in, .. } = allocation;
+        let owner = [path.index(), source as usize, resized_in.unwrap_or(path).index()].map(|n| n as u64);
+        if core::mem::replace(&mut self.owner, owner) != owner {
+            self.events.push([OWNER | owner[0] << TYPE_BITS, owner[1], owner[2]]);
+        }
+        let node = self.node_of(calls);
+        let padding = (bytes - size) as u64 * 2 + u64::from(resized_in.is_some());
+        let weight = ((weight - 1.0) * WEIGHT_UNITS + 0.5) as u64;
+        self.events.push([ALLOCATION | node << TYPE_BITS, size as u64, padding, weight]);
+        self.samples += 1;
+    }
+
+    /// `age` is 1 for the newest sample. One from before this recording is left out.
+    #[inline]
+    pub(super) fn add_free(&mut self, moment: Moment, age: u64) {
+        if age <= self.samples {
+            self.advance_to(moment);
+            self.events.push([FREE | (age - 1) << TYPE_BITS]);
+        }
+    }
+
+    pub(super) fn add_peak(&mut self) {
+        self.events.push([PEAK]);
+    }
+
+    /// Threads can reach the queue in another order than they read the clock, and time never goes back.
+    #[inline]
+    fn advance_to(&mut self, moment: Moment) {
+        let step = |to: u32, from: u32| to.wrapping_sub(from).cast_signed().max(0).cast_unsigned();
+        let (frames, milliseconds) = (step(moment.0, self.moment.0), step(moment.1, self.moment.1));
+        if frames > 0 || milliseconds > 0 {
+            self.events.push([TIME | u64::from(frames) << TYPE_BITS, milliseconds.into()]);
+            self.moment = Moment(self.moment.0.wrapping_add(frames), self.moment.1.wrapping_add(milliseconds));
+        }
+    }
+
+    /// Writes the nodes that are new. The root is 0.
+    #[inline]
+    fn node_of(&mut self, calls: &[Call]) -> u64 {
+        if self.known.len() < PLACES[1] && self.nodes >= self.known.len() as u64 / 2 {
+            self.grow();
+        }
+        let mut hash = 1;
+        self.hashes.clear();
+        self.hashes.extend(calls.iter().rev().map(|&call| (hash = mix(hash, call), hash).1));
+        let deepest = (0..calls.len()).rev().find_map(|at| Some((at + 1, self.find(self.hashes[at])?)));
+        let (depth, mut node) = deepest.unwrap_or_default();
+        for (at, &call) in calls.iter().rev().enumerate().skip(depth) {
+            let (module, offset) = module_and_offset(call);
+            self.stacks.push([self.nodes - node, module.into(), offset]);
+            self.nodes += 1;
+            node = self.nodes;
+            self.remember(Known::from(self.hashes[at]) << 64 | Known::from(node));
+        }
+        node
+    }
+
+    #[inline]
+    fn group(&mut self, hash: u64) -> &mut [Known] {
+        let first = (hash >> 40) as usize * WAYS & (self.known.len() - 1);
+        &mut self.known[first..first + WAYS]
+    }
+
+    #[inline]
+    fn find(&mut self, hash: u64) -> Option<u64> {
+        let group = self.group(hash);
+        let at = group.iter().position(|&known| (known >> 64) as u64 == hash)?;
+        group.swap(0, at);
+        Some(group[0] as u64)
+    }
+
+    fn remember(&mut self, known: Known) {
+        let group = self.group((known >> 64) as u64);
+        group.copy_within(..WAYS - 1, 1);
+        group[0] = known;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = alloc::vec![0; (4 * self.known.len()).max(PLACES[0])];
+        let before = core::mem::replace(&mut self.known, larger);
+        before.into_iter().filter(|&known| known != 0).for_each(|known| self.remember(known));
+    }
+}

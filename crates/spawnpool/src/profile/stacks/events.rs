@@ -1,0 +1,280 @@
+//! The queue from the game's threads to the reader, and the words of each event in it.
+
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use super::modules::{Loaded, NUMBER_BITS};
+use super::rate::has_interval;
+use super::reader;
+use crate::budget::PathNumber;
+use crate::profile::frame_log::frames;
+use crate::profile::state::is_watching;
+use crate::stats::OwnerKind;
+use crate::sys::relax;
+use crate::sys::stack::{Module, mix};
+use crate::sys::sync::{Mutex, Queue};
+
+const WORDS: usize = 1 << 16;
+/// A sample that finds no room is left out, so that its free will find some.
+const ROOM_FOR_SAMPLES: usize = WORDS / 8 * 5;
+const WAKES_READER: usize = WORDS / 4;
+/// How long a free waits for room, and how long any event does at a rate that the user has chosen.
+const PATIENCE: [Duration; 2] = [Duration::from_micros(500), Duration::from_secs(1)];
+const FILTER_BITS: u32 = 17;
+const SOURCES: [OwnerKind; 4] =
+    [OwnerKind::Budget, OwnerKind::Pool, OwnerKind::ObjectPool, OwnerKind::Arena];
+const ALLOCATION: u64 = 0;
+const FREE: u64 = 1;
+const MODULE: u64 = 2;
+
+static QUEUE: Queue<WORDS> = Queue::new();
+static READER: Mutex<Option<Thread>> = Mutex::new(None);
+static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
+/// Waiting for room was in vain, so nobody waits again until the reader has moved.
+static IS_STALLED: AtomicBool = AtomicBool::new(false);
+static LOST: AtomicUsize = AtomicUsize::new(0);
+/// One more than the queue's position at the run's peak, until the reader has come to that.
+static PEAK: AtomicU64 = AtomicU64::new(0);
+/// A value of a pool has no tag, so its free asks here: the live samples, by the hash of their key.
+static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
+
+/// A module's number, above an offset in it.
+pub(crate) type Call = u64;
+
+#[inline(always)]
+pub(super) fn call(module: u32, offset: usize) -> Call {
+    u64::from(module) << (64 - NUMBER_BITS) | offset as u64 & u64::MAX >> NUMBER_BITS
+}
+
+pub(super) fn module_and_offset(call: Call) -> (u32, u64) {
+    ((call >> (64 - NUMBER_BITS)) as u32, call & u64::MAX >> NUMBER_BITS)
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::profile) struct Allocation {
+    /// Its address. For an arena, what all values that end together share.
+    pub(in crate::profile) key: usize,
+    /// What was asked for, and what its owner is charged.
+    pub(in crate::profile) size: usize,
+    pub(in crate::profile) bytes: usize,
+    /// `Budget` stands for the heap.
+    pub(in crate::profile) source: OwnerKind,
+    pub(in crate::profile) path: PathNumber,
+    /// If it takes the place of another block, the scope in which that was asked for.
+    pub(in crate::profile) resized_in: Option<PathNumber>,
+}
+
+/// Its frame, and `now` in milliseconds. Both wrap.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Moment(pub(super) u32, pub(super) u32);
+
+pub(super) enum Event<'a> {
+    Allocation(Moment, Allocation, f32, &'a [Call]),
+    Free(Moment, usize, OwnerKind),
+    Module(Loaded),
+    Peak,
+}
+
+/// Nanoseconds since the first call.
+pub(super) fn now() -> u64 {
+    static START: OnceLock<Instant> = OnceLock::new();
+    match cfg!(target_os = "unknown") {
+        true => 0,
+        false => START.get_or_init(Instant::now).elapsed().as_nanos() as u64,
+    }
+}
+
+impl Moment {
+    #[inline]
+    pub(super) fn now() -> Self {
+        Self(frames() as u32, (now() / 1_000_000) as u32)
+    }
+
+    fn word(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.1)
+    }
+}
+
+/// An event's first word has its type, and then its source.
+fn heading(kind: u64, source: OwnerKind) -> u64 {
+    kind | (SOURCES.iter().position(|&other| other == source).unwrap_or(0) as u64) << 2
+}
+
+fn filter(key: usize) -> &'static AtomicU8 {
+    &FILTER[(mix(0, key as u64) >> (64 - FILTER_BITS)) as usize]
+}
+
+/// A count that has once been full stays so, which only costs the reader some frees to ignore.
+pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
+    if source != OwnerKind::Budget {
+        let step = |count: u8| (count < u8::MAX).then(|| count.saturating_add_signed(change));
+        filter(key).fetch_update(Relaxed, Relaxed, step).ok();
+    }
+}
+
+#[inline]
+pub(super) fn note_allocation(allocation: &Allocation, weight: f32, calls: &[Call]) -> bool {
+    let &Allocation { key, size, bytes, source, path, resized_in } = allocation;
+    let paths = u64::from(path.bits()) << 16 | u64::from(resized_in.map_or(0, PathNumber::bits)) << 32;
+    let padding = bytes.saturating_sub(size).min(u32::MAX as usize) as u64;
+    let start = [
+        heading(ALLOCATION, source) | paths,
+        Moment::now().word(),
+        key as u64,
+        size as u64,
+        padding << 32 | u64::from(weight.to_bits()),
+    ];
+    count_in_filter(key, source, 1);
+    let patience = if has_interval() { PATIENCE[1] } else { Duration::ZERO };
+    push(&start, calls, ROOM_FOR_SAMPLES, patience) || (count_in_filter(key, source, -1), false).1
+}
+
+/// Ends the samples with this key. The heap knows that it has one.
+#[inline]
+pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
+    if source == OwnerKind::Budget || filter(key).load(Relaxed) > 0 {
+        queue_free(key, source);
+    }
+}
+
+#[inline(never)]
+fn queue_free(key: usize, source: OwnerKind) {
+    if is_watching() || reader::has_sites() {
+        let start = [heading(FREE, source), Moment::now().word(), key as u64];
+        push(&start, &[], WORDS, PATIENCE[usize::from(has_interval())]);
+    }
+}
+
+pub(super) fn has_room() -> bool {
+    !IS_STALLED.load(Relaxed)
+}
+
+/// A name keeps its end if it is too long.
+pub(super) fn note_module(number: u32, module: &Module<'_>, offset: usize) -> bool {
+    let mut text = [0; 128];
+    let build_id = &module.build_id[..module.build_id.len().min(64)];
+    let name = &module.name[module.name.len().saturating_sub(size_of_val(&text) - 64)..];
+    for (at, &byte) in build_id.iter().chain(name).enumerate() {
+        text[at / 8] |= u64::from(byte) << (8 * (at % 8));
+    }
+    let lengths = (build_id.len() as u64) << 8 | (name.len() as u64) << 16;
+    let heading = MODULE | lengths | u64::from(number) << 32;
+    let start = [heading, module.fingerprint, module.bias as u64, offset as u64];
+    push(&start, &text[..(build_id.len() + name.len()).div_ceil(8)], WORDS, PATIENCE[0])
+}
+
+pub(in crate::profile) fn note_peak() {
+    PEAK.store(QUEUE.end() + 1, Relaxed);
+}
+
+#[inline]
+fn push(start: &[u64], rest: &[u64], room: usize, patience: Duration) -> bool {
+    match QUEUE.push(start, rest, room) {
+        Some(..WAKES_READER) => true,
+        Some(_) => (call_reader(), true).1,
+        None => push_later(start, rest, room, patience),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn push_later(start: &[u64], rest: &[u64], room: usize, patience: Duration) -> bool {
+    let end = now() + patience.as_nanos() as u64;
+    for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed)) {
+        call_reader();
+        if QUEUE.push(start, rest, room).is_some() {
+            return true;
+        }
+        relax(round);
+    }
+    IS_STALLED.fetch_or(!patience.is_zero(), Relaxed);
+    LOST.fetch_add(1, Relaxed);
+    false
+}
+
+/// With no thread to read the queue, the caller does.
+#[inline(never)]
+fn call_reader() {
+    if IS_READER_CALLED.load(Relaxed) {
+        return;
+    }
+    let has_thread = READER.try_lock().is_none_or(|thread| {
+        IS_READER_CALLED.store(thread.is_some(), Relaxed);
+        thread.as_ref().inspect(|thread| thread.unpark()).is_some()
+    });
+    if !has_thread {
+        reader::read_unless_busy();
+    }
+}
+
+pub(in crate::profile) fn set_reader(thread: Option<Thread>) {
+    let before = core::mem::replace(&mut *READER.lock(), thread);
+    IS_READER_CALLED.store(false, Relaxed);
+    drop(before);
+}
+
+/// How many events have found no room.
+pub(in crate::profile) fn lost() -> usize {
+    LOST.load(Relaxed)
+}
+
+pub(super) fn forget_losses() {
+    LOST.store(0, Relaxed);
+}
+
+/// Shows `visit` the events that were queued before the call. One thread at a time may call it.
+#[inline]
+pub(super) fn read(words: &mut Vec<u64>, mut visit: impl FnMut(Event<'_>)) {
+    IS_READER_CALLED.store(false, Relaxed);
+    let (end, mut peak) = (QUEUE.end(), PEAK.swap(0, Relaxed).checked_sub(1));
+    let mut next = 0;
+    while next < end {
+        words.clear();
+        let Some(position) = QUEUE.pop(words) else { break };
+        peak.take_if(|peak| *peak <= position).inspect(|_| visit(Event::Peak));
+        visit(event(words));
+        next = position + 1 + words.len() as u64;
+    }
+    peak.inspect(|_| visit(Event::Peak));
+    if next > 0 {
+        IS_STALLED.store(false, Relaxed);
+    }
+}
+
+#[inline]
+fn event(words: &[u64]) -> Event<'_> {
+    let (heading, source) = (words[0], SOURCES[(words[0] >> 2) as usize % 4]);
+    let (moment, key) = (Moment((words[1] >> 32) as u32, words[1] as u32), words[2] as usize);
+    match heading % 4 {
+        ALLOCATION => {
+            let [path, resized_in] = [16, 32].map(|at| PathNumber::from_bits((heading >> at) as u16));
+            let (size, path) = (words[3] as usize, path.unwrap_or(PathNumber::ROOT));
+            let bytes = size + (words[4] >> 32) as usize;
+            let allocation = Allocation { key, size, bytes, source, path, resized_in };
+            Event::Allocation(moment, allocation, f32::from_bits(words[4] as u32), &words[5..])
+        }
+        FREE => Event::Free(moment, key, source),
+        _ => {
+            let mut text = words[4..].iter().flat_map(|word| word.to_le_bytes());
+            let build_id = text.by_ref().take((heading >> 8) as u8 as usize).collect();
+            let name = text.take((heading >> 16) as u16 as usize).collect();
+            let (number, fingerprint) = ((heading >> 32) as u32, words[1]);
+            Event::Module(Loaded { number, fingerprint, bias: key, offset: words[3] as usize, name, build_id })
+        }
+    }
+}
+
+/// In the child of a `fork`, which has neither the reader's thread nor those that were writing.
+#[cfg(feature = "__unsized")]
+pub(super) fn forget_parent() {
+    QUEUE.skip_all();
+    core::mem::forget(READER.lock().take());
+    IS_READER_CALLED.store(false, Relaxed);
+}
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    READER.set_frozen(is_frozen);
+}

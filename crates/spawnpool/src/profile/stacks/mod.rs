@@ -1,0 +1,32 @@
+//! Sampled allocations, each with its whole stack as raw addresses.
+//!
+//! A thread chooses a call (`chance.rs`), walks its stack (`capture.rs`) and queues it (`events.rs`).
+//! It takes no lock for that, and names nothing. The writer's thread reads the queue (`reader.rs`), and
+//! packs it for the file (`encoder.rs`). Only `sites()` looks names up (`symbols.rs`).
+
+mod capture;
+mod chance;
+mod encoder;
+mod events;
+mod modules;
+mod output;
+mod rate;
+mod reader;
+mod sites;
+pub(crate) mod symbols;
+
+pub(crate) use capture::Stacks;
+#[cfg(feature = "__unsized")]
+pub(crate) use {capture::hide_own_module, events::Call};
+pub(super) use events::{Allocation, lost, note_free, note_peak, set_reader};
+pub(super) use output::Output;
+pub(super) use rate::{has_interval, note_change_of_rate, read_variable};
+#[cfg(feature = "__unsized")]
+pub(super) use reader::{forget_parent, is_busy};
+pub(super) use reader::restart;
+pub use sites::{Site, sample_sites, sites};
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    reader::set_frozen(is_frozen);
+    events::set_frozen(is_frozen);
+}

@@ -1,0 +1,154 @@
+//! The one reader of the queue. It matches frees to their samples, for the file and for `sites()`.
+//!
+//! The game's threads only ever try its lock, and do so only while no thread of ours reads.
+
+use alloc::vec::Vec;
+use core::hash::{BuildHasherDefault, Hasher};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::HashMap;
+
+use super::encoder::Encoder;
+use super::events::{self, Allocation, Call, Event, Moment};
+use super::modules::Loaded;
+use super::rate;
+use super::sites::{self, SiteTotals};
+use crate::stats::OwnerKind;
+use crate::sys::stack::mix;
+use crate::sys::sync::Mutex;
+use crate::tracked::uncharged;
+
+static READER: Mutex<Option<Reader>> = Mutex::new(None);
+static HAS_SITES: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+pub(super) struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        self.0 = mix(self.0, word);
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0 ^ self.0 >> 32
+    }
+}
+
+pub(super) type Map<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
+
+#[derive(Default)]
+pub(super) struct Reader {
+    words: Vec<u64>,
+    /// Samples are numbered in the order of the queue.
+    samples: u64,
+    /// The live ones by key. All in an arena's list end together.
+    live: Map<u64>,
+    in_arenas: Map<Vec<u64>>,
+    pub(super) modules: Vec<Loaded>,
+    /// While the run is recorded.
+    pub(super) encoder: Option<Encoder>,
+    pub(super) sites: SiteTotals,
+}
+
+/// A pool's first chunk can have the address of the heap block that is its buffer.
+fn full_key(key: usize, source: OwnerKind) -> u64 {
+    key as u64 ^ (source as u64) << 62
+}
+
+impl Reader {
+    fn read(&mut self) {
+        let mut words = core::mem::take(&mut self.words);
+        events::read(&mut words, |event| match event {
+            Event::Allocation(moment, allocation, weight, calls) => {
+                self.add(moment, &allocation, weight, calls);
+            }
+            Event::Free(moment, key, OwnerKind::Arena) => {
+                for sample in self.in_arenas.remove(&(key as u64)).unwrap_or_default() {
+                    self.end(moment, sample, (key, OwnerKind::Arena));
+                }
+            }
+            Event::Free(moment, key, source) => {
+                if let Some(sample) = self.live.remove(&full_key(key, source)) {
+                    self.end(moment, sample, (key, source));
+                }
+            }
+            Event::Module(module) => self.modules.push(module),
+            Event::Peak => self.encoder.iter_mut().for_each(Encoder::add_peak),
+        });
+        self.words = words;
+    }
+
+    #[inline]
+    fn add(&mut self, moment: Moment, allocation: &Allocation, weight: f32, calls: &[Call]) {
+        let (sample, &Allocation { key, source, .. }) = (self.samples, allocation);
+        if source == OwnerKind::Arena {
+            self.in_arenas.entry(key as u64).or_default().push(sample);
+        } else if let Some(missed) = self.live.insert(full_key(key, source), sample) {
+            self.end(moment, missed, (key, source));
+        }
+        self.samples += 1;
+        self.encoder.iter_mut().for_each(|encoder| encoder.add(moment, allocation, weight, calls));
+        if sites::are_wanted() && rate::has_interval() {
+            HAS_SITES.store(true, Relaxed);
+            self.sites.add(sample, allocation, weight, calls);
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, moment: Moment, sample: u64, (key, source): (usize, OwnerKind)) {
+        events::count_in_filter(key, source, -1);
+        self.encoder.iter_mut().for_each(|encoder| encoder.add_free(moment, self.samples - sample));
+        self.sites.end(sample);
+    }
+}
+
+/// Reads the queue first.
+pub(super) fn with_reader<R>(work: impl FnOnce(&mut Reader) -> R) -> R {
+    uncharged(|| {
+        let mut reader = READER.lock();
+        let reader = reader.get_or_insert_default();
+        reader.read();
+        work(reader)
+    })
+}
+
+pub(super) fn read_unless_busy() {
+    uncharged(|| READER.try_lock().map(|mut reader| reader.get_or_insert_default().read()));
+}
+
+/// Whether `sites()` needs to hear of frees, also once sampling has stopped.
+pub(super) fn has_sites() -> bool {
+    sites::are_wanted() && HAS_SITES.load(Relaxed) && !crate::profile::state::is_fork_child()
+}
+
+/// Starts the samples of a new recording.
+pub(in crate::profile) fn restart() {
+    with_reader(|reader| reader.encoder = Some(Encoder::new(Moment::now())));
+    events::forget_losses();
+    rate::advance_age(100);
+}
+
+#[cfg(feature = "__unsized")]
+pub(in crate::profile) fn is_busy() -> bool {
+    READER.lock_soon().is_none()
+}
+
+/// In the child of a `fork`. It frees nothing, since that would copy the parent's pages.
+#[cfg(feature = "__unsized")]
+pub(in crate::profile) fn forget_parent() -> Option<()> {
+    let mut reader = READER.try_lock()?;
+    let modules = reader.as_mut().map(|reader| core::mem::take(&mut reader.modules));
+    core::mem::forget(reader.replace(Reader { modules: modules.unwrap_or_default(), ..Reader::default() }));
+    events::forget_parent();
+    super::modules::forget_all();
+    Some(())
+}
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    READER.set_frozen(is_frozen);
+}

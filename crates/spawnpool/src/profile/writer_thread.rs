@@ -1,0 +1,80 @@
+//! The thread that does all of a recording's writing, so that the game never waits for a disk.
+//!
+//! It also writes the end. `exit` may be called by a signal handler that has interrupted one of our
+//! locks, and a thread that only waits for another can give up.
+
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::time::Duration;
+use std::io;
+use std::thread::Thread;
+use std::time::Instant;
+
+use super::state::set_recording;
+use super::writer::Writer;
+use super::stacks;
+use crate::sys::{os, relax};
+use crate::tracked::uncharged;
+
+const PACE: Duration = Duration::from_millis(20);
+/// How often it looks whether the game's threads have all ended.
+const LOOKS: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Signals {
+    must_end: AtomicBool,
+    has_ended: AtomicBool,
+    steps: AtomicUsize,
+}
+
+pub(super) struct WriterThread {
+    thread: Thread,
+    signals: Arc<Signals>,
+}
+
+impl WriterThread {
+    pub(super) fn start(writer: Writer) -> io::Result<Self> {
+        let (signals, builder) = (Arc::<Signals>::default(), std::thread::Builder::new());
+        let theirs = Arc::clone(&signals);
+        let work = move || uncharged(|| run(writer, &theirs));
+        let handle = os::without_signals(|| builder.name("spawnpool".into()).spawn(work))?;
+        stacks::set_reader(Some(handle.thread().clone()));
+        Ok(Self { thread: handle.thread().clone(), signals })
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.signals.has_ended.load(Relaxed)
+    }
+
+    /// Has it write the end, and waits for that unless it gets nowhere for as long as `patience`.
+    pub(super) fn finish(&self, patience: Duration) {
+        self.signals.must_end.store(true, Relaxed);
+        self.thread.unpark();
+        let mut last_step = (0, Instant::now());
+        for round in (0..=u32::MAX).take_while(|_| !self.has_ended()) {
+            match self.signals.steps.load(Relaxed) {
+                steps if steps != last_step.0 => last_step = (steps, Instant::now()),
+                _ if last_step.1.elapsed() > patience => return,
+                _ => relax(round),
+            }
+        }
+    }
+}
+
+fn run(mut writer: Writer, signals: &Signals) {
+    let mut looked = Instant::now();
+    let result = loop {
+        std::thread::park_timeout(PACE);
+        // The process would otherwise outlive a game whose threads all end by `pthread_exit`.
+        let is_alone = looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
+        let is_last = is_alone || signals.must_end.load(Relaxed);
+        let result = writer.step(is_last, || _ = signals.steps.fetch_add(1, Relaxed));
+        if is_last || result.is_err() {
+            break result;
+        }
+    };
+    set_recording(false);
+    stacks::set_reader(None);
+    writer.close(result);
+    signals.has_ended.store(true, Relaxed);
+}

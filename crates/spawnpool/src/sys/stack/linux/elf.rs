@@ -1,0 +1,203 @@
+//! Finds the loaded object that an address is in, and reads its headers.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::{ControlFlow, Range};
+use core::ptr::with_exposed_provenance;
+use core::slice;
+
+use libc::{Elf64_Ehdr, Elf64_Phdr, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
+
+use crate::sys::stack::{Module, mix, mix_bytes};
+
+/// It is good only while the object stays loaded, as one does that has a frame on this stack.
+pub(super) struct Object {
+    bias: usize,
+    name: &'static [u8],
+    headers: &'static [Elf64_Phdr],
+    build_id: &'static [u8],
+    fingerprint: u64,
+    /// The segment that it was found by.
+    code: Range<usize>,
+}
+
+/// glibc's `dl_find_object`.
+#[repr(C)]
+struct Found {
+    flags: u64,
+    start: *const Elf64_Ehdr,
+    end: *const u8,
+    link_map: *const LinkMap,
+    rest: [u64; 8],
+}
+
+#[repr(C)]
+struct LinkMap {
+    bias: usize,
+    name: *const c_char,
+}
+
+type Find = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+
+/// `_dl_find_object`, which takes no lock. glibc has it from 2.35, so the reference is a weak one.
+#[inline(always)]
+fn lock_free_search() -> Option<Find> {
+    let function;
+    // SAFETY: it reads the symbol's entry in our own table of addresses.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!(
+            ".weak _dl_find_object",
+            "mov {function}, qword ptr [rip + _dl_find_object@GOTPCREL]",
+            function = out(reg) function,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!(
+            ".weak _dl_find_object",
+            "adrp {function}, :got:_dl_find_object",
+            "ldr {function}, [{function}, :got_lo12:_dl_find_object]",
+            function = out(reg) function,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+        core::mem::transmute::<*const (), Option<Find>>(function)
+    }
+}
+
+impl Object {
+    /// `address` is a return address on this stack.
+    #[inline(never)]
+    pub(super) fn at(address: usize) -> Option<Self> {
+        let Some(find) = lock_free_search() else { return search_under_lock(address, Some) };
+        // SAFETY: zeroes are a valid `Found`. The loader's records and a library's first page, which
+        // has its headers, are there while it is loaded.
+        unsafe {
+            let mut found: Found = core::mem::zeroed();
+            (find(address, &mut found) == 0).then_some(())?;
+            let LinkMap { bias, name } = found.link_map.read();
+            let name = CStr::from_ptr(name).to_bytes();
+            // For a program with gaps, `start` is that of one segment.
+            let (first, count) = if name.is_empty() {
+                let [first, count] = [libc::AT_PHDR, libc::AT_PHNUM].map(|key| libc::getauxval(key));
+                (with_exposed_provenance(first as usize), count as usize)
+            } else {
+                let header = &*found.start;
+                (header.e_ident.starts_with(b"\x7FELF") && header.e_phoff < 1024).then_some(())?;
+                (found.start.byte_add(header.e_phoff as usize).cast(), header.e_phnum.into())
+            };
+            Self::new(address, bias, name, slice::from_raw_parts(first, count))
+        }
+    }
+
+    /// `None` unless it has code at `address`.
+    fn new(
+        address: usize,
+        bias: usize,
+        name: &'static [u8],
+        headers: &'static [Elf64_Phdr],
+    ) -> Option<Self> {
+        let mut this = Self { bias, name, headers, build_id: &[], fingerprint: 0, code: 0..0 };
+        this.code = this.segment_at(address, libc::PF_X)?;
+        let mut notes = headers.iter().filter(|header| header.p_type == PT_NOTE);
+        this.build_id = notes.find_map(|header| build_id(this.bytes_of(header)?)).unwrap_or(&[]);
+        let identity = match this.build_id {
+            // The unwind index has the start of every function.
+            [] => {
+                let index = this.unwind_index().unwrap_or(&[]);
+                mix_bytes(mix_bytes(index.len() as u64, name), &index[..index.len().min(256)])
+            }
+            id => mix_bytes(0, id),
+        };
+        this.fingerprint = mix(identity, bias as u64) | 1;
+        Some(this)
+    }
+
+    #[inline(always)]
+    pub(super) fn contains(&self, address: usize) -> bool {
+        self.code.contains(&address)
+    }
+
+    #[inline(always)]
+    pub(super) fn module(&self) -> Module<'_> {
+        let Self { fingerprint, bias, name, build_id, .. } = *self;
+        Module { fingerprint, bias, name, build_id }
+    }
+
+    fn segment_at(&self, address: usize, flag: u32) -> Option<Range<usize>> {
+        let is_wanted = |header: &&Elf64_Phdr| header.p_type == PT_LOAD && header.p_flags & flag != 0;
+        let range = |header: &Elf64_Phdr| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            start..start.wrapping_add(header.p_filesz as usize)
+        };
+        self.headers.iter().filter(is_wanted).map(range).find(|range| range.contains(&address))
+    }
+
+    /// From `address` to the end of its segment.
+    pub(super) fn bytes_from(&self, address: usize) -> Option<&'static [u8]> {
+        let end = self.segment_at(address, libc::PF_R)?.end;
+        // SAFETY: the loader has mapped the segment, and these are tables that nothing writes.
+        Some(unsafe { slice::from_raw_parts(with_exposed_provenance(address), end - address) })
+    }
+
+    fn bytes_of(&self, header: &Elf64_Phdr) -> Option<&'static [u8]> {
+        let start = self.bias.wrapping_add(header.p_vaddr as usize);
+        self.bytes_from(start)?.get(..header.p_filesz as usize)
+    }
+
+    /// Its `.eh_frame_hdr`.
+    pub(super) fn unwind_index(&self) -> Option<&'static [u8]> {
+        self.bytes_of(self.headers.iter().find(|header| header.p_type == PT_GNU_EH_FRAME)?)
+    }
+}
+
+fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
+    const BUILD_ID: usize = 3;
+    loop {
+        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(4 * at..)?.first_chunk()?) as usize);
+        let (name_len, len, kind) = (word(0)?, word(1)?, word(2)?);
+        let (name, rest) = notes[12..].split_at_checked(name_len.next_multiple_of(4))?;
+        if kind == BUILD_ID && name == b"GNU\0" {
+            return rest.get(..len);
+        }
+        notes = rest.get(len.next_multiple_of(4)..)?;
+    }
+}
+
+/// No object is unloaded during `read`, since it runs under the loader's lock.
+fn search_under_lock<R>(address: usize, read: fn(Object) -> Option<R>) -> Option<R> {
+    type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> ControlFlow<()>;
+    unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: these are the loader's record, and the closure below.
+        unsafe { (*visit.cast::<Visit<'_>>())(&*info).is_break().into() }
+    }
+    let mut result = None;
+    let mut visit: Visit<'_> = &mut |info| {
+        // SAFETY: the record has a C string and that many headers.
+        let (name, headers) = unsafe {
+            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            (name.to_bytes(), slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+        };
+        result = Object::new(address, info.dlpi_addr as usize, name, headers).and_then(read);
+        if result.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    // SAFETY: `each` gets the closure, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+    result
+}
+
+/// That of the module which has code at any `address` now. It waits for the loader.
+pub(crate) fn fingerprint_at(address: usize) -> Option<u64> {
+    search_under_lock(address, |object| Some(object.fingerprint))
+}
+
+#[test]
+fn both_searches_agree_on_the_program_and_on_a_library() {
+    let [ours, theirs] = [fingerprint_at as *const (), libc::getpid as *const ()].map(|code| {
+        let found = Object::at(code.addr()).unwrap().fingerprint;
+        assert_eq!(fingerprint_at(code.addr()), Some(found));
+        found
+    });
+    assert_ne!(ours, theirs);
+    assert!(Object::at(0xF1BE_2F1B_E2F1_BE20).is_none() && fingerprint_at(8).is_none());
+}

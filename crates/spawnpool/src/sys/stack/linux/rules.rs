@@ -1,0 +1,129 @@
+//! How to get from a function's frame to its caller's, as `.eh_frame` says.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+};
+
+use super::elf::Object;
+use crate::sys::stack::mix;
+
+/// DWARF's numbers for the stack pointer, the frame pointer and the return address.
+const REGISTERS: [u16; 3] = if cfg!(target_arch = "x86_64") { [7, 6, 16] } else { [31, 29, 30] };
+const CACHE_BITS: u32 = 14;
+const NO_RULE: u64 = u64::MAX;
+
+/// Each rule comes after its key combined with it, so that a torn pair matches no key.
+static CACHE: [[AtomicU64; 2]; 1 << CACHE_BITS] =
+    [const { [AtomicU64::new(0), AtomicU64::new(0)] }; _];
+
+/// What the top of a frame is counted from.
+#[derive(Clone, Copy)]
+pub(super) enum Base {
+    StackPointer,
+    FramePointer,
+    /// GCC keeps the top in the frame, where it has aligned the stack further.
+    BehindFramePointer,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rule {
+    pub(super) base: Base,
+    pub(super) frame_offset: i32,
+    /// Where the caller's registers are, in words from the top. 0 for one that is unchanged.
+    pub(super) return_slot: i16,
+    pub(super) frame_slot: i16,
+}
+
+impl Rule {
+    fn pack(self) -> Option<u64> {
+        let first = self.frame_offset.checked_mul(4)? | self.base as i32;
+        let [second, third] = [self.return_slot, self.frame_slot].map(|slot| u64::from(slot as u16));
+        Some(u64::from(first as u32) | second << 32 | third << 48)
+    }
+
+    #[inline(always)]
+    fn unpack(word: u64) -> Option<Self> {
+        let base = match word % 4 {
+            0 => Base::StackPointer,
+            1 => Base::FramePointer,
+            2 => Base::BehindFramePointer,
+            _ => return None,
+        };
+        let (return_slot, frame_slot) = ((word >> 32) as i16, (word >> 48) as i16);
+        Some(Self { base, frame_offset: word as i32 >> 2, return_slot, frame_slot })
+    }
+}
+
+/// Room for the registers that a function saves, so that nothing is allocated.
+struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 18 } else { 32 }];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
+pub(super) struct Rules(UnwindContext<usize, Storage>);
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self(UnwindContext::new_in())
+    }
+}
+
+impl Rules {
+    /// `None` for the outermost frame, for a signal's, and for code with no table.
+    #[inline(always)]
+    pub(super) fn at(&mut self, object: &Object, address: usize) -> Option<Rule> {
+        let key = mix(object.module().fingerprint, address as u64);
+        let [check, cached] = &CACHE[(key >> (64 - CACHE_BITS)) as usize];
+        let mut word = cached.load(Relaxed);
+        if check.load(Relaxed) ^ word != key {
+            word = self.look_up(object, address).and_then(Rule::pack).unwrap_or(NO_RULE);
+            cached.store(word, Relaxed);
+            check.store(key ^ word, Relaxed);
+        }
+        Rule::unpack(word)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(&mut self, object: &Object, address: usize) -> Option<Rule> {
+        let [stack, frame, link] = REGISTERS.map(Register);
+        let index = object.unwind_index()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr().addr() as u64);
+        let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;
+        let start = index.eh_frame_ptr().direct().ok()?;
+        let (table, bases) =
+            (EhFrame::new(object.bytes_from(start as usize)?, NativeEndian), bases.set_eh_frame(start));
+        let address = address as u64;
+        let entry = index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);
+        let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
+        let row = entry.unwind_info_for_address(&table, &bases, &mut self.0, address).ok()?;
+        let (base, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } if register == stack => {
+                (Base::StackPointer, offset)
+            }
+            CfaRule::RegisterAndOffset { register, offset } if register == frame => {
+                (Base::FramePointer, offset)
+            }
+            CfaRule::Expression(expression) => match *expression.get(&table).ok()?.0.slice() {
+                // `DW_OP_breg6`, an offset of seven bits, and `DW_OP_deref`.
+                [0x76, offset @ ..0x80, 0x06] => {
+                    (Base::BehindFramePointer, i64::from((offset << 1) as i8 >> 1))
+                }
+                _ => return None,
+            },
+            CfaRule::RegisterAndOffset { .. } => return None,
+        };
+        let slot = |register| match row.register(register) {
+            None | Some(RegisterRule::SameValue) => Some(0),
+            Some(RegisterRule::Offset(bytes)) => i16::try_from(bytes / 8).ok(),
+            Some(_) => None,
+        };
+        let (return_slot, frame_slot) = (slot(link)?, slot(frame).unwrap_or(0));
+        Some(Rule { base, frame_offset: offset.try_into().ok()?, return_slot, frame_slot })
+    }
+}

@@ -1,0 +1,77 @@
+//! Records of a few words, from any thread to one reader, in one order. Nobody takes a lock.
+//!
+//! A writer claims its words by moving the head, fills them, and then stamps the first with their
+//! position. The reader stops at a record that has no stamp yet, so a writer that is held up delays
+//! the reader and no other writer.
+
+use crate::sys::sync::atomic::{AtomicU64, Ordering};
+
+const LEN_BITS: u32 = 12;
+/// Makes a stamp unlike any word that an earlier record has left in its place.
+const SCRAMBLE: u64 = 0x9E37_79B9_7F4A_7C15;
+
+#[repr(align(128))]
+struct Position(AtomicU64);
+
+/// `WORDS` is a power of two. Positions count words, and never wrap.
+pub(crate) struct Queue<const WORDS: usize> {
+    head: Position,
+    tail: Position,
+    words: [AtomicU64; WORDS],
+}
+
+impl<const WORDS: usize> Queue<WORDS> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            head: Position(AtomicU64::new(0)),
+            tail: Position(AtomicU64::new(0)),
+            words: [const { AtomicU64::new(0) }; WORDS],
+        }
+    }
+
+    #[inline(always)]
+    fn word(&self, position: u64) -> &AtomicU64 {
+        &self.words[position as usize % WORDS]
+    }
+
+    /// The position of the next record.
+    #[inline]
+    pub(crate) fn end(&self) -> u64 {
+        self.head.0.load(Ordering::Relaxed)
+    }
+
+    /// Adds both parts as one record of under 4096 words, unless more than `room` would then be in
+    /// use. Gives how many are.
+    #[inline]
+    pub(crate) fn push(&self, start: &[u64], rest: &[u64], room: usize) -> Option<usize> {
+        let len = (start.len() + rest.len()) as u64;
+        let tail = self.tail.0.load(Ordering::Acquire);
+        let used = |head: u64| (head + 1 + len).saturating_sub(tail) as usize;
+        let claim = |head| (used(head) <= room.min(WORDS)).then_some(head + 1 + len);
+        let at = self.head.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?;
+        for (first, part) in [(at + 1, start), (at + 1 + start.len() as u64, rest)] {
+            for (position, &word) in (first..).zip(part) {
+                self.word(position).store(word, Ordering::Relaxed);
+            }
+        }
+        self.word(at).store((at << LEN_BITS | len) ^ SCRAMBLE, Ordering::Release);
+        Some(used(at))
+    }
+
+    /// Copies the oldest record, and gives its position. One thread at a time may call it.
+    #[inline]
+    pub(crate) fn pop(&self, record: &mut impl Extend<u64>) -> Option<u64> {
+        let at = self.tail.0.load(Ordering::Relaxed);
+        let stamp = self.word(at).load(Ordering::Acquire) ^ SCRAMBLE;
+        (stamp >> LEN_BITS == at).then_some(())?;
+        let end = at + 1 + stamp % (1 << LEN_BITS);
+        record.extend((at + 1..end).map(|position| self.word(position).load(Ordering::Relaxed)));
+        self.tail.0.store(end, Ordering::Release);
+        Some(at)
+    }
+
+    /// For the child of a `fork`, in which some records will never get their stamp.
+    pub(crate) fn skip_all(&self) {
+        self.tail.0.store(self.end(), Ordering::Release);
+    }
+}
