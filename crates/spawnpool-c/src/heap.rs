@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
-    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, is_watching, tracked_layout_of, with_rounding,
+    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, is_watching, tracked_layout_of,
+    with_rounding,
 };
 
 use crate::config::layout;
@@ -76,9 +77,7 @@ unsafe extern "C" fn spawnpool_realloc(memory: Option<NonNull<u8>>, size: usize)
     // SAFETY: it is a block of this heap.
     let old = unsafe { tracked_layout_of(memory) };
     // SAFETY: that layout frees it, and the new size is valid at its alignment.
-    take(size, old.align(), |new| unsafe {
-        HEAP.realloc(memory.as_ptr(), old, new.size())
-    })
+    take(size, old.align(), |new| unsafe { HEAP.realloc(memory.as_ptr(), old, new.size()) })
 }
 
 #[unsafe(no_mangle)]

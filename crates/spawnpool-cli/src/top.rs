@@ -69,7 +69,11 @@ impl Follower<'_> {
 }
 
 pub(crate) fn run(Options { profile: path }: &Options) -> Result<ExitCode, Failure> {
-    let mut follower = Follower { path, reader: Reader::open(&Source::live(path), None)?, last_news: Instant::now() };
+    let mut follower = Follower {
+        path,
+        reader: Reader::open(&Source::live(path), None)?,
+        last_news: Instant::now(),
+    };
     follower.catch_up()?;
     follower.reader.require_header()?;
     if screen::can_show() { show(follower) } else { print(follower) }

@@ -58,7 +58,11 @@ extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
     {
         // SAFETY: the chunk is fresh, for this size, which is small and not zero.
         unsafe {
-            tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)), false)
+            tracker.allocated(
+                chunk,
+                as_asked(Layout::from_size_align_unchecked(size, ALIGN)),
+                false,
+            )
         };
         return chunk.as_ptr();
     }

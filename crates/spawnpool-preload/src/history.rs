@@ -125,7 +125,9 @@ fn explain(memory: Option<NonNull<u8>>, f: &mut fmt::Formatter<'_>) -> fmt::Resu
         if !calls.is_empty() {
             write!(f, "\n  {title} in")?;
         }
-        calls.iter().try_for_each(|call| write!(f, "\n    {}", call.replace(char::is_control, " ")))?;
+        calls
+            .iter()
+            .try_for_each(|call| write!(f, "\n    {}", call.replace(char::is_control, " ")))?;
     }
     Ok(())
 }

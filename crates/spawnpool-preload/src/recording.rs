@@ -35,7 +35,11 @@ static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 unsafe extern "C" {
     static environ: *const *const c_char;
-    fn __cxa_atexit(last: extern "C" fn(*mut c_void), argument: *mut c_void, module: *mut c_void) -> c_int;
+    fn __cxa_atexit(
+        last: extern "C" fn(*mut c_void),
+        argument: *mut c_void,
+        module: *mut c_void,
+    ) -> c_int;
 }
 
 fn advance(from: u8, to: u8) -> bool {
@@ -128,7 +132,8 @@ extern "C" fn restart_in_child() {
 extern "C" fn finish(_: *mut c_void) {
     if PROCESS.load(Relaxed) == std::process::id()
         && is_recording()
-        && let (Some(destination), stage @ WITHOUT_THREAD..) = (destination(), STAGE.swap(UNRECORDED, Relaxed))
+        && let (Some(destination), stage @ WITHOUT_THREAD..) =
+            (destination(), STAGE.swap(UNRECORDED, Relaxed))
     {
         destination.finish(stage == WITH_THREAD);
     }

@@ -81,15 +81,18 @@ fn find(name: &CStr) -> *mut c_void {
         };
         let in_library = |library: &CString| {
             let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            let function = if handle.is_null() { handle } else { libc::dlsym(handle, name.as_ptr()) };
-            let is_real = !function.is_null() && module_of(function) != module_of(find as *const c_void);
+            let function =
+                if handle.is_null() { handle } else { libc::dlsym(handle, name.as_ptr()) };
+            let is_real =
+                !function.is_null() && module_of(function) != module_of(find as *const c_void);
             if !is_real && !handle.is_null() {
                 libc::dlclose(handle);
             }
             is_real.then_some(function)
         };
         let next = glibc::hidden(name);
-        let mut others = libraries.iter().filter(|library| !library.is_empty()).filter_map(in_library);
+        let mut others =
+            libraries.iter().filter(|library| !library.is_empty()).filter_map(in_library);
         let found = others.find(|&function| next.is_null() || function == next);
         libc::dlerror();
         found.unwrap_or(next)

@@ -137,8 +137,7 @@ impl ThreadState {
     fn leak() -> Option<&'static Self> {
         // SAFETY: the memory is fresh and never freed, and the mutex is initialised where it stays.
         let state = unsafe {
-            let memory = NonNull::new(std::alloc::alloc(Layout::new::<Self>()))?
-                .cast::<Self>();
+            let memory = NonNull::new(std::alloc::alloc(Layout::new::<Self>()))?.cast::<Self>();
             memory.write(const { Self::closed() });
             let (mutex, mut kind) = (memory.as_ref().claim.get(), MaybeUninit::uninit());
             libc::pthread_mutexattr_init(kind.as_mut_ptr());
@@ -187,9 +186,16 @@ impl ThreadState {
     /// # Safety
     /// As for `MallocTracker::allocated`, but checks may be on.
     #[inline(always)]
-    pub(crate) unsafe fn note_allocated(&self, memory: NonNull<u8>, asked: Layout, is_resized: bool) {
+    pub(crate) unsafe fn note_allocated(
+        &self,
+        memory: NonNull<u8>,
+        asked: Layout,
+        is_resized: bool,
+    ) {
         if HAS_CHECKS {
-            let count = |tracker: &MallocTracker| tracker.count(memory.addr().get(), asked, asked.size(), is_resized);
+            let count = |tracker: &MallocTracker| {
+                tracker.count(memory.addr().get(), asked, asked.size(), is_resized)
+            };
             history::note_allocated(&self.tracker, memory, self.tracker().map_or(0, count));
         } else if let Some(tracker) = self.tracker() {
             // SAFETY: the two contracts are the same, and checks are off.

@@ -43,19 +43,24 @@ const NAMESPACES: [&str; 3] = ["std", "__gnu_cxx", "spawnpool"];
 /// Whether all of this program or library is hidden.
 pub fn is_hidden_module(path: &str) -> bool {
     let file = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    let Some((stem, _)) = file.split_once(".so").or_else(|| file.split_once(".d")) else { return false };
+    let Some((stem, _)) = file.split_once(".so").or_else(|| file.split_once(".d")) else {
+        return false;
+    };
     // A version, a hash or a processor may follow the name.
     let is_suffix = |rest: &str| {
         rest.starts_with("linux") || rest.chars().all(|c| c.is_ascii_hexdigit() || c == '.')
     };
-    MODULES.contains(&stem.split_once('-').filter(|(_, rest)| is_suffix(rest)).map_or(stem, |parts| parts.0))
+    MODULES.contains(
+        &stem.split_once('-').filter(|(_, rest)| is_suffix(rest)).map_or(stem, |parts| parts.0),
+    )
 }
 
 /// Whether a source file is hidden.
 pub(crate) fn is_hidden_file(path: &str) -> bool {
     let is_package = |folder: &str| {
         let is_version = |(_, rest): &(&str, &str)| rest.starts_with(|c: char| c.is_ascii_digit());
-        PACKAGES.contains(&folder.rsplit_once('-').filter(is_version).map_or(folder, |parts| parts.0))
+        PACKAGES
+            .contains(&folder.rsplit_once('-').filter(is_version).map_or(folder, |parts| parts.0))
     };
     let parts = || path.split(['/', '\\']);
     parts().zip(parts().skip(1)).any(|pair| match pair {
@@ -119,7 +124,9 @@ fn namespace_of(name: &str) -> &str {
 fn modules_and_files_decide_and_a_games_names_never_do() {
     let modules = ["/lib/libc.so.6", "libc-2.31.so", "ld-linux-x86-64.so.2", "libstd-0af3.so"];
     assert!(modules.into_iter().all(is_hidden_module));
-    assert!(!["libcore.so", "libc-game.so", "/libc.so/game", "libc"].into_iter().any(is_hidden_module));
+    assert!(
+        !["libcore.so", "libc-game.so", "/libc.so/game", "libc"].into_iter().any(is_hidden_module)
+    );
     let rust = "_ZN1a17h0123456789abcdefE";
     for (symbol, name, file, is_hidden) in [
         (rust, "alloc::raw_vec::finish_grow", None, true),

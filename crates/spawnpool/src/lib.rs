@@ -61,7 +61,10 @@ mod error;
 #[cfg(feature = "std")]
 mod heap;
 #[cfg(feature = "std")]
-#[cfg_attr(not(feature = "sites"), allow(dead_code, unreachable_pub, reason = "few stacks are named"))]
+#[cfg_attr(
+    not(feature = "sites"),
+    allow(dead_code, unreachable_pub, reason = "few stacks are named")
+)]
 mod hidden;
 mod object_pool;
 mod plan;

@@ -74,15 +74,33 @@ impl<'a> Analysis<'a> {
     ) -> Result<Self, Failure> {
         let (tallies, habits, samples, asked, now, sampled_peak) = Default::default();
         let (peaks, is_at_marked_peak, live_bytes, checkpoints, stage) = Default::default();
-        let (sites, in_frames) = (Sites::new(tree), of_interest.map(|frame| (frame, HashMap::new())).collect());
+        let (sites, in_frames) =
+            (Sites::new(tree), of_interest.map(|frame| (frame, HashMap::new())).collect());
         let mut this = Self {
-            profile, frames, sites, tallies, habits, samples, is_exact: true, in_frames, asked, now,
-            sampled_peak, peaks, is_at_marked_peak, live_bytes, checkpoints, stage,
+            profile,
+            frames,
+            sites,
+            tallies,
+            habits,
+            samples,
+            is_exact: true,
+            in_frames,
+            asked,
+            now,
+            sampled_peak,
+            peaks,
+            is_at_marked_peak,
+            live_bytes,
+            checkpoints,
+            stage,
         };
         this.advance_to(Moment::default());
         profile.replay(source, &mut this)?;
         this.settle_marked_peak();
-        let last = Moment { frame: this.now.frame.max(profile.frames), ms: this.now.ms.max(profile.milliseconds) };
+        let last = Moment {
+            frame: this.now.frame.max(profile.frames),
+            ms: this.now.ms.max(profile.milliseconds),
+        };
         this.advance_to(Moment { frame: u64::MAX, ms: u64::MAX });
         this.now = last;
         this.is_exact &= this.samples > 0 && profile.lost_events == 0;
@@ -100,17 +118,20 @@ impl<'a> Analysis<'a> {
 
     /// For each frame that was asked about, this many of the sites with most calls, and with most bytes.
     pub(crate) fn sites_of_interest(&self, most: usize) -> impl Iterator<Item = u32> {
-        self.in_frames.values().flat_map(|sites| [(sites, 0), (sites, 1)]).flat_map(move |(sites, by)| {
-            let mut sites = Vec::from_iter(sites);
-            sites.sort_by(|a, b| b.1[by].total_cmp(&a.1[by]).then(a.0.cmp(b.0)));
-            sites.into_iter().take(most).map(|(&site, _)| site)
-        })
+        self.in_frames.values().flat_map(|sites| [(sites, 0), (sites, 1)]).flat_map(
+            move |(sites, by)| {
+                let mut sites = Vec::from_iter(sites);
+                sites.sort_by(|a, b| b.1[by].total_cmp(&a.1[by]).then(a.0.cmp(b.0)));
+                sites.into_iter().take(most).map(|(&site, _)| site)
+            },
+        )
     }
 
     /// How many the range has, if the run has any.
     pub(crate) fn frame_count(&self) -> Option<f64> {
         let Range { start, end } = self.frames.range;
-        (self.profile.frames > 0).then(|| end.min(self.profile.frames).saturating_sub(start).max(1) as f64)
+        (self.profile.frames > 0)
+            .then(|| end.min(self.profile.frames).saturating_sub(start).max(1) as f64)
     }
 
     /// In frames if the run has any, and otherwise in milliseconds.
@@ -128,11 +149,14 @@ impl<'a> Analysis<'a> {
 
     fn change(&mut self, sample: &Sample, sign: i8) {
         self.tallies[sample.site as usize].change(sample, sign, self.peaks);
-        self.live_bytes += f64::from(sign) * sample.calls() * (sample.size as f64 + f64::from(sample.padding));
-        let (now, born, calls) = (self.clock(self.now), self.clock(sample.born), f64::from(sign) * sample.calls());
+        self.live_bytes +=
+            f64::from(sign) * sample.calls() * (sample.size as f64 + f64::from(sample.padding));
+        let (now, born, calls) =
+            (self.clock(self.now), self.clock(sample.born), f64::from(sign) * sample.calls());
         let habits = &mut self.habits[self.sites.all[sample.site as usize].line as usize];
         habits.lifetimes += sample.calls() * (now - born);
-        (habits.births, habits.live_count) = (habits.births + calls * born, habits.live_count + calls);
+        (habits.births, habits.live_count) =
+            (habits.births + calls * born, habits.live_count + calls);
         habits.highest_count = habits.highest_count.max(habits.live_count);
     }
 
@@ -163,8 +187,11 @@ impl Listener for Analysis<'_> {
             self.stage = 2;
         }
         let time = if self.profile.runs_by_frames() { now.frame } else { now.ms };
-        while self.checkpoints < CHECKPOINTS && time >= checkpoint_time(self.profile, self.checkpoints) {
-            let doubt = [0, CHECKPOINTS / 2, CHECKPOINTS - 1].iter().position(|&at| at == self.checkpoints);
+        while self.checkpoints < CHECKPOINTS
+            && time >= checkpoint_time(self.profile, self.checkpoints)
+        {
+            let doubt =
+                [0, CHECKPOINTS / 2, CHECKPOINTS - 1].iter().position(|&at| at == self.checkpoints);
             for tally in &mut self.tallies {
                 tally.checkpoints[self.checkpoints] = tally.live.bytes.value as f32;
                 doubt.inspect(|&at| tally.doubts[at] = tally.live.bytes.variance as f32);
@@ -178,11 +205,13 @@ impl Listener for Analysis<'_> {
         self.change(sample, 1);
         self.look_for_peak();
         (self.samples, self.is_exact) = (self.samples + 1, self.is_exact && sample.weight == 1.0);
-        let (site, tally) = (&self.sites.all[sample.site as usize], &mut self.tallies[sample.site as usize]);
+        let (site, tally) =
+            (&self.sites.all[sample.site as usize], &mut self.tallies[sample.site as usize]);
         let is_resize = sample.is_resized || site.grows_a_list;
         tally.allocated_bytes += sample.bytes();
         tally.was_resized |= is_resize;
-        let add = |sums: &mut [f64; 2]| *sums = [sums[0] + sample.calls(), sums[1] + sample.bytes()];
+        let add =
+            |sums: &mut [f64; 2]| *sums = [sums[0] + sample.calls(), sums[1] + sample.bytes()];
         if site.origin.source == Kind::Heap && sample.size <= 512 {
             add(self.asked.entry(rounded(sample.size)).or_default());
         }
@@ -199,7 +228,9 @@ impl Listener for Analysis<'_> {
     fn freed(&mut self, sample: &Sample) {
         self.settle_marked_peak();
         self.change(sample, -1);
-        if self.frames.range.contains(&sample.born.frame) && Self::is_temporary(self.profile, sample.born, self.now) {
+        if self.frames.range.contains(&sample.born.frame)
+            && Self::is_temporary(self.profile, sample.born, self.now)
+        {
             self.tallies[sample.site as usize].temporary += sample.calls();
         }
     }

@@ -68,10 +68,14 @@ impl CallTree {
         let (mut shown, mut of_raw) = (vec![0], vec![(0, false)]);
         for &(caller, call) in &code.nodes {
             let (places, module, grows) = &calls[call as usize];
-            let node = places.iter().fold(shown[caller as usize], |node, &place| tree.child(node, place));
+            let node =
+                places.iter().fold(shown[caller as usize], |node, &place| tree.child(node, place));
             let grows = *grows || places.is_empty() && of_raw[caller as usize].1;
             shown.push(node);
-            of_raw.push((module.filter(|_| node == 0).map_or(node, |place| tree.child(0, place)), grows));
+            of_raw.push((
+                module.filter(|_| node == 0).map_or(node, |place| tree.child(0, place)),
+                grows,
+            ));
         }
         Self { places: tree.places, nodes: tree.nodes, of_raw }
     }
@@ -88,7 +92,9 @@ impl CallTree {
 
     pub(crate) fn texts(&self, node: u32) -> Vec<String> {
         let text = |place: u32| match &self.places[place as usize] {
-            Place { function, source: Some((file, line)) } => format!("{function} at {file}:{line}"),
+            Place { function, source: Some((file, line)) } => {
+                format!("{function} at {file}:{line}")
+            }
             Place { function, source: None } => function.clone(),
         };
         self.stack(node).map(text).collect()

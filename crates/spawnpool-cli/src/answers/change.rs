@@ -39,17 +39,30 @@ impl Change {
     /// Over the range of the analysis.
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
         let (profile, range) = (analysis.profile, &analysis.frames.range);
-        let changes = || analysis.each_tally().map(|(site, tally)| (site, tally.at_end.value - tally.at_start.value));
+        let changes = || {
+            analysis
+                .each_tally()
+                .map(|(site, tally)| (site, tally.at_end.value - tally.at_start.value))
+        };
         let mut by_path = BTreeMap::<usize, f64>::new();
         for (site, change) in changes() {
-            *by_path.entry(analysis.sites.all[site as usize].origin.path as usize).or_default() += change;
+            *by_path.entry(analysis.sites.all[site as usize].origin.path as usize).or_default() +=
+                change;
         }
-        let budget = |(path, change): (usize, f64)| BudgetChange { path: profile.paths.name(path), change_bytes: change.round() as i64 };
-        let mut budgets = Vec::from_iter(by_path.into_iter().map(budget).filter(|budget| budget.change_bytes != 0));
+        let budget = |(path, change): (usize, f64)| BudgetChange {
+            path: profile.paths.name(path),
+            change_bytes: change.round() as i64,
+        };
+        let mut budgets = Vec::from_iter(
+            by_path.into_iter().map(budget).filter(|budget| budget.change_bytes != 0),
+        );
         budgets.sort_by_key(|budget| std::cmp::Reverse(budget.change_bytes.unsigned_abs()));
         budgets.truncate(MOST_LINES);
         let lines = analysis.by_line(changes(), |change| change.abs());
-        let stack = |line: &LineSum<f64>| StackChange { change_bytes: line.sum.round() as i64, entry: analysis.entry(line) };
+        let stack = |line: &LineSum<f64>| StackChange {
+            change_bytes: line.sum.round() as i64,
+            entry: analysis.entry(line),
+        };
         let end = range.end.min(profile.frames);
         Self {
             from: range.start,
@@ -57,7 +70,12 @@ impl Change {
             bytes_before: profile.by_frame.live_before(range.start),
             bytes_after: profile.by_frame.live_before(end),
             budgets,
-            stacks: lines.iter().take(MOST_LINES).filter(|line| line.sum.abs() >= 0.5).map(stack).collect(),
+            stacks: lines
+                .iter()
+                .take(MOST_LINES)
+                .filter(|line| line.sum.abs() >= 0.5)
+                .map(stack)
+                .collect(),
         }
     }
 }
@@ -74,7 +92,12 @@ pub(crate) struct Grown {
 /// The lines within an owner that explain at least a tenth of its `growth` in a measure of `--against`.
 ///
 /// Two builds have other addresses and other line numbers, so lines are matched by their functions.
-pub(crate) fn grown(runs: [&Analysis<'_>; 2], path: &str, measure: &str, growth: f64) -> Vec<Grown> {
+pub(crate) fn grown(
+    runs: [&Analysis<'_>; 2],
+    path: &str,
+    measure: &str,
+    growth: f64,
+) -> Vec<Grown> {
     let [baseline, run] = runs.map(|analysis| {
         let read = |tally: &Tally| match measure {
             "peak_bytes" => tally.highest,
@@ -86,12 +109,21 @@ pub(crate) fn grown(runs: [&Analysis<'_>; 2], path: &str, measure: &str, growth:
         let paths = &analysis.profile.paths;
         let mut is_within = Vec::new();
         for (id, own) in paths.all.iter().enumerate() {
-            is_within.push(id > 0 && (is_within[own.parent] || path.ends_with(&own.name) && paths.name(id) == path));
+            is_within.push(
+                id > 0
+                    && (is_within[own.parent]
+                        || path.ends_with(&own.name) && paths.name(id) == path),
+            );
         }
-        let within = analysis.each_tally().filter(|&(site, _)| is_within[analysis.sites.all[site as usize].origin.path as usize]);
+        let within = analysis
+            .each_tally()
+            .filter(|&(site, _)| is_within[analysis.sites.all[site as usize].origin.path as usize]);
         let mut by_functions = HashMap::<Vec<String>, LineSum<Estimate>>::new();
-        for line in analysis.by_line(within.map(|(site, tally)| (site, read(tally))), |sum| sum.value) {
-            let function = |&place: &u32| analysis.sites.tree.places[place as usize].function.clone();
+        for line in
+            analysis.by_line(within.map(|(site, tally)| (site, read(tally))), |sum| sum.value)
+        {
+            let function =
+                |&place: &u32| analysis.sites.tree.places[place as usize].function.clone();
             let key = analysis.sites.lines[line.line as usize].0.iter().map(function).collect();
             let sum = line.sum;
             by_functions.entry(key).and_modify(|first| first.sum += sum).or_insert(line);
@@ -101,9 +133,16 @@ pub(crate) fn grown(runs: [&Analysis<'_>; 2], path: &str, measure: &str, growth:
     let mut lines = Vec::from_iter(run.iter().filter_map(|(key, line)| {
         let before = baseline.get(key).map(|line| line.sum).unwrap_or_default();
         let change = line.sum - before;
-        (change.is_above_noise(ERRORS) && change.value >= growth / 10.0).then_some((line, before.value))
+        (change.is_above_noise(ERRORS) && change.value >= growth / 10.0)
+            .then_some((line, before.value))
     }));
-    lines.sort_by(|a, b| (b.0.sum.value - b.1).total_cmp(&(a.0.sum.value - a.1)).then(a.0.line.cmp(&b.0.line)));
-    let describe = |(line, baseline): (&LineSum<Estimate>, f64)| Grown { baseline, value: line.sum.value, entry: runs[1].entry(line) };
+    lines.sort_by(|a, b| {
+        (b.0.sum.value - b.1).total_cmp(&(a.0.sum.value - a.1)).then(a.0.line.cmp(&b.0.line))
+    });
+    let describe = |(line, baseline): (&LineSum<Estimate>, f64)| Grown {
+        baseline,
+        value: line.sum.value,
+        entry: runs[1].entry(line),
+    };
     lines.into_iter().take(3).map(describe).collect()
 }

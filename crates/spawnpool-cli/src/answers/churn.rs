@@ -21,7 +21,9 @@ pub(crate) struct Churn {
 
 /// The calls, the temporary ones and the bytes of each line, the busiest first.
 pub(super) fn lines(analysis: &Analysis<'_>) -> Vec<LineSum<Sums<3>>> {
-    let sums = |(site, tally): (u32, &super::Tally)| (site, Sums([tally.calls.value, tally.temporary, tally.bytes]));
+    let sums = |(site, tally): (u32, &super::Tally)| {
+        (site, Sums([tally.calls.value, tally.temporary, tally.bytes]))
+    };
     let mut lines = analysis.by_line(analysis.each_tally().map(sums), |sums| sums.0[0]);
     lines.retain(|line| line.sum.0[0] > 0.0);
     lines

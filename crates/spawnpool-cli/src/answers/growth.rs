@@ -42,7 +42,11 @@ impl AddAssign for Course {
 
 impl Course {
     pub(crate) fn of(tally: &Tally) -> Self {
-        Self { bytes: tally.checkpoints.map(f64::from), doubts: tally.doubts.map(f64::from), was_resized: tally.was_resized }
+        Self {
+            bytes: tally.checkpoints.map(f64::from),
+            doubts: tally.doubts.map(f64::from),
+            was_resized: tally.was_resized,
+        }
     }
 
     pub(crate) fn negated(&self) -> Self {
@@ -66,10 +70,14 @@ impl Course {
     /// Whether it fits the steady growth that its owner is known to have.
     pub(crate) fn shares_in_growth(&self) -> bool {
         let steps = || self.bytes.windows(2).map(|pair| pair[1] - pair[0]);
-        let doubles = self.was_resized && steps().all(|step| step >= 0.0) && steps().filter(|&step| step > 0.0).count() >= 2;
+        let doubles = self.was_resized
+            && steps().all(|step| step >= 0.0)
+            && steps().filter(|&step| step > 0.0).count() >= 2;
         let rises = |(growth, steps): (Estimate, Vec<f64>)| {
             let rising = steps.iter().filter(|&&step| step > growth.value / 50.0).count();
-            growth.is_above_noise(2.0) && rising >= FLOORS - 2 && steps.iter().all(|&step| step > -growth.value / 10.0)
+            growth.is_above_noise(2.0)
+                && rising >= FLOORS - 2
+                && steps.iter().all(|&step| step > -growth.value / 10.0)
         };
         doubles || rises(self.since(false)) || rises(self.since(true))
     }
@@ -79,14 +87,20 @@ impl Course {
         let (growth, steps) = self.since(false);
         let rising = self.bytes.windows(2).filter(|pair| pair[1] > pair[0]).count();
         let is_even = steps.iter().all(|&step| (0.08..0.45).contains(&(step / growth.value)));
-        growth.is_above_noise(5.0) && growth.value >= 1024.0 && is_even && steps[3] >= 0.5 * steps[0] && 4 * rising >= 3 * CHECKPOINTS
+        growth.is_above_noise(5.0)
+            && growth.value >= 1024.0
+            && is_even
+            && steps[3] >= 0.5 * steps[0]
+            && 4 * rising >= 3 * CHECKPOINTS
     }
 }
 
 impl Analysis<'_> {
     /// The courses of the lines, over their sites whose path is wanted, those that grew most first.
     pub(crate) fn courses(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<LineSum<Course>> {
-        let wanted = self.each_tally().filter(|&(site, _)| is_wanted(self.sites.all[site as usize].origin.path as usize));
+        let wanted = self
+            .each_tally()
+            .filter(|&(site, _)| is_wanted(self.sites.all[site as usize].origin.path as usize));
         self.by_line(wanted.map(|(site, tally)| (site, Course::of(tally))), Course::growth)
     }
 }

@@ -62,10 +62,13 @@ pub(crate) fn split(analysis: &Analysis<'_>) -> Split {
     let (gap, variance) = (total - sampled - padding, sum(&|at| held[at].bytes.variance));
     let is_noise = variance > 0.0 && gap < 3.0 * variance.sqrt();
     // Doubtful bytes: those that stand for others.
-    let doubtful = |at: usize| if held[at].bytes.variance > 0.5 { held[at].bytes.value + held[at].padding } else { 0.0 };
+    let doubtful = |at: usize| {
+        if held[at].bytes.variance > 0.5 { held[at].bytes.value + held[at].padding } else { 0.0 }
+    };
     let factor = if is_noise { (gap / sum(&doubtful).max(1.0)).max(-1.0) } else { 0.0 };
     let scale = |at: usize| if doubtful(at) > 0.0 { 1.0 + factor } else { 1.0 };
-    let by_site = Vec::from_iter((0..held.len()).map(|at| (held[at].bytes.value * scale(at)) as u64));
+    let by_site =
+        Vec::from_iter((0..held.len()).map(|at| (held[at].bytes.value * scale(at)) as u64));
     let in_sites = by_site.iter().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
     let padding = sum(&|at| held[at].padding * scale(at)).round() as u64;
     let bytes = (total.round() as u64).max(in_sites);
@@ -76,10 +79,12 @@ pub(crate) fn split(analysis: &Analysis<'_>) -> Split {
 
 impl Peak {
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
-        let (profile, Split { bytes, by_site, padding, unsampled }) = (analysis.profile, split(analysis));
+        let (profile, Split { bytes, by_site, padding, unsampled }) =
+            (analysis.profile, split(analysis));
         let lines = analysis.by_line((0..).zip(by_site.iter().copied()), |&bytes| bytes as f64);
         let holder = |line| Holder { entry: analysis.entry(line), bytes: line.sum };
-        let stacks = Vec::from_iter(lines.iter().take(MOST_LINES).filter(|line| line.sum > 0).map(holder));
+        let stacks =
+            Vec::from_iter(lines.iter().take(MOST_LINES).filter(|line| line.sum > 0).map(holder));
         let mut own = own_bytes(analysis);
         own.sort_by_key(|&(path, bytes)| (Reverse(bytes), path));
         let (mut left, paths) = (bytes, &profile.paths);
@@ -89,14 +94,22 @@ impl Peak {
             left -= bytes;
             Share { path: paths.name(path), kind: paths.all[path].kind, bytes }
         };
-        let budgets = own.iter().take(MOST_BUDGETS).map(share).filter(|share| share.bytes > 0).collect();
-        let frame = if analysis.has_own_peak() { analysis.sampled_peak.1.frame } else { profile.peak.frame };
+        let budgets =
+            own.iter().take(MOST_BUDGETS).map(share).filter(|share| share.bytes > 0).collect();
+        let frame = if analysis.has_own_peak() {
+            analysis.sampled_peak.1.frame
+        } else {
+            profile.peak.frame
+        };
         Self {
             bytes,
             frame: (profile.frames > 0).then_some(frame),
             budgets,
             other_budgets_bytes: left,
-            other_stacks_bytes: bytes - padding - unsampled - stacks.iter().map(|holder| holder.bytes).sum::<u64>(),
+            other_stacks_bytes: bytes
+                - padding
+                - unsampled
+                - stacks.iter().map(|holder| holder.bytes).sum::<u64>(),
             stacks,
             padding_bytes: padding,
             unsampled_bytes: unsampled,

@@ -17,10 +17,18 @@ const LARGEST_CLASS: u64 = 1024;
 #[derive(Serialize)]
 #[serde(tag = "remedy", rename_all = "snake_case")]
 pub(crate) enum Remedy {
-    FrameArena { bytes: u64 },
+    FrameArena {
+        bytes: u64,
+    },
     /// With `smallest`, it needs several classes.
-    Pool { size: u64, smallest: Option<u64>, capacity: u64 },
-    Reserve { bytes: u64 },
+    Pool {
+        size: u64,
+        smallest: Option<u64>,
+        capacity: u64,
+    },
+    Reserve {
+        bytes: u64,
+    },
 }
 
 #[derive(Serialize)]
@@ -43,10 +51,15 @@ impl Remedy {
                 format!("use a pool of {size} B, with a capacity of {capacity}")
             }
             Self::Pool { size, smallest: Some(smallest), capacity } => {
-                format!("use a pool with classes from {smallest} to {size} B, with a capacity of {capacity}")
+                format!(
+                    "use a pool with classes from {smallest} to {size} B, with a capacity of {capacity}"
+                )
             }
             Self::Reserve { bytes } => {
-                format!("a list keeps growing here: reserve {}, or keep it and clear it", units::bytes(bytes))
+                format!(
+                    "a list keeps growing here: reserve {}, or keep it and clear it",
+                    units::bytes(bytes)
+                )
             }
         }
     }
@@ -56,7 +69,8 @@ pub(crate) fn of(analysis: &Analysis<'_>) -> Vec<Advice> {
     let mut lines = churn::lines(analysis);
     lines.retain(|line| analysis.sites.lines[line.line as usize].1 == Kind::Heap);
     let all: f64 = lines.iter().map(|line| line.sum.0[0]).sum();
-    let mut found = Vec::from_iter(lines.iter().filter_map(|line| Some((line, choose(analysis, line)?))));
+    let mut found =
+        Vec::from_iter(lines.iter().filter_map(|line| Some((line, choose(analysis, line)?))));
     found.retain(|(_, (_, saved))| *saved >= LEAST_CALLS);
     found.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
     let advice = |(line, (remedy, saved)): (_, (Remedy, f64))| Advice {

@@ -44,11 +44,12 @@ impl Sites {
         if let Some(&site) = self.by_origin.get(&(Origin { node, ..raw }, grows_a_list)) {
             return site;
         }
-        let line = *self.by_calls.entry((self.tree.line(node), raw.source)).or_insert_with_key(|key| {
-            self.lines.push(key.clone());
-            self.examples.push(node);
-            self.lines.len() as u32 - 1
-        });
+        let line =
+            *self.by_calls.entry((self.tree.line(node), raw.source)).or_insert_with_key(|key| {
+                self.lines.push(key.clone());
+                self.examples.push(node);
+                self.lines.len() as u32 - 1
+            });
         let node = if self.all.len() < MAX_SITES { node } else { self.examples[line as usize] };
         let origin = Origin { node, ..raw };
         *self.by_origin.entry((origin, grows_a_list)).or_insert_with(|| {

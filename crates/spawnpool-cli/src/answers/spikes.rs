@@ -66,16 +66,28 @@ pub(crate) fn find(profile: &Profile, range: &std::ops::Range<u64>) -> Vec<Spike
         let is_spike = amount as f64 >= FACTORS[path.min(1)] * usual && excess >= measure.least();
         // Those of the whole game come first.
         let sharpness = excess / (usual + measure.least()) * if path == 0 { 1.0 } else { 1e-9 };
-        if is_spike && range.contains(&frame) && found.get(&frame).is_none_or(|other| sharpness >= other.0) {
+        if is_spike
+            && range.contains(&frame)
+            && found.get(&frame).is_none_or(|other| sharpness >= other.0)
+        {
             let budget = (path != 0).then(|| profile.paths.name(path));
-            let spike = Spike { frame, measure, amount, usual: usual.round() as u64, budget, stacks: Vec::new(), path };
+            let spike = Spike {
+                frame,
+                measure,
+                amount,
+                usual: usual.round() as u64,
+                budget,
+                stacks: Vec::new(),
+                path,
+            };
             found.insert(frame, (sharpness, spike));
         }
     };
     let columns = profile.by_frame.columns.get(1..).unwrap_or_default();
     for measure in [Measure::Calls, Measure::Bytes] {
         for (at, column) in columns.iter().enumerate().filter(|_| columns.len() > 2) {
-            let around = &columns[at.saturating_sub(NEIGHBOURS)..columns.len().min(at + NEIGHBOURS + 1)];
+            let around =
+                &columns[at.saturating_sub(NEIGHBOURS)..columns.len().min(at + NEIGHBOURS + 1)];
             let mut means = Vec::from_iter(around.iter().map(|column| measure.of(column).1));
             let median = *means.select_nth_unstable_by((around.len() - 1) / 2, f64::total_cmp).1;
             consider(measure.of(column).0, median, measure, 0);
@@ -83,8 +95,16 @@ pub(crate) fn find(profile: &Profile, range: &std::ops::Range<u64>) -> Vec<Spike
     }
     // Children come after their parents, and so take their place.
     for (id, path) in profile.paths.all.iter().enumerate().skip(1).filter(|_| columns.len() > 2) {
-        let others = path.allocs.saturating_sub(path.start_up_allocs).saturating_sub(path.most_allocs.amount);
-        consider(path.most_allocs, others as f64 / columns[columns.len() - 1].end as f64, Measure::Calls, id);
+        let others = path
+            .allocs
+            .saturating_sub(path.start_up_allocs)
+            .saturating_sub(path.most_allocs.amount);
+        consider(
+            path.most_allocs,
+            others as f64 / columns[columns.len() - 1].end as f64,
+            Measure::Calls,
+            id,
+        );
     }
     let mut found = Vec::from_iter(found.into_values());
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -105,15 +125,17 @@ impl Spike {
             (site, Sums([sums[0], sums[1], sums[by] - elsewhere / (frames - 1.0).max(1.0)]))
         };
         let sites = analysis.in_frames.get(&self.frame).into_iter().flatten();
-        let mut sites = Vec::from_iter(sites.filter(|(site, _)| is_within(**site)).map(with_excess));
+        let mut sites =
+            Vec::from_iter(sites.filter(|(site, _)| is_within(**site)).map(with_excess));
         sites.sort_by_key(|&(site, _)| site);
         // A busy line is sampled in some frames by chance, and such a sample stands for many frames.
         let least = (self.amount - self.usual.min(self.amount)) as f64 / 10.0;
         let lines = analysis.by_line(sites.into_iter(), |sums| sums.0[2]);
-        let named = lines.iter().take(MOST_LINES).filter(|line| line.sum.0[2] >= least).map(|line| {
-            let [calls, bytes, _] = line.sum.0.map(|sum| sum.round() as u64);
-            InSpike { calls, bytes, entry: analysis.entry(line) }
-        });
+        let named =
+            lines.iter().take(MOST_LINES).filter(|line| line.sum.0[2] >= least).map(|line| {
+                let [calls, bytes, _] = line.sum.0.map(|sum| sum.round() as u64);
+                InSpike { calls, bytes, entry: analysis.entry(line) }
+            });
         self.stacks = named.collect();
     }
 }

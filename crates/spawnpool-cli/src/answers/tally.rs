@@ -95,12 +95,18 @@ pub(crate) struct Tally {
 impl Tally {
     /// `peaks` counts those of each kind so far. `sign` is 1 for an allocation, and -1 for its free.
     pub(super) fn change(&mut self, sample: &Sample, sign: i8, peaks: [u64; 2]) {
-        for (kept, peak) in self.at_peaks.iter_mut().zip(peaks).filter(|(kept, peak)| kept.0 != *peak) {
+        for (kept, peak) in
+            self.at_peaks.iter_mut().zip(peaks).filter(|(kept, peak)| kept.0 != *peak)
+        {
             *kept = (peak, self.live);
         }
-        let (change, Held { bytes, padding, samples }) = (Estimate::of(sample, sample.size as f64), self.live);
+        let (change, Held { bytes, padding, samples }) =
+            (Estimate::of(sample, sample.size as f64), self.live);
         let (samples, sign) = (samples.wrapping_add_signed(sign.into()), f64::from(sign));
-        let bytes = Estimate { value: bytes.value + sign * change.value, variance: bytes.variance + sign * change.variance };
+        let bytes = Estimate {
+            value: bytes.value + sign * change.value,
+            variance: bytes.variance + sign * change.variance,
+        };
         let padding = padding + sign * sample.calls() * f64::from(sample.padding);
         // Rounding would leave a trace of what has gone.
         self.live = if samples == 0 { Held::default() } else { Held { bytes, padding, samples } };

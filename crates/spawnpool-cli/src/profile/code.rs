@@ -57,7 +57,9 @@ impl Code {
     }
 
     pub(super) fn add_node(&mut self, [distance, module, offset]: [u64; 3]) -> Result<(), String> {
-        let caller = (self.nodes.len() as u64).checked_sub(distance).ok_or("a call comes before its caller")?;
+        let caller = (self.nodes.len() as u64)
+            .checked_sub(distance)
+            .ok_or("a call comes before its caller")?;
         if self.nodes.len() == MAX_NODES {
             return Err(format!("there are over {MAX_NODES} calls in stacks"));
         }

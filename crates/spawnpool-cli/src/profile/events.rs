@@ -96,18 +96,23 @@ impl<L: Listener> Replay<'_, L> {
                 self.samples += 1;
             }
             (1, age) => {
-                let sample = self.samples.checked_sub(age + 1).and_then(|sample| self.live.remove(&sample));
+                let sample =
+                    self.samples.checked_sub(age + 1).and_then(|sample| self.live.remove(&sample));
                 self.listener.freed(&sample.ok_or("a sample is freed that is not live")?);
             }
             (2, path) => {
                 let [source, scope] = numbers.row()?;
                 let [path, scope] = [path, scope].map(|path| self.profile.paths.known(path));
-                let source = *SOURCES.get(source as usize).ok_or("a sample has an unknown source")?;
+                let source =
+                    *SOURCES.get(source as usize).ok_or("a sample has an unknown source")?;
                 self.origin = Origin { node: 0, path: path? as u32, scope: scope? as u32, source };
             }
             (3, frames) => {
                 let Moment { frame, ms } = self.now;
-                self.now = Moment { frame: frame.saturating_add(frames), ms: ms.saturating_add(numbers.next()?) };
+                self.now = Moment {
+                    frame: frame.saturating_add(frames),
+                    ms: ms.saturating_add(numbers.next()?),
+                };
                 self.listener.advance_to(self.now);
             }
             (4, _) => self.listener.peak(),
@@ -139,7 +144,11 @@ impl<L: Listener> Sink for Replay<'_, L> {
 
 impl Profile {
     /// It reads no further than the first pass did, since the game may still be writing.
-    pub(crate) fn replay(&self, source: &Source, listener: &mut impl Listener) -> Result<(), Failure> {
+    pub(crate) fn replay(
+        &self,
+        source: &Source,
+        listener: &mut impl Listener,
+    ) -> Result<(), Failure> {
         let origin = Origin { node: 0, path: 0, scope: 0, source: Kind::Heap };
         let (process, now, samples, live) = Default::default();
         let mut replay = Replay { profile: self, listener, process, now, origin, samples, live };

@@ -33,7 +33,8 @@ impl Source {
             io::copy(&mut pipe, &mut copy).map(|_| copy)
         };
         let is_pipe = path.metadata().is_ok_and(|file| is_pipe(&file));
-        let copy = is_pipe.then(copy).transpose().map_err(|error| Failure::in_file(path, 0, error))?;
+        let copy =
+            is_pipe.then(copy).transpose().map_err(|error| Failure::in_file(path, 0, error))?;
         Ok(Self { path: path.into(), copy })
     }
 }
@@ -71,7 +72,10 @@ impl Lines {
     pub(super) fn open(Source { path, copy }: &Source) -> Result<Self, Failure> {
         let file = File::open(copy.as_ref().map_or(&**path, NamedTempFile::path));
         Ok(Self {
-            file: BufReader::with_capacity(64 * 1024, file.map_err(|error| Failure::in_file(path, 0, error))?),
+            file: BufReader::with_capacity(
+                64 * 1024,
+                file.map_err(|error| Failure::in_file(path, 0, error))?,
+            ),
             path: path.into(),
             bytes_read: 0,
             line: Vec::new(),
@@ -87,16 +91,24 @@ impl Lines {
     }
 
     /// Takes in every line that has ended, with LF, CRLF or CR, up to the byte `end`.
-    pub(super) fn catch_up(&mut self, verb: &'static str, end: u64, sink: &mut impl Sink) -> Result<(), Failure> {
+    pub(super) fn catch_up(
+        &mut self,
+        verb: &'static str,
+        end: u64,
+        sink: &mut impl Sink,
+    ) -> Result<(), Failure> {
         let length = |file: &File| file.metadata().map_or(0, |file| file.len());
         // Later calls can come while `top` has the screen.
-        let mut progress = (self.bytes_read == 0).then(|| Progress::new(verb, length(self.file.get_ref())));
+        let mut progress =
+            (self.bytes_read == 0).then(|| Progress::new(verb, length(self.file.get_ref())));
         loop {
             if let Some(progress) = progress.as_mut().filter(|_| self.file.buffer().is_empty()) {
                 progress.set(self.bytes_read);
             }
-            let bytes = self.file.fill_buf().map_err(|error| Failure::in_file(&self.path, 0, error))?;
-            let bytes = &bytes[..bytes.len().min((end - self.bytes_read).try_into().unwrap_or(usize::MAX))];
+            let bytes =
+                self.file.fill_buf().map_err(|error| Failure::in_file(&self.path, 0, error))?;
+            let bytes =
+                &bytes[..bytes.len().min((end - self.bytes_read).try_into().unwrap_or(usize::MAX))];
             let end = memchr::memchr2(b'\n', b'\r', bytes);
             let (length, ending) = (end.unwrap_or(bytes.len()), end.map(|end| bytes[end]));
             self.line.extend(&bytes[..length]);
@@ -106,7 +118,9 @@ impl Lines {
             if used == 0 {
                 return Ok(());
             } else if self.line.len() > MAX_LINE_BYTES {
-                return Err(self.fault(format_args!("the line is over {} MiB", MAX_LINE_BYTES >> 20)));
+                return Err(
+                    self.fault(format_args!("the line is over {} MiB", MAX_LINE_BYTES >> 20))
+                );
             }
             let ends_crlf = self.after_carriage_return && length == 0 && ending == Some(b'\n');
             self.after_carriage_return = ending == Some(b'\r');
@@ -146,7 +160,8 @@ impl Lines {
             && !matches!(parse(line), Ok(Record::Process(_)))
         {
             return Err(Failure::in_file(&self.path, cut, "the line is cut short"));
-        } else if type_at_a_glance(line).is_some_and(|kind| kind != "process" && !sink.wants(kind)) {
+        } else if type_at_a_glance(line).is_some_and(|kind| kind != "process" && !sink.wants(kind))
+        {
             return Ok(());
         }
         match parse(line) {
@@ -165,7 +180,8 @@ impl Lines {
             return Err(self.fault("the file is UTF-16; save it as UTF-8"));
         }
         let is_ours = |header: &Header| header.format.eq_ignore_ascii_case("spawnpool-profile");
-        let Header { version, .. } = parse(line).ok().filter(is_ours).ok_or_else(|| self.foreign())?;
+        let Header { version, .. } =
+            parse(line).ok().filter(is_ours).ok_or_else(|| self.foreign())?;
         if !(1..=NEWEST_VERSION).contains(&version) {
             return Err(self.fault(format_args!(
                 "the profile has version {version}, and this spawnpool reads 1 to {NEWEST_VERSION}"
@@ -176,6 +192,8 @@ impl Lines {
     }
 
     fn foreign(&self) -> Failure {
-        self.fault(r#"not a profile: it must start with {"format":"spawnpool-profile","version":2}"#)
+        self.fault(
+            r#"not a profile: it must start with {"format":"spawnpool-profile","version":2}"#,
+        )
     }
 }

@@ -187,7 +187,8 @@ impl Profile {
                 if ms < self.milliseconds || frame < self.frames && self.by_frame.end() == 0 {
                     return Err("this sample is earlier than the one before it".into());
                 }
-                (self.milliseconds, self.frames, self.is_complete) = (ms, frame.max(self.frames), last);
+                (self.milliseconds, self.frames, self.is_complete) =
+                    (ms, frame.max(self.frames), last);
                 self.samples += 1;
                 (self.is_full, self.lost_events) = (self.is_full || full, lost);
                 self.add_rows(rows, highest)?;
@@ -204,15 +205,22 @@ impl Profile {
             Record::StartUp { data } => each_row(&data, |[path, allocs]| {
                 self.paths.known(path).map(|path| self.paths.all[path].start_up_allocs = allocs)
             })?,
-            Record::Peak { bytes, frame } => self.peak = MarkedPeak { bytes, frame, shares: BTreeMap::new() },
+            Record::Peak { bytes, frame } => {
+                self.peak = MarkedPeak { bytes, frame, shares: BTreeMap::new() }
+            }
             Record::PeakShares { data } => each_row(&data, |[path, bytes]| {
                 self.paths.known(path).map(|path| _ = self.peak.shares.insert(path, bytes))
             })?,
             Record::Process(_) | Record::Events { .. } => {}
         }
-        match (self.name_bytes > MAX_NAME_BYTES, self.shapes > MAX_SHAPES || self.classes > MAX_ALL_CLASSES) {
+        match (
+            self.name_bytes > MAX_NAME_BYTES,
+            self.shapes > MAX_SHAPES || self.classes > MAX_ALL_CLASSES,
+        ) {
             (true, _) => Err(format!("the names take over {} MiB", MAX_NAME_BYTES >> 20)),
-            (_, true) => Err(format!("there are over {MAX_SHAPES} sizes or {MAX_ALL_CLASSES} classes")),
+            (_, true) => {
+                Err(format!("there are over {MAX_SHAPES} sizes or {MAX_ALL_CLASSES} classes"))
+            }
             _ => Ok(()),
         }
     }
@@ -223,7 +231,8 @@ impl Profile {
             let unknown = || format!("owner {} has not been introduced", row.id);
             let owner = self.owners.get_mut(row.id).ok_or_else(unknown)?;
             if owner.path.len() == 1 {
-                let changes = [(owner.row.live_bytes, row.live_bytes), (owner.row.allocs, row.allocs)];
+                let changes =
+                    [(owner.row.live_bytes, row.live_bytes), (owner.row.allocs, row.allocs)];
                 for (total, (old, new)) in self.totals.iter_mut().zip(changes) {
                     *total = total.wrapping_sub(old).wrapping_add(new);
                 }
@@ -231,7 +240,12 @@ impl Profile {
             owner.update(row, self.milliseconds, self.frames);
         }
         let [live_bytes, allocs] = self.totals;
-        self.by_time.add_stretch(self.milliseconds, live_bytes, highest, allocs.saturating_sub(allocs_before));
+        self.by_time.add_stretch(
+            self.milliseconds,
+            live_bytes,
+            highest,
+            allocs.saturating_sub(allocs_before),
+        );
         Ok(())
     }
 

@@ -21,7 +21,12 @@ impl<'a> Numbers<'a> {
                 digit @ b'0'..=b'9' => digit - b'0' + 52,
                 b'+' => 62,
                 b'/' => 63,
-                other => return Err(format!("the data has `{}`, which is no digit", other.escape_ascii())),
+                other => {
+                    return Err(format!(
+                        "the data has `{}`, which is no digit",
+                        other.escape_ascii()
+                    ));
+                }
             };
             number |= u64::from(digit % 32) << shift;
             if digit < 32 {

@@ -36,8 +36,19 @@ pub(crate) struct Paths {
 
 impl Path {
     fn new(parent: usize, kind: Kind, name: String, depth: usize) -> Self {
-        let (live_by_frame, allocs, most_allocs, most_heap_bytes, start_up_allocs) = Default::default();
-        Self { parent, kind, name, depth, live_by_frame, allocs, most_allocs, most_heap_bytes, start_up_allocs }
+        let (live_by_frame, allocs, most_allocs, most_heap_bytes, start_up_allocs) =
+            Default::default();
+        Self {
+            parent,
+            kind,
+            name,
+            depth,
+            live_by_frame,
+            allocs,
+            most_allocs,
+            most_heap_bytes,
+            start_up_allocs,
+        }
     }
 }
 
@@ -49,13 +60,21 @@ impl Default for Paths {
 }
 
 impl Paths {
-    pub(super) fn add(&mut self, id: usize, parent: u64, kind: Kind, name: String) -> Result<(), String> {
+    pub(super) fn add(
+        &mut self,
+        id: usize,
+        parent: u64,
+        kind: Kind,
+        name: String,
+    ) -> Result<(), String> {
         let parent = self.known(parent)?;
         let depth = self.all[parent].depth + 1;
         if id != self.all.len() {
             return Err(format!("expected path {}, found {id}", self.all.len()));
         } else if id == MAX_PATHS || depth > MAX_DEPTH || name.len() > 1600 {
-            return Err(format!("there may be {MAX_PATHS} paths, of {MAX_DEPTH} names of 1600 bytes"));
+            return Err(format!(
+                "there may be {MAX_PATHS} paths, of {MAX_DEPTH} names of 1600 bytes"
+            ));
         }
         self.children.insert((parent, kind, name.clone()), id);
         self.all.push(Path::new(parent, kind, name, depth));
@@ -68,7 +87,17 @@ impl Paths {
     }
 
     pub(super) fn add_window(&mut self, row: [u64; 9]) -> Result<(), String> {
-        let [end, path, lowest, above_lowest, allocs, most_allocs, allocs_age, most_bytes, bytes_age] = row;
+        let [
+            end,
+            path,
+            lowest,
+            above_lowest,
+            allocs,
+            most_allocs,
+            allocs_age,
+            most_bytes,
+            bytes_age,
+        ] = row;
         if end < self.last_window {
             return Err("this window is earlier than the one before it".into());
         }
@@ -77,9 +106,10 @@ impl Paths {
         path.live_by_frame.push(end, lowest);
         path.live_by_frame.push(end, lowest.saturating_add(above_lowest));
         path.allocs = path.allocs.saturating_add(allocs);
-        for (most, amount, age) in
-            [(&mut path.most_allocs, most_allocs, allocs_age), (&mut path.most_heap_bytes, most_bytes, bytes_age)]
-        {
+        for (most, amount, age) in [
+            (&mut path.most_allocs, most_allocs, allocs_age),
+            (&mut path.most_heap_bytes, most_bytes, bytes_age),
+        ] {
             if amount > most.amount {
                 *most = Most { amount, frame: end.saturating_sub(age) };
             }

@@ -73,7 +73,8 @@ impl Processes {
         self.current = Some(line.id);
         if let Some(&at) = self.positions.get(&line.id) {
             let known = &mut self.all[at];
-            (known.peak_bytes, known.allocs, known.frames) = (line.peak_bytes, line.allocs, line.frames);
+            (known.peak_bytes, known.allocs, known.frames) =
+                (line.peak_bytes, line.allocs, line.frames);
         } else if line.pid.is_some() {
             if self.all.len() == MAX_PROCESSES {
                 self.forget_the_lesser();
@@ -90,7 +91,8 @@ impl Processes {
     fn forget_the_lesser(&mut self) {
         let least = self.heaviest()[MAX_PROCESSES / 2].weight();
         self.all.retain(|process| process.weight() > least || Some(process.id) == self.chosen);
-        self.positions = self.all.iter().enumerate().map(|(at, process)| (process.id, at)).collect();
+        self.positions =
+            self.all.iter().enumerate().map(|(at, process)| (process.id, at)).collect();
     }
 
     pub(crate) fn heaviest(&self) -> Vec<&Process> {
@@ -109,11 +111,15 @@ impl Processes {
             wanted.is_none_or(|wanted| words.iter().any(|word| word == wanted))
         };
         let candidates = || self.all.iter().filter(is_wanted);
-        let rank = |process: &Process, factor: f64| (process.frames >= 30, process.weight() as f64 * factor);
-        let best = candidates().reduce(|best, other| if rank(other, 1.0) > rank(best, 1.25) { other } else { best });
+        let rank = |process: &Process, factor: f64| {
+            (process.frames >= 30, process.weight() as f64 * factor)
+        };
+        let best = candidates()
+            .reduce(|best, other| if rank(other, 1.0) > rank(best, 1.25) { other } else { best });
         let own_budgets = |best: &Process| {
             let is_own = |other: &&Process| (other.pid, &other.name) == (best.pid, &best.name);
-            let own = candidates().filter(is_own).filter(|own| own.part == "budgets" && own.allocs > 0);
+            let own =
+                candidates().filter(is_own).filter(|own| own.part == "budgets" && own.allocs > 0);
             own.max_by_key(|own| own.weight()).map_or(best.id, |own| own.id)
         };
         match (best, wanted) {

@@ -71,9 +71,16 @@ impl Profile {
         let (profile, cut_line) = Reader::open(source, None)?.finish()?;
         if let Some(line) = cut_line {
             let path = units::text(&source.path.to_string_lossy());
-            writeln!(std::io::stderr(), "warning: {path}:{line}: the last line is cut short, and is left out").ok();
+            writeln!(
+                std::io::stderr(),
+                "warning: {path}:{line}: the last line is cut short, and is left out"
+            )
+            .ok();
         }
-        let best = profile.processes.best(wanted).map_err(|cause| Failure::in_file(&source.path, 0, cause))?;
+        let best = profile
+            .processes
+            .best(wanted)
+            .map_err(|cause| Failure::in_file(&source.path, 0, cause))?;
         match best.filter(|&best| Some(best) != profile.processes.chosen_id()) {
             Some(other) => (drop(profile), Self::read_id(source, other)).1,
             None => Ok(profile),

@@ -45,16 +45,42 @@ pub(super) enum Record {
     },
     // From version 2 on.
     Process(Process),
-    Path { id: usize, parent: u64, kind: Kind, name: String },
-    Module { id: u64, #[serde(flatten)] module: Module },
-    Names { calls: Vec<(Call, Named)> },
-    Peak { bytes: u64, frame: u64 },
-    PeakShares { data: String },
-    Stacks { data: String },
-    Events { data: String },
-    Frames { data: String },
-    Windows { data: String },
-    StartUp { data: String },
+    Path {
+        id: usize,
+        parent: u64,
+        kind: Kind,
+        name: String,
+    },
+    Module {
+        id: u64,
+        #[serde(flatten)]
+        module: Module,
+    },
+    Names {
+        calls: Vec<(Call, Named)>,
+    },
+    Peak {
+        bytes: u64,
+        frame: u64,
+    },
+    PeakShares {
+        data: String,
+    },
+    Stacks {
+        data: String,
+    },
+    Events {
+        data: String,
+    },
+    Frames {
+        data: String,
+    },
+    Windows {
+        data: String,
+    },
+    StartUp {
+        data: String,
+    },
 }
 
 /// In the file it is an array, in this order.

@@ -71,7 +71,14 @@ fn a_few_lists_are_kept_and_one_is_from_about_halfway() {
     for now in (0..100_000).step_by(10).flat_map(|now| [now, now]) {
         let (budget, stack) = Default::default();
         sites.replace(
-            vec![Site { budget, stack, live_bytes: now, peak_bytes: 0, allocated_bytes: 0, grown_bytes: None }],
+            vec![Site {
+                budget,
+                stack,
+                live_bytes: now,
+                peak_bytes: 0,
+                allocated_bytes: 0,
+                grown_bytes: None,
+            }],
             now,
         );
         assert!(sites.0.len() <= 7 && sites.last()[0].live_bytes == now);

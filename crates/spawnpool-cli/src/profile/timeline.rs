@@ -21,7 +21,8 @@ pub(crate) struct Column {
 
 impl Column {
     pub(crate) fn merged(self, next: Self) -> Self {
-        let higher = |ours: Most, theirs: Most| if theirs.amount > ours.amount { theirs } else { ours };
+        let higher =
+            |ours: Most, theirs: Most| if theirs.amount > ours.amount { theirs } else { ours };
         Self {
             start: self.start,
             peak_bytes: self.peak_bytes.max(next.peak_bytes),
@@ -50,7 +51,9 @@ impl Timeline {
             self.shift += 1;
         }
         match self.columns.last_mut() {
-            Some(last) if !(self.added - 1).is_multiple_of(1 << self.shift) => *last = last.merged(column),
+            Some(last) if !(self.added - 1).is_multiple_of(1 << self.shift) => {
+                *last = last.merged(column)
+            }
             _ => self.columns.push(column),
         }
         self.added += 1;
@@ -68,21 +71,42 @@ impl Timeline {
         self.columns.last().map_or(0, |last| last.end)
     }
 
-    pub(super) fn add_frame(&mut self, [_micros, allocs, _frees, heap_bytes, live_bytes, above_end]: [u64; 6]) {
+    pub(super) fn add_frame(
+        &mut self,
+        [_micros, allocs, _frees, heap_bytes, live_bytes, above_end]: [u64; 6],
+    ) {
         let (frame, before) = (self.end(), self.columns.last().map_or(0, |last| last.live_bytes));
         let peak_bytes = live_bytes.saturating_add(above_end);
         let bytes = heap_bytes.max(peak_bytes.saturating_sub(before));
         let [most_allocs, most_bytes] = [allocs, bytes].map(|amount| Most { amount, frame });
-        self.add(Column { start: frame, end: frame + 1, live_bytes, peak_bytes, allocs, most_allocs, bytes, most_bytes });
+        self.add(Column {
+            start: frame,
+            end: frame + 1,
+            live_bytes,
+            peak_bytes,
+            allocs,
+            most_allocs,
+            bytes,
+            most_bytes,
+        });
     }
 
     /// Its most allocs are those in a second, at its pace.
     pub(super) fn add_stretch(&mut self, end: u64, live_bytes: u64, highest: u64, allocs: u64) {
         let start = self.end();
         let end = end.max(start.saturating_add(1));
-        let most_allocs = Most { amount: allocs.saturating_mul(1000) / (end - start).max(1), frame: start };
+        let most_allocs =
+            Most { amount: allocs.saturating_mul(1000) / (end - start).max(1), frame: start };
         let peak_bytes = highest.max(live_bytes);
-        self.add(Column { start, end, live_bytes, peak_bytes, allocs, most_allocs, ..Column::default() });
+        self.add(Column {
+            start,
+            end,
+            live_bytes,
+            peak_bytes,
+            allocs,
+            most_allocs,
+            ..Column::default()
+        });
     }
 
     /// The live bytes before this frame, as near as the columns have them.
@@ -100,7 +124,8 @@ fn a_long_timeline_stays_short_and_keeps_a_spike_with_its_frame() {
     }
     assert!(timeline.columns.len() <= MAX_COLUMNS + 1 && timeline.end() == 1_500_000);
     let columns = timeline.in_columns(10);
-    let most = columns.iter().map(|column| column.most_allocs).max_by_key(|most| most.amount).unwrap();
+    let most =
+        columns.iter().map(|column| column.most_allocs).max_by_key(|most| most.amount).unwrap();
     assert_eq!((most.amount, most.frame, columns[0].end), (900, 777_777, 1));
     assert_eq!(columns.iter().map(|column| column.allocs).sum::<u64>(), 1_500_899);
 }

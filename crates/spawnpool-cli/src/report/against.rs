@@ -59,10 +59,13 @@ pub(super) fn regressions(
 ) -> Result<Vec<Regression>, String> {
     let earlier: BTreeMap<_, _> =
         baseline.owners.iter().map(|owner| ((&owner.path, owner.kind), owner)).collect();
-    let has = |top: &&String| run.owners.iter().chain(&baseline.owners).any(|owner| owner.path == **top);
+    let has =
+        |top: &&String| run.owners.iter().chain(&baseline.owners).any(|owner| owner.path == **top);
     if let Some(top) = tops.iter().find(|top| !has(top)) {
         return Err(format!("neither run has an owner {top:?}"));
-    } else if keys.iter().any(|key| key == "allocs_per_frame") && run.frames.min(baseline.frames) < 2 {
+    } else if keys.iter().any(|key| key == "allocs_per_frame")
+        && run.frames.min(baseline.frames) < 2
+    {
         return Err("allocs_per_frame needs frames in both runs; compare allocs instead".into());
     }
     let is_compared = |(key, ..): &Measure| match *key {
@@ -73,13 +76,24 @@ pub(super) fn regressions(
         other => other != "allocs",
     };
     let mut found = Vec::new();
-    for owner in run.owners.iter().filter(|owner| tops.is_empty() || tops.iter().any(|top| is_within(&owner.path, top))) {
+    for owner in run
+        .owners
+        .iter()
+        .filter(|owner| tops.is_empty() || tops.iter().any(|top| is_within(&owner.path, top)))
+    {
         for (measure, read, slack) in MEASURES.into_iter().filter(is_compared) {
-            let before = earlier.get(&(&owner.path, owner.kind)).map_or(Some(0.0), |owner| read(owner));
+            let before =
+                earlier.get(&(&owner.path, owner.kind)).map_or(Some(0.0), |owner| read(owner));
             if let Some((baseline, value)) = before.zip(read(owner))
                 && value - baseline > slack.max(baseline * tolerance_percent / 100.0)
             {
-                found.push(Regression { path: owner.path.clone(), measure, baseline, value, stacks: Vec::new() });
+                found.push(Regression {
+                    path: owner.path.clone(),
+                    measure,
+                    baseline,
+                    value,
+                    stacks: Vec::new(),
+                });
             }
         }
     }
@@ -88,7 +102,9 @@ pub(super) fn regressions(
 
 /// `runs` has the baseline first.
 pub(super) fn name_stacks(regressions: &mut [Regression], runs: [&Analysis<'_>; 2]) {
-    for Regression { path, measure, baseline, value, stacks } in regressions.iter_mut().take(MOST_EXPLAINED) {
+    for Regression { path, measure, baseline, value, stacks } in
+        regressions.iter_mut().take(MOST_EXPLAINED)
+    {
         *stacks = change::grown(runs, path, measure, *value - *baseline);
     }
 }
@@ -104,6 +120,10 @@ impl Regression {
 
     pub(crate) fn sentence(&self) -> String {
         let (path, measure) = (units::text(&self.path), self.measure.replace('_', " "));
-        format!("{path}: {measure} grew from {} to {}", self.show(self.baseline), self.show(self.value))
+        format!(
+            "{path}: {measure} grew from {} to {}",
+            self.show(self.baseline),
+            self.show(self.value)
+        )
     }
 }

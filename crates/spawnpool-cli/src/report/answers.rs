@@ -48,12 +48,25 @@ impl Summary {
         let profile = analysis.profile;
         spikes.iter_mut().for_each(|spike| spike.explain(analysis));
         self.sites = largest_sites(analysis);
-        self.padding.iter_mut().filter(|padding| padding.kind == Kind::Heap).for_each(|heap| count_from_asked(heap, analysis));
+        self.padding
+            .iter_mut()
+            .filter(|padding| padding.kind == Kind::Heap)
+            .for_each(|heap| count_from_asked(heap, analysis));
         self.explain_leaks(analysis);
         self.answers = Some(Answers {
             process: profile.processes.chosen().cloned(),
-            processes: profile.processes.heaviest().into_iter().take(MOST_PROCESSES).cloned().collect(),
-            sampling: Sampling { samples: analysis.samples, exact: analysis.is_exact, lost_events: profile.lost_events },
+            processes: profile
+                .processes
+                .heaviest()
+                .into_iter()
+                .take(MOST_PROCESSES)
+                .cloned()
+                .collect(),
+            sampling: Sampling {
+                samples: analysis.samples,
+                exact: analysis.is_exact,
+                lost_events: profile.lost_events,
+            },
             peak: Peak::of(analysis),
             spikes,
             churn: churn::of(analysis),
@@ -64,21 +77,36 @@ impl Summary {
 
     fn explain_leaks(&mut self, analysis: &Analysis<'_>) {
         let paths = &analysis.profile.paths;
-        let suspects: HashMap<_, _> = self.leaks.iter().enumerate().filter_map(|(at, leak)| Some((leak.owner?, at))).collect();
+        let suspects: HashMap<_, _> = self
+            .leaks
+            .iter()
+            .enumerate()
+            .filter_map(|(at, leak)| Some((leak.owner?, at)))
+            .collect();
         // Each path belongs to the nearest suspect at or above it.
         let suspect_of = |id| paths.ancestry(id).find_map(|above| suspects.get(&above).copied());
         let suspect_of = Vec::from_iter((0..paths.all.len()).map(suspect_of));
         for (at, leak) in self.leaks.iter_mut().enumerate().take(MOST_LEAKS) {
             let mut lines = analysis.courses(|path| suspect_of[path] == Some(at));
-            lines.retain(|line| line.sum.growth() >= leak.growth_bytes as f64 / 20.0 && line.sum.shares_in_growth());
+            lines.retain(|line| {
+                line.sum.growth() >= leak.growth_bytes as f64 / 20.0 && line.sum.shares_in_growth()
+            });
             lines.truncate(MOST_LINES_IN_A_LEAK);
-            leak.sites = lines.iter().map(|line| grown_site(analysis, line.best.0, &line.sum)).collect();
+            leak.sites =
+                lines.iter().map(|line| grown_site(analysis, line.best.0, &line.sum)).collect();
             leak.too_few_samples = Some(lines.is_empty());
-            let Some(first) = lines.first().filter(|line| line.sum.growth() >= leak.growth_bytes as f64 / 3.0) else { continue };
+            let Some(first) =
+                lines.first().filter(|line| line.sum.growth() >= leak.growth_bytes as f64 / 3.0)
+            else {
+                continue;
+            };
             let origin = analysis.sites.all[first.best.0 as usize].origin;
-            leak.grown_by = (origin.scope != origin.path).then(|| paths.name(origin.scope as usize));
+            leak.grown_by =
+                (origin.scope != origin.path).then(|| paths.name(origin.scope as usize));
             // Frames do not follow a pool apart from its budget, but the samples do.
-            if paths.all[origin.path as usize].kind != Kind::Budget && paths.budget_name(origin.path as usize) == leak.budget {
+            if paths.all[origin.path as usize].kind != Kind::Budget
+                && paths.budget_name(origin.path as usize) == leak.budget
+            {
                 leak.path = paths.name(origin.path as usize);
             }
         }
@@ -94,19 +122,31 @@ fn leaking_lines(analysis: &Analysis<'_>, is_unexplained: impl Fn(usize) -> bool
     let span = growth::span(profile);
     // One line's objects may only be taking the place of another's.
     let is_falling = |course: &Course| course.negated().leaks();
-    let fallen: f64 = lines.iter().filter(|line| is_falling(&line.sum)).map(|line| -line.sum.growth()).sum();
+    let fallen: f64 =
+        lines.iter().filter(|line| is_falling(&line.sum)).map(|line| -line.sum.growth()).sum();
     let leaking = lines.iter().filter(|line| line.sum.leaks() && line.sum.growth() > 2.0 * fallen);
     let leak = |(site, course): (u32, &Course)| {
         let path = analysis.sites.all[site as usize].origin.path as usize;
         let rate = course.growth() / (span.end - span.start).max(1) as f64;
-        let leak = Leak::new(profile, (profile.paths.name(path), profile.paths.budget_name(path)), rate, course.growth());
-        Leak { sites: vec![grown_site(analysis, site, course)], too_few_samples: Some(false), is_one_line: true, ..leak }
+        let leak = Leak::new(
+            profile,
+            (profile.paths.name(path), profile.paths.budget_name(path)),
+            rate,
+            course.growth(),
+        );
+        Leak {
+            sites: vec![grown_site(analysis, site, course)],
+            too_few_samples: Some(false),
+            is_one_line: true,
+            ..leak
+        }
     };
     leaking.take(5).map(|line| leak((line.best.0, &line.sum))).collect()
 }
 
 fn site(analysis: &Analysis<'_>, number: u32) -> Site {
-    let (origin, tally) = (analysis.sites.all[number as usize].origin, &analysis.tallies[number as usize]);
+    let (origin, tally) =
+        (analysis.sites.all[number as usize].origin, &analysis.tallies[number as usize]);
     Site {
         budget: analysis.profile.paths.budget_name(origin.path as usize),
         live_bytes: tally.live.bytes.rounded(),
@@ -123,11 +163,16 @@ fn grown_site(analysis: &Analysis<'_>, number: u32, course: &Course) -> Site {
 
 fn largest_sites(analysis: &Analysis<'_>) -> Vec<Site> {
     let mut sites = Vec::from_iter(analysis.each_tally());
-    let measures: [fn(&Tally) -> f64; 3] =
-        [|tally| tally.live.bytes.value, |tally| tally.highest.value, |tally| tally.allocated_bytes];
+    let measures: [fn(&Tally) -> f64; 3] = [
+        |tally| tally.live.bytes.value,
+        |tally| tally.highest.value,
+        |tally| tally.allocated_bytes,
+    ];
     for (at, measure) in measures.into_iter().enumerate() {
         let rest = sites.get_mut(at * MOST_SITES..).unwrap_or_default();
-        rest.sort_by_key(|(_, tally)| Reverse((measure(tally) as u64, tally.allocated_bytes as u64)));
+        rest.sort_by_key(|(_, tally)| {
+            Reverse((measure(tally) as u64, tally.allocated_bytes as u64))
+        });
     }
     sites.iter().take(3 * MOST_SITES).map(|&(number, _)| site(analysis, number)).collect()
 }
@@ -136,11 +181,14 @@ fn largest_sites(analysis: &Analysis<'_>) -> Vec<Site> {
 fn count_from_asked(heap: &mut Padding, analysis: &Analysis<'_>) {
     let has_size = |size| heap.sizes.iter().any(|line| line.size == size);
     let rounding = heap.sizes.iter().map(|line| {
-        let below = line.size.checked_sub(8).filter(|&below| line.size % 16 == 0 && !has_size(below));
-        let asked = [Some(line.size), below].into_iter().filter_map(|size| analysis.asked.get(&size?));
+        let below =
+            line.size.checked_sub(8).filter(|&below| line.size % 16 == 0 && !has_size(below));
+        let asked =
+            [Some(line.size), below].into_iter().filter_map(|size| analysis.asked.get(&size?));
         let [calls, bytes] = asked.fold([0.0; 2], |sum, more| [sum[0] + more[0], sum[1] + more[1]]);
         if calls > 0.0 { (line.size as f64 - bytes / calls) * line.peak as f64 } else { 0.0 }
     });
     let rounding = (rounding.sum::<f64>().round() as u64).min(heap.requested_bytes);
-    (heap.requested_bytes, heap.padding_bytes) = (heap.requested_bytes - rounding, heap.padding_bytes.saturating_add(rounding));
+    (heap.requested_bytes, heap.padding_bytes) =
+        (heap.requested_bytes - rounding, heap.padding_bytes.saturating_add(rounding));
 }

@@ -50,8 +50,11 @@ struct Slicer<'a> {
 impl Slicer<'_> {
     fn cell(&mut self, moment: Moment, sample: &Sample) -> &mut [f64; 4] {
         let time = if self.profile.frames > 0 { moment.frame } else { moment.ms };
-        let slice = self.borders.partition_point(|&border| border <= time).clamp(1, self.cells.len()) - 1;
-        self.cells[slice].entry(self.shown.get(sample.site as usize).copied().unwrap_or(0)).or_default()
+        let slice =
+            self.borders.partition_point(|&border| border <= time).clamp(1, self.cells.len()) - 1;
+        self.cells[slice]
+            .entry(self.shown.get(sample.site as usize).copied().unwrap_or(0))
+            .or_default()
     }
 }
 
@@ -66,7 +69,8 @@ impl Listener for Slicer<'_> {
 
     fn allocated(&mut self, sample: &Sample) {
         let [calls, bytes, _, change] = self.cell(self.now, sample);
-        (*calls, *bytes, *change) = (*calls + sample.calls(), *bytes + sample.bytes(), *change + sample.bytes());
+        (*calls, *bytes, *change) =
+            (*calls + sample.calls(), *bytes + sample.bytes(), *change + sample.bytes());
     }
 
     fn freed(&mut self, sample: &Sample) {
@@ -93,9 +97,14 @@ fn kept_sites(analysis: &Analysis<'_>) -> BTreeSet<u32> {
 }
 
 impl Explored {
-    pub(super) fn of(source: &Source, analysis: &mut Analysis<'_>, spikes: &[Spike]) -> Result<Self, Failure> {
+    pub(super) fn of(
+        source: &Source,
+        analysis: &mut Analysis<'_>,
+        spikes: &[Spike],
+    ) -> Result<Self, Failure> {
         let (profile, has_frames) = (analysis.profile, analysis.profile.frames > 0);
-        let (mut places, mut positions) = (vec![("[other stacks]".to_owned(), String::new())], HashMap::new());
+        let (mut places, mut positions) =
+            (vec![("[other stacks]".to_owned(), String::new())], HashMap::new());
         let mut sites = vec![(vec![0], String::new(), 0)];
         let (mut shown, mut of_line) = (vec![0; analysis.sites.all.len()], HashMap::new());
         for number in kept_sites(analysis) {
@@ -104,7 +113,10 @@ impl Explored {
                 *positions.entry(place).or_insert_with(|| {
                     let place = &tree.places[place as usize];
                     let source = place.source.as_ref().map(|(file, line)| format!("{file}:{line}"));
-                    places.push((units::text(&place.function), units::text(&source.unwrap_or_default())));
+                    places.push((
+                        units::text(&place.function),
+                        units::text(&source.unwrap_or_default()),
+                    ));
                     places.len() - 1
                 })
             };
@@ -119,7 +131,8 @@ impl Explored {
         }
         let (at_peak, rest) = values(analysis, View::Peak);
         for ((shown, site), bytes) in shown.iter_mut().zip(&analysis.sites.all).zip(at_peak) {
-            *shown = if *shown > 0 { *shown } else { of_line.get(&site.line).copied().unwrap_or(0) };
+            *shown =
+                if *shown > 0 { *shown } else { of_line.get(&site.line).copied().unwrap_or(0) };
             sites[*shown].2 = (bytes as u64).saturating_add(sites[*shown].2);
         }
         for (name, bytes) in rest {
@@ -131,22 +144,41 @@ impl Explored {
         let end = (if has_frames { profile.frames } else { profile.milliseconds }).min(1 << 52);
         let slices = (MOST_CELLS / sites.len()).clamp(SLICES.0, SLICES.1) as u64;
         let even = (0..end).step_by(end.div_ceil(slices).max(1) as usize);
-        let own = spikes.iter().flat_map(|spike| [spike.frame, spike.frame.saturating_add(1)]).filter(|&frame| frame < end);
-        let borders = Vec::from_iter(BTreeSet::from_iter(even.chain(own).chain([0, 1, end, end + 1])));
+        let own = spikes
+            .iter()
+            .flat_map(|spike| [spike.frame, spike.frame.saturating_add(1)])
+            .filter(|&frame| frame < end);
+        let borders =
+            Vec::from_iter(BTreeSet::from_iter(even.chain(own).chain([0, 1, end, end + 1])));
         let (now, cells) = (Moment::default(), vec![HashMap::default(); borders.len() - 1]);
-        let mut slicer = Slicer { profile, sites: &mut analysis.sites, shown: &shown, borders: &borders, now, cells };
+        let mut slicer = Slicer {
+            profile,
+            sites: &mut analysis.sites,
+            shown: &shown,
+            borders: &borders,
+            now,
+            cells,
+        };
         profile.replay(source, &mut slicer)?;
         let flatten = |slice: HashMap<usize, [f64; 4], _>| {
             let mut cells = Vec::from_iter(slice);
             cells.sort_by_key(|&(site, _)| site);
-            let numbers = |(site, sums): (usize, [f64; 4])| [site as i64].into_iter().chain(sums.map(|sum| sum.round() as i64));
+            let numbers = |(site, sums): (usize, [f64; 4])| {
+                [site as i64].into_iter().chain(sums.map(|sum| sum.round() as i64))
+            };
             cells.into_iter().flat_map(numbers).collect()
         };
         let cells = slicer.cells.into_iter().map(flatten).collect();
 
-        let columns = if has_frames { &profile.by_frame } else { &profile.by_time }.in_columns(MOST_COLUMNS);
+        let columns =
+            if has_frames { &profile.by_frame } else { &profile.by_time }.in_columns(MOST_COLUMNS);
         let of = |read: fn(&crate::profile::Column) -> u64| columns.iter().map(read).collect();
-        let columns = [of(|at| at.start), of(|at| at.live_bytes), of(|at| at.peak_bytes), of(|at| at.most_allocs.amount)];
+        let columns = [
+            of(|at| at.start),
+            of(|at| at.live_bytes),
+            of(|at| at.peak_bytes),
+            of(|at| at.most_allocs.amount),
+        ];
         Ok(Self { has_frames, columns, places, sites, borders, cells })
     }
 }

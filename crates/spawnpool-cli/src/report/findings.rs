@@ -32,12 +32,21 @@ fn plain(sentence: String) -> Finding {
 }
 
 fn with_stack(sentence: String, stack: &[String], telling_calls: usize) -> Finding {
-    Finding { stack: stack.iter().map(|call| units::text(call)).collect(), telling_calls, ..plain(sentence) }
+    Finding {
+        stack: stack.iter().map(|call| units::text(call)).collect(),
+        telling_calls,
+        ..plain(sentence)
+    }
 }
 
 fn at_line(sentence: String, entry: &Entry) -> Finding {
-    let ways = if entry.stacks > 1 { format!("; the largest of {} stacks", entry.stacks) } else { String::new() };
-    let sentence = format!("{sentence}, in {}{}{ways}", units::text(&entry.budget), entry.source.tag());
+    let ways = if entry.stacks > 1 {
+        format!("; the largest of {} stacks", entry.stacks)
+    } else {
+        String::new()
+    };
+    let sentence =
+        format!("{sentence}, in {}{}{ways}", units::text(&entry.budget), entry.source.tag());
     with_stack(sentence, &entry.stack, entry.shared_calls + 2)
 }
 
@@ -50,7 +59,10 @@ fn percent(share: f64) -> String {
 }
 
 fn calls(all: u64, per_frame: Option<f64>) -> String {
-    per_frame.map_or_else(|| format!("{} calls", count(all)), |rate| format!("{} calls a frame", units::rate(rate)))
+    per_frame.map_or_else(
+        || format!("{} calls", count(all)),
+        |rate| format!("{} calls a frame", units::rate(rate)),
+    )
 }
 
 fn signed_bytes(change: i64) -> String {
@@ -62,17 +74,25 @@ pub(super) fn preamble(answers: &Answers) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(own) = answers.process.as_ref().filter(|_| answers.processes.len() > 1) {
         let others = answers.processes.iter().filter(|other| other.id != own.id);
-        let mut others = Vec::from_iter(others.map(|other| format!("{} {}", other.label(), bytes(other.peak_bytes))));
+        let mut others = Vec::from_iter(
+            others.map(|other| format!("{} {}", other.label(), bytes(other.peak_bytes))),
+        );
         if others.len() > MOST_FINDINGS {
             others[MOST_FINDINGS] = format!("and {} more", others.len() - MOST_FINDINGS);
             others.truncate(MOST_FINDINGS + 1);
         }
-        lines.push(format!("This is {}. --process chooses another: {}.", own.label(), others.join(", ")));
+        lines.push(format!(
+            "This is {}. --process chooses another: {}.",
+            own.label(),
+            others.join(", ")
+        ));
     }
     lines.push(match (answers.sampling.samples, answers.sampling.exact) {
         (0, _) => "No stacks were sampled. A Rust game needs the `sites` feature for that.".into(),
         (_, true) => "Every call was recorded, so the figures for stacks are exact.".into(),
-        (samples, _) => format!("The figures for stacks are estimates from {} samples.", count(samples)),
+        (samples, _) => {
+            format!("The figures for stacks are estimates from {} samples.", count(samples))
+        }
     });
     if let lost @ 1.. = answers.sampling.lost_events {
         lines.push(format!("{} events were lost while the writer was held up, so some stacks may seem to hold more or less than they did.", count(lost)));
@@ -81,22 +101,51 @@ pub(super) fn preamble(answers: &Answers) -> Vec<String> {
 }
 
 pub(super) fn sections(summary: &Summary, answers: &Answers) -> Vec<Section> {
-    let all = [change(answers), Some(peak(answers)), Some(leaks(summary)), spikes(summary, answers), churn(answers), remedies(answers)];
+    let all = [
+        change(answers),
+        Some(peak(answers)),
+        Some(leaks(summary)),
+        spikes(summary, answers),
+        churn(answers),
+        remedies(answers),
+    ];
     all.into_iter().flatten().collect()
 }
 
 fn peak(Answers { peak, .. }: &Answers) -> Section {
-    let part = |amount: u64| format!("{} ({})", bytes(amount), percent(amount as f64 / peak.bytes.max(1) as f64));
+    let part = |amount: u64| {
+        format!("{} ({})", bytes(amount), percent(amount as f64 / peak.bytes.max(1) as f64))
+    };
     let shares = peak.budgets.iter().take(MOST_SHARES);
-    let mut shares = Vec::from_iter(shares.map(|share| format!("{}{} {}", units::text(&share.path), share.kind.tag(), part(share.bytes))));
-    if let rest @ 1.. = peak.other_budgets_bytes + peak.budgets.iter().skip(MOST_SHARES).map(|share| share.bytes).sum::<u64>() {
+    let mut shares = Vec::from_iter(shares.map(|share| {
+        format!("{}{} {}", units::text(&share.path), share.kind.tag(), part(share.bytes))
+    }));
+    if let rest @ 1.. = peak.other_budgets_bytes
+        + peak.budgets.iter().skip(MOST_SHARES).map(|share| share.bytes).sum::<u64>()
+    {
         shares.push(format!("others {}", part(rest)));
     }
-    let mut findings = Vec::from_iter((shares.len() > 1).then(|| plain(format!("By budget: {}", shares.join(", ")))));
-    findings.extend(peak.stacks.iter().take(MOST_FINDINGS).map(|holder| at_line(part(holder.bytes), &holder.entry)));
-    let others = peak.other_stacks_bytes + peak.stacks.iter().skip(MOST_FINDINGS).map(|holder| holder.bytes).sum::<u64>();
-    let rest = [(others, "in other lines"), (peak.padding_bytes, "of padding"), (peak.unsampled_bytes, "with no stack")];
-    let rest = Vec::from_iter(rest.iter().filter(|(amount, _)| *amount > 0).map(|&(amount, what)| format!("{} {what}", part(amount))));
+    let mut findings = Vec::from_iter(
+        (shares.len() > 1).then(|| plain(format!("By budget: {}", shares.join(", ")))),
+    );
+    findings.extend(
+        peak.stacks
+            .iter()
+            .take(MOST_FINDINGS)
+            .map(|holder| at_line(part(holder.bytes), &holder.entry)),
+    );
+    let others = peak.other_stacks_bytes
+        + peak.stacks.iter().skip(MOST_FINDINGS).map(|holder| holder.bytes).sum::<u64>();
+    let rest = [
+        (others, "in other lines"),
+        (peak.padding_bytes, "of padding"),
+        (peak.unsampled_bytes, "with no stack"),
+    ];
+    let rest = Vec::from_iter(
+        rest.iter()
+            .filter(|(amount, _)| *amount > 0)
+            .map(|&(amount, what)| format!("{} {what}", part(amount))),
+    );
     findings.extend((!rest.is_empty()).then(|| plain(rest.join(", "))));
     let when = peak.frame.map_or(String::new(), |frame| format!(" in frame {frame}"));
     Section { title: format!("At the peak, {}{when}", bytes(peak.bytes)), findings }
@@ -107,7 +156,11 @@ fn leaks(summary: &Summary) -> Section {
     for leak in &summary.leaks {
         findings.push(plain(leak.sentence()));
         findings.extend(leak.sites.iter().map(|site| {
-            let sentence = format!("{} more, in {}", bytes(site.grown_bytes.unwrap_or(0)), units::text(&site.budget));
+            let sentence = format!(
+                "{} more, in {}",
+                bytes(site.grown_bytes.unwrap_or(0)),
+                units::text(&site.budget)
+            );
             detail(with_stack(sentence, &site.stack, 6))
         }));
         if leak.too_few_samples == Some(true) {
@@ -126,12 +179,18 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
             Measure::Calls => (format!("made {} calls", count(spike.amount)), count(spike.usual)),
             Measure::Bytes => (format!("took {}", bytes(spike.amount)), bytes(spike.usual)),
         };
-        let within = spike.budget.as_ref().map_or(String::new(), |budget| format!(" in {}", units::text(budget)));
+        let within = spike
+            .budget
+            .as_ref()
+            .map_or(String::new(), |budget| format!(" in {}", units::text(budget)));
         let sentence = format!("Frame {} {amount}{within}, where {usual} is usual", spike.frame);
         findings.push(Finding { frame: Some(spike.frame), ..plain(sentence) });
         findings.extend(spike.stacks.iter().take(2).map(|part| {
             let times = if part.calls == 1 { "call" } else { "calls" };
-            detail(at_line(format!("{} in {} {times}", bytes(part.bytes), count(part.calls)), &part.entry))
+            detail(at_line(
+                format!("{} in {} {times}", bytes(part.bytes), count(part.calls)),
+                &part.entry,
+            ))
         }));
     }
     findings.extend(answers.spikes.is_empty().then(|| plain("No frame stands out.".into())));
@@ -143,7 +202,10 @@ fn churn(answers: &Answers) -> Option<Section> {
         let soon = if line.calls_per_frame.is_some() { "the frame" } else { "16 ms" };
         let dying = percent(line.temporary_calls as f64 / line.calls.max(1) as f64);
         let calls = calls(line.calls, line.calls_per_frame);
-        at_line(format!("{calls} ({}), of which {dying} die within {soon}", percent(line.share)), &line.entry)
+        at_line(
+            format!("{calls} ({}), of which {dying} die within {soon}", percent(line.share)),
+            &line.entry,
+        )
     }));
     (!findings.is_empty()).then(|| Section { title: "Lines that churn".into(), findings })
 }
@@ -151,7 +213,8 @@ fn churn(answers: &Answers) -> Option<Section> {
 fn remedies(answers: &Answers) -> Option<Section> {
     let findings = Vec::from_iter(answers.remedies.iter().take(MOST_FINDINGS).map(|advice| {
         let saved = calls(advice.calls_saved, advice.calls_saved_per_frame);
-        let sentence = format!("To save {saved} ({}), {}", percent(advice.share), advice.remedy.sentence());
+        let sentence =
+            format!("To save {saved} ({}), {}", percent(advice.share), advice.remedy.sentence());
         with_stack(sentence, &advice.entry.stack, advice.entry.shared_calls + 2)
     }));
     (!findings.is_empty()).then(|| Section { title: "What to pool".into(), findings })
@@ -160,11 +223,27 @@ fn remedies(answers: &Answers) -> Option<Section> {
 fn change(answers: &Answers) -> Option<Section> {
     let change = answers.change.as_ref()?;
     let budgets = change.budgets.iter().take(MOST_SHARES);
-    let budgets = Vec::from_iter(budgets.map(|budget| format!("{} {}", units::text(&budget.path), signed_bytes(budget.change_bytes))));
-    let mut findings = vec![plain(format!("The live bytes went from {} to {}", bytes(change.bytes_before), bytes(change.bytes_after)))];
-    findings.extend((!budgets.is_empty()).then(|| plain(format!("By budget: {}", budgets.join(", ")))));
-    findings.extend(change.stacks.iter().take(MOST_FINDINGS).map(|line| at_line(signed_bytes(line.change_bytes), &line.entry)));
-    Some(Section { title: format!("What changed in frames {} to {}", change.from, change.to), findings })
+    let budgets = Vec::from_iter(budgets.map(|budget| {
+        format!("{} {}", units::text(&budget.path), signed_bytes(budget.change_bytes))
+    }));
+    let mut findings = vec![plain(format!(
+        "The live bytes went from {} to {}",
+        bytes(change.bytes_before),
+        bytes(change.bytes_after)
+    ))];
+    findings
+        .extend((!budgets.is_empty()).then(|| plain(format!("By budget: {}", budgets.join(", ")))));
+    findings.extend(
+        change
+            .stacks
+            .iter()
+            .take(MOST_FINDINGS)
+            .map(|line| at_line(signed_bytes(line.change_bytes), &line.entry)),
+    );
+    Some(Section {
+        title: format!("What changed in frames {} to {}", change.from, change.to),
+        findings,
+    })
 }
 
 pub(super) fn regressions(summary: &Summary) -> Option<Section> {

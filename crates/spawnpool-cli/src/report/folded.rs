@@ -29,7 +29,8 @@ const SHORT_RUN_MS: u64 = 100;
 /// What each site has in a view. The peak also has what is in no site.
 pub(super) fn values(analysis: &Analysis<'_>, view: View) -> (Vec<f64>, Vec<(&'static str, u64)>) {
     let profile = analysis.profile;
-    let is_by_checkpoints = !analysis.frames.is_chosen && profile.frames < 2 && profile.milliseconds >= SHORT_RUN_MS;
+    let is_by_checkpoints =
+        !analysis.frames.is_chosen && profile.frames < 2 && profile.milliseconds >= SHORT_RUN_MS;
     let value = |tally: &crate::answers::Tally| match view {
         View::Growth if is_by_checkpoints => Course::of(tally).growth(),
         View::Growth => tally.at_end.value - tally.at_start.value,
@@ -42,7 +43,9 @@ pub(super) fn values(analysis: &Analysis<'_>, view: View) -> (Vec<f64>, Vec<(&'s
         return (analysis.tallies.iter().map(value).collect(), Vec::new());
     }
     let peak::Split { by_site, padding, unsampled, .. } = peak::split(analysis);
-    let rest = [("[padding]", padding), ("[no stack]", unsampled)].into_iter().filter(|&(_, bytes)| bytes > 0);
+    let rest = [("[padding]", padding), ("[no stack]", unsampled)]
+        .into_iter()
+        .filter(|&(_, bytes)| bytes > 0);
     (by_site.into_iter().map(|bytes| bytes as f64).collect(), rest.collect())
 }
 
@@ -54,9 +57,11 @@ pub(super) fn write(out: &mut impl Write, analysis: &Analysis<'_>, view: View) -
     numbers.extend(tree.places.iter().map(|place| (name(place), 0)));
     numbers.values_mut().zip(0u32..).for_each(|(number, at)| *number = at);
     let of_place = Vec::from_iter(tree.places.iter().map(|place| numbers[&name(place)]));
-    let mut sums = BTreeMap::from_iter(rest.iter().map(|&(name, bytes)| (vec![numbers[name]], bytes as f64)));
+    let mut sums =
+        BTreeMap::from_iter(rest.iter().map(|&(name, bytes)| (vec![numbers[name]], bytes as f64)));
     for (site, value) in analysis.sites.all.iter().zip(values).filter(|&(_, value)| value != 0.0) {
-        let mut stack = Vec::from_iter(tree.stack(site.origin.node).map(|place| of_place[place as usize]));
+        let mut stack =
+            Vec::from_iter(tree.stack(site.origin.node).map(|place| of_place[place as usize]));
         stack.reverse();
         *sums.entry(stack).or_default() += value;
     }

@@ -15,7 +15,10 @@ const MOST_HISTOGRAMS: usize = 24;
 const MOST_OVER_LIMIT: usize = 10;
 const MOST_SITES: usize = 10;
 const MOST_OWNERS: usize = 2000;
-const STYLES: [&str; 2] = [include_str!("../../page/vendor/uPlot.min.css"), include_str!("../../page/vendor/d3-flamegraph.css")];
+const STYLES: [&str; 2] = [
+    include_str!("../../page/vendor/uPlot.min.css"),
+    include_str!("../../page/vendor/d3-flamegraph.css"),
+];
 const SCRIPTS: [&str; 5] = [
     include_str!("../../page/vendor/uPlot.iife.min.js"),
     include_str!("../../page/vendor/d3-selection.min.js"),
@@ -24,7 +27,12 @@ const SCRIPTS: [&str; 5] = [
     include_str!("../../page/explorer.js"),
 ];
 
-pub(super) fn page(title: &str, summary: &Summary, profile: &Profile, explored: Option<&Explored>) -> String {
+pub(super) fn page(
+    title: &str,
+    summary: &Summary,
+    profile: &Profile,
+    explored: Option<&Explored>,
+) -> String {
     let mut padding: Vec<_> = summary.padding.iter().collect();
     padding.sort_by_key(|padding| Reverse(padding.requested_bytes));
     html! {

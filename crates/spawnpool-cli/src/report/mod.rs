@@ -76,8 +76,14 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let inputs = || options.against.iter().chain([&options.profile]).map(PathBuf::as_path);
     let names = symbols::name_calls(&profile.code, &options.debug_dir);
     let analyse = |frames: &Frames, of_interest: &[spikes::Spike]| {
-        let (tree, of_interest) = (CallTree::new(&profile.code, &names), of_interest.iter().map(|spike| spike.frame));
-        Analysis::of((&source, &profile), tree, chosen.clone().unwrap_or(frames.clone()), of_interest)
+        let (tree, of_interest) =
+            (CallTree::new(&profile.code, &names), of_interest.iter().map(|spike| spike.frame));
+        Analysis::of(
+            (&source, &profile),
+            tree,
+            chosen.clone().unwrap_or(frames.clone()),
+            of_interest,
+        )
     };
     if options.store_names {
         stored_names::store(&source, &profile, &options.debug_dir)?;
@@ -86,7 +92,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         output::save(path, pprof::encode(&analyse(&Frames::ALL, &[])?)?, inputs())?;
     }
     if let Some(view) = options.folded {
-        let frames = if view == folded::View::Growth { Frames::of_play(&profile) } else { Frames::ALL };
+        let frames =
+            if view == folded::View::Growth { Frames::of_play(&profile) } else { Frames::ALL };
         let mut out = BufWriter::new(io::stdout().lock());
         folded::write(&mut out, &analyse(&frames, &[])?, view).and_then(|()| out.flush())?;
         if options.html.is_none() {
@@ -101,16 +108,26 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         summary.add_answers(analysis, spikes);
     }
     if let Some(path) = &options.against {
-        summary.regressions = Some(options.compare(&summary, (&profile, analysis.as_ref()), path)?);
+        summary.regressions =
+            Some(options.compare(&summary, (&profile, analysis.as_ref()), path)?);
     }
     if let Some(path) = &options.html {
         let title = options.profile.file_name().unwrap_or_default().to_string_lossy();
         let both = analysis.as_mut().zip(summary.answers.as_ref());
-        let explored = both.map(|(analysis, answers)| Explored::of(&source, analysis, &answers.spikes));
-        output::save(path, html::page(&title, &summary, &profile, explored.transpose()?.as_ref()), inputs())?;
+        let explored =
+            both.map(|(analysis, answers)| Explored::of(&source, analysis, &answers.spikes));
+        output::save(
+            path,
+            html::page(&title, &summary, &profile, explored.transpose()?.as_ref()),
+            inputs(),
+        )?;
     }
     let status = ExitCode::from(u8::from(summary.regressions.iter().flatten().next().is_some()));
-    match options.folded.map_or_else(|| print(&summary, options.json), |_| Ok(())).map_err(Failure::from) {
+    match options
+        .folded
+        .map_or_else(|| print(&summary, options.json), |_| Ok(()))
+        .map_err(Failure::from)
+    {
         // A gate must not pass because nobody read its reasons.
         Ok(()) | Err(Failure::ClosedPipe) => Ok(status),
         Err(failure) => Err(failure),
@@ -121,10 +138,16 @@ impl Options {
     /// Refuses what this profile cannot answer, and gives the frames that were chosen.
     fn check(&self, profile: &Profile) -> Result<Option<Frames>, Failure> {
         let refuse = |cause: String| Err(Failure::in_file(&self.profile, 0, cause));
-        let (is_chosen, from, last) = (self.from.or(self.to).is_some(), self.from.unwrap_or(0), profile.frames.saturating_sub(1));
+        let (is_chosen, from, last) = (
+            self.from.or(self.to).is_some(),
+            self.from.unwrap_or(0),
+            profile.frames.saturating_sub(1),
+        );
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.exists()) {
             Err(Failure::in_file(folder, 0, "there is no such folder"))
-        } else if !profile.has_events() && (is_chosen || self.folded.is_some() || self.pprof.is_some() || self.store_names) {
+        } else if !profile.has_events()
+            && (is_chosen || self.folded.is_some() || self.pprof.is_some() || self.store_names)
+        {
             refuse("a profile of version 1 has no whole stacks; record the game again".into())
         } else if is_chosen && profile.frames == 0 {
             refuse("the run has no frames to choose from".into())
@@ -150,11 +173,17 @@ impl Options {
         if profile.samples == 0 {
             return Err(Failure::in_file(&self.profile, 0, "it has no samples to compare"));
         }
-        let mut found = against::regressions(summary, &Summary::of(&baseline), self.tolerance, &self.narrowing)
-            .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
+        let mut found =
+            against::regressions(summary, &Summary::of(&baseline), self.tolerance, &self.narrowing)
+                .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
         if let Some(run) = analysis.filter(|_| baseline.has_events() && !found.is_empty()) {
-            let tree = CallTree::new(&baseline.code, &symbols::name_calls(&baseline.code, &self.debug_dir));
-            let frames = Some(run.frames.clone()).filter(|frames| frames.is_chosen).unwrap_or(Frames::of_play(&baseline));
+            let tree = CallTree::new(
+                &baseline.code,
+                &symbols::name_calls(&baseline.code, &self.debug_dir),
+            );
+            let frames = Some(run.frames.clone())
+                .filter(|frames| frames.is_chosen)
+                .unwrap_or(Frames::of_play(&baseline));
             let before = Analysis::of((&source, &baseline), tree, frames, std::iter::empty())?;
             against::name_stacks(&mut found, [&before, run]);
         }

@@ -100,7 +100,9 @@ impl Builder {
             id
         });
         let id = self.profile.locations.len() as u64 + 1;
-        self.profile.locations.push(Location { id, lines: vec![Pair { first: function, second: line.into() }] });
+        self.profile
+            .locations
+            .push(Location { id, lines: vec![Pair { first: function, second: line.into() }] });
         id
     }
 }
@@ -111,17 +113,22 @@ pub(super) fn encode(analysis: &Analysis<'_>) -> io::Result<Vec<u8>> {
     builder.profile.sample_types = COLUMNS.map(|(_, name, unit)| builder.pair(name, unit)).into();
     builder.profile.duration_nanos = analysis.profile.milliseconds.saturating_mul(1_000_000);
     for place in &tree.places {
-        builder.add_location(&place.function, place.source.as_ref().map_or(("", 0), |(file, line)| (file, *line)));
+        builder.add_location(
+            &place.function,
+            place.source.as_ref().map_or(("", 0), |(file, line)| (file, *line)),
+        );
     }
     let columns = COLUMNS.map(|(view, ..)| values(analysis, view));
     for (at, site) in analysis.sites.all.iter().enumerate() {
-        let labels = vec![builder.pair("budget", &analysis.profile.paths.name(site.origin.path as usize))];
+        let labels =
+            vec![builder.pair("budget", &analysis.profile.paths.name(site.origin.path as usize))];
         let locations = tree.stack(site.origin.node).map(|place| u64::from(place) + 1).collect();
         let values = columns.iter().map(|(values, _)| values[at].round() as i64).collect();
         builder.profile.samples.push(Sample { locations, values, labels });
     }
     for &(name, bytes) in &columns[COLUMNS.len() - 1].1 {
-        let (locations, values) = (vec![builder.add_location(name, ("", 0))], vec![0, 0, 0, 0, bytes as i64]);
+        let (locations, values) =
+            (vec![builder.add_location(name, ("", 0))], vec![0, 0, 0, 0, bytes as i64]);
         builder.profile.samples.push(Sample { locations, values, labels: Vec::new() });
     }
     let mut file = GzEncoder::new(Vec::new(), Compression::fast());

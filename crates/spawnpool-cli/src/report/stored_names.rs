@@ -17,7 +17,11 @@ const LINE_BYTES: usize = 1 << 20;
 /// It only appends, in one write, as a game does that may still be running.
 pub(super) fn store(source: &Source, chosen: &Profile, folders: &[PathBuf]) -> Result<(), Failure> {
     let mut text = lines_for(chosen, folders);
-    let others = chosen.processes.heaviest().into_iter().filter(|other| Some(other.id) != chosen.processes.chosen_id());
+    let others = chosen
+        .processes
+        .heaviest()
+        .into_iter()
+        .filter(|other| Some(other.id) != chosen.processes.chosen_id());
     for other in others.take(MOST_PROCESSES - 1) {
         text += &lines_for(&Profile::read_id(source, other.id)?, folders);
     }
@@ -25,21 +29,28 @@ pub(super) fn store(source: &Source, chosen: &Profile, folders: &[PathBuf]) -> R
         true => File::options().append(true).open(&source.path)?.write_all(text.as_bytes()),
         false => Err(std::io::Error::other("it is not a plain file")),
     };
-    append().map_err(|error| Failure::in_file(&source.path, 0, format_args!("cannot store the names: {error}")))
+    append().map_err(|error| {
+        Failure::in_file(&source.path, 0, format_args!("cannot store the names: {error}"))
+    })
 }
 
 fn lines_for(profile: &Profile, folders: &[PathBuf]) -> String {
     let (code, mut lines) = (&profile.code, Vec::<String>::new());
     let named = code.calls.iter().zip(symbols::name_calls(code, folders));
-    for (call, named) in named.filter(|(call, named)| named.is_some() && !code.stored_names.contains_key(call)) {
+    for (call, named) in
+        named.filter(|(call, named)| named.is_some() && !code.stored_names.contains_key(call))
+    {
         let entry = units::without_controls(&json!([call, named]).to_string());
         match lines.last_mut().filter(|line| line.len() < LINE_BYTES) {
             Some(line) => line.extend([",", &entry]),
             None => lines.push(entry),
         }
     }
-    let Some(process) = profile.processes.chosen().filter(|_| !lines.is_empty()) else { return String::new() };
-    let (id, peak_bytes, allocs, frames) = (process.id, process.peak_bytes, process.allocs, process.frames);
+    let Some(process) = profile.processes.chosen().filter(|_| !lines.is_empty()) else {
+        return String::new();
+    };
+    let (id, peak_bytes, allocs, frames) =
+        (process.id, process.peak_bytes, process.allocs, process.frames);
     let first = json!({"type": "process", "id": id, "peak_bytes": peak_bytes, "allocs": allocs, "frames": frames});
     let names = lines.iter().map(|calls| format!("{{\"type\":\"names\",\"calls\":[{calls}]}}\n"));
     format!("\n{first}\n") + &String::from_iter(names)

@@ -163,7 +163,9 @@ impl OwnerLine {
         let (row, has_frames) = (owner.row, profile.frames > 1);
         let path = profile.path_of(owner).map(|path| &profile.paths.all[path]);
         let in_frames = match path {
-            Some(path) if owner.kind == Kind::Budget => path.allocs.saturating_sub(path.start_up_allocs),
+            Some(path) if owner.kind == Kind::Budget => {
+                path.allocs.saturating_sub(path.start_up_allocs)
+            }
             Some(path) => row.allocs.saturating_sub(path.start_up_allocs),
             None => row.allocs.saturating_sub(owner.start_up_allocs),
         } as f64;
@@ -292,7 +294,12 @@ impl Leak {
     }
 
     /// `rate` is for a frame or a millisecond, as the profile runs.
-    pub(super) fn new(profile: &Profile, (path, budget): (String, String), rate: f64, bytes: f64) -> Self {
+    pub(super) fn new(
+        profile: &Profile,
+        (path, budget): (String, String),
+        rate: f64,
+        bytes: f64,
+    ) -> Self {
         let over_the_run = rate * profile.end() as f64;
         let (sites, grown_by, too_few_samples, owner, is_one_line) = Default::default();
         Self {
@@ -301,7 +308,11 @@ impl Leak {
             growth_bytes: bytes as u64,
             bytes_per_frame: profile.runs_by_frames().then_some(rate),
             bytes_per_second: over_the_run * 1e3 / profile.milliseconds.max(1) as f64,
-            sites, grown_by, too_few_samples, owner, is_one_line,
+            sites,
+            grown_by,
+            too_few_samples,
+            owner,
+            is_one_line,
         }
     }
 

@@ -13,7 +13,11 @@ const MOST_SITES: usize = 5;
 
 pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}", summary.headline())?;
-    summary.answers.iter().flat_map(findings::preamble).try_for_each(|line| writeln!(out, "{line}"))?;
+    summary
+        .answers
+        .iter()
+        .flat_map(findings::preamble)
+        .try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out)?;
     write_owners(out, summary)?;
     if !summary.padding.is_empty() {
@@ -21,12 +25,16 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         summary.padding.iter().try_for_each(|padding| writeln!(out, "  {}", padding.sentence()))?;
     }
     match &summary.answers {
-        Some(answers) => findings::sections(summary, answers).iter().try_for_each(|section| write_section(out, section))?,
+        Some(answers) => findings::sections(summary, answers)
+            .iter()
+            .try_for_each(|section| write_section(out, section))?,
         None => write_sites_and_leaks(out, summary)?,
     }
     match findings::regressions(summary) {
         Some(section) => write_section(out, &section),
-        None if summary.regressions.is_some() => writeln!(out, "\nNothing grew against the baseline."),
+        None if summary.regressions.is_some() => {
+            writeln!(out, "\nNothing grew against the baseline.")
+        }
         None => Ok(()),
     }
 }
@@ -48,7 +56,10 @@ fn shortened(call: &str) -> String {
     const KEPT_BYTES: usize = 100;
     match call.len() > 2 * KEPT_BYTES + 10 {
         true => {
-            let (start, end) = (call.floor_char_boundary(KEPT_BYTES), call.ceil_char_boundary(call.len() - KEPT_BYTES));
+            let (start, end) = (
+                call.floor_char_boundary(KEPT_BYTES),
+                call.ceil_char_boundary(call.len() - KEPT_BYTES),
+            );
             format!("{} ... {}", &call[..start], &call[end..])
         }
         false => call.into(),
@@ -71,10 +82,7 @@ fn write_sites_and_leaks(out: &mut impl Write, summary: &Summary) -> io::Result<
     if summary.leaks.is_empty() {
         writeln!(out, "  {}", summary.no_leaks())?;
     } else if summary.sites.is_empty() {
-        writeln!(
-            out,
-            "  To see the lines, record with the `sites` feature."
-        )?;
+        writeln!(out, "  To see the lines, record with the `sites` feature.")?;
     }
     Ok(())
 }

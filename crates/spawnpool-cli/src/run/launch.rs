@@ -58,7 +58,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
                     game.env("SPAWNPOOL_RUN_PROFILE", request);
                     game.envs(options.exact.then_some(("SPAWNPOOL_SAMPLE", "1")));
                 }
-                Err(error) => _ = writeln!(io::stderr(), "spawnpool: cannot record to {profile:?}: {error}"),
+                Err(error) => {
+                    _ = writeln!(io::stderr(), "spawnpool: cannot record to {profile:?}: {error}")
+                }
             }
         }
     }
@@ -70,7 +72,10 @@ fn prepare(profile: &Path) -> io::Result<PathBuf> {
     if profile.is_file() || !profile.exists() {
         let file = File::options().write(true).create(true).truncate(false).open(profile)?;
         let is_claimed = matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
-            || matches!(fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive), Err(Errno::AGAIN | Errno::ACCESS));
+            || matches!(
+                fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive),
+                Err(Errno::AGAIN | Errno::ACCESS)
+            );
         if is_claimed {
             return Err(io::Error::other("another process is recording to it"));
         }

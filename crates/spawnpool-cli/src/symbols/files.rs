@@ -38,16 +38,25 @@ impl ModuleFile {
             path: path.into(),
             has_lines: object.has_debug_symbols(),
             base: text.map_or(object.relative_address_base(), |text| text.address()),
-            supplement: supplement.map(|(name, _)| path.with_file_name(named(name))).filter(|path| path.is_file()),
+            supplement: supplement
+                .map(|(name, _)| path.with_file_name(named(name)))
+                .filter(|path| path.is_file()),
             build_id: build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
-            link: object.gnu_debuglink().ok().flatten().map(|(name, checksum)| (named(name), checksum)),
+            link: object
+                .gnu_debuglink()
+                .ok()
+                .flatten()
+                .map(|(name, checksum)| (named(name), checksum)),
         })
     }
 
     fn is_of(&self, module: &Module) -> bool {
         let stamp = || {
             let file = self.path.metadata().ok()?;
-            Some((file.len(), file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_micros() as u64))
+            Some((
+                file.len(),
+                file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_micros() as u64,
+            ))
         };
         match &*module.build_id {
             "" => stamp() == Some((module.bytes, module.modified)),
@@ -70,7 +79,8 @@ impl<'a> Finder<'a> {
     pub(super) fn files_of(&self, module: &Module) -> Vec<ModuleFile> {
         let path = Path::new(&module.path);
         let mut candidates = vec![path.to_owned()];
-        candidates.extend(self.folders.iter().filter_map(|folder| Some(folder.join(path.file_name()?))));
+        candidates
+            .extend(self.folders.iter().filter_map(|folder| Some(folder.join(path.file_name()?))));
         if let Some((first, rest)) = module.build_id.split_at_checked(2) {
             candidates.push(format!("{SYSTEM_FOLDER}/.build-id/{first}/{rest}.debug").into());
             candidates.extend(self.index().get(&module.build_id).into_iter().flatten().cloned());
@@ -84,7 +94,8 @@ impl<'a> Finder<'a> {
     fn linked_from(&self, file: &ModuleFile) -> Option<ModuleFile> {
         let ((name, checksum), beside) = (file.link.as_ref()?, file.path.parent()?);
         let system = format!("{SYSTEM_FOLDER}{}", beside.display()).into();
-        let mut folders = [beside.into(), beside.join(".debug"), system].into_iter().chain(self.folders.to_vec());
+        let mut folders =
+            [beside.into(), beside.join(".debug"), system].into_iter().chain(self.folders.to_vec());
         let is_match = |linked: &ModuleFile| match &*file.build_id {
             "" => std::fs::read(&linked.path).is_ok_and(|bytes| {
                 let mut sum = flate2::Crc::new();

@@ -33,14 +33,19 @@ const GROWERS: [&str; 9] = [
 
 /// What is at each of the profile's calls, in their order. `None` where no file says.
 pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>> {
-    let mut names = Vec::from_iter(code.calls.iter().map(|call| code.stored_names.get(call).cloned()));
+    let mut names =
+        Vec::from_iter(code.calls.iter().map(|call| code.stored_names.get(call).cloned()));
     let mut wanted = HashMap::<&Module, Vec<usize>>::new();
     for (at, call) in code.calls.iter().enumerate().filter(|&(at, _)| names[at].is_none()) {
-        code.modules.get(&call.0).into_iter().for_each(|module| wanted.entry(module).or_default().push(at));
+        code.modules
+            .get(&call.0)
+            .into_iter()
+            .for_each(|module| wanted.entry(module).or_default().push(at));
     }
     let mut wanted = Vec::from_iter(wanted);
     wanted.sort_by_key(|(module, _)| &module.path);
-    let (finder, mut progress) = (Finder::new(folders), Progress::new("naming", code.calls.len() as u64));
+    let (finder, mut progress) =
+        (Finder::new(folders), Progress::new("naming", code.calls.len() as u64));
     let (mut done, mut missing) = (0, Vec::new());
     for (module, calls) in wanted {
         let (is_hidden, files) = (is_hidden_module(&module.path), finder.files_of(module));
@@ -50,7 +55,8 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
         }
         let table = SymbolTable::of(&files);
         let with_lines = files.iter().find(|file| file.has_lines && !is_hidden);
-        let lines = with_lines.and_then(|file| Loader::new_with_sup(&file.path, file.supplement.as_ref()).ok());
+        let lines = with_lines
+            .and_then(|file| Loader::new_with_sup(&file.path, file.supplement.as_ref()).ok());
         for at in calls {
             let address = code.calls[at].1.wrapping_add(files[0].base);
             names[at] = describe(address, &table, lines.as_ref(), is_hidden);
@@ -66,20 +72,34 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
     names
 }
 
-fn describe(address: u64, table: &SymbolTable, lines: Option<&Loader>, is_hidden: bool) -> Option<Named> {
+fn describe(
+    address: u64,
+    table: &SymbolTable,
+    lines: Option<&Loader>,
+    is_hidden: bool,
+) -> Option<Named> {
     let mut functions: Vec<(String, Option<(String, u32)>)> = Vec::new();
     let mut frames = lines.and_then(|lines| lines.find_frames(address).ok());
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
         let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-        let source = frame.location.and_then(|place| Some((place.file?.into(), place.line.unwrap_or(0))));
+        let source =
+            frame.location.and_then(|place| Some((place.file?.into(), place.line.unwrap_or(0))));
         functions.push((name.unwrap_or_default().into(), source));
     }
     // Brief debug information has bare names, and the symbol of the outermost has its path too.
     match (functions.last_mut(), table.find(address)) {
-        (Some((name, _)), Some(symbol)) if demangled(name) == **name && symbol.contains(&**name) => {
-            *name = if demangled(symbol) == symbol && !name.is_empty() { name.clone() } else { symbol.into() };
+        (Some((name, _)), Some(symbol))
+            if demangled(name) == **name && symbol.contains(&**name) =>
+        {
+            *name = if demangled(symbol) == symbol && !name.is_empty() {
+                name.clone()
+            } else {
+                symbol.into()
+            };
         }
-        (Some((name, _)), Some(symbol)) if name.contains(['<', '{']) && demangled(symbol) != symbol => {
+        (Some((name, _)), Some(symbol))
+            if name.contains(['<', '{']) && demangled(symbol) != symbol =>
+        {
             *name = symbol.into();
         }
         (None, Some(symbol)) => functions.push((symbol.into(), None)),
@@ -89,10 +109,14 @@ fn describe(address: u64, table: &SymbolTable, lines: Option<&Loader>, is_hidden
     let mut named = (is_hidden || !functions.is_empty()).then(Named::default)?;
     for (symbol, source) in functions {
         let function = demangled(&symbol);
-        if is_hidden || is_hidden_call(&symbol, &function, source.as_ref().map(|source| &*source.0)) {
-            named.grows_a_list |= named.places.is_empty() && GROWERS.iter().any(|part| function.contains(part));
+        if is_hidden || is_hidden_call(&symbol, &function, source.as_ref().map(|source| &*source.0))
+        {
+            named.grows_a_list |=
+                named.places.is_empty() && GROWERS.iter().any(|part| function.contains(part));
         } else {
-            named.places.push(Place { function: function.chars().take(MOST_NAME_CHARS).collect(), source });
+            named
+                .places
+                .push(Place { function: function.chars().take(MOST_NAME_CHARS).collect(), source });
         }
     }
     Some(named)
@@ -100,6 +124,7 @@ fn describe(address: u64, table: &SymbolTable, lines: Option<&Loader>, is_hidden
 
 fn demangled(symbol: &str) -> Cow<'_, str> {
     // The C++ demangler would take a C function `f` for the type `float`.
-    let is_mangled = symbol.starts_with('_') && symbol.trim_start_matches('_').starts_with(['Z', 'R']);
+    let is_mangled =
+        symbol.starts_with('_') && symbol.trim_start_matches('_').starts_with(['Z', 'R']);
     if is_mangled { addr2line::demangle_auto(symbol.into(), None) } else { symbol.into() }
 }

@@ -40,13 +40,26 @@ struct Search {
 
 impl Search {
     /// The bytes of a stretch that has no class of its own alignment within it, by its number of classes.
-    fn undivided(&mut self, (level, start, end): Stretch) -> impl Iterator<Item = u128> + Clone + use<> {
+    fn undivided(
+        &mut self,
+        (level, start, end): Stretch,
+    ) -> impl Iterator<Item = u128> + Clone + use<> {
         let sizes = &self.levels[level].1;
-        let up_to = |class| sizes[..sizes.partition_point(|&(size, _)| size <= class)].last().map_or(0, |last| last.1);
-        let own = (up_to(end) - up_to(start)).saturating_mul(if end == BEYOND { u128::MAX } else { end.into() });
+        let up_to = |class| {
+            sizes[..sizes.partition_point(|&(size, _)| size <= class)]
+                .last()
+                .map_or(0, |last| last.1)
+        };
+        let own = (up_to(end) - up_to(start)).saturating_mul(if end == BEYOND {
+            u128::MAX
+        } else {
+            end.into()
+        });
         let lower = level.checked_sub(1).map(|lower| self.best((lower, start, end)));
         let counts = 0..lower.as_ref().map_or(1, |lower| lower.len());
-        counts.map(move |count| lower.as_ref().map_or(0, |lower| lower[count].bytes).saturating_add(own))
+        counts.map(move |count| {
+            lower.as_ref().map_or(0, |lower| lower[count].bytes).saturating_add(own)
+        })
     }
 
     fn best(&mut self, stretch @ (level, start, end): Stretch) -> Rc<[Choice]> {
@@ -55,12 +68,15 @@ impl Search {
         }
         let choice = |bytes| Choice { bytes, last: start, before_last: 0 };
         let mut best = Vec::from_iter(self.undivided(stretch).map(choice));
-        let within = self.levels[level].0.iter().copied().filter(|class| (start + 1..end).contains(class));
+        let within =
+            self.levels[level].0.iter().copied().filter(|class| (start + 1..end).contains(class));
         for last in Vec::from_iter(within) {
             let after = self.undivided((level, last, end));
             for (before_last, before) in (0..).zip(self.best((level, start, last)).iter()) {
-                for (count, bytes) in (usize::from(before_last) + 1..=self.most).zip(after.clone()) {
-                    let choice = Choice { bytes: before.bytes.saturating_add(bytes), last, before_last };
+                for (count, bytes) in (usize::from(before_last) + 1..=self.most).zip(after.clone())
+                {
+                    let choice =
+                        Choice { bytes: before.bytes.saturating_add(bytes), last, before_last };
                     match best.get_mut(count) {
                         Some(known) if known.bytes <= choice.bytes => {}
                         Some(known) => *known = choice,
@@ -73,7 +89,12 @@ impl Search {
     }
 
     /// Adds the classes of the best choice of `count` within a stretch.
-    fn collect(&mut self, stretch @ (level, start, end): Stretch, count: usize, classes: &mut Vec<u64>) {
+    fn collect(
+        &mut self,
+        stretch @ (level, start, end): Stretch,
+        count: usize,
+        classes: &mut Vec<u64>,
+    ) {
         let Choice { last, before_last, .. } = self.best(stretch)[count];
         let mut left = count;
         if last != start {
@@ -102,7 +123,8 @@ pub(super) fn best_classes(demand: &Demand, most: usize) -> Vec<u64> {
         let sizes = own.map(|(&(size, _), &count)| (size, (values += u128::from(count), values).1));
         (candidates.iter().copied().filter(has_alignment).collect(), sizes.collect())
     });
-    let (mut search, whole) = (Search { most, levels, known: HashMap::default() }, (ALIGNMENTS.len() - 1, 0, BEYOND));
+    let (mut search, whole) =
+        (Search { most, levels, known: HashMap::default() }, (ALIGNMENTS.len() - 1, 0, BEYOND));
     let (best, mut classes) = (search.best(whole), Vec::new());
     let count = (0..best.len()).min_by_key(|&count| best[count].bytes).unwrap_or(0);
     search.collect(whole, count, &mut classes);
@@ -158,7 +180,9 @@ fn no_table_is_better_than_the_one_chosen() {
 
 #[test]
 fn every_size_at_every_alignment_gets_the_classes_that_waste_nothing() {
-    let shapes = ALIGNMENTS.into_iter().flat_map(|align| (1..=1024 / align).map(move |len| (len * align, align)));
+    let shapes = ALIGNMENTS
+        .into_iter()
+        .flat_map(|align| (1..=1024 / align).map(move |len| (len * align, align)));
     let demand: Demand = shapes.map(|shape| (shape, 1 + shape.0 % 50)).collect();
     assert_eq!(best_classes(&demand, 16).len(), 16);
     assert_eq!(best_classes(&demand, 256), Vec::from_iter((8..=1024).step_by(8)));

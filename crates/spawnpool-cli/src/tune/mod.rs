@@ -84,7 +84,10 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
 /// Leaves out those that reserve least, if the library would not read a plan with all.
 fn that_fit(mut entries: BTreeMap<limits::Key, Entry>) -> BTreeMap<limits::Key, Entry> {
     let mut length = PREFACE.len() + entries.values().map(|entry| entry.text.len()).sum::<usize>();
-    let (count, mut order) = (entries.len(), Vec::from_iter(entries.iter().map(|(key, entry)| (entry.bytes, key.clone()))));
+    let (count, mut order) = (
+        entries.len(),
+        Vec::from_iter(entries.iter().map(|(key, entry)| (entry.bytes, key.clone()))),
+    );
     order.sort();
     for (_, key) in order {
         if length > MAX_PLAN_BYTES {

@@ -18,14 +18,23 @@ pub(crate) struct Watched {
 
 impl Watched {
     pub(crate) const fn new() -> Self {
-        Self { number: OnceNumber::new(None), is_asleep: AtomicBool::new(false), tells_of_each_use: false, path: SharedPathNumber::new() }
+        Self {
+            number: OnceNumber::new(None),
+            is_asleep: AtomicBool::new(false),
+            tells_of_each_use: false,
+            path: SharedPathNumber::new(),
+        }
     }
 
     /// For an allocator. An object pool has no slow path, so if it is recorded it finds that out by the
     /// test that it makes for frames anyway.
     pub(crate) fn with_path(path: Option<PathNumber>, has_slow_path: bool) -> Self {
         let tells_of_each_use = path.is_some() && !has_slow_path;
-        let this = Self { is_asleep: AtomicBool::new(tells_of_each_use), tells_of_each_use, ..Self::new() };
+        let this = Self {
+            is_asleep: AtomicBool::new(tells_of_each_use),
+            tells_of_each_use,
+            ..Self::new()
+        };
         this.path.set(path);
         this
     }

@@ -74,7 +74,9 @@ impl UnfreedBlocks {
         groups.sort_unstable_by_key(|group| Reverse(group.size * group.count));
         if *count > 0 {
             let more = core::fmt::from_fn(|f| super::fault::explain(None, f));
-            say(format_args!("spawnpool: never freed on the heap: {count} blocks, {bytes} B{more}"));
+            say(format_args!(
+                "spawnpool: never freed on the heap: {count} blocks, {bytes} B{more}"
+            ));
         }
         for &Group { size, owner, count, example } in
             groups.iter().take(SHOWN_LINES).filter(|group| group.count > 0)

@@ -8,18 +8,16 @@ use core::ptr::NonNull;
 
 use crate::budget::BUILT_IN_OWNER;
 use crate::checks;
+pub use crate::checks::fault::Explainer;
 use crate::heap::tags::{Part, Tags};
 use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
-use crate::profile::sampler::ThreadSampler;
-use crate::profile::sizes;
-pub use crate::checks::fault::Explainer;
 pub use crate::profile::peak::total as live_bytes;
 pub use crate::profile::recording::under_run::*;
-pub use crate::profile::state::is_recording;
+use crate::profile::sampler::ThreadSampler;
+use crate::profile::sizes;
 use crate::profile::stacks::Call;
 use crate::profile::stacks::symbols::Names;
-use alloc::string::String;
-use alloc::vec::Vec;
+pub use crate::profile::state::is_recording;
 use crate::raw::with_block_provenance;
 use crate::sys::invariant;
 pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};
@@ -27,6 +25,8 @@ use crate::sys::thread::ThreadPart;
 use crate::tracked::charging::{self, Block};
 use crate::tracked::counters::Counters;
 use crate::tracked::roster;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 // `free` learns only a block's rounded size, and must ignore one from before the recording. So in
 // place of an owner, a block's tag has these flags, and the number of its size in the low byte.
@@ -96,7 +96,9 @@ impl MallocTracker {
         // SAFETY: the block is the caller's, its layout says where it is, and the tag belongs to it.
         unsafe {
             let tag = match in_region.map(Part::of) {
-                Some(part) => Tags::of(memory, part).or_else(|| Tags::make(memory, part)).map(Tags::first),
+                Some(part) => {
+                    Tags::of(memory, part).or_else(|| Tags::make(memory, part)).map(Tags::first)
+                }
                 None => Some(tag_in_header(memory)),
             };
             let (address, bytes) = (memory.addr().get(), in_region.unwrap_or(asked.size()));

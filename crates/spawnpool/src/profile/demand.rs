@@ -12,12 +12,12 @@ use super::json::{List, Text, kind_name};
 use super::sizes;
 use super::state::{is_fork_child, is_recording};
 use crate::backing::SizeWatch;
+use crate::classes::CLASS_STEP;
 use crate::plan::as_recorded;
 use crate::report::Report;
+use crate::stats::OwnerKind;
 use crate::sys::os;
 use crate::sys::sync::Mutex;
-use crate::classes::CLASS_STEP;
-use crate::stats::OwnerKind;
 use crate::tracked::uncharged;
 
 /// A size and an alignment, each at least 8.
@@ -52,7 +52,9 @@ impl Peaks {
         let (is_new_name, is_new) = (known.is_none(), known.flatten().is_none());
         if count <= known.flatten().copied().unwrap_or(0) {
             return false;
-        } else if is_new && self.shapes >= MOST_SHAPES || is_new_name && self.names.len() >= MOST_NAMES {
+        } else if is_new && self.shapes >= MOST_SHAPES
+            || is_new_name && self.names.len() >= MOST_NAMES
+        {
             self.has_left_out = true;
             return false;
         }
@@ -63,7 +65,8 @@ impl Peaks {
 }
 
 /// Those that have risen since the recorder last took them.
-static RISEN: Mutex<Peaks> = Mutex::new(Peaks { names: BTreeMap::new(), shapes: 0, has_left_out: false });
+static RISEN: Mutex<Peaks> =
+    Mutex::new(Peaks { names: BTreeMap::new(), shapes: 0, has_left_out: false });
 
 /// The classes of the newest pool of each name.
 static CLASSES: Mutex<BTreeMap<String, Vec<usize>>> = Mutex::new(BTreeMap::new());
@@ -101,7 +104,8 @@ impl SizeWatch for PoolWatch {
         if is_fork_child() {
             return;
         }
-        let (shape, mut shapes) = (shape_of(layout), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (shape, mut shapes) =
+            (shape_of(layout), self.0.lock().unwrap_or_else(PoisonError::into_inner));
         let (live, peak) = match shapes.get_mut(&shape) {
             Some(counts) => counts,
             None => uncharged(|| shapes.entry(shape).or_default()),
@@ -115,7 +119,8 @@ impl SizeWatch for PoolWatch {
 
     fn freed(&self, layout: Layout) {
         if !is_fork_child()
-            && let Some((live, _)) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&shape_of(layout))
+            && let Some((live, _)) =
+                self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&shape_of(layout))
         {
             *live = live.saturating_sub(1);
         }
@@ -135,12 +140,15 @@ impl WrittenSizes {
             shapes.iter().map(move |(&shape, &count)| ((*kind, &**name), shape, count))
         });
         let living = now.entries().iter().filter_map(|entry| {
-            entry.demand.map(|(shape, count)| ((entry.kind, as_recorded(&entry.name)), shape, count))
+            entry
+                .demand
+                .map(|(shape, count)| ((entry.kind, as_recorded(&entry.name)), shape, count))
         });
         // No budget has sizes of its own, so that kind stands for the heap.
         let heap = sizes::peaks().map(|(shape, count)| ((OwnerKind::Budget, "heap"), shape, count));
         let mut risen = BTreeMap::<_, Vec<[usize; 3]>>::new();
-        for (key, shape, count) in heap.chain(noted).chain(living).filter(|&(.., count)| count > 0) {
+        for (key, shape, count) in heap.chain(noted).chain(living).filter(|&(.., count)| count > 0)
+        {
             if self.0.raise(key, shape, count) {
                 risen.entry(key).or_default().push([shape.0, shape.1, count]);
             }

@@ -6,11 +6,11 @@ use alloc::vec::Vec;
 
 use super::rows::MAX_OWNERS;
 use super::state::is_recording;
-use crate::plan::as_recorded;
-use crate::sys::sync::Mutex;
 use crate::budget::{Budget, Ended, NodeRef};
+use crate::plan::as_recorded;
 use crate::report::{self, MAX_PATH_NAMES};
 use crate::stats::{OwnerKind, Stats};
+use crate::sys::sync::Mutex;
 use crate::tracked::uncharged;
 
 /// The names that lead to an owner.
@@ -86,7 +86,10 @@ pub(super) fn keep_peaks(top: &NodeRef) {
             let report = report::read(Some(&Budget::of(top.clone())));
             let is_kept = |path: &[&str]| above.len() + path.len() <= MAX_PATH_NAMES;
             for (path, entry) in report.with_paths().filter(|(path, _)| is_kept(path)) {
-                let names = above.iter().cloned().chain(path.into_iter().map(|name| as_recorded(name).into()));
+                let names = above
+                    .iter()
+                    .cloned()
+                    .chain(path.into_iter().map(|name| as_recorded(name).into()));
                 let stats = Stats { peak_bytes: entry.stats.peak_bytes, ..Stats::default() };
                 NEW.lock()
                     .add((names.collect(), entry.kind), Remains { stats, ..Remains::default() });

@@ -55,9 +55,14 @@ impl ProfileFile {
             self.file.take().map_or_else(|| File::options().append(true).open(&self.path), Ok)?;
         let file = self.file.insert(file);
         // A write past the limit would raise a signal that ends the game.
-        let length = |file: &File| file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
-        match os::file_size_limit().and_then(|limit| Some(length(file)? + bytes.len() as u64 > limit)) {
-            Some(true) => Err(io::Error::other("the process's limit on the size of files is reached")),
+        let length =
+            |file: &File| file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+        match os::file_size_limit()
+            .and_then(|limit| Some(length(file)? + bytes.len() as u64 > limit))
+        {
+            Some(true) => {
+                Err(io::Error::other("the process's limit on the size of files is reached"))
+            }
             _ => file.write_all(bytes),
         }
     }

@@ -125,7 +125,8 @@ impl Log {
         self.total_at_start = peak::total();
         let above_end = rise.saturating_add_signed(total.live_bytes.wrapping_neg());
         let Activity { allocs, frees, heap_bytes, .. } = total;
-        let (micros, [live, above_end]) = (time.as_micros() as u64, [live, above_end].map(|n| n as u64));
+        let (micros, [live, above_end]) =
+            (time.as_micros() as u64, [live, above_end].map(|n| n as u64));
         self.unwritten.totals.push([micros, allocs, frees, heap_bytes, live, above_end]);
 
         let windows = ROWS_IN_ALL_WINDOWS / (1 + self.active.len() as u64);
@@ -147,7 +148,9 @@ impl Log {
         }
         (row.lowest_bytes, row.live_bytes) = (row.lowest_bytes.min(live_bytes), live_bytes);
         row.allocs = row.allocs.wrapping_add(sum.allocs);
-        for (most, now) in [(&mut row.most_allocs, sum.allocs), (&mut row.most_heap_bytes, sum.heap_bytes)] {
+        for (most, now) in
+            [(&mut row.most_allocs, sum.allocs), (&mut row.most_heap_bytes, sum.heap_bytes)]
+        {
             if now > most.0 && frame > 0 {
                 *most = (now, frame);
             }
@@ -166,7 +169,15 @@ pub(super) fn restart() {
     FRAMES.store(0, Relaxed);
     let (unwritten, window, active) = Default::default();
     let (frame_start, total_at_start) = (Instant::now(), peak::total());
-    *LOG.lock() = Some(Log { unwritten, window, active, window_start: 0, started: frame_start, frame_start, total_at_start });
+    *LOG.lock() = Some(Log {
+        unwritten,
+        window,
+        active,
+        window_start: 0,
+        started: frame_start,
+        frame_start,
+        total_at_start,
+    });
 }
 
 /// When the recording began.
@@ -189,13 +200,24 @@ impl Unwritten {
     }
 
     pub(super) fn move_to(&mut self, lines: &mut Vec<u8>) {
-        let [mut totals, mut windows, mut start_up] = ["frames", "windows", "start_up"].map(Packed::new);
+        let [mut totals, mut windows, mut start_up] =
+            ["frames", "windows", "start_up"].map(Packed::new);
         self.totals.drain(..).for_each(|row| totals.push(row));
         for (end, path, row) in self.windows.drain(..) {
             let [[allocs, allocs_age], [bytes, bytes_age]] = [row.most_allocs, row.most_heap_bytes]
                 .map(|(most, frame)| [most, if most > 0 { end - frame } else { 0 }]);
             let Extremes { lowest_bytes: lowest, live_bytes: live, allocs: all, .. } = row;
-            windows.push([end, path as u64, lowest, live - lowest, all, allocs, allocs_age, bytes, bytes_age]);
+            windows.push([
+                end,
+                path as u64,
+                lowest,
+                live - lowest,
+                all,
+                allocs,
+                allocs_age,
+                bytes,
+                bytes_age,
+            ]);
         }
         let mut above = Vec::from([PathNumber::ROOT]);
         for entry in self.start_up.take().iter().flat_map(Report::entries) {

@@ -37,7 +37,9 @@ impl Packed {
     fn begin_line(&mut self) {
         self.end_line();
         self.line = Some(self.text.len());
-        self.text.extend([r#"{"type":""#, self.kind, r#"","data":""#].iter().flat_map(|part| part.bytes()));
+        self.text.extend(
+            [r#"{"type":""#, self.kind, r#"","data":""#].iter().flat_map(|part| part.bytes()),
+        );
     }
 
     fn end_line(&mut self) {

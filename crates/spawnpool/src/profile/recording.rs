@@ -53,7 +53,8 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
         current.take().inspect(|other| other.thread.finish(Duration::MAX));
         begin();
         let thread = WriterThread::start(Writer::new(file, Part::Budgets));
-        *current = Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
+        *current =
+            Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
         os::at_exit(finish_at_exit);
         Ok(())
     })
@@ -91,7 +92,9 @@ pub(super) fn read_environment(may_record: bool) {
     uncharged(|| {
         stacks::read_variable();
         if !may_record {
-        } else if let Some(path) = os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty()) {
+        } else if let Some(path) =
+            os::variable(c"SPAWNPOOL_PROFILE").filter(|path| !path.is_empty())
+        {
             record(&path).unwrap_or_else(|error| complain(path.as_ref(), &error));
         } else if let Some(request) = RunRequest::from_environment() {
             start(true, || ProfileFile::join(&request, false))

@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::ended::{self, EndedOwners, Key};
-use crate::plan::as_recorded;
 use crate::budget::TrackerHook;
+use crate::plan::as_recorded;
 use crate::report::{Report, report};
 use crate::stats::Stats;
 use crate::sys::Hooks;
@@ -80,7 +80,9 @@ impl Rows {
             let (next, room) =
                 (self.written.len(), MAX_OWNERS - usize::from(!is_urgent) * KEPT_OWNERS);
             let id = match self.written.get(&key) {
-                _ if rows.len() == MAX_ROWS && thoroughness == Thoroughness::LargestChanges => break,
+                _ if rows.len() == MAX_ROWS && thoroughness == Thoroughness::LargestChanges => {
+                    break;
+                }
                 Some(&(id, _)) => id,
                 None if next >= room || self.name_bytes > MAX_NAME_BYTES => {
                     self.has_left_out = true;
@@ -107,7 +109,10 @@ impl Rows {
                 counts: [entry.count, entry.count_over_limit, entry.count_ever_over],
                 limit: entry.limit,
             };
-            rows.insert((path.iter().map(|name| as_recorded(name).into()).collect(), entry.kind), row);
+            rows.insert(
+                (path.iter().map(|name| as_recorded(name).into()).collect(), entry.kind),
+                row,
+            );
         }
         for (key, remains) in &self.ended.remains {
             let row =

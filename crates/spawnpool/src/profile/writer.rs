@@ -51,8 +51,20 @@ impl Writer {
         let (next_sample, next_thorough, paths, frames, allocs, peak_bytes) = Default::default();
         let (process, started) = (Process::this(part), super::frame_log::started());
         Self {
-            file, process, started, next_sample, next_thorough, rows, sizes, stacks, frame_log,
-            paths, frames, allocs, peak_bytes, lines,
+            file,
+            process,
+            started,
+            next_sample,
+            next_thorough,
+            rows,
+            sizes,
+            stacks,
+            frame_log,
+            paths,
+            frames,
+            allocs,
+            peak_bytes,
+            lines,
         }
     }
 
@@ -75,10 +87,12 @@ impl Writer {
             let sample = self.rows.sample(thoroughness);
             progress();
             // Reading a large tree takes at most a twentieth of the time.
-            let pace = (now / 100).clamp(PACES[0], PACES[1]).max(20 * (self.started.elapsed() - now));
+            let pace =
+                (now / 100).clamp(PACES[0], PACES[1]).max(20 * (self.started.elapsed() - now));
             self.next_sample = now + pace;
             if thoroughness == Thoroughness::AllChanges {
-                self.next_thorough = now + now / (40_000 / (1 + sample.rows.len() as u32)).clamp(4, 50);
+                self.next_thorough =
+                    now + now / (40_000 / (1 + sample.rows.len() as u32)).clamp(4, 50);
             }
             self.add_events(is_last);
             self.add_peak(thoroughness != Thoroughness::LargestChanges)?;
@@ -117,8 +131,12 @@ impl Writer {
     fn add_paths(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
         while let new @ [_, ..] = &paths::after(self.paths)[..] {
             for (id, path) in (self.paths + 1..).zip(new) {
-                let (parent, kind, name) = (path.parent.index(), kind_name(path.kind), Text(&path.name));
-                writeln!(lines, r#"{{"type":"path","id":{id},"parent":{parent},"kind":"{kind}","name":{name}}}"#)?;
+                let (parent, kind, name) =
+                    (path.parent.index(), kind_name(path.kind), Text(&path.name));
+                writeln!(
+                    lines,
+                    r#"{{"type":"path","id":{id},"parent":{parent},"kind":"{kind}","name":{name}}}"#
+                )?;
             }
             self.paths += new.len();
         }
@@ -169,7 +187,11 @@ impl Writer {
         if let lost @ 1.. = stacks::lost() {
             more += &format!(r#","lost":{lost}"#);
         }
-        let (ms, frame, rows) = (self.started.elapsed().as_millis(), self.frames, List(rows.iter().map(cells)));
-        writeln!(lines, r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{more},"rows":{rows}}}"#)
+        let (ms, frame, rows) =
+            (self.started.elapsed().as_millis(), self.frames, List(rows.iter().map(cells)));
+        writeln!(
+            lines,
+            r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{more},"rows":{rows}}}"#
+        )
     }
 }

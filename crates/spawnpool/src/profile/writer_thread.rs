@@ -10,9 +10,9 @@ use std::io;
 use std::thread::Thread;
 use std::time::Instant;
 
+use super::stacks;
 use super::state::set_recording;
 use super::writer::Writer;
-use super::stacks;
 use crate::sys::{os, relax};
 use crate::tracked::uncharged;
 
@@ -66,7 +66,8 @@ fn run(mut writer: Writer, signals: &Signals) {
     let result = loop {
         std::thread::park_timeout(PACE);
         // The process would otherwise outlive a game whose threads all end by `pthread_exit`.
-        let is_alone = looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
+        let is_alone =
+            looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
         let is_last = is_alone || signals.must_end.load(Relaxed);
         let result = writer.step(is_last, || _ = signals.steps.fetch_add(1, Relaxed));
         if is_last || result.is_err() {

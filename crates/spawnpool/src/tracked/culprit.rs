@@ -82,8 +82,7 @@ fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
     let is_library = |&(name, place): &Call<'_>| match place {
         _ if name.starts_with("__rust") && is_in_hidden_crate(name) => true,
         Some(place) => {
-            is_hidden_file(place)
-                || our_folder.is_some_and(|folder| place.starts_with(folder))
+            is_hidden_file(place) || our_folder.is_some_and(|folder| place.starts_with(folder))
         }
         // An inlined call with no line has a bare name, which could be anybody's.
         None => is_in_hidden_crate(name) || our_folder.is_some() && !name.contains("::"),

@@ -4,10 +4,10 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::charging::SamplerHook;
 use super::roster;
-use crate::sys::Hooks;
 use crate::budget::{BUILT_IN_OWNER, Meter, NodeRef};
 use crate::raw::{MarkedSet, Table};
 use crate::stats::Activity;
+use crate::sys::Hooks;
 use crate::sys::sync::{Marks, Mutex, SharedSum};
 
 /// The owner of our own bookkeeping, and of blocks that a pool has charged already. It is shown

@@ -28,8 +28,8 @@ mod summary;
 mod turnstile;
 
 pub(crate) use {
-    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*, records::*,
-    references::*, scavenging::*, summary::*, turnstile::*,
+    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*,
+    records::*, references::*, scavenging::*, summary::*, turnstile::*,
 };
 
 fn alone(test: fn()) {

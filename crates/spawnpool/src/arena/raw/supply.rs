@@ -152,7 +152,11 @@ impl Supply {
 impl Supply {
     /// Must come before its first level is made.
     pub(super) fn open_fast_paths(&self) {
-        self.max_limit.set(if self.account.is_recorded() { 0 } else { crate::arena::tally::MAX_OFFSET });
+        self.max_limit.set(if self.account.is_recorded() {
+            0
+        } else {
+            crate::arena::tally::MAX_OFFSET
+        });
     }
 
     /// How far the live bytes have moved since the last call. The caller tells the recorder.

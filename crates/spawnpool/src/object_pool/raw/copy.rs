@@ -65,7 +65,9 @@ impl Slots {
         self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
         self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
         self.counts.account.watched.note_use();
-        self.counts.account.note_live_bytes(len.wrapping_sub(old_len).wrapping_mul(self.slot.size()).cast_signed());
+        self.counts.account.note_live_bytes(
+            len.wrapping_sub(old_len).wrapping_mul(self.slot.size()).cast_signed(),
+        );
         if has_vacant_overflow {
             self.free_empty_blocks(|span| span.is_overflow);
         }

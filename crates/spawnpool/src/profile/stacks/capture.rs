@@ -83,7 +83,9 @@ impl Scratch {
                     is_hidden &= last.0 == 0;
                     last = (module.fingerprint, modules::number_of(module, offset));
                 }
-                let (Some(number), Some(call)) = (last.1, calls.get_mut(depth)) else { return false };
+                let (Some(number), Some(call)) = (last.1, calls.get_mut(depth)) else {
+                    return false;
+                };
                 *call = events::call(number, offset);
                 depth += usize::from(!is_hidden);
                 true
@@ -126,7 +128,8 @@ impl Stacks {
     fn catch_up(&self) {
         self.chance.set_version(rate::version());
         let rate = rate::rate();
-        let workspace = if rate == rate::Rate::Never { self.workspace.get() } else { self.workspace() };
+        let workspace =
+            if rate == rate::Rate::Never { self.workspace.get() } else { self.workspace() };
         if let Some(workspace) = workspace
             && let Some(mut scratch) = workspace.scratch.try_lock()
         {

@@ -87,7 +87,13 @@ pub(super) struct Chance {
 impl Chance {
     pub(super) const fn new() -> Self {
         let (random, version) = (Cell::new(0), Cell::new(0));
-        Self { per_call: Cell::new(0.0), per_byte: Cell::new(0.0), rarity: Cell::new(0.0), random, version }
+        Self {
+            per_call: Cell::new(0.0),
+            per_byte: Cell::new(0.0),
+            rarity: Cell::new(0.0),
+            random,
+            version,
+        }
     }
 
     #[inline(always)]
@@ -119,7 +125,13 @@ impl Chance {
 
     /// If this call is to be sampled, gives how many calls it stands for.
     #[inline(always)]
-    pub(super) fn choose(&self, kinds: &Kinds, size: usize, owner: u32, depth: usize) -> Option<f32> {
+    pub(super) fn choose(
+        &self,
+        kinds: &Kinds,
+        size: usize,
+        owner: u32,
+        depth: usize,
+    ) -> Option<f32> {
         let alike = kinds.count(size, owner, depth) as f32;
         let chance = self.common(size) + self.rarity.get() / alike;
         let random = self.random.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1);

@@ -49,10 +49,17 @@ impl Encoder {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, moment: Moment, allocation: &Allocation, weight: f32, calls: &[Call]) {
+    pub(super) fn add(
+        &mut self,
+        moment: Moment,
+        allocation: &Allocation,
+        weight: f32,
+        calls: &[Call],
+    ) {
         self.advance_to(moment);
         let &Allocation { size, bytes, source, path, resized_in, .. } = allocation;
-        let owner = [path.index(), source as usize, resized_in.unwrap_or(path).index()].map(|n| n as u64);
+        let owner =
+            [path.index(), source as usize, resized_in.unwrap_or(path).index()].map(|n| n as u64);
         if core::mem::replace(&mut self.owner, owner) != owner {
             self.events.push([OWNER | owner[0] << TYPE_BITS, owner[1], owner[2]]);
         }
@@ -83,7 +90,10 @@ impl Encoder {
         let (frames, milliseconds) = (step(moment.0, self.moment.0), step(moment.1, self.moment.1));
         if frames > 0 || milliseconds > 0 {
             self.events.push([TIME | u64::from(frames) << TYPE_BITS, milliseconds.into()]);
-            self.moment = Moment(self.moment.0.wrapping_add(frames), self.moment.1.wrapping_add(milliseconds));
+            self.moment = Moment(
+                self.moment.0.wrapping_add(frames),
+                self.moment.1.wrapping_add(milliseconds),
+            );
         }
     }
 
@@ -96,7 +106,8 @@ impl Encoder {
         let mut hash = 1;
         self.hashes.clear();
         self.hashes.extend(calls.iter().rev().map(|&call| (hash = mix(hash, call), hash).1));
-        let deepest = (0..calls.len()).rev().find_map(|at| Some((at + 1, self.find(self.hashes[at])?)));
+        let deepest =
+            (0..calls.len()).rev().find_map(|at| Some((at + 1, self.find(self.hashes[at])?)));
         let (depth, mut node) = deepest.unwrap_or_default();
         for (at, &call) in calls.iter().rev().enumerate().skip(depth) {
             let (module, offset) = module_and_offset(call);

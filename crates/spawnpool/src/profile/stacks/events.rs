@@ -118,7 +118,8 @@ pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
 #[inline]
 pub(super) fn note_allocation(allocation: &Allocation, weight: f32, calls: &[Call]) -> bool {
     let &Allocation { key, size, bytes, source, path, resized_in } = allocation;
-    let paths = u64::from(path.bits()) << 16 | u64::from(resized_in.map_or(0, PathNumber::bits)) << 32;
+    let paths =
+        u64::from(path.bits()) << 16 | u64::from(resized_in.map_or(0, PathNumber::bits)) << 32;
     let padding = bytes.saturating_sub(size).min(u32::MAX as usize) as u64;
     let start = [
         heading(ALLOCATION, source) | paths,
@@ -250,7 +251,8 @@ fn event(words: &[u64]) -> Event<'_> {
     let (moment, key) = (Moment((words[1] >> 32) as u32, words[1] as u32), words[2] as usize);
     match heading % 4 {
         ALLOCATION => {
-            let [path, resized_in] = [16, 32].map(|at| PathNumber::from_bits((heading >> at) as u16));
+            let [path, resized_in] =
+                [16, 32].map(|at| PathNumber::from_bits((heading >> at) as u16));
             let (size, path) = (words[3] as usize, path.unwrap_or(PathNumber::ROOT));
             let bytes = size + (words[4] >> 32) as usize;
             let allocation = Allocation { key, size, bytes, source, path, resized_in };
@@ -262,7 +264,14 @@ fn event(words: &[u64]) -> Event<'_> {
             let build_id = text.by_ref().take((heading >> 8) as u8 as usize).collect();
             let name = text.take((heading >> 16) as u16 as usize).collect();
             let (number, fingerprint) = ((heading >> 32) as u32, words[1]);
-            Event::Module(Loaded { number, fingerprint, bias: key, offset: words[3] as usize, name, build_id })
+            Event::Module(Loaded {
+                number,
+                fingerprint,
+                bias: key,
+                offset: words[3] as usize,
+                name,
+                build_id,
+            })
         }
     }
 }

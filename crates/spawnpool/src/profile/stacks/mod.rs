@@ -16,15 +16,15 @@ mod sites;
 pub(crate) mod symbols;
 
 pub(crate) use capture::Stacks;
-#[cfg(feature = "__unsized")]
-pub(crate) use {capture::hide_own_module, events::Call};
 pub(super) use events::{Allocation, lost, note_free, note_peak, set_reader};
 pub(super) use output::Output;
 pub(super) use rate::{has_interval, note_change_of_rate, read_variable};
+pub(super) use reader::restart;
 #[cfg(feature = "__unsized")]
 pub(super) use reader::{forget_parent, is_busy};
-pub(super) use reader::restart;
 pub use sites::{Site, sample_sites, sites};
+#[cfg(feature = "__unsized")]
+pub(crate) use {capture::hide_own_module, events::Call};
 
 pub(super) fn set_frozen(is_frozen: bool) {
     reader::set_frozen(is_frozen);

@@ -32,9 +32,12 @@ pub(super) struct Loaded {
 /// `None` if it is new and cannot be announced. It has code at `offset`.
 #[inline]
 pub(super) fn number_of(module: &Module<'_>, offset: usize) -> Option<u32> {
-    let (key, first) = (module.fingerprint >> NUMBER_BITS, mix(0, module.fingerprint) >> (64 - PLACE_BITS));
+    let (key, first) =
+        (module.fingerprint >> NUMBER_BITS, mix(0, module.fingerprint) >> (64 - PLACE_BITS));
     let places = || (0..PROBES).map(|step| &KNOWN[(first as usize + step) % KNOWN.len()]);
-    if let Some(word) = places().map(|place| place.load(Relaxed)).find(|word| word >> NUMBER_BITS == key) {
+    if let Some(word) =
+        places().map(|place| place.load(Relaxed)).find(|word| word >> NUMBER_BITS == key)
+    {
         return Some(word as u32 % (1 << NUMBER_BITS));
     }
     let number = announce(module, offset)?;

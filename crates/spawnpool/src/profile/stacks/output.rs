@@ -36,7 +36,8 @@ impl Output {
     /// Reads the queue, and gives how many bytes wait to be written.
     pub(in crate::profile) fn drain(&mut self) -> usize {
         let (waiting, new) = with_reader(|reader| {
-            let waiting = reader.encoder.as_ref().map(|encoder| encoder.events.len() + encoder.stacks.len());
+            let waiting =
+                reader.encoder.as_ref().map(|encoder| encoder.events.len() + encoder.stacks.len());
             (waiting.unwrap_or(0), reader.modules[self.modules..].to_vec())
         });
         self.describe(&new);
@@ -68,7 +69,10 @@ impl Output {
         for Loaded { number, name, build_id, bias, offset, .. } in modules {
             let file = file_of(name, bias + offset);
             let stamp = file.metadata().ok().and_then(|file| {
-                Some((file.len(), file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_micros()))
+                Some((
+                    file.len(),
+                    file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_micros(),
+                ))
             });
             let (bytes, modified) = stamp.unwrap_or_default();
             let build_id = String::from_iter(build_id.iter().map(|byte| format!("{byte:02x}")));

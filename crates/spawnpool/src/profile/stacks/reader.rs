@@ -143,7 +143,9 @@ pub(in crate::profile) fn is_busy() -> bool {
 pub(in crate::profile) fn forget_parent() -> Option<()> {
     let mut reader = READER.try_lock()?;
     let modules = reader.as_mut().map(|reader| core::mem::take(&mut reader.modules));
-    core::mem::forget(reader.replace(Reader { modules: modules.unwrap_or_default(), ..Reader::default() }));
+    core::mem::forget(
+        reader.replace(Reader { modules: modules.unwrap_or_default(), ..Reader::default() }),
+    );
     events::forget_parent();
     super::modules::forget_all();
     Some(())

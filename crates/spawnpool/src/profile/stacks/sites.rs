@@ -71,8 +71,15 @@ pub(super) struct SiteTotals {
 }
 
 impl SiteTotals {
-    pub(super) fn add(&mut self, sample: u64, allocation: &Allocation, weight: f32, calls: &[Call]) {
-        let hash = |calls: &[Call], path: PathNumber| calls.iter().copied().fold(path.bits().into(), mix);
+    pub(super) fn add(
+        &mut self,
+        sample: u64,
+        allocation: &Allocation,
+        weight: f32,
+        calls: &[Call],
+    ) {
+        let hash =
+            |calls: &[Call], path: PathNumber| calls.iter().copied().fold(path.bits().into(), mix);
         let (mut calls, mut path) = (&calls[..calls.len().min(MAX_DEPTH)], allocation.path);
         if self.stacks.len() >= MAX_STACKS && !self.positions.contains_key(&hash(calls, path)) {
             (calls, path) = (&[], PathNumber::ROOT);
@@ -109,7 +116,8 @@ pub fn sites() -> Vec<Site> {
         let stacks = with_reader(|reader| reader.sites.stacks.clone());
         let (mut names, mut merged) = (Names::new(), BTreeMap::<_, Totals>::new());
         for (calls, path, Totals { live, peak, allocated }) in stacks {
-            let sum = merged.entry((names.of(&calls, SHOWN_CALLERS), budget_name(path))).or_default();
+            let sum =
+                merged.entry((names.of(&calls, SHOWN_CALLERS), budget_name(path))).or_default();
             *sum = Totals {
                 live: sum.live.saturating_add(live),
                 peak: sum.peak.saturating_add(peak),

@@ -29,7 +29,8 @@ impl Names {
     pub(crate) fn of(&mut self, calls: &[Call], most: usize) -> Vec<String> {
         let names = |&call: &Call| {
             let (number, offset) = module_and_offset(call);
-            let describe = || self.modules.get(&number).map(|module| describe(module, offset as usize));
+            let describe =
+                || self.modules.get(&number).map(|module| describe(module, offset as usize));
             self.known.entry(call).or_insert_with(|| describe().unwrap_or_default()).clone()
         };
         calls.iter().flat_map(names).take(most).collect()
@@ -53,7 +54,9 @@ fn describe(module: &Loaded, offset: usize) -> Vec<String> {
             has_symbol = true;
             if !is_hidden_call(mangled, &name, file.as_deref()) {
                 let place = file.zip(symbol.lineno());
-                calls.push(place.map_or(name.clone(), |(file, line)| format!("{name} at {file}:{line}")));
+                calls.push(
+                    place.map_or(name.clone(), |(file, line)| format!("{name} at {file}:{line}")),
+                );
             }
         });
     }

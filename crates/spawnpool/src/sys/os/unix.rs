@@ -213,14 +213,17 @@ pub(crate) fn is_last_thread() -> bool {
 pub(crate) fn arguments() -> std::vec::Vec<std::string::String> {
     let lossy = |word: &[u8]| std::string::String::from_utf8_lossy(word).into();
     match std::fs::read("/proc/self/cmdline") {
-        Ok(line) => line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(lossy).collect(),
+        Ok(line) => {
+            line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(lossy).collect()
+        }
         Err(_) => std::env::args_os().map(|word| lossy(word.as_encoded_bytes())).collect(),
     }
 }
 
 pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi::OsStr)> {
     use std::os::unix::ffi::OsStrExt;
-    let (start, rest) = text.as_bytes().split_at(text.as_bytes().iter().position(|&byte| byte == b':')?);
+    let (start, rest) =
+        text.as_bytes().split_at(text.as_bytes().iter().position(|&byte| byte == b':')?);
     Some((str::from_utf8(start).ok()?, std::ffi::OsStr::from_bytes(&rest[1..])))
 }
 

@@ -286,7 +286,8 @@ impl<F: GlobalAlloc> Tracked<F> {
                 label.owner == BUILT_IN_OWNER && current != NOBODY && new.size() > old.size();
             let owner = if is_adopted { current } else { label.owner };
             let before = block_at(memory, old, from, label.owner);
-            let after = |moved| Block { resized_in: Some(current), ..block_at(moved, new, to, owner) };
+            let after =
+                |moved| Block { resized_in: Some(current), ..block_at(moved, new, to, owner) };
             if label.is_sampled {
                 // Now, since another thread may have the address as soon as the block has moved.
                 charging::unsample(&Hooks, Block { size_number: None, ..before }, true);

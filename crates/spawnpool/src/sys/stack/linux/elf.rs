@@ -79,7 +79,8 @@ impl Object {
             let name = CStr::from_ptr(name).to_bytes();
             // For a program with gaps, `start` is that of one segment.
             let (first, count) = if name.is_empty() {
-                let [first, count] = [libc::AT_PHDR, libc::AT_PHNUM].map(|key| libc::getauxval(key));
+                let [first, count] =
+                    [libc::AT_PHDR, libc::AT_PHNUM].map(|key| libc::getauxval(key));
                 (with_exposed_provenance(first as usize), count as usize)
             } else {
                 let header = &*found.start;
@@ -125,7 +126,8 @@ impl Object {
     }
 
     fn segment_at(&self, address: usize, flag: u32) -> Option<Range<usize>> {
-        let is_wanted = |header: &&Elf64_Phdr| header.p_type == PT_LOAD && header.p_flags & flag != 0;
+        let is_wanted =
+            |header: &&Elf64_Phdr| header.p_type == PT_LOAD && header.p_flags & flag != 0;
         let range = |header: &Elf64_Phdr| {
             let start = self.bias.wrapping_add(header.p_vaddr as usize);
             start..start.wrapping_add(header.p_filesz as usize)
@@ -154,7 +156,8 @@ impl Object {
 fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
     const BUILD_ID: usize = 3;
     loop {
-        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(4 * at..)?.first_chunk()?) as usize);
+        let word =
+            |at: usize| Some(u32::from_ne_bytes(*notes.get(4 * at..)?.first_chunk()?) as usize);
         let (name_len, len, kind) = (word(0)?, word(1)?, word(2)?);
         let (name, rest) = notes[12..].split_at_checked(name_len.next_multiple_of(4))?;
         if kind == BUILD_ID && name == b"GNU\0" {
@@ -167,7 +170,11 @@ fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
 /// No object is unloaded during `read`, since it runs under the loader's lock.
 fn search_under_lock<R>(address: usize, read: fn(Object) -> Option<R>) -> Option<R> {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> ControlFlow<()>;
-    unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+    unsafe extern "C" fn each(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
         // SAFETY: these are the loader's record, and the closure below.
         unsafe { (*visit.cast::<Visit<'_>>())(&*info).is_break().into() }
     }

@@ -101,7 +101,8 @@ impl StackReader {
             self.own = top..top;
         }
         for _ in 0..PROBES_AT_ONCE {
-            if self.is_whole || !(1..MOST_STACK_BYTES).contains(&self.own.start.wrapping_sub(stack)) {
+            if self.is_whole || !(1..MOST_STACK_BYTES).contains(&self.own.start.wrapping_sub(stack))
+            {
                 return;
             }
             match is_readable(self.own.start - PAGE_BYTES) {

@@ -40,7 +40,8 @@ pub(super) struct Rule {
 impl Rule {
     fn pack(self) -> Option<u64> {
         let first = self.frame_offset.checked_mul(4)? | self.base as i32;
-        let [second, third] = [self.return_slot, self.frame_slot].map(|slot| u64::from(slot as u16));
+        let [second, third] =
+            [self.return_slot, self.frame_slot].map(|slot| u64::from(slot as u16));
         Some(u64::from(first as u32) | second << 32 | third << 48)
     }
 
@@ -61,7 +62,8 @@ impl Rule {
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
-    type Rules = [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 18 } else { 32 }];
+    type Rules =
+        [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 18 } else { 32 }];
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
@@ -96,10 +98,13 @@ impl Rules {
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr().addr() as u64);
         let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;
         let start = index.eh_frame_ptr().direct().ok()?;
-        let (table, bases) =
-            (EhFrame::new(object.bytes_from(start as usize)?, NativeEndian), bases.set_eh_frame(start));
+        let (table, bases) = (
+            EhFrame::new(object.bytes_from(start as usize)?, NativeEndian),
+            bases.set_eh_frame(start),
+        );
         let address = address as u64;
-        let entry = index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);
+        let entry =
+            index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);
         let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
         let row = entry.unwind_info_for_address(&table, &bases, &mut self.0, address).ok()?;
         let (base, offset) = match *row.cfa() {
