@@ -9,6 +9,9 @@ mod saves;
 mod source;
 
 // The command is a program, so its reader is compiled here from its own files.
+#[expect(dead_code, reason = "the summary uses a part")]
+#[path = "../../crates/spawnpool-cli/src/answers/mod.rs"]
+mod answers;
 #[expect(dead_code, reason = "the reader uses a part")]
 #[path = "../../crates/spawnpool-cli/src/failure.rs"]
 mod failure;
@@ -24,6 +27,7 @@ mod units;
 #[path = "../../crates/spawnpool-cli/src/report"]
 mod report {
     mod against;
+    mod answers;
     mod leaks;
     pub(crate) mod summary;
 }

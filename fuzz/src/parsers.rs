@@ -5,8 +5,9 @@ use std::path::Path;
 use spawnpool::{Budget, Plan};
 use spawnpool_sandbox::{Map, Pathfinder, read_map, read_scenario};
 
+use crate::answers::{Analysis, CallTree, Frames, spikes};
 use crate::failure::Failure;
-use crate::profile::Reader;
+use crate::profile::{Code, Profile, Source};
 use crate::report::summary::Summary;
 
 /// `read` describes what it has read, or gives the message.
@@ -49,11 +50,26 @@ pub(crate) fn scenario(bytes: &[u8]) {
 pub(crate) fn profile(bytes: &[u8]) {
     check(bytes, |path| {
         let read = || {
-            let mut reader = Reader::open(path)?;
-            reader.catch_up().map(|()| reader.finish())?
+            let source = Source::whole(path)?;
+            let profile = Profile::read_quietly(&source, None)?.0;
+            let mut summary = Summary::of(&profile);
+            if profile.has_events() {
+                let Code { calls, stored_names, .. } = &profile.code;
+                let names =
+                    Vec::from_iter(calls.iter().map(|call| stored_names.get(call).cloned()));
+                let (tree, frames) =
+                    (CallTree::new(&profile.code, &names), Frames::of_play(&profile));
+                let spikes = spikes::find(&profile, &Frames::ALL.range);
+                let of_interest = spikes.iter().map(|spike| spike.frame);
+                summary.add_answers(
+                    &Analysis::of((&source, &profile), tree, frames, of_interest)?,
+                    spikes,
+                );
+            }
+            Ok(summary)
         };
         let summary = match read() {
-            Ok((profile, _)) => Summary::of(&profile),
+            Ok(summary) => summary,
             Err(Failure::Message(message)) => return Err(message),
             Err(Failure::ClosedPipe) => unreachable!("nothing is written"),
         };

@@ -30,7 +30,10 @@ fn each_allocator_matches_its_model_on_random_input() {
 #[test]
 fn each_parser_copes_with_damaged_samples() {
     let mut below = draws();
-    for ((_, target), sample) in TARGETS[4..].iter().zip(SAMPLES) {
+    let newest = include_bytes!("../../crates/spawnpool-cli/tests/fixtures/profile-v2.jsonl");
+    for ((_, target), sample) in
+        TARGETS[4..].iter().zip(SAMPLES).chain([(&TARGETS[6], &newest[..])])
+    {
         for _ in 0..500 {
             let (mut bytes, at) = (sample.to_vec(), below(sample.len()));
             let insertions: [&[u8]; 6] =

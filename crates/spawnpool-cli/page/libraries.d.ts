@@ -1,6 +1,4 @@
-// The globals that the scripts in vendor/ define, as far as the page uses them.
-
-declare const uPlot: typeof import("uplot");
+// The globals that the scripts in vendor/ define, as far as the page uses them. uPlot brings its own types.
 
 interface FlameGraph {
   width(pixels: number): this;

@@ -5,7 +5,7 @@
 use std::alloc::Layout;
 use std::ptr::{NonNull, null_mut};
 
-use spawnpool::__private::{HAS_CHECKS, check_size, layout_of};
+use spawnpool::__private::{HAS_CHECKS, MallocTracker, check_size, layout_of};
 
 use crate::glibc::{ALIGN, foreign, set_errno};
 use crate::thread::with_state;
@@ -57,16 +57,28 @@ extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
         && let Some(chunk) = state.cache.pop(size)
     {
         // SAFETY: the chunk is fresh, for this size, which is small and not zero.
-        unsafe {
-            tracker.allocated(
-                chunk,
-                as_asked(Layout::from_size_align_unchecked(size, ALIGN)),
-                false,
-            )
+        return unsafe {
+            let asked = as_asked(Layout::from_size_align_unchecked(size, ALIGN));
+            tracker.allocated_quickly(chunk, asked, || count_chunk(tracker, chunk, size)).as_ptr()
         };
-        return chunk.as_ptr();
     }
     alloc_slow(size, ALIGN, false)
+}
+
+/// # Safety
+/// `chunk` is fresh from the cache, for this size.
+#[inline(never)]
+unsafe extern "C" fn count_chunk(
+    tracker: &MallocTracker,
+    chunk: NonNull<u8>,
+    size: usize,
+) -> NonNull<u8> {
+    // SAFETY: the size is small and not zero.
+    unsafe {
+        tracker.allocated(chunk, as_asked(Layout::from_size_align_unchecked(size, ALIGN)), false)
+    };
+    // Otherwise the caller would keep it in a register across this call.
+    std::hint::black_box(chunk)
 }
 
 #[inline(always)]
@@ -90,6 +102,20 @@ pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
         None => {
             set_errno(libc::EINVAL);
             null_mut()
+        }
+    }
+}
+
+/// # Safety
+/// As for `free`.
+#[inline(never)]
+unsafe extern "C" fn release_recorded(memory: *mut u8) {
+    let state = tls::get();
+    // SAFETY: it is null or a block in use. If the tracker is told twice, it counts once.
+    unsafe {
+        let bytes = state.open_tracker().and_then(|tracker| tracker.freeing_quickly(memory));
+        if !bytes.is_some_and(|bytes| state.cache.push_small(memory, bytes)) {
+            release_slow(memory);
         }
     }
 }
@@ -123,7 +149,7 @@ pub(crate) unsafe fn release(memory: *mut u8) {
     // SAFETY: it is null or a block in use, which is not used again.
     unsafe {
         if !tls::quick_cache().push(memory) {
-            release_slow(memory);
+            release_recorded(memory);
         }
     }
 }

@@ -26,7 +26,7 @@ type Stack = &'static [u64];
 struct Entry {
     allocated: Stack,
     freed: Option<Stack>,
-    tag: u16,
+    tag: u8,
 }
 
 struct Shard {
@@ -68,7 +68,7 @@ impl Shard {
     }
 }
 
-pub(crate) fn note_allocated(tracker: &MallocTracker, memory: NonNull<u8>, tag: u16) {
+pub(crate) fn note_allocated(tracker: &MallocTracker, memory: NonNull<u8>, tag: u8) {
     tracker.with_calls(|calls| {
         with_shard(memory, |shard, address| {
             let allocated = shard.keep(calls);
@@ -78,7 +78,7 @@ pub(crate) fn note_allocated(tracker: &MallocTracker, memory: NonNull<u8>, tag: 
 }
 
 /// Gives the block's tag, once. The block has passed its checks.
-pub(crate) fn note_freed(tracker: &MallocTracker, memory: NonNull<u8>) -> u16 {
+pub(crate) fn note_freed(tracker: &MallocTracker, memory: NonNull<u8>) -> u8 {
     let note = |calls: &[u64]| {
         with_shard(memory, |shard, address| {
             let (freed, entry) = (shard.keep(calls), shard.blocks.get_mut(&address)?);

@@ -51,7 +51,7 @@ fn records(text: &str) -> Vec<Value> {
 }
 
 #[test]
-fn a_profile_has_owners_frames_sizes_and_sites() {
+fn a_profile_has_owners_frames_sizes_and_modules() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(
         game_recording_to(file.path())
@@ -64,7 +64,7 @@ fn a_profile_has_owners_frames_sizes_and_sites() {
     let records = records(&std::fs::read_to_string(&file).unwrap());
     let last =
         |key: &str, value: Value| records.iter().rfind(|record| record[key] == value).unwrap();
-    assert_eq!(records[0], json!({"format": "spawnpool-profile", "version": 1}));
+    assert_eq!(records[0], json!({"format": "spawnpool-profile", "version": 2}));
     assert_eq!(last("path", json!([NAME, "tasks"]))["kind"], "pool");
     assert_eq!(
         (&last("last", json!(true))["frame"], &last("name", json!("scratch"))["peaks"]),
@@ -79,13 +79,8 @@ fn a_profile_has_owners_frames_sizes_and_sites() {
             .any(|peak| peak[0] == 400 && peak[2].as_u64() >= Some(1000))
     );
 
-    let site = &last("type", json!("sites"))["sites"][0];
-    let line = site["stack"][0].as_str().unwrap();
-    assert!(
-        site["budget"] == NAME && line.contains("hoard at ") && line.contains("recording.rs:"),
-        "{site}"
-    );
-    assert!((300_000..500_000).contains(&site["live_bytes"].as_u64().unwrap()), "{site}");
+    let program = last("path", json!(std::env::current_exe().unwrap()));
+    assert!(program["type"] == "module" && program["build_id"] != "", "{program}");
 }
 
 #[test]
@@ -102,7 +97,7 @@ fn a_killed_game_leaves_a_readable_file() {
     game.kill().and_then(|()| game.wait()).unwrap();
     let text = std::fs::read_to_string(&file).unwrap();
     let records = records(text.rsplit_once('\n').unwrap().0);
-    assert!(records.len() > 50 && records.iter().all(|record| record["last"] != true));
+    assert!(records.len() > 5 && records.iter().all(|record| record["last"] != true));
 }
 
 #[test]
@@ -110,9 +105,8 @@ fn a_full_disk_or_a_bad_path_is_reported_once_and_the_game_goes_on() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut fills_up = game_recording_to(file.path());
     let limit_files = || {
-        // SAFETY: both calls are safe between `fork` and `exec`, and get valid arguments.
+        // SAFETY: the call is safe between `fork` and `exec`, and gets valid arguments.
         unsafe {
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
             libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: 3000, rlim_max: 3000 });
         }
         Ok(())
@@ -147,6 +141,15 @@ fn of_type<'a>(records: &'a [Value], kind: &'a str) -> impl DoubleEndedIterator<
     records.iter().filter(move |record| record["type"] == kind)
 }
 
+/// One that begins after this call.
+fn wait_for_a_sample(path: &std::path::Path) {
+    let samples = || std::fs::read_to_string(path).unwrap().matches(r#""sample""#).count();
+    let before = samples();
+    assert!(
+        (0..5000).any(|_| (std::thread::sleep(Duration::from_millis(2)), samples()).1 > before + 1)
+    );
+}
+
 /// Without its id.
 fn rows_of(records: &[Value], path: Value) -> Vec<Value> {
     let id = &of_type(records, "owner").find(|owner| owner["path"] == path).unwrap()["id"];
@@ -163,13 +166,13 @@ fn a_row_is_written_when_it_changes_and_once_more_when_its_owner_ends() {
         let mut shots = ObjectPool::fixed_with(3, Config::new().budget(&ai).name("shots")).unwrap();
         for count in [1, 3, 0, 0] {
             (0..count).for_each(|_| _ = shots.try_insert([0u32; 5]));
-            spawnpool::mark_frame();
+            wait_for_a_sample(path);
         }
         drop(shots);
     });
     let (ai, shots) = (rows_of(&records, json!(["ai"])), rows_of(&records, json!(["ai", "shots"])));
     assert!(ai.contains(&json!([20, 60, 60, 1, 0, 0, 0, 0, 1, 0, 0, 500])), "{ai:?}");
-    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 2, 1, 0, 0, 500])), "{ai:?}");
+    assert!(ai.contains(&json!([60, 60, 60, 3, 0, 1, 0, 0, 1, 0, 0, 500])), "{ai:?}");
     assert!(shots.windows(2).all(|pair| pair[0] != pair[1]));
     assert_eq!(shots.last(), Some(&json!([0, 0, 60, 3, 3, 1, 0, 0, 0, 0, 0, null])));
     let sizes = of_type(&records, "sizes").rfind(|sizes| sizes["name"] == "shots").unwrap();
@@ -177,37 +180,16 @@ fn a_row_is_written_when_it_changes_and_once_more_when_its_owner_ends() {
 }
 
 #[test]
-fn later_frames_have_fewer_samples_and_the_clock_has_its_own() {
-    let records = recorded(|path| {
-        spawnpool::record(path).unwrap();
-        (0..600).for_each(|_| _ = spawnpool::__private::end_frame());
-        let length = || path.metadata().unwrap().len();
-        let before = length();
-        assert!(
-            (0..5000).any(|_| (std::thread::sleep(Duration::from_millis(2)), length()).1 > before)
-        );
-    });
-    let mut frames =
-        Vec::from_iter(of_type(&records, "sample").map(|sample| sample["frame"].as_u64().unwrap()));
-    frames.dedup();
-    assert!((1..150).all(|frame| frames.contains(&frame)) && (300..400).contains(&frames.len()));
-}
-
-#[test]
-fn a_sample_has_the_tops_and_the_owners_that_changed_most_and_the_last_has_all() {
+fn no_owner_waits_for_the_end_because_others_change_more() {
     let records = recorded(|path| {
         let crowd = Budget::new("crowd");
-        let _held =
+        let held =
             Vec::from_iter((1..=300).map(|size| crowd.child(&size.to_string()).charge(size)));
-        let _quiet = Budget::new("quiet");
         spawnpool::record(path).unwrap();
-        spawnpool::mark_frame();
-        spawnpool::stop_recording();
+        wait_for_a_sample(path);
+        drop(held);
     });
-    let first = Vec::from_iter(records[1..].iter().take_while(|record| record["type"] == "owner"));
-    let has = |path| first.iter().any(|owner| owner["path"] == path);
-    assert!(first.len() == 100 && has(json!(["quiet"])) && has(json!(["crowd", "210"])));
-    assert_eq!(rows_of(&records, json!(["crowd", "1"])).len(), 1);
+    assert_eq!(rows_of(&records, json!(["crowd", "1"]))[0][0], 1);
 }
 
 #[test]
@@ -321,7 +303,7 @@ fn a_sample_interval_of_zero_samples_nothing() {
         .output()
         .unwrap();
     let records = records(&std::fs::read_to_string(&file).unwrap());
-    assert!(of_type(&records, "sample").count() > 3 && of_type(&records, "sites").count() == 0);
+    assert!(of_type(&records, "frames").count() > 0 && of_type(&records, "stacks").count() == 0);
 }
 
 #[test]
@@ -386,7 +368,7 @@ fn a_budget_at_the_top_that_ends_between_samples_has_its_last_counts() {
     let records = recorded(|path| {
         spawnpool::record(path).unwrap();
         let game = Budget::new("game");
-        spawnpool::mark_frame();
+        wait_for_a_sample(path);
         let pool = Pool::fixed_with(8, 2, Config::new().budget(&game.child("actor"))).unwrap();
         drop([1, 2, 3].map(|task| pool.try_alloc(task)));
     });

@@ -50,14 +50,6 @@ impl Reader {
     pub(crate) fn require_header(&self) -> Result<(), Failure> {
         self.lines.require_header()
     }
-
-    /// Also gives the number of the last line, if that is cut short.
-    fn finish(mut self) -> Result<(Profile, Option<usize>), Failure> {
-        self.catch_up()?;
-        let cut_line = self.lines.finish(&mut self.profile)?;
-        self.profile.version = self.lines.version;
-        Ok((self.profile, cut_line))
-    }
 }
 
 impl Profile {
@@ -68,7 +60,7 @@ impl Profile {
     /// Reads the process that has this name or id, or else the one that matters. It warns if the last
     /// line is cut short.
     pub(crate) fn read_process(source: &Source, wanted: Option<&str>) -> Result<Self, Failure> {
-        let (profile, cut_line) = Reader::open(source, None)?.finish()?;
+        let (profile, cut_line) = Self::read_quietly(source, None)?;
         if let Some(line) = cut_line {
             let path = units::text(&source.path.to_string_lossy());
             writeln!(
@@ -88,6 +80,18 @@ impl Profile {
     }
 
     pub(crate) fn read_id(source: &Source, process: u64) -> Result<Self, Failure> {
-        Ok(Reader::open(source, Some(process))?.finish()?.0)
+        Ok(Self::read_quietly(source, Some(process))?.0)
+    }
+
+    /// Also gives the number of the last line, if that is cut short.
+    pub(crate) fn read_quietly(
+        source: &Source,
+        process: Option<u64>,
+    ) -> Result<(Self, Option<usize>), Failure> {
+        let mut reader = Reader::open(source, process)?;
+        reader.catch_up()?;
+        let cut_line = reader.lines.finish(&mut reader.profile)?;
+        reader.profile.version = reader.lines.version;
+        Ok((reader.profile, cut_line))
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Sampling {
 }
 
 impl Summary {
-    pub(super) fn add_answers(&mut self, analysis: &Analysis<'_>, mut spikes: Vec<Spike>) {
+    pub(crate) fn add_answers(&mut self, analysis: &Analysis<'_>, mut spikes: Vec<Spike>) {
         let profile = analysis.profile;
         spikes.iter_mut().for_each(|spike| spike.explain(analysis));
         self.sites = largest_sites(analysis);

@@ -1,9 +1,13 @@
 //! The commands, run as a user would.
 
+#[cfg(has_preload)]
+mod answers;
 mod game;
 #[cfg(target_os = "linux")]
 mod oversized;
 mod profiles;
+#[cfg(has_preload)]
+mod recorded_games;
 #[cfg(has_preload)]
 mod run;
 #[cfg(target_os = "linux")]

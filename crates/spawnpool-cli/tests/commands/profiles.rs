@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::{Folder, assert_refused, stdout};
 
 const VERSION_1: &str = include_str!("../fixtures/profile-v1.jsonl");
+const VERSION_2: &str = include_str!("../fixtures/profile-v2.jsonl");
 
 #[test]
 fn a_profile_of_version_1_opens_whole() {
@@ -41,9 +42,40 @@ fn a_profile_of_version_1_opens_whole() {
 }
 
 #[test]
+fn a_profile_of_version_2_opens_whole() {
+    let folder = Folder::new();
+    let report = folder.write("p", VERSION_2).json("report p");
+    let (peak, spike) = (&report["peak"], &report["spikes"][0]);
+    assert_eq!([&report["frames"], &peak["frame"], &spike["frame"]], [8, 5, 5]);
+    assert_eq!([&report["process"]["name"], &peak["budgets"][0]["path"]], ["game", "game/ai"]);
+    assert_eq!(
+        peak["stacks"][0]["stack"],
+        json!(["plan at src/game.c:5", "main at src/game.c:14"])
+    );
+    assert_eq!(
+        stdout(folder.run("report p --folded allocs")),
+        "main;plan 1\nmain;think 16\nmain;trace 8\n"
+    );
+    assert_eq!(stdout(folder.run("report p --folded end")), "main;think 192\n");
+    assert!(stdout(folder.run("tune p")).contains("[pool.tasks]"));
+    assert!(stdout(folder.run("top p")).contains("scratch [arena]"));
+
+    for (from, to, message) in [
+        (r#""events","data":""#, r#""events","data":"B"#, "a sample is freed that is not live"),
+        (r#""events","data":""#, r#""events","data":"!"#, "which is no digit"),
+        (r#""stacks","data":""#, r#""stacks","data":"fAA"#, "a call comes before its caller"),
+    ] {
+        assert_refused(folder.write("p", VERSION_2.replacen(from, to, 1)).run("report p"), message);
+    }
+    assert_refused(
+        folder.write("p", VERSION_1).run("report p --folded end"),
+        "version 1 has no whole",
+    );
+}
+
+#[test]
 fn a_profile_reads_the_same_however_it_was_saved() {
     let folder = Folder::new();
-    let clean = folder.write("p", VERSION_1).json("report p");
     let saves: [fn(&str) -> String; 7] = [
         |text| text.replace('\n', "\r\n"),
         |text| text.replace('\n', "\r"),
@@ -51,10 +83,15 @@ fn a_profile_reads_the_same_however_it_was_saved() {
         |text| text.replace('\n', " \t\n\n  "),
         |text| text.replace("\":", "\" :\t").replace(',', ", "),
         |text| text.trim_end().into(),
-        |text| text.replace("type", "TYPE").replace("pool", "Pool").replace("stack", "Stack"),
+        |text| {
+            text.replace("type", "TYPE").replace("\"pool", "\"Pool").replace("\"stack", "\"Stack")
+        },
     ];
-    for save in saves {
-        assert_eq!(folder.write("p", save(VERSION_1)).json("report p"), clean);
+    for profile in [VERSION_1, VERSION_2] {
+        let clean = folder.write("p", profile).json("report p");
+        for save in saves {
+            assert_eq!(folder.write("p", save(profile)).json("report p"), clean);
+        }
     }
 }
 
@@ -64,7 +101,7 @@ fn a_bad_profile_is_named_with_its_cause_and_no_output_is_lost() {
     for (text, message) in [
         (String::new(), "p: the file is empty"),
         ("type octile\n".into(), "p:1: not a profile"),
-        (VERSION_1.replace("\"version\":1", "\"version\":2"), "p:1: the profile has version 2"),
+        (VERSION_1.replace("\"version\":1", "\"version\":3"), "p:1: the profile has version 3"),
         (VERSION_1.replace("[[0,1408", "[[9,1408"), "p:10: owner 9 has not been introduced"),
         (VERSION_1.replace("\"search\"]}", "\"sea"), "p:5: the line is cut short"),
         (VERSION_1.replace("\"sites\",", "\"\\u001b[2J\","), "p:12: unknown variant"),

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{Folder, assert_refused, stdout};
 
 impl Folder {
-    fn compile(&self, source: &str, flags: &str) -> &Self {
+    pub(crate) fn compile(&self, source: &str, flags: &str) -> &Self {
         let mut compiler = Command::new("cc");
         compiler.args(
             "-g -fno-builtin -pthread game.c -o game".split(' ').chain(flags.split_whitespace()),
@@ -18,7 +18,7 @@ impl Folder {
         self
     }
 
-    fn shell(&self, options: &str, script: &str) -> Command {
+    pub(crate) fn shell(&self, options: &str, script: &str) -> Command {
         let mut command = self.command(&format!("run {options}-- sh -c"));
         command.arg(script);
         command
@@ -33,14 +33,7 @@ fn the_malloc_contract_holds_with_and_without_recording() {
     assert_eq!(cases.lines().count(), 20);
     for case in cases.lines() {
         stdout(folder.run(&format!("run -- ./game {case}")));
-        // Reading symbols would count against the limits on memory.
-        stdout(
-            folder
-                .command(&format!("run --profile p -- ./game {case}"))
-                .env("SPAWNPOOL_SAMPLE", "0")
-                .output()
-                .unwrap(),
-        );
+        stdout(folder.run(&format!("run --profile p -- ./game {case}")));
     }
 }
 
@@ -239,8 +232,7 @@ fn it_holds_among_cancellations_signals_and_small_stacks_and_its_statistics_are_
     folder.compile(include_str!("in_an_engine.c"), "-O1");
     for case in ["no_cancellation_point", "fork_in_a_handler", "least_stack", "rare_functions"] {
         stdout(folder.run(&format!("run ./game {case}")));
-        let mut recorded = folder.command(&format!("run --profile p ./game {case}"));
-        stdout(recorded.env("SPAWNPOOL_SAMPLE", "0").output().unwrap());
+        stdout(folder.run(&format!("run --profile p ./game {case}")));
     }
     stdout(folder.run("run ./game true_statistics"));
     assert_eq!(stdout(folder.run("run --no-huge-pages ./game huge_pages")), "0\n");

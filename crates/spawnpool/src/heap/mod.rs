@@ -25,3 +25,5 @@ pub use raw::{
     malloc::{HeapInfo, LargeBlocks, ThreadCache},
 };
 pub(crate) use route::{block_bytes, small_bytes};
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub(crate) use {raw::extents::small_chunk_bytes, route::CHUNK_UNIT};

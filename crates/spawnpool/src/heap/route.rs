@@ -6,7 +6,7 @@ use core::alloc::Layout;
 use crate::checks::{self, guarded};
 
 /// Chunks in a page are multiples of this, and aligned to it.
-pub(super) const CHUNK_UNIT: usize = 16;
+pub(crate) const CHUNK_UNIT: usize = 16;
 /// The same for spans in a region.
 pub(super) const SPAN_UNIT: usize = 1024;
 pub(super) const PAGE_BYTES: usize = 64 * 1024;

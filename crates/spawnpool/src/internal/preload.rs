@@ -10,7 +10,9 @@ use crate::budget::BUILT_IN_OWNER;
 use crate::checks;
 pub use crate::checks::fault::Explainer;
 use crate::heap::tags::{Part, Tags};
-use crate::heap::{FallbackHeader, block_bytes, is_in_region, small_bytes};
+use crate::heap::{
+    CHUNK_UNIT, FallbackHeader, block_bytes, is_in_region, small_bytes, small_chunk_bytes,
+};
 pub use crate::profile::peak::total as live_bytes;
 pub use crate::profile::recording::under_run::*;
 use crate::profile::sampler::ThreadSampler;
@@ -29,10 +31,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 // `free` learns only a block's rounded size, and must ignore one from before the recording. So in
-// place of an owner, a block's tag has these flags, and the number of its size in the low byte.
-const IS_COUNTED: u16 = 1 << 8;
-const HAS_NUMBER: u16 = 1 << 9;
-const IS_SAMPLED: u16 = 1 << 10;
+// place of an owner, a block has a byte for a tag. That is 0 if it is not counted, and otherwise one
+// more than how far the number of its size is below `sizes::bound_for` the rounded one.
+const NO_NUMBER: u8 = 1;
+const IS_SAMPLED: u8 = 1 << 7;
 
 /// Charges one thread's blocks to the built-in budget, while it is open.
 pub struct MallocTracker {
@@ -65,20 +67,24 @@ impl MallocTracker {
 
     /// Counts a block of this many bytes, and gives its tag. `is_resized` if it takes another's place.
     #[inline(always)]
-    pub fn count(&self, address: usize, asked: Layout, bytes: usize, is_resized: bool) -> u16 {
+    pub fn count(&self, address: usize, asked: Layout, bytes: usize, is_resized: bool) -> u8 {
         let counters @ Some(_) = self.counters.get() else { return 0 };
         let (size, resized_in) = (asked.size(), is_resized.then_some(BUILT_IN_OWNER));
-        let block = Block { size, resized_in, ..block_at(address, bytes, sizes::number_of(asked)) };
+        let code = |number| code_of(number, bytes);
+        let number = sizes::number_of(asked).filter(|&number| code(number) < IS_SAMPLED.into());
+        let block = Block { size, resized_in, ..block_at(address, bytes, number) };
         charging::charge(counters, block);
         let sampled = if charging::sample(&self.sampler, block) { IS_SAMPLED } else { 0 };
-        IS_COUNTED | sampled | block.size_number.map_or(0, |number| HAS_NUMBER | u16::from(number))
+        sampled | number.map_or(NO_NUMBER, |number| code(number) as u8)
     }
 
     /// Counts the free of a block that has this tag.
     #[inline(always)]
-    pub fn count_free(&self, address: usize, bytes: usize, tag: u16) {
-        if let counters @ Some(_) = self.counters.get().filter(|_| tag & IS_COUNTED != 0) {
-            let block = block_at(address, bytes, (tag & HAS_NUMBER != 0).then_some(tag as u8));
+    pub fn count_free(&self, address: usize, bytes: usize, tag: u8) {
+        if let counters @ Some(_) = self.counters.get().filter(|_| tag != 0) {
+            let code = tag & !IS_SAMPLED;
+            let number = code_of(code, bytes) as u8;
+            let block = block_at(address, bytes, (code != NO_NUMBER).then_some(number));
             charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
             charging::credit(counters, block);
         }
@@ -95,9 +101,9 @@ impl MallocTracker {
         let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
         // SAFETY: the block is the caller's, its layout says where it is, and the tag belongs to it.
         unsafe {
-            let tag = match in_region.map(Part::of) {
-                Some(part) => {
-                    Tags::of(memory, part).or_else(|| Tags::make(memory, part)).map(Tags::first)
+            let tag = match in_region {
+                Some(bytes) => {
+                    Tags::make(memory, Part::FINEST).and_then(|_| Tags::byte_of(memory, bytes))
                 }
                 None => Some(tag_in_header(memory)),
             };
@@ -105,6 +111,79 @@ impl MallocTracker {
             if let Some(tag) = tag {
                 tag.write(self.count(address, asked, bytes, is_resized));
             }
+        }
+    }
+
+    /// Does all that `allocated` does for most small chunks, and then gives the chunk. For any other it
+    /// gives what `otherwise` does. Both are last calls, so that it needs no frame.
+    ///
+    /// # Safety
+    /// As for `allocated`, and `asked` is aligned to at most 16. The tracker is open.
+    #[inline(always)]
+    pub unsafe fn allocated_quickly(
+        &self,
+        memory: NonNull<u8>,
+        asked: Layout,
+        otherwise: impl FnOnce() -> NonNull<u8>,
+    ) -> NonNull<u8> {
+        let (size, bytes) = (asked.size(), asked.size().next_multiple_of(CHUNK_UNIT));
+        if let Some(number) = sizes::number_of(asked)
+            && let Some(raised) = self.counters.get().and_then(|counters| counters.with_block(bytes, false))
+            // SAFETY: the chunk is the caller's, and has this size.
+            && let Some(tag) = unsafe { Tags::byte_of(memory, bytes) }
+            && self.sampler.stacks.is_current()
+            && self.sampler.count_size_quickly(number, 1)
+        {
+            raised.store();
+            // SAFETY: the tag belongs to the chunk.
+            unsafe { tag.write(code_of(number, bytes) as u8) };
+            return match self.sampler.stacks.choose_now(size, BUILT_IN_OWNER) {
+                // SAFETY: as above.
+                Some(weight) => unsafe { self.sample(memory, size, tag, weight) },
+                None => memory,
+            };
+        }
+        otherwise()
+    }
+
+    /// # Safety
+    /// `tag` is that of the caller's small chunk.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn sample(
+        &self,
+        memory: NonNull<u8>,
+        size: usize,
+        tag: NonNull<u8>,
+        weight: f32,
+    ) -> NonNull<u8> {
+        let block = block_at(memory.addr().get(), size.next_multiple_of(CHUNK_UNIT), None);
+        if self.sampler.sample(Block { size, ..block }, weight) {
+            // SAFETY: it is the caller's.
+            unsafe { tag.write(tag.read() | IS_SAMPLED) };
+        }
+        // Otherwise the caller would keep it in a register across this call.
+        core::hint::black_box(memory)
+    }
+
+    /// Does all that `freeing` does for most small chunks, and gives the chunk's size. For any other block
+    /// it does nothing.
+    ///
+    /// # Safety
+    /// Checks are off. `memory` is null, is the caller's block, or is in none of our regions.
+    #[inline(always)]
+    pub unsafe fn freeing_quickly(&self, memory: *mut u8) -> Option<usize> {
+        // SAFETY: a chunk with a class is the caller's block in a region, and so is its tag.
+        unsafe {
+            let bytes = small_chunk_bytes(memory).filter(|&bytes| bytes <= sizes::LARGEST_SIZE)?;
+            let raised = self.counters.get()?.with_block(bytes, true)?;
+            let tag = Tags::byte_of(NonNull::new_unchecked(memory), bytes)?;
+            let code =
+                Some(tag.read()).filter(|code| (NO_NUMBER + 1..IS_SAMPLED).contains(code))?;
+            self.sampler.count_size_quickly(code_of(code, bytes) as u8, -1).then_some(())?;
+            raised.store();
+            tag.write(0);
+            Some(bytes)
         }
     }
 
@@ -118,7 +197,7 @@ impl MallocTracker {
         // SAFETY: the block is the caller's, and so is its tag.
         let tag = unsafe {
             let tag = match is_in_region(memory) {
-                true => Tags::of(memory, Part::of(bytes)).map(Tags::first),
+                true => Tags::byte_of(memory, bytes),
                 false => Some(tag_in_header(memory)),
             };
             tag.map_or(0, |tag| tag.replace(0))
@@ -148,6 +227,12 @@ pub fn explain_faults(explainer: &'static Explainer) {
     checks::fault::EXPLAINER.set(explainer);
 }
 
+/// It is its own inverse.
+#[inline(always)]
+fn code_of(number: u8, bytes: usize) -> usize {
+    (sizes::bound_for(bytes) + 1).wrapping_sub(number.into())
+}
+
 #[inline(always)]
 fn block_at(address: usize, bytes: usize, size_number: Option<u8>) -> Block {
     Block { address, size: bytes, bytes, owner: BUILT_IN_OWNER, size_number, resized_in: None }
@@ -155,8 +240,8 @@ fn block_at(address: usize, bytes: usize, size_number: Option<u8>) -> Block {
 
 /// # Safety
 /// `memory` is a block of a `Headed` fallback.
-unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u16> {
+unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u8> {
     let memory = with_block_provenance(memory);
     // SAFETY: such a block has its header before it.
-    unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag) }
+    unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag).cast() }
 }

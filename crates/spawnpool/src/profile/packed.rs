@@ -48,6 +48,7 @@ impl Packed {
         }
     }
 
+    #[cfg(feature = "sites")]
     pub(super) fn len(&self) -> usize {
         self.text.len()
     }

@@ -15,6 +15,7 @@ const MOST_ARGUMENTS: usize = 32;
 pub(crate) struct RunRequest {
     pub(crate) path: PathBuf,
     /// This is the process that `run` became.
+    #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), expect(dead_code))]
     pub(crate) is_first: bool,
 }
 
@@ -33,7 +34,7 @@ pub(crate) enum Part {
     /// The budgets of a program that links us.
     Budgets,
     /// What the `malloc` replacement serves.
-    #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), expect(dead_code))]
+    #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), allow(dead_code))]
     Malloc,
 }
 

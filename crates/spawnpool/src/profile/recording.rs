@@ -1,6 +1,6 @@
 //! The start and the end of a recording.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
 use core::time::Duration;
 use std::io;
 use std::path::Path;
@@ -107,6 +107,8 @@ pub(super) fn read_environment(may_record: bool) {
 /// constructor. It opens the file and starts the thread only when that is safe and worth it.
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) mod under_run {
+    use core::sync::atomic::Ordering::Relaxed;
+
     use super::*;
 
     /// Returns whether `run` has asked for a recording.

@@ -45,15 +45,29 @@ fn path_of(owner: u32) -> PathNumber {
     slots::get(owner).and_then(|slot| slot.meter.path.get()).unwrap_or(PathNumber::ROOT)
 }
 
-impl Sampler for ThreadSampler {
+impl ThreadSampler {
+    /// Returns false, having done nothing, if that takes more than a count of the thread's own.
+    #[cfg(all(feature = "__unsized", feature = "sites"))]
     #[inline(always)]
-    fn allocated(&self, block: Block) -> bool {
-        block.size_number.inspect(|&number| self.sizes.count(number, 1));
-        let Some(weight) = self.stacks.choose(block.size, block.owner) else { return false };
+    pub(crate) fn count_size_quickly(&self, number: u8, change: i8) -> bool {
+        self.sizes.count_quickly(number, change)
+    }
+
+    /// For a block that has been chosen. Returns whether it was queued.
+    #[inline(always)]
+    pub(crate) fn sample(&self, block: Block, weight: f32) -> bool {
         let size = block.size.saturating_sub(self.rounding.get().into());
         let (key, bytes, source) = (block.address, block.bytes, OwnerKind::Budget);
         let (path, resized_in) = (path_of(block.owner), block.resized_in.map(path_of));
         self.stacks.sample(&Allocation { key, size, bytes, source, path, resized_in }, weight)
+    }
+}
+
+impl Sampler for ThreadSampler {
+    #[inline(always)]
+    fn allocated(&self, block: Block) -> bool {
+        block.size_number.inspect(|&number| self.sizes.count(number, 1));
+        self.stacks.choose(block.size, block.owner).is_some_and(|weight| self.sample(block, weight))
     }
 
     #[inline(always)]

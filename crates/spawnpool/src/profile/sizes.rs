@@ -10,9 +10,11 @@ use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use super::demand::Shape;
 use crate::classes::CLASS_STEP;
 
-const SIZES: usize = 512 / CLASS_STEP;
-/// Each size with the alignments 8, 16, 32 and 64.
-const SHAPES: usize = 4 * SIZES;
+pub(crate) const LARGEST_SIZE: usize = 512;
+const SIZES: usize = LARGEST_SIZE / CLASS_STEP;
+/// Each size has the alignments 8, 16, 32 and 64.
+const ALIGNS: usize = 4;
+const SHAPES: usize = ALIGNS * SIZES;
 const STEP: u8 = 32;
 
 static LIVE: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
@@ -25,7 +27,14 @@ pub(crate) fn number_of(layout: Layout) -> Option<u8> {
         layout.size().wrapping_sub(1) / CLASS_STEP,
         (layout.align() / CLASS_STEP).max(1).ilog2() as usize,
     );
-    (size < SIZES && align < SHAPES / SIZES).then(|| (align * SIZES + size) as u8)
+    (size < SIZES && align < ALIGNS).then(|| (size * ALIGNS + align) as u8)
+}
+
+/// Above the number of any layout that fits in a block of this many bytes.
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+#[inline(always)]
+pub(crate) fn bound_for(bytes: usize) -> usize {
+    bytes.div_ceil(CLASS_STEP) * ALIGNS
 }
 
 /// What one thread has yet to add.
@@ -52,6 +61,22 @@ impl Tally {
         }
     }
 
+    /// Returns false, having done nothing, if the shared counts would have to change.
+    #[cfg(all(feature = "__unsized", feature = "sites"))]
+    #[inline(always)]
+    pub(super) fn count_quickly(&self, number: u8, change: i8) -> bool {
+        let at = usize::from(number);
+        let own = self.0[at].get() + change;
+        let is_plain = match change {
+            1.. => {
+                own < STEP as i8
+                    && LIVE[at].load(Relaxed) + isize::from(own) <= PEAKS[at].load(Relaxed)
+            }
+            _ => own > -(STEP as i8),
+        };
+        is_plain && (self.0[at].set(own), true).1
+    }
+
     #[cold]
     fn publish(&self, at: usize) {
         // A block from before the recording began is freed without having been counted.
@@ -69,7 +94,7 @@ pub(super) fn restart() {
 }
 
 pub(super) fn peaks() -> impl Iterator<Item = (Shape, usize)> {
-    let shape = |at| ((at % SIZES + 1) * CLASS_STEP, CLASS_STEP << (at / SIZES));
+    let shape = |at| ((at / ALIGNS + 1) * CLASS_STEP, CLASS_STEP << (at % ALIGNS));
     (0..SHAPES).map(move |at| (shape(at), PEAKS[at].load(Relaxed).cast_unsigned()))
 }
 

@@ -60,11 +60,11 @@ pub(super) struct Drained {
 
 /// A word with one more block, which has yet to be stored.
 #[must_use]
-pub(super) struct Raised<'a>(&'a StackState, u32);
+pub(crate) struct Raised<'a>(&'a StackState, u32);
 
 impl Raised<'_> {
     #[inline(always)]
-    pub(super) fn store(self) {
+    pub(crate) fn store(self) {
         self.0.set(self.1);
     }
 }
@@ -141,6 +141,13 @@ impl Counters {
         line[0].store(owner, Relaxed);
         line[1].store(bytes as u32, Relaxed);
         Some(raised)
+    }
+
+    /// The fast path for a small block of its owner, whatever the gate.
+    #[cfg(all(feature = "__unsized", feature = "sites"))]
+    #[inline(always)]
+    pub(crate) fn with_block(&self, bytes: usize, is_freed: bool) -> Option<Raised<'_>> {
+        raise(if is_freed { &self.freed } else { &self.allocated }, bytes, OPEN)
     }
 
     /// Counts any allocation, whatever the gate.

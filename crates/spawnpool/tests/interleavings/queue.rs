@@ -4,7 +4,8 @@ use crate::sync::Queue;
 
 fn pop<const WORDS: usize>(queue: &Queue<WORDS>) -> Option<Vec<u64>> {
     let mut record = Vec::new();
-    queue.pop(&mut record).map(|_| record)
+    queue.free_up_to(queue.read(queue.start(), &mut record)?);
+    Some(record)
 }
 
 #[test]

@@ -173,6 +173,20 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
     }
 }
 
+/// The size of a chunk of up to 512 B, and of some larger ones.
+///
+/// # Safety
+/// As for `class_of`.
+#[cfg(feature = "sites")]
+#[inline(always)]
+pub(crate) unsafe fn small_chunk_bytes(memory: *mut u8) -> Option<usize> {
+    (!checks::ARE_ON && is_address_in_region(memory.addr())).then_some(())?;
+    // SAFETY: it is in a region, so it is a block in use.
+    let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
+    let ends = extents.ends_from(unit);
+    (ends != 0).then(|| (ends.trailing_zeros() as usize + 1) * CHUNK_UNIT)
+}
+
 /// It may miss a chunk of nearly 1 KiB.
 ///
 /// # Safety

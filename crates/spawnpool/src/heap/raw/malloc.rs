@@ -122,6 +122,16 @@ impl ThreadCache {
         Class::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
+    /// The same for a chunk that is known to have this size.
+    ///
+    /// # Safety
+    /// `memory` is such a chunk, and is not used again.
+    #[inline(always)]
+    pub unsafe fn push_small(&self, memory: *mut u8, bytes: usize) -> bool {
+        // SAFETY: its size gives its class.
+        Class::small(bytes, CHUNK_UNIT).is_some_and(|class| unsafe { self.push_in(class, memory) })
+    }
+
     /// # Safety
     /// `memory` is a block of this class that is not used again.
     #[inline(always)]

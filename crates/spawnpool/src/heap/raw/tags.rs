@@ -254,10 +254,20 @@ impl Tags {
         }
     }
 
+    /// One byte for a block of this many, in a heap that uses no other tags. It is half of an entry for
+    /// a block twice as large. `None` if the region has no table yet.
+    ///
+    /// # Safety
+    /// As for `of`, and checks are off.
     #[cfg(all(feature = "__unsized", feature = "sites"))]
     #[inline(always)]
-    pub(crate) fn first(self) -> NonNull<u16> {
-        self.0
+    pub(crate) unsafe fn byte_of(memory: NonNull<u8>, bytes: usize) -> Option<NonNull<u8>> {
+        let part = Part::of(bytes.min(CHUNK_UNIT << PARTS.saturating_sub(2)));
+        // SAFETY: the table has two bytes for each index.
+        unsafe {
+            let table = Region::of(memory).tags().get()?;
+            Some(table.cast::<u8>().add(part.index(memory.addr().get() % REGION_BYTES)))
+        }
     }
 
     #[inline(always)]

@@ -1,10 +1,10 @@
 //! One thread's sampling, from the choice of a call to its event in the queue.
 
 use core::cell::Cell;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
 use super::chance::{Chance, Kinds, Recent};
-use super::events::{self, Allocation, Call};
+use super::events::{self, Allocation, Call, StackChange};
 use super::{modules, rate};
 use crate::raw::leak_on_own_pages;
 use crate::sys::stack::Walker;
@@ -14,6 +14,7 @@ use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
 const MAX_DEPTH: usize = 1000;
 
 static WORKSPACES: ThreadRecords<Workspace> = ThreadRecords::empty();
+static SENDERS: AtomicU16 = AtomicU16::new(0);
 pub(super) static HIDES_OWN_MODULE: AtomicBool = AtomicBool::new(false);
 
 /// For a library that has nothing but us in it. Its calls would only lengthen every stack.
@@ -37,6 +38,10 @@ struct Scratch {
     recent: Recent,
     walker: Option<&'static mut Walker>,
     calls: &'static mut [Call],
+    /// The last stack that was queued, with its depth and `events::forks` then.
+    queued: (&'static mut [Call], usize, usize),
+    /// The highest is shared, so its stacks are queued whole.
+    sender: u16,
 }
 
 impl Default for Workspace {
@@ -64,7 +69,10 @@ impl Workspace {
     fn leak() -> Option<&'static Self> {
         let this: &Self = leak_on_own_pages(1)?.first()?;
         let mut scratch = this.scratch.lock();
-        scratch.calls = leak_on_own_pages(MAX_DEPTH)?;
+        (scratch.calls, scratch.queued.0) =
+            leak_on_own_pages(2 * MAX_DEPTH)?.split_at_mut(MAX_DEPTH);
+        let sender = SENDERS.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+        scratch.sender = sender.unwrap_or(u16::MAX);
         scratch.walker = leak_on_own_pages(1)?.first_mut();
         Some(this)
     }
@@ -74,24 +82,38 @@ impl Scratch {
     #[inline(always)]
     fn walk(&mut self) -> &[Call] {
         let Self { walker: Some(walker), calls, .. } = self else { return &[] };
-        let (mut depth, mut last) = (0, (0, None));
-        let mut is_hidden = HIDES_OWN_MODULE.load(Relaxed);
+        let (mut depth, mut hidden) = (0, (!HIDES_OWN_MODULE.load(Relaxed)).then_some(0));
         walker.walk(
             #[inline(always)]
-            |module, offset| {
-                if module.fingerprint != last.0 {
-                    is_hidden &= last.0 == 0;
-                    last = (module.fingerprint, modules::number_of(module, offset));
+            |module, offsets| {
+                if depth == 0 && *hidden.get_or_insert(module.fingerprint) == module.fingerprint {
+                    return true;
                 }
-                let (Some(number), Some(call)) = (last.1, calls.get_mut(depth)) else {
-                    return false;
-                };
-                *call = events::call(number, offset);
-                depth += usize::from(!is_hidden);
-                true
+                let number = offsets.first().and_then(|&offset| modules::number_of(module, offset));
+                let Some(number) = number else { return false };
+                let room = calls[depth..].iter_mut().zip(offsets);
+                depth += room.len();
+                room.for_each(|(call, &offset)| *call = events::call(number, offset));
+                depth < MAX_DEPTH
             },
         );
         &calls[..depth]
+    }
+
+    /// The first `depth` of `calls` are its stack.
+    #[inline(always)]
+    fn queue(&mut self, allocation: &Allocation, weight: f32, depth: usize) -> bool {
+        let (Self { calls, queued, sender, .. }, forks) = (self, events::forks());
+        let known = if queued.2 == forks && *sender != u16::MAX { queued.1 } else { 0 };
+        let pairs = calls[..depth].iter().rev().zip(queued.0[..known].iter().rev());
+        let kept = pairs.take_while(|(call, before)| call == before).count();
+        let stack = StackChange { sender: *sender, kept, new: &calls[..depth - kept] };
+        let is_queued = events::note_allocation(allocation, weight, stack);
+        if is_queued {
+            core::mem::swap(calls, &mut queued.0);
+            (queued.1, queued.2) = (depth, forks);
+        }
+        is_queued
     }
 }
 
@@ -108,9 +130,20 @@ impl Stacks {
     /// If this call is to be sampled, gives how many calls it stands for.
     #[inline(always)]
     pub(in crate::profile) fn choose(&self, size: usize, owner: u32) -> Option<f32> {
-        if !self.chance.is_current() {
+        if !self.is_current() {
             self.catch_up();
         }
+        self.choose_now(size, owner)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_current(&self) -> bool {
+        self.chance.is_current()
+    }
+
+    /// `choose`, for a caller who knows that it is current.
+    #[inline(always)]
+    pub(crate) fn choose_now(&self, size: usize, owner: u32) -> Option<f32> {
         let on_stack = core::mem::MaybeUninit::<u8>::uninit();
         self.chance.choose(&self.workspace.get()?.kinds, size, owner, on_stack.as_ptr().addr())
     }
@@ -147,7 +180,8 @@ impl Stacks {
             self.chance.count_sample(&mut scratch.recent, allocation.size, weight);
             self.chance.update(rate::Rate::Adaptive, &scratch.recent);
         }
-        events::note_allocation(allocation, weight, scratch.walk())
+        let depth = scratch.walk().len();
+        scratch.queue(allocation, weight, depth)
     }
 
     /// Shows `work` the calls that led here, the innermost first.

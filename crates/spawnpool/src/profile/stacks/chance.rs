@@ -19,6 +19,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::rate::{self, Rate};
 use crate::sys::stack::mix;
 
+const CERTAIN: u64 = 1 << 32;
+const FINER_BITS: u32 = 16;
 const SHARE: f32 = 1000.0;
 /// Where calls are of many kinds, each kind gets fewer samples.
 const RARITY: f32 = 200.0;
@@ -37,10 +39,10 @@ impl Kinds {
     /// Counts a call, and gives the number of its kind.
     #[inline(always)]
     fn count(&self, size: usize, owner: u32, depth: usize) -> u32 {
-        let class = (size as f32).to_bits() >> 22;
+        let class = if size <= 1024 { size as u32 / 16 } else { 64 + size.ilog2() };
         let key = mix(0, (depth as u64) << 16 ^ u64::from(owner) << 40 ^ u64::from(class));
         let calls = &self.0[(key >> (64 - KIND_BITS)) as usize];
-        let count = calls.load(Relaxed).wrapping_add(1);
+        let count = calls.load(Relaxed) % (1 << 30) + 1;
         calls.store(count, Relaxed);
         count
     }
@@ -74,11 +76,11 @@ impl Recent {
     }
 }
 
-/// One thread's chances.
+/// One thread's chances, in units of `1 / CERTAIN`. That for a byte has `FINER_BITS` more.
 pub(super) struct Chance {
-    per_call: Cell<f32>,
-    per_byte: Cell<f32>,
-    rarity: Cell<f32>,
+    per_call: Cell<u64>,
+    per_byte: Cell<u64>,
+    rarity: Cell<i64>,
     random: Cell<u64>,
     /// The `rate::version` that they are for.
     version: Cell<u32>,
@@ -88,9 +90,9 @@ impl Chance {
     pub(super) const fn new() -> Self {
         let (random, version) = (Cell::new(0), Cell::new(0));
         Self {
-            per_call: Cell::new(0.0),
-            per_byte: Cell::new(0.0),
-            rarity: Cell::new(0.0),
+            per_call: Cell::new(0),
+            per_byte: Cell::new(0),
+            rarity: Cell::new(0),
             random,
             version,
         }
@@ -118,9 +120,9 @@ impl Chance {
                 [share(recent.calls), share(recent.bytes), RARITY * share(recent.rare)]
             }
         };
-        self.per_call.set(per_call);
-        self.per_byte.set(per_byte);
-        self.rarity.set(rarity);
+        self.per_call.set((per_call * CERTAIN as f32) as u64);
+        self.per_byte.set((per_byte * (CERTAIN << FINER_BITS) as f32) as u64);
+        self.rarity.set((rarity * CERTAIN as f32) as i64);
     }
 
     /// If this call is to be sampled, gives how many calls it stands for.
@@ -132,24 +134,26 @@ impl Chance {
         owner: u32,
         depth: usize,
     ) -> Option<f32> {
-        let alike = kinds.count(size, owner, depth) as f32;
-        let chance = self.common(size) + self.rarity.get() / alike;
         let random = self.random.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1);
         self.random.set(random);
-        ((random >> 32) as f32 <= chance * (1u64 << 32) as f32 && chance > 0.0)
-            .then(|| (1.0 / chance).max(1.0))
+        let (common, rarity) = (self.common(size), self.rarity.get());
+        let alike = i64::from(kinds.count(size, owner, depth));
+        // It is `random < common + rarity / alike`, without the division.
+        (((random >> 32) as i64 - common) * alike < rarity)
+            .then(|| (CERTAIN as f32 / (common as f32 + rarity as f32 / alike as f32)).max(1.0))
     }
 
     #[inline(always)]
-    fn common(&self, size: usize) -> f32 {
-        self.per_call.get() + self.per_byte.get() * size.cast_signed() as f32
+    fn common(&self, size: usize) -> i64 {
+        let for_bytes = self.per_byte.get().saturating_mul(size as u64) >> FINER_BITS;
+        (self.per_call.get() + for_bytes).min(CERTAIN) as i64
     }
 
     /// `update` must follow.
     pub(super) fn count_sample(&self, recent: &mut Recent, size: usize, weight: f32) {
         recent.calls += weight;
         recent.bytes += weight * size as f32;
-        recent.rare += (1.0 - self.common(size) * weight).max(0.0);
+        recent.rare += (1.0 - self.common(size) as f32 / CERTAIN as f32 * weight).max(0.0);
     }
 }
 

@@ -2,9 +2,10 @@
 
 use alloc::vec::Vec;
 
-use super::events::{Allocation, Call, Moment, module_and_offset};
+use super::events::{Allocation, Moment, module_and_offset};
+use super::rate::has_interval;
+use super::reader::Stack;
 use crate::profile::packed::Packed;
-use crate::sys::stack::mix;
 
 const ALLOCATION: u64 = 0;
 const FREE: u64 = 1;
@@ -14,8 +15,9 @@ const PEAK: u64 = 4;
 const TYPE_BITS: u32 = 3;
 /// A weight is written in these parts.
 const WEIGHT_UNITS: f32 = 256.0;
-/// The nodes that are remembered, at first and at most. One that is forgotten is written again.
-const PLACES: [usize; 2] = [1 << 10, 1 << 16];
+/// The nodes that are remembered, at first, at most, and at most at a rate that the user has chosen. One
+/// that is forgotten is written again.
+const PLACES: [usize; 3] = [1 << 10, 1 << 15, 1 << 18];
 const WAYS: usize = 4;
 
 /// A node of the tree, known by the hash of all the calls that lead to it. Its number is in the low bits.
@@ -27,11 +29,10 @@ pub(super) struct Encoder {
     /// In groups of `WAYS`, each with its newest first.
     known: Vec<Known>,
     nodes: u64,
-    hashes: Vec<u64>,
     samples: u64,
     moment: Moment,
     /// The path, source and scope of the last sample.
-    owner: [u64; 3],
+    owner: u64,
 }
 
 impl Encoder {
@@ -41,10 +42,9 @@ impl Encoder {
             events: Packed::new("events"),
             known: Vec::new(),
             nodes: 0,
-            hashes: Vec::new(),
             samples: 0,
             moment: Moment(0, milliseconds),
-            owner: [0; 3],
+            owner: 0,
         }
     }
 
@@ -54,16 +54,17 @@ impl Encoder {
         moment: Moment,
         allocation: &Allocation,
         weight: f32,
-        calls: &[Call],
+        stack: &Stack,
     ) {
         self.advance_to(moment);
         let &Allocation { size, bytes, source, path, resized_in, .. } = allocation;
         let owner =
             [path.index(), source as usize, resized_in.unwrap_or(path).index()].map(|n| n as u64);
-        if core::mem::replace(&mut self.owner, owner) != owner {
+        let as_one = owner[0] << 32 | owner[1] << 16 | owner[2];
+        if core::mem::replace(&mut self.owner, as_one) != as_one {
             self.events.push([OWNER | owner[0] << TYPE_BITS, owner[1], owner[2]]);
         }
-        let node = self.node_of(calls);
+        let node = self.node_of(stack);
         let padding = (bytes - size) as u64 * 2 + u64::from(resized_in.is_some());
         let weight = ((weight - 1.0) * WEIGHT_UNITS + 0.5) as u64;
         self.events.push([ALLOCATION | node << TYPE_BITS, size as u64, padding, weight]);
@@ -99,22 +100,19 @@ impl Encoder {
 
     /// Writes the nodes that are new. The root is 0.
     #[inline]
-    fn node_of(&mut self, calls: &[Call]) -> u64 {
-        if self.known.len() < PLACES[1] && self.nodes >= self.known.len() as u64 / 2 {
+    fn node_of(&mut self, Stack { calls, hashes }: &Stack) -> u64 {
+        let most = PLACES[1 + usize::from(has_interval())];
+        if self.known.len() < most && self.nodes >= self.known.len() as u64 / 2 {
             self.grow();
         }
-        let mut hash = 1;
-        self.hashes.clear();
-        self.hashes.extend(calls.iter().rev().map(|&call| (hash = mix(hash, call), hash).1));
-        let deepest =
-            (0..calls.len()).rev().find_map(|at| Some((at + 1, self.find(self.hashes[at])?)));
+        let deepest = (0..calls.len()).rev().find_map(|at| Some((at + 1, self.find(hashes[at])?)));
         let (depth, mut node) = deepest.unwrap_or_default();
-        for (at, &call) in calls.iter().rev().enumerate().skip(depth) {
+        for (&call, &hash) in calls.iter().zip(hashes).skip(depth) {
             let (module, offset) = module_and_offset(call);
             self.stacks.push([self.nodes - node, module.into(), offset]);
             self.nodes += 1;
             node = self.nodes;
-            self.remember(Known::from(self.hashes[at]) << 64 | Known::from(node));
+            self.remember(Known::from(hash) << 64 | Known::from(node));
         }
         node
     }
@@ -141,7 +139,7 @@ impl Encoder {
 
     #[cold]
     fn grow(&mut self) {
-        let larger = alloc::vec![0; (4 * self.known.len()).max(PLACES[0])];
+        let larger = alloc::vec![0; (2 * self.known.len()).max(PLACES[0])];
         let before = core::mem::replace(&mut self.known, larger);
         before.into_iter().filter(|&known| known != 0).for_each(|known| self.remember(known));
     }

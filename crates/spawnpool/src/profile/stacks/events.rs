@@ -13,14 +13,15 @@ use crate::budget::PathNumber;
 use crate::profile::frame_log::frames;
 use crate::profile::state::is_watching;
 use crate::stats::OwnerKind;
-use crate::sys::relax;
 use crate::sys::stack::{Module, mix};
 use crate::sys::sync::{Mutex, Queue};
+use crate::sys::{os, relax};
 
-const WORDS: usize = 1 << 16;
+const WORDS: usize = 1 << 15;
 /// A sample that finds no room is left out, so that its free will find some.
 const ROOM_FOR_SAMPLES: usize = WORDS / 8 * 5;
 const WAKES_READER: usize = WORDS / 4;
+const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
 /// How long a free waits for room, and how long any event does at a rate that the user has chosen.
 const PATIENCE: [Duration; 2] = [Duration::from_micros(500), Duration::from_secs(1)];
 const FILTER_BITS: u32 = 17;
@@ -35,6 +36,7 @@ static READER: Mutex<Option<Thread>> = Mutex::new(None);
 static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
 /// Waiting for room was in vain, so nobody waits again until the reader has moved.
 static IS_STALLED: AtomicBool = AtomicBool::new(false);
+static FORKS: AtomicUsize = AtomicUsize::new(0);
 static LOST: AtomicUsize = AtomicUsize::new(0);
 /// One more than the queue's position at the run's peak, until the reader has come to that.
 static PEAK: AtomicU64 = AtomicU64::new(0);
@@ -67,12 +69,28 @@ pub(in crate::profile) struct Allocation {
     pub(in crate::profile) resized_in: Option<PathNumber>,
 }
 
+/// A stack, by how it differs from the last one that its sender queued.
+#[derive(Clone, Copy)]
+pub(super) struct StackChange<'a> {
+    pub(super) sender: u16,
+    /// How many of the outermost calls stay.
+    pub(super) kept: usize,
+    /// The innermost first.
+    pub(super) new: &'a [Call],
+}
+
+/// When it moves, the reader has lost all that was queued before.
+#[inline]
+pub(super) fn forks() -> usize {
+    FORKS.load(Relaxed)
+}
+
 /// Its frame, and `now` in milliseconds. Both wrap.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment(pub(super) u32, pub(super) u32);
 
 pub(super) enum Event<'a> {
-    Allocation(Moment, Allocation, f32, &'a [Call]),
+    Allocation(Moment, Allocation, f32, StackChange<'a>),
     Free(Moment, usize, OwnerKind),
     Module(Loaded),
     Peak,
@@ -90,7 +108,14 @@ pub(super) fn now() -> u64 {
 impl Moment {
     #[inline]
     pub(super) fn now() -> Self {
-        Self(frames() as u32, (now() / 1_000_000) as u32)
+        // The exact clock costs as much as a stack, so it is read once for each tick of the coarse one.
+        static LAST: AtomicU64 = AtomicU64::new(u64::MAX);
+        let (tick, mut last) = (os::milliseconds() as u32, LAST.load(Relaxed));
+        if (last >> 32) as u32 != tick {
+            last = u64::from(tick) << 32 | u64::from((now() / 1_000_000) as u32);
+            LAST.store(last, Relaxed);
+        }
+        Self(frames() as u32, last as u32)
     }
 
     fn word(self) -> u64 {
@@ -116,13 +141,20 @@ pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
 }
 
 #[inline]
-pub(super) fn note_allocation(allocation: &Allocation, weight: f32, calls: &[Call]) -> bool {
+pub(super) fn note_allocation(
+    allocation: &Allocation,
+    weight: f32,
+    stack: StackChange<'_>,
+) -> bool {
     let &Allocation { key, size, bytes, source, path, resized_in } = allocation;
     let paths =
         u64::from(path.bits()) << 16 | u64::from(resized_in.map_or(0, PathNumber::bits)) << 32;
     let padding = bytes.saturating_sub(size).min(u32::MAX as usize) as u64;
     let start = [
-        heading(ALLOCATION, source) | paths,
+        heading(ALLOCATION, source)
+            | (stack.kept as u64) << 4
+            | paths
+            | u64::from(stack.sender) << 48,
         Moment::now().word(),
         key as u64,
         size as u64,
@@ -130,7 +162,8 @@ pub(super) fn note_allocation(allocation: &Allocation, weight: f32, calls: &[Cal
     ];
     count_in_filter(key, source, 1);
     let patience = if has_interval() { PATIENCE[1] } else { Duration::ZERO };
-    push(&start, calls, ROOM_FOR_SAMPLES, patience) || (count_in_filter(key, source, -1), false).1
+    push(&start, stack.new, ROOM_FOR_SAMPLES, patience)
+        || (count_in_filter(key, source, -1), false).1
 }
 
 /// Ends the samples with this key. The heap knows that it has one.
@@ -231,16 +264,22 @@ pub(super) fn forget_losses() {
 pub(super) fn read(words: &mut Vec<u64>, mut visit: impl FnMut(Event<'_>)) {
     IS_READER_CALLED.store(false, Relaxed);
     let (end, mut peak) = (QUEUE.end(), PEAK.swap(0, Relaxed).checked_sub(1));
-    let mut next = 0;
-    while next < end {
+    let first = QUEUE.start();
+    let (mut at, mut freed) = (first, first);
+    while at < end {
         words.clear();
-        let Some(position) = QUEUE.pop(words) else { break };
-        peak.take_if(|peak| *peak <= position).inspect(|_| visit(Event::Peak));
+        let Some(next) = QUEUE.read(at, words) else { break };
+        peak.take_if(|peak| *peak <= at).inspect(|_| visit(Event::Peak));
         visit(event(words));
-        next = position + 1 + words.len() as u64;
+        at = next;
+        if at - freed > FREED_AT_ONCE {
+            QUEUE.free_up_to(at);
+            freed = at;
+        }
     }
+    QUEUE.free_up_to(at);
     peak.inspect(|_| visit(Event::Peak));
-    if next > 0 {
+    if at > first {
         IS_STALLED.store(false, Relaxed);
     }
 }
@@ -256,7 +295,9 @@ fn event(words: &[u64]) -> Event<'_> {
             let (size, path) = (words[3] as usize, path.unwrap_or(PathNumber::ROOT));
             let bytes = size + (words[4] >> 32) as usize;
             let allocation = Allocation { key, size, bytes, source, path, resized_in };
-            Event::Allocation(moment, allocation, f32::from_bits(words[4] as u32), &words[5..])
+            let (sender, kept) = ((heading >> 48) as u16, usize::from(heading as u16 >> 4));
+            let stack = StackChange { sender, kept, new: &words[5..] };
+            Event::Allocation(moment, allocation, f32::from_bits(words[4] as u32), stack)
         }
         FREE => Event::Free(moment, key, source),
         _ => {
@@ -279,7 +320,8 @@ fn event(words: &[u64]) -> Event<'_> {
 /// In the child of a `fork`, which has neither the reader's thread nor those that were writing.
 #[cfg(feature = "__unsized")]
 pub(super) fn forget_parent() {
-    QUEUE.skip_all();
+    QUEUE.free_up_to(QUEUE.end());
+    FORKS.fetch_add(1, Relaxed);
     core::mem::forget(READER.lock().take());
     IS_READER_CALLED.store(false, Relaxed);
 }

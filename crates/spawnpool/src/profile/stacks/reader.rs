@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::collections::HashMap;
 
 use super::encoder::Encoder;
-use super::events::{self, Allocation, Call, Event, Moment};
+use super::events::{self, Allocation, Call, Event, Moment, StackChange};
 use super::modules::Loaded;
 use super::rate;
 use super::sites::{self, SiteTotals};
@@ -17,32 +17,57 @@ use crate::sys::stack::mix;
 use crate::sys::sync::Mutex;
 use crate::tracked::uncharged;
 
+const NEAR_BITS: u32 = 6;
+
 static READER: Mutex<Option<Reader>> = Mutex::new(None);
 static HAS_SITES: AtomicBool = AtomicBool::new(false);
 
+/// It keeps keys together that differ only in their last `NEAR_BITS`, since those are often used together.
 #[derive(Default)]
 pub(super) struct KeyHasher(u64);
 
 impl Hasher for KeyHasher {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+        bytes.iter().for_each(|&byte| self.0 = mix(self.0, byte.into()));
     }
 
     #[inline]
-    fn write_u64(&mut self, word: u64) {
-        self.0 = mix(self.0, word);
+    fn write_u64(&mut self, key: u64) {
+        self.0 = key;
     }
 
+    /// The table takes its place from the low bits, and tells neighbours apart by the high ones.
     #[inline]
     fn finish(&self) -> u64 {
-        self.0 ^ self.0 >> 32
+        let place = (mix(0, self.0 >> NEAR_BITS) >> 32) + self.0 % (1 << NEAR_BITS);
+        place | mix(0, self.0) >> 56 << 56
     }
 }
 
 pub(super) type Map<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
 
+/// The last stack of one sender, from its outermost call.
+#[derive(Default)]
+pub(super) struct Stack {
+    pub(super) calls: Vec<Call>,
+    /// Each is that of all calls up to there.
+    pub(super) hashes: Vec<u64>,
+}
+
+impl Stack {
+    #[inline]
+    fn apply(&mut self, StackChange { kept, new, .. }: StackChange<'_>) {
+        self.calls.truncate(kept);
+        self.calls.extend(new.iter().rev());
+        self.hashes.truncate(kept);
+        let mut hash = self.hashes.last().copied().unwrap_or(1);
+        self.hashes.extend(new.iter().rev().map(|&call| (hash = mix(hash, call), hash).1));
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Reader {
+    stacks: Vec<Stack>,
     words: Vec<u64>,
     /// Samples are numbered in the order of the queue.
     samples: u64,
@@ -57,15 +82,15 @@ pub(super) struct Reader {
 
 /// A pool's first chunk can have the address of the heap block that is its buffer.
 fn full_key(key: usize, source: OwnerKind) -> u64 {
-    key as u64 ^ (source as u64) << 62
+    (key as u64 ^ (source as u64) << 62).rotate_right(4)
 }
 
 impl Reader {
     fn read(&mut self) {
         let mut words = core::mem::take(&mut self.words);
         events::read(&mut words, |event| match event {
-            Event::Allocation(moment, allocation, weight, calls) => {
-                self.add(moment, &allocation, weight, calls);
+            Event::Allocation(moment, allocation, weight, change) => {
+                self.add(moment, &allocation, weight, change);
             }
             Event::Free(moment, key, OwnerKind::Arena) => {
                 for sample in self.in_arenas.remove(&(key as u64)).unwrap_or_default() {
@@ -84,7 +109,13 @@ impl Reader {
     }
 
     #[inline]
-    fn add(&mut self, moment: Moment, allocation: &Allocation, weight: f32, calls: &[Call]) {
+    fn add(
+        &mut self,
+        moment: Moment,
+        allocation: &Allocation,
+        weight: f32,
+        change: StackChange<'_>,
+    ) {
         let (sample, &Allocation { key, source, .. }) = (self.samples, allocation);
         if source == OwnerKind::Arena {
             self.in_arenas.entry(key as u64).or_default().push(sample);
@@ -92,10 +123,14 @@ impl Reader {
             self.end(moment, missed, (key, source));
         }
         self.samples += 1;
-        self.encoder.iter_mut().for_each(|encoder| encoder.add(moment, allocation, weight, calls));
+        let sender = usize::from(change.sender);
+        self.stacks.resize_with(self.stacks.len().max(sender + 1), Stack::default);
+        let stack = &mut self.stacks[sender];
+        stack.apply(change);
+        self.encoder.iter_mut().for_each(|encoder| encoder.add(moment, allocation, weight, stack));
         if sites::are_wanted() && rate::has_interval() {
             HAS_SITES.store(true, Relaxed);
-            self.sites.add(sample, allocation, weight, calls);
+            self.sites.add(sample, allocation, weight, &stack.calls);
         }
     }
 

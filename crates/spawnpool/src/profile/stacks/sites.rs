@@ -71,6 +71,7 @@ pub(super) struct SiteTotals {
 }
 
 impl SiteTotals {
+    /// The outermost call comes first.
     pub(super) fn add(
         &mut self,
         sample: u64,
@@ -80,12 +81,13 @@ impl SiteTotals {
     ) {
         let hash =
             |calls: &[Call], path: PathNumber| calls.iter().copied().fold(path.bits().into(), mix);
-        let (mut calls, mut path) = (&calls[..calls.len().min(MAX_DEPTH)], allocation.path);
+        let (mut calls, mut path) =
+            (&calls[calls.len().saturating_sub(MAX_DEPTH)..], allocation.path);
         if self.stacks.len() >= MAX_STACKS && !self.positions.contains_key(&hash(calls, path)) {
             (calls, path) = (&[], PathNumber::ROOT);
         }
         let position = *self.positions.entry(hash(calls, path)).or_insert_with(|| {
-            self.stacks.push((calls.into(), path, Totals::default()));
+            self.stacks.push((calls.iter().rev().copied().collect(), path, Totals::default()));
             self.stacks.len() - 1
         });
         let bytes = (allocation.bytes as f64 * f64::from(weight)) as usize;

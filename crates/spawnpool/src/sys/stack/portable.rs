@@ -12,10 +12,10 @@ impl Walker {
     pub(crate) fn forget_thread(&mut self) {}
 
     /// Shows `visit` each call, from the innermost outwards, for as long as it returns true.
-    pub(crate) fn walk(&mut self, mut visit: impl FnMut(&Module<'_>, usize) -> bool) {
+    pub(crate) fn walk(&mut self, mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool) {
         backtrace::trace(|frame| {
             let call = frame.ip().addr().saturating_sub(1);
-            with_module_at(call, |module| visit(module, call - module.bias))
+            with_module_at(call, |module| visit(module, &[call - module.bias]))
         });
     }
 }

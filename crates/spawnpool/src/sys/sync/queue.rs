@@ -58,20 +58,25 @@ impl<const WORDS: usize> Queue<WORDS> {
         Some(used(at))
     }
 
-    /// Copies the oldest record, and gives its position. One thread at a time may call it.
+    /// The position of the oldest record. One thread at a time may use this and the next two.
     #[inline]
-    pub(crate) fn pop(&self, record: &mut impl Extend<u64>) -> Option<u64> {
-        let at = self.tail.0.load(Ordering::Relaxed);
-        let stamp = self.word(at).load(Ordering::Acquire) ^ SCRAMBLE;
-        (stamp >> LEN_BITS == at).then_some(())?;
-        let end = at + 1 + stamp % (1 << LEN_BITS);
-        record.extend((at + 1..end).map(|position| self.word(position).load(Ordering::Relaxed)));
-        self.tail.0.store(end, Ordering::Release);
-        Some(at)
+    pub(crate) fn start(&self) -> u64 {
+        self.tail.0.load(Ordering::Relaxed)
     }
 
-    /// For the child of a `fork`, in which some records will never get their stamp.
-    pub(crate) fn skip_all(&self) {
-        self.tail.0.store(self.end(), Ordering::Release);
+    /// Copies the record at this position, if it is whole, and gives the position of the next.
+    #[inline]
+    pub(crate) fn read(&self, at: u64, record: &mut impl Extend<u64>) -> Option<u64> {
+        let stamp = self.word(at).load(Ordering::Acquire) ^ SCRAMBLE;
+        (stamp >> LEN_BITS == at).then_some(())?;
+        let len = (stamp % (1 << LEN_BITS)) as usize;
+        record.extend((0..len).map(|word| self.word(at + 1 + word as u64).load(Ordering::Relaxed)));
+        Some(at + 1 + len as u64)
+    }
+
+    /// Lets writers have the words before this position. Each call costs them a cache miss.
+    #[inline]
+    pub(crate) fn free_up_to(&self, at: u64) {
+        self.tail.0.store(at, Ordering::Release);
     }
 }

@@ -66,7 +66,7 @@ fn lock_free_search() -> Option<Find> {
 }
 
 impl Object {
-    /// `address` is a return address on this stack.
+    /// `address` is in code that stays loaded, as a return address on this stack is.
     #[inline(never)]
     pub(super) fn at(address: usize) -> Option<Self> {
         let Some(find) = lock_free_search() else { return search_under_lock(address, Some) };
@@ -89,6 +89,16 @@ impl Object {
             };
             Self::new(address, bias, name, slice::from_raw_parts(first, count))
         }
+    }
+
+    /// The program, the C library and our own module, which are there for as long as we are.
+    #[cold]
+    pub(super) fn permanent() -> [Option<Self>; 3] {
+        // SAFETY: the call takes no pointers.
+        let entry = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+        let [libc, ours] =
+            [libc::getauxval as *const (), build_id as *const ()].map(<*const ()>::addr);
+        [entry, libc, ours].map(Self::at)
     }
 
     /// `None` unless it has code at `address`.

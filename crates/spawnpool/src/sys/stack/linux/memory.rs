@@ -11,7 +11,7 @@ const PAGE_BYTES: usize = 4096;
 const MOST_STACK_BYTES: usize = 64 << 20;
 const PROBES_AT_ONCE: usize = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Registers {
     pub(super) code: usize,
     pub(super) stack: usize,
@@ -112,13 +112,19 @@ impl StackReader {
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn move_to(&mut self, address: usize) -> Option<()> {
+        let page = address / PAGE_BYTES * PAGE_BYTES;
+        (address > self.readable.start && is_readable(page))
+            .then(|| self.readable = page..page + PAGE_BYTES)
+    }
+
     #[inline(always)]
     pub(super) fn read(&mut self, address: usize) -> Option<usize> {
         address.is_multiple_of(size_of::<usize>()).then_some(())?;
         if !self.readable.contains(&address) {
-            let page = address / PAGE_BYTES * PAGE_BYTES;
-            (address > self.readable.start && is_readable(page)).then_some(())?;
-            self.readable = page..page + PAGE_BYTES;
+            self.move_to(address)?;
         }
         let word;
         // SAFETY: the page can be read. In assembly, the read is no access to another frame's values.

@@ -12,49 +12,60 @@ use crate::sys::stack::mix;
 
 /// DWARF's numbers for the stack pointer, the frame pointer and the return address.
 const REGISTERS: [u16; 3] = if cfg!(target_arch = "x86_64") { [7, 6, 16] } else { [31, 29, 30] };
-const CACHE_BITS: u32 = 14;
-const NO_RULE: u64 = u64::MAX;
+const CACHE_BITS: u32 = 13;
+const RECENT_RULES: usize = 512;
 
 /// Each rule comes after its key combined with it, so that a torn pair matches no key.
 static CACHE: [[AtomicU64; 2]; 1 << CACHE_BITS] =
     [const { [AtomicU64::new(0), AtomicU64::new(0)] }; _];
 
 /// What the top of a frame is counted from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Base {
     StackPointer,
     FramePointer,
     /// GCC keeps the top in the frame, where it has aligned the stack further.
     BehindFramePointer,
+    /// For the outermost frame, for a signal's, and for code with no table.
+    Unknown,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Rule {
-    pub(super) base: Base,
-    pub(super) frame_offset: i32,
-    /// Where the caller's registers are, in words from the top. 0 for one that is unchanged.
-    pub(super) return_slot: i16,
-    pub(super) frame_slot: i16,
-}
+pub(super) struct Rule(u64);
 
 impl Rule {
-    fn pack(self) -> Option<u64> {
-        let first = self.frame_offset.checked_mul(4)? | self.base as i32;
-        let [second, third] =
-            [self.return_slot, self.frame_slot].map(|slot| u64::from(slot as u16));
-        Some(u64::from(first as u32) | second << 32 | third << 48)
+    const UNKNOWN: Self = Self(Base::Unknown as u64);
+
+    fn new(base: Base, frame_offset: i32, slots: [i16; 2]) -> Option<Self> {
+        let first = frame_offset.checked_mul(4)? | base as i32;
+        let [second, third] = slots.map(|slot| u64::from(slot as u16));
+        Some(Self(u64::from(first as u32) | second << 32 | third << 48))
     }
 
     #[inline(always)]
-    fn unpack(word: u64) -> Option<Self> {
-        let base = match word % 4 {
+    pub(super) fn base(self) -> Base {
+        match self.0 % 4 {
             0 => Base::StackPointer,
             1 => Base::FramePointer,
             2 => Base::BehindFramePointer,
-            _ => return None,
-        };
-        let (return_slot, frame_slot) = ((word >> 32) as i16, (word >> 48) as i16);
-        Some(Self { base, frame_offset: word as i32 >> 2, return_slot, frame_slot })
+            _ => Base::Unknown,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn frame_offset(self) -> isize {
+        (self.0 as i32 >> 2) as isize
+    }
+
+    /// Where the caller's register is, in words from the top, here and below. 0 if it is unchanged.
+    #[inline(always)]
+    pub(super) fn return_slot(self) -> i16 {
+        (self.0 >> 32) as i16
+    }
+
+    #[inline(always)]
+    pub(super) fn frame_slot(self) -> i16 {
+        (self.0 >> 48) as i16
     }
 }
 
@@ -67,27 +78,42 @@ impl UnwindContextStorage<usize> for Storage {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-pub(super) struct Rules(UnwindContext<usize, Storage>);
+pub(super) struct Rules {
+    context: UnwindContext<usize, Storage>,
+    /// The key and rule that were last seen at each depth of the stack. The depth is known before the
+    /// return address has been read, so the processor can work on several frames at once.
+    recent: [(u64, Rule); RECENT_RULES],
+}
 
 impl Default for Rules {
     fn default() -> Self {
-        Self(UnwindContext::new_in())
+        Self { context: UnwindContext::new_in(), recent: [(0, Rule::UNKNOWN); _] }
     }
 }
 
 impl Rules {
-    /// `None` for the outermost frame, for a signal's, and for code with no table.
     #[inline(always)]
-    pub(super) fn at(&mut self, object: &Object, address: usize) -> Option<Rule> {
+    pub(super) fn at(&mut self, object: &Object, address: usize, stack: usize) -> Rule {
+        let (key, depth) =
+            (object.module().fingerprint ^ address as u64, stack / 16 % RECENT_RULES);
+        if self.recent[depth].0 != key {
+            self.recent[depth] = (key, self.cached(object, address));
+        }
+        self.recent[depth].1
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn cached(&mut self, object: &Object, address: usize) -> Rule {
         let key = mix(object.module().fingerprint, address as u64);
         let [check, cached] = &CACHE[(key >> (64 - CACHE_BITS)) as usize];
         let mut word = cached.load(Relaxed);
         if check.load(Relaxed) ^ word != key {
-            word = self.look_up(object, address).and_then(Rule::pack).unwrap_or(NO_RULE);
+            word = self.look_up(object, address).unwrap_or(Rule::UNKNOWN).0;
             cached.store(word, Relaxed);
             check.store(key ^ word, Relaxed);
         }
-        Rule::unpack(word)
+        Rule(word)
     }
 
     #[cold]
@@ -106,7 +132,7 @@ impl Rules {
         let entry =
             index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);
         let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
-        let row = entry.unwind_info_for_address(&table, &bases, &mut self.0, address).ok()?;
+        let row = entry.unwind_info_for_address(&table, &bases, &mut self.context, address).ok()?;
         let (base, offset) = match *row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } if register == stack => {
                 (Base::StackPointer, offset)
@@ -128,7 +154,6 @@ impl Rules {
             Some(RegisterRule::Offset(bytes)) => i16::try_from(bytes / 8).ok(),
             Some(_) => None,
         };
-        let (return_slot, frame_slot) = (slot(link)?, slot(frame).unwrap_or(0));
-        Some(Rule { base, frame_offset: offset.try_into().ok()?, return_slot, frame_slot })
+        Rule::new(base, offset.try_into().ok()?, [slot(link)?, slot(frame).unwrap_or(0)])
     }
 }

@@ -1,0 +1,125 @@
+//! `run --profile` covers all of a game, and never hurts it.
+
+use serde_json::{Value, json};
+
+use crate::{Folder, assert_refused, stdout};
+
+const HOARD: &str = "#include <stdlib.h>\n#include <unistd.h>\n\
+    void NAME(int count) { while (count--) if (!malloc(65536)) abort(); }\n";
+
+fn peak_mib(report: &Value) -> u64 {
+    report["peak"]["bytes"].as_u64().unwrap() >> 20
+}
+
+#[test]
+fn it_does_not_hurt_fibers_the_loader_exit_or_a_game_with_a_limit_on_files() {
+    let folder = Folder::new();
+    folder.compile(include_str!("while_recorded.c"), "-O1");
+    let cases = stdout(folder.run("run ./game"));
+    assert_eq!(cases.lines().count(), 6);
+    for (case, mode) in cases.lines().flat_map(|case| [(case, ""), (case, "--exact ")]) {
+        for _ in 0..if case == "exit_in_a_handler" { 20 } else { 1 } {
+            let output = folder.run(&format!("run --profile p {mode}./game {case}"));
+            let is_told = String::from_utf8_lossy(&output.stderr).contains("limit on the size");
+            assert!(
+                output.status.success() && is_told == (case == "file_limit"),
+                "{case} {output:?}"
+            );
+        }
+        folder.json("report p");
+    }
+}
+
+#[test]
+fn the_report_opens_on_the_game_however_a_launcher_starts_it() {
+    let folder = Folder::new();
+    folder.compile(&format!("{HOARD}int main(int c, char **v) {{ NAME(atoi(v[1])); }}"), "");
+    std::fs::copy(folder.0.path().join("game"), folder.0.path().join("helper")).unwrap();
+    for script in [
+        "./helper 16; ./game 1024; true",
+        "./helper 16 & ./game 1024 & wait",
+        "./helper 16; exec ./game 1024",
+    ] {
+        stdout(folder.shell("--profile p ", script).output().unwrap());
+        let report = folder.json("report p");
+        assert_eq!(
+            (&report["process"]["command"], peak_mib(&report)),
+            (&json!(["./game", "1024"]), 64)
+        );
+        assert_eq!(peak_mib(&folder.json("report p --process helper")), 1, "{script}");
+    }
+    assert_refused(folder.run("report p --process editor"), "its largest are: game (");
+}
+
+#[test]
+fn a_child_of_fork_that_becomes_the_game_is_recorded() {
+    let folder = Folder::new();
+    let main = "int main(void) { NAME(1); if (!fork()) NAME(1024); else wait(0); }";
+    stdout(
+        folder.compile(&format!("{HOARD}{main}"), "-w -DNAME=play").run("run --profile p ./game"),
+    );
+    assert!(stdout(folder.run("report p --folded allocs")).contains("main;play 1024\n"));
+}
+
+#[test]
+fn constructors_and_destructors_of_libraries_are_covered() {
+    let folder = Folder::new();
+    let engine = "#include <stdlib.h>\nvoid *tables;\n\
+        __attribute__((constructor)) static void start(void) { tables = malloc(64 << 20); }\n\
+        __attribute__((destructor)) static void stop(void) { free(tables); }";
+    folder.compile(engine, "-shared -fPIC -o libengine.so");
+    folder.compile("int main(void) {}", "-Wl,--no-as-needed,-rpath,$ORIGIN -L. -lengine");
+    stdout(folder.run("run --profile p ./game"));
+    let report = folder.json("report p");
+    assert!(peak_mib(&report) == 64 && report["owners"][0]["live_bytes"].as_u64() < Some(4096));
+    assert!(report["peak"]["stacks"][0]["stack"][0].as_str().unwrap().starts_with("start at "));
+}
+
+#[test]
+fn a_plugin_that_takes_the_place_of_another_gets_only_its_own_blame() {
+    let folder = Folder::new();
+    for name in ["one", "two"] {
+        folder.compile(HOARD, &format!("-shared -fPIC -DNAME={name} -o {name}.so"));
+    }
+    let game = r#"#include <dlfcn.h>
+        int main(void) {
+            for (int at = 0; at < 6; at++) {
+                void *plugin = dlopen(at % 2 ? "./two.so" : "./one.so", RTLD_NOW);
+                ((void (*)(int))dlsym(plugin, at % 2 ? "two" : "one"))(at % 2 ? 1 : 10);
+                dlclose(plugin);
+            }
+        }"#;
+    stdout(folder.compile(game, "-ldl -no-pie").run("run --exact --profile p ./game"));
+    let calls = stdout(folder.run("report p --folded allocs"));
+    assert!(calls.contains("main;one 30\n") && calls.contains("main;two 3\n"), "{calls}");
+}
+
+#[test]
+fn a_game_that_links_the_library_has_its_own_budgets_recorded() {
+    let folder = Folder::new();
+    let demo = concat!(env!("CARGO_BIN_EXE_spawnpool"), " demo --actors 64 --frames 50");
+    stdout(folder.run(&format!("run --profile p -- {demo}")));
+    let report = folder.json("report p");
+    assert_eq!([&report["process"]["part"], &report["frames"]], [&json!("budgets"), &json!(50)]);
+    assert!(report["owners"].to_string().contains("game/paths/nodes"));
+}
+
+#[test]
+fn checks_give_three_stacks_and_the_process_while_it_is_recorded() {
+    let folder = Folder::new();
+    let source = "#include <stdlib.h>\nvoid *make(void) { return malloc(9); }\n\
+        void first(void *block) { free(block); }\nvoid again(void *block) { free(block); }\n\
+        int main(int count, char **_) { void *block = make(); first(block); if (count > 1) again(block); }";
+    let output = folder.compile(source, "").run("run --checks --profile p ./game twice");
+    let message = String::from_utf8(output.stderr).unwrap();
+    for part in [
+        "(game)",
+        "found in\n    again at ",
+        "allocated in\n    make at ",
+        "freed in\n    first at ",
+    ] {
+        assert!(message.contains(part), "{message}");
+    }
+    stdout(folder.run("run --checks --profile p ./game"));
+    assert!(stdout(folder.run("report p --folded bytes")).contains("main;make 9\n"));
+}
