@@ -15,7 +15,7 @@ mod answers;
 #[expect(dead_code, reason = "the reader uses a part")]
 #[path = "../../crates/spawnpool-cli/src/failure.rs"]
 mod failure;
-#[expect(dead_code, reason = "the reader uses a part")]
+#[expect(dead_code, unused_imports, reason = "the reader uses a part")]
 #[path = "../../crates/spawnpool-cli/src/profile/mod.rs"]
 mod profile;
 #[path = "../../crates/spawnpool-cli/src/progress.rs"]

@@ -90,14 +90,13 @@ struct Summary {
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let mut game = start(options)?;
-    let is_recorded = options.profile.is_some() || std::env::var_os("SPAWNPOOL_PROFILE").is_some();
     let (mut simulated, mut status) = (Duration::ZERO, ExitCode::SUCCESS);
     let mut step = |game: &mut Game| {
         let start = Instant::now();
         game.step();
         let elapsed = start.elapsed();
         simulated += elapsed;
-        if is_recorded {
+        if spawnpool::__private::is_recording() {
             spawnpool::mark_frame();
         }
         elapsed

@@ -13,6 +13,8 @@ use spawnpool::__private::{
     Destination, begin_noting, begin_noting_in_child, is_first_process, is_recording, live_bytes,
 };
 
+use crate::thread::uncounted;
+
 /// A process matters once it has made this many calls, holds this much more, or shows a frame.
 const ENOUGH_CALLS: u32 = 20_000;
 const ENOUGH_BYTES: usize = 4 << 20;
@@ -92,7 +94,7 @@ pub(crate) fn start_thread(is_leader: bool) {
         && PROCESS.load(Relaxed) == std::process::id()
         && advance(WITHOUT_THREAD, WITH_THREAD)
     {
-        destination().inspect(|destination| destination.start_writing(is_leader));
+        destination().inspect(|destination| uncounted(|| destination.start_writing(is_leader)));
     }
 }
 

@@ -8,8 +8,10 @@ extern "C" fn start() {
     if std::env::var_os("SPAWNPOOL_RUN_NO_HUGE_PAGES").is_some() {
         spawnpool::Global::new().set_huge_pages(false);
     }
-    crate::operators::is_direct();
-    crate::glibc::foreign::find_functions();
-    crate::history::start();
-    crate::glibc::keeping_errno(crate::recording::start);
+    crate::thread::uncounted(|| {
+        crate::operators::is_direct();
+        crate::glibc::foreign::find_functions();
+        crate::history::start();
+        crate::recording::start();
+    });
 }

@@ -22,6 +22,8 @@ pub(crate) struct ThreadState {
     pub(crate) cache: ThreadCache,
     tracker: MallocTracker,
     is_tracking: Cell<bool>,
+    /// What the C library allocates now is for us, and not the game's.
+    is_at_own_work: Cell<bool>,
     claim: UnsafeCell<libc::pthread_mutex_t>,
     rest: ThreadRecords<ThreadState>,
 }
@@ -77,6 +79,18 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
     })
 }
 
+/// Leaves what `work` allocates out of the profile.
+pub(crate) fn uncounted<R>(work: impl FnOnce() -> R) -> R {
+    glibc::keeping_errno(|| {
+        let before = own_state()
+            .or_else(claim_state)
+            .map(|state| (state, state.is_at_own_work.replace(true)));
+        let result = work();
+        before.inspect(|(state, before)| state.is_at_own_work.set(*before));
+        result
+    })
+}
+
 #[inline(always)]
 fn own_state() -> Option<&'static ThreadState> {
     Some(tls::get()).filter(|&state| !ptr::eq(state, &NOT_STARTED) && !ptr::eq(state, &HAS_ENDED))
@@ -128,6 +142,7 @@ impl ThreadState {
             cache: ThreadCache::closed(),
             tracker: MallocTracker::closed(),
             is_tracking: Cell::new(false),
+            is_at_own_work: Cell::new(false),
             claim: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
             rest: ThreadRecords::empty(),
         }
@@ -178,7 +193,11 @@ impl ThreadState {
     /// For the fast paths of a recorded run.
     #[inline(always)]
     pub(crate) fn open_tracker(&self) -> Option<&MallocTracker> {
-        (!HAS_CHECKS && self.is_tracking.get() && recording::is_steady()).then_some(&self.tracker)
+        (!HAS_CHECKS
+            && self.is_tracking.get()
+            && !self.is_at_own_work.get()
+            && recording::is_steady())
+        .then_some(&self.tracker)
     }
 
     /// Tells the recorder and the checks' history.
@@ -192,7 +211,8 @@ impl ThreadState {
         asked: Layout,
         is_resized: bool,
     ) {
-        if HAS_CHECKS {
+        if self.is_at_own_work.get() {
+        } else if HAS_CHECKS {
             let count = |tracker: &MallocTracker| {
                 tracker.count(memory.addr().get(), asked, asked.size(), is_resized)
             };

@@ -68,7 +68,7 @@ fn as_malloc_does() {
             assert!(memory.addr().get().is_multiple_of(asked.align()));
             assert!((asked.size()..asked.size() + 1024).contains(&size), "{size} for {asked:?}");
             memory.write(size as u8);
-            observer.allocated(memory, asked);
+            observer.allocated(memory, asked, false);
             held.push((memory, size));
             bytes += size;
             assert!(HAS_CHECKS || live_bytes() == bytes);

@@ -1,12 +1,8 @@
 //! Plays a plan from three seeds on a fourth, and times `report` and `tune` on long profiles.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
-use measure::{Finished, cargo_build, median, run_child};
+use measure::{cargo_build, median, run_child};
 use serde_json::Value;
 
 fn main() -> std::io::Result<()> {
@@ -42,15 +38,14 @@ fn main() -> std::io::Result<()> {
     }
 
     println!("\n| Command | Profile MB | Seconds | Peak RSS MiB |\n|---|---|---|---|");
-    for times in [50, 500] {
-        let megabytes =
-            repeat(&folder.join("1.jsonl"), &folder.join("long.jsonl"), times)? as f64 / 1e6;
+    for frames in [100, 1000] {
+        let mut demo = Command::new(built.join("spawnpool"));
+        demo.args(["demo", "--json", "--profile", "long.jsonl", "--frames", &frames.to_string()]);
+        run_child(demo.env("SPAWNPOOL_SAMPLE", "exact").current_dir(&folder));
+        let megabytes = folder.join("long.jsonl").metadata()?.len() as f64 / 1e6;
         for command in ["report long.jsonl", "tune long.jsonl --output plan.toml"] {
-            let time = |_| {
-                let (start, Finished { peak_mib, .. }) = (Instant::now(), run(command.into()));
-                (start.elapsed().as_secs_f64(), peak_mib)
-            };
-            let (seconds, memory): (Vec<_>, Vec<_>) = (0..5).map(time).unzip();
+            let (seconds, memory): (Vec<_>, Vec<_>) =
+                (0..3).map(|_| run(command.into())).map(|run| (run.seconds, run.peak_mib)).unzip();
             let name = command.split(' ').next().unwrap_or_default();
             println!(
                 "| `{name}` | {megabytes:.0} | {:.2} | {:.1} |",
@@ -60,22 +55,4 @@ fn main() -> std::io::Result<()> {
         }
     }
     std::fs::remove_dir_all(folder)
-}
-
-/// Writes a profile that has this one's samples over and over, and gives its length.
-fn repeat(from: &Path, to: &Path, times: u64) -> std::io::Result<u64> {
-    let (text, mut out) = (std::fs::read_to_string(from)?, BufWriter::new(File::create(to)?));
-    out.write_all(text.as_bytes())?;
-    for time in 1..times {
-        for line in text.lines() {
-            let mut record: Value = serde_json::from_str(line)?;
-            if record["type"] == "sample" {
-                ["ms", "frame"].iter().for_each(|key| {
-                    record[key] = (record[key].as_u64().unwrap_or(0) + (time << 24)).into()
-                });
-                writeln!(out, "{record}")?;
-            }
-        }
-    }
-    Ok(out.into_inner()?.metadata()?.len())
 }

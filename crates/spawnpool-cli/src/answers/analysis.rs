@@ -207,9 +207,8 @@ impl Listener for Analysis<'_> {
         (self.samples, self.is_exact) = (self.samples + 1, self.is_exact && sample.weight == 1.0);
         let (site, tally) =
             (&self.sites.all[sample.site as usize], &mut self.tallies[sample.site as usize]);
-        let is_resize = sample.is_resized || site.grows_a_list;
         tally.allocated_bytes += sample.bytes();
-        tally.was_resized |= is_resize;
+        tally.was_resized |= sample.is_resized || site.grows_a_list;
         let add =
             |sums: &mut [f64; 2]| *sums = [sums[0] + sample.calls(), sums[1] + sample.bytes()];
         if site.origin.source == Kind::Heap && sample.size <= 512 {
@@ -221,7 +220,7 @@ impl Listener for Analysis<'_> {
         if self.stage == 1 {
             tally.calls += Estimate::of(sample, 1.0);
             tally.bytes += sample.bytes();
-            self.habits[site.line as usize].add(sample, is_resize);
+            self.habits[site.line as usize].add(sample, site.grows_a_list);
         }
     }
 

@@ -46,16 +46,33 @@ fn bare(function: String) -> Place {
     Place { function, source: None }
 }
 
+/// Brief debug information gives an inlined function a bare name, and its other copies the whole one.
+fn whole_names(names: &[Option<Named>]) -> impl Fn(&Place) -> Place {
+    let mut whole = HashMap::new();
+    for Place { function, source } in names.iter().flatten().flat_map(|named| &named.places) {
+        if let Some((_, last)) = function.rsplit_once("::").filter(|_| source.is_some()) {
+            whole
+                .entry(Place { function: last.into(), source: source.clone() })
+                .or_insert_with(|| function.clone());
+        }
+    }
+    move |place| Place {
+        function: whole.get(place).unwrap_or(&place.function).clone(),
+        source: place.source.clone(),
+    }
+}
+
 impl CallTree {
     /// `names` has one for each of the code's calls.
     pub(crate) fn new(code: &Code, names: &[Option<Named>]) -> Self {
         let mut tree = Builder { nodes: vec![(0, 0)], ..Builder::default() };
         tree.place(bare("[no stack]".into()));
+        let with_whole_name = whole_names(names);
         let describe = |(&(module, offset), named): (&(u64, u64), &Option<Named>)| {
             let path = code.modules.get(&module).map_or("", |module| &module.path);
             let file = path.rsplit(['/', '\\']).next().unwrap_or(path);
             let places = match named {
-                Some(named) => named.places.iter().rev().cloned().collect(),
+                Some(named) => named.places.iter().rev().map(&with_whole_name).collect(),
                 None if is_hidden_module(path) => Vec::new(),
                 None => vec![bare(format!("{file}+{offset:#x}"))],
             };
@@ -119,4 +136,15 @@ impl CallTree {
         }
         line
     }
+}
+
+#[test]
+fn an_inlined_copy_of_a_line_gets_the_name_of_the_others() {
+    let place = |function: &str, line| Place {
+        function: function.into(),
+        source: Some(("ai.rs".into(), line)),
+    };
+    let names = [Some(Named { places: vec![place("game::think", 7)], grows_a_list: false })];
+    let name = |line| whole_names(&names)(&place("think", line)).function;
+    assert_eq!([name(7), name(8)], ["game::think", "think"]);
 }

@@ -87,8 +87,8 @@ pub(crate) fn of(analysis: &Analysis<'_>) -> Vec<Advice> {
 fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f64)> {
     let (habits, [calls, temporary, bytes]) = (&analysis.habits[line.line as usize], line.sum.0);
     let [smallest, usual, largest] = [0.05, 0.9, 0.97].map(|part| habits.size_for(part));
-    if habits.resizes >= 0.4 * calls {
-        return Some((Remedy::Reserve { bytes: largest }, habits.resizes));
+    if habits.resizes() >= 0.4 * calls {
+        return Some((Remedy::Reserve { bytes: largest }, habits.resizes()));
     }
     if let Some(frames) = analysis.frame_count().filter(|_| temporary >= 0.75 * calls) {
         // One sample can stand for many frames' worth.

@@ -8,7 +8,9 @@ use crate::profile::Sample;
 pub(super) struct Habits {
     /// The calls in the range, by their size rounded up.
     sizes: BTreeMap<u64, f64>,
-    pub(super) resizes: f64,
+    reallocs: f64,
+    /// The new blocks of growing containers, in the same way. The smallest are their first.
+    grown: BTreeMap<u64, f64>,
     /// The sum of the lifetimes of its blocks, in frames or milliseconds.
     pub(super) lifetimes: f64,
     /// The sum of the births of those that are live.
@@ -28,12 +30,21 @@ pub(super) fn rounded(size: u64) -> u64 {
 
 impl Habits {
     /// For a call in the range.
-    pub(super) fn add(&mut self, sample: &Sample, is_resize: bool) {
+    pub(super) fn add(&mut self, sample: &Sample, grows_a_list: bool) {
         *self.sizes.entry(rounded(sample.size)).or_default() += sample.calls();
-        self.resizes += if is_resize { sample.calls() } else { 0.0 };
+        if sample.is_resized {
+            self.reallocs += sample.calls();
+        } else if grows_a_list {
+            *self.grown.entry(rounded(sample.size)).or_default() += sample.calls();
+        }
         let earlier = if self.frame.0 == sample.born.frame { self.frame.1 } else { 0.0 };
         self.frame = (sample.born.frame, earlier + sample.bytes());
         self.most_in_a_frame = self.most_in_a_frame.max(self.frame.1);
+    }
+
+    /// The calls that a list with room enough would not make. It still needs its first block.
+    pub(super) fn resizes(&self) -> f64 {
+        self.reallocs + self.grown.values().skip(1).sum::<f64>()
     }
 
     /// The size that this part of its calls is within.
@@ -46,4 +57,14 @@ impl Habits {
     pub(super) fn calls_within(&self, size: u64) -> f64 {
         self.sizes.range(..=size).map(|(_, calls)| calls).sum()
     }
+}
+
+#[test]
+fn the_first_block_of_a_list_is_no_resize() {
+    let mut habits = Habits::default();
+    for (size, is_resized) in [(8, false), (8, false), (16, false), (32, true)] {
+        let born = crate::profile::Moment::default();
+        habits.add(&Sample { site: 0, is_resized, size, padding: 0, weight: 1.0, born }, true);
+    }
+    assert_eq!(habits.resizes(), 2.0);
 }

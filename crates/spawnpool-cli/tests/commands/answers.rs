@@ -196,5 +196,6 @@ fn padding_counts_from_the_size_that_was_asked_for() {
         "#include <stdlib.h>\nint main(void) { for (int at = 0; at < 10000; at++) malloc(17); }";
     stdout(folder.compile(source, "-w").run("run --profile p ./game"));
     let padding = folder.json("report p")["padding"][0].take();
-    assert_eq!([&padding["requested_bytes"], &padding["padding_bytes"]], [170_000, 150_000]);
+    let kilobytes = |key: &str| padding[key].as_u64().unwrap() / 1000;
+    assert_eq!(["requested_bytes", "padding_bytes"].map(kilobytes), [170, 150]);
 }

@@ -56,7 +56,9 @@ fn a_child_of_fork_that_becomes_the_game_is_recorded() {
     let folder = Folder::new();
     let main = "int main(void) { NAME(1); if (!fork()) NAME(1024); else wait(0); }";
     stdout(
-        folder.compile(&format!("{HOARD}{main}"), "-w -DNAME=play").run("run --profile p ./game"),
+        folder
+            .compile(&format!("{HOARD}{main}"), "-w -DNAME=play")
+            .run("run --exact --profile p ./game"),
     );
     assert!(stdout(folder.run("report p --folded allocs")).contains("main;play 1024\n"));
 }

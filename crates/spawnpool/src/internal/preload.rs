@@ -19,7 +19,6 @@ use crate::profile::sampler::ThreadSampler;
 use crate::profile::sizes;
 use crate::profile::stacks::Call;
 use crate::profile::stacks::symbols::Names;
-pub use crate::profile::state::is_recording;
 use crate::raw::with_block_provenance;
 use crate::sys::invariant;
 pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};

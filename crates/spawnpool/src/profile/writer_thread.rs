@@ -38,7 +38,6 @@ impl WriterThread {
         let theirs = Arc::clone(&signals);
         let work = move || uncharged(|| run(writer, &theirs));
         let handle = os::without_signals(|| builder.name("spawnpool".into()).spawn(work))?;
-        stacks::set_reader(Some(handle.thread().clone()));
         Ok(Self { thread: handle.thread().clone(), signals })
     }
 
@@ -62,6 +61,8 @@ impl WriterThread {
 }
 
 fn run(mut writer: Writer, signals: &Signals) {
+    // Only now, since a thread calls `malloc` as it starts, and must not then wait for itself.
+    stacks::set_reader(Some(std::thread::current()));
     let mut looked = Instant::now();
     let result = loop {
         std::thread::park_timeout(PACE);

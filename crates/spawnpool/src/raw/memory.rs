@@ -49,6 +49,7 @@ pub(crate) fn leak_on_system_heap<T: Default>(len: usize) -> Option<&'static mut
 
 /// The same straight from the OS, for where `malloc` may be ourselves and must not be called again.
 #[cfg(feature = "sites")]
+#[inline(never)]
 pub(crate) fn leak_on_own_pages<T: Default>(len: usize) -> Option<&'static mut [T]> {
     let layout = Layout::array::<T>(len).ok()?;
     let first = crate::sys::os::map(layout.size().max(1), layout.align())?.cast::<T>();

@@ -7,7 +7,7 @@ use super::chance::{Chance, Kinds, Recent};
 use super::events::{self, Allocation, Call, StackChange};
 use super::{modules, rate};
 use crate::raw::leak_on_own_pages;
-use crate::sys::stack::Walker;
+use crate::sys::stack::{MEMO_LEN, Memo, Walker};
 use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
 
 /// A deeper stack loses its outermost calls.
@@ -36,7 +36,7 @@ struct Workspace {
 #[derive(Default)]
 struct Scratch {
     recent: Recent,
-    walker: Option<&'static mut Walker>,
+    walker: Option<(&'static mut Walker, &'static mut Memo)>,
     calls: &'static mut [Call],
     /// The last stack that was queued, with its depth and `events::forks` then.
     queued: (&'static mut [Call], usize, usize),
@@ -73,7 +73,8 @@ impl Workspace {
             leak_on_own_pages(2 * MAX_DEPTH)?.split_at_mut(MAX_DEPTH);
         let sender = SENDERS.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
         scratch.sender = sender.unwrap_or(u16::MAX);
-        scratch.walker = leak_on_own_pages(1)?.first_mut();
+        scratch.walker =
+            leak_on_own_pages(1)?.first_mut().zip(leak_on_own_pages(MEMO_LEN)?.first_chunk_mut());
         Some(this)
     }
 }
@@ -81,9 +82,10 @@ impl Workspace {
 impl Scratch {
     #[inline(always)]
     fn walk(&mut self) -> &[Call] {
-        let Self { walker: Some(walker), calls, .. } = self else { return &[] };
+        let Self { walker: Some((walker, memo)), calls, .. } = self else { return &[] };
         let (mut depth, mut hidden) = (0, (!HIDES_OWN_MODULE.load(Relaxed)).then_some(0));
         walker.walk(
+            memo,
             #[inline(always)]
             |module, offsets| {
                 if depth == 0 && *hidden.get_or_insert(module.fingerprint) == module.fingerprint {
@@ -198,7 +200,7 @@ impl Stacks {
         self.chance.set_version(0);
         if let Some(workspace) = self.workspace.take() {
             if let Some(mut scratch) = workspace.scratch.try_lock() {
-                scratch.walker.iter_mut().for_each(|walker| walker.forget_thread());
+                scratch.walker.iter_mut().for_each(|(walker, _)| walker.forget_thread());
             }
             drop(workspace.claim.resume());
         }

@@ -46,6 +46,10 @@ pub struct Site {
 ///
 /// Files and lines need debug information: `debug = "line-tables-only"` in the cargo profile.
 pub fn sample_sites(interval: Option<usize>) {
+    if !is_fork_child() {
+        // Samples that are still queued belong to the interval before.
+        with_reader(|_| ());
+    }
     set_interval(interval.map_or(0, |bytes| bytes.max(1)));
 }
 

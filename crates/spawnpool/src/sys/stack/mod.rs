@@ -22,6 +22,11 @@ mod system;
 
 pub(crate) use system::{Walker, file_of, fingerprint_at};
 
+pub(crate) const MEMO_LEN: usize = 512;
+
+/// What speeds up a walker's next walk. It starts as zeroes, and is too large to be made on a small stack.
+pub(crate) type Memo = [[u64; 2]; MEMO_LEN];
+
 /// The program or a library, while it is loaded.
 pub(crate) struct Module<'a> {
     /// Tells it from any other, and from another build that is later loaded in its place.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Module, mix_bytes};
+use super::{Memo, Module, mix_bytes};
 use crate::sys::os;
 
 #[derive(Default)]
@@ -12,7 +12,11 @@ impl Walker {
     pub(crate) fn forget_thread(&mut self) {}
 
     /// Shows `visit` each call, from the innermost outwards, for as long as it returns true.
-    pub(crate) fn walk(&mut self, mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool) {
+    pub(crate) fn walk(
+        &mut self,
+        _: &mut Memo,
+        mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool,
+    ) {
         backtrace::trace(|frame| {
             let call = frame.ip().addr().saturating_sub(1);
             with_module_at(call, |module| visit(module, &[call - module.bias]))

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Module;
+use super::{Memo, Module};
 use elf::Object;
 pub(crate) use elf::fingerprint_at;
 use memory::{Registers, StackReader};
@@ -36,7 +36,11 @@ impl Walker {
     /// Shows `visit` the calls, from the innermost outwards and some of one module at a time, for as long
     /// as it returns true. It starts with the function that this is inlined in.
     #[inline(always)]
-    pub(crate) fn walk(&mut self, mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool) {
+    pub(crate) fn walk(
+        &mut self,
+        memo: &mut Memo,
+        mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool,
+    ) {
         let mut registers = Registers::here();
         self.reader.begin(registers.stack);
         let permanent = self.permanent.get_or_insert_with(Object::permanent);
@@ -48,8 +52,13 @@ impl Walker {
                 other = Object::at(registers.code);
             }
             let Some(object) = known.or(other.as_ref()) else { return };
-            let count =
-                climb(&mut self.reader, &mut self.rules, object, &mut registers, &mut self.offsets);
+            let count = climb(
+                &mut self.reader,
+                (&mut self.rules, memo),
+                object,
+                &mut registers,
+                &mut self.offsets,
+            );
             if !visit(&object.module(), &self.offsets[..count]) || registers.code == 0 {
                 return;
             }
@@ -62,7 +71,7 @@ impl Walker {
 #[inline(never)]
 fn climb(
     reader: &mut StackReader,
-    rules: &mut Rules,
+    (rules, memo): (&mut Rules, &mut Memo),
     object: &Object,
     registers: &mut Registers,
     offsets: &mut [usize; RUN],
@@ -71,7 +80,7 @@ fn climb(
     while count < RUN && object.contains(now.code) {
         offsets[count] = now.code - object.module().bias;
         count += 1;
-        let rule = rules.at(object, now.code, now.stack);
+        let rule = rules.at(memo, object, now.code, now.stack);
         now = match rule.base() {
             Base::StackPointer => {
                 step(reader, now, rule, now.stack.wrapping_add_signed(rule.frame_offset()))

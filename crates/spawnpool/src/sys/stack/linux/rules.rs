@@ -8,12 +8,11 @@ use gimli::{
 };
 
 use super::elf::Object;
-use crate::sys::stack::mix;
+use crate::sys::stack::{MEMO_LEN, Memo, mix};
 
 /// DWARF's numbers for the stack pointer, the frame pointer and the return address.
 const REGISTERS: [u16; 3] = if cfg!(target_arch = "x86_64") { [7, 6, 16] } else { [31, 29, 30] };
 const CACHE_BITS: u32 = 13;
-const RECENT_RULES: usize = 512;
 
 /// Each rule comes after its key combined with it, so that a torn pair matches no key.
 static CACHE: [[AtomicU64; 2]; 1 << CACHE_BITS] =
@@ -78,28 +77,31 @@ impl UnwindContextStorage<usize> for Storage {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-pub(super) struct Rules {
-    context: UnwindContext<usize, Storage>,
-    /// The key and rule that were last seen at each depth of the stack. The depth is known before the
-    /// return address has been read, so the processor can work on several frames at once.
-    recent: [(u64, Rule); RECENT_RULES],
-}
+pub(super) struct Rules(UnwindContext<usize, Storage>);
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { context: UnwindContext::new_in(), recent: [(0, Rule::UNKNOWN); _] }
+        Self(UnwindContext::new_in())
     }
 }
 
 impl Rules {
+    /// `memo` has the key and rule that were last seen at each depth of the stack. The depth is known
+    /// before the return address has been read, so the processor can work on several frames at once.
     #[inline(always)]
-    pub(super) fn at(&mut self, object: &Object, address: usize, stack: usize) -> Rule {
-        let (key, depth) =
-            (object.module().fingerprint ^ address as u64, stack / 16 % RECENT_RULES);
-        if self.recent[depth].0 != key {
-            self.recent[depth] = (key, self.cached(object, address));
+    pub(super) fn at(
+        &mut self,
+        memo: &mut Memo,
+        object: &Object,
+        address: usize,
+        stack: usize,
+    ) -> Rule {
+        let (key, last) =
+            (object.module().fingerprint ^ address as u64, &mut memo[stack / 16 % MEMO_LEN]);
+        if last[0] != key {
+            *last = [key, self.cached(object, address).0];
         }
-        self.recent[depth].1
+        Rule(last[1])
     }
 
     #[cold]
@@ -132,7 +134,7 @@ impl Rules {
         let entry =
             index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);
         let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
-        let row = entry.unwind_info_for_address(&table, &bases, &mut self.context, address).ok()?;
+        let row = entry.unwind_info_for_address(&table, &bases, &mut self.0, address).ok()?;
         let (base, offset) = match *row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } if register == stack => {
                 (Base::StackPointer, offset)
