@@ -6,6 +6,10 @@ use chess_engine::{Board, Evaluate, GameResult};
 #[global_allocator]
 static HEAP: spawnpool::Tracked = spawnpool::Tracked::new();
 
+#[cfg(feature = "global")]
+#[global_allocator]
+static HEAP: spawnpool::Global = spawnpool::Global::new();
+
 fn main() {
     let mut board = Board::default();
     for _ in 0..40 {
@@ -13,6 +17,11 @@ fn main() {
         println!("{best}");
         let GameResult::Continuing(next) = board.play_move(best) else { break };
         board = next;
+        // SAFETY: the search is over.
+        #[cfg(feature = "advised")]
+        unsafe {
+            chess_engine::frame::reset()
+        };
         #[cfg(feature = "tracked")]
         spawnpool::mark_frame();
     }

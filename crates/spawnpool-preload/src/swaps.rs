@@ -52,7 +52,7 @@ fn swap(real: impl FnOnce() -> usize) -> usize {
         return real();
     }
     let result = real();
-    glibc::keeping_errno(|| {
+    thread::uncounted(|| {
         recording::start_thread(false);
         end_frame();
     });

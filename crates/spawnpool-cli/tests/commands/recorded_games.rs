@@ -64,6 +64,31 @@ fn a_child_of_fork_that_becomes_the_game_is_recorded() {
 }
 
 #[test]
+fn a_writer_that_is_held_up_holds_nobody_up_and_misses_no_free() {
+    let folder = Folder::new();
+    let source = r#"#include <fcntl.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        void *blocks[400000];
+        int main(void) {
+            for (int round = 0; round < 12; round++, usleep(260000)) {
+                for (int at = 0; at < 400000; at++) blocks[at] = malloc(16 + at % 2000);
+                for (int at = 0; at < 400000; at++) free(blocks[at]);
+            }
+            creat("played", 0600);
+        }"#;
+    let script = "mkfifo pipe; (until [ -e played ]; do sleep 0.1; done; cat >p) <pipe &
+        \"$0\" run --profile pipe ./game; wait";
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", script, env!("CARGO_BIN_EXE_spawnpool")])
+        .env("XDG_CACHE_HOME", folder.0.path());
+    stdout(shell.current_dir(&folder.compile(source, "").0).output().unwrap());
+    assert!(stdout(folder.run("report p --folded allocs")).contains("main "));
+    assert!(!stdout(folder.run("report p --folded end")).contains("main "));
+}
+
+#[test]
 fn constructors_and_destructors_of_libraries_are_covered() {
     let folder = Folder::new();
     let engine = "#include <stdlib.h>\nvoid *tables;\n\
@@ -103,7 +128,7 @@ fn a_game_that_links_the_library_has_its_own_budgets_recorded() {
     stdout(folder.run(&format!("run --profile p -- {demo}")));
     let report = folder.json("report p");
     assert_eq!([&report["process"]["part"], &report["frames"]], [&json!("budgets"), &json!(50)]);
-    assert!(report["owners"].to_string().contains("game/paths/nodes"));
+    assert!(report["owners"].to_string().contains("game/ai/tasks"));
 }
 
 #[test]

@@ -3,7 +3,6 @@
 #![expect(dead_code, reason = "nothing is sampled")]
 
 use alloc::vec::Vec;
-use std::thread::Thread;
 
 use crate::budget::PathNumber;
 use crate::stats::OwnerKind;
@@ -70,6 +69,6 @@ pub(super) fn note_change_of_rate() {}
 
 pub(super) fn restart() {}
 
-pub(super) fn set_reader(_thread: Option<Thread>) {}
+pub(super) fn set_reader(_is_reading: bool) {}
 
 pub(super) fn set_frozen(_is_frozen: bool) {}

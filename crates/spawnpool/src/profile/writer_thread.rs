@@ -62,7 +62,7 @@ impl WriterThread {
 
 fn run(mut writer: Writer, signals: &Signals) {
     // Only now, since a thread calls `malloc` as it starts, and must not then wait for itself.
-    stacks::set_reader(Some(std::thread::current()));
+    stacks::set_reader(true);
     let mut looked = Instant::now();
     let result = loop {
         std::thread::park_timeout(PACE);
@@ -75,8 +75,9 @@ fn run(mut writer: Writer, signals: &Signals) {
             break result;
         }
     };
-    set_recording(false);
-    stacks::set_reader(None);
+    stacks::set_reader(false);
+    // First, since `exit` does not wait for a recording that has stopped.
     writer.close(result);
+    set_recording(false);
     signals.has_ended.store(true, Relaxed);
 }

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
 use super::chance::{Chance, Kinds, Recent};
 use super::events::{self, Allocation, Call, StackChange};
-use super::{modules, rate};
+use super::{channel, modules, rate};
 use crate::raw::leak_on_own_pages;
 use crate::sys::stack::{MEMO_LEN, Memo, Walker};
 use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
@@ -38,7 +38,7 @@ struct Scratch {
     recent: Recent,
     walker: Option<(&'static mut Walker, &'static mut Memo)>,
     calls: &'static mut [Call],
-    /// The last stack that was queued, with its depth and `events::forks` then.
+    /// The last stack that was queued, with its depth and `channel::forks` then.
     queued: (&'static mut [Call], usize, usize),
     /// The highest is shared, so its stacks are queued whole.
     sender: u16,
@@ -105,7 +105,7 @@ impl Scratch {
     /// The first `depth` of `calls` are its stack.
     #[inline(always)]
     fn queue(&mut self, allocation: &Allocation, weight: f32, depth: usize) -> bool {
-        let (Self { calls, queued, sender, .. }, forks) = (self, events::forks());
+        let (Self { calls, queued, sender, .. }, forks) = (self, channel::forks());
         let known = if queued.2 == forks && *sender != u16::MAX { queued.1 } else { 0 };
         let pairs = calls[..depth].iter().rev().zip(queued.0[..known].iter().rev());
         let kept = pairs.take_while(|(call, before)| call == before).count();
@@ -153,7 +153,7 @@ impl Stacks {
     fn workspace(&self) -> Option<&'static Workspace> {
         if self.workspace.get().is_none() {
             self.workspace.set(WORKSPACES.claim(Workspace::leak));
-            self.chance.seed(events::now() ^ core::ptr::from_ref(self).addr() as u64);
+            self.chance.seed(channel::now() ^ core::ptr::from_ref(self).addr() as u64);
         }
         self.workspace.get()
     }
@@ -175,12 +175,18 @@ impl Stacks {
 
     /// Returns whether it was queued.
     #[inline(never)]
-    pub(in crate::profile) fn sample(&self, allocation: &Allocation, weight: f32) -> bool {
+    pub(in crate::profile) fn sample(&self, allocation: &Allocation, mut weight: f32) -> bool {
         let scratch = self.workspace.get().and_then(|workspace| workspace.scratch.try_lock());
         let Some(mut scratch) = scratch else { return false };
         if rate::rate() == rate::Rate::Adaptive {
             self.chance.count_sample(&mut scratch.recent, allocation.size, weight);
             self.chance.update(rate::Rate::Adaptive, &scratch.recent);
+            let halvings =
+                if allocation.size < events::SMALL_BYTES { channel::backlog() } else { 0 };
+            if !self.chance.survives(halvings) {
+                return false;
+            }
+            weight *= (1u64 << halvings) as f32;
         }
         let depth = scratch.walk().len();
         scratch.queue(allocation, weight, depth)

@@ -134,13 +134,22 @@ impl Chance {
         owner: u32,
         depth: usize,
     ) -> Option<f32> {
-        let random = self.random.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1);
-        self.random.set(random);
         let (common, rarity) = (self.common(size), self.rarity.get());
         let alike = i64::from(kinds.count(size, owner, depth));
         // It is `random < common + rarity / alike`, without the division.
-        (((random >> 32) as i64 - common) * alike < rarity)
+        ((i64::from(self.draw()) - common) * alike < rarity)
             .then(|| (CERTAIN as f32 / (common as f32 + rarity as f32 / alike as f32)).max(1.0))
+    }
+
+    /// Whether it comes through this many fair tosses.
+    pub(super) fn survives(&self, tosses: u32) -> bool {
+        self.draw().leading_zeros() >= tosses
+    }
+
+    #[inline(always)]
+    fn draw(&self) -> u32 {
+        self.random.set(self.random.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(1));
+        (self.random.get() >> 32) as u32
     }
 
     #[inline(always)]

@@ -1,29 +1,20 @@
-//! The queue from the game's threads to the reader, and the words of each event in it.
+//! What the game's threads tell the reader, and the words of each event.
 
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::OnceLock;
-use std::thread::Thread;
-use std::time::{Duration, Instant};
+use core::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
+use super::channel::{self, now};
 use super::modules::{Loaded, NUMBER_BITS};
-use super::rate::has_interval;
 use super::reader;
 use crate::budget::PathNumber;
 use crate::profile::frame_log::frames;
 use crate::profile::state::is_watching;
 use crate::stats::OwnerKind;
+use crate::sys::os;
 use crate::sys::stack::{Module, mix};
-use crate::sys::sync::{Mutex, Queue};
-use crate::sys::{os, relax};
 
-const WORDS: usize = 1 << 15;
-/// A sample that finds no room is left out, so that its free will find some.
-const ROOM_FOR_SAMPLES: usize = WORDS / 8 * 5;
-const WAKES_READER: usize = WORDS / 4;
-const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
-/// How long a free waits for room, and how long any event does at a rate that the user has chosen.
-const PATIENCE: [Duration; 2] = [Duration::from_micros(500), Duration::from_secs(1)];
+/// A sample of this much is rare and counts for much, so it is the last to be left out.
+pub(super) const SMALL_BYTES: usize = 16 * 1024;
 const FILTER_BITS: u32 = 17;
 const SOURCES: [OwnerKind; 4] =
     [OwnerKind::Budget, OwnerKind::Pool, OwnerKind::ObjectPool, OwnerKind::Arena];
@@ -31,15 +22,6 @@ const ALLOCATION: u64 = 0;
 const FREE: u64 = 1;
 const MODULE: u64 = 2;
 
-static QUEUE: Queue<WORDS> = Queue::new();
-static READER: Mutex<Option<Thread>> = Mutex::new(None);
-static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
-/// Waiting for room was in vain, so nobody waits again until the reader has moved.
-static IS_STALLED: AtomicBool = AtomicBool::new(false);
-static FORKS: AtomicUsize = AtomicUsize::new(0);
-static LOST: AtomicUsize = AtomicUsize::new(0);
-/// One more than the queue's position at the run's peak, until the reader has come to that.
-static PEAK: AtomicU64 = AtomicU64::new(0);
 /// A value of a pool has no tag, so its free asks here: the live samples, by the hash of their key.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
 
@@ -79,12 +61,6 @@ pub(super) struct StackChange<'a> {
     pub(super) new: &'a [Call],
 }
 
-/// When it moves, the reader has lost all that was queued before.
-#[inline]
-pub(super) fn forks() -> usize {
-    FORKS.load(Relaxed)
-}
-
 /// Its frame, and `now` in milliseconds. Both wrap.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment(pub(super) u32, pub(super) u32);
@@ -94,15 +70,6 @@ pub(super) enum Event<'a> {
     Free(Moment, usize, OwnerKind),
     Module(Loaded),
     Peak,
-}
-
-/// Nanoseconds since the first call.
-pub(super) fn now() -> u64 {
-    static START: OnceLock<Instant> = OnceLock::new();
-    match cfg!(target_os = "unknown") {
-        true => 0,
-        false => START.get_or_init(Instant::now).elapsed().as_nanos() as u64,
-    }
 }
 
 impl Moment {
@@ -161,8 +128,7 @@ pub(super) fn note_allocation(
         padding << 32 | u64::from(weight.to_bits()),
     ];
     count_in_filter(key, source, 1);
-    let patience = if has_interval() { PATIENCE[1] } else { Duration::ZERO };
-    push(&start, stack.new, ROOM_FOR_SAMPLES, patience)
+    channel::send(&start, stack.new, size < SMALL_BYTES)
         || (count_in_filter(key, source, -1), false).1
 }
 
@@ -177,13 +143,9 @@ pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
 #[inline(never)]
 fn queue_free(key: usize, source: OwnerKind) {
     if is_watching() || reader::has_sites() {
-        let start = [heading(FREE, source), Moment::now().word(), key as u64];
-        push(&start, &[], WORDS, PATIENCE[usize::from(has_interval())]);
+        let event = [heading(FREE, source), Moment::now().word(), key as u64];
+        channel::send_surely(&event, &[]);
     }
-}
-
-pub(super) fn has_room() -> bool {
-    !IS_STALLED.load(Relaxed)
 }
 
 /// A name keeps its end if it is too long.
@@ -197,91 +159,13 @@ pub(super) fn note_module(number: u32, module: &Module<'_>, offset: usize) -> bo
     let lengths = (build_id.len() as u64) << 8 | (name.len() as u64) << 16;
     let heading = MODULE | lengths | u64::from(number) << 32;
     let start = [heading, module.fingerprint, module.bias as u64, offset as u64];
-    push(&start, &text[..(build_id.len() + name.len()).div_ceil(8)], WORDS, PATIENCE[0])
-}
-
-pub(in crate::profile) fn note_peak() {
-    PEAK.store(QUEUE.end() + 1, Relaxed);
-}
-
-#[inline]
-fn push(start: &[u64], rest: &[u64], room: usize, patience: Duration) -> bool {
-    match QUEUE.push(start, rest, room) {
-        Some(..WAKES_READER) => true,
-        Some(_) => (call_reader(), true).1,
-        None => push_later(start, rest, room, patience),
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn push_later(start: &[u64], rest: &[u64], room: usize, patience: Duration) -> bool {
-    let end = now() + patience.as_nanos() as u64;
-    for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed)) {
-        call_reader();
-        if QUEUE.push(start, rest, room).is_some() {
-            return true;
-        }
-        relax(round);
-    }
-    IS_STALLED.fetch_or(!patience.is_zero(), Relaxed);
-    LOST.fetch_add(1, Relaxed);
-    false
-}
-
-/// With no thread to read the queue, the caller does.
-#[inline(never)]
-fn call_reader() {
-    if IS_READER_CALLED.load(Relaxed) {
-        return;
-    }
-    let has_thread = READER.try_lock().is_none_or(|thread| {
-        IS_READER_CALLED.store(thread.is_some(), Relaxed);
-        thread.as_ref().inspect(|thread| thread.unpark()).is_some()
-    });
-    if !has_thread {
-        reader::read_unless_busy();
-    }
-}
-
-pub(in crate::profile) fn set_reader(thread: Option<Thread>) {
-    let before = core::mem::replace(&mut *READER.lock(), thread);
-    IS_READER_CALLED.store(false, Relaxed);
-    drop(before);
-}
-
-/// How many events have found no room.
-pub(in crate::profile) fn lost() -> usize {
-    LOST.load(Relaxed)
-}
-
-pub(super) fn forget_losses() {
-    LOST.store(0, Relaxed);
+    channel::send_surely(&start, &text[..(build_id.len() + name.len()).div_ceil(8)])
 }
 
 /// Shows `visit` the events that were queued before the call. One thread at a time may call it.
 #[inline]
 pub(super) fn read(words: &mut Vec<u64>, mut visit: impl FnMut(Event<'_>)) {
-    IS_READER_CALLED.store(false, Relaxed);
-    let (end, mut peak) = (QUEUE.end(), PEAK.swap(0, Relaxed).checked_sub(1));
-    let first = QUEUE.start();
-    let (mut at, mut freed) = (first, first);
-    while at < end {
-        words.clear();
-        let Some(next) = QUEUE.read(at, words) else { break };
-        peak.take_if(|peak| *peak <= at).inspect(|_| visit(Event::Peak));
-        visit(event(words));
-        at = next;
-        if at - freed > FREED_AT_ONCE {
-            QUEUE.free_up_to(at);
-            freed = at;
-        }
-    }
-    QUEUE.free_up_to(at);
-    peak.inspect(|_| visit(Event::Peak));
-    if at > first {
-        IS_STALLED.store(false, Relaxed);
-    }
+    channel::receive(words, |words| visit(words.map_or(Event::Peak, event)));
 }
 
 #[inline]
@@ -315,17 +199,4 @@ fn event(words: &[u64]) -> Event<'_> {
             })
         }
     }
-}
-
-/// In the child of a `fork`, which has neither the reader's thread nor those that were writing.
-#[cfg(feature = "__unsized")]
-pub(super) fn forget_parent() {
-    QUEUE.free_up_to(QUEUE.end());
-    FORKS.fetch_add(1, Relaxed);
-    core::mem::forget(READER.lock().take());
-    IS_READER_CALLED.store(false, Relaxed);
-}
-
-pub(super) fn set_frozen(is_frozen: bool) {
-    READER.set_frozen(is_frozen);
 }

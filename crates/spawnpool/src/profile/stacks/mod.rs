@@ -1,11 +1,13 @@
 //! Sampled allocations, each with its whole stack as raw addresses.
 //!
-//! A thread chooses a call (`chance.rs`), walks its stack (`capture.rs`) and queues it (`events.rs`).
+//! A thread chooses a call (`chance.rs`), walks its stack (`capture.rs`) and queues it (`events.rs`,
+//! `channel.rs`).
 //! It takes no lock for that, and names nothing. The writer's thread reads the queue (`reader.rs`), and
 //! packs it for the file (`encoder.rs`). Only `sites()` looks names up (`symbols.rs`).
 
 mod capture;
 mod chance;
+mod channel;
 mod encoder;
 mod events;
 mod modules;
@@ -16,7 +18,8 @@ mod sites;
 pub(crate) mod symbols;
 
 pub(crate) use capture::Stacks;
-pub(super) use events::{Allocation, lost, note_free, note_peak, set_reader};
+pub(super) use channel::{lost, note_peak, set_reader};
+pub(super) use events::{Allocation, note_free};
 pub(super) use output::Output;
 pub(super) use rate::{has_interval, note_change_of_rate, read_variable};
 pub(super) use reader::restart;
@@ -28,5 +31,5 @@ pub(crate) use {capture::hide_own_module, events::Call};
 
 pub(super) fn set_frozen(is_frozen: bool) {
     reader::set_frozen(is_frozen);
-    events::set_frozen(is_frozen);
+    channel::set_frozen(is_frozen);
 }

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::events;
+use super::{channel, events};
 use crate::sys::stack::{Module, mix};
 
 pub(super) const NUMBER_BITS: u32 = 16;
@@ -52,7 +52,7 @@ pub(super) fn number_of(module: &Module<'_>, offset: usize) -> Option<u32> {
 #[inline(never)]
 fn announce(module: &Module<'_>, offset: usize) -> Option<u32> {
     let next = |count| (count < 1 << NUMBER_BITS).then_some(count + 1);
-    let number = events::has_room().then(|| COUNT.fetch_update(Relaxed, Relaxed, next).ok())??;
+    let number = channel::has_room().then(|| COUNT.fetch_update(Relaxed, Relaxed, next).ok())??;
     events::note_module(number, module, offset).then_some(number)
 }
 

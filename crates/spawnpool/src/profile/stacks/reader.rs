@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use super::encoder::Encoder;
 use super::events::{self, Allocation, Call, Event, Moment, StackChange};
 use super::modules::Loaded;
-use super::rate;
 use super::sites::{self, SiteTotals};
+use super::{channel, rate};
 use crate::stats::OwnerKind;
 use crate::sys::stack::mix;
 use crate::sys::sync::Mutex;
@@ -164,7 +164,7 @@ pub(super) fn has_sites() -> bool {
 /// Starts the samples of a new recording.
 pub(in crate::profile) fn restart() {
     with_reader(|reader| reader.encoder = Some(Encoder::new(Moment::now())));
-    events::forget_losses();
+    channel::forget_losses();
     rate::advance_age(100);
 }
 
@@ -181,7 +181,7 @@ pub(in crate::profile) fn forget_parent() -> Option<()> {
     core::mem::forget(
         reader.replace(Reader { modules: modules.unwrap_or_default(), ..Reader::default() }),
     );
-    events::forget_parent();
+    channel::forget_parent();
     super::modules::forget_all();
     Some(())
 }

@@ -58,13 +58,14 @@ impl<const WORDS: usize> Queue<WORDS> {
         Some(used(at))
     }
 
-    /// The position of the oldest record. One thread at a time may use this and the next two.
+    /// The position of the oldest record.
     #[inline]
     pub(crate) fn start(&self) -> u64 {
         self.tail.0.load(Ordering::Relaxed)
     }
 
-    /// Copies the record at this position, if it is whole, and gives the position of the next.
+    /// Copies the record at this position, if it is whole, and gives the position of the next. One thread
+    /// at a time may call this and `free_up_to`.
     #[inline]
     pub(crate) fn read(&self, at: u64, record: &mut impl Extend<u64>) -> Option<u64> {
         let stamp = self.word(at).load(Ordering::Acquire) ^ SCRAMBLE;

@@ -1,0 +1,206 @@
+//! Takes events from the game's threads to the reader, and decides what gives way when that is behind.
+//!
+//! At the default rate no thread waits. Samples are thinned and then left out, while frees and modules go
+//! to a spare queue. At a rate that the user has chosen, a thread waits for room.
+
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use super::rate::has_interval;
+use super::reader;
+use crate::sys::sync::{Mutex, Queue};
+use crate::sys::{os, relax};
+
+const WORDS: usize = 1 << 15;
+const ROOM_FOR_SMALL: usize = WORDS / 8 * 7;
+const WAKES_READER: usize = WORDS / 4;
+const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
+/// Of these, only as many are touched as have been needed.
+const SPARE_WORDS: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(1);
+
+static QUEUE: Queue<WORDS> = Queue::new();
+/// Each of its events comes after the position that it would have had.
+static SPARE: Queue<SPARE_WORDS> = Queue::new();
+static READER: Mutex<Option<Thread>> = Mutex::new(None);
+/// That thread may itself call `malloc`.
+static READER_ID: AtomicUsize = AtomicUsize::new(usize::MAX);
+static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
+/// Waiting for room was in vain, so nobody waits again until the reader has moved.
+static IS_STALLED: AtomicBool = AtomicBool::new(false);
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+static LOST: AtomicUsize = AtomicUsize::new(0);
+/// One more than the queue's position at the run's peak, until the reader has come to that.
+static PEAK: AtomicU64 = AtomicU64::new(0);
+
+/// Nanoseconds since the first call.
+pub(super) fn now() -> u64 {
+    static START: OnceLock<Instant> = OnceLock::new();
+    match cfg!(target_os = "unknown") {
+        true => 0,
+        false => START.get_or_init(Instant::now).elapsed().as_nanos() as u64,
+    }
+}
+
+/// For a sample. Returns whether it was queued, here and below.
+#[inline]
+pub(super) fn send(start: &[u64], rest: &[u64], is_small: bool) -> bool {
+    push(start, rest, if is_small { ROOM_FOR_SMALL } else { WORDS }) || note_loss()
+}
+
+/// For an event without which others would mislead.
+#[inline]
+pub(super) fn send_surely(start: &[u64], rest: &[u64]) -> bool {
+    push(start, rest, WORDS) || push_spare(start, rest)
+}
+
+pub(in crate::profile) fn note_peak() {
+    PEAK.store(QUEUE.end() + 1, Relaxed);
+}
+
+/// By how many halvings small samples should be thinned.
+#[inline]
+pub(super) fn backlog() -> u32 {
+    let words = QUEUE.end().saturating_sub(QUEUE.start()) as usize;
+    (words / (WORDS / 16)).saturating_sub(7) as u32
+}
+
+pub(super) fn has_room() -> bool {
+    SPARE.end().saturating_sub(SPARE.start()) < SPARE_WORDS as u64 / 2
+}
+
+#[inline]
+fn push(start: &[u64], rest: &[u64], room: usize) -> bool {
+    match QUEUE.push(start, rest, room) {
+        Some(..WAKES_READER) => true,
+        Some(_) => (call_reader(), true).1,
+        None => has_interval() && push_later(start, rest, room),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn push_later(start: &[u64], rest: &[u64], room: usize) -> bool {
+    let end = now() + PATIENCE.as_nanos() as u64;
+    let is_reader = READER_ID.load(Relaxed) == os::thread_id();
+    for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed) && !is_reader) {
+        call_reader();
+        if QUEUE.push(start, rest, room).is_some() {
+            return true;
+        }
+        relax(round);
+    }
+    IS_STALLED.fetch_or(!is_reader, Relaxed);
+    false
+}
+
+#[cold]
+#[inline(never)]
+fn push_spare(start: &[u64], rest: &[u64]) -> bool {
+    let mut first = [QUEUE.end(); 8];
+    first[1..=start.len()].copy_from_slice(start);
+    let is_queued = SPARE.push(&first[..=start.len()], rest, SPARE_WORDS).is_some();
+    call_reader();
+    is_queued || note_loss()
+}
+
+#[cold]
+fn note_loss() -> bool {
+    LOST.fetch_add(1, Relaxed);
+    false
+}
+
+/// With no thread to read the queue, the caller does.
+#[inline(never)]
+fn call_reader() {
+    if IS_READER_CALLED.load(Relaxed) {
+        return;
+    }
+    let has_thread = READER.try_lock().is_none_or(|thread| {
+        IS_READER_CALLED.store(thread.is_some(), Relaxed);
+        thread.as_ref().inspect(|thread| thread.unpark()).is_some()
+    });
+    if !has_thread {
+        reader::read_unless_busy();
+    }
+}
+
+/// The reader's thread calls it, as it starts and ends.
+pub(in crate::profile) fn set_reader(is_reading: bool) {
+    READER_ID.store(if is_reading { os::thread_id() } else { usize::MAX }, Relaxed);
+    let thread = is_reading.then(std::thread::current);
+    let before = core::mem::replace(&mut *READER.lock(), thread);
+    IS_READER_CALLED.store(false, Relaxed);
+    drop(before);
+}
+
+/// How many events have found no room.
+pub(in crate::profile) fn lost() -> usize {
+    LOST.load(Relaxed)
+}
+
+pub(super) fn forget_losses() {
+    LOST.store(0, Relaxed);
+}
+
+/// Shows `visit` the words of each event, and `None` at the peak. One thread at a time may call it.
+#[inline]
+pub(super) fn receive(words: &mut Vec<u64>, mut visit: impl FnMut(Option<&[u64]>)) {
+    IS_READER_CALLED.store(false, Relaxed);
+    let (end, mut peak) = (QUEUE.end(), PEAK.swap(0, Relaxed).checked_sub(1));
+    let first = QUEUE.start();
+    let (mut at, mut freed) = (first, first);
+    while at < end {
+        words.clear();
+        let Some(next) = QUEUE.read(at, words) else { break };
+        receive_spare(at, &mut visit);
+        peak.take_if(|peak| *peak <= at).inspect(|_| visit(None));
+        visit(Some(words));
+        at = next;
+        if at - freed > FREED_AT_ONCE {
+            QUEUE.free_up_to(at);
+            freed = at;
+        }
+    }
+    QUEUE.free_up_to(at);
+    peak.inspect(|_| visit(None));
+    receive_spare(at, &mut visit);
+    if at > first {
+        IS_STALLED.store(false, Relaxed);
+    }
+}
+
+/// Those that belong before this position.
+#[inline]
+fn receive_spare(position: u64, visit: &mut impl FnMut(Option<&[u64]>)) {
+    let mut words = Vec::new();
+    while let Some(next) = SPARE.read(SPARE.start(), &mut words).filter(|_| words[0] <= position) {
+        visit(Some(&words[1..]));
+        SPARE.free_up_to(next);
+        words.clear();
+    }
+}
+
+/// When it moves, the reader has lost all that was queued before.
+#[inline]
+pub(super) fn forks() -> usize {
+    FORKS.load(Relaxed)
+}
+
+/// In the child of a `fork`, which has neither the reader's thread nor those that were writing.
+#[cfg(feature = "__unsized")]
+pub(super) fn forget_parent() {
+    QUEUE.free_up_to(QUEUE.end());
+    SPARE.free_up_to(SPARE.end());
+    FORKS.fetch_add(1, Relaxed);
+    core::mem::forget(READER.lock().take());
+    READER_ID.store(usize::MAX, Relaxed);
+    IS_READER_CALLED.store(false, Relaxed);
+}
+
+pub(super) fn set_frozen(is_frozen: bool) {
+    READER.set_frozen(is_frozen);
+}
