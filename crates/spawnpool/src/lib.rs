@@ -43,7 +43,7 @@
 //! | `plan` | `Plan::parse` |
 //! | `rayon` | `par_iter` and `par_iter_mut` on an `ObjectPool` |
 //! | `serde` | saving and loading an `ObjectPool`, a `Handle` and a `HandleMap` |
-//! | `sites` | sampled call stacks |
+//! | `sites` | call stacks in a recording, and `sites()` |
 
 #![no_std]
 #![deny(unsafe_code)]
