@@ -92,9 +92,8 @@ pub fn is_hidden_call(symbol: &str, name: &str, file: Option<&str>) -> bool {
     let is_rust = symbol.trim_start_matches('_').starts_with('R') && symbol != name
         || hash.is_some_and(|hash| hash.ends_with('E'));
     // These have no source of their own, or the file of whoever chose the allocator.
-    if name == "_start" || name.starts_with("__rust_") || is_rust && name.starts_with("__rustc::") {
-        return true;
-    } else if name.starts_with("operator new") {
+    let is_shim = name.starts_with("__rust_") || is_rust && name.starts_with("__rustc::");
+    if is_shim || name == "_start" || name.starts_with("operator new") {
         return true;
     }
     match file {

@@ -155,9 +155,11 @@ impl<'a> Analysis<'a> {
             (self.clock(self.now), self.clock(sample.born), f64::from(sign) * sample.calls());
         let habits = &mut self.habits[self.sites.all[sample.site as usize].line as usize];
         habits.lifetimes += sample.calls() * (now - born);
-        (habits.births, habits.live_count) =
-            (habits.births + calls * born, habits.live_count + calls);
-        habits.highest_count = habits.highest_count.max(habits.live_count);
+        habits.births += calls * born;
+        habits.live_count += Estimate { value: calls, variance: calls * (sample.calls() - 1.0) };
+        if sign > 0 {
+            habits.highest_count.raise(habits.live_count);
+        }
     }
 
     fn look_for_peak(&mut self) {

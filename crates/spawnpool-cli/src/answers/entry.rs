@@ -17,6 +17,8 @@ pub(crate) struct Entry {
     pub(crate) shared_calls: usize,
     /// How many different stacks and owners it stands for.
     pub(crate) stacks: usize,
+    /// The part of the line that this stack has.
+    pub(crate) stack_share: f64,
     pub(crate) budget: String,
     pub(crate) source: Kind,
 }
@@ -28,6 +30,8 @@ pub(crate) struct LineSum<T> {
     /// The site that counts most, and how much.
     pub(crate) best: (u32, f64),
     pub(crate) sites: usize,
+    /// How much they all count.
+    all: f64,
 }
 
 impl Analysis<'_> {
@@ -40,9 +44,11 @@ impl Analysis<'_> {
         let mut lines = HashMap::new();
         for (site, value) in sites {
             let line = self.sites.all[site as usize].line;
-            let new = || LineSum { line, sum: T::default(), best: (site, -1.0), sites: 0 };
+            let new =
+                || LineSum { line, sum: T::default(), best: (site, -1.0), sites: 0, all: 0.0 };
             let sum = lines.entry(line).or_insert_with(new);
             sum.sum += value;
+            sum.all += rank(&value).abs();
             sum.sites += usize::from(rank(&value) != 0.0);
             if rank(&value).abs() > sum.best.1 {
                 sum.best = (site, rank(&value).abs());
@@ -63,6 +69,7 @@ impl Analysis<'_> {
             stack: self.sites.tree.texts(origin.node),
             shared_calls: self.sites.lines[line.line as usize].0.len(),
             stacks: line.sites.max(1),
+            stack_share: if line.all > 0.0 { line.best.1 / line.all } else { 1.0 },
             budget: self.profile.paths.name(origin.path as usize),
             source: origin.source,
         }

@@ -36,7 +36,7 @@ impl AddAssign for Course {
     fn add_assign(&mut self, other: Self) {
         self.bytes.iter_mut().zip(other.bytes).for_each(|(ours, theirs)| *ours += theirs);
         self.doubts.iter_mut().zip(other.doubts).for_each(|(ours, theirs)| *ours += theirs);
-        self.was_resized |= other.was_resized;
+        self.was_resized = self.was_resized.max(other.was_resized);
     }
 }
 

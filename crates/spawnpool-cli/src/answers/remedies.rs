@@ -91,25 +91,22 @@ fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f
         return Some((Remedy::Reserve { bytes: largest }, habits.resizes()));
     }
     if let Some(frames) = analysis.frame_count().filter(|_| temporary >= 0.75 * calls) {
-        // One sample can stand for many frames' worth.
-        let most = if analysis.is_exact { f64::MAX } else { 2.0 * bytes / frames };
-        let bytes = habits.most_in_a_frame.min(most).max(largest as f64).ceil() as u64;
+        let bytes =
+            habits.most_in_a_frame.value.max(bytes / frames).max(largest as f64).ceil() as u64;
         return Some((Remedy::FrameArena { bytes }, temporary));
     }
     let is_one_size = smallest as f64 >= 0.75 * usual as f64;
     let size = if is_one_size { usual } else { largest.min(LARGEST_CLASS) };
     let (smallest, saved) = ((!is_one_size).then_some(smallest), habits.calls_within(size));
-    let capacity = capacity(analysis, habits, calls);
-    (saved >= calls / 2.0).then_some((Remedy::Pool { size, smallest, capacity }, saved))
+    let capacity = capacity(analysis, habits);
+    // A pool helps only where its chunks are used again.
+    (saved >= calls / 2.0 && saved >= 2.0 * capacity as f64)
+        .then_some((Remedy::Pool { size, smallest, capacity }, saved))
 }
 
-/// The most that were live at once. A lone sample of a busy line stands for thousands that never were, so
-/// an estimate is held to twice the mean, which follows from the lifetimes.
-fn capacity(analysis: &Analysis<'_>, habits: &Habits, calls: f64) -> u64 {
+/// The most that were live at once. It is at least the mean, which the lifetimes give more surely.
+fn capacity(analysis: &Analysis<'_>, habits: &Habits) -> u64 {
     let end = analysis.clock(analysis.now).max(1.0);
-    let still_live = habits.live_count * end - habits.births;
-    // A life is counted in whole ticks, so each may have had one more.
-    let mean = (habits.lifetimes + still_live + calls) / end;
-    let most = if analysis.is_exact { f64::MAX } else { 2.0 * mean };
-    habits.highest_count.min(most).ceil().max(1.0) as u64
+    let still_live = habits.live_count.value * end - habits.births;
+    habits.highest_count.value.max((habits.lifetimes + still_live) / end).round().max(1.0) as u64
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::tally::{Estimate, Highest};
 use crate::profile::Sample;
 
 #[derive(Clone, Default)]
@@ -15,11 +16,11 @@ pub(super) struct Habits {
     pub(super) lifetimes: f64,
     /// The sum of the births of those that are live.
     pub(super) births: f64,
-    pub(super) live_count: f64,
-    pub(super) highest_count: f64,
+    pub(super) live_count: Estimate,
+    pub(super) highest_count: Highest,
     /// The frame of its last call, and what it allocated in that.
-    frame: (u64, f64),
-    pub(super) most_in_a_frame: f64,
+    frame: (u64, Estimate),
+    pub(super) most_in_a_frame: Highest,
 }
 
 /// To 8 B, and above 1 KiB to an eighth of a doubling, as the recorder does for a plan.
@@ -37,9 +38,10 @@ impl Habits {
         } else if grows_a_list {
             *self.grown.entry(rounded(sample.size)).or_default() += sample.calls();
         }
-        let earlier = if self.frame.0 == sample.born.frame { self.frame.1 } else { 0.0 };
-        self.frame = (sample.born.frame, earlier + sample.bytes());
-        self.most_in_a_frame = self.most_in_a_frame.max(self.frame.1);
+        let earlier =
+            if self.frame.0 == sample.born.frame { self.frame.1 } else { Estimate::default() };
+        self.frame = (sample.born.frame, earlier + Estimate::of(sample, sample.size as f64));
+        self.most_in_a_frame.raise(self.frame.1);
     }
 
     /// The calls that a list with room enough would not make. It still needs its first block.

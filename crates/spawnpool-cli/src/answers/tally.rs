@@ -62,6 +62,23 @@ impl Mul<f64> for Estimate {
     }
 }
 
+/// The highest of a series of estimates. Noise lifts some of them, and a lone sample of a busy line stands
+/// for thousands that never were, so it keeps the one that is surest to be high.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Highest {
+    pub(super) value: f64,
+    at_least: f64,
+}
+
+impl Highest {
+    pub(super) fn raise(&mut self, Estimate { value, variance }: Estimate) {
+        let at_least = value - 2.0 * variance.max(0.0).sqrt();
+        if at_least > self.at_least {
+            *self = Self { value, at_least };
+        }
+    }
+}
+
 /// What is live at one moment.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Held {

@@ -95,6 +95,24 @@ impl Summary {
             leak.sites =
                 lines.iter().map(|line| grown_site(analysis, line.best.0, &line.sum)).collect();
             leak.too_few_samples = Some(lines.is_empty());
+            // An owner's rate is that of its usual step, which leaves out a list's doublings.
+            let (grown, span) = (
+                lines.iter().map(|line| line.sum.growth()).sum::<f64>(),
+                growth::span(analysis.profile),
+            );
+            if grown > 1.25 * leak.growth_bytes as f64 {
+                let (names, rate) = (
+                    (leak.path.clone(), leak.budget.clone()),
+                    grown / (span.end - span.start).max(1) as f64,
+                );
+                let Leak { growth_bytes, bytes_per_frame, bytes_per_second, .. } =
+                    Leak::new(analysis.profile, names, rate, grown);
+                leak.growth_bytes = growth_bytes;
+                if bytes_per_second > leak.bytes_per_second {
+                    (leak.bytes_per_frame, leak.bytes_per_second) =
+                        (bytes_per_frame, bytes_per_second);
+                }
+            }
             let Some(first) =
                 lines.first().filter(|line| line.sum.growth() >= leak.growth_bytes as f64 / 3.0)
             else {

@@ -41,7 +41,7 @@ fn with_stack(sentence: String, stack: &[String], telling_calls: usize) -> Findi
 
 fn at_line(sentence: String, entry: &Entry) -> Finding {
     let ways = if entry.stacks > 1 {
-        format!("; the largest of {} stacks", entry.stacks)
+        format!("; the largest of its {} stacks has {}", entry.stacks, percent(entry.stack_share))
     } else {
         String::new()
     };
@@ -169,7 +169,11 @@ fn leaks(summary: &Summary) -> Section {
         }
     }
     findings.extend(summary.leaks.is_empty().then(|| plain(summary.no_leaks().into())));
-    Section { title: "Suspected leaks".into(), findings }
+    let is_narrowed = summary.answers.as_ref().is_some_and(|answers| answers.change.is_some());
+    Section {
+        title: format!("Suspected leaks{}", if is_narrowed { ", in the whole run" } else { "" }),
+        findings,
+    }
 }
 
 fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
@@ -198,15 +202,17 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
 }
 
 fn churn(answers: &Answers) -> Option<Section> {
-    let findings = Vec::from_iter(answers.churn.iter().take(MOST_FINDINGS).map(|line| {
-        let soon = if line.calls_per_frame.is_some() { "the frame" } else { "16 ms" };
-        let dying = percent(line.temporary_calls as f64 / line.calls.max(1) as f64);
-        let calls = calls(line.calls, line.calls_per_frame);
-        at_line(
-            format!("{calls} ({}), of which {dying} die within {soon}", percent(line.share)),
-            &line.entry,
-        )
-    }));
+    let findings = Vec::from_iter(
+        answers.churn.iter().take(MOST_FINDINGS).filter(|line| line.share >= 0.001).map(|line| {
+            let soon = if line.calls_per_frame.is_some() { "the frame" } else { "16 ms" };
+            let dying = percent(line.temporary_calls as f64 / line.calls.max(1) as f64);
+            let calls = calls(line.calls, line.calls_per_frame);
+            at_line(
+                format!("{calls} ({}), of which {dying} die within {soon}", percent(line.share)),
+                &line.entry,
+            )
+        }),
+    );
     (!findings.is_empty()).then(|| Section { title: "Lines that churn".into(), findings })
 }
 

@@ -326,7 +326,7 @@ impl Leak {
             None if self.is_one_line => format!("a line in {path} grows"),
             None => format!("{path} grows"),
         };
-        format!("{what} steadily, by {rate} a {unit} ({growth} so far)")
+        format!("{what} steadily, by {rate} a {unit} (at least {growth} so far)")
     }
 }
 

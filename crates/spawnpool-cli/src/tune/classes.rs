@@ -30,10 +30,12 @@ struct Choice {
     before_last: u16,
 }
 
+/// For one alignment: its candidates for a class, and its sizes, each with the values up to it.
+type Level = (Vec<u64>, Vec<(u64, u128)>);
+
 struct Search {
     most: usize,
-    /// For each alignment: its candidates for a class, and its sizes, each with the values up to it.
-    levels: [(Vec<u64>, Vec<(u64, u128)>); ALIGNMENTS.len()],
+    levels: [Level; ALIGNMENTS.len()],
     /// By the number of classes.
     known: HashMap<Stretch, Rc<[Choice]>, foldhash::fast::RandomState>,
 }

@@ -97,7 +97,7 @@ fn each_question_has_its_planted_answer_from_samples_and_from_every_call() {
         assert_eq!(functions(remedies)[..3], busiest);
         assert_eq!([0, 1, 2].map(|at| &remedies[at]["remedy"]), ["frame_arena", "pool", "reserve"]);
         assert_eq!([&remedies[1]["size"], &remedies[2]["bytes"]], [48, 4096]);
-        assert!((500..1500).contains(&remedies[1]["capacity"].as_u64().unwrap()), "{remedies}");
+        assert!((400..750).contains(&remedies[1]["capacity"].as_u64().unwrap()), "{remedies}");
     }
 }
 
@@ -198,4 +198,35 @@ fn padding_counts_from_the_size_that_was_asked_for() {
     let padding = folder.json("report p")["padding"][0].take();
     let kilobytes = |key: &str| padding[key].as_u64().unwrap() / 1000;
     assert_eq!(["requested_bytes", "padding_bytes"].map(kilobytes), [170, 150]);
+}
+
+#[test]
+fn bursts_late_leaks_and_a_crowd_of_threads_are_measured_from_samples() {
+    let folder = Folder::planted("");
+    let source = "#include <pthread.h>\n#include <stdlib.h>\nvoid SDL_GL_SwapWindow(void *);\n\
+        void *work(void *_) { for (int at = 0; at < 50000; at++) free(malloc(64)); }\n\
+        void burst(void) { for (int at = 0; at < 5000; at++) free(malloc(200)); }\n\
+        void late(void) { malloc(10000); }\n\
+        int main(void) {\n\
+            pthread_t workers[64];\n\
+            for (int at = 0; at < 64; at++) pthread_create(workers + at, 0, work, 0);\n\
+            for (int at = 0; at < 64; at++) pthread_join(workers[at], 0);\n\
+            for (int frame = 0; frame < 2000; frame++, SDL_GL_SwapWindow(0)) {\n\
+                if (frame % 200 == 9) burst();\n\
+                if (frame >= 1300) late();\n\
+            }\n\
+        }";
+    stdout(
+        folder.compile(source, "-w -L. -lscreen -Wl,-rpath,$ORIGIN").run("run --profile p ./game"),
+    );
+    assert!((2_400_000..4_000_000).contains(&folder.folded("allocs")["work"]));
+    let report = folder.json("report p");
+    assert_eq!(
+        [&report["leaks"][0]["sites"], &report["remedies"]].map(functions),
+        [["late"], ["burst"]]
+    );
+    assert!(
+        (750_000..1_400_000).contains(&report["remedies"][0]["bytes"].as_u64().unwrap()),
+        "{report}"
+    );
 }

@@ -53,7 +53,7 @@ impl Process {
         let (name, command) = (name(), List(words.iter().map(|word| Text(word))));
         let part = if part == Part::Malloc { "malloc" } else { "budgets" };
         Self {
-            id: (u64::from(pid) << 31 | nanoseconds % (1 << 31)) % (1 << 53),
+            id: ((u64::from(pid) << 31) + nanoseconds % (1 << 31)) % (1 << 53),
             introduction: format!(
                 r#","pid":{pid},"name":{},"command":{command},"part":"{part}""#,
                 Text(&name)

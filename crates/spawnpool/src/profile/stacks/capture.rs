@@ -12,6 +12,8 @@ use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
 
 /// A deeper stack loses its outermost calls.
 const MAX_DEPTH: usize = 1000;
+/// A sample of this much is rare and counts for much, so it is never thinned.
+const SMALL_BYTES: usize = 16 * 1024;
 
 static WORKSPACES: ThreadRecords<Workspace> = ThreadRecords::empty();
 static SENDERS: AtomicU16 = AtomicU16::new(0);
@@ -181,8 +183,7 @@ impl Stacks {
         if rate::rate() == rate::Rate::Adaptive {
             self.chance.count_sample(&mut scratch.recent, allocation.size, weight);
             self.chance.update(rate::Rate::Adaptive, &scratch.recent);
-            let halvings =
-                if allocation.size < events::SMALL_BYTES { channel::backlog() } else { 0 };
+            let halvings = if allocation.size < SMALL_BYTES { channel::backlog() } else { 0 };
             if !self.chance.survives(halvings) {
                 return false;
             }

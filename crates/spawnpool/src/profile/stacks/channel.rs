@@ -1,7 +1,7 @@
 //! Takes events from the game's threads to the reader, and decides what gives way when that is behind.
 //!
-//! At the default rate no thread waits. Samples are thinned and then left out, while frees and modules go
-//! to a spare queue. At a rate that the user has chosen, a thread waits for room.
+//! At the default rate no thread waits. What finds no room goes to a spare queue, and small samples are
+//! thinned as that fills. At a rate that the user has chosen, a thread first waits for room.
 
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -15,7 +15,6 @@ use crate::sys::sync::{Mutex, Queue};
 use crate::sys::{os, relax};
 
 const WORDS: usize = 1 << 15;
-const ROOM_FOR_SMALL: usize = WORDS / 8 * 7;
 const WAKES_READER: usize = WORDS / 4;
 const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
 /// Of these, only as many are touched as have been needed.
@@ -45,16 +44,14 @@ pub(super) fn now() -> u64 {
     }
 }
 
-/// For a sample. Returns whether it was queued, here and below.
+/// Returns whether it was queued. A sample leaves room for the events without which others would mislead.
 #[inline]
-pub(super) fn send(start: &[u64], rest: &[u64], is_small: bool) -> bool {
-    push(start, rest, if is_small { ROOM_FOR_SMALL } else { WORDS }) || note_loss()
-}
-
-/// For an event without which others would mislead.
-#[inline]
-pub(super) fn send_surely(start: &[u64], rest: &[u64]) -> bool {
-    push(start, rest, WORDS) || push_spare(start, rest)
+pub(super) fn send(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
+    match QUEUE.push(start, rest, WORDS) {
+        Some(..WAKES_READER) => true,
+        Some(_) => (call_reader(), true).1,
+        None => has_interval() && push_later(start, rest) || push_spare(start, rest, is_sample),
+    }
 }
 
 pub(in crate::profile) fn note_peak() {
@@ -64,31 +61,26 @@ pub(in crate::profile) fn note_peak() {
 /// By how many halvings small samples should be thinned.
 #[inline]
 pub(super) fn backlog() -> u32 {
-    let words = QUEUE.end().saturating_sub(QUEUE.start()) as usize;
-    (words / (WORDS / 16)).saturating_sub(7) as u32
-}
-
-pub(super) fn has_room() -> bool {
-    SPARE.end().saturating_sub(SPARE.start()) < SPARE_WORDS as u64 / 2
+    (spare_words() / WORDS).checked_ilog2().map_or(0, |doublings| 2 * doublings + 1)
 }
 
 #[inline]
-fn push(start: &[u64], rest: &[u64], room: usize) -> bool {
-    match QUEUE.push(start, rest, room) {
-        Some(..WAKES_READER) => true,
-        Some(_) => (call_reader(), true).1,
-        None => has_interval() && push_later(start, rest, room),
-    }
+fn spare_words() -> usize {
+    SPARE.end().saturating_sub(SPARE.start()) as usize
+}
+
+pub(super) fn has_room() -> bool {
+    spare_words() < SPARE_WORDS / 4 * 3
 }
 
 #[cold]
 #[inline(never)]
-fn push_later(start: &[u64], rest: &[u64], room: usize) -> bool {
+fn push_later(start: &[u64], rest: &[u64]) -> bool {
     let end = now() + PATIENCE.as_nanos() as u64;
-    let is_reader = READER_ID.load(Relaxed) == os::thread_id();
+    let is_reader = cfg!(unix) && READER_ID.load(Relaxed) == os::thread_id();
     for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed) && !is_reader) {
         call_reader();
-        if QUEUE.push(start, rest, room).is_some() {
+        if QUEUE.push(start, rest, WORDS).is_some() {
             return true;
         }
         relax(round);
@@ -99,18 +91,14 @@ fn push_later(start: &[u64], rest: &[u64], room: usize) -> bool {
 
 #[cold]
 #[inline(never)]
-fn push_spare(start: &[u64], rest: &[u64]) -> bool {
+fn push_spare(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
     let mut first = [QUEUE.end(); 8];
     first[1..=start.len()].copy_from_slice(start);
-    let is_queued = SPARE.push(&first[..=start.len()], rest, SPARE_WORDS).is_some();
+    let is_queued =
+        SPARE.push(&first[..=start.len()], rest, SPARE_WORDS >> u8::from(is_sample)).is_some();
     call_reader();
-    is_queued || note_loss()
-}
-
-#[cold]
-fn note_loss() -> bool {
-    LOST.fetch_add(1, Relaxed);
-    false
+    LOST.fetch_add((!is_queued).into(), Relaxed);
+    is_queued
 }
 
 /// With no thread to read the queue, the caller does.
@@ -155,8 +143,9 @@ pub(super) fn receive(words: &mut Vec<u64>, mut visit: impl FnMut(Option<&[u64]>
     let (mut at, mut freed) = (first, first);
     while at < end {
         words.clear();
-        let Some(next) = QUEUE.read(at, words) else { break };
-        receive_spare(at, &mut visit);
+        let Some(next) = QUEUE.read(at, words).filter(|_| receive_spare(at, &mut visit)) else {
+            break;
+        };
         peak.take_if(|peak| *peak <= at).inspect(|_| visit(None));
         visit(Some(words));
         at = next;
@@ -173,15 +162,20 @@ pub(super) fn receive(words: &mut Vec<u64>, mut visit: impl FnMut(Option<&[u64]>
     }
 }
 
-/// Those that belong before this position.
+/// Those that belong before this position. Returns false if one that may is still being written.
 #[inline]
-fn receive_spare(position: u64, visit: &mut impl FnMut(Option<&[u64]>)) {
-    let mut words = Vec::new();
-    while let Some(next) = SPARE.read(SPARE.start(), &mut words).filter(|_| words[0] <= position) {
+fn receive_spare(position: u64, visit: &mut impl FnMut(Option<&[u64]>)) -> bool {
+    let (mut words, end) = (Vec::new(), SPARE.end());
+    while SPARE.start() < end {
+        let Some(next) = SPARE.read(SPARE.start(), &mut words) else { return false };
+        if words[0] > position {
+            break;
+        }
         visit(Some(&words[1..]));
         SPARE.free_up_to(next);
         words.clear();
     }
+    true
 }
 
 /// When it moves, the reader has lost all that was queued before.

@@ -119,7 +119,7 @@ impl Encoder {
 
     #[inline]
     fn group(&mut self, hash: u64) -> &mut [Known] {
-        let first = (hash >> 40) as usize * WAYS & (self.known.len() - 1);
+        let first = ((hash >> 40) as usize * WAYS) & (self.known.len() - 1);
         &mut self.known[first..first + WAYS]
     }
 

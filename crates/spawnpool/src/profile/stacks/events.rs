@@ -13,8 +13,6 @@ use crate::stats::OwnerKind;
 use crate::sys::os;
 use crate::sys::stack::{Module, mix};
 
-/// A sample of this much is rare and counts for much, so it is the last to be left out.
-pub(super) const SMALL_BYTES: usize = 16 * 1024;
 const FILTER_BITS: u32 = 17;
 const SOURCES: [OwnerKind; 4] =
     [OwnerKind::Budget, OwnerKind::Pool, OwnerKind::ObjectPool, OwnerKind::Arena];
@@ -128,8 +126,7 @@ pub(super) fn note_allocation(
         padding << 32 | u64::from(weight.to_bits()),
     ];
     count_in_filter(key, source, 1);
-    channel::send(&start, stack.new, size < SMALL_BYTES)
-        || (count_in_filter(key, source, -1), false).1
+    channel::send(&start, stack.new, true) || (count_in_filter(key, source, -1), false).1
 }
 
 /// Ends the samples with this key. The heap knows that it has one.
@@ -144,7 +141,7 @@ pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
 fn queue_free(key: usize, source: OwnerKind) {
     if is_watching() || reader::has_sites() {
         let event = [heading(FREE, source), Moment::now().word(), key as u64];
-        channel::send_surely(&event, &[]);
+        channel::send(&event, &[], false);
     }
 }
 
@@ -159,7 +156,7 @@ pub(super) fn note_module(number: u32, module: &Module<'_>, offset: usize) -> bo
     let lengths = (build_id.len() as u64) << 8 | (name.len() as u64) << 16;
     let heading = MODULE | lengths | u64::from(number) << 32;
     let start = [heading, module.fingerprint, module.bias as u64, offset as u64];
-    channel::send_surely(&start, &text[..(build_id.len() + name.len()).div_ceil(8)])
+    channel::send(&start, &text[..(build_id.len() + name.len()).div_ceil(8)], false)
 }
 
 /// Shows `visit` the events that were queued before the call. One thread at a time may call it.
