@@ -67,12 +67,15 @@ impl Mul<f64> for Estimate {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Highest {
     pub(super) value: f64,
+    /// The root of the least that it can have been.
     at_least: f64,
 }
 
 impl Highest {
     pub(super) fn raise(&mut self, Estimate { value, variance }: Estimate) {
-        let at_least = value - 2.0 * variance.max(0.0).sqrt();
+        // The root of a count has an error of a half, whatever the count. This takes off four of those.
+        let weight = variance.max(0.0) / value.max(1.0);
+        let at_least = value.sqrt() - 2.0 * weight.sqrt();
         if at_least > self.at_least {
             *self = Self { value, at_least };
         }

@@ -231,7 +231,6 @@ impl Slots {
         invariant!(place.generation % 2 == 1, "an occupied slot's generation is odd");
         let (index, generation) = (place.index as usize, place.generation + 1);
         let (at, bit) = (index / GROUP_SLOTS, 1 << (index % GROUP_SLOTS));
-        self.counts.count_free(place.address);
         // SAFETY: an occupied slot is in the tables, and has memory, which the caller has given up.
         unsafe {
             poison::poison(NonNull::new_unchecked(place.address), self.slot.size());
@@ -248,6 +247,7 @@ impl Slots {
                 self.set_free_bits(at, bit);
             }
         }
+        self.counts.count_free(place.address);
     }
 
     /// Moves the recent slots to the free masks.
