@@ -74,12 +74,15 @@ fn in_even_steps(series: &Series, end: u64, stretches: &[(f64, f64)]) -> Option<
         let (early, late) = (median(&steps[..3]), median(&steps[steps.len() - 3..]));
         let stalls = steps.iter().filter(|&&step| step < usual / 5.0).count();
         let bytes = usual * WINDOWS as f64;
-        // A short stretch could be one tooth of a saw, so it must climb above all that came before.
-        let earlier = series.points().filter(|&(time, _)| time < border(0) && from > 0.5);
-        let is_new_high =
-            earlier.map(|(_, bytes)| bytes as f64).all(|high| high < floors[WINDOWS / 2]);
+        // A late one must be new. Otherwise it is one tooth of a saw, or the tail of a cache that fills.
+        let earlier = || series.points().filter(|&(time, _)| time < border(0));
+        let floor_at = |part: f64| series.before((part * end as f64) as u64) as f64;
+        let is_new = || {
+            earlier().all(|(_, high)| (high as f64) < floors[WINDOWS / 2])
+                && floor_at(0.5) - floor_at(0.25) < bytes / 2.0
+        };
         let is_steady = stalls <= 1
-            && is_new_high
+            && (from <= 0.5 || is_new())
             && late >= 0.45 * usual.max(early)
             && floors[WINDOWS - 1] - floors[0] >= 0.6 * bytes
             && steps[steps.len() - 1] > 0.0;
