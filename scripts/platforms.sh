@@ -1,20 +1,24 @@
 #!/usr/bin/env bash
 # Tests or type-checks the library for each platform in docs/platforms.md, from x86-64 Debian.
 # It installs what it needs, so run it as root, with micromamba on the PATH.
-# Usage: platforms.sh [windows|aarch64|wasm|others|bare|portable|emulated]...
+# Usage: platforms.sh [windows|windows_c|aarch64|wasm|emscripten|others|bare|portable|emulated]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
 source scripts/toolchains.sh
 library=(--package spawnpool --features "allocator-api2,plan,serde")
 
-windows() {
-    debian gcc-mingw-w64-x86-64-win32 wine wine64
+with_wine() {
+    debian g++-mingw-w64-x86-64-posix gcc-mingw-w64-x86-64-win32 wine wine64
     export WINEPREFIX=$tools/wine WINEDEBUG=-all WINEPATH=$tools CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine
     # Rust's standard library needs this function, which Wine 8 lacks.
     x86_64-w64-mingw32-gcc -shared -x c -o "$tools/bcryptprimitives.dll" - -ladvapi32 <<<'
         unsigned char SystemFunction036(void *, unsigned long);
         int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }'
+}
+
+windows() {
+    with_wine
     local target=(--target x86_64-pc-windows-gnu -Zbuild-std) demo=(-- demo --json --frames 300 --threads 2 --pools all)
     with_std_source test "${library[@]}" "${target[@]}" --lib --tests
     with_std_source run "${target[@]}" --package spawnpool-hosts
@@ -25,6 +29,46 @@ windows() {
     under_wine=$(with_std_source run "${target[@]}" "${demo[@]}" | cut -d, -f1-3,5,6)
     native=$(cargo run "${demo[@]}" | cut -d, -f1-3,5,6)
     diff - <(echo "$native") <<<"$under_wine"
+}
+
+# The C library through CMake, its tests, and a recording that is named from DWARF and from a PDB.
+windows_c() {
+    with_wine
+    debian clang cmake lld
+    local crate=$PWD/crates/spawnpool-c work=$tools/windows-c runtime
+    local toolchain=-DCMAKE_TOOLCHAIN_FILE=$crate/cmake/mingw.cmake
+    runtime=$(dirname "$(x86_64-w64-mingw32-g++-posix -print-file-name=libstdc++-6.dll)")
+    WINEPATH+=";$runtime;/usr/x86_64-w64-mingw32/lib;$work/prefix/bin"
+    rm -rf "$work"
+    in_std_source cmake -S . -B "$work/library" "$toolchain" -DSPAWNPOOL_CARGO_FLAGS=-Zbuild-std \
+        -DSPAWNPOOL_CARGO_TARGET_DIR="$tools/target-source"
+    in_std_source cmake --build "$work/library"
+    cmake --install "$work/library" --prefix "$work/prefix"
+    cmake -S "$crate/tests/outside" -B "$work/outside" "$toolchain" -DCMAKE_PREFIX_PATH="$work/prefix"
+    cmake --build "$work/outside" --parallel 2
+    ctest --test-dir "$work/outside" --output-on-failure --no-tests=error
+
+    cargo build
+    with_std_source build --target x86_64-pc-windows-gnu -Zbuild-std
+    local linux windows=$tools/target-source/x86_64-pc-windows-gnu/debug/spawnpool.exe
+    local game=("$crate/tests/recorded.c" -I"$work/prefix/include" -L"$work/prefix/lib" -lspawnpool_c -g)
+    linux=$(realpath "${CARGO_TARGET_DIR:-target}/debug/spawnpool")
+    cd "$work"
+    x86_64-w64-mingw32-gcc-posix "${game[@]}" -o dwarf.exe
+    clang --target=x86_64-w64-mingw32 "${game[@]}" -L"$runtime" -gcodeview -fuse-ld=lld -Wl,--pdb=,-s -o pdb.exe
+    for program in dwarf.exe pdb.exe; do
+        wine $program
+        "$linux" report recorded.jsonl --debug-dir . >on-linux.txt
+        wine "$windows" report recorded.jsonl >on-windows.txt
+        for report in on-linux.txt on-windows.txt; do
+            grep "the run has ended" $report
+            grep "load_level at .*recorded.c:6" $report
+        done
+    done
+}
+
+emscripten() {
+    with_std_source clippy --package spawnpool --package spawnpool-c --target wasm32-unknown-emscripten -Zbuild-std=std,panic_abort -- -D warnings
 }
 
 aarch64() {
@@ -84,7 +128,7 @@ emulated() {
         CARGO_TARGET_DIR=$tools/target-emulated cargo run --release --package spawnpool-hosts --target x86_64-unknown-linux-gnu
 }
 
-(($# > 0)) || set -- portable emulated bare others wasm aarch64 windows
+(($# > 0)) || set -- portable emulated bare others wasm emscripten aarch64 windows windows_c
 for platform; do
     ("$platform")
     echo "passed: $platform"

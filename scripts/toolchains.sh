@@ -25,6 +25,11 @@ with_other_targets() {
 
 # Cargo of the installed Rust, able to build the standard library.
 with_std_source() {
+    in_std_source cargo "$@"
+}
+
+# Runs any command with that cargo on its path.
+in_std_source() {
     local version sysroot
     version=$(rustc --version | cut -d' ' -f2)
     sysroot=$tools/sysroot-$version
@@ -34,5 +39,5 @@ with_std_source() {
         cp -al "$(rustc --print sysroot)" "$sysroot" 2>/dev/null || cp -aT --remove-destination "$(rustc --print sysroot)" "$sysroot"
         [[ -e $sysroot/lib/rustlib/src ]] || ln -s "$tools/source-$version/lib/rustlib/src" "$sysroot/lib/rustlib/src"
     fi
-    PATH=$sysroot/bin:$PATH LD_LIBRARY_PATH=$sysroot/lib RUSTC_BOOTSTRAP=1 CARGO_TARGET_DIR=$tools/target-source cargo "$@"
+    PATH=$sysroot/bin:$PATH LD_LIBRARY_PATH=$sysroot/lib RUSTC_BOOTSTRAP=1 CARGO_TARGET_DIR=$tools/target-source "$@"
 }

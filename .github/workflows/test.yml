@@ -26,6 +26,17 @@ jobs:
       - run: cargo test --locked --workspace
       - run: cargo run --locked --release -- demo --json --frames 500
 
+  msvc:
+    runs-on: windows-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95.0 --profile minimal
+      - run: rustup default 1.95.0
+      - run: cmake -S crates/spawnpool-c/tests/outside -B build "-DSPAWNPOOL_SOURCE=${{ github.workspace }}"
+      - run: cmake --build build --config RelWithDebInfo
+      - run: ctest --test-dir build --build-config RelWithDebInfo --output-on-failure --no-tests=error
+
   miri:
     runs-on: ubuntu-latest
     timeout-minutes: 60

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times spawnpool::object_pool beside Boost.Pool and std::pmr. Needs Debian's libboost-dev or its like.
+# Times our C++ pools beside Boost.Pool and std::pmr. Needs Debian's libboost-dev or its like.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 cargo build --quiet --release --package spawnpool-c

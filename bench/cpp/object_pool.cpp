@@ -4,6 +4,7 @@
 #include "../pools/src/loops.hpp"
 
 #include <spawnpool.hpp>
+#include <spawnpool/boost_pool.hpp>
 
 #include <algorithm>
 #include <boost/pool/pool.hpp>
@@ -23,11 +24,11 @@ struct Ours {
     spawnpool::object_pool<Value> pool;
 };
 
-struct Boost {
+template <class Pool> struct Boost {
     explicit Boost(std::size_t /*live*/) {}
     Value *make(std::uint64_t seed) { return new (pool.malloc()) Value{seed, seed, seed, seed}; }
     void destroy(Value *value) { pool.free(value); }
-    boost::pool<> pool{sizeof(Value)};
+    Pool pool{sizeof(Value)};
 };
 
 struct Pmr {
@@ -67,7 +68,7 @@ template <class Subject> void play(const std::string &pattern, std::size_t live)
 
 int main(int count, char **words) try {
     const std::vector<std::string> arguments(words, words + count);
-    const std::array subjects = {play<Ours>, play<Boost>, play<Pmr>};
+    const std::array subjects = {play<Boost<spawnpool::boost_pool::pool<>>>, play<Boost<boost::pool<>>>, play<Ours>, play<Pmr>};
     subjects.at(std::stoul(arguments.at(1)))(arguments.at(2), std::stoul(arguments.at(3)));
 } catch (const std::exception &error) {
     std::puts(error.what());

@@ -1,29 +1,49 @@
 # Defines spawnpool::spawnpool, which is static, and spawnpool::shared, from the SPAWNPOOL_*_DIR variables.
 
+set(SPAWNPOOL_SONAME "")
 set(spawnpool_static "${SPAWNPOOL_LIBRARY_DIR}/${CMAKE_STATIC_LIBRARY_PREFIX}spawnpool_c${CMAKE_STATIC_LIBRARY_SUFFIX}")
 if(WIN32)
     set(SPAWNPOOL_RUNTIME_FILE "${SPAWNPOOL_RUNTIME_DIR}/spawnpool_c.dll")
     set(spawnpool_shared "${SPAWNPOOL_LIBRARY_DIR}/${CMAKE_STATIC_LIBRARY_PREFIX}spawnpool_c.dll${CMAKE_STATIC_LIBRARY_SUFFIX}")
     set(SPAWNPOOL_SYSTEM_LIBRARIES ntdll userenv ws2_32 dbghelp)
+elseif(EMSCRIPTEN OR SPAWNPOOL_CARGO_TARGET MATCHES "musl")
+    # Rust makes no shared library for these.
+    set(spawnpool_shared "")
+    set(SPAWNPOOL_RUNTIME_FILE "${spawnpool_static}")
+    set(SPAWNPOOL_SYSTEM_LIBRARIES m)
 else()
     set(spawnpool_shared "${SPAWNPOOL_LIBRARY_DIR}/libspawnpool_c${CMAKE_SHARED_LIBRARY_SUFFIX}")
     set(SPAWNPOOL_RUNTIME_FILE "${spawnpool_shared}")
-    set(SPAWNPOOL_SYSTEM_LIBRARIES pthread ${CMAKE_DL_LIBS} m)
+    set(SPAWNPOOL_SYSTEM_LIBRARIES ${CMAKE_DL_LIBS} m)
+    if(NOT ANDROID)
+        list(PREPEND SPAWNPOOL_SYSTEM_LIBRARIES pthread)
+    endif()
+    if(CMAKE_SYSTEM_NAME MATCHES "^(Linux|FreeBSD)$")
+        set(SPAWNPOOL_SONAME libspawnpool_c.so.0)
+    endif()
 endif()
-set(SPAWNPOOL_LIBRARY_FILES "${spawnpool_static}" "${spawnpool_shared}")
+set(SPAWNPOOL_LIBRARY_FILES "${spawnpool_static}" ${spawnpool_shared})
 
 if(NOT TARGET spawnpool::spawnpool)
+    set(spawnpool_targets spawnpool::spawnpool)
     add_library(spawnpool::spawnpool STATIC IMPORTED GLOBAL)
     set_target_properties(spawnpool::spawnpool PROPERTIES
         IMPORTED_LOCATION "${spawnpool_static}"
-        INTERFACE_INCLUDE_DIRECTORIES "${SPAWNPOOL_INCLUDE_DIR}"
         INTERFACE_LINK_LIBRARIES "${SPAWNPOOL_SYSTEM_LIBRARIES}")
-    add_library(spawnpool::shared SHARED IMPORTED GLOBAL)
-    set_target_properties(spawnpool::shared PROPERTIES
-        IMPORTED_LOCATION "${SPAWNPOOL_RUNTIME_FILE}"
-        IMPORTED_IMPLIB "${spawnpool_shared}"
-        INTERFACE_INCLUDE_DIRECTORIES "${SPAWNPOOL_INCLUDE_DIR}")
+    if(spawnpool_shared)
+        list(APPEND spawnpool_targets spawnpool::shared)
+        add_library(spawnpool::shared SHARED IMPORTED GLOBAL)
+        set_target_properties(spawnpool::shared PROPERTIES
+            IMPORTED_LOCATION "${SPAWNPOOL_RUNTIME_FILE}"
+            IMPORTED_IMPLIB "${spawnpool_shared}")
+    endif()
+    if(SPAWNPOOL_SONAME)
+        set_target_properties(spawnpool::shared PROPERTIES IMPORTED_SONAME "${SPAWNPOOL_SONAME}")
+    endif()
+    set_target_properties(${spawnpool_targets} PROPERTIES
+        INTERFACE_INCLUDE_DIRECTORIES "${SPAWNPOOL_INCLUDE_DIR}"
+        INTERFACE_COMPILE_FEATURES cxx_std_17)
     if(SPAWNPOOL_CHECKS)
-        set_target_properties(spawnpool::spawnpool spawnpool::shared PROPERTIES INTERFACE_COMPILE_DEFINITIONS SPAWNPOOL_CHECKS)
+        set_target_properties(${spawnpool_targets} PROPERTIES INTERFACE_COMPILE_DEFINITIONS SPAWNPOOL_CHECKS)
     endif()
 endif()

@@ -4,19 +4,12 @@
 #include <lualib.h>
 #include <spawnpool.h>
 #include <stdio.h>
-#include <string.h>
 
-static void *allocate(void *pool, void *old, size_t old_size, size_t size) {
-    void *fresh = size > 0 ? spawnpool_pool_alloc_aligned(pool, size, 8) : NULL;
-    if (size > 0 && !fresh) {
-        /* Lua collects its garbage and asks again. Empty blocks of other classes must not be in the way then. */
-        spawnpool_pool_trim(pool);
-        fresh = spawnpool_pool_alloc_aligned(pool, size, 8);
-        if (!fresh) return old && size <= old_size ? old : NULL;
-    }
-    if (old && fresh) memcpy(fresh, old, size < old_size ? size : old_size);
-    spawnpool_pool_free(pool, old);
-    return fresh;
+static void *allocate(void *budget, void *memory, size_t old_size, size_t size) {
+    (void)old_size;
+    if (size > 0) return spawnpool_realloc_in(budget, memory, size);
+    spawnpool_free(memory);
+    return NULL;
 }
 
 static int run(lua_State *lua, const char *script) {
@@ -30,9 +23,7 @@ static int run(lua_State *lua, const char *script) {
 int main(void) {
     spawnpool_budget *scripts = spawnpool_budget_new("scripts", NULL);
     spawnpool_budget_set_limit(scripts, 1 << 20);
-    const spawnpool_config config = {.budget = scripts, .name = "lua"};
-    spawnpool_pool *pool = spawnpool_pool_new(NULL, 0, &config);
-    lua_State *lua = pool ? lua_newstate(allocate, pool) : NULL;
+    lua_State *lua = lua_newstate(allocate, scripts);
     if (!lua) return puts(spawnpool_last_message()), 1;
     luaL_openlibs(lua);
 
@@ -42,7 +33,6 @@ int main(void) {
 
     const spawnpool_stats stats = spawnpool_budget_stats(scripts);
     printf("at most %zu bytes were reserved\n", stats.peak_bytes);
-    spawnpool_pool_destroy(pool);
     spawnpool_budget_destroy(scripts);
     return !(greedy == LUA_ERRMEM && modest == LUA_OK && stats.peak_bytes <= 1 << 20 && stats.allocs == stats.frees);
 }

@@ -16,6 +16,14 @@ extern "C" {
 #define SPAWNPOOL_NOEXCEPT
 #endif
 
+#define SPAWNPOOL_VERSION_MAJOR 0
+#define SPAWNPOOL_VERSION_MINOR 1
+#define SPAWNPOOL_VERSION_PATCH 0
+#define SPAWNPOOL_VERSION (SPAWNPOOL_VERSION_MAJOR * 1000000 + SPAWNPOOL_VERSION_MINOR * 1000 + SPAWNPOOL_VERSION_PATCH)
+
+/* The library's SPAWNPOOL_VERSION. A later library serves every earlier header. */
+uint32_t spawnpool_version(void) SPAWNPOOL_NOEXCEPT;
+
 /* ---- Failure ---- */
 
 /* One of the values below. Later versions may add more. */
@@ -29,7 +37,9 @@ enum {
     SPAWNPOOL_OUT_OF_MEMORY = 4, /* there is no such memory */
     SPAWNPOOL_BAD_CONFIG = 5,    /* the arguments, or a plan's text, make no sense */
     SPAWNPOOL_IO = 6,            /* a file could not be written */
-    SPAWNPOOL_INTERNAL = 7       /* a fault in spawnpool */
+    SPAWNPOOL_INTERNAL = 7,      /* a fault in spawnpool */
+    SPAWNPOOL_GREW = 8,          /* a budget holds more than at a checkpoint */
+    SPAWNPOOL_ALLOCATED = 9      /* code that must not allocate did so */
 };
 
 /* This thread's last failure. A success leaves it as it was. */
@@ -67,9 +77,11 @@ typedef struct spawnpool_budget spawnpool_budget;
 
 /* `parent` may be NULL. The name is copied. */
 spawnpool_budget *spawnpool_budget_new(const char *name, const spawnpool_budget *parent) SPAWNPOOL_NOEXCEPT;
+/* A new handle to the budget of this thread's innermost scope, or to the built-in one. */
+spawnpool_budget *spawnpool_budget_current(void) SPAWNPOOL_NOEXCEPT;
 /* Drops the handle, which may be NULL. The budget lives on while a pool, a child or a byte has it. */
 void spawnpool_budget_destroy(spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
-/* Binds pools, arenas and charges here and below. Lowering it only refuses new blocks. */
+/* Binds pools, arenas, charges and spawnpool_malloc_in here and below. Lowering it only refuses new blocks. */
 void spawnpool_budget_set_limit(const spawnpool_budget *budget, size_t bytes) SPAWNPOOL_NOEXCEPT;
 size_t spawnpool_budget_limit(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Whether two handles are to the same budget. */
@@ -128,6 +140,21 @@ spawnpool_pool *spawnpool_pool_fixed(size_t chunk_size, size_t count, const spaw
  * the fallback. Classes are ascending multiples of 8; NULL means 8, 16, 32, ... 512. A chunk is
  * aligned to the largest power of two that divides its size, up to 64. */
 spawnpool_pool *spawnpool_pool_new(const size_t *classes, size_t class_count, const spawnpool_config *config) SPAWNPOOL_NOEXCEPT;
+
+/* The caller's own heap. `alloc` gives NULL or memory of that size and alignment, and neither may unwind. */
+typedef struct spawnpool_source {
+    void *(*alloc)(size_t size, size_t align, void *user);
+    void (*free)(void *memory, size_t size, size_t align, void *user);
+    void *user;
+} spawnpool_source;
+
+/* As spawnpool_pool_new, but blocks and fallback values come from `source`, which must outlive the pool. */
+spawnpool_pool *spawnpool_pool_from_source(const size_t *classes, size_t class_count, const spawnpool_config *config,
+                                           const spawnpool_source *source) SPAWNPOOL_NOEXCEPT;
+/* A share: a pool for one actor, which draws on this pool's blocks. `budget` is this pool's or one below
+ * it, and is charged by the chunk. Unless the pool is THREAD_SAFE, it and all its shares are for one thread
+ * at a time. Clearing or destroying the pool also frees the values of its shares, which stay usable. */
+spawnpool_pool *spawnpool_pool_for_budget(spawnpool_pool *pool, const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Frees every value too. `pool` may be NULL. */
 void spawnpool_pool_destroy(spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 
@@ -138,6 +165,16 @@ void *spawnpool_pool_alloc_aligned(spawnpool_pool *pool, size_t size, size_t ali
 void spawnpool_pool_free(spawnpool_pool *pool, void *memory) SPAWNPOOL_NOEXCEPT;
 /* The same. A library that was built with checks compares `size` with that of the allocation. */
 void spawnpool_pool_free_sized(spawnpool_pool *pool, void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
+/* `memory` may be NULL. The result is aligned as by spawnpool_pool_alloc. A failure leaves the value as it was,
+ * and one that shrinks stays where it is if no smaller chunk can be had. */
+void *spawnpool_pool_realloc(spawnpool_pool *pool, void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
+/* At least what was asked for, and all of it may be used. NULL gives 0. */
+size_t spawnpool_pool_usable_size(const spawnpool_pool *pool, const void *memory) SPAWNPOOL_NOEXCEPT;
+/* Whether any address is within a value of this pool, or, unless that is a share, within any of its chunks.
+ * For an address that is neither in a chunk nor the start of a value, it searches those in the fallback. */
+int spawnpool_pool_owns(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
+/* The start of that value or chunk, or NULL. */
+void *spawnpool_pool_start_of(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
 /* In a library that was built with checks, stops at a double free if `address` is within a free chunk.
  * It is for use before a destructor. */
 void spawnpool_pool_check(spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
@@ -152,6 +189,26 @@ void spawnpool_pool_trim(spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_pool_stats(const spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 /* Fills up to `room` entries, smallest class first, and gives the number of classes. */
 size_t spawnpool_pool_class_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t room) SPAWNPOOL_NOEXCEPT;
+
+/* ---- Handles: objects of one size, behind numbers that go stale. One thread at a time. ---- */
+
+typedef struct spawnpool_handles spawnpool_handles;
+/* It is never 0, and no later object of its table gets the same. */
+typedef uint64_t spawnpool_handle;
+
+/* `align` may be 0, for that of spawnpool_pool_alloc. The budget also pays 16 B for each slot of the table. */
+spawnpool_handles *spawnpool_handles_new(size_t size, size_t align, const spawnpool_config *config) SPAWNPOOL_NOEXCEPT;
+/* Frees every object too. `handles` may be NULL. */
+void spawnpool_handles_destroy(spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
+/* Gives the memory of a new object, which never moves, and writes its handle. A failure writes 0. */
+void *spawnpool_handles_insert(spawnpool_handles *handles, spawnpool_handle *handle) SPAWNPOOL_NOEXCEPT;
+/* NULL if the handle is stale or 0. */
+void *spawnpool_handles_get(const spawnpool_handles *handles, spawnpool_handle handle) SPAWNPOOL_NOEXCEPT;
+/* Gives 0 if the handle is stale. `destructor`, unless NULL, is called once it has gone stale, and may use the table. */
+int spawnpool_handles_remove(spawnpool_handles *handles, spawnpool_handle handle, void (*destructor)(void *)) SPAWNPOOL_NOEXCEPT;
+/* The next object's handle, or 0 at the end. 0 starts a walk, during which objects may be removed. */
+spawnpool_handle spawnpool_handles_next(const spawnpool_handles *handles, spawnpool_handle after) SPAWNPOOL_NOEXCEPT;
+spawnpool_stats spawnpool_handles_stats(const spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Arenas: values that are freed all at once. One thread at a time. ---- */
 
@@ -169,6 +226,16 @@ void spawnpool_arena_reset(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 void spawnpool_arena_trim(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_arena_stats(const spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 
+typedef struct spawnpool_arena_scope {
+    uint64_t opaque[64];
+} spawnpool_arena_scope;
+
+/* Gives a scratch arena, which lives in `scope`, and whose values are freed at its end. Meanwhile `scope` must
+ * not move, and `arena` may allocate, but must not be reset or destroyed. A scratch arena may have scopes, which
+ * end first. It is itself never reset or destroyed. */
+spawnpool_arena *spawnpool_arena_scope_begin(spawnpool_arena *arena, spawnpool_arena_scope *scope) SPAWNPOOL_NOEXCEPT;
+void spawnpool_arena_scope_end(spawnpool_arena *scratch) SPAWNPOOL_NOEXCEPT;
+
 /* ---- The tracked heap: malloc with an owner for each block. Any thread may use it. ---- */
 
 /* These charge the thread's innermost scope, and never refuse on account of a limit. Blocks are
@@ -182,6 +249,22 @@ void *spawnpool_realloc(void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
 /* Credits the block's owner, in any scope. `memory` may be NULL. */
 void spawnpool_free(void *memory) SPAWNPOOL_NOEXCEPT;
 void spawnpool_free_sized(void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
+/* At least what was asked for, and all of it may be used. NULL gives 0. */
+size_t spawnpool_usable_size(const void *memory) SPAWNPOOL_NOEXCEPT;
+
+/* These charge `budget` in any scope, and fail with SPAWNPOOL_OVER_BUDGET where it or one above it would pass its
+ * limit. They are for the hooks of other libraries. spawnpool_free frees the block. */
+void *spawnpool_malloc_in(const spawnpool_budget *budget, size_t size) SPAWNPOOL_NOEXCEPT;
+void *spawnpool_malloc_aligned_in(const spawnpool_budget *budget, size_t size, size_t align) SPAWNPOOL_NOEXCEPT;
+void *spawnpool_calloc_in(const spawnpool_budget *budget, size_t count, size_t size) SPAWNPOOL_NOEXCEPT;
+/* `memory` is NULL or a block of this budget. Only what it adds must fit, so shrinking is never refused. */
+void *spawnpool_realloc_in(const spawnpool_budget *budget, void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
+
+/* Whether it is a block of this heap. `memory` is NULL, or a block of this heap or of the system's. */
+int spawnpool_heap_owns(const void *memory) SPAWNPOOL_NOEXCEPT;
+/* On Windows, lets `free` and `delete` in every module take this heap's blocks. It fails if another copy of the
+ * library has done so. Elsewhere it does nothing. SPAWNPOOL_REPLACE_NEW_DELETE calls it. */
+spawnpool_status spawnpool_heap_share_with_modules(void) SPAWNPOOL_NOEXCEPT;
 /* Maps and touches memory now, and keeps it until a trim. */
 spawnpool_status spawnpool_heap_reserve(size_t bytes) SPAWNPOOL_NOEXCEPT;
 /* Returns free pages to the OS now. */
@@ -192,9 +275,33 @@ spawnpool_stats spawnpool_heap_stats(void) SPAWNPOOL_NOEXCEPT;
 
 typedef uint64_t spawnpool_scope;
 
-/* Scopes nest. Leave each on the thread that entered it, before its budget's handle is destroyed. */
+#define SPAWNPOOL_NO_SCOPE UINT64_C(0)
+
+/* Scopes nest. Leave each on the thread or fiber that entered it, before its budget's handle is destroyed. */
 spawnpool_scope spawnpool_scope_enter(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 void spawnpool_scope_leave(spawnpool_scope scope) SPAWNPOOL_NOEXCEPT;
+
+/* For a job system: makes `scope` this thread's, and gives the one that it had. Call it on each side of a switch
+ * to a fiber. A new fiber starts with SPAWNPOOL_NO_SCOPE. */
+spawnpool_scope spawnpool_scope_swap(spawnpool_scope scope) SPAWNPOOL_NOEXCEPT;
+
+/* ---- For tests ---- */
+
+typedef struct spawnpool_checkpoint spawnpool_checkpoint;
+
+/* What `budget` and those below it hold now. NULL stands for all budgets. */
+spawnpool_checkpoint *spawnpool_checkpoint_new(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* `checkpoint` may be NULL. */
+void spawnpool_checkpoint_destroy(spawnpool_checkpoint *checkpoint) SPAWNPOOL_NOEXCEPT;
+/* Fails with SPAWNPOOL_GREW, naming them, if any of those hold more live bytes than they did. */
+spawnpool_status spawnpool_checkpoint_no_growth(const spawnpool_checkpoint *checkpoint) SPAWNPOOL_NOEXCEPT;
+
+typedef uint64_t spawnpool_no_alloc;
+
+/* The end fails with SPAWNPOOL_ALLOCATED, naming the first call, if this thread has allocated on the tracked heap
+ * since the beginning, or has made a pool or arena take a block. They nest. Plain malloc is not seen. */
+spawnpool_no_alloc spawnpool_no_alloc_begin(void) SPAWNPOOL_NOEXCEPT;
+spawnpool_status spawnpool_no_alloc_end(spawnpool_no_alloc begun) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Frames, reports and profiles ---- */
 

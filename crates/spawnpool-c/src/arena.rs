@@ -1,8 +1,10 @@
 //! Arenas.
 
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
 
+use spawnpool::__private::{close_scope, open_scope};
 use spawnpool::Arena;
 
 use crate::config::{self, Config, layout, natural_align};
@@ -53,4 +55,29 @@ extern "C" fn spawnpool_arena_trim(arena: &Arena) {
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_arena_stats(arena: &Arena) -> Stats {
     arena.stats().into()
+}
+
+/// As large as the header's `spawnpool_arena_scope`.
+type ScopeRoom = [u64; 64];
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_arena_scope_begin(
+    arena: &Arena,
+    room: *mut ScopeRoom,
+) -> *mut Arena {
+    const {
+        assert!(
+            size_of::<Arena>() <= size_of::<ScopeRoom>()
+                && align_of::<Arena>() <= align_of::<ScopeRoom>()
+        )
+    };
+    // SAFETY: the room fits it, and the header asks that both stay as they are until the scope ends.
+    unsafe { room.cast::<ManuallyDrop<Arena>>().write(open_scope(arena)) };
+    room.cast()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_arena_scope_end(scratch: &Arena) {
+    // SAFETY: the header asks the same of the caller.
+    unsafe { close_scope(scratch) }
 }

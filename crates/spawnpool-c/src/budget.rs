@@ -81,3 +81,13 @@ extern "C" fn spawnpool_scope_enter(budget: &Budget) -> u64 {
 extern "C" fn spawnpool_scope_leave(scope: u64) {
     __private::leave(scope);
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_scope_swap(scope: u64) -> u64 {
+    __private::swap_scope(scope)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_current() -> *mut Budget {
+    handle(|| Ok(Budget::current()))
+}

@@ -25,6 +25,8 @@ pub(crate) enum Status {
     BadConfig,
     Io,
     Internal,
+    Grew,
+    Allocated,
 }
 
 /// Proof that a failure has been noted.

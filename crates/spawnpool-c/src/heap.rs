@@ -5,12 +5,14 @@ use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
-    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, check_size, is_watching, tracked_layout_of,
-    with_rounding,
+    HAS_CHECKS, UNSIZED, Unsized, admit, alloc_aligned, alloc_if_admitted, check_size,
+    free_unsized, is_tracked_block, is_watching, tracked_layout_of, with_rounding, within_limits,
 };
 
+use spawnpool::Budget;
+
 use crate::config::layout;
-use crate::failure::{Status, note, status};
+use crate::failure::{Status, guarded, note, status};
 use crate::stats::Stats;
 
 const ALIGN: usize = 16;
@@ -23,10 +25,11 @@ static HEAP: Unsized = UNSIZED;
 #[used]
 #[unsafe(link_section = ".init_array.00101")]
 static CONSTRUCTOR: extern "C" fn() = {
-    extern "C" fn guard_forks() {
+    extern "C" fn start() {
         spawnpool::__private::guard_forks();
+        spawnpool::__private::speed_up_thread_locals();
     }
-    guard_forks
+    start
 };
 
 /// `attempt` gets a layout whose size is not zero.
@@ -81,17 +84,102 @@ unsafe extern "C" fn spawnpool_realloc(memory: Option<NonNull<u8>>, size: usize)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_free(memory: Option<NonNull<u8>>) {
-    if let Some(memory) = memory {
-        // SAFETY: it is a block of this heap that is not used again.
-        unsafe { HEAP.dealloc(memory.as_ptr(), tracked_layout_of(memory)) };
-    }
+pub(crate) unsafe extern "C" fn spawnpool_free(memory: Option<NonNull<u8>>) {
+    // SAFETY: it is null, or a block of this heap that is not used again.
+    unsafe { free_unsized(memory.map_or(null_mut(), NonNull::as_ptr)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_free_sized(memory: Option<NonNull<u8>>, size: usize) {
     // SAFETY: passed on from the caller.
     unsafe { spawnpool_free(memory.inspect(|&memory| check_size(memory, rounded(size)))) }
+}
+
+#[inline(always)]
+fn at_once(budget: &Budget, size: usize) -> Option<NonNull<u8>> {
+    extern "C" fn decline(_: &Budget, _: usize) -> *mut u8 {
+        null_mut()
+    }
+    NonNull::new(alloc_if_admitted(budget, size, decline))
+}
+
+/// `allocate` takes such a block, in place of one of `replaced` bytes.
+#[inline(never)]
+fn take_in(
+    budget: &Budget,
+    (size, align): (usize, usize),
+    replaced: usize,
+    allocate: &dyn Fn() -> *mut u8,
+) -> *mut u8 {
+    let block = || Ok(within_limits(budget, layout(rounded(size), align)?, replaced, allocate)?);
+    guarded(block).unwrap_or(null_mut())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_malloc_in(budget: &Budget, size: usize) -> *mut u8 {
+    // It is `extern "C"` so that the caller knows that it cannot unwind.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(budget: &Budget, size: usize) -> *mut u8 {
+        admit(budget);
+        let checked = || take_in(budget, (size, ALIGN), 0, &|| spawnpool_malloc(size));
+        at_once(budget, size).map_or_else(checked, NonNull::as_ptr)
+    }
+    alloc_if_admitted(budget, size, slowly)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_malloc_aligned_in(budget: &Budget, size: usize, align: usize) -> *mut u8 {
+    match align {
+        1 | 2 | 4 | 8 | ALIGN => spawnpool_malloc_in(budget, size),
+        _ => take_in(budget, (size, align), 0, &|| spawnpool_malloc_aligned(size, align)),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_calloc_in(budget: &Budget, count: usize, size: usize) -> *mut u8 {
+    let bytes = count.saturating_mul(size);
+    match at_once(budget, bytes) {
+        // SAFETY: it is fresh, and this large.
+        Some(memory) => (unsafe { memory.write_bytes(0, bytes) }, memory.as_ptr()).1,
+        None => take_in(budget, (bytes, ALIGN), 0, &|| spawnpool_calloc(count, size)),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_realloc_in(
+    budget: &Budget,
+    memory: Option<NonNull<u8>>,
+    size: usize,
+) -> *mut u8 {
+    let Some(block) = memory else { return spawnpool_malloc_in(budget, size) };
+    // SAFETY: it is a block of this heap, whose bytes are copied before it is freed.
+    unsafe {
+        let old = tracked_layout_of(block);
+        if rounded(size) == old.size() {
+            return block.as_ptr();
+        }
+        let Some(moved) = at_once(budget, size) else {
+            return take_in(budget, (size, old.align()), old.size(), &|| {
+                spawnpool_realloc(memory, size)
+            });
+        };
+        moved.copy_from_nonoverlapping(block, old.size().min(size));
+        spawnpool_free(memory);
+        moved.as_ptr()
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_usable_size(memory: Option<NonNull<u8>>) -> usize {
+    // SAFETY: it is a block of this heap.
+    memory.map_or(0, |memory| unsafe { tracked_layout_of(memory) }.size())
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn spawnpool_heap_owns(memory: Option<NonNull<u8>>) -> c_int {
+    // SAFETY: it is a block of ours or of the system's heap, which has a header before it.
+    memory.is_some_and(|memory| unsafe { is_tracked_block(memory) }).into()
 }
 
 #[unsafe(no_mangle)]

@@ -1,16 +1,20 @@
 //! Pools, which C frees by address alone, and can clear.
 
 use std::alloc::Layout;
-use std::collections::HashMap;
+use std::cell::{Cell, OnceCell};
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use spawnpool::__private::{ByAddress, HAS_CHECKS};
-use spawnpool::{SizeClasses, SyncPool};
+use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::{self, Config, layout, natural_align};
 use crate::failure::{Result, Status, destroy, guarded, handle, note, status};
+use crate::fast_paths::{SHUT_TABLE, Table};
+use crate::listed::Listed;
+use crate::source::Source;
 use crate::stats::{ClassStats, Stats};
 
 enum Chunks {
@@ -27,25 +31,63 @@ macro_rules! either {
     };
 }
 
-struct Pool {
+/// The addresses of the shares of one pool.
+type Shares = Mutex<BTreeSet<usize>>;
+
+#[repr(C)]
+pub(crate) struct Pool {
+    /// C++ reads this word.
+    table: Cell<NonNull<Table>>,
     chunks: Chunks,
-    /// The values that cannot be freed without their layout.
-    listed: Mutex<HashMap<NonNull<u8>, Layout>>,
+    listed: Listed,
+    own_table: OnceCell<Box<Table>>,
+    shares: OnceLock<Arc<Shares>>,
+    is_share: bool,
+}
+
+fn lock(shares: &Shares) -> MutexGuard<'_, BTreeSet<usize>> {
+    shares.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {
     fn of(chunks: Chunks) -> Result<Self> {
-        let pool = Self { chunks, listed: Mutex::default() };
+        let (table, (listed, own_table, shares, is_share)) =
+            (Cell::new((&SHUT_TABLE).into()), Default::default());
+        let pool = Self { table, chunks, listed, own_table, shares, is_share };
         either!(pool, chunks => chunks.index_blocks());
         Ok(pool)
     }
 
-    fn listed(&self) -> MutexGuard<'_, HashMap<NonNull<u8>, Layout>> {
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn with_classes(
+        classes: &SizeClasses,
+        (config, is_shared): (spawnpool::Config, bool),
+    ) -> Result<Self> {
+        Self::of(match is_shared {
+            true => Chunks::Shared(SyncPool::new(classes, config)?),
+            false => Chunks::Local(spawnpool::Pool::new(classes, config)?),
+        })
+    }
+
+    pub(crate) fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
+        either!(self, chunks => chunks.bin_of(layout))
+    }
+
+    pub(crate) fn set_table(&self, table: Table) {
+        self.table.set((&**self.own_table.get_or_init(|| Box::new(table))).into());
+    }
+
+    /// # Safety
+    /// It is a value of this pool.
+    unsafe fn usable_size(&self, memory: NonNull<u8>) -> usize {
+        let listed = self.listed.layout_of(memory).map(|layout| layout.size());
+        // SAFETY: what is not listed is a chunk.
+        let size =
+            listed.or_else(|| unsafe { either!(self, chunks => chunks.usable_size(memory)) });
+        size.unwrap_or_else(|| either!(self, chunks => chunks.stop_at_bad_free(memory, None)))
     }
 
     #[inline(always)]
-    fn alloc(&self, size: usize, align: usize) -> *mut u8 {
+    pub(crate) fn alloc(&self, size: usize, align: usize) -> *mut u8 {
         let chunk = match &self.chunks {
             Chunks::Local(chunks) => chunks.alloc_smallest_chunk(size, align),
             Chunks::Shared(_) => None,
@@ -72,7 +114,7 @@ impl Pool {
             let layout = layout(size, align)?;
             let (memory, needs_layout) = either!(self, chunks => chunks.alloc_any(layout))?;
             if needs_layout {
-                let mut listed = self.listed();
+                let mut listed = self.listed.lock();
                 if listed.try_reserve(1).is_err() {
                     // SAFETY: it was just taken with this layout.
                     unsafe { either!(self, chunks => chunks.free_any(memory, layout)) };
@@ -94,7 +136,7 @@ impl Pool {
             if either!(self, chunks => chunks.free_chunk_slowly(memory)) {
                 return;
             }
-            let Some(layout) = self.listed().remove(&memory) else {
+            let Some(layout) = self.listed.lock().remove(&memory) else {
                 either!(self, chunks => chunks.stop_at_bad_free(memory, None))
             };
             either!(self, chunks => chunks.free_any(memory, layout));
@@ -102,9 +144,16 @@ impl Pool {
     }
 
     /// # Safety
-    /// No value is used again, and no other thread uses the pool meanwhile.
-    unsafe fn clear(&self, destructor: Option<Destructor>) {
-        let listed = std::mem::take(&mut *self.listed());
+    /// No value is used again, and no other thread uses the pool meanwhile. Unless it is a share, that goes
+    /// for its shares too.
+    pub(crate) unsafe fn clear(&self, destructor: Option<Destructor>) {
+        let shares =
+            self.shares.get().filter(|_| !self.is_share).map(|shares| lock(shares).clone());
+        for share in shares.into_iter().flatten() {
+            // SAFETY: a share is listed until it is destroyed.
+            unsafe { (*std::ptr::with_exposed_provenance::<Self>(share)).clear(destructor) };
+        }
+        let listed = std::mem::take(&mut *self.listed.lock());
         // SAFETY: passed on from the caller. Every destructor runs before anything is freed, once
         // for each value.
         unsafe {
@@ -120,7 +169,7 @@ impl Pool {
     }
 }
 
-type Destructor = unsafe extern "C" fn(NonNull<u8>);
+pub(crate) type Destructor = unsafe extern "C" fn(NonNull<u8>);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_fixed(
@@ -143,6 +192,17 @@ unsafe extern "C" fn spawnpool_pool_new(
     count: usize,
     config: Option<&Config<'_>>,
 ) -> *mut Pool {
+    // SAFETY: the contracts are the same.
+    unsafe { spawnpool_pool_from_source(sizes, count, config, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_pool_from_source(
+    sizes: *const usize,
+    count: usize,
+    config: Option<&Config<'_>>,
+    source: Option<&'static Source>,
+) -> *mut Pool {
     handle(|| {
         let classes = match sizes.is_null() {
             true => SizeClasses::POWERS_OF_TWO,
@@ -150,18 +210,34 @@ unsafe extern "C" fn spawnpool_pool_new(
             false => SizeClasses::try_new(unsafe { std::slice::from_raw_parts(sizes, count) })?,
         };
         // SAFETY: the config is as the header says.
-        Pool::of(match unsafe { config::read(config) }? {
-            (config, true) => Chunks::Shared(SyncPool::new(&classes, config)?),
-            (config, _) => Chunks::Local(spawnpool::Pool::new(&classes, config)?),
-        })
+        let (config, is_shared) = unsafe { config::read(config) }?;
+        let config = source.into_iter().fold(config, |config, source| config.source(source));
+        Pool::with_classes(&classes, (config, is_shared))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_pool_for_budget(pool: &Pool, budget: &Budget) -> *mut Pool {
+    let shares = pool.shares.get_or_init(Arc::default);
+    let share = handle(|| {
+        let share = Pool::of(match &pool.chunks {
+            Chunks::Local(chunks) => Chunks::Local(chunks.for_budget(budget)?),
+            Chunks::Shared(chunks) => Chunks::Shared(chunks.for_budget(budget)?),
+        })?;
+        Ok(Pool { shares: Arc::clone(shares).into(), is_share: true, ..share })
+    });
+    lock(shares).extend((!share.is_null()).then(|| share.expose_provenance()));
+    share
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_destroy(pool: *mut Pool) {
     // SAFETY: it is null or a handle, and its values end with it.
     unsafe {
-        pool.as_ref().inspect(|pool| pool.clear(None));
+        if let Some(own) = pool.as_ref() {
+            own.clear(None);
+            own.shares.get().inspect(|shares| _ = lock(shares).remove(&pool.addr()));
+        }
         destroy(pool);
     }
 }
@@ -177,7 +253,7 @@ extern "C" fn spawnpool_pool_alloc_aligned(pool: &Pool, size: usize, align: usiz
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_pool_free(pool: &Pool, memory: Option<NonNull<u8>>) {
+pub(crate) unsafe extern "C" fn spawnpool_pool_free(pool: &Pool, memory: Option<NonNull<u8>>) {
     let Some(memory) = memory else { return };
     // SAFETY: it is a value of this pool that is not used again.
     unsafe {
@@ -195,9 +271,9 @@ unsafe extern "C" fn spawnpool_pool_free_sized(
 ) {
     if let Some(memory) = memory.filter(|_| HAS_CHECKS) {
         match pool
-            .listed()
-            .get(&memory)
-            .map(Layout::size)
+            .listed
+            .layout_of(memory)
+            .map(|layout| layout.size())
             .filter(|&allocated| allocated != size.max(1))
         {
             Some(allocated) => {
@@ -208,6 +284,58 @@ unsafe extern "C" fn spawnpool_pool_free_sized(
     }
     // SAFETY: passed on from the caller.
     unsafe { spawnpool_pool_free(pool, memory) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_pool_realloc(
+    pool: &Pool,
+    memory: Option<NonNull<u8>>,
+    size: usize,
+) -> *mut u8 {
+    let Some(memory) = memory else { return spawnpool_pool_alloc(pool, size) };
+    let Ok(new) = layout(size, natural_align(size)) else { return null_mut() };
+    // SAFETY: it is a value of this pool, whose bytes are copied before it is freed.
+    unsafe {
+        let (old, listed) = (pool.usable_size(memory), pool.listed.layout_of(memory));
+        let fit = either!(pool, chunks => chunks.is_in_class_of(memory, new));
+        if fit != Some(true) {
+            // A value that shrinks can stay, so that is never refused.
+            let can_stay = new.size() <= old && memory.addr().get().is_multiple_of(new.align());
+            let moved = pool.alloc(new.size(), new.align());
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(memory.as_ptr(), old.min(new.size()));
+                spawnpool_pool_free(pool, Some(memory));
+            }
+            return if moved.is_null() && can_stay { memory.as_ptr() } else { moved };
+        }
+        let before = listed.unwrap_or(Layout::from_size_align_unchecked(old, 1));
+        either!(pool, chunks => chunks.note_resized(memory, before, new));
+        pool.listed.lock().entry(memory).and_modify(|layout| *layout = new);
+        memory.as_ptr()
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_pool_usable_size(pool: &Pool, memory: Option<NonNull<u8>>) -> usize {
+    // SAFETY: it is a value of this pool.
+    memory.map_or(0, |memory| unsafe { pool.usable_size(memory) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_pool_start_of(
+    pool: &Pool,
+    address: Option<NonNull<u8>>,
+) -> Option<NonNull<u8>> {
+    let address = address?;
+    match either!(pool, chunks => chunks.chunk_around(address)) {
+        Some(chunk) => (!pool.is_share || pool.listed.layout_of(chunk).is_some()).then_some(chunk),
+        None => pool.listed.around(address),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_pool_owns(pool: &Pool, address: Option<NonNull<u8>>) -> c_int {
+    spawnpool_pool_start_of(pool, address).is_some().into()
 }
 
 #[unsafe(no_mangle)]
@@ -240,7 +368,7 @@ extern "C" fn spawnpool_pool_trim(pool: &Pool) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_stats(pool: &Pool) -> Stats {
+pub(crate) extern "C" fn spawnpool_pool_stats(pool: &Pool) -> Stats {
     either!(pool, chunks => chunks.stats()).into()
 }
 

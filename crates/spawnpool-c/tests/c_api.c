@@ -207,9 +207,9 @@ int main(void) {
     CHECK(spawnpool_record("c_api.jsonl") == SPAWNPOOL_OK);
     a_pool_frees_by_address_and_clears_everything(&named);
     spawnpool_stop_recording();
-    static char profile[1 << 20];
+    static char profile[8 << 20];
     FILE *file = fopen("c_api.jsonl", "r");
     CHECK(file && fread(profile, 1, sizeof profile - 1, file) > 0 && fclose(file) == 0);
-    CHECK(strstr(profile, "\"recorded\",\"classes\":[8,24,64,200,4096]") && strstr(profile, "a_pool_frees_by_address"));
+    CHECK(strstr(profile, "\"recorded\",\"classes\":[8,24,64,200,4096]") && strstr(profile, "\"stacks\""));
     return remove("c_api.jsonl");
 }

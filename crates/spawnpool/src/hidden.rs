@@ -3,7 +3,7 @@
 //! The module or the source file decides. A name does only where there is no file, and then by the
 //! crate or namespace that it is in, so a game's `core::` or `_start_level` is never taken for one.
 
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 18] = [
     "libc",
     "libpthread",
     "libdl",
@@ -16,6 +16,12 @@ const MODULES: [&str; 12] = [
     "libspawnpool_c",
     "libspawnpool_preload",
     "spawnpool_c",
+    "ntdll",
+    "kernel32",
+    "kernelbase",
+    "msvcrt",
+    "ucrtbase",
+    "msvcp140",
 ];
 /// Those whose `src` is hidden. The last two stand in for parts of the standard library.
 const PACKAGES: [&str; 7] = [
@@ -42,7 +48,7 @@ const NAMESPACES: [&str; 3] = ["std", "__gnu_cxx", "spawnpool"];
 
 /// Whether all of this program or library is hidden.
 pub fn is_hidden_module(path: &str) -> bool {
-    let file = path.rsplit(['/', '\\']).next().unwrap_or(path);
+    let file = path.rsplit(['/', '\\']).next().unwrap_or(path).to_ascii_lowercase();
     let Some((stem, _)) = file.split_once(".so").or_else(|| file.split_once(".d")) else {
         return false;
     };
@@ -68,6 +74,8 @@ pub(crate) fn is_hidden_file(path: &str) -> bool {
         ("rustlib", "src") | ("rust", "deps") | ("include", "c++" | "spawnpool") => true,
         ("library", "alloc" | "core" | "std") => path.starts_with("library"),
         (_, "spawnpool.h" | "spawnpool.hpp") => true,
+        ("crt", "crtexe.c") | ("startup", "exe_common.inl" | "exe_main.cpp") => true,
+        ("MSVC", _) => path.contains("include"),
         (folder, "src") => is_package(folder),
         _ => false,
     })
@@ -99,7 +107,7 @@ pub fn is_hidden_call(symbol: &str, name: &str, file: Option<&str>) -> bool {
     match file {
         Some(file) => is_hidden_file(file),
         None if is_rust => is_in_hidden_crate(name),
-        None if symbol == name => name.starts_with("spawnpool_"),
+        None if symbol == name && !name.contains("::") => name.starts_with("spawnpool_"),
         None => NAMESPACES.contains(&namespace_of(name)),
     }
 }
@@ -121,7 +129,13 @@ fn namespace_of(name: &str) -> &str {
 
 #[test]
 fn modules_and_files_decide_and_a_games_names_never_do() {
-    let modules = ["/lib/libc.so.6", "libc-2.31.so", "ld-linux-x86-64.so.2", "libstd-0af3.so"];
+    let modules = [
+        "/lib/libc.so.6",
+        "libc-2.31.so",
+        "ld-linux-x86-64.so.2",
+        "libstd-0af3.so",
+        r"C:\Windows\KERNEL32.DLL",
+    ];
     assert!(modules.into_iter().all(is_hidden_module));
     assert!(
         !["libcore.so", "libc-game.so", "/libc.so/game", "libc"].into_iter().any(is_hidden_module)

@@ -8,20 +8,34 @@ use std::time::UNIX_EPOCH;
 
 use object::{Object, ObjectSegment, ReadCache};
 
+use super::pdb;
 use crate::profile::Module;
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// In a folder that the user gives.
 const MOST_DEPTH: usize = 4;
 
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The path may be another system's.
+fn file_name(path: &Path) -> Option<&str> {
+    path.to_str()?.rsplit(['/', '\\']).next()
+}
+
+#[derive(Default)]
 pub(super) struct ModuleFile {
     pub(super) path: PathBuf,
     pub(super) has_lines: bool,
+    pub(super) is_pdb: bool,
     /// The address in it that offsets count from.
     pub(super) base: u64,
     /// What `dwz` has moved out of it.
     pub(super) supplement: Option<PathBuf>,
     build_id: String,
+    /// Where the linker put its PDB.
+    pdb: Option<PathBuf>,
     /// The name and checksum of its separate debug file.
     link: Option<(PathBuf, u32)>,
 }
@@ -29,19 +43,29 @@ pub(super) struct ModuleFile {
 impl ModuleFile {
     fn read(path: &Path) -> Option<Self> {
         let cache = ReadCache::new(File::open(path.is_file().then_some(path)?).ok()?);
-        let object = object::File::parse(&cache).ok()?;
-        let build_id = object.build_id().ok().flatten().unwrap_or_default();
+        let Ok(object) = object::File::parse(&cache) else {
+            return Some(Self {
+                path: path.into(),
+                is_pdb: true,
+                build_id: hex(&pdb::id_of(path)?),
+                ..Self::default()
+            });
+        };
+        let build_id = pdb::id_of_image(&object)
+            .unwrap_or_else(|| object.build_id().ok().flatten().unwrap_or_default().into());
         let named = |name| PathBuf::from(&*String::from_utf8_lossy(name));
         let supplement = object.gnu_debugaltlink().ok().flatten();
         let text = object.segments().find(|segment| segment.name() == Ok(Some("__TEXT")));
         Some(Self {
             path: path.into(),
+            is_pdb: false,
+            pdb: object.pdb_info().ok().flatten().map(|pdb| named(pdb.path())),
             has_lines: object.has_debug_symbols(),
             base: text.map_or(object.relative_address_base(), |text| text.address()),
             supplement: supplement
                 .map(|(name, _)| path.with_file_name(named(name)))
                 .filter(|path| path.is_file()),
-            build_id: build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
+            build_id: hex(&build_id),
             link: object
                 .gnu_debuglink()
                 .ok()
@@ -80,7 +104,7 @@ impl<'a> Finder<'a> {
         let path = Path::new(&module.path);
         let mut candidates = vec![path.to_owned()];
         candidates
-            .extend(self.folders.iter().filter_map(|folder| Some(folder.join(path.file_name()?))));
+            .extend(self.folders.iter().filter_map(|folder| Some(folder.join(file_name(path)?))));
         if let Some((first, rest)) = module.build_id.split_at_checked(2) {
             candidates.push(format!("{SYSTEM_FOLDER}/.build-id/{first}/{rest}.debug").into());
             candidates.extend(self.index().get(&module.build_id).into_iter().flatten().cloned());
@@ -88,6 +112,14 @@ impl<'a> Finder<'a> {
         let files = candidates.iter().filter_map(|path| ModuleFile::read(path));
         let mut files = Vec::from_iter(files.filter(|file| file.is_of(module)));
         files.extend(files.iter().find_map(|file| self.linked_from(file)));
+        let pdb_of = |file: &ModuleFile| {
+            let places =
+                [file.pdb.clone()?, file.path.with_file_name(file_name(file.pdb.as_ref()?)?)];
+            places.iter().find_map(|path| ModuleFile::read(path).filter(|pdb| pdb.is_of(module)))
+        };
+        files.extend(files.iter().find_map(pdb_of));
+        // The first says where offsets count from.
+        files.sort_by_key(|file| file.is_pdb);
         files
     }
 

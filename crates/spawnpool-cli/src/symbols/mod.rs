@@ -1,6 +1,7 @@
 //! Names the calls in a profile, from the game's files and their separate debug files.
 
 mod files;
+mod pdb;
 mod table;
 
 use std::borrow::Cow;
@@ -17,9 +18,14 @@ use crate::units;
 use files::Finder;
 use table::SymbolTable;
 
+/// Its symbol or name, and its file and line.
+type Function = (String, Option<(String, u32)>);
+
 const MOST_NAME_CHARS: usize = 1000;
 /// In the names of the hidden functions by which standard containers grow.
-const GROWERS: [&str; 9] = [
+const GROWERS: [&str; 11] = [
+    "_Emplace_reallocate",
+    "_Reallocate_grow_by",
     "_M_realloc_",
     "_M_default_append",
     "_M_mutate",
@@ -57,9 +63,19 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
         let with_lines = files.iter().find(|file| file.has_lines && !is_hidden);
         let lines = with_lines
             .and_then(|file| Loader::new_with_sup(&file.path, file.supplement.as_ref()).ok());
-        for at in calls {
-            let address = code.calls[at].1.wrapping_add(files[0].base);
-            names[at] = describe(address, &table, lines.as_ref(), is_hidden);
+        let offsets = || calls.iter().map(|&at| code.calls[at].1);
+        let in_pdb = files
+            .iter()
+            .filter(|file| file.is_pdb)
+            .find_map(|file| pdb::functions_at(&file.path, offsets()));
+        let mut in_pdb = in_pdb.into_iter().flatten();
+        for (&at, offset) in calls.iter().zip(offsets()) {
+            let in_dwarf =
+                || functions_at(offset.wrapping_add(files[0].base), &table, lines.as_ref());
+            names[at] = describe(
+                in_pdb.next().filter(|found| !found.is_empty()).unwrap_or_else(in_dwarf),
+                is_hidden,
+            );
             done += 1;
             progress.set(done);
         }
@@ -72,13 +88,8 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
     names
 }
 
-fn describe(
-    address: u64,
-    table: &SymbolTable,
-    lines: Option<&Loader>,
-    is_hidden: bool,
-) -> Option<Named> {
-    let mut functions: Vec<(String, Option<(String, u32)>)> = Vec::new();
+fn functions_at(address: u64, table: &SymbolTable, lines: Option<&Loader>) -> Vec<Function> {
+    let mut functions: Vec<Function> = Vec::new();
     let mut frames = lines.and_then(|lines| lines.find_frames(address).ok());
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
         let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
@@ -105,6 +116,10 @@ fn describe(
         (None, Some(symbol)) => functions.push((symbol.into(), None)),
         _ => {}
     }
+    functions
+}
+
+fn describe(mut functions: Vec<Function>, is_hidden: bool) -> Option<Named> {
     functions.retain(|(name, _)| !name.is_empty());
     let mut named = (is_hidden || !functions.is_empty()).then(Named::default)?;
     for (symbol, source) in functions {

@@ -10,6 +10,8 @@ use core::fmt;
 use core::mem::needs_drop;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
+#[cfg(feature = "__unsized")]
+pub(crate) use raw::for_c;
 
 use crate::backing::Config;
 use crate::error::{Result, or_panic};

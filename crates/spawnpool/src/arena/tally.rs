@@ -45,7 +45,9 @@ impl Position {
 }
 
 /// One thread at a time writes it, and any may read it.
+/// `spawnpool/fast_paths.hpp` has its first two words.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Tally {
     #[cfg(target_pointer_width = "64")]
     word: core::sync::atomic::AtomicU64,

@@ -5,7 +5,6 @@ use core::fmt;
 use super::handle::Budget;
 use super::hooks::RecorderHook;
 use super::limits;
-use super::locks::TreeLock;
 use super::node::{Allocator, NodeRef, Reading};
 use super::registered::Registered;
 use super::watched::Watched;
@@ -82,10 +81,7 @@ impl Charge {
         let node = budget.node();
         let no_memory = || node.error(Cause::OutOfMemory { asked: size_of::<Charged>() });
         let charged = Registered::new(budget, Charged::default()).ok_or_else(no_memory)?;
-        if let Err(refusal) = admit(node, bytes, obeys_limits) {
-            node.inherit(&Stats { refused: 1, ..Stats::default() }, &TreeLock::hold());
-            return Err(refusal);
-        }
+        admit(node, bytes, obeys_limits).map_err(|refusal| limits::refuse(node, refusal))?;
         limits::confirm(node, &charged.bytes, bytes);
         Hooks::note_blocks(node, bytes.cast_signed());
         charged.allocs.increment();
@@ -108,6 +104,14 @@ impl Reservation {
     /// One of no bytes. `None` if the heap is full.
     pub fn new(budget: &Budget) -> Option<Self> {
         Registered::new(budget, Charged::default()).map(Self)
+    }
+
+    /// Adds to it, unless that would pass a limit.
+    pub fn try_add(&mut self, bytes: usize) -> Result<()> {
+        let node = self.0.budget().node();
+        admit(node, bytes, true).map_err(|refusal| limits::refuse(node, refusal))?;
+        limits::confirm(node, &self.0.bytes, bytes);
+        Ok(())
     }
 
     /// It may pass a limit, and allocates nothing.

@@ -9,11 +9,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::balance::NO_LIMIT;
 use super::chain::Span;
 use super::hooks::{RecorderHook, TrackerHook};
+use super::locks::TreeLock;
 use super::meter::Meter;
 use super::node::{Node, NodeRef};
 use super::walk;
 use crate::checks;
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result};
+use crate::stats::Stats;
 use crate::sys::sync::Gauge;
 use crate::sys::{Hooks, invariant};
 
@@ -246,4 +248,19 @@ pub(crate) fn refund(budget: &NodeRef, payer: &Gauge, bytes: usize) {
     invariant!(payer.get() >= bytes, "no more is refunded than was charged");
     payer.sub(bytes);
     budget.ancestry().for_each(|node| node.lower_block_bytes(bytes));
+}
+
+/// Whether `asked` more bytes fit under every limit, whatever threads have yet to publish.
+#[cfg(feature = "__unsized")]
+#[inline]
+pub(crate) fn has_ample_room(budget: &NodeRef, asked: usize) -> bool {
+    let needed = asked.saturating_add(Hooks::doubt());
+    budget.ancestry().all(|node| node.limit().is_none() || needed < node.room())
+}
+
+/// Counts a refusal that has no allocator to count it, and gives it back.
+#[cold]
+pub(crate) fn refuse(budget: &NodeRef, refusal: Error) -> Error {
+    budget.inherit(&Stats { refused: 1, ..Stats::default() }, &TreeLock::hold());
+    refusal
 }

@@ -69,6 +69,14 @@ impl ChunkShape {
     }
 
     /// # Safety
+    /// `chunk` is a chunk of this shape that is in use.
+    #[inline]
+    pub(crate) unsafe fn usable_size(self, chunk: NonNull<u8>) -> usize {
+        // SAFETY: the contracts are the same.
+        unsafe { self.noted_size(chunk) }.unwrap_or(self.size)
+    }
+
+    /// # Safety
     /// `chunk` is a chunk of this shape that was free until now, and holds `size` bytes.
     #[inline(always)]
     pub(crate) unsafe fn on_alloc(self, chunk: NonNull<u8>, size: usize, pool: &impl Blame) {

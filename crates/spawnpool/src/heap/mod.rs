@@ -13,10 +13,10 @@ mod totals;
 
 pub use global::Global;
 #[cfg(feature = "__unsized")]
-pub(crate) use raw::extents::is_in_region;
+pub(crate) use raw::extents::{is_in_region, small_chunk_bytes};
 pub(crate) use raw::global_alloc::{pop, push};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
-pub(crate) use raw::headed::FallbackHeader;
+pub(crate) use raw::headed::{FallbackHeader, is_headed};
 pub(crate) use raw::tags;
 #[cfg(feature = "__unsized")]
 pub use raw::{
@@ -24,6 +24,6 @@ pub use raw::{
     headed::Headed,
     malloc::{HeapInfo, LargeBlocks, ThreadCache},
 };
-pub(crate) use route::{block_bytes, small_bytes};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
-pub(crate) use {raw::extents::small_chunk_bytes, route::CHUNK_UNIT};
+pub(crate) use route::CHUNK_UNIT;
+pub(crate) use route::{block_bytes, small_bytes};

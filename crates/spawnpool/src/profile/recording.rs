@@ -81,6 +81,10 @@ pub fn stop_recording() {
 
 /// It neither allocates nor frees, and waits for no lock.
 extern "C" fn finish_at_exit() {
+    #[cfg(windows)]
+    if os::is_process_ending() {
+        return;
+    }
     let current = CURRENT.lock_soon().filter(|_| !is_fork_child());
     if let Some(Some(current)) = current.as_deref() {
         current.thread.finish(PATIENCE[usize::from(!fork::is_interrupted())]);

@@ -40,6 +40,8 @@ pub(crate) struct Counters {
     journaled: StackState,
     /// Whose the first two words are. It changes under the lock.
     owner: AtomicU32,
+    /// The owner, while the rest of the first word is known to fit under its limits. Each drain ends that.
+    pub(super) admitted: AtomicU32,
     /// The thread's current scope, whose budget must not end.
     pub(super) scope: AtomicU32,
     /// Its place in the roster.
@@ -94,6 +96,7 @@ impl Counters {
             freed: StackState::new(),
             journaled: StackState::new(),
             owner: AtomicU32::new(NOBODY),
+            admitted: AtomicU32::new(NOBODY),
             scope: AtomicU32::new(NOBODY),
             number,
             thread: Gauge::new(0),
@@ -115,6 +118,9 @@ impl Counters {
     #[inline]
     pub(super) fn set_fast_paths(&self, are_open: bool) {
         self.gate.store(if are_open { OPEN } else { CLOSED }, Relaxed);
+        if !are_open {
+            self.admitted.store(NOBODY, Relaxed);
+        }
     }
 
     /// The fast path for a small block of its owner, here and below.
@@ -144,7 +150,7 @@ impl Counters {
     }
 
     /// The fast path for a small block of its owner, whatever the gate.
-    #[cfg(all(feature = "__unsized", feature = "sites"))]
+    #[cfg(feature = "__unsized")]
     #[inline(always)]
     pub(crate) fn with_block(&self, bytes: usize, is_freed: bool) -> Option<Raised<'_>> {
         raise(if is_freed { &self.freed } else { &self.allocated }, bytes, OPEN)
@@ -188,6 +194,15 @@ impl Counters {
         }
     }
 
+    /// It asks under the lock, so that whoever takes the room later also ends the admission.
+    #[cfg(feature = "__unsized")]
+    pub(super) fn admit_if(&self, has_room: impl FnOnce() -> bool) {
+        let _draining = self.draining.enter();
+        if let Some(_guard) = self.drained.try_lock().filter(|_| has_room()) {
+            self.admitted.store(self.owner(), Relaxed);
+        }
+    }
+
     /// Drains the words, and makes them `owner`'s. Returns false if a reader is in the way.
     pub(crate) fn begin(&self, owner: u32) -> bool {
         self.empty_and(|_| {
@@ -223,6 +238,7 @@ impl Counters {
     }
 
     fn drain(&self, Drained { words, pending }: &mut Drained) {
+        self.admitted.store(NOBODY, Relaxed);
         // Frees first: every one that we see has its allocation counted already.
         let (freed, journaled) = (self.freed.observe(), self.journaled.observe());
         let now = [self.allocated.observe(), freed, journaled];

@@ -81,6 +81,11 @@ fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
         calls.iter().find_map(|call| Some(call.1?.split_once("tracked/culprit.rs")?.0));
     let is_library = |&(name, place): &Call<'_>| match place {
         _ if name.starts_with("__rust") && is_in_hidden_crate(name) => true,
+        _ if name.starts_with("operator new")
+            || place.is_none() && name.starts_with("spawnpool_") && !name.contains("::") =>
+        {
+            true
+        }
         Some(place) => {
             is_hidden_file(place) || our_folder.is_some_and(|folder| place.starts_with(folder))
         }

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::string::String;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -36,9 +37,34 @@ pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
 #[cold]
 #[track_caller]
 fn fail(allocations: u32, culprit: Option<Box<Culprit>>) -> ! {
+    panic!("{}", uncharged(|| describe(allocations, culprit)))
+}
+
+fn describe(allocations: u32, culprit: Option<Box<Culprit>>) -> String {
     let times = if allocations == 1 { "time" } else { "times" };
-    let first = uncharged(|| culprit.map(|culprit| format!(", first for {culprit}")));
-    panic!("code that must not allocate did so {allocations} {times}{}", first.unwrap_or_default())
+    let first = culprit.map_or(String::new(), |culprit| format!(", first for {culprit}"));
+    format!("code that must not allocate did so {allocations} {times}{first}")
+}
+
+/// Starts an `assert_no_alloc` that no closure can hold. The result is for `end_forbidding`.
+#[cfg(feature = "__unsized")]
+pub fn begin_forbidding() -> u64 {
+    with_current(|current| {
+        current.for_allocs.set(&SHUT);
+        current.counters().inspect(|counters| counters.admitted.store(NOBODY, Relaxed));
+        current.forbidden.replace(Some(0)).map_or(u64::MAX, u64::from)
+    })
+}
+
+/// Says what was allocated, if anything.
+#[cfg(feature = "__unsized")]
+pub fn end_forbidding(outer: u64) -> Option<String> {
+    let (allocations, culprit) = with_current(|current| {
+        let inner = current.forbidden.get().unwrap_or(0);
+        current.forbidden.set(u32::try_from(outer).ok().map(|outer| outer.saturating_add(inner)));
+        (inner > 0).then(|| (inner, current.culprit.take()))
+    })?;
+    Some(uncharged(|| describe(allocations, culprit)))
 }
 
 /// `work` may go on in another thread, so the state is looked up again after it.

@@ -27,3 +27,8 @@ mod thread;
 pub use forbid::{assert_no_alloc, is_tracked_global};
 pub use heap::Tracked;
 pub use scope::{ScopeGuard, enter, leave, uncharged};
+#[cfg(feature = "__unsized")]
+pub use {
+    forbid::{begin_forbidding, end_forbidding},
+    scope::swap as swap_scope,
+};

@@ -36,6 +36,15 @@ pub fn leave(outer: u64) {
     with_current(|current| current.switch(owner));
 }
 
+/// Makes this the thread's scope, as `leave` does, and gives the one that it had.
+#[cfg(feature = "__unsized")]
+#[inline]
+pub fn swap(scope: u64) -> u64 {
+    let before = switch(NOBODY);
+    leave(scope);
+    before
+}
+
 /// Runs `work` with its heap allocations charged to no budget.
 pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
     as_owner(NOBODY, work)

@@ -88,7 +88,7 @@ impl Current {
     }
 
     #[inline]
-    fn counts_for(&self, owner: u32) -> bool {
+    pub(super) fn counts_for(&self, owner: u32) -> bool {
         self.for_frees.get().owner() == owner
             && self.tags.get() != NumberTags::NONE
             && generation_of(owner) == Some(self.generation.get())

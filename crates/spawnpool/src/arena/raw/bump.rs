@@ -100,6 +100,12 @@ impl Bump {
         unsafe { self.tally.as_ref() }
     }
 
+    /// The addresses of what the fast path uses: the tally and the origin.
+    #[cfg(feature = "__unsized")]
+    pub(super) fn fast_path(&self) -> [NonNull<()>; 2] {
+        [self.tally.cast(), NonNull::from(&self.origin).cast()]
+    }
+
     /// The next free address.
     #[inline(always)]
     pub(super) fn cursor(&self) -> *mut u8 {

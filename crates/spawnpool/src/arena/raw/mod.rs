@@ -4,6 +4,8 @@
 mod allocator;
 mod blocks;
 mod bump;
+#[cfg(feature = "__unsized")]
+pub(crate) mod for_c;
 mod rooms;
 mod supply;
 mod values;

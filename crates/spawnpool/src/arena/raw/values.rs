@@ -61,8 +61,7 @@ impl Values {
     #[inline(always)]
     pub(in crate::arena) fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
         // SAFETY: `self` is borrowed until the scope has ended.
-        let bump = unsafe { self.bump.open_scope() };
-        let scratch = ManuallyDrop::new(Arena(Self { bump, supply: None, owned: Cell::new(None) }));
+        let scratch = ManuallyDrop::new(Arena(unsafe { self.open_scope() }));
         // SAFETY: it runs once, after `work` has returned or panicked. Nothing that borrows from
         // `scratch` can outlive that.
         let on_panic = Guard::new(&scratch.0, |values| unsafe { values.end_scope() });
@@ -74,9 +73,17 @@ impl Values {
     }
 
     /// # Safety
+    /// `self` neither moves nor is reset until the result has had its `end_scope`, and is not dropped.
+    #[inline(always)]
+    pub(super) unsafe fn open_scope(&self) -> Self {
+        // SAFETY: the contracts are the same.
+        Self { bump: unsafe { self.bump.open_scope() }, supply: None, owned: Cell::new(None) }
+    }
+
+    /// # Safety
     /// It is a scope, and neither it nor any of its values is used again.
     #[inline(always)]
-    unsafe fn end_scope(&self) {
+    pub(super) unsafe fn end_scope(&self) {
         // SAFETY: the contracts are the same.
         unsafe {
             match self.owned.get() {

@@ -177,7 +177,6 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
 ///
 /// # Safety
 /// As for `class_of`.
-#[cfg(feature = "sites")]
 #[inline(always)]
 pub(crate) unsafe fn small_chunk_bytes(memory: *mut u8) -> Option<usize> {
     (!checks::ARE_ON && is_address_in_region(memory.addr())).then_some(())?;

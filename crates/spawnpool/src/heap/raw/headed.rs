@@ -36,6 +36,15 @@ impl FallbackHeader {
     }
 }
 
+/// Whether a block outside the regions is ours.
+///
+/// # Safety
+/// There are 16 readable bytes before `memory`.
+pub(crate) unsafe fn is_headed(memory: NonNull<u8>) -> bool {
+    // SAFETY: the caller vouches for those bytes, and any bits are a header.
+    unsafe { FallbackHeader::of(memory).read_unaligned() }.layout(memory).is_some()
+}
+
 /// A fallback that keeps each block's layout in front of it.
 pub struct Headed<F>(pub F);
 

@@ -32,7 +32,7 @@ const NEVER_WRAPS: bool = usize::BITS == 64;
 /// A place for one free chunk.
 pub(super) type Slot = MaybeUninit<NonNull<u8>>;
 
-/// The fast path reads the first five words and nothing else, so other languages can inline it.
+/// The fast path reads the first five words and nothing else, and `spawnpool/fast_paths.hpp` inlines it.
 #[repr(C)]
 pub(super) struct Bin {
     allocs: Counter,
@@ -46,6 +46,21 @@ pub(super) struct Bin {
     /// The ceiling, as it was before any `shut`.
     granted: Cell<usize>,
 }
+
+#[cfg(target_pointer_width = "64")]
+const _: () = {
+    use core::mem::offset_of;
+    let offsets = [
+        offset_of!(Bin, frees),
+        offset_of!(Bin, ceiling),
+        offset_of!(Bin, floor),
+        offset_of!(Bin, origin),
+    ];
+    assert!(
+        matches!(offsets, [8, 16, 24, 32]),
+        "C++ has inlined this layout, so another needs a new number"
+    );
+};
 
 impl Bin {
     /// One that is closed, and has no slots.

@@ -30,6 +30,16 @@ pub trait ByAddress {
     /// A plain chunk of the smallest class, if the fast path has one, for any two numbers.
     fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
 
+    /// The bin of this layout's class, for a caller that inlines the fast path, and whether every value of
+    /// this layout is a chunk of that class. `None` unless it is a local pool whose chunks are plain.
+    fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)>;
+
+    /// The start of the chunk that `address` is in, whether or not that is in use.
+    fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
+
+    /// What may be used of a chunk that is in use. With the `checks` feature, that is what was asked for.
+    unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize>;
+
     /// Also says whether it is other than a plain chunk. The size is not zero.
     fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)>;
 
@@ -121,6 +131,17 @@ impl<G: LockPolicy> RawPool<G> {
             self.is_used_by_address.store(true, Relaxed);
             self.build_index();
         }
+    }
+
+    fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
+        let class = self
+            .classes
+            .find(layout)
+            .filter(|_| !G::IS_SHARED && !checks::ARE_ON && usize::BITS == 64)?;
+        Some((
+            NonNull::from(&class.lanes.first.bin).cast(),
+            self.policy.grows || !self.policy.falls_back,
+        ))
     }
 
     #[inline(always)]
@@ -217,6 +238,33 @@ macro_rules! by_address {
             #[inline(always)]
             fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
                 self.0.unshared()?.alloc_from_first(size, align)
+            }
+
+            fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
+                self.0.plain()?.bin_of(layout)
+            }
+
+            fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+                let pool = self.0.pool();
+                pool.lock.enter(|inside| {
+                    pool.with_block_of(address, inside, |block, class| {
+                        let within = block.offset_of(address) % class.chunks.shape.stride();
+                        // SAFETY: the chunk starts that far before, in the same block.
+                        unsafe { with_block_provenance(address).sub(within) }
+                    })
+                })
+            }
+
+            unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
+                // SAFETY: it is a chunk of this class.
+                Some(unsafe {
+                    self.0
+                        .pool()
+                        .class_at(memory)?
+                        .chunks
+                        .shape
+                        .usable_size(with_block_provenance(memory))
+                })
             }
 
             fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)> {

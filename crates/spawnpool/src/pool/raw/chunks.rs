@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::bin::Slot;
@@ -105,19 +106,30 @@ impl Chunks {
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
-        let free = |block: Option<BlockRef<'_>>, chunk| {
+        let locate = |block: Option<BlockRef<'_>>, chunk| {
             let block = block.unwrap_or_else(|| os::abort("a pool was given a chunk of another"));
-            // SAFETY: the chunk is in this block of ours, and the group is part of the block.
-            unsafe {
-                let (group, position) = self.locate(block, chunk);
-                open.free(Some(group), &group.as_ref().free, position);
-            }
+            // SAFETY: the chunk is in this block of ours.
+            MaybeUninit::new(unsafe { self.locate(block, chunk) })
         };
         // SAFETY: nothing here changes the blocks.
         let search = |chunk| unsafe { self.search(chunk, inside) };
-        match index {
-            Some(index) => chunks.iter().for_each(|&chunk| free(index.find(chunk), chunk)),
-            None => chunks.iter().for_each(|&chunk| free(search(chunk), chunk)),
+        // All places are found first. A load may have to wait until the address of each earlier store is known.
+        let mut places = [const { MaybeUninit::uninit() }; 32];
+        for batch in chunks.chunks(places.len()) {
+            let pairs = places.iter_mut().zip(batch);
+            match index {
+                Some(index) => {
+                    pairs.for_each(|(place, &chunk)| *place = locate(index.find(chunk), chunk))
+                }
+                None => pairs.for_each(|(place, &chunk)| *place = locate(search(chunk), chunk)),
+            }
+            for place in &places[..batch.len()] {
+                // SAFETY: it was written above, and its group is part of a block.
+                unsafe {
+                    let (group, position) = place.assume_init();
+                    open.free(Some(group), &group.as_ref().free, position);
+                }
+            }
         }
         self.free_bits.set(self.free_bits.get() + chunks.len());
     }

@@ -1,22 +1,26 @@
 //! The only code that knows which system it runs on.
 //!
-//! Miri cannot run most of our system calls, so it gets the portable layer, which needs `std` alone.
+//! Miri cannot run most of our system calls, so it gets the portable layer, which needs `std` alone. So does
+//! Emscripten, which counts as Unix but has no `pthread_atfork` and cannot unmap part of a mapping.
 
 #[cfg(feature = "std")]
-#[cfg_attr(all(unix, not(miri)), path = "unix.rs")]
+#[cfg_attr(all(unix, not(target_os = "emscripten"), not(miri)), path = "unix.rs")]
 #[cfg_attr(all(windows, not(miri)), path = "windows.rs")]
-#[cfg_attr(any(miri, not(any(unix, windows))), path = "portable.rs")]
+#[cfg_attr(any(miri, target_os = "emscripten", not(any(unix, windows))), path = "portable.rs")]
 mod system;
 
 #[cfg(feature = "std")]
-#[cfg_attr(all(unix, not(miri)), path = "unix_memory.rs")]
+#[cfg_attr(all(unix, not(target_os = "emscripten"), not(miri)), path = "unix_memory.rs")]
 #[cfg_attr(all(windows, not(miri)), path = "windows_memory.rs")]
-#[cfg_attr(any(miri, not(any(unix, windows))), path = "portable_memory.rs")]
+#[cfg_attr(
+    any(miri, target_os = "emscripten", not(any(unix, windows))),
+    path = "portable_memory.rs"
+)]
 mod memory;
 
 #[cfg(feature = "std")]
-#[cfg_attr(all(unix, not(miri)), path = "unix_exit.rs")]
-#[cfg_attr(any(miri, not(unix)), path = "std_exit.rs")]
+#[cfg_attr(all(unix, not(target_os = "emscripten"), not(miri)), path = "unix_exit.rs")]
+#[cfg_attr(any(miri, target_os = "emscripten", not(unix)), path = "std_exit.rs")]
 mod exit;
 
 #[cfg(feature = "std")]
@@ -31,10 +35,10 @@ mod exit;
 )]
 mod thread_pointer;
 
-#[cfg(not(all(feature = "std", unix, not(miri))))]
+#[cfg(not(all(feature = "std", unix, not(target_os = "emscripten"), not(miri))))]
 mod not_unix;
 
-#[cfg(not(all(feature = "std", unix, not(miri))))]
+#[cfg(not(all(feature = "std", unix, not(target_os = "emscripten"), not(miri))))]
 pub(crate) use not_unix::*;
 #[cfg(feature = "std")]
 pub(crate) use {exit::*, memory::*, system::*, thread_pointer::*};
@@ -48,7 +52,8 @@ pub(crate) trait UnloadHook {
 }
 
 #[cfg(feature = "std")]
-pub(crate) const HAS_VIRTUAL_MEMORY: bool = cfg!(all(any(unix, windows), not(miri)));
+pub(crate) const HAS_VIRTUAL_MEMORY: bool =
+    cfg!(all(any(unix, windows), not(target_os = "emscripten"), not(miri)));
 
 /// What `Global` maps at once. Without virtual memory all of it is resident, so it is smaller.
 #[cfg(feature = "std")]

@@ -9,3 +9,8 @@ pub(crate) fn read_thread_word(_offset: isize) -> *const () {
 pub(crate) fn fixed_thread_offset(_address: usize) -> Option<isize> {
     None
 }
+
+#[cfg(feature = "__unsized")]
+pub(crate) fn early_library_offset(_address: usize) -> Option<isize> {
+    None
+}

@@ -65,7 +65,7 @@ pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi:
     text.to_str()?.split_once(':').map(|(start, rest)| (start, rest.as_ref()))
 }
 
-#[cfg(feature = "sites")]
+#[cfg(all(feature = "sites", any(miri, not(windows))))]
 pub(crate) fn module_of(_address: usize) -> Option<(std::string::String, usize)> {
     None
 }

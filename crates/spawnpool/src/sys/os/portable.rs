@@ -36,7 +36,7 @@ pub(crate) fn is_real_time() -> bool {
 
 pub(super) fn stay_loaded() {}
 
-pub(super) fn is_process_ending() -> bool {
+pub(crate) fn is_process_ending() -> bool {
     false
 }
 

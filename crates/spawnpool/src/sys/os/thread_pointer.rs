@@ -64,3 +64,46 @@ pub(crate) fn fixed_thread_offset(address: usize) -> Option<isize> {
     };
     Some(address.wrapping_sub(thread_pointer()).cast_signed()).filter(|at| offsets.contains(at))
 }
+
+/// The same for a library that was loaded with the program, whose thread-locals have a fixed place too.
+/// The loader lists those before itself. It takes the loader's lock, so it is for a constructor.
+#[cfg(feature = "__unsized")]
+pub(crate) fn early_library_offset(address: usize) -> Option<isize> {
+    struct Search {
+        address: usize,
+        is_first: bool,
+        has_address: bool,
+    }
+    const EARLY: core::ffi::c_int = 1;
+    const OTHER: core::ffi::c_int = 2;
+    unsafe extern "C" fn visit(
+        module: *mut libc::dl_phdr_info,
+        _: usize,
+        search: *mut core::ffi::c_void,
+    ) -> core::ffi::c_int {
+        // SAFETY: these are the loader's record, which has that many headers, and the search below.
+        unsafe {
+            let (module, search) = (&*module, &mut *search.cast::<Search>());
+            // A list that starts with anything but the program is one of `dlmopen`.
+            if core::mem::take(&mut search.is_first) {
+                return if module.dlpi_phdr.addr() as u64 == libc::getauxval(libc::AT_PHDR) {
+                    0
+                } else {
+                    OTHER
+                };
+            } else if module.dlpi_addr == libc::getauxval(libc::AT_BASE) {
+                return if search.has_address { EARLY } else { OTHER };
+            }
+            let headers = core::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into());
+            let offset = search.address.wrapping_sub(module.dlpi_tls_data.addr()) as u64;
+            search.has_address |= headers
+                .iter()
+                .any(|header| header.p_type == libc::PT_TLS && offset < header.p_memsz);
+            0
+        }
+    }
+    let mut search = Search { address, is_first: true, has_address: false };
+    // SAFETY: `visit` gets the search, which outlives the call.
+    let is_early = unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) } == EARLY;
+    is_early.then(|| address.wrapping_sub(thread_pointer()).cast_signed())
+}

@@ -69,7 +69,7 @@ pub(super) fn stay_loaded() {
 }
 
 /// The other threads have then been killed, perhaps with our locks held.
-pub(super) fn is_process_ending() -> bool {
+pub(crate) fn is_process_ending() -> bool {
     RtlDllShutdownInProgress() != 0
 }
 
@@ -85,9 +85,27 @@ pub(crate) fn milliseconds() -> usize {
     unsafe { GetTickCount64() as usize }
 }
 
-/// Runs `last` when `main` returns. `process::exit` does not run it here.
+/// Runs `last` at `exit`, perhaps more than once. `process::exit` does not run it here.
+///
+/// A DLL's own `atexit` runs only once the other threads have been killed, so it also asks each shared C
+/// runtime, one of which is the program's.
 pub(crate) fn at_exit(last: extern "C" fn()) {
+    type Register = unsafe extern "C" fn(extern "C" fn()) -> usize;
+    stay_loaded();
     atexit(last);
+    for (runtime, name) in [(c"ucrtbase.dll", c"_crt_atexit"), (c"msvcrt.dll", c"_onexit")] {
+        // SAFETY: the names end in a zero, and both functions take one with no arguments.
+        unsafe {
+            let runtime = GetModuleHandleA(runtime.as_ptr().cast());
+            if let Some(register) =
+                GetProcAddress(runtime, name.as_ptr().cast()).filter(|_| !runtime.is_null())
+            {
+                core::mem::transmute::<unsafe extern "system" fn() -> isize, Register>(register)(
+                    last,
+                );
+            }
+        }
+    }
 }
 
 /// Standard error without its lock, which a thread of the game may hold for good.

@@ -17,7 +17,8 @@ mod system;
     any(target_arch = "x86_64", target_arch = "aarch64"),
     not(miri)
 )))]
-#[path = "portable.rs"]
+#[cfg_attr(all(windows, not(miri)), path = "windows.rs")]
+#[cfg_attr(not(all(windows, not(miri))), path = "portable.rs")]
 mod system;
 
 pub(crate) use system::{Walker, file_of, fingerprint_at};

@@ -24,7 +24,7 @@ mod references;
 mod scavenging;
 #[cfg(feature = "std")]
 mod summary;
-#[cfg(all(feature = "std", unix, not(miri)))]
+#[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 #[allow(dead_code, reason = "only some systems unload us, and so close one")]
 mod turnstile;
 
@@ -41,7 +41,7 @@ pub(crate) use queue::Queue;
 #[allow(unreachable_pub, reason = "as above")]
 pub use records::{Chained, ThreadRecord, ThreadRecords};
 pub(crate) use references::{References, Remaining};
-#[cfg(all(feature = "std", unix, not(miri)))]
+#[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 pub(crate) use turnstile::Turnstile;
 #[cfg(feature = "std")]
 pub(crate) use {

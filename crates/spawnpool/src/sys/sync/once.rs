@@ -85,6 +85,13 @@ impl<T> Default for OnceRef<T> {
 pub(crate) struct OnceNumber(AtomicU32);
 
 impl OnceNumber {
+    /// `number` is not the highest.
+    #[cfg(feature = "__unsized")]
+    #[inline(always)]
+    pub(crate) fn is(&self, number: u32) -> bool {
+        self.0.load(Ordering::Acquire) == !number
+    }
+
     pub(crate) const fn new(value: Option<u32>) -> Self {
         Self(AtomicU32::new(match value {
             Some(value) => !value,

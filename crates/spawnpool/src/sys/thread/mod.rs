@@ -11,6 +11,8 @@
 mod slot;
 mod state;
 
+#[cfg(feature = "__unsized")]
+pub(crate) use slot::find_offset_in_library;
 pub(crate) use slot::{kept_word, set_kept_word};
 pub(crate) use state::{
     HeapThreadHook, PoolThreadHook, RecorderThreadHook, ThreadPart, ThreadState, TrackerThreadHook,

@@ -58,6 +58,13 @@ pub(super) fn set(state: *const ThreadState) {
     });
 }
 
+/// For a constructor. It lets a library that was loaded with the program read the slot without a call.
+#[cfg(feature = "__unsized")]
+pub(crate) fn find_offset_in_library() {
+    let offset = SLOT.with(|slot| os::early_library_offset(slot.as_ptr().expose_provenance()));
+    offset.inspect(|&offset| OFFSET.store(offset, Relaxed));
+}
+
 /// A word that outlives the thread's state. It starts as 0.
 #[inline(never)]
 pub(crate) fn kept_word() -> u64 {

@@ -100,7 +100,12 @@ impl<F: GlobalAlloc> Tracked<F> {
     /// # Safety
     /// As for `free_with`.
     #[inline(always)]
-    unsafe fn free_counted(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
+    pub(super) unsafe fn free_counted(
+        &self,
+        state: &ThreadState,
+        memory: NonNull<u8>,
+        layout: Layout,
+    ) {
         // SAFETY: the block is from `Global` with this layout, which is small.
         unsafe {
             if !heap::push(state, memory, layout) {

@@ -3,4 +3,6 @@
 mod global_alloc;
 mod label;
 #[cfg(feature = "__unsized")]
+pub(crate) mod limited;
+#[cfg(feature = "__unsized")]
 pub(crate) mod without_sizes;

@@ -9,7 +9,12 @@ use super::label::Label;
 use crate::budget::BUILT_IN_OWNER;
 use crate::checks::heap::Owner;
 use crate::checks::{Blame, Fault};
-use crate::heap::{Global, Headed, LargeBlocks, block_bytes, is_in_region, layout_of};
+use crate::heap::tags::{Part, Tag};
+use crate::heap::{
+    Global, Headed, LargeBlocks, block_bytes, is_headed, is_in_region, layout_of, small_chunk_bytes,
+};
+use crate::raw::with_block_provenance;
+use crate::sys::thread;
 use crate::tracked::heap::Tracked;
 
 /// A `Tracked` whose blocks can be freed without their sizes.
@@ -34,6 +39,46 @@ pub unsafe fn tracked_layout_of(memory: NonNull<u8>) -> Layout {
         let layout = layout_of(memory).unwrap_or_else(|| foreign(memory));
         Layout::from_size_align_unchecked(layout.size() - trailer, layout.align())
     }
+}
+
+/// Frees a block of `UNSIZED`. Every call in it is a last one, so that it needs no frame.
+///
+/// # Safety
+/// `memory` is null, or is as for `tracked_layout_of` and is not used again.
+#[inline(always)]
+pub unsafe fn free_unsized(memory: *mut u8) {
+    static HEAP: Unsized = UNSIZED;
+    #[inline(never)]
+    unsafe extern "C" fn any_block(memory: *mut u8) {
+        // SAFETY: as below.
+        NonNull::new(memory)
+            .inspect(|&block| unsafe { UNSIZED.dealloc(memory, tracked_layout_of(block)) });
+    }
+    // SAFETY: a small chunk has tags, and its size is that of its class.
+    unsafe {
+        thread::try_peek(
+            #[inline(always)]
+            |state| {
+                let bytes = small_chunk_bytes(memory)?;
+                let block = with_block_provenance(NonNull::new_unchecked(memory));
+                Tag::of(block, Part::FINEST).is_usual(&state.tracker.tags).then_some(())?;
+                state.tracker.for_frees.get().with_free(bytes)?.store();
+                HEAP.free_counted(state, block, Layout::from_size_align_unchecked(bytes, 16));
+                Some(())
+            },
+        )
+        .unwrap_or_else(|| any_block(memory));
+    }
+}
+
+/// Whether it is a block of `Tracked`, and not another allocator's.
+///
+/// # Safety
+/// As for `tracked_layout_of`.
+#[inline(always)]
+pub unsafe fn is_tracked_block(memory: NonNull<u8>) -> bool {
+    // SAFETY: a block outside the regions has 16 readable bytes before it.
+    is_in_region(memory) || unsafe { is_headed(memory) }
 }
 
 /// Counts an over-aligned block under the layout that its free will find.

@@ -1,0 +1,92 @@
+//! Tells `spawnpool/fast_paths.hpp` where the words are that it inlines the fast paths on.
+//!
+//! The number in each name is that of the layout. If the layout changes, new functions get the next number,
+//! so that a new header does not link with an old library. These then stay, and give only what is shut.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+use spawnpool::__private::arena_path;
+use spawnpool::Arena;
+
+use crate::pool::Pool;
+
+const SIZE_STEP: usize = 8;
+const SIZES: usize = 64;
+
+/// As a bin it has no chunk and no room, and as an arena's tally no room.
+static SHUT: [usize; 5] = [0; _];
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Bin(NonNull<()>);
+
+// SAFETY: it is only an address to us.
+unsafe impl Sync for Bin {}
+
+const SHUT_BIN: Bin = Bin(NonNull::from_ref(&SHUT).cast());
+
+/// For one layout.
+#[repr(C)]
+struct Bins {
+    for_allocs: Bin,
+    for_frees: Bin,
+}
+
+/// For the alignments 8 and 16, and each size of up to 512 B.
+#[repr(C)]
+pub(crate) struct Table {
+    for_allocs: [[Bin; SIZES]; 2],
+    for_frees: [[Bin; SIZES]; 2],
+}
+
+pub(crate) static SHUT_TABLE: Table =
+    Table { for_allocs: [[SHUT_BIN; _]; _], for_frees: [[SHUT_BIN; _]; _] };
+
+fn bins(pool: &Pool, size: usize, align: usize) -> Bins {
+    let found =
+        Layout::from_size_align(size.max(1), align).ok().and_then(|layout| pool.bin_of(layout));
+    let bin = |is_for_frees: bool| {
+        found.filter(|found| found.1 || !is_for_frees).map_or(SHUT_BIN, |found| Bin(found.0))
+    };
+    Bins { for_allocs: bin(false), for_frees: bin(true) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_layout_1_bins(
+    pool: &Pool,
+    size: usize,
+    align: usize,
+    out: *mut Bins,
+) {
+    // SAFETY: there is room for it.
+    unsafe { out.write(bins(pool, size, align)) }
+}
+
+/// The first word of the pool then points to its table. No other thread has the pool yet.
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_layout_1_open_table(pool: &Pool) {
+    if pool.bin_of(Layout::new::<u8>()).is_some() {
+        let side = |side: fn(Bins) -> Bin| {
+            [8, 16].map(|align| {
+                std::array::from_fn(|at| side(bins(pool, (at + 1) * SIZE_STEP, align)))
+            })
+        };
+        pool.set_table(Table {
+            for_allocs: side(|bins| bins.for_allocs),
+            for_frees: side(|bins| bins.for_frees),
+        });
+    }
+}
+
+/// Gives the tally, and writes the address of the origin.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_layout_1_tally(
+    arena: &Arena,
+    origin: *mut NonNull<()>,
+) -> NonNull<()> {
+    let [tally, own] = arena_path(arena).unwrap_or([SHUT_BIN.0; 2]);
+    // SAFETY: there is room for it.
+    unsafe { origin.write(own) };
+    tally
+}

@@ -1,0 +1,168 @@
+// The inlined paths against the library's counts, and the C++ faces of what an engine needs.
+
+#define SPAWNPOOL_REPLACE_NEW_DELETE
+#include <spawnpool.hpp>
+#include <spawnpool/boost_pool.hpp>
+
+#include <array>
+#include <cstring>
+#include <map>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "check.h"
+
+namespace {
+
+template <class Work> spawnpool_status failure_of(Work work) {
+    try {
+        work();
+    } catch (const spawnpool::error &error) {
+        return error.status();
+    }
+    return SPAWNPOOL_OK;
+}
+
+// Frames shut the fast paths from another thread, and the C calls take the same chunks.
+void inlined_calls_are_counted_exactly(const spawnpool::config &options) {
+    struct Block {
+        unsigned char *memory;
+        std::size_t size, align;
+    };
+    spawnpool::pool pool({8, 24, 40, 48, 64, 200, 1024}, options);
+    std::atomic<bool> is_done{false};
+    std::thread frames([&] {
+        while (!is_done) spawnpool::mark_frame(), std::this_thread::yield();
+    });
+    std::mt19937 random(1);
+    std::vector<Block> blocks(3000);
+    std::uint64_t calls = 0;
+    for (int step = 0; step < 200'000; step++) {
+        const std::size_t at = random() % blocks.size();
+        Block &block = blocks[at];
+        CHECK(!block.memory || (block.memory[0] == at % 251 && block.memory[block.size - 1] == at % 251));
+        if (step % 3) pool.deallocate(block.memory, block.size, block.align);
+        else pool.deallocate(block.memory);
+        block = {nullptr, 1 + random() % (step % 50 ? 64 : 1500), std::size_t{1} << random() % 6};
+        if (step / 20'000 % 2 == 0 || random() % 4 == 0) {
+            void *memory = step % 5 ? pool.allocate(block.size, block.align) : spawnpool_pool_alloc_aligned(pool.get(), block.size, block.align);
+            CHECK(reinterpret_cast<std::uintptr_t>(memory) % block.align == 0);
+            block.memory = static_cast<unsigned char *>(std::memset(memory, static_cast<int>(at % 251), block.size));
+            calls++;
+        }
+    }
+    is_done = true;
+    frames.join();
+    for (const Block &block : blocks) pool.deallocate(block.memory, block.size, block.align);
+    CHECK(pool.stats().allocs == calls && pool.stats().frees == calls && pool.stats().live_bytes == 0);
+}
+
+void an_object_pool_that_overflows_frees_each_to_its_place() {
+    spawnpool::object_pool<std::array<int, 6>> pool(spawnpool::config().no_growth());
+    pool.reserve(4);
+    for (int round = 0; round < 3; round++) {
+        std::vector<std::array<int, 6> *> objects(10);
+        for (auto &object : objects) object = pool.construct();
+        for (auto *object : objects) pool.destroy(object);
+    }
+    CHECK(pool.stats().overflows == 18 && pool.stats().live_bytes == 0);
+}
+
+void threads_do_not_pass_a_limit_between_them() {
+    const spawnpool::budget physics("physics");
+    physics.set_limit(1 << 20);
+    std::array<std::vector<void *>, 8> blocks;
+    std::vector<std::thread> threads;
+    threads.reserve(blocks.size());
+    for (auto &own : blocks) {
+        threads.emplace_back([&] {
+            while (void *block = spawnpool_malloc_in(physics.get(), 16 + own.size() % 64 * 16)) own.push_back(block);
+        });
+    }
+    for (std::thread &thread : threads) thread.join();
+    CHECK(physics.stats().live_bytes <= 1 << 20 && physics.stats().live_bytes > (1 << 20) - 16384);
+    for (auto &own : blocks) std::for_each(own.begin(), own.end(), spawnpool_free);
+}
+
+void containers_live_in_an_arena_and_its_scopes() {
+    spawnpool::arena first;
+    spawnpool::arena frame = std::move(first);
+    std::vector<int, spawnpool::arena_allocator<int>> kept(frame);
+    for (int round = 0; round < 100; round++) {
+        spawnpool::arena_scope scratch(frame);
+        spawnpool::arena_scope inner(scratch);
+        std::map<int, int, std::less<>, spawnpool::arena_allocator<std::pair<const int, int>>> squares(inner);
+        for (int at = 0; at < 200; at++) squares[at] = at * at;
+        kept.push_back(*scratch.make<int>(squares[round]));
+    }
+    CHECK(kept[99] == 99 * 99 && kept[10] == 100 && frame.stats().live_bytes < 2000 && frame.stats().allocs > 20'100);
+    CHECK(frame.allocate(1) && reinterpret_cast<std::uintptr_t>(frame.allocate(3, 16)) % 16 == 0 && !frame.try_allocate(SIZE_MAX));
+}
+
+struct Unit {
+    static inline int alive = 0;
+    spawnpool::handle_pool<Unit> *home;
+    spawnpool::handle<Unit> escort;
+
+    Unit(spawnpool::handle_pool<Unit> *pool, spawnpool::handle<Unit> other) : home(pool), escort(other) { alive++; }
+    ~Unit() { alive--, home->remove(escort); }
+};
+
+void an_object_behind_a_handle_is_destroyed_once() {
+    {
+        spawnpool::handle_pool<Unit> units;
+        const auto escort = units.insert(&units, spawnpool::handle<Unit>{});
+        const auto ship = units.insert(&units, escort);
+        CHECK(units.get(ship)->escort == escort && units.remove(ship) && !units.get(escort) && !units.remove(ship));
+        spawnpool::handle<Unit> last;
+        for (int at = 0; at < 100; at++) last = units.insert(&units, last);
+        CHECK(units.size() == 100 && Unit::alive == 100 && !units.get(ship));
+    }
+    CHECK(Unit::alive == 0);
+}
+
+void actors_have_limits_and_tests_have_checks() {
+    const spawnpool::budget ai("ai"), actor = ai.child("actor");
+    actor.set_limit(32);
+    spawnpool::pool tasks = spawnpool::pool(spawnpool::config().budget(ai)).for_budget(actor);
+    const spawnpool::checkpoint before(ai);
+    auto task = tasks.make<std::array<char, 32>>();
+    CHECK(!tasks.try_make<int>() && failure_of([&] { before.assert_no_growth(); }) == SPAWNPOOL_GREW);
+    spawnpool::assert_no_alloc([&] { task.reset(); });
+    before.assert_no_growth();
+    std::vector<int> list;
+    CHECK(failure_of([&] { spawnpool::assert_no_alloc([&] { list.push_back(1); }); }) == SPAWNPOOL_ALLOCATED);
+}
+
+void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
+    const spawnpool::budget particles("particles");
+    const spawnpool::scope scope(particles);
+    particles.set_limit(10'000);
+    spawnpool::boost_pool::pool<> pool(40);
+    int count = 0;
+    while (pool.malloc()) count++;
+    CHECK(count == 250 && spawnpool::report().find("pool<40>") != std::string::npos);
+    particles.set_limit(SPAWNPOOL_NO_LIMIT);
+    CHECK(pool.purge_memory() && !pool.ordered_malloc(SIZE_MAX / 40 + 2));
+    pool.free(pool.malloc());
+    pool.free(pool.ordered_malloc(3)); // Without its length.
+    CHECK(pool.release_memory() && particles.stats().reserved_bytes == 0);
+}
+
+} // namespace
+
+int main() try {
+    inlined_calls_are_counted_exactly({});
+    inlined_calls_are_counted_exactly(spawnpool::config().no_growth());
+    inlined_calls_are_counted_exactly(spawnpool::config().thread_safe());
+    an_object_pool_that_overflows_frees_each_to_its_place();
+    threads_do_not_pass_a_limit_between_them();
+    containers_live_in_an_arena_and_its_scopes();
+    an_object_behind_a_handle_is_destroyed_once();
+    actors_have_limits_and_tests_have_checks();
+    a_ported_pool_shows_in_the_report_and_keeps_to_a_limit();
+} catch (const std::exception &error) {
+    std::puts(error.what());
+    return 1;
+}
