@@ -10,7 +10,7 @@ cargo_dir=-DSPAWNPOOL_CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target
 crate=crates/spawnpool-c
 
 quietly() {
-    "$@" >"$work/log" 2>&1 || { cat "$work/log"; return 1; }
+    "$@" >"$work/log" 2>&1 || { grep -v "^\[ *[0-9]*%\]\| Passed \|^ *Start " "$work/log"; return 1; }
 }
 
 quietly cmake -S . -B "$work/library" "$cargo_dir"

@@ -6,7 +6,8 @@ use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
     HAS_CHECKS, UNSIZED, Unsized, admit, alloc_aligned, alloc_if_admitted, check_size,
-    free_unsized, is_tracked_block, is_watching, tracked_layout_of, with_rounding, within_limits,
+    free_unsized, is_tracked_block, is_watching, realloc_at_once, tracked_layout_of, with_rounding,
+    within_limits,
 };
 
 use spawnpool::Budget;
@@ -160,9 +161,8 @@ unsafe extern "C" fn spawnpool_realloc_in(
             return block.as_ptr();
         }
         let Some(moved) = at_once(budget, size) else {
-            return take_in(budget, (size, old.align()), old.size(), &|| {
-                spawnpool_realloc(memory, size)
-            });
+            let resize = || take(size, old.align(), |new| realloc_at_once(block, old, new));
+            return take_in(budget, (size, old.align()), old.size(), &resize);
         };
         moved.copy_from_nonoverlapping(block, old.size().min(size));
         spawnpool_free(memory);

@@ -14,8 +14,10 @@ namespace pools = spawnpool::boost_pool;
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <set>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 

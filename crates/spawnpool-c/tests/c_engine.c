@@ -56,6 +56,7 @@ static void only_what_a_block_adds_must_fit(void) {
     list[0] = 7;
     for (size_t size = 128; size <= 1 << 20; size *= 2) CHECK((list = spawnpool_realloc_in(budget, list, size)) != NULL);
     CHECK(!spawnpool_realloc_in(budget, list, 2 << 20) && !spawnpool_malloc_aligned_in(budget, 1, 256));
+    CHECK(spawnpool_budget_stats(budget).peak_bytes == 1 << 20);
     spawnpool_budget_set_limit(budget, 0);
     CHECK((list = spawnpool_realloc_in(budget, list, 16)) != NULL && list[0] == 7);
     CHECK(spawnpool_budget_stats(budget).live_bytes == 16);

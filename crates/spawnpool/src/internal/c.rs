@@ -8,7 +8,7 @@ pub use crate::{
     checks::heap::check_size,
     heap::{Headed, HeapInfo, LargeBlocks, ThreadCache, layout_of},
     profile::{sampler::with_rounding, state::is_watching},
-    tracked::raw::limited::{admit, alloc_if_admitted, within_limits},
+    tracked::raw::limited::{admit, alloc_if_admitted, realloc_at_once, within_limits},
     tracked::raw::without_sizes::{
         UNSIZED, Unsized, alloc_aligned, free_unsized, is_tracked_block, tracked_layout_of,
     },

@@ -257,7 +257,9 @@ impl<F: GlobalAlloc> Tracked<F> {
                 || Hooks::is_watching()
                 || Tag::of(block, Part::of(size.next_multiple_of(16))).number() != (current, false)
             {
-                return this.realloc_slow(block, old, new).map_or(null_mut(), NonNull::as_ptr);
+                return this
+                    .realloc_slow(block, (old, new), true)
+                    .map_or(null_mut(), NonNull::as_ptr);
             }
             if small_bytes(old) == small_bytes(new) && !is_forbidden {
                 return block.as_ptr();
@@ -271,14 +273,16 @@ impl<F: GlobalAlloc> Tracked<F> {
         }
     }
 
+    /// With `counts_both`, a block that moves is charged twice while it is copied.
+    ///
     /// # Safety
     /// As for `GlobalAlloc::realloc`.
     #[inline(never)]
-    unsafe fn realloc_slow(
+    pub(super) unsafe fn realloc_slow(
         &self,
         memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
+        (old, new): (Layout, Layout),
+        counts_both: bool,
     ) -> Option<NonNull<u8>> {
         let (from, to) = (Place::of(old)?, Place::of(new)?);
         count_heap_call(new.size());
@@ -307,12 +311,19 @@ impl<F: GlobalAlloc> Tracked<F> {
                 return Some(moved);
             }
             let moved = NonNull::new(self.0.alloc(to.layout))?;
-            if !adopt(moved, to, after(moved), None) {
+            let replaced = Some(before).filter(|_| !counts_both && owner == label.owner);
+            if !adopt(moved, to, after(moved), replaced) {
                 self.0.dealloc(moved.as_ptr(), to.layout);
                 return None;
             }
             moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
-            self.dealloc(memory.as_ptr(), old);
+            match replaced {
+                Some(before) => {
+                    charging::unsample(&Hooks, before, false);
+                    self.0.dealloc(memory.as_ptr(), from.layout);
+                }
+                None => self.dealloc(memory.as_ptr(), old),
+            }
             Some(moved)
         }
     }

@@ -1,7 +1,7 @@
 //! Heap blocks that are charged to a given budget, and refused past its limit.
 //!
 //! Far from every limit, a thread is admitted until its counters next drain, and checks nothing meanwhile.
-//! Near one, each call holds room as a pool's block does.
+//! Any other call holds room as a pool's block does.
 
 #![allow(unsafe_code)]
 
@@ -19,18 +19,16 @@ use crate::sys::thread::{self, ThreadState};
 use crate::tracked::charging::SamplerHook;
 use crate::tracked::thread::with_current;
 
+type Otherwise = extern "C" fn(&Budget, usize) -> *mut u8;
+
 const ALIGN: usize = 16;
-/// What racing threads take in blocks of up to this much is within the doubt that a limit allows for.
-const UNHELD_BYTES: usize = 1024;
+/// An admitted thread takes blocks of up to this much.
+const LARGEST: usize = 1024;
 
 /// A small block that is aligned to 16, if this thread is admitted and nothing else is due. Otherwise it gives
 /// what `otherwise` does. Every call in it is a last one, so that it needs no frame.
 #[inline(always)]
-pub fn alloc_if_admitted(
-    budget: &Budget,
-    size: usize,
-    otherwise: extern "C" fn(&Budget, usize) -> *mut u8,
-) -> *mut u8 {
+pub fn alloc_if_admitted(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
     thread::try_peek(
         #[inline(always)]
         |state| Some(alloc_with(state, budget, size, otherwise)),
@@ -40,11 +38,7 @@ pub fn alloc_if_admitted(
 
 #[cold]
 #[inline(never)]
-extern "C" fn alloc_in_library(
-    budget: &Budget,
-    size: usize,
-    otherwise: extern "C" fn(&Budget, usize) -> *mut u8,
-) -> *mut u8 {
+extern "C" fn alloc_in_library(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
     thread::peek(
         #[inline(always)]
         |state| alloc_with(state, budget, size, otherwise),
@@ -52,77 +46,74 @@ extern "C" fn alloc_in_library(
 }
 
 #[inline(always)]
-fn alloc_with(
-    state: &ThreadState,
-    budget: &Budget,
-    size: usize,
-    otherwise: extern "C" fn(&Budget, usize) -> *mut u8,
-) -> *mut u8 {
+fn alloc_with(state: &ThreadState, budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
     let counters = state.tracker.for_frees.get();
     // SAFETY: the size is small. A chunk that is popped is ours, and has this layout.
     unsafe {
-        if let Some(layout) = (size.wrapping_sub(1) < UNHELD_BYTES)
-            .then(|| Layout::from_size_align_unchecked(size, ALIGN))
+        if let Some(layout) =
+            (size.wrapping_sub(1) < LARGEST).then(|| Layout::from_size_align_unchecked(size, ALIGN))
             && let Some(bytes) = small_bytes(layout)
             && budget.node().owner.is(counters.admitted.load(Relaxed))
         {
             let Some(memory) = heap::pop(state, layout) else {
-                return refill(budget, size, otherwise);
+                return label_and_count(budget, size, otherwise, None);
             };
             let count = counters.with_block(bytes, false);
             return match count
                 .filter(|_| Tag::of(memory, Part::FINEST).is_usual(&state.tracker.tags))
             {
                 Some(count) => (count.store(), memory.as_ptr()).1,
-                None => label_and_count(memory, bytes, state),
+                None => label_and_count(budget, size, otherwise, Some(memory)),
             };
         }
     }
     otherwise(budget, size)
 }
 
-/// For an admitted thread whose cache needs attention.
-#[cold]
-#[inline(never)]
-extern "C" fn refill(
-    budget: &Budget,
-    size: usize,
-    otherwise: extern "C" fn(&Budget, usize) -> *mut u8,
-) -> *mut u8 {
-    let bytes = size.next_multiple_of(ALIGN);
-    // SAFETY: the size is small and not zero, and the chunk is fresh.
-    let memory =
-        unsafe { NonNull::new(UNSIZED.0.alloc(Layout::from_size_align_unchecked(bytes, ALIGN))) };
-    // SAFETY: as above.
-    let label = |memory| {
-        NonNull::new(thread::peek(|state| unsafe { label_and_count(memory, bytes, state) }))
-    };
-    memory.and_then(label).map_or_else(|| otherwise(budget, size), NonNull::as_ptr)
-}
-
-/// For the admitted owner. If there is no memory for the label, the chunk goes back.
+/// The rest of an admitted thread's call. Getting and labelling a chunk may wait for the OS, so it then looks
+/// again whether it is admitted.
 ///
 /// # Safety
-/// It is fresh from the cache, and has this size.
+/// The size is small and not zero. `chunk`, if any, is fresh from the cache for it.
 #[inline(never)]
 unsafe extern "C" fn label_and_count(
-    memory: NonNull<u8>,
-    bytes: usize,
-    state: &ThreadState,
+    budget: &Budget,
+    size: usize,
+    otherwise: Otherwise,
+    chunk: Option<NonNull<u8>>,
 ) -> *mut u8 {
-    let (part, number, counters) =
-        (Part::of(bytes), &state.tracker.tags, state.tracker.for_frees.get());
-    // SAFETY: the chunk is the caller's.
+    // SAFETY: the chunk is ours, has this layout, and is not used once it has gone back.
     unsafe {
-        if tags::set_quickly(memory, part, number)
-            || tags::set(memory, part, number.get().first, number.get().second)
-        {
-            counters.count_alloc(counters.owner(), bytes);
+        let layout = Layout::from_size_align_unchecked(size.next_multiple_of(ALIGN), ALIGN);
+        let Some(memory) = chunk.or_else(|| NonNull::new(UNSIZED.0.alloc(layout))) else {
+            return otherwise(budget, size);
+        };
+        let is_counted = thread::peek(|state| {
+            let (part, number, counters) =
+                (Part::of(layout.size()), &state.tracker.tags, state.tracker.for_frees.get());
+            let is_ready = (tags::set_quickly(memory, part, number)
+                || tags::set(memory, part, number.get().first, number.get().second))
+                && budget.node().owner.is(counters.admitted.load(Relaxed));
+            is_ready.then(|| counters.count_alloc(counters.owner(), layout.size())).is_some()
+        });
+        if is_counted {
             return memory.as_ptr();
         }
-        UNSIZED.free_counted(state, memory, Layout::from_size_align_unchecked(bytes, ALIGN));
-        core::ptr::null_mut()
+        UNSIZED.0.dealloc(memory.as_ptr(), layout);
     }
+    otherwise(budget, size)
+}
+
+/// Resizes a block so that no peak, and so no limit, sees both of its places.
+///
+/// # Safety
+/// As for `GlobalAlloc::realloc` on `UNSIZED`.
+pub unsafe fn realloc_at_once(memory: NonNull<u8>, old: Layout, new: Layout) -> *mut u8 {
+    // SAFETY: the contracts are the same.
+    let moved = unsafe {
+        UNSIZED.realloc_slow(crate::raw::with_block_provenance(memory), (old, new), false)
+    };
+    moved.map_or(core::ptr::null_mut(), NonNull::as_ptr)
 }
 
 /// Runs `allocate` in the budget's scope, unless a limit refuses. It takes a block of this layout, in
@@ -136,8 +127,7 @@ pub fn within_limits<R>(
     let node = budget.node();
     let bytes = block_bytes(layout).unwrap_or(layout.size()).saturating_sub(replaced);
     let refuse = |refusal| limits::refuse(node, refusal);
-    let is_held = bytes > 0
-        && !limits::has_ample_room(node, if bytes > UNHELD_BYTES { usize::MAX } else { bytes });
+    let is_held = bytes > 0 && node.ancestry().any(|above| above.limit().is_some());
     if bytes > 0 {
         limits::count_down(node).map_err(refuse)?;
     }
@@ -161,7 +151,7 @@ pub fn admit(budget: &Budget) {
             current.counters().filter(|_| is_counting && current.forbidden.get().is_none())
         {
             counters.admit_if(|| {
-                !Hooks::is_watching() && limits::has_ample_room(budget.node(), UNHELD_BYTES)
+                !Hooks::is_watching() && limits::has_ample_room(budget.node(), LARGEST)
             });
         }
     });
