@@ -3,7 +3,7 @@ project(spawnpool VERSION 0.1.0 LANGUAGES C)
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-find_program(CARGO cargo HINTS "$ENV{HOME}/.cargo/bin" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+find_program(CARGO cargo PATHS "$ENV{HOME}/.cargo/bin" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 option(SPAWNPOOL_CHECKS "Stop at memory bugs, and show pools to sanitizers" OFF)
 set(SPAWNPOOL_CARGO_TARGET_DIR "${CMAKE_CURRENT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 set(SPAWNPOOL_CARGO_TARGET "" CACHE STRING "Rust's name for the target; by default, that of the C compiler")

@@ -253,7 +253,8 @@ void spawnpool_free_sized(void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
 size_t spawnpool_usable_size(const void *memory) SPAWNPOOL_NOEXCEPT;
 
 /* These charge `budget` in any scope, and fail with SPAWNPOOL_OVER_BUDGET where it or one above it would pass its
- * limit. They are for the hooks of other libraries. spawnpool_free frees the block. */
+ * limit. They are for the hooks of other libraries. spawnpool_free frees the block. An aligned one is charged
+ * as a multiple of its alignment. */
 void *spawnpool_malloc_in(const spawnpool_budget *budget, size_t size) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_malloc_aligned_in(const spawnpool_budget *budget, size_t size, size_t align) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_calloc_in(const spawnpool_budget *budget, size_t count, size_t size) SPAWNPOOL_NOEXCEPT;

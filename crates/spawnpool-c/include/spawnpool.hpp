@@ -4,11 +4,16 @@
 // Define SPAWNPOOL_REPLACE_NEW_DELETE before including this in exactly one source file to put every
 // `new` on the tracked heap; on Windows, in one of each module.
 // With a library that has checks, define SPAWNPOOL_CHECKS in all of them.
+#ifndef SPAWNPOOL_HPP
+#define SPAWNPOOL_HPP
+
 #include "spawnpool/allocators.hpp"
 #include "spawnpool/arena.hpp"
 #include "spawnpool/budget.hpp"
 #include "spawnpool/handles.hpp"
 #include "spawnpool/pool.hpp"
+
+#endif
 
 #ifdef SPAWNPOOL_REPLACE_NEW_DELETE
 #include "spawnpool/new_delete.hpp"

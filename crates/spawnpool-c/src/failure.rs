@@ -45,6 +45,14 @@ pub(crate) fn note(status: Status, message: impl Display) -> Noted {
     Noted
 }
 
+/// For an attempt whose failure is not the caller's.
+pub(crate) fn without_noting<T>(attempt: impl FnOnce() -> T) -> T {
+    let (status, message) = LAST.with(|last| (last.0.get(), last.1.get()));
+    let result = attempt();
+    LAST.with(|last| (last.0.set(status), last.1.set(message)));
+    result
+}
+
 impl From<spawnpool::Error> for Noted {
     #[cold]
     fn from(error: spawnpool::Error) -> Self {

@@ -133,7 +133,12 @@ extern "C" fn spawnpool_malloc_in(budget: &Budget, size: usize) -> *mut u8 {
 extern "C" fn spawnpool_malloc_aligned_in(budget: &Budget, size: usize, align: usize) -> *mut u8 {
     match align {
         1 | 2 | 4 | 8 | ALIGN => spawnpool_malloc_in(budget, size),
-        _ => take_in(budget, (size, align), 0, &|| spawnpool_malloc_aligned(size, align)),
+        _ => {
+            // The gap up to the next such block counts against the limit. Checks guard the exact size.
+            let padded = size.max(1).checked_next_multiple_of(align).filter(|_| !HAS_CHECKS);
+            let size = padded.unwrap_or(size);
+            take_in(budget, (size, align), 0, &|| spawnpool_malloc_aligned(size, align))
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use spawnpool::__private::{ByAddress, HAS_CHECKS};
 use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::{self, Config, layout, natural_align};
-use crate::failure::{Result, Status, destroy, guarded, handle, note, status};
+use crate::failure::{Result, Status, destroy, guarded, handle, note, status, without_noting};
 use crate::fast_paths::{SHUT_TABLE, Table};
 use crate::listed::Listed;
 use crate::source::Source;
@@ -158,8 +158,16 @@ impl Pool {
         // for each value.
         unsafe {
             if let Some(destructor) = destructor {
-                listed.keys().for_each(|&memory| destructor(memory));
-                either!(self, chunks => chunks.each_plain_chunk(&mut |memory| destructor(memory)));
+                // By address, as in Boost.Pool, unless there is no memory to sort in.
+                let mut values = Vec::new();
+                let mut gather = |memory| match values.try_reserve(1) {
+                    Ok(()) => values.push(memory),
+                    Err(_) => destructor(memory),
+                };
+                listed.keys().copied().for_each(&mut gather);
+                either!(self, chunks => chunks.each_plain_chunk(&mut gather));
+                values.sort_unstable();
+                values.into_iter().for_each(|memory| destructor(memory));
             }
             listed.into_iter().for_each(
                 |(memory, layout)| either!(self, chunks => chunks.free_any(memory, layout)),
@@ -301,7 +309,8 @@ unsafe extern "C" fn spawnpool_pool_realloc(
         if fit != Some(true) {
             // A value that shrinks can stay, so that is never refused.
             let can_stay = new.size() <= old && memory.addr().get().is_multiple_of(new.align());
-            let moved = pool.alloc(new.size(), new.align());
+            let take = || pool.alloc(new.size(), new.align());
+            let moved = if can_stay { without_noting(take) } else { take() };
             if !moved.is_null() {
                 moved.copy_from_nonoverlapping(memory.as_ptr(), old.min(new.size()));
                 spawnpool_pool_free(pool, Some(memory));

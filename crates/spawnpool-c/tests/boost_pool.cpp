@@ -9,6 +9,7 @@ namespace pools = boost;
 namespace pools = spawnpool::boost_pool;
 #endif
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -138,6 +139,30 @@ void an_object_pool_destroys_what_is_left() {
     CHECK(Node::alive == 0);
 }
 
+class Secret {
+    friend class pools::object_pool<Secret>;
+    explicit Secret(std::vector<const Secret *> *log) : log_(log) {}
+    ~Secret() { log_->push_back(this); }
+    std::vector<const Secret *> *log_;
+};
+
+void an_object_pool_may_be_a_friend_and_destroys_by_address() {
+    std::vector<const Secret *> log;
+    {
+        pools::object_pool<Secret> pool;
+        for (int at = 0; at < 200; at++) pool.construct(&log);
+    }
+    CHECK(log.size() == 200 && std::is_sorted(log.begin(), log.end(), std::less<>()));
+}
+
+void neighbours_are_freed_as_a_run() {
+    pools::pool<> pool(16);
+    char *one = static_cast<char *>(pool.ordered_malloc()), *other = static_cast<char *>(pool.ordered_malloc());
+    CHECK(std::max(one, other) == std::min(one, other) + 16);
+    pool.ordered_free(std::min(one, other), 2);
+    CHECK(pool.release_memory());
+}
+
 void threads_share_a_singleton() {
     struct tag;
     using bullets = pools::singleton_pool<tag, 24>;
@@ -185,6 +210,8 @@ int main() try {
     the_user_allocator_gives_all_and_gets_all_back();
     a_run_is_contiguous();
     an_object_pool_destroys_what_is_left();
+    an_object_pool_may_be_a_friend_and_destroys_by_address();
+    neighbours_are_freed_as_a_run();
     threads_share_a_singleton();
     containers_work<ordered>(), containers_work<fast>(), containers_work<unlocked>();
     CHECK(pools::singleton_pool<pools::pool_allocator_tag, sizeof(int)>::release_memory());

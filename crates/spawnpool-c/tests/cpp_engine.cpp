@@ -42,7 +42,7 @@ void inlined_calls_are_counted_exactly(const spawnpool::config &options) {
         const std::size_t at = random() % blocks.size();
         Block &block = blocks[at];
         CHECK(!block.memory || (block.memory[0] == at % 251 && block.memory[block.size - 1] == at % 251));
-        if (step % 3) pool.deallocate(block.memory, block.size, block.align);
+        if (step % 3) pool.deallocate_sized(block.memory, block.size, block.align);
         else pool.deallocate(block.memory);
         block = {nullptr, 1 + random() % (step % 50 ? 64 : 1500), std::size_t{1} << random() % 6};
         if (step / 20'000 % 2 == 0 || random() % 4 == 0) {
@@ -54,7 +54,7 @@ void inlined_calls_are_counted_exactly(const spawnpool::config &options) {
     }
     is_done = true;
     frames.join();
-    for (const Block &block : blocks) pool.deallocate(block.memory, block.size, block.align);
+    for (const Block &block : blocks) pool.deallocate_sized(block.memory, block.size, block.align);
     CHECK(pool.stats().allocs == calls && pool.stats().frees == calls && pool.stats().live_bytes == 0);
 }
 
@@ -104,19 +104,19 @@ void containers_live_in_an_arena_and_its_scopes() {
 struct Unit {
     static inline int alive = 0;
     spawnpool::handle_pool<Unit> *home;
-    spawnpool::handle<Unit> escort;
+    spawnpool::object_handle<Unit> escort;
 
-    Unit(spawnpool::handle_pool<Unit> *pool, spawnpool::handle<Unit> other) : home(pool), escort(other) { alive++; }
+    Unit(spawnpool::handle_pool<Unit> *pool, spawnpool::object_handle<Unit> other) : home(pool), escort(other) { alive++; }
     ~Unit() { alive--, home->remove(escort); }
 };
 
 void an_object_behind_a_handle_is_destroyed_once() {
     {
         spawnpool::handle_pool<Unit> units;
-        const auto escort = units.insert(&units, spawnpool::handle<Unit>{});
+        const auto escort = units.insert(&units, spawnpool::object_handle<Unit>{});
         const auto ship = units.insert(&units, escort);
         CHECK(units.get(ship)->escort == escort && units.remove(ship) && !units.get(escort) && !units.remove(ship));
-        spawnpool::handle<Unit> last;
+        spawnpool::object_handle<Unit> last;
         for (int at = 0; at < 100; at++) last = units.insert(&units, last);
         CHECK(units.size() == 100 && Unit::alive == 100 && !units.get(ship));
     }
@@ -151,9 +151,45 @@ void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
     CHECK(pool.release_memory() && particles.stats().reserved_bytes == 0);
 }
 
+void the_gaps_between_aligned_blocks_count() {
+    for (const std::size_t align : {128U, 1024U, 4096U}) {
+        spawnpool::budget physics("physics");
+        physics.set_limit(100'000);
+        std::vector<void *> blocks;
+        while (void *block = spawnpool_malloc_aligned_in(physics.get(), 16, align)) blocks.push_back(block);
+#ifndef SPAWNPOOL_CHECKS
+        CHECK(blocks.size() == 100'000 / align);
+#endif
+        for (void *block : blocks) spawnpool_free(block);
+    }
+}
+
+void a_shrink_at_the_limit_is_no_failure() {
+    spawnpool::budget full("full");
+    spawnpool::pool pool(spawnpool::config().budget(full));
+    void *value = pool.allocate(500);
+    full.set_limit(1);
+    CHECK(!spawnpool_malloc_aligned(8, 3) && spawnpool_last_status() == SPAWNPOOL_BAD_CONFIG);
+    CHECK(pool.try_reallocate(value, 8) == value && spawnpool_last_status() == SPAWNPOOL_BAD_CONFIG);
+}
+
+template <class Pool> void a_pool_that_was_moved_is_empty() {
+    Pool first;
+    const Pool second = std::move(first);
+    CHECK(first.size() == 0 && second.size() == 0); // NOLINT(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+}
+
+// Script binders take the addresses of members.
+static_assert(std::is_same_v<decltype(&spawnpool::pool::deallocate), void (spawnpool::pool::*)(void *) noexcept>);
+static_assert(std::is_same_v<decltype(&spawnpool::arena::trim), void (spawnpool::arena::*)() noexcept>);
+
 } // namespace
 
 int main() try {
+    the_gaps_between_aligned_blocks_count();
+    a_shrink_at_the_limit_is_no_failure();
+    a_pool_that_was_moved_is_empty<spawnpool::object_pool<int>>();
+    a_pool_that_was_moved_is_empty<spawnpool::handle_pool<int>>();
     inlined_calls_are_counted_exactly({});
     inlined_calls_are_counted_exactly(spawnpool::config().no_growth());
     inlined_calls_are_counted_exactly(spawnpool::config().thread_safe());

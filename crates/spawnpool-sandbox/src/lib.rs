@@ -39,6 +39,7 @@ pub use {
 /// Runs the examples in the README and the manual as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/tutorial.md")]
 #[doc = include_str!("../../../docs/budgets.md")]
 #[doc = include_str!("../../../docs/global.md")]
 #[doc = include_str!("../../../docs/recipes.md")]

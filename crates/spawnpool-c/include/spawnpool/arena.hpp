@@ -45,9 +45,15 @@ private:
 // Values that are all freed at once, by `reset`.
 class arena : public basic_arena {
 public:
-    explicit arena(const config &options = {}) : basic_arena(detail::checked(spawnpool_arena_new(options.get()))), handle_(get()) {}
+    explicit arena(const config &options = {}) : basic_arena(detail::checked(spawnpool_arena_new(options.get()))), handle_(basic_arena::get()) {}
     // It must have no scope.
     void reset() noexcept { spawnpool_arena_reset(get()); }
+
+    // Declared again so that `&arena::trim` points to a member of `arena`, which script binders rely on.
+    void reserve(std::size_t bytes) { basic_arena::reserve(bytes); }
+    void trim() noexcept { basic_arena::trim(); }
+    spawnpool::stats stats() const noexcept { return basic_arena::stats(); }
+    spawnpool_arena *get() const noexcept { return basic_arena::get(); }
 
 private:
     detail::handle<spawnpool_arena> handle_;

@@ -111,8 +111,14 @@ public:
     }
     void give_back_run(void *run, std::size_t count) noexcept {
         if (product(count, requested_size) <= chunk_size()) return count > 0 ? give_back(run) : void();
-        spawnpool_pool_free(pool_.get(), run);
-        if (run && --runs_ == 0) find_bins();
+        if (!run) return;
+        if (spawnpool_pool_usable_size(pool_.get(), run) > chunk_size()) {
+            spawnpool_pool_free(pool_.get(), run);
+            if (--runs_ == 0) find_bins();
+            return;
+        }
+        // Neighbours that were taken one by one.
+        for (std::size_t offset = 0; offset < count * requested_size; offset += chunk_size()) give_back(static_cast<char *>(run) + offset);
     }
 
     bool owns(const void *address) const noexcept { return pool_ && spawnpool_pool_owns(pool_.get(), address) != 0; }
@@ -245,7 +251,8 @@ public:
         void *chunk = chunks_.take();
         if (!chunk) return nullptr;
         detail::at_end if_it_throws([&] { chunks_.give_back(chunk); });
-        T *object = detail::build<T>(chunk, std::forward<Args>(args)...);
+        // Here and not in a helper, since T may have made this class its friend.
+        T *object = ::new (chunk) T(std::forward<Args>(args)...);
         if_it_throws.call_off();
         return object;
     }

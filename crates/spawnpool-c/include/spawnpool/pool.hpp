@@ -69,8 +69,8 @@ public:
     [[nodiscard]] void *allocate(std::size_t size, std::size_t align) { return detail::checked(try_allocate(size, align)); }
     void deallocate(void *memory) noexcept { spawnpool_pool_free(get(), memory); }
     // These are inlined. They take the arguments that `allocate` had, so they are not for a value that was reallocated.
-    void deallocate(void *memory, std::size_t size) noexcept { deallocate(memory, size, detail::natural_align(size)); }
-    void deallocate(void *memory, std::size_t size, std::size_t align) noexcept { detail::pool_free(get(), memory, size, align); }
+    void deallocate_sized(void *memory, std::size_t size) noexcept { deallocate_sized(memory, size, detail::natural_align(size)); }
+    void deallocate_sized(void *memory, std::size_t size, std::size_t align) noexcept { detail::pool_free(get(), memory, size, align); }
     [[nodiscard]] void *try_reallocate(void *memory, std::size_t size) noexcept { return spawnpool_pool_realloc(get(), memory, size); }
     [[nodiscard]] void *reallocate(void *memory, std::size_t size) { return detail::checked(try_reallocate(memory, size)); }
     std::size_t usable_size(const void *memory) const noexcept { return spawnpool_pool_usable_size(get(), memory); }
@@ -132,7 +132,7 @@ public:
         void *chunk = const_cast<std::remove_cv_t<T> *>(object);
         if (!bins_.for_frees->push(chunk)) spawnpool_pool_free(get(), chunk);
     }
-    bool owns(const T *object) const noexcept { return spawnpool_pool_owns(get(), object) != 0; }
+    bool owns(const T *object) const noexcept { return spawnpool_pool_owns(get(), const_cast<const std::remove_cv_t<T> *>(object)) != 0; }
 
     // Destroys every object, in no set order. Their destructors must not construct more.
     void clear() noexcept {
@@ -150,7 +150,7 @@ public:
     void trim() noexcept { spawnpool_pool_trim(get()); }
     spawnpool::stats stats() const noexcept { return spawnpool_pool_stats(get()); }
     std::size_t size() const noexcept {
-        const spawnpool::stats now = stats();
+        const spawnpool::stats now = pool_ ? stats() : spawnpool::stats{};
         return static_cast<std::size_t>(now.allocs - now.frees);
     }
     spawnpool_pool *get() const noexcept { return pool_.get(); }
