@@ -58,8 +58,8 @@ void chunks_of_any_size_are_aligned_apart_and_known() {
 void blocks_double_up_to_the_maximum() {
     pools::pool<> pool(16, 4, 16);
     CHECK(pool.get_next_size() == 4 && pool.get_max_size() == 16);
-    std::vector<std::size_t> sizes;
-    for (int at = 0; at < 60; at++) sizes.push_back((pool.malloc(), pool.get_next_size()));
+    std::vector<std::size_t> sizes(60);
+    for (std::size_t &size : sizes) size = (pool.malloc(), pool.get_next_size());
     CHECK(sizes[0] == 8 && sizes[3] == 8 && sizes[4] == 16 && sizes[59] == 16);
     CHECK(pool.purge_memory() && pool.get_next_size() == 4);
     pool.set_next_size(100), pool.set_max_size(0);
@@ -156,11 +156,13 @@ void an_object_pool_may_be_a_friend_and_destroys_by_address() {
 }
 
 void neighbours_are_freed_as_a_run() {
+#ifndef SPAWNPOOL_CHECKS // Those put guards between chunks.
     pools::pool<> pool(16);
     char *one = static_cast<char *>(pool.ordered_malloc()), *other = static_cast<char *>(pool.ordered_malloc());
     CHECK(std::max(one, other) == std::min(one, other) + 16);
     pool.ordered_free(std::min(one, other), 2);
     CHECK(pool.release_memory());
+#endif
 }
 
 void threads_share_a_singleton() {

@@ -4,8 +4,12 @@ use std::process::Command;
 
 use measure::{Comparison, Finished, Limits, OURS, print_header, print_row, run_child};
 
-const SUBJECTS: [&str; 4] =
-    ["`spawnpool::boost_pool::pool<>`, ns", "`boost::pool<>`", "`spawnpool::object_pool`", "`std::pmr::unsynchronized_pool_resource`"];
+const SUBJECTS: [&str; 4] = [
+    "`spawnpool::boost_pool::pool<>`, ns",
+    "`boost::pool<>`",
+    "`spawnpool::object_pool`",
+    "`std::pmr::unsynchronized_pool_resource`",
+];
 const PATTERNS: [&str; 4] = ["Pair", "Burst", "Churn", "Shuffled"];
 const SIZES: [&str; 2] = ["2000", "100000"];
 
