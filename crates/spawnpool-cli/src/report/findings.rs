@@ -164,7 +164,12 @@ fn leaks(summary: &Summary) -> Section {
             detail(with_stack(sentence, &site.stack, 6))
         }));
         if leak.too_few_samples == Some(true) {
-            let advice = "Too few samples grew to name a line. Play for longer, or record with SPAWNPOOL_SAMPLE=exact.";
+            let advice = match summary.answers.as_ref().map(|answers| answers.sampling.samples) {
+                Some(0) => "To see the line, record with the `sites` feature.",
+                _ => {
+                    "Too few samples grew to name a line. Play for longer, or record with SPAWNPOOL_SAMPLE=exact."
+                }
+            };
             findings.push(detail(plain(advice.into())));
         }
     }

@@ -91,7 +91,7 @@ impl Limits {
         let shares = self.refused_shares.iter().filter(|(key, _)| planned.contains_key(key)).map(
             |((kind, name), path)| {
                 format!(
-                    "{path} had refusals, so if it has a share of {}{}, that needed more than was recorded",
+                    "{path} had refusals, so the plan may be too small for {}{}, if that budget draws on it",
                     units::short_text(name),
                     kind.tag()
                 )

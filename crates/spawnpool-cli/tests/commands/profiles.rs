@@ -236,7 +236,7 @@ fn tune_warns_that_refused_shares_hide_their_pools_peak() {
         assert_eq!(
             warnings(pools, 256),
             format!(
-                "warning: {budget} had refusals, so if it has a share of tasks [pool], that needed more than was recorded\n"
+                "warning: {budget} had refusals, so the plan may be too small for tasks [pool], if that budget draws on it\n"
             )
         );
         assert_eq!(warnings(pools, 1 << 20), "");
