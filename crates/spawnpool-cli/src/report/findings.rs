@@ -165,7 +165,9 @@ fn leaks(summary: &Summary) -> Section {
         }));
         if leak.too_few_samples == Some(true) {
             let advice = match summary.answers.as_ref().map(|answers| answers.sampling.samples) {
-                Some(0) => "To see the line, record with the `sites` feature.",
+                Some(0) => {
+                    "To see the line, record with stacks. A Rust game needs the `sites` feature."
+                }
                 _ => {
                     "Too few samples grew to name a line. Play for longer, or record with SPAWNPOOL_SAMPLE=exact."
                 }

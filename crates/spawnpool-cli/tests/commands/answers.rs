@@ -187,6 +187,7 @@ fn a_growing_list_is_blamed_on_the_code_that_grows_it() {
     stdout(folder.command("run --profile p ./game").env("SPAWNPOOL_SAMPLE", "0").output().unwrap());
     let leak = folder.json("report p")["leaks"][0].take();
     assert_eq!([&leak["sites"], &leak["too_few_samples"]], [&json!([]), &json!(true)]);
+    assert!(stdout(folder.run("report p")).contains("To see the line, record with stacks."));
 }
 
 #[test]
