@@ -20,7 +20,8 @@ extern "C" fn spawnpool_heap_share_with_modules() -> c_int {
 mod windows {
     use std::ffi::{CStr, c_void};
     use std::ptr::{NonNull, null_mut};
-    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+    use std::sync::OnceLock;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     use windows_sys::Win32::Foundation::FreeLibrary;
     use windows_sys::Win32::System::DataExchange::{AddAtomA, FindAtomA};
@@ -44,7 +45,7 @@ mod windows {
     const PATH_LEN: usize = 600;
 
     /// A process can have several C runtimes, so each function that is hidden gets one of ours.
-    static HIDDEN: [AtomicUsize; 12] = [const { AtomicUsize::new(0) }; _];
+    static HIDDEN: [OnceLock<usize>; 12] = [const { OnceLock::new() }; _];
     static OURS: [unsafe extern "C" fn(Option<NonNull<u8>>, usize); 12] = [
         free::<0>, free::<1>, free::<2>, free::<3>, free::<4>, free::<5>, free::<6>, free::<7>,
         free::<8>, free::<9>, free::<10>, free::<11>,
@@ -56,7 +57,7 @@ mod windows {
         // SAFETY: it is a block of ours or of that runtime, whose function was stored before this was installed.
         unsafe {
             match spawnpool_heap_owns(memory) {
-                0 => std::mem::transmute::<usize, Hidden>(HIDDEN[AT].load(SeqCst))(memory, kind),
+                0 => std::mem::transmute::<usize, Hidden>(*HIDDEN[AT].wait())(memory, kind),
                 _ => spawnpool_free(memory),
             }
         }
@@ -67,10 +68,10 @@ mod windows {
         let mark = c"spawnpool replaces new and delete".as_ptr().cast();
         // SAFETY: names end in a zero, buffers have their lengths, and each module is held while it is patched.
         unsafe {
-            if IS_SHARED.swap(true, SeqCst) {
+            if IS_SHARED.swap(true, Relaxed) {
                 return Ok(());
             } else if FindAtomA(mark) != 0 {
-                IS_SHARED.store(false, SeqCst);
+                IS_SHARED.store(false, Relaxed);
                 let cause = "two modules replace new and delete, each with its own copy of the library; link both with the shared one";
                 return Err(note(Status::BadConfig, cause));
             }
@@ -179,11 +180,7 @@ mod windows {
         // SAFETY: the page is writable meanwhile, and stays executable if it was.
         unsafe {
             let real = place.read_unaligned();
-            let takes = |hidden: &AtomicUsize| {
-                hidden
-                    .compare_exchange(0, real, SeqCst, SeqCst)
-                    .map_or_else(|other| other == real, |_| true)
-            };
+            let takes = |hidden: &OnceLock<usize>| *hidden.get_or_init(|| real) == real;
             let is_ours = OURS.iter().any(|&ours| ours as usize == real);
             let Some(at) = (!is_ours).then(|| HIDDEN.iter().position(takes)).flatten() else {
                 return;
