@@ -4,6 +4,7 @@
 
 mod support;
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -66,18 +67,10 @@ fn a_profile_has_owners_frames_sizes_and_modules() {
         |key: &str, value: Value| records.iter().rfind(|record| record[key] == value).unwrap();
     assert_eq!(records[0], json!({"format": "spawnpool-profile", "version": 2}));
     assert_eq!(last("path", json!([NAME, "tasks"]))["kind"], "pool");
-    assert_eq!(
-        (&last("last", json!(true))["frame"], &last("name", json!("scratch"))["peaks"]),
-        (&json!(1000), &json!([[1, 1, 300]]))
-    );
-    assert_eq!(last("name", json!("tasks"))["peaks"], json!([[16, 16, 1], [24, 8, 5]]));
-    assert!(
-        last("kind", json!("heap"))["peaks"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|peak| peak[0] == 400 && peak[2].as_u64() >= Some(1000))
-    );
+    assert_eq!(last("last", json!(true))["frame"], 1000);
+    assert_eq!(peaks_of(&records, "scratch"), [[1, 1, 300]]);
+    assert_eq!(peaks_of(&records, "tasks"), [[16, 16, 1], [24, 8, 5]]);
+    assert!(peaks_of(&records, "heap").contains(&[400, 8, 1000]));
 
     let program = last("path", json!(std::env::current_exe().unwrap()));
     assert!(program["type"] == "module" && program["build_id"] != "", "{program}");
@@ -139,6 +132,15 @@ fn recorded(game: impl FnOnce(&std::path::Path)) -> Vec<Value> {
 
 fn of_type<'a>(records: &'a [Value], kind: &'a str) -> impl DoubleEndedIterator<Item = &'a Value> {
     records.iter().filter(move |record| record["type"] == kind)
+}
+
+/// Each size, alignment and highest count. A line has only those that rose since the sample before.
+fn peaks_of(records: &[Value], name: &str) -> Vec<[u64; 3]> {
+    let lines = of_type(records, "sizes").filter(|sizes| sizes["name"] == name);
+    let risen = lines
+        .flat_map(|sizes| serde_json::from_value::<Vec<[u64; 3]>>(sizes["peaks"].clone()).unwrap());
+    let last = BTreeMap::from_iter(risen.map(|peak| ((peak[0], peak[1]), peak)));
+    last.into_values().collect()
 }
 
 /// One that begins after this call.
@@ -238,12 +240,10 @@ fn a_run_has_one_recording_at_a_time_and_each_starts_afresh() {
             drop(Vec::from_iter((0..count).map(|_| (pool.alloc([0u64; 3]), pool.alloc(())))));
         }
     });
-    let sizes =
-        |name: &'static str| of_type(&records, "sizes").filter(move |sizes| sizes["name"] == name);
-    let mut peaks = sizes("heap").flat_map(|sizes| sizes["peaks"].as_array().unwrap());
-    assert_eq!(peaks.rfind(|peak| peak[0] == 424), Some(&json!([424, 8, 70])));
-    let tasks = sizes("tasks").next_back().unwrap();
-    assert_eq!((&tasks["classes"], &tasks["peaks"]), (&json!([32, 64]), &json!([[24, 8, 5]])));
+    assert!(peaks_of(&records, "heap").contains(&[424, 8, 70]));
+    assert_eq!(peaks_of(&records, "tasks"), [[24, 8, 5]]);
+    let tasks = of_type(&records, "sizes").rfind(|sizes| sizes["name"] == "tasks").unwrap();
+    assert_eq!(tasks["classes"], json!([32, 64]));
     assert_eq!(of_type(&records, "sample").filter(|sample| sample["last"] == true).count(), 1);
 }
 
@@ -333,9 +333,10 @@ fn arenas_and_pools_that_free_by_address_have_their_sizes_recorded() {
             "its free needs the size"
         );
     });
-    let peaks =
-        |name| &of_type(&records, "sizes").find(|sizes| sizes["name"] == name).unwrap()["peaks"];
-    assert_eq!(["scratch", "tasks"].map(peaks), [&json!([[1, 1, 300]]), &json!([[8, 8, 1]])]);
+    assert_eq!(
+        ["scratch", "tasks"].map(|name| peaks_of(&records, name)),
+        [[[1, 1, 300]], [[8, 8, 1]]]
+    );
 }
 
 #[cfg(feature = "allocator-api2")]
@@ -348,8 +349,7 @@ fn a_list_in_a_recorded_pool_still_grows_in_place() {
             .try_reserve_exact(40)
             .unwrap();
     });
-    let sizes = of_type(&records, "sizes").find(|sizes| sizes["name"] == "lists").unwrap();
-    assert!(sizes["peaks"].as_array().unwrap().iter().any(|peak| peak[0] == 40));
+    assert!(peaks_of(&records, "lists").iter().any(|peak| peak[0] == 40));
 }
 
 #[test]
