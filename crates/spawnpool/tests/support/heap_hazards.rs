@@ -22,6 +22,12 @@ const MIB: usize = 1 << 20;
 /// `$EMULATOR` if that is set.
 fn alone(set_up: &str, test: impl FnOnce()) {
     if std::env::var_os("RUNS_ALONE").is_some() {
+        // The harness's thread still allocates after it has started this one, until it sleeps.
+        let harness = format!("/proc/self/task/{}/status", std::process::id());
+        while !std::fs::read_to_string(&harness).unwrap().contains("(sleeping)") {
+            thread::yield_now();
+        }
+        drop(harness);
         return test();
     }
     let name = thread::current().name().unwrap().to_owned();
