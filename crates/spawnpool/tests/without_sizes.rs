@@ -41,7 +41,7 @@ fn as_malloc_does() {
                 let (memory, size) = held.swap_remove(rng.below(held.len()));
                 let layout = layout_of(memory).unwrap();
                 assert_eq!((layout.size(), memory.read()), (size, size as u8));
-                observer.freeing(memory, size);
+                (!HAS_CHECKS).then(|| observer.freeing(memory, size));
                 bytes -= size;
                 if step % 4 != 1 || step < 200 {
                     if !cache.push(memory.as_ptr()) {
@@ -68,7 +68,7 @@ fn as_malloc_does() {
             assert!(memory.addr().get().is_multiple_of(asked.align()));
             assert!((asked.size()..asked.size() + 1024).contains(&size), "{size} for {asked:?}");
             memory.write(size as u8);
-            observer.allocated(memory, asked, false);
+            (!HAS_CHECKS).then(|| observer.allocated(memory, asked, false));
             held.push((memory, size));
             bytes += size;
             assert!(HAS_CHECKS || live_bytes() == bytes);
