@@ -60,5 +60,5 @@ LD_LIBRARY_PATH=$library_dir "$work/astar"
 readelf --dynamic "$work/astar" | grep -qF '[libspawnpool_c.so.0]'
 
 # The library exports what the headers declare, and so no malloc.
-diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/fast_paths.hpp} | cut -d'(' -f1 | sort -u) \
+diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/*.hpp} | cut -d'(' -f1 | sort -u) \
     <(nm --dynamic --defined-only --format=just-symbols "$library_dir/libspawnpool_c.so" | sort)

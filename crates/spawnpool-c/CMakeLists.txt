@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(spawnpool VERSION 0.1.0 LANGUAGES C)
+project(spawnpool VERSION 0.1.1 LANGUAGES C)
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 

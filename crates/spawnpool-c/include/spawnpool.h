@@ -18,7 +18,7 @@ extern "C" {
 
 #define SPAWNPOOL_VERSION_MAJOR 0
 #define SPAWNPOOL_VERSION_MINOR 1
-#define SPAWNPOOL_VERSION_PATCH 0
+#define SPAWNPOOL_VERSION_PATCH 1
 #define SPAWNPOOL_VERSION (SPAWNPOOL_VERSION_MAJOR * 1000000 + SPAWNPOOL_VERSION_MINOR * 1000 + SPAWNPOOL_VERSION_PATCH)
 
 /* The library's SPAWNPOOL_VERSION. A later library serves every earlier header. */
@@ -173,8 +173,6 @@ size_t spawnpool_pool_usable_size(const spawnpool_pool *pool, const void *memory
 /* Whether any address is within a value of this pool, or, unless that is a share, within any of its chunks.
  * For an address that is neither in a chunk nor the start of a value, it searches those in the fallback. */
 int spawnpool_pool_owns(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
-/* The start of that value or chunk, or NULL. */
-void *spawnpool_pool_start_of(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
 /* In a library that was built with checks, stops at a double free if `address` is within a free chunk.
  * It is for use before a destructor. */
 void spawnpool_pool_check(spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
@@ -263,9 +261,6 @@ void *spawnpool_realloc_in(const spawnpool_budget *budget, void *memory, size_t 
 
 /* Whether it is a block of this heap. `memory` is NULL, or a block of this heap or of the system's. */
 int spawnpool_heap_owns(const void *memory) SPAWNPOOL_NOEXCEPT;
-/* On Windows, lets `free` and `delete` in every module take this heap's blocks. It fails if another copy of the
- * library has done so. Elsewhere it does nothing. SPAWNPOOL_REPLACE_NEW_DELETE calls it. */
-spawnpool_status spawnpool_heap_share_with_modules(void) SPAWNPOOL_NOEXCEPT;
 /* Maps and touches memory now, and keeps it until a trim. */
 spawnpool_status spawnpool_heap_reserve(size_t bytes) SPAWNPOOL_NOEXCEPT;
 /* Returns free pages to the OS now. */

@@ -4,6 +4,7 @@
 // Define SPAWNPOOL_REPLACE_NEW_DELETE before including this in exactly one source file to put every
 // `new` on the tracked heap; on Windows, in one of each module.
 // With a library that has checks, define SPAWNPOOL_CHECKS in all of them.
+// A name with `detail` or `layout` in it is for these headers alone, and a later version may drop it from them.
 #ifndef SPAWNPOOL_HPP
 #define SPAWNPOOL_HPP
 

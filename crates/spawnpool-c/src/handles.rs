@@ -11,7 +11,8 @@ use spawnpool::{Budget, SizeClasses};
 
 use crate::config::{self, Config, layout, natural_align};
 use crate::failure::{Noted, Result, Status, destroy, guarded, handle, note};
-use crate::pool::{Destructor, Pool, spawnpool_pool_free, spawnpool_pool_stats};
+use crate::pool::calls::{spawnpool_pool_free, spawnpool_pool_stats};
+use crate::pool::{Destructor, Pool};
 use crate::stats::Stats;
 
 const NO_SLOT: u32 = u32::MAX;

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use crate::failure::status;
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_heap_share_with_modules() -> c_int {
+extern "C" fn spawnpool_detail_share_heap() -> c_int {
     #[cfg(windows)]
     return status(windows::share);
     #[cfg(not(windows))]

@@ -78,7 +78,7 @@ static void a_value_in_a_pool_is_resized_and_found(const spawnpool_config *confi
         const size_t size = 5 + (at < 20 ? at : 39 - at) * at * 7;
         text = spawnpool_pool_realloc(pool, text, size);
         const size_t usable = spawnpool_pool_usable_size(pool, text);
-        CHECK(usable >= size && strcmp(text, "kept") == 0 && spawnpool_pool_start_of(pool, text + size - 1) == text);
+        CHECK(usable >= size && strcmp(text, "kept") == 0 && spawnpool_pool_owns(pool, text + size - 1));
         memset(text + 5, 1, usable - 5);
         CHECK(spawnpool_pool_owns(pool, text) && !spawnpool_pool_owns(other, text));
     }

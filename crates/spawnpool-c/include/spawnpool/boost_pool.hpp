@@ -97,7 +97,7 @@ public:
         return bins_.for_allocs->pop(chunk) ? chunk : take_slowly();
     }
     void give_back(void *chunk) noexcept {
-        if (!SPAWNPOOL_LIKELY(chunk && bins_.for_frees->push(chunk))) give_back_slowly(chunk);
+        if (!SPAWNPOOL_DETAIL_LIKELY(chunk && bins_.for_frees->push(chunk))) give_back_slowly(chunk);
     }
 
     // One that is larger than a chunk is a value in the fallback.
@@ -164,14 +164,14 @@ private:
         return pool_ != nullptr;
     }
 
-    SPAWNPOOL_COLD void *take_slowly() noexcept {
+    SPAWNPOOL_DETAIL_COLD void *take_slowly() noexcept {
         if (!is_open()) return nullptr;
         spawnpool_class_stats own{};
         spawnpool_pool_class_stats(pool_.get(), &own, 1);
         if (own.live == own.capacity) grow();
         return spawnpool_pool_alloc_aligned(pool_.get(), chunk_size(), align());
     }
-    SPAWNPOOL_COLD void give_back_slowly(void *chunk) noexcept { spawnpool_pool_free(pool_.get(), chunk); }
+    SPAWNPOOL_DETAIL_COLD void give_back_slowly(void *chunk) noexcept { spawnpool_pool_free(pool_.get(), chunk); }
 
     // If this fails, the pool grows by as little as it can get.
     void grow() noexcept {

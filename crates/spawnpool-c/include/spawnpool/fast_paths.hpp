@@ -12,11 +12,11 @@
 #include "base.hpp"
 
 #if defined(__GNUC__)
-#define SPAWNPOOL_LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define SPAWNPOOL_COLD __attribute__((cold, noinline))
+#define SPAWNPOOL_DETAIL_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define SPAWNPOOL_DETAIL_COLD __attribute__((cold, noinline))
 #else
-#define SPAWNPOOL_LIKELY(condition) (condition)
-#define SPAWNPOOL_COLD __declspec(noinline)
+#define SPAWNPOOL_DETAIL_LIKELY(condition) (condition)
+#define SPAWNPOOL_DETAIL_COLD __declspec(noinline)
 #endif
 
 namespace spawnpool::detail {
@@ -32,7 +32,7 @@ struct bin {
 
     bool pop(void *&chunk) noexcept {
         const std::size_t count = allocs.load(relaxed), live = count - frees.load(relaxed);
-        if (!SPAWNPOOL_LIKELY(has_fast_paths && static_cast<std::ptrdiff_t>(live) < ceiling.load(relaxed))) return false;
+        if (!SPAWNPOOL_DETAIL_LIKELY(has_fast_paths && static_cast<std::ptrdiff_t>(live) < ceiling.load(relaxed))) return false;
         chunk = *slot(live);
         allocs.store(count + 1, relaxed);
 #if defined(__GNUC__)
@@ -43,7 +43,7 @@ struct bin {
 
     bool push(void *chunk) noexcept {
         const std::size_t count = frees.load(relaxed), live = allocs.load(relaxed) - count;
-        if (!SPAWNPOOL_LIKELY(has_fast_paths && static_cast<std::ptrdiff_t>(live) > floor.load(relaxed))) return false;
+        if (!SPAWNPOOL_DETAIL_LIKELY(has_fast_paths && static_cast<std::ptrdiff_t>(live) > floor.load(relaxed))) return false;
         *slot(live - 1) = chunk;
         frees.store(count + 1, relaxed);
         return true;
@@ -120,7 +120,7 @@ public:
         if (has_fast_paths && size - 1 < largest && align - 1 < 16 && (align & (align - 1)) == 0) {
             const std::uint64_t start = (tally_->position.load(relaxed) + (align - 1)) & ~std::uint64_t{align - 1};
             const std::uint64_t end = start + size + (std::uint64_t{1} << 32);
-            if (SPAWNPOOL_LIKELY(static_cast<std::uint32_t>(end) <= tally_->limit.load(relaxed))) {
+            if (SPAWNPOOL_DETAIL_LIKELY(static_cast<std::uint32_t>(end) <= tally_->limit.load(relaxed))) {
                 tally_->position.store(end, relaxed);
                 return reinterpret_cast<void *>(*origin_ + static_cast<std::uint32_t>(start)); // NOLINT(performance-no-int-to-ptr)
             }

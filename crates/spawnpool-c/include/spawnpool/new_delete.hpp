@@ -10,6 +10,10 @@
 
 #include "base.hpp"
 
+// On Windows, lets `free` and `delete` in every module take this heap's blocks. It fails if another copy of the
+// library has done so.
+extern "C" spawnpool_status spawnpool_detail_share_heap() noexcept;
+
 namespace spawnpool::detail {
 
 #ifdef _WIN32
@@ -17,7 +21,7 @@ namespace spawnpool::detail {
 inline void share_heap() noexcept {
     static std::atomic<bool> is_shared{false};
     if (is_shared.load(std::memory_order_relaxed)) return;
-    if (spawnpool_heap_share_with_modules() != SPAWNPOOL_OK) {
+    if (spawnpool_detail_share_heap() != SPAWNPOOL_OK) {
         std::fprintf(stderr, "spawnpool: %s\n", spawnpool_last_message());
         std::abort();
     }

@@ -7,6 +7,9 @@
 #include "budget.hpp"
 #include "fast_paths.hpp"
 
+// The start of the value that holds this address, or null.
+extern "C" void *spawnpool_detail_start_of(const spawnpool_pool *, const void *address) noexcept;
+
 namespace spawnpool {
 
 namespace detail {
@@ -40,7 +43,7 @@ template <class T> struct deleter {
         if constexpr (std::is_polymorphic_v<T>) chunk = const_cast<void *>(dynamic_cast<const volatile void *>(object));
 #else
         // In MSVC's ABI even that cast needs RTTI.
-        if constexpr (std::is_polymorphic_v<T>) chunk = spawnpool_pool_start_of(pool, chunk);
+        if constexpr (std::is_polymorphic_v<T>) chunk = spawnpool_detail_start_of(pool, chunk);
 #endif
         object->~T();
         spawnpool_pool_free(pool, chunk);
