@@ -85,7 +85,7 @@ impl Peak {
         let holder = |line| Holder { entry: analysis.entry(line), bytes: line.sum };
         let stacks =
             Vec::from_iter(lines.iter().take(MOST_LINES).filter(|line| line.sum > 0).map(holder));
-        let mut own = own_bytes(analysis);
+        let mut own = own_bytes(analysis, bytes);
         own.sort_by_key(|&(path, bytes)| (Reverse(bytes), path));
         let (mut left, paths) = (bytes, &profile.paths);
         let share = |&(path, bytes): &(usize, u64)| {
@@ -117,11 +117,12 @@ impl Peak {
     }
 }
 
-/// Each path's bytes, without those below it. Within a chosen range, only the samples can say.
-fn own_bytes(analysis: &Analysis<'_>) -> Vec<(usize, u64)> {
+/// Each path's part of `peak`, without those below it. Only the samples can say within a chosen range, and
+/// where exact ones saw more than the game's threads had published.
+fn own_bytes(analysis: &Analysis<'_>, peak: u64) -> Vec<(usize, u64)> {
     let paths = &analysis.profile.paths.all;
     let mut own = vec![0.0; paths.len()];
-    if analysis.frames.is_chosen {
+    if analysis.frames.is_chosen || (analysis.is_exact && peak > analysis.profile.peak.bytes) {
         for (site, tally) in analysis.sites.all.iter().zip(&analysis.tallies) {
             let held = analysis.at_peak(tally);
             own[site.origin.path as usize] += held.bytes.value + held.padding;

@@ -52,6 +52,18 @@ fn the_report_opens_on_the_game_however_a_launcher_starts_it() {
 }
 
 #[test]
+fn all_of_an_exact_peak_has_its_budget() {
+    let folder = Folder::new();
+    // The top of the peak is too small and too brief for the thread to publish it.
+    let main = "int main(void) { NAME(16); free(malloc(496)); }";
+    folder.compile(&format!("{HOARD}{main}"), "-w -fno-builtin -DNAME=play");
+    stdout(folder.run("run --exact --profile p ./game"));
+    let peak = &folder.json("report p")["peak"];
+    let all = json!([{"path": "default", "kind": "budget", "bytes": peak["bytes"]}]);
+    assert_eq!((&peak["budgets"], &peak["other_budgets_bytes"]), (&all, &json!(0)));
+}
+
+#[test]
 fn a_child_of_fork_that_becomes_the_game_is_recorded() {
     let folder = Folder::new();
     let main = "int main(void) { NAME(1); if (!fork()) NAME(1024); else wait(0); }";
