@@ -3,6 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{CStr, c_void};
 
+use spawnpool::__private::without_signals;
+
 /// What `malloc` aligns to.
 pub(crate) const ALIGN: usize = 16;
 
@@ -14,37 +16,40 @@ unsafe extern "C" {
     fn __libc_free(memory: *mut u8);
 }
 
+/// No signal handler runs during a call, since one that forks would wait for the lock that glibc holds for it.
 pub(crate) struct Glibc;
 
 // SAFETY: glibc gives blocks of at least the size and alignment that it is asked for.
 unsafe impl GlobalAlloc for Glibc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        match layout.align() {
+        without_signals(|| match layout.align() {
             ..=ALIGN => __libc_malloc(layout.size()),
             align => __libc_memalign(align, layout.size()),
-        }
+        })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         if layout.align() <= ALIGN {
-            return __libc_calloc(1, layout.size());
+            return without_signals(|| __libc_calloc(1, layout.size()));
         }
-        let memory = __libc_memalign(layout.align(), layout.size());
-        if !memory.is_null() {
-            // SAFETY: it is fresh, and this large.
-            unsafe { memory.write_bytes(0, layout.size()) };
+        // SAFETY: the layout is the caller's, and the memory is fresh and this large.
+        unsafe {
+            let memory = self.alloc(layout);
+            if !memory.is_null() {
+                memory.write_bytes(0, layout.size());
+            }
+            memory
         }
-        memory
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, _layout: Layout) {
         // SAFETY: passed on from the caller.
-        unsafe { __libc_free(memory) }
+        without_signals(|| unsafe { __libc_free(memory) });
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: passed on from the caller; the new block is apart from the old.
-        unsafe {
+        without_signals(|| unsafe {
             if layout.align() <= ALIGN {
                 return __libc_realloc(memory, new_size);
             }
@@ -54,7 +59,7 @@ unsafe impl GlobalAlloc for Glibc {
                 __libc_free(memory);
             }
             moved
-        }
+        })
     }
 }
 

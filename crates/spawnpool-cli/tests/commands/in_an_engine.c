@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
@@ -50,6 +51,54 @@ static void fork_in_a_handler(void) {
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     while (stage < 50) use_locks();
     signal(SIGVTALRM, SIG_IGN);
+}
+
+static timer_t forker;
+static pthread_key_t last_words;
+static void (*show_frame)(void);
+
+static void fork_again_soon(int signal) {
+    fork_and_wait(signal);
+    timer_settime(forker, 0, &(struct itimerspec){.it_value.tv_nsec = 2000 + stage * 7919L % 40000}, NULL);
+}
+
+static void mask_forker(int how) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGUSR1);
+    pthread_sigmask(how, &only, NULL);
+}
+
+/* It comes after the allocator's own destructor. What follows it is glibc's, which does not allow such a fork. */
+static void say_last_words(void *words) {
+    free(words);
+    use_locks();
+    mask_forker(SIG_BLOCK);
+}
+
+static void *do_a_short_job(void *unused) {
+    mask_forker(SIG_UNBLOCK);
+    pthread_setspecific(last_words, malloc(100));
+    for (size_t at = 0; at < 20; at++) free(blocks[0] = malloc(1 + at * at * at * 50));
+    if (stage % 2 == 0) show_frame();
+    if (stage % 8 == 1) assert(mallinfo2().arena > 0 && malloc_trim(0) >= 0);
+    return unused;
+}
+
+/* The signals fall all over the life of a thread: its first call, a frame, a trim and its end. */
+static void fork_at_any_moment(void) {
+    *(void **)&show_frame = dlsym(RTLD_DEFAULT, "SDL_RenderPresent");
+    show_frame();
+    use_locks();
+    pthread_key_create(&last_words, say_last_words);
+    mask_forker(SIG_BLOCK);
+    signal(SIGUSR1, fork_again_soon);
+    timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1}, &forker);
+    fork_again_soon(0);
+    while (stage < 2000) {
+        pthread_t worker;
+        assert(!pthread_create(&worker, NULL, do_a_short_job, NULL) && !pthread_join(worker, NULL));
+    }
 }
 
 static void *use_every_tier(void *unused) {
@@ -120,7 +169,7 @@ static void huge_pages(void) {
 #define CASE(f) {#f, f}
 static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(no_cancellation_point), CASE(fork_in_a_handler), CASE(least_stack), CASE(rare_functions),
-    CASE(true_statistics), CASE(huge_pages),
+    CASE(fork_at_any_moment), CASE(true_statistics), CASE(huge_pages),
 };
 
 int main(int count, char **arguments) {

@@ -230,7 +230,13 @@ fn with_checks_a_correct_program_passes_and_each_fault_is_named() {
 fn it_holds_among_cancellations_signals_and_small_stacks_and_its_statistics_are_true() {
     let folder = Folder::new();
     folder.compile(include_str!("in_an_engine.c"), "-O1");
-    for case in ["no_cancellation_point", "fork_in_a_handler", "least_stack", "rare_functions"] {
+    for case in [
+        "no_cancellation_point",
+        "fork_in_a_handler",
+        "fork_at_any_moment",
+        "least_stack",
+        "rare_functions",
+    ] {
         stdout(folder.run(&format!("run ./game {case}")));
         stdout(folder.run(&format!("run --profile p ./game {case}")));
     }

@@ -244,3 +244,8 @@ unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u8> {
     // SAFETY: such a block has its header before it.
     unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag).cast() }
 }
+
+/// Runs `work` with this thread's signals blocked.
+pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
+    crate::sys::os::without_signals(work)
+}

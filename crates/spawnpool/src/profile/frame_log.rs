@@ -15,6 +15,7 @@ use crate::budget::PathNumber;
 use crate::report::frames::{self, Lines};
 use crate::report::{Changes, Report, report};
 use crate::stats::{Activity, OwnerKind, Stats};
+use crate::sys::Locking;
 use crate::sys::sync::Mutex;
 use crate::tracked::uncharged;
 
@@ -75,11 +76,13 @@ struct Log {
 /// assert_eq!((change.allocs, change.live_bytes), (1, 100));
 /// ```
 pub fn mark_frame() -> Changes {
+    let _locking = Locking::begin();
     mark(true)
 }
 
 /// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
 pub fn end_frame() -> Stats {
+    let _locking = Locking::begin();
     if is_recording() {
         mark(false);
     }

@@ -159,6 +159,7 @@ pub(crate) mod under_run {
 
         /// Opens the file, and starts the thread.
         pub fn start_writing(&self, is_leader: bool) {
+            let _locking = crate::sys::Locking::begin();
             match self.open(is_leader).and_then(WriterThread::start) {
                 Ok(thread) => *CURRENT.lock() = Some(Recording { thread, is_for_run: true }),
                 Err(error) => {

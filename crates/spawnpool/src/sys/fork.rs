@@ -6,7 +6,7 @@
 //!
 //! A signal handler that forks in the middle of one of our calls would wait for its own thread. So a
 //! lone thread takes no lock, and in its child the call just goes on. Nor does a handler that has
-//! interrupted the heap: with other threads about, POSIX does not let its child allocate.
+//! interrupted the heap, a frame or the recorder: with other threads about, POSIX does not let its child allocate.
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -77,8 +77,12 @@ pub(crate) fn register() {
     }
 }
 
-/// Whether the caller is a signal handler that has interrupted the heap or its counting.
+/// Whether the caller is a signal handler that has interrupted the heap, its counting or a `Locking`.
 pub(crate) fn is_interrupted() -> bool {
+    #[cfg(feature = "std")]
+    if super::Locking::has_this_thread() {
+        return true;
+    }
     <Hooks as HeapForkHook>::is_interrupted() || <Hooks as TrackerForkHook>::is_interrupted()
 }
 
@@ -107,6 +111,8 @@ extern "C" fn resume() {
 
 extern "C" fn resume_in_child() {
     Hooks::in_child();
+    #[cfg(feature = "std")]
+    super::Locking::forget_other_threads();
     <Hooks as HeapForkHook>::forget_other_threads();
     <Hooks as TrackerForkHook>::forget_other_threads();
     resume();

@@ -3,6 +3,8 @@
 mod cpu;
 pub(crate) mod fork;
 mod invariant;
+#[cfg(feature = "std")]
+mod locking;
 pub(crate) mod os;
 #[cfg(feature = "sites")]
 pub(crate) mod stack;
@@ -14,6 +16,8 @@ pub(crate) use cpu::relax;
 #[cfg(feature = "std")]
 pub(crate) use cpu::{prefetch, prefetch_value, read_unaligned_word, unlikely};
 pub(crate) use invariant::invariant;
+#[cfg(feature = "std")]
+pub(crate) use locking::Locking;
 
 /// Stands for the layers above whichever one names it.
 ///

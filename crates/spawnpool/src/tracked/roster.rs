@@ -11,7 +11,7 @@ use super::slots::{self, ALARMED, NEAR_LIMIT, NOBODY, Slot};
 use crate::budget::BUILT_IN_OWNER;
 use crate::raw::{Table, leak_on_system_heap, set_bits};
 use crate::sys::sync::{Held, Lock, Marks, OnceRef};
-use crate::sys::{fork, os};
+use crate::sys::{Locking, fork, os};
 
 /// Any thread after the first 65,536 at a time publishes each call by itself.
 static COUNTERS: Table<OnceRef<Counters>, 64> = Table::new();
@@ -34,12 +34,14 @@ pub(super) fn live() -> impl Iterator<Item = &'static Counters> {
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) fn join() -> Option<&'static Counters> {
     fork::register();
+    let _locking = Locking::begin();
     join_with(&DOOR.hold())
 }
 
 /// The same, unless that would take waiting.
 pub(super) fn try_join() -> Option<&'static Counters> {
     fork::register();
+    let _locking = Locking::begin();
     join_with(&DOOR.try_hold()?)
 }
 
@@ -62,6 +64,7 @@ fn join_with(_door: &Held<'_>) -> Option<&'static Counters> {
 }
 
 pub(crate) fn leave(counters: &Counters) {
+    let _locking = Locking::begin();
     let _door = DOOR.hold();
     counters.set_fast_paths(false);
     counters.scope.store(NOBODY, Relaxed);

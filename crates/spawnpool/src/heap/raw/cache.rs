@@ -14,7 +14,7 @@ use crate::heap::capacities::{self, Capacities, Miss};
 use crate::heap::route::{CHUNK_UNIT, CLASSES, Class};
 use crate::heap::totals::{Tally, Unpublished};
 use crate::sys::sync::{Alerts, Chained, Gauge, OncePointer, OwnerSection, ThreadRecords};
-use crate::sys::{invariant, os};
+use crate::sys::{Locking, invariant, os};
 
 /// Room for every stack at its usual size, and again at its largest. Only what is used becomes resident.
 const SLOT_BYTES: usize = {
@@ -140,8 +140,9 @@ impl Cache {
     pub(super) fn enter<'a>(&'a self, heap: &'a Heap) -> Visit<'a> {
         let section = self.is_open().then(|| self.alerts.enter()).flatten();
         let was_wanted = section.as_ref().is_some_and(|section| section.was_wanted);
-        let visit =
-            Visit { heap, home: self.home.get(), own: section.map(|section| (self, section)) };
+        let _locking = if section.is_some() { None } else { Locking::begin() };
+        let own = section.map(|section| (self, section));
+        let visit = Visit { heap, home: self.home.get(), own, _locking };
         if was_wanted {
             visit.empty();
             self.upkeep.restart();
@@ -216,6 +217,8 @@ pub(super) struct Visit<'a> {
     pub(super) heap: &'a Heap,
     pub(super) home: usize,
     own: Option<(&'a Cache, OwnerSection<'a>)>,
+    /// With no section, this tells a `fork` of the visit.
+    _locking: Option<Locking>,
 }
 
 impl<'a> Visit<'a> {

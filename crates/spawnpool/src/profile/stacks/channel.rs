@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::rate::has_interval;
 use super::reader;
 use crate::sys::sync::{Mutex, Queue};
-use crate::sys::{os, relax};
+use crate::sys::{Locking, os, relax};
 
 const WORDS: usize = 1 << 15;
 const WAKES_READER: usize = WORDS / 4;
@@ -107,6 +107,7 @@ fn call_reader() {
     if IS_READER_CALLED.load(Relaxed) {
         return;
     }
+    let _locking = Locking::begin();
     let has_thread = READER.try_lock().is_none_or(|thread| {
         IS_READER_CALLED.store(thread.is_some(), Relaxed);
         thread.as_ref().inspect(|thread| thread.unpark()).is_some()

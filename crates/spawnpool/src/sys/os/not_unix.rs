@@ -22,8 +22,8 @@ pub(crate) fn thread_id() -> usize {
 }
 
 #[cfg(feature = "std")]
-pub(crate) fn without_signals<R>(start: impl FnOnce() -> R) -> R {
-    start()
+pub(crate) fn without_signals<R>(work: impl FnOnce() -> R) -> R {
+    work()
 }
 
 #[cfg(feature = "std")]

@@ -161,14 +161,14 @@ pub(crate) fn variable(name: &core::ffi::CStr) -> Option<std::ffi::OsString> {
     Some(std::ffi::OsStr::from_bytes(value.to_bytes()).into())
 }
 
-/// A thread that `start` makes gets none of the program's signals.
-pub(crate) fn without_signals<R>(start: impl FnOnce() -> R) -> R {
+/// A thread that `work` starts gets none of the program's signals either.
+pub(crate) fn without_signals<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: zeroes are a valid set, and the pointers are to our own variables.
     unsafe {
         let (mut all, mut before) = core::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let result = start();
+        let result = work();
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, core::ptr::null_mut());
         result
     }

@@ -103,6 +103,13 @@ impl Drop for Held<'_> {
     }
 }
 
+/// A signal handler of this thread sees what came before it no later than what comes after.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn signal_fence() {
+    crate::sys::sync::atomic::compiler_fence(Ordering::SeqCst);
+}
+
 /// A lock whose holder can tell that another thread waits, and so can cut a long job into turns.
 pub(crate) struct PoliteLock {
     lock: Lock,

@@ -47,7 +47,7 @@ pub(crate) use turnstile::Turnstile;
 pub(crate) use {
     bias::{BiasedSection, ThreadSlot},
     inspection::{AtomicBits, AtomicBlock, Inspection},
-    lock::MutexGuard,
+    lock::{MutexGuard, signal_fence},
     marks::{Marks, SharedSum},
     scavenging::{Alerts, OwnerSection, StackState},
     summary::Summary,
