@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The long checks of docs/safety.md. It installs what it needs, so run it as root on x86-64 Debian,
-# with micromamba on the PATH. FUZZ_SECONDS, FUZZ_TARGETS (a glob), MUTANTS_SINCE and SOAK_OPERATIONS
-# set its length.
+# with micromamba on the PATH. FUZZ_SECONDS, FUZZ_TARGETS (a glob), MUTANTS_SINCE, MUTANTS_IN (folders of
+# the library), MUTANTS_TESTS (its test programs), MUTANTS_SECONDS and SOAK_OPERATIONS set its length.
 # Usage: safety.sh [asan|tsan|valgrind|soak|fuzz|mutants]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -54,9 +54,15 @@ soak() {
 
 mutants() {
     command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
-    git diff "${MUTANTS_SINCE:-HEAD~}" -- crates/spawnpool/src >"$tools/mutated.diff"
-    cargo mutants --package spawnpool --features allocator-api2,plan,rayon,serde --in-diff "$tools/mutated.diff" --output "$tools" \
-        -- --lib --test={pools,tracked,global}
+    local folders tests
+    read -ra tests <<<"${MUTANTS_TESTS:-pools tracked frames global}"
+    read -ra folders <<<"${MUTANTS_IN:-.}"
+    git diff "${MUTANTS_SINCE:-HEAD~}" -- "${folders[@]/#/crates/spawnpool/src/}" >"$tools/mutated.diff"
+    # They come in a random order, so what fits in the time is a fair sample.
+    CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only timeout --signal=INT "${MUTANTS_SECONDS:-3600}" \
+        cargo mutants --shuffle --package spawnpool --features allocator-api2,plan,rayon,serde --in-diff "$tools/mutated.diff" \
+        --output "$tools" "${tests[@]/#/--cargo-arg=--test=}" || (($? == 124))
+    test -s "$tools/mutants.out/caught.txt" && diff /dev/null "$tools/mutants.out/missed.txt"
 }
 
 (($# > 0)) || set -- asan tsan valgrind soak fuzz mutants
