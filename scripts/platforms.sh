@@ -81,7 +81,7 @@ aarch64() {
         # The emulator passes on neither a filter of system calls nor a limit on addresses, and its
         # own memory is in the resident size.
         EMULATOR=$emulator CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$emulator \
-            with_other_targets test "${library[@]}" --target aarch64-unknown-linux-gnu --lib --tests -- \
+            with_other_targets test "${library[@]}" --target aarch64-unknown-linux-gnu --no-fail-fast --lib --tests -- \
             --skip makes_no_system_call --skip out_of_memory_gives_null --skip a_huge_zeroed_block
     done
     with_other_targets build --target aarch64-unknown-linux-gnu

@@ -470,7 +470,9 @@ fn a_trim_returns_what_sleeping_workers_have_freed_and_large_blocks_too() {
             HEAP.trim();
             let (reserved, resident) = (HEAP.stats().reserved_bytes, resident_bytes());
             step.wait();
-            assert!(reserved < MIB && resident < before + 8 * MIB, "{reserved} B, {resident} B");
+            // An emulator's own memory grows with each thread.
+            let slack = if std::env::var_os("EMULATOR").is_some() { 32 * MIB } else { 8 * MIB };
+            assert!(reserved < MIB && resident < before + slack, "{reserved} B, {resident} B");
             assert!(workers.into_iter().all(|worker| worker.join().unwrap()));
         });
     });
