@@ -77,6 +77,8 @@ fn each_question_has_its_planted_answer_from_samples_and_from_every_call() {
             (&json!(300), vec!["unpack_cutscene"])
         );
         assert_eq!(report["spikes"].get(1), None);
+        let owner = &report["owners"][0];
+        assert_eq!([&owner["busiest_frame"], &owner["heaviest_frame"]], [300, 300], "{owner}");
 
         let busiest = ["format_label", "spawn_bullet", "list_visible"];
         assert_eq!(functions(&report["churn"])[..3], busiest);
