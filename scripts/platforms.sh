@@ -74,15 +74,16 @@ emscripten() {
 aarch64() {
     debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
-    # With large pages, the emulator crashes any program that prints a backtrace.
+    # With large pages, the emulator crashes any program that names the calls of a backtrace.
     export RUST_BACKTRACE=0
     for page in 4096 16384 65536; do
-        local emulator="qemu-aarch64 -p $page"
+        local emulator="qemu-aarch64 -p $page" naming=()
+        ((page == 4096)) || naming=(--skip={an_outer_guard_,the_guard_fires_,assert_no_alloc_says_,assert_no_alloc_shows_})
         # The emulator passes on neither a filter of system calls nor a limit on addresses, and its
         # own memory is in the resident size.
         EMULATOR=$emulator CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$emulator \
             with_other_targets test "${library[@]}" --target aarch64-unknown-linux-gnu --no-fail-fast --lib --tests -- \
-            --skip makes_no_system_call --skip out_of_memory_gives_null --skip a_huge_zeroed_block
+            --skip makes_no_system_call --skip out_of_memory_gives_null --skip a_huge_zeroed_block "${naming[@]}"
     done
     with_other_targets build --target aarch64-unknown-linux-gnu
     preload=$(find "$tools/target-others/aarch64-unknown-linux-gnu" -name PRELOAD -print -quit)

@@ -39,6 +39,26 @@ fn a_refusal_lets_no_racing_charge_pass() {
     assert_eq!((held.iter().flatten().count(), gpu.stats().peak_bytes), (3000, 300_000));
 }
 
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_pool_serves_more_threads_at_once_than_can_skip_its_lock() {
+    const THREADS: u64 = 200;
+    let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
+    let all_alive = std::sync::Barrier::new(THREADS as usize);
+    let play = |id| (0..300).all(|turn| *pool.alloc([id, turn]) == [id, turn]);
+    thread::scope(|scope| {
+        for id in 0..THREADS {
+            let (play, all_alive) = (&play, &all_alive);
+            scope.spawn(move || {
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| play(id)));
+                all_alive.wait();
+                assert!(outcome.unwrap());
+            });
+        }
+    });
+    assert_eq!((pool.stats().frees, pool.stats().live_bytes), (300 * THREADS, 0));
+}
+
 /// Bursts are long enough to earn the lock-free path, so it is won and lost all the time.
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]

@@ -118,9 +118,13 @@ fn the_stats_are_exact_for_threads_at_rest_and_the_peak_lags_by_a_bounded_amount
 fn a_warm_cache_takes_no_lock() {
     let mut world = World::new(1);
     world.alloc(0, 16, 8);
+    // The upkeep takes one when the clock says so, which spoils that round.
+    assert!((0..20).any(|_| {
+        let locks = world.heap.lock_acquisitions();
+        (0..500).for_each(|_| _ = (world.free(0, 1), world.alloc(0, 16, 8)));
+        locks > 0 && world.heap.lock_acquisitions() == locks
+    }));
     let locks = world.heap.lock_acquisitions();
-    (0..500).for_each(|_| _ = (world.free(0, 1), world.alloc(0, 16, 8)));
-    assert!(locks > 0 && world.heap.lock_acquisitions() == locks);
     world.alloc(0, 100_000, 8);
     assert!(world.heap.lock_acquisitions() > locks);
     world.end();
