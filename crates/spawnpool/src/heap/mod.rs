@@ -16,7 +16,9 @@ pub use global::Global;
 pub(crate) use raw::extents::{is_in_region, small_chunk_bytes};
 pub(crate) use raw::global_alloc::{pop, push};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
-pub(crate) use raw::headed::{FallbackHeader, is_headed};
+pub(crate) use raw::headed::FallbackHeader;
+#[cfg(feature = "__unsized")]
+pub(crate) use raw::headed::is_headed;
 pub(crate) use raw::tags;
 #[cfg(feature = "__unsized")]
 pub use raw::{
