@@ -245,7 +245,7 @@ unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u8> {
     unsafe { NonNull::new_unchecked(&raw mut (*FallbackHeader::of(memory).as_ptr()).tag).cast() }
 }
 
-/// Runs `work` with this thread's signals blocked.
+/// Runs `work` with this thread's signals blocked. The writer's thread has them blocked for good.
 pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
-    crate::sys::os::without_signals(work)
+    if crate::profile::stacks::is_reader() { work() } else { crate::sys::os::without_signals(work) }
 }

@@ -77,7 +77,7 @@ pub(super) fn has_room() -> bool {
 #[inline(never)]
 fn push_later(start: &[u64], rest: &[u64]) -> bool {
     let end = now() + PATIENCE.as_nanos() as u64;
-    let is_reader = os::thread_id() != 0 && READER_ID.load(Relaxed) == os::thread_id();
+    let is_reader = is_reader();
     for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed) && !is_reader) {
         call_reader();
         if QUEUE.push(start, rest, WORDS).is_some() {
@@ -124,6 +124,10 @@ pub(in crate::profile) fn set_reader(is_reading: bool) {
     let before = core::mem::replace(&mut *READER.lock(), thread);
     IS_READER_CALLED.store(false, Relaxed);
     drop(before);
+}
+
+pub(crate) fn is_reader() -> bool {
+    os::thread_id() != 0 && READER_ID.load(Relaxed) == os::thread_id()
 }
 
 /// How many events have found no room.

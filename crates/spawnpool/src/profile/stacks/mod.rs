@@ -27,7 +27,7 @@ pub(super) use reader::restart;
 pub(super) use reader::{forget_parent, is_busy};
 pub use sites::{Site, sample_sites, sites};
 #[cfg(feature = "__unsized")]
-pub(crate) use {capture::hide_own_module, events::Call};
+pub(crate) use {capture::hide_own_module, channel::is_reader, events::Call};
 
 pub(super) fn set_frozen(is_frozen: bool) {
     reader::set_frozen(is_frozen);
