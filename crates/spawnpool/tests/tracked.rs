@@ -115,7 +115,7 @@ fn budgets_come_and_go_without_end() {
     let (crowd, mut alive) = (Budget::new("crowd"), std::collections::VecDeque::new());
     for _ in 0..200_000 {
         // Its bytes outlive its handle, and more are alive than a short label can name.
-        alive.push_back(crowd.child("actor").scope(|| bytes(48)));
+        alive.push_back(crowd.child("passer-by").scope(|| bytes(48)));
         if alive.len() > 20_000 {
             alive.pop_front();
         }
@@ -123,7 +123,7 @@ fn budgets_come_and_go_without_end() {
     assert!(live(&crowd) == 20_000 * 48 && crowd.stats().allocs == 200_000);
     drop(alive);
     let report = spawnpool::report();
-    assert!(report.entries().iter().all(|entry| entry.name != "actor"));
+    assert!(report.entries().iter().all(|entry| entry.name != "passer-by"));
     assert_eq!((live(&crowd), crowd.stats().frees), (0, 200_000));
 }
 
