@@ -92,6 +92,8 @@ pub(super) struct Pending {
     used: &'static mut [u16],
     used_count: usize,
     displaced: usize,
+    /// It is never freed, and a game's leak checker would report it if nothing pointed to it.
+    _outgrown: &'static mut [Option<Self>],
 }
 
 impl Pending {
@@ -102,7 +104,7 @@ impl Pending {
 
     fn with_len(len: usize) -> Option<Self> {
         let (entries, used) = (leak_on_system_heap(len)?, leak_on_system_heap(len)?);
-        Some(Self { entries, used, used_count: 0, displaced: 0 })
+        Some(Self { entries, used, used_count: 0, displaced: 0, _outgrown: &mut [] })
     }
 
     #[inline(always)]
@@ -146,9 +148,12 @@ impl Pending {
     #[cold]
     fn grow(&mut self) {
         self.displaced = 0;
-        if let Some(larger) = Self::with_len(4 * self.entries.len()) {
+        if let Some(larger) = Self::with_len(4 * self.entries.len())
+            && let Some(outgrown) = leak_on_system_heap(1)
+        {
             self.publish_all();
-            *self = larger;
+            outgrown[0] = Some(core::mem::replace(self, larger));
+            self._outgrown = outgrown;
         }
     }
 
