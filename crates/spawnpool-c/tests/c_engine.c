@@ -4,6 +4,9 @@
 
 #include "check.h"
 
+/* Only the C++ header declares it. */
+void *spawnpool_detail_start_of(const spawnpool_pool *pool, const void *address);
+
 enum { MOST = 20000 };
 
 static void *held[MOST];
@@ -78,7 +81,7 @@ static void a_value_in_a_pool_is_resized_and_found(const spawnpool_config *confi
         const size_t size = 5 + (at < 20 ? at : 39 - at) * at * 7;
         text = spawnpool_pool_realloc(pool, text, size);
         const size_t usable = spawnpool_pool_usable_size(pool, text);
-        CHECK(usable >= size && strcmp(text, "kept") == 0 && spawnpool_pool_owns(pool, text + size - 1));
+        CHECK(usable >= size && strcmp(text, "kept") == 0 && spawnpool_detail_start_of(pool, text + size - 1) == text);
         memset(text + 5, 1, usable - 5);
         CHECK(spawnpool_pool_owns(pool, text) && !spawnpool_pool_owns(other, text));
     }
