@@ -5,6 +5,9 @@
 //! that a shell, a small tool or a sandbox's helper stays a process of one thread.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
@@ -18,6 +21,8 @@ use crate::thread::uncounted;
 /// A process matters once it has made this many calls, holds this much more, or shows a frame.
 const ENOUGH_CALLS: u32 = 20_000;
 const ENOUGH_BYTES: usize = 4 << 20;
+/// A game may have made the default smaller.
+const LEAST_WRITER_STACK: usize = 2 << 20;
 
 const UNDECIDED: u8 = 0;
 /// Between two others. Nothing is noted meanwhile.
@@ -94,8 +99,45 @@ pub(crate) fn start_thread(is_leader: bool) {
         && PROCESS.load(Relaxed) == std::process::id()
         && advance(WITHOUT_THREAD, WITH_THREAD)
     {
-        destination().inspect(|destination| uncounted(|| destination.start_writing(is_leader)));
+        destination().inspect(|destination| {
+            uncounted(|| destination.start_writing(is_leader, spawn_uncounted))
+        });
     }
+}
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// A thread from `std` calls `calloc` before any code of ours, and that would count as the game's.
+fn spawn_uncounted(work: Work) -> io::Result<()> {
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // SAFETY: the box was leaked for this thread, and the name is short enough.
+        let work = unsafe {
+            libc::pthread_setname_np(libc::pthread_self(), c"spawnpool".as_ptr());
+            Box::from_raw(work.cast::<Work>())
+        };
+        // A panic must not end the game.
+        uncounted(|| _ = catch_unwind(AssertUnwindSafe(work)));
+        null_mut()
+    }
+
+    let work = Box::into_raw(Box::new(work));
+    let (mut attributes, mut thread, mut stack) = (MaybeUninit::uninit(), 0, 0);
+    let attributes = attributes.as_mut_ptr();
+    // SAFETY: the pointers are to our own variables, and `work` is still ours if no thread started.
+    unsafe {
+        libc::pthread_attr_init(attributes);
+        libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
+        // The default has room for the game's thread-locals, however large.
+        libc::pthread_attr_getstacksize(attributes, &mut stack);
+        libc::pthread_attr_setstacksize(attributes, stack.max(LEAST_WRITER_STACK));
+        let status = libc::pthread_create(&mut thread, attributes, run, work.cast());
+        libc::pthread_attr_destroy(attributes);
+        if status != 0 {
+            drop(Box::from_raw(work));
+            return Err(io::Error::from_raw_os_error(status));
+        }
+    }
+    Ok(())
 }
 
 fn destination() -> Option<&'static Destination> {

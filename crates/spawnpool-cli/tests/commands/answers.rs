@@ -79,6 +79,8 @@ fn each_question_has_its_planted_answer_from_samples_and_from_every_call() {
         assert_eq!(report["spikes"].get(1), None);
         let owner = &report["owners"][0];
         assert_eq!([&owner["busiest_frame"], &owner["heaviest_frame"]], [300, 300], "{owner}");
+        // The game's calls, and none of the recorder's.
+        assert_eq!([&owner["allocs"], &owner["frees"]], [600 * 446 + 2, 600 * 445 - 500 + 1]);
 
         let busiest = ["format_label", "spawn_bullet", "list_visible"];
         assert_eq!(functions(&report["churn"])[..3], busiest);

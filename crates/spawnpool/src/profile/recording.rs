@@ -9,7 +9,7 @@ use super::file::ProfileFile;
 use super::process::{Part, RunRequest};
 use super::state::{follow_budgets, is_fork_child, set_recording};
 use super::writer::{Writer, complain};
-use super::writer_thread::WriterThread;
+use super::writer_thread::{WriterThread, spawn_with_std};
 use super::{ended, frame_log, peak, sizes, stacks};
 use crate::sys::sync::Mutex;
 use crate::sys::{fork, os};
@@ -52,7 +52,7 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
         let file = open()?;
         current.take().inspect(|other| other.thread.finish(Duration::MAX));
         begin();
-        let thread = WriterThread::start(Writer::new(file, Part::Budgets));
+        let thread = WriterThread::start(Writer::new(file, Part::Budgets), spawn_with_std);
         *current =
             Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
         os::at_exit(finish_at_exit);
@@ -114,6 +114,7 @@ pub(crate) mod under_run {
     use core::sync::atomic::Ordering::Relaxed;
 
     use super::*;
+    use crate::profile::writer_thread::Spawner;
 
     /// Returns whether `run` has asked for a recording.
     pub fn begin_noting() -> bool {
@@ -158,9 +159,9 @@ pub(crate) mod under_run {
         }
 
         /// Opens the file, and starts the thread.
-        pub fn start_writing(&self, is_leader: bool) {
+        pub fn start_writing(&self, is_leader: bool, spawn: Spawner) {
             let _locking = crate::sys::Locking::begin();
-            match self.open(is_leader).and_then(WriterThread::start) {
+            match self.open(is_leader).and_then(|writer| WriterThread::start(writer, spawn)) {
                 Ok(thread) => *CURRENT.lock() = Some(Recording { thread, is_for_run: true }),
                 Err(error) => {
                     set_recording(false);

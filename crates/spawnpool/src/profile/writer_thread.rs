@@ -3,10 +3,12 @@
 //! It also writes the end. `exit` may be called by a signal handler that has interrupted one of our
 //! locks, and a thread that only waits for another can give up.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 use std::io;
+use std::sync::OnceLock;
 use std::thread::Thread;
 use std::time::Instant;
 
@@ -20,25 +22,33 @@ const PACE: Duration = Duration::from_millis(20);
 /// How often it looks whether the game's threads have all ended.
 const LOOKS: Duration = Duration::from_millis(500);
 
+type Work = Box<dyn FnOnce() + Send>;
+/// Starts a thread, and leaves it detached.
+pub(super) type Spawner = fn(Work) -> io::Result<()>;
+
 #[derive(Default)]
 struct Signals {
+    thread: OnceLock<Thread>,
     must_end: AtomicBool,
     has_ended: AtomicBool,
     steps: AtomicUsize,
 }
 
 pub(super) struct WriterThread {
-    thread: Thread,
     signals: Arc<Signals>,
 }
 
+pub(super) fn spawn_with_std(work: Work) -> io::Result<()> {
+    std::thread::Builder::new().name("spawnpool".into()).spawn(work).map(drop)
+}
+
 impl WriterThread {
-    pub(super) fn start(writer: Writer) -> io::Result<Self> {
-        let (signals, builder) = (Arc::<Signals>::default(), std::thread::Builder::new());
+    pub(super) fn start(writer: Writer, spawn: Spawner) -> io::Result<Self> {
+        let signals = Arc::<Signals>::default();
         let theirs = Arc::clone(&signals);
         let work = move || uncharged(|| run(writer, &theirs));
-        let handle = os::without_signals(|| builder.name("spawnpool".into()).spawn(work))?;
-        Ok(Self { thread: handle.thread().clone(), signals })
+        os::without_signals(|| spawn(Box::new(work)))?;
+        Ok(Self { signals })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -48,7 +58,7 @@ impl WriterThread {
     /// Has it write the end, and waits for that unless it gets nowhere for as long as `patience`.
     pub(super) fn finish(&self, patience: Duration) {
         self.signals.must_end.store(true, Relaxed);
-        self.thread.unpark();
+        self.signals.thread.get().inspect(|thread| thread.unpark());
         let mut last_step = (0, Instant::now());
         for round in (0..=u32::MAX).take_while(|_| !self.has_ended()) {
             match self.signals.steps.load(Relaxed) {
@@ -61,11 +71,14 @@ impl WriterThread {
 }
 
 fn run(mut writer: Writer, signals: &Signals) {
+    signals.thread.get_or_init(std::thread::current);
     // Only now, since a thread calls `malloc` as it starts, and must not then wait for itself.
     stacks::set_reader(true);
     let mut looked = Instant::now();
     let result = loop {
-        std::thread::park_timeout(PACE);
+        if !signals.must_end.load(Relaxed) {
+            std::thread::park_timeout(PACE);
+        }
         // The process would otherwise outlive a game whose threads all end by `pthread_exit`.
         let is_alone =
             looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
