@@ -21,8 +21,7 @@ use crate::thread::uncounted;
 /// A process matters once it has made this many calls, holds this much more, or shows a frame.
 const ENOUGH_CALLS: u32 = 20_000;
 const ENOUGH_BYTES: usize = 4 << 20;
-/// A game may have made the default smaller.
-const LEAST_WRITER_STACK: usize = 2 << 20;
+const WRITER_STACK: usize = 2 << 20;
 
 const UNDECIDED: u8 = 0;
 /// Between two others. Nothing is noted meanwhile.
@@ -127,9 +126,9 @@ fn spawn_uncounted(work: Work) -> io::Result<()> {
     unsafe {
         libc::pthread_attr_init(attributes);
         libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
-        // The default has room for the game's thread-locals, however large.
+        // The game's thread-locals come out of the stack, and may take nearly all of the default.
         libc::pthread_attr_getstacksize(attributes, &mut stack);
-        libc::pthread_attr_setstacksize(attributes, stack.max(LEAST_WRITER_STACK));
+        libc::pthread_attr_setstacksize(attributes, stack + WRITER_STACK);
         let status = libc::pthread_create(&mut thread, attributes, run, work.cast());
         libc::pthread_attr_destroy(attributes);
         if status != 0 {

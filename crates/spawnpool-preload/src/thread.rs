@@ -12,7 +12,8 @@ use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use spawnpool::__private::{
-    Chained, HAS_CHECKS, MallocTracker, ThreadCache, ThreadRecord, ThreadRecords, is_recording,
+    Chained, HAS_CHECKS, MallocTracker, ThreadCache, ThreadRecord, ThreadRecords, disown,
+    is_recording,
 };
 
 use crate::{glibc, history, recording, tls};
@@ -79,15 +80,11 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
     })
 }
 
-/// Leaves what `work` allocates out of the profile.
+/// Leaves what `work` allocates out of the profile and the list of leaks.
 pub(crate) fn uncounted<R>(work: impl FnOnce() -> R) -> R {
-    glibc::keeping_errno(|| {
-        let before = own_state()
-            .or_else(claim_state)
-            .map(|state| (state, state.is_at_own_work.replace(true)));
-        let result = work();
-        before.inspect(|(state, before)| state.is_at_own_work.set(*before));
-        result
+    glibc::keeping_errno(|| match own_state().or_else(claim_state) {
+        Some(state) => state.at_own_work(work),
+        None => work(),
     })
 }
 
@@ -169,6 +166,13 @@ impl ThreadState {
         self.tracker.close();
     }
 
+    fn at_own_work<R>(&self, work: impl FnOnce() -> R) -> R {
+        let before = self.is_at_own_work.replace(true);
+        let result = work();
+        self.is_at_own_work.set(before);
+        result
+    }
+
     /// `None` unless the run is being recorded.
     #[inline(always)]
     fn tracker(&self) -> Option<&MallocTracker> {
@@ -179,7 +183,7 @@ impl ThreadState {
             let own = tls::get();
             // SAFETY: the state outlives this call, after which the thread no longer points to it.
             tls::set(unsafe { &*ptr::from_ref(self) });
-            self.tracker.open();
+            self.at_own_work(|| self.tracker.open());
             tls::set(own);
         }
         Some(&self.tracker)
@@ -212,6 +216,8 @@ impl ThreadState {
         is_resized: bool,
     ) {
         if self.is_at_own_work.get() {
+            // SAFETY: the block is the caller's, from a cache.
+            unsafe { disown(memory) };
         } else if HAS_CHECKS {
             let count = |tracker: &MallocTracker| {
                 tracker.count(memory.addr().get(), asked, asked.size(), is_resized)

@@ -64,6 +64,27 @@ fn all_of_an_exact_peak_has_its_budget() {
 }
 
 #[test]
+fn a_game_with_huge_thread_locals_is_recorded() {
+    let folder = Folder::new();
+    let main = "__thread char scratch[64 << 20]; int main(void) { NAME(16); }";
+    folder.compile(&format!("{HOARD}{main}"), "-w -fno-builtin -DNAME=play");
+    stdout(folder.run("run --profile p ./game"));
+    assert_eq!(peak_mib(&folder.json("report p")), 1);
+}
+
+#[test]
+fn the_checks_list_the_leaks_of_the_game_and_none_of_ours() {
+    let folder = Folder::new();
+    let main = "int main(void) { NAME(3); usleep(50000); }";
+    folder.compile(&format!("{HOARD}{main}"), "-w -fno-builtin -DNAME=play");
+    for options in ["", "--profile p ", "--profile p --exact "] {
+        let output = folder.run(&format!("run --checks {options}./game"));
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains("never freed on the heap: 3 blocks, 196608 B"), "{options}{said}");
+    }
+}
+
+#[test]
 fn a_child_of_fork_that_becomes_the_game_is_recorded() {
     let folder = Folder::new();
     let main = "int main(void) { NAME(1); if (!fork()) NAME(1024); else wait(0); }";

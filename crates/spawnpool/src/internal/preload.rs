@@ -26,6 +26,7 @@ use crate::sys::thread::ThreadPart;
 use crate::tracked::charging::{self, Block};
 use crate::tracked::counters::Counters;
 use crate::tracked::roster;
+use crate::tracked::slots::NOBODY;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -224,6 +225,16 @@ pub fn process_name() -> String {
 /// Has the checks add to their messages. Only the first call counts.
 pub fn explain_faults(explainer: &'static Explainer) {
     checks::fault::EXPLAINER.set(explainer);
+}
+
+/// Keeps a block out of the checks' list of what was never freed.
+///
+/// # Safety
+/// `memory` is the caller's block from a `ThreadCache`.
+#[inline(always)]
+pub unsafe fn disown(memory: NonNull<u8>) {
+    // SAFETY: the two contracts are the same.
+    unsafe { checks::heap::set_owner(memory, NOBODY) };
 }
 
 /// It is its own inverse.
