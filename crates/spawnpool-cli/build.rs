@@ -1,12 +1,12 @@
 //! Builds the `malloc` replacement, for the command to embed.
 //!
-//! Cargo cannot yet depend on a shared library, so this runs cargo on a small project of its own.
+//! Cargo cannot yet depend on a shared library, so this runs cargo on small projects of its own.
 //! That also keeps the library optimised, and free of our `RUSTFLAGS`, in any build of the command.
 
 use std::env::{var, var_os};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rustc-check-cfg=cfg(has_preload)");
@@ -19,37 +19,42 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (library, preload) =
         (spawnpool::__private::SOURCE_FOLDER, var("DEP_SPAWNPOOL_PRELOAD_SOURCE")?);
     println!("cargo::rerun-if-changed={library}/src\ncargo::rerun-if-changed={preload}/src");
-
-    let project = PathBuf::from(var("OUT_DIR")?).join("preload");
-    fs::create_dir_all(&project)?;
-    fs::write(project.join("lib.rs"), "extern crate spawnpool_preload;\n")?;
-    fs::write(project.join("Cargo.toml"), manifest(library, &preload))?;
-    // With the versions that this build has fetched, it needs no network.
-    let locks = ["Cargo.lock", "../../Cargo.lock"].map(Path::new);
-    locks
-        .into_iter()
-        .find(|lock| lock.exists())
-        .map(|lock| fs::write(project.join("Cargo.lock"), fs::read(lock)?))
-        .transpose()?;
-    // Clippy makes no program, so it need not wait for the libraries.
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
-    let is_only_linted = var_os("CLIPPY_ARGS").is_some();
-    for (variable, features) in [("PRELOAD", ""), ("CHECKING_PRELOAD", "spawnpool-preload/checks")]
-    {
-        let kept = project.join(variable);
-        if is_only_linted {
-            fs::write(&kept, [])?;
-        } else if build(&project, &target, features, true)?
-            || build(&project, &target, features, false)?
-        {
-            fs::copy(project.join("target").join(&target).join("release/libpreload.so"), &kept)?;
-        } else {
-            return Err("the malloc replacement did not build".into());
-        }
+
+    let (out, manifest) = (PathBuf::from(var("OUT_DIR")?), manifest(library, &preload));
+    let make = |variable: &str, features| {
+        let (project, kept) = (out.join(format!("{variable}-project")), out.join(variable));
         println!("cargo::rustc-env={variable}={}", kept.display());
-    }
+        // Clippy makes no program, so it need not wait for the libraries.
+        if var_os("CLIPPY_ARGS").is_some() {
+            return fs::write(kept, []);
+        }
+        write_project(&project, &manifest)?;
+        if !build(&project, &target, features, true)? && !build(&project, &target, features, false)?
+        {
+            return Err(io::Error::other("the malloc replacement did not build"));
+        }
+        fs::copy(project.join("target").join(&target).join("release/libpreload.so"), kept).map(drop)
+    };
+    // Side by side, since each keeps only one core busy, and the command waits for both.
+    std::thread::scope(|scope| {
+        let checking = scope.spawn(|| make("CHECKING_PRELOAD", "spawnpool-preload/checks"));
+        make("PRELOAD", "").and(checking.join().expect("a build does not panic"))
+    })?;
     println!("cargo::rustc-cfg=has_preload");
     Ok(())
+}
+
+fn write_project(project: &Path, manifest: &str) -> io::Result<()> {
+    fs::create_dir_all(project)?;
+    fs::write(project.join("lib.rs"), "extern crate spawnpool_preload;\n")?;
+    fs::write(project.join("Cargo.toml"), manifest)?;
+    // With the versions that this build has fetched, it needs no network.
+    let locks = ["Cargo.lock", "../../Cargo.lock"].map(Path::new);
+    match locks.into_iter().find(|lock| lock.exists()) {
+        Some(lock) => fs::write(project.join("Cargo.lock"), fs::read(lock)?),
+        None => Ok(()),
+    }
 }
 
 /// It keeps unwinding, since `std::bad_alloc` passes through our `operator new`.
@@ -68,7 +73,7 @@ fn manifest(library: &str, preload: &str) -> String {
     )
 }
 
-fn build(project: &Path, target: &str, features: &str, is_offline: bool) -> std::io::Result<bool> {
+fn build(project: &Path, target: &str, features: &str, is_offline: bool) -> io::Result<bool> {
     let mut cargo = Command::new(var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(project).args([
         "rustc",
