@@ -9,7 +9,7 @@ use spawnpool::__private::{HAS_CHECKS, MallocTracker, check_size, layout_of};
 
 use crate::glibc::{ALIGN, foreign, set_errno};
 use crate::thread::with_state;
-use crate::tls;
+use crate::{recording, tls};
 
 /// What a profile says was asked for: a type's alignment divides its size.
 #[inline(always)]
@@ -23,7 +23,9 @@ fn as_asked(layout: Layout) -> Layout {
     unsafe { Layout::from_size_align_unchecked(layout.size(), align) }
 }
 
-fn or_out_of_memory(memory: Option<NonNull<u8>>) -> *mut u8 {
+/// The end of each slow path that allocates.
+fn finish_allocation(memory: Option<NonNull<u8>>) -> *mut u8 {
+    recording::after_allocation();
     if memory.is_none() {
         set_errno(libc::ENOMEM);
     }
@@ -33,7 +35,7 @@ fn or_out_of_memory(memory: Option<NonNull<u8>>) -> *mut u8 {
 /// `align` is a power of two.
 #[inline(never)]
 extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    or_out_of_memory(with_state(|state| {
+    finish_allocation(with_state(|state| {
         let layout = Layout::from_size_align(size.max(1), align.max(ALIGN)).ok()?;
         // SAFETY: the size is not zero, and the block is fresh.
         unsafe {
@@ -199,7 +201,7 @@ unsafe extern "C" fn resize_slow(memory: NonNull<u8>, size: usize) -> *mut u8 {
             return null_mut();
         }
         let Some(old) = layout_of(memory) else { return foreign::realloc(memory, size) };
-        or_out_of_memory(with_state(|state| {
+        finish_allocation(with_state(|state| {
             let new = Layout::from_size_align(size, ALIGN).ok()?;
             state.note_freeing(memory, old.size());
             let moved = state.cache.realloc(memory, old, new);

@@ -20,6 +20,7 @@ mod history;
 mod operators;
 mod recording;
 mod settings;
+mod spawning;
 mod statistics;
 mod swaps;
 mod thread;

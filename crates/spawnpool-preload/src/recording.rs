@@ -5,9 +5,6 @@
 //! that a shell, a small tool or a sandbox's helper stays a process of one thread.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::io;
-use std::mem::MaybeUninit;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
@@ -16,12 +13,12 @@ use spawnpool::__private::{
     Destination, begin_noting, begin_noting_in_child, is_first_process, is_recording, live_bytes,
 };
 
+use crate::spawning;
 use crate::thread::uncounted;
 
-/// A process matters once it has made this many calls, holds this much more, or shows a frame.
-const ENOUGH_CALLS: u32 = 20_000;
+/// A process matters once it has made this many allocations, holds this much more, or shows a frame.
+const ENOUGH_ALLOCATIONS: u32 = 10_000;
 const ENOUGH_BYTES: usize = 4 << 20;
-const WRITER_STACK: usize = 2 << 20;
 
 const UNDECIDED: u8 = 0;
 /// Between two others. Nothing is noted meanwhile.
@@ -33,7 +30,7 @@ const WITH_THREAD: u8 = 5;
 
 static STAGE: AtomicU8 = AtomicU8::new(UNDECIDED);
 static DESTINATION: OnceLock<Option<Destination>> = OnceLock::new();
-static CALLS: AtomicU32 = AtomicU32::new(0);
+static ALLOCATIONS: AtomicU32 = AtomicU32::new(0);
 /// In KiB, as the process began.
 static INHERITED: AtomicU32 = AtomicU32::new(0);
 /// The child of a `vfork` shares all of this with its parent, and has another id.
@@ -58,7 +55,7 @@ pub(crate) fn is_unrecorded() -> bool {
     STAGE.load(Relaxed) > DECIDING && !is_recording()
 }
 
-/// Whether calls may skip `before_call` and `after_call`.
+/// Whether calls may skip `before_call` and `after_allocation`.
 #[inline(always)]
 pub(crate) fn is_steady() -> bool {
     STAGE.load(Relaxed) == WITH_THREAD
@@ -81,11 +78,12 @@ fn decide() {
     }
 }
 
+/// A free must not start the thread: glibc frees while it holds a lock that `pthread_create` takes.
 #[inline(always)]
-pub(crate) fn after_call() {
+pub(crate) fn after_allocation() {
     if STAGE.load(Relaxed) == WITHOUT_THREAD {
         let grown = live_bytes().saturating_sub(1024 * INHERITED.load(Relaxed) as usize);
-        if CALLS.fetch_add(1, Relaxed) >= ENOUGH_CALLS || grown >= ENOUGH_BYTES {
+        if ALLOCATIONS.fetch_add(1, Relaxed) >= ENOUGH_ALLOCATIONS || grown >= ENOUGH_BYTES {
             start_thread(false);
         }
     }
@@ -99,44 +97,9 @@ pub(crate) fn start_thread(is_leader: bool) {
         && advance(WITHOUT_THREAD, WITH_THREAD)
     {
         destination().inspect(|destination| {
-            uncounted(|| destination.start_writing(is_leader, spawn_uncounted))
+            uncounted(|| destination.start_writing(is_leader, spawning::spawn))
         });
     }
-}
-
-type Work = Box<dyn FnOnce() + Send>;
-
-/// A thread from `std` calls `calloc` before any code of ours, and that would count as the game's.
-fn spawn_uncounted(work: Work) -> io::Result<()> {
-    extern "C" fn run(work: *mut c_void) -> *mut c_void {
-        // SAFETY: the box was leaked for this thread, and the name is short enough.
-        let work = unsafe {
-            libc::pthread_setname_np(libc::pthread_self(), c"spawnpool".as_ptr());
-            Box::from_raw(work.cast::<Work>())
-        };
-        // A panic must not end the game.
-        uncounted(|| _ = catch_unwind(AssertUnwindSafe(work)));
-        null_mut()
-    }
-
-    let work = Box::into_raw(Box::new(work));
-    let (mut attributes, mut thread, mut stack) = (MaybeUninit::uninit(), 0, 0);
-    let attributes = attributes.as_mut_ptr();
-    // SAFETY: the pointers are to our own variables, and `work` is still ours if no thread started.
-    unsafe {
-        libc::pthread_attr_init(attributes);
-        libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
-        // The game's thread-locals come out of the stack, and may take nearly all of the default.
-        libc::pthread_attr_getstacksize(attributes, &mut stack);
-        libc::pthread_attr_setstacksize(attributes, stack + WRITER_STACK);
-        let status = libc::pthread_create(&mut thread, attributes, run, work.cast());
-        libc::pthread_attr_destroy(attributes);
-        if status != 0 {
-            drop(Box::from_raw(work));
-            return Err(io::Error::from_raw_os_error(status));
-        }
-    }
-    Ok(())
 }
 
 fn destination() -> Option<&'static Destination> {
@@ -153,6 +116,7 @@ pub(crate) fn start() {
             __cxa_atexit(finish, null_mut(), null_mut());
             libc::pthread_atfork(None, None, Some(restart_in_child));
         }
+        spawning::prepare();
         PROCESS.store(std::process::id(), Relaxed);
         STAGE.store(WITHOUT_THREAD, Relaxed);
         if is_first_process() {
@@ -163,7 +127,7 @@ pub(crate) fn start() {
 
 extern "C" fn restart_in_child() {
     if STAGE.swap(DECIDING, Relaxed) >= WITHOUT_THREAD && begin_noting_in_child() {
-        CALLS.store(0, Relaxed);
+        ALLOCATIONS.store(0, Relaxed);
         INHERITED.store((live_bytes() / 1024) as u32, Relaxed);
         PROCESS.store(std::process::id(), Relaxed);
         STAGE.store(WITHOUT_THREAD, Relaxed);

@@ -65,7 +65,7 @@ static STATES: ThreadRecords<ThreadState> = ThreadRecords::empty();
 pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
     glibc::keeping_errno(|| {
         recording::before_call();
-        let result = match own_state().or_else(claim_state) {
+        match own_state().or_else(claim_state) {
             Some(state) => {
                 if recording::is_unrecorded() {
                     tls::set_quick_cache(&state.cache);
@@ -74,9 +74,7 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&ThreadState) -> R) -> R {
             }
             None if recording::is_unrecorded() && !HAS_CHECKS => work(&HAS_ENDED),
             None => with_temporary_state(work),
-        };
-        recording::after_call();
-        result
+        }
     })
 }
 
@@ -124,12 +122,12 @@ fn claim_state() -> Option<&'static ThreadState> {
     tls::set(state);
     state.cache.open();
     // SAFETY: the pointer is to our own variable, and the key is used only if it was made.
-    unsafe {
+    state.at_own_work(|| unsafe {
         let mut key = 0;
         let make = || (libc::pthread_key_create(&mut key, Some(leave)) == 0).then_some(key);
         KEY.get_or_init(make)
             .inspect(|&key| _ = libc::pthread_setspecific(key, ptr::from_ref(state).cast()));
-    }
+    });
     Some(state)
 }
 

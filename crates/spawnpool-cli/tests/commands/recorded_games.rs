@@ -85,6 +85,78 @@ fn the_checks_list_the_leaks_of_the_game_and_none_of_ours() {
 }
 
 #[test]
+fn the_checks_list_the_leaks_when_a_small_thread_calls_exit() {
+    let folder = Folder::new();
+    let main = "#include <pthread.h>
+        void *quit(void *unused) { NAME(1); exit(0); }
+        int main(void) {
+            pthread_t thread; pthread_attr_t small;
+            pthread_attr_init(&small); pthread_attr_setstacksize(&small, 32768);
+            pthread_create(&thread, &small, quit, 0); pause();
+        }";
+    let output =
+        folder.compile(&format!("{HOARD}{main}"), "-DNAME=play").run("run --checks ./game");
+    let is_listed = String::from_utf8_lossy(&output.stderr).contains("1 x 65536 B");
+    assert!(output.status.success() && is_listed, "{output:?}");
+}
+
+#[test]
+fn what_glibc_allocates_for_a_late_key_of_ours_is_not_the_games() {
+    let folder = Folder::new();
+    // Past the first 32 keys, each thread needs a table.
+    let main = "#include <pthread.h>
+        void take_keys(void) { pthread_key_t key; for (int at = 0; at < 32; at++) pthread_key_create(&key, 0); }
+        __attribute__((used, section(\".preinit_array\"))) static void (*first)(void) = take_keys;
+        int main(void) { NAME(3); usleep(50000); }";
+    folder.compile(&format!("{HOARD}{main}"), "-DNAME=play");
+    for options in ["", "--checks "] {
+        stdout(folder.run(&format!("run {options}--profile p ./game")));
+        assert_eq!(folder.json("report p")["owners"][0]["allocs"], 3, "{options}");
+    }
+}
+
+#[test]
+fn a_launched_game_that_starts_many_threads_gets_its_writer() {
+    let folder = Folder::new();
+    // glibc's cache of stacks overflows, and it frees under its lock, just as the writer is due.
+    let main = "#include <pthread.h>
+        void *rest(void *unused) { return unused; }
+        int main(int count, char **words) {
+            NAME(atoi(words[1]));
+            for (int at = 0; at < 9900; at++) free(malloc(16));
+            pthread_t threads[8];
+            for (int round = 0; round < 100; round++) {
+                for (int at = 0; at < 8; at++) pthread_create(threads + at, 0, rest, 0);
+                for (int at = 0; at < 8; at++) pthread_join(threads[at], 0);
+            }
+        }";
+    folder.compile(&format!("{HOARD}{main}"), "-DNAME=play");
+    let script = "set -e; for shift in 0 1 2 3 4 5 6 7; do timeout -s KILL 60 ./game $shift; done";
+    stdout(folder.shell("--profile p ", script).output().unwrap());
+    assert!(folder.json("report p --process game")["owners"][0]["allocs"].as_u64() > Some(10_000));
+}
+
+#[test]
+fn a_game_whose_threads_all_end_has_its_name_and_its_last_calls() {
+    let folder = Folder::new();
+    let main = "#include <pthread.h>
+        void last(void) { NAME(64); }
+        void *outlive(void *main) { pthread_join(*(pthread_t *)main, 0); usleep(50000); NAME(16); return 0; }
+        int main(void) {
+            static pthread_t main, other;
+            atexit(last); main = pthread_self(); pthread_create(&other, 0, outlive, &main); pthread_exit(0);
+        }";
+    folder.compile(&format!("{HOARD}{main}"), "-DNAME=play");
+    for script in ["exec ./game", "./game; true"] {
+        stdout(folder.shell("--profile p --exact ", script).output().unwrap());
+        let report = folder.json("report p --process game");
+        assert_eq!((&report["process"]["command"], peak_mib(&report)), (&json!(["./game"]), 5));
+        let line = report["peak"]["stacks"][0]["stack"][0].as_str().unwrap();
+        assert!(line.starts_with("play"), "{script}: {line}");
+    }
+}
+
+#[test]
 fn a_child_of_fork_that_becomes_the_game_is_recorded() {
     let folder = Folder::new();
     let main = "int main(void) { NAME(1); if (!fork()) NAME(1024); else wait(0); }";

@@ -12,7 +12,7 @@ use super::guarded::{self, GuardHeader};
 use super::live_blocks::{self, INSPECTION, RegionsHook};
 use super::unfreed::UnfreedBlocks;
 use super::{ARE_ON, Blame, Fault, poison, sanitizers};
-use crate::sys::sync::{AtomicBlock, Gauge};
+use crate::sys::sync::{AtomicBlock, Gauge, Mutex};
 use crate::sys::{Hooks, os, prefetch};
 
 /// The heap's seals need no key, since a process has one heap.
@@ -353,8 +353,10 @@ pub(crate) unsafe fn resize(
 }
 
 extern "C" fn list_unfreed() {
+    // Not on the stack, since a fiber or a small thread may call `exit`.
+    static UNFREED: Mutex<UnfreedBlocks> = Mutex::new(UnfreedBlocks::new());
+    let Some(mut unfreed) = UNFREED.try_lock() else { return };
     Hooks::empty_quarantine();
-    let mut unfreed = UnfreedBlocks::new();
     live_blocks::inspect_each(|memory| {
         // SAFETY: a block in the map is armed, and stays as it is during the inspection.
         let header = unsafe { GuardHeader::read(memory) };

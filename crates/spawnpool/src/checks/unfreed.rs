@@ -36,7 +36,7 @@ impl UnfreedValues {
 }
 
 /// Blocks of one size and owner.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Group {
     size: usize,
     owner: u32,
@@ -52,8 +52,9 @@ pub(super) struct UnfreedBlocks {
 }
 
 impl UnfreedBlocks {
-    pub(super) fn new() -> Self {
-        Self { groups: [Group::default(); MOST_GROUPS], count: 0, bytes: 0 }
+    pub(super) const fn new() -> Self {
+        let unused = Group { size: 0, owner: 0, count: 0, example: 0 };
+        Self { groups: [unused; MOST_GROUPS], count: 0, bytes: 0 }
     }
 
     /// A block whose group finds no room shows only in the totals.

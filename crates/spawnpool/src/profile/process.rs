@@ -72,6 +72,5 @@ impl Process {
 
 /// That of the program's file.
 pub(crate) fn name() -> String {
-    let program = std::env::current_exe().unwrap_or_default();
-    program.file_name().unwrap_or_default().to_string_lossy().into()
+    os::program_path().file_name().unwrap_or_default().to_string_lossy().into()
 }

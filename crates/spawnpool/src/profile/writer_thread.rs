@@ -23,8 +23,8 @@ const PACE: Duration = Duration::from_millis(20);
 const LOOKS: Duration = Duration::from_millis(500);
 
 type Work = Box<dyn FnOnce() + Send>;
-/// Starts a thread, and leaves it detached.
-pub(super) type Spawner = fn(Work) -> io::Result<()>;
+/// Starts a thread, and leaves it detached. `is_games` if what it allocates is the game's.
+pub(super) type Spawner = fn(work: Work, is_games: bool) -> io::Result<()>;
 
 #[derive(Default)]
 struct Signals {
@@ -38,7 +38,7 @@ pub(super) struct WriterThread {
     signals: Arc<Signals>,
 }
 
-pub(super) fn spawn_with_std(work: Work) -> io::Result<()> {
+pub(super) fn spawn_with_std(work: Work, _is_games: bool) -> io::Result<()> {
     std::thread::Builder::new().name("spawnpool".into()).spawn(work).map(drop)
 }
 
@@ -46,8 +46,8 @@ impl WriterThread {
     pub(super) fn start(writer: Writer, spawn: Spawner) -> io::Result<Self> {
         let signals = Arc::<Signals>::default();
         let theirs = Arc::clone(&signals);
-        let work = move || uncharged(|| run(writer, &theirs));
-        os::without_signals(|| spawn(Box::new(work)))?;
+        let work = move || uncharged(|| run(writer, &theirs, spawn));
+        os::without_signals(|| spawn(Box::new(work), false))?;
         Ok(Self { signals })
     }
 
@@ -70,7 +70,7 @@ impl WriterThread {
     }
 }
 
-fn run(mut writer: Writer, signals: &Signals) {
+fn run(mut writer: Writer, signals: &Signals, spawn: Spawner) {
     signals.thread.get_or_init(std::thread::current);
     // Only now, since a thread calls `malloc` as it starts, and must not then wait for itself.
     stacks::set_reader(true);
@@ -82,7 +82,9 @@ fn run(mut writer: Writer, signals: &Signals) {
         // The process would otherwise outlive a game whose threads all end by `pthread_exit`.
         let is_alone =
             looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
-        let is_last = is_alone || signals.must_end.load(Relaxed);
+        // Another thread calls `exit`, so that the game's handlers are still recorded.
+        let must_leave = is_alone && spawn(Box::new(|| std::process::exit(0)), true).is_err();
+        let is_last = must_leave || signals.must_end.load(Relaxed);
         let result = writer.step(is_last, || _ = signals.steps.fetch_add(1, Relaxed));
         if is_last || result.is_err() {
             break result;

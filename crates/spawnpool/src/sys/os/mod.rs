@@ -70,6 +70,14 @@ pub(crate) fn say(line: core::fmt::Arguments<'_>) {
     with_stderr(|out| writeln!(out, "{line}")).ok();
 }
 
+/// Empty if it is not known. On Linux, `std` does not know it once the first thread has ended.
+#[cfg(feature = "std")]
+pub(crate) fn program_path() -> std::path::PathBuf {
+    std::env::current_exe()
+        .or_else(|_| std::fs::read_link("/proc/thread-self/exe"))
+        .unwrap_or_default()
+}
+
 /// Prints `cause`, and ends the process without unwinding.
 #[cold]
 pub(crate) fn abort(cause: impl core::fmt::Display) -> ! {

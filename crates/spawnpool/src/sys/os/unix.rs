@@ -209,14 +209,21 @@ pub(crate) fn is_last_thread() -> bool {
     status.contains("\nState:\tZ") && status.contains("\nThreads:\t2\n")
 }
 
+/// One of the process's files in `/proc`. Those under `self` are empty once the first thread has ended, but
+/// they come first, since emulators provide only them.
+pub(crate) fn read_process_file(name: &str) -> Option<std::vec::Vec<u8>> {
+    let read = |whose| std::fs::read(std::format!("/proc/{whose}/{name}")).ok();
+    ["self", "thread-self"].into_iter().filter_map(read).find(|bytes| !bytes.is_empty())
+}
+
 /// The program's name and arguments. `std` has them only once its constructor has run.
 pub(crate) fn arguments() -> std::vec::Vec<std::string::String> {
     let lossy = |word: &[u8]| std::string::String::from_utf8_lossy(word).into();
-    match std::fs::read("/proc/self/cmdline") {
-        Ok(line) => {
+    match read_process_file("cmdline") {
+        Some(line) => {
             line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(lossy).collect()
         }
-        Err(_) => std::env::args_os().map(|word| lossy(word.as_encoded_bytes())).collect(),
+        None => std::env::args_os().map(|word| lossy(word.as_encoded_bytes())).collect(),
     }
 }
 

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Memo, Module};
+use crate::sys::os;
 use elf::Object;
 pub(crate) use elf::fingerprint_at;
 use memory::{Registers, StackReader};
@@ -132,7 +133,7 @@ pub(crate) fn file_of(name: &[u8], address: usize) -> PathBuf {
         return name.into();
     }
     // The program may have changed its folder since it loaded the module.
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = os::read_process_file("maps").unwrap_or_default();
     let mapped = maps.split(|&byte| byte == b'\n').find_map(|line| {
         let mut ends = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split('-');
         let mut end = || usize::from_str_radix(ends.next()?, 16).ok();
@@ -144,7 +145,7 @@ pub(crate) fn file_of(name: &[u8], address: usize) -> PathBuf {
     let is_same = |path: &&Path| name.file_name().is_none_or(|name| path.ends_with(name));
     match mapped.filter(is_same) {
         Some(path) => path.into(),
-        None if name.as_os_str().is_empty() => std::env::current_exe().unwrap_or_default(),
+        None if name.as_os_str().is_empty() => os::program_path(),
         None => std::path::absolute(name).unwrap_or_else(|_| name.into()),
     }
 }
