@@ -10,6 +10,9 @@ use support::Rng;
 #[global_allocator]
 static HEAP: Tracked = Tracked::new();
 
+/// How much too high the docs allow a peak to be. Another test's reader can cause that.
+const PEAK_EXCESS: usize = 24 * 1024;
+
 fn bytes(count: usize) -> Vec<u8> {
     black_box(vec![1; count])
 }
@@ -38,7 +41,7 @@ fn a_peak_is_close_and_a_limit_exact_however_many_budgets_hold_a_little() {
     }
     top.set_limit(Some(live + 8));
     assert!(top.try_charge(9).is_err() && top.try_charge(8).is_ok() && !top.is_over_limit());
-    assert!((peak - 16 * 1024..=peak + 8 * 1024).contains(&top.stats().peak_bytes));
+    assert!((peak - 16 * 1024..=peak + PEAK_EXCESS).contains(&top.stats().peak_bytes));
     assert_eq!(top.stats().live_bytes, live);
 }
 
@@ -50,7 +53,9 @@ fn scratch_that_each_actor_frees_again_does_not_pile_up_in_the_parent() {
         actor.scope(|| drop(Vec::from_iter((0..300 + at % 700).map(|_| bytes(48)))));
     }
     let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&top)).unwrap();
-    assert!(top.stats().peak_bytes <= 1000 * (48 + 24) + 1024 && pool.try_alloc(1u64).is_ok());
+    let peak = top.stats().peak_bytes;
+    assert!(peak <= 1000 * (48 + 24) + PEAK_EXCESS, "{peak}");
+    assert!(pool.try_alloc(1u64).is_ok());
 }
 
 #[test]
