@@ -314,6 +314,27 @@ fn a_fork_with_a_budget_or_pool_lock_held_lets_the_child_allocate() {
     });
 }
 
+#[cfg(all(target_os = "linux", not(miri)))]
+#[test]
+fn a_fork_while_another_thread_is_in_its_lane_lets_the_child_trim() {
+    let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
+    let is_done = AtomicBool::new(false);
+    let trims = || {
+        pool.trim();
+        pool.try_alloc(1u64).is_ok()
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                drop(pool.alloc(1u64));
+            }
+        });
+        let all_worked = (0..50).all(|_| crate::support::holds_after_fork(trims));
+        is_done.store(true, Relaxed);
+        assert!(all_worked);
+    });
+}
+
 /// `holds!(T: Trait)` is true or false, where a bound would only compile or not.
 macro_rules! holds {
     ($Type:ty: $Trait:ident) => {{
