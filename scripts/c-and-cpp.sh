@@ -50,7 +50,7 @@ refused() {
 }
 
 refused "library for mips-unknown-linux-gnu" cmake -S . -B "$work/other" -DSPAWNPOOL_CARGO_TARGET=mips-unknown-linux-gnu
-refused "undefined reference.*layout_2" c++ -std=c++17 -I$crate/include -Dspawnpool_layout_1_open_table=spawnpool_layout_2_open_table \
+refused "undefined reference.*layout_3" c++ -std=c++17 -I$crate/include -Dspawnpool_layout_2_open_table=spawnpool_layout_3_open_table \
     $crate/examples/task_tree.cpp "$(find "$work/prefix" -name libspawnpool_c.so)" -o "$work/other_layout"
 
 library_dir=$(dirname "$(find "$work/prefix" -name libspawnpool_c.so)")
@@ -60,5 +60,5 @@ LD_LIBRARY_PATH=$library_dir "$work/astar"
 readelf --dynamic "$work/astar" | grep -qF '[libspawnpool_c.so.0]'
 
 # The library exports what the headers declare, and so no malloc.
-diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/*.hpp} | cut -d'(' -f1 | sort -u) \
+diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/*.h,/*.hpp} | cut -d'(' -f1 | grep -v ^spawnpool_inline_ | sort -u) \
     <(nm --dynamic --defined-only --format=just-symbols "$library_dir/libspawnpool_c.so" | sort)

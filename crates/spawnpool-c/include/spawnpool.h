@@ -21,7 +21,7 @@ extern "C" {
 #define SPAWNPOOL_VERSION_PATCH 1
 #define SPAWNPOOL_VERSION (SPAWNPOOL_VERSION_MAJOR * 1000000 + SPAWNPOOL_VERSION_MINOR * 1000 + SPAWNPOOL_VERSION_PATCH)
 
-/* The library's SPAWNPOOL_VERSION. A later library serves every earlier header. */
+/* The library's SPAWNPOOL_VERSION. */
 uint32_t spawnpool_version(void) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Failure ---- */
@@ -47,6 +47,14 @@ spawnpool_status spawnpool_last_status(void) SPAWNPOOL_NOEXCEPT;
 /* It names the budget and the numbers, and is valid until this thread's next failure. */
 const char *spawnpool_last_message(void) SPAWNPOOL_NOEXCEPT;
 
+typedef struct spawnpool_budget spawnpool_budget;
+
+/* Whether this is the budget that the message names. After SPAWNPOOL_OVER_BUDGET that is the one whose limit refused,
+ * which may be above the one that was asked. */
+int spawnpool_last_budget_is(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* That budget's user data, or 0 if no budget had a part in the failure. */
+uintptr_t spawnpool_last_user_data(void) SPAWNPOOL_NOEXCEPT;
+
 /* ---- Stats ---- */
 
 typedef struct spawnpool_stats {
@@ -71,8 +79,6 @@ typedef struct spawnpool_class_stats {
 
 /* ---- Budgets: named accounts in a tree. Any thread may use one. ---- */
 
-typedef struct spawnpool_budget spawnpool_budget;
-
 #define SPAWNPOOL_NO_LIMIT SIZE_MAX
 
 /* `parent` may be NULL. The name is copied. */
@@ -84,6 +90,19 @@ void spawnpool_budget_destroy(spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Binds pools, arenas, charges and spawnpool_malloc_in here and below. Lowering it only refuses new blocks. */
 void spawnpool_budget_set_limit(const spawnpool_budget *budget, size_t bytes) SPAWNPOOL_NOEXCEPT;
 size_t spawnpool_budget_limit(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* A limit that never refuses. Passing it is an overrun, which spawnpool_mark_frame_active tells. */
+void spawnpool_budget_set_soft_limit(const spawnpool_budget *budget, size_t bytes) SPAWNPOOL_NOEXCEPT;
+size_t spawnpool_budget_soft_limit(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* The bytes that still fit under the tightest limit from here up, or SPAWNPOOL_NO_LIMIT. Soft limits do not count. */
+size_t spawnpool_budget_remaining(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* A new handle to the budget above it. NULL at the top, which is no failure. */
+spawnpool_budget *spawnpool_budget_parent(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* Writes its name after those above it, joined by '/'. As with snprintf, it gives the whole length, and `out` may be
+ * NULL if `room` is 0. */
+size_t spawnpool_budget_path(const spawnpool_budget *budget, char *out, size_t room) SPAWNPOOL_NOEXCEPT;
+/* A number or pointer of the game's, such as its actor, which overruns and failures carry. It starts as 0. */
+void spawnpool_budget_set_user_data(const spawnpool_budget *budget, uintptr_t data) SPAWNPOOL_NOEXCEPT;
+uintptr_t spawnpool_budget_user_data(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Whether two handles are to the same budget. */
 int spawnpool_budget_equal(const spawnpool_budget *one, const spawnpool_budget *other) SPAWNPOOL_NOEXCEPT;
 /* Includes all that is below it. */
@@ -124,7 +143,7 @@ typedef struct spawnpool_config {
     const spawnpool_budget *budget; /* NULL: the built-in budget */
     const char *name;               /* for reports and plans */
     const spawnpool_plan *plan;     /* reserves what it has for that name */
-    void *buffer;                   /* in place of the system's heap; it must outlive its user */
+    void *buffer;                   /* in place of our heap; it must outlive its user */
     size_t buffer_size;
     uint32_t flags;
     const void *unused[4];
@@ -151,10 +170,15 @@ typedef struct spawnpool_source {
 /* As spawnpool_pool_new, but blocks and fallback values come from `source`, which must outlive the pool. */
 spawnpool_pool *spawnpool_pool_from_source(const size_t *classes, size_t class_count, const spawnpool_config *config,
                                            const spawnpool_source *source) SPAWNPOOL_NOEXCEPT;
-/* A share: a pool for one actor, which draws on this pool's blocks. `budget` is this pool's or one below
- * it, and is charged by the chunk. Unless the pool is THREAD_SAFE, it and all its shares are for one thread
+/* A share: a pool for one actor, which draws on this pool's blocks and keeps its values side by side. Shares lie in
+ * the order in which they were made. `budget` is this pool's or one below it, and is charged by the chunk. A value is
+ * aligned as it asks, and no further. Unless the pool is THREAD_SAFE, it and all its shares are for one thread
  * at a time. Clearing or destroying the pool also frees the values of its shares, which stay usable. */
 spawnpool_pool *spawnpool_pool_for_budget(spawnpool_pool *pool, const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
+/* A new handle to the budget that it was made with. */
+spawnpool_budget *spawnpool_pool_budget(const spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
+/* A hint that this share's values are about to be used. It does nothing on a pool that is no share. */
+void spawnpool_pool_prefetch(const spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 /* Frees every value too. `pool` may be NULL. */
 void spawnpool_pool_destroy(spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 
@@ -171,7 +195,8 @@ void *spawnpool_pool_realloc(spawnpool_pool *pool, void *memory, size_t size) SP
 /* At least what was asked for, and all of it may be used. NULL gives 0. */
 size_t spawnpool_pool_usable_size(const spawnpool_pool *pool, const void *memory) SPAWNPOOL_NOEXCEPT;
 /* Whether any address is within a value of this pool, or, unless that is a share, within any of its chunks.
- * For an address that is neither in a chunk nor the start of a value, it searches those in the fallback. */
+ * For an address that is neither in a chunk nor the start of a value, it searches those in the fallback.
+ * A share searches its runs. */
 int spawnpool_pool_owns(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
 /* In a library that was built with checks, stops at a double free if `address` is within a free chunk.
  * It is for use before a destructor. */
@@ -187,6 +212,8 @@ void spawnpool_pool_trim(spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_pool_stats(const spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 /* Fills up to `room` entries, smallest class first, and gives the number of classes. */
 size_t spawnpool_pool_class_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t room) SPAWNPOOL_NOEXCEPT;
+/* The same for each size of run that its shares have. `chunk_size` is the room in such a run. */
+size_t spawnpool_pool_run_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t room) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Handles: objects of one size, behind numbers that go stale. One thread at a time. ---- */
 
@@ -319,8 +346,9 @@ void spawnpool_mark_frame(void (*visit)(const spawnpool_change *, void *user), v
 typedef struct spawnpool_overrun {
     const char *path;
     const spawnpool_budget *budget; /* for spawnpool_budget_equal; NULL if it has ended */
-    size_t limit;
+    size_t limit;                   /* the lower of its limit and its soft limit */
     size_t peak_bytes;
+    uintptr_t user_data;            /* the budget's, also if it has ended */
 } spawnpool_overrun;
 
 /* The same, but `visit` gets only the budgets that did anything, so that the idle cost nothing.
@@ -356,4 +384,6 @@ void spawnpool_sample_sites(size_t interval) SPAWNPOOL_NOEXCEPT;
 #ifdef __cplusplus
 }
 #endif
+
+#include "spawnpool/share_paths.h"
 #endif

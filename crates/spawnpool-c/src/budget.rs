@@ -1,11 +1,13 @@
 //! Budgets, charges and scopes.
 
 use std::ffi::{c_char, c_int};
+use std::ptr::null_mut;
 
 use spawnpool::{__private, Budget, Charge};
 
 use crate::config::text;
 use crate::failure::{Status, destroy, handle, note, status};
+use crate::report::write_text;
 use crate::stats::Stats;
 
 #[unsafe(no_mangle)]
@@ -28,7 +30,47 @@ unsafe extern "C" fn spawnpool_budget_destroy(budget: *mut Budget) {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_budget_set_limit(budget: &Budget, bytes: usize) {
-    budget.set_limit(Some(bytes).filter(|&bytes| bytes != usize::MAX));
+    budget.set_limit(limit_of(bytes));
+}
+
+fn limit_of(bytes: usize) -> Option<usize> {
+    Some(bytes).filter(|&bytes| bytes != usize::MAX)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_set_soft_limit(budget: &Budget, bytes: usize) {
+    budget.set_soft_limit(limit_of(bytes));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_soft_limit(budget: &Budget) -> usize {
+    budget.soft_limit().unwrap_or(usize::MAX)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_remaining(budget: &Budget) -> usize {
+    budget.remaining().unwrap_or(usize::MAX)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_parent(budget: &Budget) -> *mut Budget {
+    budget.parent().map_or(null_mut(), |parent| handle(|| Ok(parent)))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_budget_path(budget: &Budget, out: *mut u8, room: usize) -> usize {
+    // SAFETY: there is that much room.
+    unsafe { write_text(&budget.path(), out, room) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_set_user_data(budget: &Budget, data: usize) {
+    budget.set_user_data(data);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_budget_user_data(budget: &Budget) -> usize {
+    budget.user_data()
 }
 
 #[unsafe(no_mangle)]

@@ -4,16 +4,26 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::io::Write;
+use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use spawnpool::ErrorKind;
+use spawnpool::__private::identity_of;
+use spawnpool::{Budget, ErrorKind};
 
 const MESSAGE_BYTES: usize = 256;
 
+/// Of fixed size, since running out of memory is one of the things to say. It does not keep its budget alive.
+#[derive(Clone, Copy)]
+struct Failure {
+    status: c_int,
+    message: [u8; MESSAGE_BYTES],
+    /// The budget's identity and its user data.
+    budget: Option<((usize, u32), usize)>,
+}
+
 thread_local! {
-    /// Of fixed size, since running out of memory is one of the things to say.
-    static LAST: (Cell<c_int>, Cell<[u8; MESSAGE_BYTES]>) = const { (Cell::new(0), Cell::new([0; MESSAGE_BYTES])) };
+    static LAST: Cell<Failure> = const { Cell::new(Failure { status: 0, message: [0; _], budget: None }) };
 }
 
 #[derive(Clone, Copy)]
@@ -41,15 +51,15 @@ pub(crate) fn note(status: Status, message: impl Display) -> Noted {
     write!(&mut bytes[..MESSAGE_BYTES - 1], "{message}").ok();
     let whole = bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().len());
     bytes[whole..].fill(0);
-    LAST.with(|last| (last.0.set(status as c_int), last.1.set(bytes)));
+    LAST.set(Failure { status: status as c_int, message: bytes, budget: None });
     Noted
 }
 
 /// For an attempt whose failure is not the caller's.
 pub(crate) fn without_noting<T>(attempt: impl FnOnce() -> T) -> T {
-    let (status, message) = LAST.with(|last| (last.0.get(), last.1.get()));
+    let before = LAST.get();
     let result = attempt();
-    LAST.with(|last| (last.0.set(status), last.1.set(message)));
+    LAST.set(before);
     result
 }
 
@@ -63,7 +73,10 @@ impl From<spawnpool::Error> for Noted {
             ErrorKind::OutOfMemory => Status::OutOfMemory,
             _ => Status::BadConfig,
         };
-        note(status, error)
+        let budget = error.budget().map(|budget| (identity_of(&budget), budget.user_data()));
+        let noted = note(status, error);
+        LAST.set(Failure { budget, ..LAST.get() });
+        noted
     }
 }
 
@@ -91,10 +104,22 @@ pub(crate) unsafe fn destroy<T>(handle: *mut T) {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_last_status() -> c_int {
-    LAST.with(|last| last.0.get())
+    LAST.get().status
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_last_message() -> *const c_char {
-    LAST.with(|last| last.1.as_ptr().cast_const().cast())
+    LAST.with(|last| {
+        last.as_ptr().wrapping_byte_add(offset_of!(Failure, message)).cast_const().cast()
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_last_budget_is(budget: &Budget) -> c_int {
+    LAST.get().budget.is_some_and(|(identity, _)| identity == identity_of(budget)).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_last_user_data() -> usize {
+    LAST.get().budget.map_or(0, |(_, user_data)| user_data)
 }

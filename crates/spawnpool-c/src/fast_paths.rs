@@ -1,7 +1,8 @@
 //! Tells `spawnpool/fast_paths.hpp` where the words are that it inlines the fast paths on.
 //!
-//! The number in each name is that of the layout. If the layout changes, new functions get the next number,
-//! so that a new header does not link with an old library. These then stay, and give only what is shut.
+//! The number in each name is that of the layout. If the layout changes, they all get the next number,
+//! so that a header does not link with a library of another layout. That goes for a share's words too, and
+//! for `spawnpool_layout_2_finish_free`.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -43,7 +44,7 @@ pub(crate) struct Table {
 pub(crate) static SHUT_TABLE: Table =
     Table { for_allocs: [[SHUT_BIN; _]; _], for_frees: [[SHUT_BIN; _]; _] };
 
-fn bins(pool: &Pool, size: usize, align: usize) -> Bins {
+fn bins(pool: Pool, size: usize, align: usize) -> Bins {
     let found =
         Layout::from_size_align(size.max(1), align).ok().and_then(|layout| pool.bin_of(layout));
     let bin = |is_for_frees: bool| {
@@ -53,8 +54,8 @@ fn bins(pool: &Pool, size: usize, align: usize) -> Bins {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_layout_1_bins(
-    pool: &Pool,
+unsafe extern "C" fn spawnpool_layout_2_bins(
+    pool: Pool,
     size: usize,
     align: usize,
     out: *mut Bins,
@@ -65,7 +66,7 @@ unsafe extern "C" fn spawnpool_layout_1_bins(
 
 /// The first word of the pool then points to its table. No other thread has the pool yet.
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_layout_1_open_table(pool: &Pool) {
+extern "C" fn spawnpool_layout_2_open_table(pool: Pool) {
     if pool.bin_of(Layout::new::<u8>()).is_some() {
         let side = |side: fn(Bins) -> Bin| {
             [8, 16].map(|align| {
@@ -81,7 +82,7 @@ extern "C" fn spawnpool_layout_1_open_table(pool: &Pool) {
 
 /// Gives the tally, and writes the address of the origin.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_layout_1_tally(
+unsafe extern "C" fn spawnpool_layout_2_tally(
     arena: &Arena,
     origin: *mut NonNull<()>,
 ) -> NonNull<()> {

@@ -11,7 +11,7 @@ use spawnpool::{Budget, SizeClasses};
 
 use crate::config::{self, Config, layout, natural_align};
 use crate::failure::{Noted, Result, Status, destroy, guarded, handle, note};
-use crate::pool::calls::{spawnpool_pool_free, spawnpool_pool_stats};
+use crate::pool::calls::spawnpool_pool_stats;
 use crate::pool::{Destructor, Pool};
 use crate::stats::Stats;
 
@@ -87,15 +87,9 @@ unsafe extern "C" fn spawnpool_handles_new(
         };
         let classes =
             SizeClasses::try_new(&[layout.size().next_multiple_of(layout.align().max(8))])?;
-        let (objects, table_bytes) =
-            (Pool::with_classes(&classes, (config, false))?, Reservation::new(&budget));
-        Ok(Handles {
-            objects,
-            layout,
-            slots: Vec::new(),
-            first_vacant: NO_SLOT,
-            table_bytes: table_bytes.ok_or_else(no_memory)?,
-        })
+        let table_bytes = Reservation::new(&budget).ok_or_else(no_memory)?;
+        let objects = Pool::with_classes(&classes, (config, false))?;
+        Ok(Handles { objects, layout, slots: Vec::new(), first_vacant: NO_SLOT, table_bytes })
     })
 }
 
@@ -103,7 +97,7 @@ unsafe extern "C" fn spawnpool_handles_new(
 unsafe extern "C" fn spawnpool_handles_destroy(handles: *mut Handles) {
     // SAFETY: it is null or a handle, and its objects end with it.
     unsafe {
-        handles.as_ref().inspect(|handles| handles.objects.clear(None));
+        handles.as_ref().inspect(|handles| handles.objects.destroy());
         destroy(handles);
     }
 }
@@ -148,7 +142,7 @@ unsafe extern "C" fn spawnpool_handles_remove(
         }
         let object = NonNull::new((*handles).vacate(handle as u32));
         destructor.zip(object).inspect(|&(destructor, object)| destructor(object));
-        spawnpool_pool_free(&(*handles).objects, object);
+        object.inspect(|&object| (*handles).objects.free(object));
     }
     1
 }
@@ -163,5 +157,5 @@ extern "C" fn spawnpool_handles_next(handles: &Handles, after: u64) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_handles_stats(handles: &Handles) -> Stats {
-    spawnpool_pool_stats(&handles.objects)
+    spawnpool_pool_stats(handles.objects)
 }

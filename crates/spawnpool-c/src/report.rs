@@ -25,6 +25,7 @@ struct Overrun {
     budget: *const Budget,
     limit: usize,
     peak_bytes: usize,
+    user_data: usize,
 }
 
 #[repr(C)]
@@ -84,7 +85,7 @@ unsafe extern "C" fn spawnpool_mark_frame_active(
         let (limit, peak_bytes) = (overrun.limit().unwrap_or(usize::MAX), overrun.peak_bytes());
         // SAFETY: as above.
         with_c_path(overrun.path(), |path| unsafe {
-            tell(&Overrun { path, budget, limit, peak_bytes }, user)
+            tell(&Overrun { path, budget, limit, peak_bytes, user_data: overrun.user_data() }, user)
         });
     }
 }
@@ -115,14 +116,23 @@ unsafe extern "C" fn spawnpool_report_visit(visit: Visit<Entry>, user: *mut c_vo
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_report(out: *mut u8, room: usize) -> usize {
     let table = guarded(|| Ok(spawnpool::report().to_string())).unwrap_or_default();
-    if let Some(length) = room.checked_sub(1).map(|most| table.floor_char_boundary(most)) {
+    // SAFETY: there is that much room.
+    unsafe { write_text(&table, out, room) }
+}
+
+/// Writes as much as fits, and a zero, and gives the whole length.
+///
+/// # Safety
+/// `out` has room for `room` bytes.
+pub(crate) unsafe fn write_text(text: &str, out: *mut u8, room: usize) -> usize {
+    if let Some(length) = room.checked_sub(1).map(|most| text.floor_char_boundary(most)) {
         // SAFETY: there is room for that and a zero.
         unsafe {
-            out.copy_from_nonoverlapping(table.as_ptr(), length);
+            out.copy_from_nonoverlapping(text.as_ptr(), length);
             out.add(length).write(0);
         }
     }
-    table.len()
+    text.len()
 }
 
 #[unsafe(no_mangle)]

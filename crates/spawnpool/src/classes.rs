@@ -6,6 +6,9 @@ use crate::error::{Cause, Error, Result};
 
 /// Every class is a multiple of this.
 pub(crate) const CLASS_STEP: usize = 8;
+/// The room in a share's first run is a multiple of this, up to the largest.
+pub(crate) const FIRST_RUN_STEP: usize = 64;
+pub(crate) const LARGEST_FIRST_RUN: usize = 448;
 const MAX_CHUNK_ALIGN: usize = 64;
 const MAX_CLASSES: usize = 256;
 const MAX_CLASS_SIZE: usize = 1 << 30;

@@ -34,12 +34,6 @@ impl Stats {
         self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
     }
 
-    /// Adds a budget's tracked heap bytes to its blocks.
-    pub(crate) fn add_heap(&mut self, bytes: usize) {
-        self.reserved_bytes = self.reserved_bytes.saturating_add(bytes);
-        self.peak_bytes = self.peak_bytes.max(self.reserved_bytes);
-    }
-
     /// Adds every field, to show several owners as one.
     pub(crate) fn add(&mut self, other: &Stats) {
         self.add_activity(other);

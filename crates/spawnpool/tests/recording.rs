@@ -329,7 +329,8 @@ fn arenas_and_pools_that_free_by_address_have_their_sizes_recorded() {
         Arena::new(Config::new().name("scratch")).unwrap().alloc([0u8; 300]);
         let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().name("tasks")).unwrap();
         assert!(
-            pool.alloc_any(std::alloc::Layout::new::<u64>()).unwrap().1,
+            pool.alloc_any(std::alloc::Layout::new::<u64>()).unwrap().1
+                == spawnpool::__private::Remember::Layout,
             "its free needs the size"
         );
     });

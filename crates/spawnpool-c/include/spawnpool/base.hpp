@@ -2,6 +2,7 @@
 #ifndef SPAWNPOOL_BASE_HPP
 #define SPAWNPOOL_BASE_HPP
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -20,10 +21,13 @@ class error : public std::bad_alloc {
 public:
     error() noexcept { std::snprintf(message_, sizeof message_, "%s", spawnpool_last_message()); }
     spawnpool_status status() const noexcept { return status_; }
+    // That of the budget which refused, or 0.
+    std::uintptr_t user_data() const noexcept { return user_data_; }
     const char *what() const noexcept override { return message_; }
 
 private:
     spawnpool_status status_ = spawnpool_last_status();
+    std::uintptr_t user_data_ = spawnpool_last_user_data();
     char message_[256];
 };
 

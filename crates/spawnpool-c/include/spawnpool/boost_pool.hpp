@@ -147,7 +147,7 @@ private:
     std::size_t chunk_size() const noexcept { return requested_size > SIZE_MAX - 8 ? SIZE_MAX : ((std::max)(requested_size, std::size_t{1}) + 7) / 8 * 8; }
     std::size_t align() const noexcept { return (chunk_size() | 64) & (0 - (chunk_size() | 64)); }
     std::size_t reserved_bytes() const noexcept { return pool_ ? spawnpool_pool_stats(pool_.get()).reserved_bytes : 0; }
-    void find_bins() noexcept { spawnpool_layout_1_bins(pool_.get(), chunk_size(), align(), &bins_); }
+    void find_bins() noexcept { spawnpool_layout_2_bins(pool_.get(), chunk_size(), align(), &bins_); }
 
     bool is_open() noexcept {
         if (pool_) return true;

@@ -2,6 +2,8 @@
 #ifndef SPAWNPOOL_BUDGET_HPP
 #define SPAWNPOOL_BUDGET_HPP
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,17 +16,38 @@ class budget {
 public:
     explicit budget(const char *name) : budget(name, nullptr) {}
     // That of this thread's innermost scope, or the built-in one.
-    static budget current() { return budget(detail::handle<spawnpool_budget>(detail::checked(spawnpool_budget_current()))); }
+    static budget current() { return budget(spawnpool_budget_current()); }
     budget child(const char *name) const { return {name, get()}; }
     void set_limit(std::size_t bytes) const noexcept { spawnpool_budget_set_limit(get(), bytes); }
+    // It never refuses: passing it is an overrun.
+    void set_soft_limit(std::size_t bytes) const noexcept { spawnpool_budget_set_soft_limit(get(), bytes); }
+    // A number or pointer of the game's, which overruns and errors carry.
+    void set_user_data(std::uintptr_t data) const noexcept { spawnpool_budget_set_user_data(get(), data); }
     void reset_peak() const noexcept { spawnpool_budget_reset_peak(get()); }
     void fail_allocation(std::size_t nth) const { detail::expect_ok(spawnpool_budget_fail_allocation(get(), nth)); }
     std::size_t limit() const noexcept { return spawnpool_budget_limit(get()); }
+    std::size_t soft_limit() const noexcept { return spawnpool_budget_soft_limit(get()); }
+    // Under the tightest limit from here up, or SPAWNPOOL_NO_LIMIT.
+    std::size_t remaining() const noexcept { return spawnpool_budget_remaining(get()); }
+    std::uintptr_t user_data() const noexcept { return spawnpool_budget_user_data(get()); }
+    std::optional<budget> parent() const {
+        spawnpool_budget *above = spawnpool_budget_parent(get());
+        return above ? std::optional<budget>(budget(above)) : std::nullopt;
+    }
+    std::string path() const {
+        std::string text(spawnpool_budget_path(get(), nullptr, 0), '\0');
+        spawnpool_budget_path(get(), text.data(), text.size() + 1);
+        return text;
+    }
+    // Whether this thread's last failure names it.
+    bool refused_last() const noexcept { return spawnpool_last_budget_is(get()) != 0; }
     spawnpool::stats stats() const noexcept { return spawnpool_budget_stats(get()); }
     spawnpool_budget *get() const noexcept { return handle_.get(); }
 
 private:
-    explicit budget(detail::handle<spawnpool_budget> handle) noexcept : handle_(std::move(handle)) {}
+    friend class pool;
+    template <class Raw, class = std::enable_if_t<std::is_same_v<Raw, spawnpool_budget>>>
+    explicit budget(Raw *raw) : handle_(detail::checked(raw)) {}
     budget(const char *name, const spawnpool_budget *parent) : handle_(detail::checked(spawnpool_budget_new(name, parent))) {}
     detail::handle<spawnpool_budget> handle_;
 };

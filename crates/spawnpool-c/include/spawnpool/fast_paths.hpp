@@ -64,15 +64,15 @@ struct bins {
     bin *for_frees = &shut_bin;
 };
 
-// The same for the alignments 8 and 16, and each 8 B of size. A pool's first word points to it.
+// The same for the alignments 8 and 16, and each 8 B of size. The first word of a pool that is no share points to it.
 struct bin_table {
     static constexpr std::size_t largest = 512;
     bin *for_allocs[2][largest / 8];
     bin *for_frees[2][largest / 8];
 
     static const bin_table &of(const spawnpool_pool *pool) noexcept { return **reinterpret_cast<const bin_table *const *>(pool); }
-    static bool has(std::size_t size, std::size_t align) noexcept {
-        return size - 1 < largest && align - 1 < 16 && (align & (align - 1)) == 0;
+    static bool has(const spawnpool_pool *pool, std::size_t size, std::size_t align) noexcept {
+        return SPAWNPOOL_DETAIL_SHARE_TAGS(pool) == 0 && size - 1 < largest && align - 1 < 16 && (align & (align - 1)) == 0;
     }
 };
 
@@ -85,9 +85,9 @@ struct tally {
 } // namespace spawnpool::detail
 
 extern "C" {
-void spawnpool_layout_1_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
-void spawnpool_layout_1_open_table(spawnpool_pool *) noexcept;
-spawnpool::detail::tally *spawnpool_layout_1_tally(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
+void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
+void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
+spawnpool::detail::tally *spawnpool_layout_2_tally(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
 }
 
 namespace spawnpool::detail {
@@ -98,22 +98,23 @@ constexpr std::size_t natural_align(std::size_t size) noexcept {
     return bits & (0 - bits);
 }
 
+// On a share, the C calls are inlined themselves.
 inline void *pool_alloc(spawnpool_pool *pool, std::size_t size, std::size_t align) noexcept {
     void *chunk = nullptr;
-    const bool is_popped = bin_table::has(size, align) && bin_table::of(pool).for_allocs[align / 16][(size - 1) / 8]->pop(chunk);
+    const bool is_popped = bin_table::has(pool, size, align) && bin_table::of(pool).for_allocs[align / 16][(size - 1) / 8]->pop(chunk);
     return is_popped ? chunk : spawnpool_pool_alloc_aligned(pool, size, align);
 }
 
 // It was allocated with this size and alignment.
 inline void pool_free(spawnpool_pool *pool, void *memory, std::size_t size, std::size_t align) noexcept {
-    if (!(memory && bin_table::has(size, align) && bin_table::of(pool).for_frees[align / 16][(size - 1) / 8]->push(memory))) {
+    if (!(memory && bin_table::has(pool, size, align) && bin_table::of(pool).for_frees[align / 16][(size - 1) / 8]->push(memory))) {
         spawnpool_pool_free_sized(pool, memory, size);
     }
 }
 
 class arena_path {
 public:
-    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena) { tally_ = spawnpool_layout_1_tally(arena, &origin_); }
+    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena) { tally_ = spawnpool_layout_2_tally(arena, &origin_); }
 
     void *alloc(std::size_t size, std::size_t align) const noexcept {
         constexpr std::size_t largest = 1U << 30;

@@ -7,7 +7,7 @@
 #include "budget.hpp"
 #include "fast_paths.hpp"
 
-// The start of the value that holds this address, or null.
+// The start of the value that holds this address.
 extern "C" void *spawnpool_detail_start_of(const spawnpool_pool *, const void *address) noexcept;
 
 namespace spawnpool {
@@ -17,7 +17,7 @@ namespace detail {
 // Null if the chunk is. If the constructor throws, the chunk goes back.
 template <class T, class... Args> T *try_construct(spawnpool_pool *pool, void *chunk, Args &&...args) {
     if (!chunk) return nullptr;
-    at_end if_it_throws([pool, chunk] { spawnpool_pool_free(pool, chunk); });
+    at_end if_it_throws([pool, chunk] { (spawnpool_pool_free)(pool, chunk); });
     T *object = build<T>(chunk, std::forward<Args>(args)...);
     if_it_throws.call_off();
     return object;
@@ -63,8 +63,11 @@ public:
     static pool fixed(std::size_t chunk_size, std::size_t count, const config &options = {}) {
         return pool(spawnpool_pool_fixed(chunk_size, count, options.get()));
     }
-    // A pool for one actor, which draws on this one's blocks and charges `owner` by the chunk.
-    pool for_budget(const budget &owner) const { return pool(spawnpool_pool_for_budget(get(), owner.get())); }
+    // A pool for one actor, which draws on this one's blocks, keeps its values side by side, and charges `owner` by the chunk.
+    pool for_budget(const spawnpool::budget &owner) const { return pool(spawnpool_pool_for_budget(get(), owner.get())); }
+    // A hint that this share's values are about to be used.
+    void prefetch() const noexcept { spawnpool_pool_prefetch(get()); }
+    spawnpool::budget budget() const { return spawnpool::budget(spawnpool_pool_budget(get())); }
 
     [[nodiscard]] void *try_allocate(std::size_t size) noexcept { return try_allocate(size, detail::natural_align(size)); }
     [[nodiscard]] void *try_allocate(std::size_t size, std::size_t align) noexcept { return detail::pool_alloc(get(), size, align); }
@@ -85,6 +88,11 @@ public:
     template <class T, class... Args> unique_ptr<T> make(Args &&...args) {
         return {detail::checked(detail::try_construct<T>(get(), try_allocate(sizeof(T), alignof(T)), std::forward<Args>(args)...)), deleter<T>(get())};
     }
+    // A copy in this pool. The original is exactly a T.
+    template <class T> unique_ptr<T> try_clone(const unique_ptr<T> &original) {
+        static_assert(!std::is_polymorphic_v<T> || std::is_final_v<T>, "a copy through a base class would slice the object");
+        return try_make<T>(*original);
+    }
 
     void reserve(std::size_t size, std::size_t count) { detail::expect_ok(spawnpool_pool_reserve(get(), size, 0, count)); }
     // Frees every value, without destructors.
@@ -96,7 +104,7 @@ public:
 private:
     template <class Raw, class = std::enable_if_t<std::is_same_v<Raw, spawnpool_pool>>>
     explicit pool(Raw *raw) : handle_(detail::checked(raw)) {
-        spawnpool_layout_1_open_table(raw);
+        if (SPAWNPOOL_DETAIL_SHARE_TAGS(raw) == 0) spawnpool_layout_2_open_table(raw);
     }
     detail::handle<spawnpool_pool> handle_;
 };
@@ -122,7 +130,7 @@ public:
 
     template <class... Args> T *try_construct(Args &&...args) {
         void *chunk = nullptr;
-        if (!bins_.for_allocs->pop(chunk)) chunk = spawnpool_pool_alloc_aligned(get(), sizeof(T), alignof(T));
+        if (!bins_.for_allocs->pop(chunk)) chunk = (spawnpool_pool_alloc_aligned)(get(), sizeof(T), alignof(T));
         return detail::try_construct<T>(get(), chunk, std::forward<Args>(args)...);
     }
     template <class... Args> T *construct(Args &&...args) { return detail::checked(try_construct(std::forward<Args>(args)...)); }
@@ -133,7 +141,7 @@ public:
         detail::check_in_use(get(), object);
         object->~T();
         void *chunk = const_cast<std::remove_cv_t<T> *>(object);
-        if (!bins_.for_frees->push(chunk)) spawnpool_pool_free(get(), chunk);
+        if (!bins_.for_frees->push(chunk)) (spawnpool_pool_free)(get(), chunk);
     }
     bool owns(const T *object) const noexcept { return spawnpool_pool_owns(get(), const_cast<const std::remove_cv_t<T> *>(object)) != 0; }
 
@@ -163,7 +171,7 @@ private:
 
     static chunks with_one_class(std::size_t size, const config &options) noexcept { return chunks(spawnpool_pool_new(&size, 1, options.get())); }
     explicit object_pool(chunks &&raw) : pool_(std::move(raw)) {
-        spawnpool_layout_1_bins(detail::checked(get()), sizeof(T), alignof(T), &bins_);
+        spawnpool_layout_2_bins(detail::checked(get()), sizeof(T), alignof(T), &bins_);
     }
 
     chunks pool_;

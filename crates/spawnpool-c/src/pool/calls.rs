@@ -3,14 +3,13 @@
 use std::alloc::Layout;
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
-use std::sync::Arc;
 
 use spawnpool::__private::{ByAddress, HAS_CHECKS};
 use spawnpool::{Budget, SizeClasses, SyncPool};
 
-use super::{Chunks, Destructor, Pool, lock};
+use super::{Chunks, Destructor, Pool};
 use crate::config::{self, Config, layout, natural_align};
-use crate::failure::{destroy, handle, status, without_noting};
+use crate::failure::{guarded, handle, status, without_noting};
 use crate::source::Source;
 use crate::stats::{ClassStats, Stats};
 
@@ -19,14 +18,15 @@ unsafe extern "C" fn spawnpool_pool_fixed(
     chunk_size: usize,
     count: usize,
     config: Option<&Config<'_>>,
-) -> *mut Pool {
-    handle(|| {
+) -> Option<Pool> {
+    guarded(|| {
         // SAFETY: the config is as the header says.
-        Pool::of(match unsafe { config::read(config) }? {
+        Ok(Pool::with_blocks(match unsafe { config::read(config) }? {
             (config, true) => Chunks::Shared(SyncPool::fixed_with(chunk_size, count, config)?),
             (config, _) => Chunks::Local(spawnpool::Pool::fixed_with(chunk_size, count, config)?),
-        })
+        }))
     })
+    .ok()
 }
 
 #[unsafe(no_mangle)]
@@ -34,7 +34,7 @@ unsafe extern "C" fn spawnpool_pool_new(
     sizes: *const usize,
     count: usize,
     config: Option<&Config<'_>>,
-) -> *mut Pool {
+) -> Option<Pool> {
     // SAFETY: the contracts are the same.
     unsafe { spawnpool_pool_from_source(sizes, count, config, None) }
 }
@@ -45,8 +45,8 @@ unsafe extern "C" fn spawnpool_pool_from_source(
     count: usize,
     config: Option<&Config<'_>>,
     source: Option<&'static Source>,
-) -> *mut Pool {
-    handle(|| {
+) -> Option<Pool> {
+    guarded(|| {
         let classes = match sizes.is_null() {
             true => SizeClasses::POWERS_OF_TWO,
             // SAFETY: there are that many.
@@ -57,64 +57,64 @@ unsafe extern "C" fn spawnpool_pool_from_source(
         let config = source.into_iter().fold(config, |config, source| config.source(source));
         Pool::with_classes(&classes, (config, is_shared))
     })
+    .ok()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_for_budget(pool: &Pool, budget: &Budget) -> *mut Pool {
-    let shares = pool.shares.get_or_init(Arc::default);
-    let share = handle(|| {
-        let share = Pool::of(match &pool.chunks {
-            Chunks::Local(chunks) => Chunks::Local(chunks.for_budget(budget)?),
-            Chunks::Shared(chunks) => Chunks::Shared(chunks.for_budget(budget)?),
-        })?;
-        Ok(Pool { shares: Arc::clone(shares).into(), is_share: true, ..share })
-    });
-    lock(shares).extend((!share.is_null()).then(|| share.expose_provenance()));
-    share
+extern "C" fn spawnpool_pool_for_budget(pool: Pool, budget: &Budget) -> Option<Pool> {
+    guarded(|| pool.for_budget(budget)).ok()?
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_pool_destroy(pool: *mut Pool) {
-    // SAFETY: it is null or a handle, and its values end with it.
-    unsafe {
-        if let Some(own) = pool.as_ref() {
-            own.clear(None);
-            own.shares.get().inspect(|shares| _ = lock(shares).remove(&pool.addr()));
-        }
-        destroy(pool);
+extern "C" fn spawnpool_pool_budget(pool: Pool) -> *mut Budget {
+    handle(|| Ok(either!(pool, chunks => chunks.budget())))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_pool_prefetch(pool: Pool) {
+    either!(pool, chunks => chunks.prefetch());
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_pool_destroy(pool: Option<Pool>) {
+    if let Some(pool) = pool {
+        // SAFETY: it is a handle, and its values end with it.
+        unsafe { pool.destroy() }
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_alloc(pool: &Pool, size: usize) -> *mut u8 {
+extern "C" fn spawnpool_pool_alloc(pool: Pool, size: usize) -> *mut u8 {
     pool.alloc(size, natural_align(size))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_alloc_aligned(pool: &Pool, size: usize, align: usize) -> *mut u8 {
+extern "C" fn spawnpool_pool_alloc_aligned(pool: Pool, size: usize, align: usize) -> *mut u8 {
     pool.alloc(size, align)
 }
 
 #[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn spawnpool_pool_free(pool: &Pool, memory: Option<NonNull<u8>>) {
-    let Some(memory) = memory else { return };
-    // SAFETY: it is a value of this pool that is not used again.
-    unsafe {
-        if !matches!(&pool.chunks, Chunks::Local(chunks) if chunks.free_chunk(memory)) {
-            pool.free_slow(memory);
-        }
+unsafe extern "C" fn spawnpool_pool_free(pool: Pool, memory: Option<NonNull<u8>>) {
+    if let Some(memory) = memory {
+        // SAFETY: it is a value of this pool that is not used again.
+        unsafe { pool.free(memory) }
     }
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_layout_2_finish_free(share: Pool) {
+    // SAFETY: the header has begun a free on this share, which is a local one.
+    unsafe { spawnpool::Pool::of_cell(share.0.byte_sub(super::IS_SHARE)).finish_free() }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_free_sized(
-    pool: &Pool,
+    pool: Pool,
     memory: Option<NonNull<u8>>,
     size: usize,
 ) {
     if let Some(memory) = memory.filter(|_| HAS_CHECKS) {
         match pool
-            .listed
             .layout_of(memory)
             .map(|layout| layout.size())
             .filter(|&allocated| allocated != size.max(1))
@@ -131,7 +131,7 @@ unsafe extern "C" fn spawnpool_pool_free_sized(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_realloc(
-    pool: &Pool,
+    pool: Pool,
     memory: Option<NonNull<u8>>,
     size: usize,
 ) -> *mut u8 {
@@ -139,9 +139,11 @@ unsafe extern "C" fn spawnpool_pool_realloc(
     let Ok(new) = layout(size, natural_align(size)) else { return null_mut() };
     // SAFETY: it is a value of this pool, whose bytes are copied before it is freed.
     unsafe {
-        let (old, listed) = (pool.usable_size(memory), pool.listed.layout_of(memory));
-        let fit = either!(pool, chunks => chunks.is_in_class_of(memory, new));
-        if fit != Some(true) {
+        let (old, listed) = (pool.usable_size(memory), pool.layout_of(memory));
+        let before = listed.unwrap_or(Layout::from_size_align_unchecked(old, 1));
+        if either!(pool, chunks => chunks.is_in_class_of(memory, new)) == Some(true) {
+            either!(pool, chunks => chunks.note_resized(memory, before, new));
+        } else if !either!(pool, chunks => chunks.resize_in_run(memory, before, new)) {
             // A value that shrinks can stay, so that is never refused.
             let can_stay = new.size() <= old && memory.addr().get().is_multiple_of(new.align());
             let take = || pool.alloc(new.size(), new.align());
@@ -152,54 +154,45 @@ unsafe extern "C" fn spawnpool_pool_realloc(
             }
             return if moved.is_null() && can_stay { memory.as_ptr() } else { moved };
         }
-        let before = listed.unwrap_or(Layout::from_size_align_unchecked(old, 1));
-        either!(pool, chunks => chunks.note_resized(memory, before, new));
-        pool.listed.lock().entry(memory).and_modify(|layout| *layout = new);
+        pool.with_listed(|values| values.layouts.get_mut(&memory).map(|layout| *layout = new));
         memory.as_ptr()
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_pool_usable_size(pool: &Pool, memory: Option<NonNull<u8>>) -> usize {
+unsafe extern "C" fn spawnpool_pool_usable_size(pool: Pool, memory: Option<NonNull<u8>>) -> usize {
     // SAFETY: it is a value of this pool.
     memory.map_or(0, |memory| unsafe { pool.usable_size(memory) })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_detail_start_of(
-    pool: &Pool,
-    address: Option<NonNull<u8>>,
+unsafe extern "C" fn spawnpool_detail_start_of(
+    pool: Pool,
+    address: NonNull<u8>,
 ) -> Option<NonNull<u8>> {
-    let address = address?;
-    match either!(pool, chunks => chunks.chunk_around(address)) {
-        Some(chunk) => (!pool.is_share || pool.listed.layout_of(chunk).is_some()).then_some(chunk),
-        None => pool.listed.around(address),
-    }
+    // SAFETY: the address is within a value of this pool.
+    let start = unsafe { either!(pool, chunks => chunks.start_of(address)) };
+    start.or_else(|| pool.with_listed(|values| values.around(address)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_owns(pool: &Pool, address: Option<NonNull<u8>>) -> c_int {
-    spawnpool_detail_start_of(pool, address).is_some().into()
+extern "C" fn spawnpool_pool_owns(pool: Pool, address: Option<NonNull<u8>>) -> c_int {
+    address.is_some_and(|address| pool.owns(address)).into()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_check(pool: &Pool, address: Option<NonNull<u8>>) {
+extern "C" fn spawnpool_pool_check(pool: Pool, address: Option<NonNull<u8>>) {
     address.inspect(|&address| either!(pool, chunks => chunks.check_in_use(address)));
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_pool_clear(pool: &Pool, destructor: Option<Destructor>) {
+unsafe extern "C" fn spawnpool_pool_clear(pool: Pool, destructor: Option<Destructor>) {
     // SAFETY: the header asks the same of the caller.
     unsafe { pool.clear(destructor) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_reserve(
-    pool: &Pool,
-    size: usize,
-    align: usize,
-    count: usize,
-) -> c_int {
+extern "C" fn spawnpool_pool_reserve(pool: Pool, size: usize, align: usize, count: usize) -> c_int {
     status(|| {
         let layout = layout(size, if align == 0 { natural_align(size) } else { align })?;
         Ok(either!(pool, chunks => chunks.reserve(layout, count))?)
@@ -207,27 +200,49 @@ extern "C" fn spawnpool_pool_reserve(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_pool_trim(pool: &Pool) {
+extern "C" fn spawnpool_pool_trim(pool: Pool) {
     either!(pool, chunks => chunks.trim());
 }
 
 #[unsafe(no_mangle)]
-pub(crate) extern "C" fn spawnpool_pool_stats(pool: &Pool) -> Stats {
+pub(crate) extern "C" fn spawnpool_pool_stats(pool: Pool) -> Stats {
     either!(pool, chunks => chunks.stats()).into()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_class_stats(
-    pool: &Pool,
+    pool: Pool,
     out: *mut ClassStats,
     room: usize,
 ) -> usize {
-    let write = |at: usize, class: spawnpool::ClassStats| {
+    // SAFETY: there is that much room.
+    unsafe { either!(pool, chunks => write_all(chunks.class_stats(), out, room)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_pool_run_stats(
+    pool: Pool,
+    out: *mut ClassStats,
+    room: usize,
+) -> usize {
+    // SAFETY: there is that much room.
+    unsafe { either!(pool, chunks => write_all(chunks.run_stats(), out, room)) }
+}
+
+/// Writes as many as there is room for, and counts all.
+///
+/// # Safety
+/// `out` has room for `room` entries.
+unsafe fn write_all(
+    classes: impl Iterator<Item = spawnpool::ClassStats>,
+    out: *mut ClassStats,
+    room: usize,
+) -> usize {
+    classes.fold(0, |at, class| {
         if at < room {
             // SAFETY: there is room for it.
             unsafe { out.add(at).write(class.into()) };
         }
         at + 1
-    };
-    either!(pool, chunks => chunks.class_stats().fold(0, write))
+    })
 }

@@ -1,18 +1,17 @@
-//! Pools, which C frees by address alone, and can clear.
+//! Pools and their shares, which C frees by address alone, and can clear.
 
 use std::alloc::Layout;
 use std::cell::{Cell, OnceCell};
-use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use spawnpool::__private::ByAddress;
-use spawnpool::{SizeClasses, SyncPool};
+use spawnpool::__private::{ByAddress, Remember};
+use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::layout;
 use crate::failure::{Result, Status, guarded, note};
 use crate::fast_paths::{SHUT_TABLE, Table};
-use crate::listed::Listed;
+use crate::listed::{Listed, Values};
 
 enum Chunks {
     Local(spawnpool::Pool),
@@ -21,7 +20,7 @@ enum Chunks {
 
 macro_rules! either {
     ($pool:expr, $chunks:ident => $work:expr) => {
-        match &$pool.chunks {
+        match &*$pool.chunks() {
             Chunks::Local($chunks) => $work,
             Chunks::Shared($chunks) => $work,
         }
@@ -31,96 +30,190 @@ macro_rules! either {
 // After the macro, which it uses.
 pub(crate) mod calls;
 
-/// The addresses of the shares of one pool.
-type Shares = Mutex<BTreeSet<usize>>;
+/// The low bits of a handle. `spawnpool/share_paths.h` tests them too.
+const IS_SHARE: usize = 1;
+const IS_THREAD_SAFE_SHARE: usize = 2;
+const TAGS: usize = IS_SHARE | IS_THREAD_SAFE_SHARE;
 
+/// A pool that has blocks of its own.
 #[repr(C)]
-pub(crate) struct Pool {
+struct Root {
     /// C++ reads this word.
     table: Cell<NonNull<Table>>,
     chunks: Chunks,
     listed: Listed,
     own_table: OnceCell<Box<Table>>,
-    shares: OnceLock<Arc<Shares>>,
-    is_share: bool,
 }
 
-fn lock(shares: &Shares) -> MutexGuard<'_, BTreeSet<usize>> {
-    shares.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// A `spawnpool_pool *` that has not been destroyed. It points to a `Root` or, with tags, straight to a
+/// share's own words, so that a call on a share touches nothing else.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Pool(NonNull<()>);
 
 impl Pool {
-    fn of(chunks: Chunks) -> Result<Self> {
-        let (table, (listed, own_table, shares, is_share)) =
-            (Cell::new((&SHUT_TABLE).into()), Default::default());
-        let pool = Self { table, chunks, listed, own_table, shares, is_share };
+    fn with_blocks(chunks: Chunks) -> Self {
+        let listed = Listed::new(matches!(chunks, Chunks::Shared(_)));
+        let root = Root {
+            table: Cell::new((&SHUT_TABLE).into()),
+            chunks,
+            listed,
+            own_table: OnceCell::new(),
+        };
+        let pool = Self(NonNull::from(Box::leak(Box::new(root))).cast());
         either!(pool, chunks => chunks.index_blocks());
-        Ok(pool)
+        pool
     }
 
     pub(crate) fn with_classes(
         classes: &SizeClasses,
         (config, is_shared): (spawnpool::Config, bool),
     ) -> Result<Self> {
-        Self::of(match is_shared {
+        Ok(Self::with_blocks(match is_shared {
             true => Chunks::Shared(SyncPool::new(classes, config)?),
             false => Chunks::Local(spawnpool::Pool::new(classes, config)?),
+        }))
+    }
+
+    fn is_thread_safe(self) -> bool {
+        matches!(*self.chunks(), Chunks::Shared(_))
+    }
+
+    /// The handle of this pool's share at `cell`.
+    fn share_at(self, cell: NonNull<()>) -> Self {
+        let tags = if self.is_thread_safe() { TAGS } else { IS_SHARE };
+        Self(cell.map_addr(|address| address | tags))
+    }
+
+    fn for_budget(self, budget: &Budget) -> Result<Option<Self>> {
+        let cell = either!(self, chunks => ManuallyDrop::new(chunks.for_budget(budget)?).as_cell());
+        Ok(cell.map(|cell| self.share_at(cell)))
+    }
+
+    #[inline(always)]
+    fn tags(self) -> usize {
+        self.0.addr().get() & TAGS
+    }
+
+    #[inline(always)]
+    fn root(&self) -> Option<&Root> {
+        // SAFETY: a handle with no tag came from a `Box`, and has not been destroyed.
+        (self.tags() & IS_SHARE == 0).then(|| unsafe { self.0.cast().as_ref() })
+    }
+
+    /// A copy of the library's handle, which only `destroy` may drop.
+    #[inline(always)]
+    fn chunks(self) -> ManuallyDrop<Chunks> {
+        // SAFETY: the tags were added to the cell of such a share, whose handle `for_budget` forgot.
+        ManuallyDrop::new(unsafe {
+            match (self.root(), self.tags()) {
+                (Some(root), _) => std::ptr::read(&root.chunks),
+                (None, IS_SHARE) => Chunks::Local(ManuallyDrop::into_inner(ByAddress::of_cell(
+                    self.0.byte_sub(IS_SHARE),
+                ))),
+                (None, _) => Chunks::Shared(ManuallyDrop::into_inner(ByAddress::of_cell(
+                    self.0.byte_sub(TAGS),
+                ))),
+            }
         })
     }
 
-    pub(crate) fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
+    /// `None` for a share that has never listed a value.
+    fn listed(&self) -> Option<&Listed> {
+        // SAFETY: a share's attachment is a `Listed` that goes only with the share.
+        let attached =
+            || Some(unsafe { either!(self, chunks => chunks.attachment(None))?.cast().as_ref() });
+        self.root().map(|root| &root.listed).or_else(attached)
+    }
+
+    fn with_listed<R: Default>(self, work: impl FnOnce(&mut Values) -> R) -> R {
+        self.listed().map(|listed| listed.with(work)).unwrap_or_default()
+    }
+
+    fn layout_of(self, memory: NonNull<u8>) -> Option<Layout> {
+        self.with_listed(|values| values.layouts.get(&memory).copied())
+    }
+
+    /// Returns false if there is no memory.
+    fn list(self, memory: NonNull<u8>, layout: Layout, remember: Remember) -> bool {
+        if self.listed().is_none() {
+            let offered = NonNull::from(Box::leak(Box::new(Listed::new(self.is_thread_safe()))));
+            if either!(self, chunks => chunks.attachment(Some(offered.cast())))
+                != Some(offered.cast())
+            {
+                // SAFETY: another thread was first, so the box is still ours alone.
+                drop(unsafe { Box::from_raw(offered.as_ptr()) });
+            }
+        }
+        self.with_listed(|values| match remember {
+            Remember::Address => values.add_chunk(memory),
+            _ => values.add_layout(memory, layout),
+        })
+    }
+
+    pub(crate) fn bin_of(self, layout: Layout) -> Option<(NonNull<()>, bool)> {
         either!(self, chunks => chunks.bin_of(layout))
     }
 
-    pub(crate) fn set_table(&self, table: Table) {
-        self.table.set((&**self.own_table.get_or_init(|| Box::new(table))).into());
+    pub(crate) fn set_table(self, table: Table) {
+        if let Some(root) = self.root() {
+            root.table.set((&**root.own_table.get_or_init(|| Box::new(table))).into());
+        }
     }
 
     /// # Safety
     /// It is a value of this pool.
-    unsafe fn usable_size(&self, memory: NonNull<u8>) -> usize {
-        let listed = self.listed.layout_of(memory).map(|layout| layout.size());
-        // SAFETY: what is not listed is a chunk.
+    unsafe fn usable_size(self, memory: NonNull<u8>) -> usize {
+        let listed = self.layout_of(memory).map(|layout| layout.size());
+        // SAFETY: what has no listed layout is in a chunk or a run.
         let size =
             listed.or_else(|| unsafe { either!(self, chunks => chunks.usable_size(memory)) });
         size.unwrap_or_else(|| either!(self, chunks => chunks.stop_at_bad_free(memory, None)))
     }
 
+    /// Whether any address is within one of its values or, unless it is a share, one of its chunks.
+    fn owns(self, address: NonNull<u8>) -> bool {
+        let is_in_chunk =
+            self.root().is_none() && either!(self, chunks => chunks.is_in_chunk(address));
+        if is_in_chunk {
+            // SAFETY: the address is in one of the pool's own chunks.
+            let chunk = unsafe { either!(self, chunks => chunks.start_of(address)) };
+            let is_listed = |chunk, values: &Values| {
+                values.has_chunk(chunk) || values.layouts.contains_key(&chunk)
+            };
+            return chunk.is_some_and(|chunk| self.with_listed(|values| is_listed(chunk, values)));
+        }
+        either!(self, chunks => chunks.has_address(address))
+            || self.with_listed(|values| values.around(address)).is_some()
+    }
+
     #[inline(always)]
-    pub(crate) fn alloc(&self, size: usize, align: usize) -> *mut u8 {
-        let chunk = match &self.chunks {
-            Chunks::Local(chunks) => chunks.alloc_smallest_chunk(size, align),
-            Chunks::Shared(_) => None,
+    pub(crate) fn alloc(self, size: usize, align: usize) -> *mut u8 {
+        let chunk = match self.root().map(|root| &root.chunks) {
+            Some(Chunks::Local(chunks)) => chunks.alloc_smallest_chunk(size, align),
+            _ => None,
         };
         chunk.map_or_else(|| self.alloc_in_any_class(size, align), NonNull::as_ptr)
     }
 
     #[inline(never)]
-    extern "C" fn alloc_in_any_class(&self, size: usize, align: usize) -> *mut u8 {
-        if let (Chunks::Local(chunks), Ok(layout)) =
-            (&self.chunks, Layout::from_size_align(size, align))
-            && let Some(chunk) = chunks.alloc_chunk(layout)
-        {
-            return chunk.as_ptr();
-        }
-        self.alloc_slow(size, align)
+    extern "C" fn alloc_in_any_class(self, size: usize, align: usize) -> *mut u8 {
+        let layout = Layout::from_size_align(size, align).ok();
+        let memory = layout.and_then(|layout| either!(self, chunks => chunks.alloc_chunk(layout)));
+        memory.map_or_else(|| self.alloc_slow(size, align), NonNull::as_ptr)
     }
 
     // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
 
     #[inline(never)]
-    extern "C" fn alloc_slow(&self, size: usize, align: usize) -> *mut u8 {
+    extern "C" fn alloc_slow(self, size: usize, align: usize) -> *mut u8 {
         let memory = guarded(|| {
             let layout = layout(size, align)?;
-            let (memory, needs_layout) = either!(self, chunks => chunks.alloc_any(layout))?;
-            if needs_layout {
-                let mut listed = self.listed.lock();
-                if listed.try_reserve(1).is_err() {
-                    // SAFETY: it was just taken with this layout.
-                    unsafe { either!(self, chunks => chunks.free_any(memory, layout)) };
-                    return Err(note(Status::OutOfMemory, "out of memory when listing a value"));
-                }
-                listed.insert(memory, layout);
+            let (memory, remember) = either!(self, chunks => chunks.alloc_any(layout))?;
+            if remember != Remember::Nothing && !self.list(memory, layout, remember) {
+                // SAFETY: it was just taken with this layout.
+                unsafe { either!(self, chunks => chunks.free_any(memory, layout)) };
+                return Err(note(Status::OutOfMemory, "out of memory when listing a value"));
             }
             Ok(memory)
         });
@@ -129,34 +222,59 @@ impl Pool {
 
     /// # Safety
     /// It is a value of this pool that is not used again.
+    #[inline(always)]
+    pub(crate) unsafe fn free(self, memory: NonNull<u8>) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if !matches!(self.root(), Some(Root { chunks: Chunks::Local(chunks), .. }) if chunks.free_chunk(memory))
+            {
+                self.free_slow(memory);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `free`.
     #[inline(never)]
-    unsafe extern "C" fn free_slow(&self, memory: NonNull<u8>) {
-        // SAFETY: passed on from the caller; what is no plain chunk was listed with its layout.
+    unsafe extern "C" fn free_slow(self, memory: NonNull<u8>) {
+        // SAFETY: passed on from the caller; what is not plain was listed.
         unsafe {
             if either!(self, chunks => chunks.free_chunk_slowly(memory)) {
                 return;
             }
-            let Some(layout) = self.listed.lock().remove(&memory) else {
-                either!(self, chunks => chunks.stop_at_bad_free(memory, None))
-            };
-            either!(self, chunks => chunks.free_any(memory, layout));
+            match self
+                .with_listed(|values| (values.remove_chunk(memory), values.layouts.remove(&memory)))
+            {
+                (true, _) => self.free_borrowed_chunk(memory),
+                (_, Some(layout)) => either!(self, chunks => chunks.free_any(memory, layout)),
+                _ => either!(self, chunks => chunks.stop_at_bad_free(memory, None)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// It is a share's value in one of the pool's own chunks, and is not used again.
+    unsafe fn free_borrowed_chunk(self, chunk: NonNull<u8>) {
+        // SAFETY: a chunk's size is a valid one, and its class follows from its address.
+        unsafe {
+            let layout = Layout::from_size_align_unchecked(self.usable_size(chunk), 1);
+            either!(self, chunks => chunks.free_any(chunk, layout));
         }
     }
 
     /// # Safety
     /// No value is used again, and no other thread uses the pool meanwhile. Unless it is a share, that goes
     /// for its shares too.
-    pub(crate) unsafe fn clear(&self, destructor: Option<Destructor>) {
-        let shares =
-            self.shares.get().filter(|_| !self.is_share).map(|shares| lock(shares).clone());
-        for share in shares.into_iter().flatten() {
-            // SAFETY: a share is listed until it is destroyed.
-            unsafe { (*std::ptr::with_exposed_provenance::<Self>(share)).clear(destructor) };
-        }
-        let listed = std::mem::take(&mut *self.listed.lock());
-        // SAFETY: passed on from the caller. Every destructor runs before anything is freed, once
-        // for each value.
+    pub(crate) unsafe fn clear(self, destructor: Option<Destructor>) {
+        // SAFETY: passed on from the caller. No share ends meanwhile. Every destructor runs before
+        // anything of its pool or share is freed, once for each value.
         unsafe {
+            let next_cell = |after| either!(self, chunks => chunks.next_cell(after));
+            let first_cell = self.root().and_then(|_| next_cell(None));
+            for cell in std::iter::successors(first_cell, |&cell| next_cell(Some(cell))) {
+                self.share_at(cell).clear(destructor);
+            }
+            let listed = self.with_listed(std::mem::take);
             if let Some(destructor) = destructor {
                 // By address, as in Boost.Pool, unless there is no memory to sort in.
                 let mut values = Vec::new();
@@ -164,15 +282,31 @@ impl Pool {
                     Ok(()) => values.push(memory),
                     Err(_) => destructor(memory),
                 };
-                listed.keys().copied().for_each(&mut gather);
-                either!(self, chunks => chunks.each_plain_chunk(&mut gather));
+                listed.layouts.keys().copied().chain(listed.chunks()).for_each(&mut gather);
+                either!(self, chunks => chunks.each_plain_value(&mut gather));
                 values.sort_unstable();
                 values.into_iter().for_each(|memory| destructor(memory));
             }
-            listed.into_iter().for_each(
-                |(memory, layout)| either!(self, chunks => chunks.free_any(memory, layout)),
-            );
-            either!(self, chunks => chunks.free_all_chunks());
+            listed.chunks().for_each(|chunk| self.free_borrowed_chunk(chunk));
+            for (memory, layout) in listed.layouts {
+                either!(self, chunks => chunks.free_any(memory, layout));
+            }
+            either!(self, chunks => chunks.free_plain_values());
+        }
+    }
+
+    /// # Safety
+    /// As for `clear`, and the handle is not used again.
+    pub(crate) unsafe fn destroy(self) {
+        // SAFETY: passed on from the caller. A root and an attachment each came from a `Box`.
+        unsafe {
+            self.clear(None);
+            if self.root().is_some() {
+                return drop(Box::from_raw(self.0.cast::<Root>().as_ptr()));
+            }
+            let attachment = either!(self, chunks => chunks.attachment(None));
+            drop(attachment.map(|listed| Box::from_raw(listed.cast::<Listed>().as_ptr())));
+            drop(ManuallyDrop::into_inner(self.chunks()));
         }
     }
 }

@@ -13,17 +13,17 @@ use crate::units::{bytes, count};
 const BAR_WIDTH: usize = 12;
 
 pub(super) fn classes(classes: &[ClassUse]) -> Paragraph<'static> {
-    let bar = |&ClassUse { chunk_size, live, capacity, .. }: &ClassUse| {
+    let bar = |&ClassUse { is_run, chunk_size, live, capacity, .. }: &ClassUse| {
         let filled = (live * BAR_WIDTH).div_ceil(capacity.max(1)).min(BAR_WIDTH);
         Line::from(vec![
-            format!("{chunk_size:>4} B ").into(),
+            format!("{chunk_size:>4} B {}", if is_run { "run " } else { "" }).into(),
             "█".repeat(filled).green(),
             "·".repeat(BAR_WIDTH - filled).dark_gray(),
             format!(" {}/{}", count(live as u64), count(capacity as u64)).into(),
         ])
     };
     let lines = match classes {
-        [] => vec![Line::from(" The heap has no classes.")],
+        [] => vec![Line::from(" No pool has memory for tasks.")],
         _ => classes.iter().map(bar).collect(),
     };
     Paragraph::new(lines).block(Block::bordered().title(" task chunks: used/reserved "))

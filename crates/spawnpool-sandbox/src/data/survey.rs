@@ -24,10 +24,12 @@ pub enum Sprite {
     Effect,
 }
 
-/// One class, summed over every pool of tasks.
+/// One class of chunks or one size of run, summed over every pool of tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClassUse {
+    /// Whether these are the runs of shares, each of which holds several tasks.
+    pub is_run: bool,
     /// Bytes in each chunk.
     pub chunk_size: usize,
     /// Chunks in use.
@@ -44,13 +46,15 @@ pub struct Survey {
     pub camera: Cell,
     /// Everything on the map. A later one is drawn over an earlier one.
     pub sprites: Vec<(Cell, Sprite)>,
-    /// How full each class of tasks is, smallest first.
+    /// How full each class of tasks that has memory is, and then each size of run. Smallest first.
     pub classes: Vec<ClassUse>,
 }
 
 impl Survey {
-    pub(crate) fn add_pool(&mut self, classes: impl Iterator<Item = ClassStats>) {
-        self.add_classes(classes.map(|ClassStats { chunk_size, live, capacity, .. }| ClassUse {
+    pub(crate) fn add_pool(&mut self, classes: impl Iterator<Item = ClassStats>, is_run: bool) {
+        let with_memory = classes.filter(|class| class.capacity > 0);
+        self.add_classes(with_memory.map(|ClassStats { chunk_size, live, capacity, .. }| ClassUse {
+            is_run,
             chunk_size,
             live,
             capacity,
@@ -62,15 +66,15 @@ impl Survey {
         self.add_classes(other.classes.into_iter());
     }
 
-    /// Every pool has the same classes.
     fn add_classes(&mut self, classes: impl Iterator<Item = ClassUse>) {
-        for (at, class) in classes.enumerate() {
-            match self.classes.get_mut(at) {
-                Some(sum) => {
-                    (sum.live, sum.capacity) =
-                        (sum.live + class.live, sum.capacity + class.capacity)
+        let key = |class: &ClassUse| (class.is_run, class.chunk_size);
+        for class in classes {
+            match self.classes.binary_search_by_key(&key(&class), key) {
+                Ok(at) => {
+                    self.classes[at].live += class.live;
+                    self.classes[at].capacity += class.capacity;
                 }
-                None => self.classes.push(class),
+                Err(at) => self.classes.insert(at, class),
             }
         }
     }

@@ -107,7 +107,10 @@ impl<M: TaskMemory> Worker<M> {
                     red.survey([Sprite::Red, Sprite::RedHero], &mut reply.survey);
                     blue.survey([Sprite::Blue, Sprite::BlueHero], &mut reply.survey);
                 }
-                self.pool.iter().for_each(|pool| reply.survey.add_pool(pool.class_stats()));
+                if let Some(pool) = &self.pool {
+                    reply.survey.add_pool(pool.class_stats(), false);
+                    reply.survey.add_pool(pool.run_stats(), true);
+                }
             }
             Order::Tally => {
                 let squads = self.rivals.as_flattened();

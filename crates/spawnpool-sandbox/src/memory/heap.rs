@@ -29,6 +29,10 @@ impl Memory for Heap {
     fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
         std::iter::empty()
     }
+
+    fn run_stats(&self) -> impl Iterator<Item = ClassStats> {
+        std::iter::empty()
+    }
 }
 
 /// Each object in its own `Box`, which gives it a stable address as a pool does.

@@ -38,6 +38,10 @@ macro_rules! memory_for {
             fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
                 $Pool::class_stats(self)
             }
+
+            fn run_stats(&self) -> impl Iterator<Item = ClassStats> {
+                $Pool::run_stats(self)
+            }
         }
     };
 }

@@ -21,6 +21,8 @@ pub(crate) trait Memory: Clone + 'static {
     fn stats(&self) -> Stats;
 
     fn class_stats(&self) -> impl Iterator<Item = ClassStats>;
+
+    fn run_stats(&self) -> impl Iterator<Item = ClassStats>;
 }
 
 /// Objects of one type. The game never depends on the order in which they come up.

@@ -167,7 +167,14 @@ impl Account {
         if charged == 0 {
             return;
         }
-        let memory = with_block_provenance(memory);
+        // SAFETY: `alloc` got it from `alloc_guarded`.
+        unsafe { self.free_guarded(with_block_provenance(memory), layout) };
+        self.refund(charged);
+    }
+
+    /// # Safety
+    /// `memory` came from `alloc_guarded` with this layout, has its provenance, and is not used again.
+    unsafe fn free_guarded(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: `alloc_guarded` got this block from the source, and armed it if there are guards.
         unsafe {
             let (start, whole) = match self.has_guards() {
@@ -177,8 +184,39 @@ impl Account {
             poison::unpoison(memory, layout.size());
             self.source().free(start, whole);
         }
-        limits::refund(self.budget.node(), &self.reserved, charged);
-        self.note_blocks(-charged.cast_signed());
+    }
+
+    /// Makes a fallback value smaller. No limit refuses that, and a source only if it must move the value
+    /// and has no memory.
+    ///
+    /// # Safety
+    /// `memory` came from `alloc` on this account for `old`, all of which was charged. The new size is not
+    /// zero, and at most the old. Unless the result is `None`, only that is used from now on.
+    pub(crate) unsafe fn shrink(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        let memory = with_block_provenance(memory);
+        // SAFETY: the source gave the value, whose first bytes are copied before it is freed.
+        let moved = Hooks::uncharged(|| unsafe {
+            if old.align() == new.align() && !self.has_guards() {
+                return self.source().shrink(memory, old, new.size());
+            }
+            let moved = self.alloc_guarded(new)?;
+            moved.copy_from_nonoverlapping(memory, new.size());
+            self.free_guarded(memory, old);
+            Some(moved)
+        })?;
+        moved.expose_provenance();
+        self.refund(old.size() - new.size());
+        Some(moved)
+    }
+
+    fn refund(&self, bytes: usize) {
+        limits::refund(self.budget.node(), &self.reserved, bytes);
+        self.note_blocks(-bytes.cast_signed());
     }
 
     fn note_blocks(&self, change: isize) {

@@ -105,6 +105,16 @@ impl Buffer {
     }
 
     /// # Safety
+    /// `memory` came from `alloc` on this buffer with the size `old`, and only `new` of it is used again.
+    pub(super) unsafe fn shrink(&self, memory: NonNull<u8>, old: usize, new: usize) {
+        let kept = new.next_multiple_of(UNIT);
+        if kept < old {
+            // SAFETY: memory in use has no header, so its last units can be freed by themselves.
+            unsafe { self.free(memory.add(kept), old - kept) };
+        }
+    }
+
+    /// # Safety
     /// `first` is the first hole, and the lock is held while the result is used.
     unsafe fn holes(&self, first: u32) -> impl Iterator<Item = (u32, Hole)> {
         // SAFETY: every link but `END` names a hole.

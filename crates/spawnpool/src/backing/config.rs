@@ -40,7 +40,7 @@ pub(crate) struct Policy {
 }
 
 impl Config {
-    /// Grows on demand from the system allocator, and charges the built-in budget, `default`.
+    /// Grows on demand from our own heap, and charges the built-in budget, `default`.
     pub const fn new() -> Self {
         let policy = Policy { grows: true, falls_back: true };
         Self { budget: None, name: None, source: None, policy, plan: None }
@@ -70,7 +70,8 @@ impl Config {
 
     /// Takes blocks and fallback values from `source`. Replaces an earlier [`buffer`](Self::buffer).
     ///
-    /// The default is `std::alloc::System`, or the global heap without `std`.
+    /// The default is the heap of `Global`, whether or not that is the global allocator. Without `std` it is
+    /// the global allocator.
     pub fn source(mut self, source: &'static (dyn GlobalAlloc + Sync)) -> Self {
         self.source = Some(Source::Heap(source));
         self

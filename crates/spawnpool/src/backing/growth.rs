@@ -10,6 +10,10 @@ pub(crate) struct Growth {
 }
 
 impl Growth {
+    pub(crate) fn first(self) -> usize {
+        self.first
+    }
+
     /// Calls `add_block` with the planned size, and with half of that each time that it fails.
     pub(crate) fn attempt<R>(self, mut add_block: impl FnMut(usize) -> Result<R>) -> Result<R> {
         let mut count = self.first;

@@ -8,13 +8,23 @@ use core::alloc::Layout;
 use crate::budget::{Budget, PathNumber, Reading};
 use crate::stats::OwnerKind;
 
-/// Hears of the layout of every value in one pool.
+/// Something in a pool of which a plan needs the most that there were at once.
+#[derive(Clone, Copy)]
+pub(crate) enum Demand {
+    /// One in the pool's own chunks or its fallback.
+    Value(Layout),
+    ValueInRun(Layout),
+    Share,
+    /// A share whose peak is over this many bytes, which are a size that a first run can have.
+    ShareOver(usize),
+    FurtherRun,
+}
+
+/// Hears of everything in one pool.
 pub(crate) trait SizeWatch: Send + Sync {
     fn note_classes(&self, pool: &str, sizes: &mut dyn Iterator<Item = usize>);
 
-    fn allocated(&self, pool: &str, layout: Layout);
-
-    fn freed(&self, layout: Layout);
+    fn count(&self, pool: &str, demand: Demand, change: isize);
 }
 
 pub(crate) trait DemandHook {

@@ -12,6 +12,7 @@ mod source;
 pub(crate) use account::Account;
 pub use config::Config;
 pub(crate) use config::Policy;
+pub(crate) use hooks::Demand;
 #[cfg(feature = "std")]
 pub(crate) use hooks::{DemandHook, SizeWatch, Value, ValueHook};
 pub(crate) use registration::{AllocatorState, Backed, register};

@@ -1,10 +1,10 @@
 //! How an allocator tells the recorder of its values.
 
-use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::account::Account;
-use super::hooks::{Value, ValueHook};
+use super::hooks::{Demand, Value, ValueHook};
+use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 use crate::stats::OwnerKind;
 use crate::sys::Hooks;
 
@@ -42,19 +42,49 @@ impl Account {
 
     /// For a `Pool` or a `SyncPool`, here and below.
     #[inline]
-    pub(crate) fn note_allocated(&self, memory: NonNull<u8>, layout: Layout, bytes: usize) {
-        if self.is_recorded() && layout.size() > 0 {
-            self.size_watch().inspect(|(watch, name)| watch.allocated(name, layout));
-            self.note_value(OwnerKind::Pool, memory.addr().get(), layout.size(), bytes);
+    pub(crate) fn note_demand(&self, demand: Demand, change: isize) {
+        if self.is_recorded() {
+            self.size_watch().inspect(|(watch, name)| watch.count(name, demand, change));
+        }
+    }
+
+    /// A share's peak has risen, or has gone to 0 with the share.
+    #[inline]
+    pub(crate) fn note_share_peak(&self, before: usize, now: usize) {
+        for bytes in
+            (0..=LARGEST_FIRST_RUN).step_by(FIRST_RUN_STEP).take_while(|_| self.is_recorded())
+        {
+            if (now > bytes) != (before > bytes) {
+                self.note_demand(Demand::ShareOver(bytes), if now > bytes { 1 } else { -1 });
+            }
         }
     }
 
     #[inline]
-    pub(crate) fn note_freed(&self, memory: NonNull<u8>, layout: Layout, bytes: usize) {
-        if self.is_recorded() && layout.size() > 0 {
-            self.size_watch().inspect(|(watch, _)| watch.freed(layout));
+    pub(crate) fn note_allocated(&self, memory: NonNull<u8>, value: Demand, bytes: usize) {
+        if self.is_recorded() && value.size() > 0 {
+            self.note_demand(value, 1);
+            self.note_value(OwnerKind::Pool, memory.addr().get(), value.size(), bytes);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_freed(&self, memory: NonNull<u8>, value: Demand, bytes: usize) {
+        if self.is_recorded() && value.size() > 0 {
+            self.note_demand(value, -1);
             self.note_end(OwnerKind::Pool, memory.addr().get());
             self.note_live_bytes(-bytes.cast_signed());
+        }
+    }
+}
+
+impl Demand {
+    /// What was asked for, if it is a value.
+    #[inline]
+    fn size(self) -> usize {
+        match self {
+            Self::Value(layout) | Self::ValueInRun(layout) => layout.size(),
+            _ => 0,
         }
     }
 }

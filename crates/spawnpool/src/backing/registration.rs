@@ -5,7 +5,7 @@ use core::ops::Deref;
 use super::account::Account;
 use super::config::Config;
 use super::hooks::DemandHook;
-use crate::budget::{Allocator, Budget, Reading, RecorderHook, Registered};
+use crate::budget::{Allocator, Budget, Reading, RecorderHook, Registered, TreeLock};
 use crate::error::{Cause, Result};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -16,6 +16,9 @@ pub(crate) trait AllocatorState: Sync + 'static {
 
     /// All but `refused` and `reserved_bytes`, which the account keeps.
     fn counts(&self) -> Stats;
+
+    /// Adds what its shares have counted in its place.
+    fn add_shares(&self, _stats: &mut Stats, _lock: &TreeLock) {}
 
     /// The size and alignment of all that it holds, if they are alike.
     fn unit(&self) -> Option<(usize, usize)> {
@@ -66,6 +69,12 @@ impl<S: AllocatorState> Allocator for Backed<S> {
         let stats = self.stats();
         let demand = self.state.unit().map(|unit| (unit, stats.peak_bytes / unit.0.max(1)));
         Reading { kind: S::KIND, stats, demand }
+    }
+
+    fn read_whole(&self, lock: &TreeLock) -> Reading {
+        let mut reading = self.read();
+        self.state.add_shares(&mut reading.stats, lock);
+        reading
     }
 
     #[cfg(feature = "std")]

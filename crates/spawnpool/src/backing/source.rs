@@ -17,8 +17,9 @@ pub(crate) enum Source {
 /// The program's own heap, which holds our bookkeeping.
 pub(super) static GLOBAL_HEAP: Source = Source::Heap(&GlobalHeap);
 
+/// Our own heap, whichever is the global allocator. It charges no budget, so a block counts once.
 #[cfg(feature = "std")]
-pub(super) static DEFAULT: Source = Source::Heap(&std::alloc::System);
+pub(super) static DEFAULT: Source = Source::Heap(&crate::heap::Global::new());
 #[cfg(not(feature = "std"))]
 pub(super) use GLOBAL_HEAP as DEFAULT;
 
@@ -67,6 +68,30 @@ impl Source {
             Self::Heap(heap) => unsafe { heap.dealloc(memory.as_ptr(), layout) },
             // SAFETY: this buffer gave it, with this size.
             Self::Buffer(buffer) => unsafe { buffer.free(memory, layout.size()) },
+        }
+    }
+
+    /// Keeps the first `size` bytes, at the same alignment. A buffer never refuses that.
+    ///
+    /// # Safety
+    /// `memory` came from `alloc(layout)` on this source. `size` is not zero, and at most the layout's.
+    /// Unless the result is `None`, only that is used from now on.
+    pub(super) unsafe fn shrink(
+        &self,
+        memory: NonNull<u8>,
+        layout: Layout,
+        size: usize,
+    ) -> Option<NonNull<u8>> {
+        match self {
+            // SAFETY: this heap gave it, with this layout, and a smaller size is valid.
+            Self::Heap(heap) => {
+                NonNull::new(unsafe { heap.realloc(memory.as_ptr(), layout, size) })
+            }
+            Self::Buffer(buffer) => {
+                // SAFETY: this buffer gave it, with this size.
+                unsafe { buffer.shrink(memory, layout.size(), size) };
+                Some(memory)
+            }
         }
     }
 }

@@ -49,7 +49,7 @@ impl Allocator for Charged {
 
 /// Admits bytes that come from no source, which would have refused an absurd number of them.
 fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Result<()> {
-    let most = budget.ancestry().map(|node| node.block_bytes()).fold(0, usize::max);
+    let most = budget.ancestry().map(|node| node.booked_bytes()).fold(0, usize::max);
     if most.saturating_add(bytes) > isize::MAX as usize {
         return Err(budget.error(Cause::OutOfMemory { asked: bytes }));
     }

@@ -1,5 +1,6 @@
 //! `Budget`, the public handle to a node of the tree.
 
+use alloc::string::String;
 use core::fmt;
 
 use super::node::NodeRef;
@@ -43,7 +44,52 @@ impl Budget {
     /// No block is admitted past it, from any thread. Lowering it frees nothing: it only refuses
     /// new blocks. Tracked heap bytes count towards it, exactly.
     pub fn set_limit(&self, limit: Option<usize>) {
-        limits::set_limit(&self.0, limit);
+        limits::set_limit(&self.0, &self.0.balance.limit, limit);
+    }
+
+    /// Sets or lifts a limit that never refuses. [`mark_frame`](crate::mark_frame) reports passing it as an
+    /// [overrun](crate::Changes::overruns).
+    ///
+    /// It suits code that cannot take a refusal, such as a derived `Clone` or a `Vec::push`. A budget
+    /// with both limits is reported when it passes the lower.
+    ///
+    /// ```
+    /// use spawnpool::{Budget, Config, Pool, SizeClasses};
+    ///
+    /// let ai = Budget::new("ai");
+    /// let tasks = Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&ai))?;
+    /// let scout = ai.child("scout");
+    /// scout.set_soft_limit(Some(100));
+    /// scout.set_user_data(7);
+    ///
+    /// let _plan = tasks.for_budget(&scout)?.alloc([0u8; 200]);
+    /// let frame = spawnpool::mark_frame();
+    /// assert!(frame.overruns().map(|overrun| overrun.user_data()).eq([7]));
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    pub fn set_soft_limit(&self, limit: Option<usize>) {
+        limits::set_limit(&self.0, &self.0.balance.soft_limit, limit);
+    }
+
+    /// This budget's own soft limit.
+    pub fn soft_limit(&self) -> Option<usize> {
+        self.0.soft_limit()
+    }
+
+    /// The bytes that still fit under the tightest limit from here up, or `None` if there is none.
+    /// Soft limits do not count.
+    ///
+    /// It reads each share below a budget that has a limit, if the share's pool is above that budget.
+    ///
+    /// ```
+    /// let ai = spawnpool::Budget::new("ai");
+    /// let scout = ai.child("scout");
+    /// ai.set_limit(Some(1000));
+    /// let _map = ai.charge(400);
+    /// assert_eq!(scout.remaining(), Some(600));
+    /// ```
+    pub fn remaining(&self) -> Option<usize> {
+        limits::remaining(&self.0)
     }
 
     /// This budget's own limit. One further up may be tighter.
@@ -55,7 +101,7 @@ impl Budget {
     /// lowered limit can make it. To hear of that without asking each budget, see
     /// [`Changes::overruns`](crate::Changes::overruns).
     pub fn is_over_limit(&self) -> bool {
-        self.0.is_over_limit()
+        limits::is_over_limit(&self.0)
     }
 
     /// The name it was made with.
@@ -63,10 +109,32 @@ impl Budget {
         self.0.name()
     }
 
+    /// The budget that it was made from. `None` at the top.
+    pub fn parent(&self) -> Option<Self> {
+        self.0.ancestry().nth(1).cloned().map(Self)
+    }
+
+    /// The names from the top down to its own, joined by `/`.
+    pub fn path(&self) -> String {
+        self.0.path()
+    }
+
+    /// Keeps a number of the game's with it, such as its actor's index or address. That leads from an
+    /// [`Overrun`](crate::Overrun) or an [`Error`](crate::Error) to the actor with no search.
+    pub fn set_user_data(&self, data: usize) {
+        self.0.user_data.set(data);
+    }
+
+    /// What `set_user_data` was last given, or 0.
+    pub fn user_data(&self) -> usize {
+        self.0.user_data()
+    }
+
     /// The sum over this budget and all below it, in time linear in their number.
     ///
     /// Under [`Tracked`](crate::Tracked), `peak_bytes` can be 16 KiB too low or 24 KiB too high for
-    /// each thread, however many budgets there are. All else is exact.
+    /// each thread, however many budgets there are. Where several [shares](crate::Pool::for_budget) have
+    /// a part in it, it can be as high as if their peaks had come at once. All else is exact.
     pub fn stats(&self) -> Stats {
         walk::total(&self.0)
     }
@@ -111,7 +179,6 @@ impl Budget {
         self.0.ancestry().any(|node| *node == other.0)
     }
 
-    #[cfg(feature = "std")]
     pub(crate) fn of(node: NodeRef) -> Self {
         Self(node)
     }

@@ -6,8 +6,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::alarm::Alarm;
 use super::balance::NO_LIMIT;
 use super::chain::Span;
+use super::credit::{Recall, recall};
 use super::hooks::{RecorderHook, TrackerHook};
 use super::locks::TreeLock;
 use super::meter::Meter;
@@ -22,16 +24,30 @@ use crate::sys::{Hooks, invariant};
 /// A block that nobody asked for takes at most this fraction of a limit.
 const BLOCKS_IN_A_LIMIT: usize = 16;
 
+fn unless_absent(limit: usize) -> Option<usize> {
+    Some(limit).filter(|&limit| limit != NO_LIMIT)
+}
+
 impl Node {
     #[inline]
     pub(crate) fn limit(&self) -> Option<usize> {
-        Some(self.balance.limit.get()).filter(|&limit| limit != NO_LIMIT)
+        unless_absent(self.balance.limit.get())
     }
 
-    /// The reserved bytes here and below, other than those of the tracked heap.
+    pub(super) fn soft_limit(&self) -> Option<usize> {
+        unless_absent(self.balance.soft_limit.get())
+    }
+
+    /// The lower of the two.
     #[inline]
-    pub(crate) fn block_bytes(&self) -> usize {
-        self.balance.reserved.get()
+    pub(crate) fn alarm_limit(&self) -> Option<usize> {
+        unless_absent(self.balance.alarm_limit())
+    }
+
+    /// The blocks and the credit here and below: all that binds but the tracked heap.
+    #[inline]
+    pub(super) fn booked_bytes(&self) -> usize {
+        self.balance.blocks.get().wrapping_add(self.balance.credit.get())
     }
 
     #[inline(always)]
@@ -39,33 +55,35 @@ impl Node {
         Hooks::meter(self.owner.get()?)
     }
 
-    pub(crate) fn peak_bytes(&self) -> usize {
+    /// The most that it has had booked, with the heap.
+    pub(super) fn booked_peak(&self) -> usize {
         self.balance.peak.get().max(self.meter().map_or(0, |meter| meter.peak.load(Relaxed)))
     }
 
     /// With the heap's bytes as they have been published.
     #[inline]
     fn reserved_bytes(&self) -> usize {
-        self.block_bytes().saturating_add(self.meter().map_or(0, Meter::heap_bytes))
+        self.booked_bytes().saturating_add(self.meter().map_or(0, Meter::heap_bytes))
     }
 
     /// The same, as far as they are sure. It asks every thread, so it is for confirming bad news.
     #[cold]
     fn least_reserved_bytes(&self) -> usize {
-        self.block_bytes().saturating_add(self.owner.get().map_or(0, Hooks::least_heap_bytes))
+        let sure = self.booked_bytes().saturating_sub(self.balance.slack.get());
+        sure.saturating_add(self.owner.get().map_or(0, Hooks::least_heap_bytes))
     }
 
-    pub(super) fn is_over_limit(&self) -> bool {
+    fn is_surely_over(&self, limit: usize) -> bool {
         self.publish_if_near_limit(0);
-        let limit = self.balance.limit.get();
         self.reserved_bytes() > limit && self.least_reserved_bytes() > limit
     }
 
-    /// Has threads publish their allocations, unless `asked` more bytes would fit in any case.
+    /// Has threads publish their allocations, unless `asked` more bytes would pass neither limit in
+    /// any case.
     #[inline]
-    fn publish_if_near_limit(&self, asked: usize) {
-        let Some(owner) = self.owner.get().filter(|_| self.limit().is_some()) else { return };
-        if asked.saturating_add(Hooks::doubt()) >= self.room() {
+    pub(super) fn publish_if_near_limit(&self, asked: usize) {
+        let Some((owner, limit)) = self.owner.get().zip(self.alarm_limit()) else { return };
+        if asked.saturating_add(Hooks::doubt()) >= limit.saturating_sub(self.committed()) {
             Hooks::publish_allocs(owner);
         }
     }
@@ -76,8 +94,48 @@ impl Node {
         self.reserved_bytes().saturating_add(self.balance.pending.get())
     }
 
+    #[inline]
     fn room(&self) -> usize {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.committed()))
+    }
+
+    /// How far one share's bytes may fall and rise without taking it across a limit, once `more` have
+    /// been booked. Its latch is held.
+    #[inline]
+    pub(super) fn leeway(&self, more: usize) -> (usize, usize) {
+        let (limit, soft_limit) = (self.balance.limit.get(), self.balance.soft_limit.get());
+        let committed = self.committed().saturating_add(more);
+        let (fall, room) = if committed > limit {
+            return (0, 0);
+        } else if committed > soft_limit {
+            let sure = self.reserved_bytes() + more - self.balance.slack.get();
+            (sure.saturating_sub(soft_limit + 1), limit - committed)
+        } else {
+            (usize::MAX, limit.min(soft_limit) - committed)
+        };
+        self.balance.contention.part_of(room).map_or((0, 0), |rise| (fall, rise))
+    }
+
+    /// Whether its shares could cross a limit, or stay past the hard one, within their windows.
+    #[inline]
+    fn needs_recall(&self) -> bool {
+        let slack = self.balance.slack.get();
+        slack > 0 && {
+            let (most, soft_limit) = (self.reserved_bytes(), self.balance.soft_limit.get());
+            most > self.balance.limit.get()
+                || most > soft_limit && most.saturating_sub(slack) <= soft_limit
+        }
+    }
+
+    #[inline]
+    fn current_alarm(&self) -> &Alarm {
+        self.meter().map_or(&self.alarm, |meter| &meter.alarm)
+    }
+
+    #[inline]
+    pub(super) fn needs_review(&self) -> bool {
+        let seems_over = self.reserved_bytes() > self.balance.alarm_limit();
+        seems_over != self.current_alarm().is_over() || seems_over && self.needs_recall()
     }
 
     /// Whether it has ever held more than the limit of the time.
@@ -91,77 +149,116 @@ impl Node {
         self.alarm.hear() | self.meter().is_some_and(|meter| meter.alarm.hear())
     }
 
-    /// Its latch is held.
+    /// Its latch is held. If only a recall can tell, the alarm stays as it is until `review`.
     fn update_alarm(&self) {
-        let alarm = self.meter().map_or(&self.alarm, |meter| &meter.alarm);
-        if alarm.set_over(self.is_over_limit()) {
+        let is_over = self.is_surely_over(self.balance.alarm_limit());
+        if (is_over || !self.needs_recall()) && self.current_alarm().set_over(is_over) {
             self.alarm.ring();
             self.watched.note_alarm();
         }
     }
 
-    #[inline(always)]
-    pub(super) fn raise_block_bytes(&self, bytes: usize) {
-        self.set_plain_bytes(self.block_bytes().wrapping_add(bytes));
+    /// Must follow each change in its blocks or credit, under its latch.
+    #[inline]
+    fn note_booked(&self) {
+        self.balance.peak.raise_to(self.booked_bytes());
         if let Some(meter) = self.meter() {
-            meter.block_bytes.set(self.block_bytes());
+            meter.set_booked(self.booked_bytes(), self.balance.slack.get());
             meter.raise_peak(meter.reserved_bytes());
         }
-        if self.reserved_bytes() > self.balance.limit.get() {
+    }
+
+    /// Both changes wrap.
+    #[inline]
+    pub(super) fn change_credit(&self, credit: usize, slack: usize) {
+        self.balance.credit.add(credit);
+        self.balance.slack.add(slack);
+        self.note_booked();
+    }
+
+    /// The change wraps.
+    #[inline]
+    fn change_blocks(&self, change: usize) {
+        self.balance.blocks.add(change);
+        self.balance.settled_peak.raise_to(self.balance.blocks.get());
+        self.note_booked();
+        if self.needs_review() {
             self.update_alarm();
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn lower_block_bytes(&self, bytes: usize) {
-        self.balance.reserved.sub(bytes);
-        if self.owner.get().is_some() || self.alarm.is_over() {
-            self.note_lower_block_bytes();
-        }
-    }
-
-    #[inline(never)]
-    fn note_lower_block_bytes(&self) {
-        let meter = self.meter().inspect(|meter| meter.block_bytes.set(self.block_bytes()));
-        if meter.map_or(&self.alarm, |meter| &meter.alarm).is_over() {
-            self.update_alarm();
-        }
-    }
-
-    /// Whether it has room for `bytes` more, and neither the tracked heap nor a frame needs to know.
-    #[inline(always)]
-    pub(super) fn plainly_admits(&self, bytes: usize) -> bool {
-        let committed = self.block_bytes().saturating_add(self.balance.pending.get());
-        self.owner.get().is_none()
-            && !self.watched.is_asleep()
-            && bytes <= self.balance.limit.get().saturating_sub(committed)
-    }
-
-    /// For a budget that the tracked heap has no part in.
-    #[inline(always)]
-    pub(super) fn set_plain_bytes(&self, bytes: usize) {
-        self.balance.reserved.set(bytes);
-        self.balance.peak.raise_to(bytes);
     }
 }
 
-pub(super) fn set_limit(budget: &NodeRef, limit: Option<usize>) {
-    let _held = budget.latch.hold();
-    let limit = limit.unwrap_or(NO_LIMIT);
+/// Makes sure on which side of its limits each budget from this one up is, and tells its alarm.
+#[inline]
+pub(crate) fn review(budget: &NodeRef) {
+    budget.ancestry().filter(|node| node.needs_review()).for_each(|node| review_one(node));
+}
+
+#[cold]
+fn review_one(node: &Node) {
+    if node.needs_recall() {
+        recall(node, Recall::ForRoom);
+    }
+    let _held = node.latch.hold();
+    node.update_alarm();
+}
+
+/// The tracked heap has grown in this budget, and may have taken room that shares have as credit.
+#[cfg(feature = "std")]
+#[cold]
+pub(crate) fn review_after_heap(budget: &NodeRef) {
+    budget.ancestry().for_each(|node| node.publish_if_near_limit(0));
+    review(budget);
+}
+
+pub(super) fn is_over_limit(budget: &NodeRef) -> bool {
+    budget.publish_if_near_limit(0);
+    if budget.needs_recall() {
+        recall(budget, Recall::ForLimit);
+    }
+    budget.is_surely_over(budget.balance.limit.get())
+}
+
+/// `which` is one of the budget's two limits.
+pub(super) fn set_limit(budget: &NodeRef, which: &Gauge, limit: Option<usize>) {
+    let held = budget.latch.hold();
     // What is unpublished happened under the old limit.
     budget.update_alarm();
-    budget.balance.limit.set(limit);
-    budget.meter().inspect(|meter| meter.limit.set(limit));
+    which.set(limit.unwrap_or(NO_LIMIT));
+    budget.meter().inspect(|meter| meter.limit.set(budget.balance.alarm_limit()));
     budget.update_alarm();
+    drop(held);
+    if budget.needs_recall() {
+        recall(budget, Recall::ForLimit);
+        let _held = budget.latch.hold();
+        budget.update_alarm();
+    }
+}
+
+/// The room under the tightest limit from this budget up.
+pub(super) fn remaining(budget: &NodeRef) -> Option<usize> {
+    let mut least = None;
+    for (node, limit) in budget.ancestry().filter_map(|node| Some((node, node.limit()?))) {
+        node.owner.get().inspect(|&owner| Hooks::publish_allocs(owner));
+        // Unspent credit only adds to the room, so a budget that has enough without it needs no walk.
+        if least.is_none_or(|least| node.room() < least) {
+            let unspent = if node.balance.slack.get() > 0 { walk::unspent_credit(node) } else { 0 };
+            let room = limit.saturating_sub(node.committed().saturating_sub(unspent));
+            least = Some(least.map_or(room, |least: usize| least.min(room)));
+        }
+    }
+    least
 }
 
 /// Makes what they hold now the peak of `top` and of each budget below it.
 pub(super) fn reset_peaks(top: &NodeRef) {
     Hooks::keep_peaks(top);
     Hooks::publish_all();
+    recall(top, Recall::ForPeak);
     walk::visit_budgets(Some(top), |node, _| {
         let _held = node.latch.hold();
-        node.balance.peak.set(node.block_bytes());
+        node.balance.peak.set(node.booked_bytes());
+        node.balance.settled_peak.set(node.balance.blocks.get());
         if let Some(meter) = node.meter() {
             meter.peak.store(0, Relaxed);
             meter.raise_peak(meter.reserved_bytes());
@@ -185,16 +282,44 @@ pub(crate) fn check(budget: &NodeRef, asked: usize) -> Result<()> {
 }
 
 pub(super) fn check_span(span: Span<'_>, asked: usize) -> Result<()> {
-    span.nodes().for_each(|node| node.publish_if_near_limit(asked));
-    check_published(span, asked)
+    loop {
+        span.nodes().for_each(|node| node.publish_if_near_limit(asked));
+        match find_obstacle(span, asked) {
+            Ok(()) => return Ok(()),
+            Err(obstacle) => obstacle.clear()?,
+        }
+    }
 }
 
-fn check_published(span: Span<'_>, asked: usize) -> Result<()> {
+/// Why a request does not fit.
+pub(crate) enum Obstacle<'a> {
+    /// It might, if the shares below this budget gave back their slack.
+    Slack(&'a NodeRef),
+    Limit(&'a NodeRef, Cause),
+}
+
+impl Obstacle<'_> {
+    /// Makes it worth asking again, or gives the refusal. The caller holds no latch and no share's lock.
+    #[cold]
+    pub(crate) fn clear(self) -> Result<()> {
+        match self {
+            Self::Slack(node) => recall(node, Recall::ForRoom),
+            Self::Limit(node, cause) => return Err(node.error(cause)),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn find_obstacle(span: Span<'_>, asked: usize) -> Result<(), Obstacle<'_>> {
     for node in span.nodes().filter(|node| asked > node.room()) {
+        let (limit, slack) = (node.balance.limit.get(), node.balance.slack.get());
+        if slack > 0 {
+            return Err(Obstacle::Slack(node));
+        }
         let reserved = node.least_reserved_bytes().saturating_add(node.balance.pending.get());
-        let limit = node.balance.limit.get();
         if asked > limit.saturating_sub(reserved) {
-            return Err(node.error(Cause::OverBudget { asked, reserved, limit }));
+            return Err(Obstacle::Limit(node, Cause::OverBudget { asked, reserved, limit }));
         }
     }
     Ok(())
@@ -214,17 +339,18 @@ pub(crate) fn count_down(budget: &NodeRef) -> Result<()> {
 
 /// Holds room for `bytes` ahead of allocating them. Either `confirm` or `cancel` must follow.
 pub(crate) fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Result<()> {
-    admit_span(Span::to_top(budget), bytes, obeys_limits)
-}
-
-pub(super) fn admit_span(span: Span<'_>, bytes: usize, obeys_limits: bool) -> Result<()> {
-    span.nodes().for_each(|node| node.publish_if_near_limit(bytes));
-    let _chain = span.latch();
-    if obeys_limits {
-        check_published(span, bytes)?;
+    let span = Span::to_top(budget);
+    loop {
+        span.nodes().for_each(|node| node.publish_if_near_limit(bytes));
+        let chain = span.latch();
+        let found = if obeys_limits { find_obstacle(span, bytes) } else { Ok(()) };
+        let Err(obstacle) = found else {
+            span.nodes().for_each(|node| node.balance.pending.add(bytes));
+            return Ok(());
+        };
+        drop(chain);
+        obstacle.clear()?;
     }
-    span.nodes().for_each(|node| node.balance.pending.add(bytes));
-    Ok(())
 }
 
 pub(crate) fn cancel(budget: &NodeRef, bytes: usize) {
@@ -234,20 +360,32 @@ pub(crate) fn cancel(budget: &NodeRef, bytes: usize) {
 
 /// Makes admitted bytes reserved. `payer` is the allocator's own count of them.
 pub(crate) fn confirm(budget: &NodeRef, payer: &Gauge, bytes: usize) {
-    let _chain = Span::to_top(budget).latch();
+    let chain = Span::to_top(budget).latch();
     payer.add(bytes);
     for node in budget.ancestry() {
         invariant!(node.balance.pending.get() >= bytes, "bytes are admitted, then confirmed");
         node.balance.pending.sub(bytes);
-        node.raise_block_bytes(bytes);
+        node.change_blocks(bytes);
     }
+    drop(chain);
+    review(budget);
 }
 
 pub(crate) fn refund(budget: &NodeRef, payer: &Gauge, bytes: usize) {
-    let _chain = Span::to_top(budget).latch();
+    let chain = Span::to_top(budget).latch();
     invariant!(payer.get() >= bytes, "no more is refunded than was charged");
     payer.sub(bytes);
-    budget.ancestry().for_each(|node| node.lower_block_bytes(bytes));
+    budget.ancestry().for_each(|node| node.change_blocks(bytes.wrapping_neg()));
+    drop(chain);
+    review(budget);
+}
+
+/// Whether each limit from here up would still be half unused after `asked` more bytes.
+pub(crate) fn is_half_free_after(budget: &NodeRef, asked: usize) -> bool {
+    let is_half_free = |node: &NodeRef| {
+        node.limit().is_none_or(|limit| node.committed().saturating_add(asked) <= limit / 2)
+    };
+    budget.ancestry().all(is_half_free)
 }
 
 /// Whether `asked` more bytes fit under every limit, whatever threads have yet to publish.

@@ -1,7 +1,7 @@
 //! The bytes of a budget that the tracked heap has a part in.
 //!
 //! The heap must not wait for a latch, and must not keep the budget alive. So such a budget has a
-//! meter, which is all atomics and is never freed, with a copy of its blocks and its limit.
+//! meter, which is all atomics and is never freed, with a copy of its booked bytes and its limit.
 
 use core::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
@@ -11,7 +11,8 @@ use crate::sys::sync::Gauge;
 pub(crate) struct Meter {
     /// Here and below, as threads have published them. A free may come before its allocation.
     heap_bytes: AtomicIsize,
-    pub(super) block_bytes: Gauge,
+    booked_bytes: Gauge,
+    slack: Gauge,
     pub(super) limit: Gauge,
     pub(super) peak: AtomicUsize,
     pub(crate) alarm: Alarm,
@@ -27,7 +28,13 @@ impl Meter {
 
     #[inline]
     pub(super) fn reserved_bytes(&self) -> usize {
-        self.block_bytes.get().saturating_add(self.heap_bytes())
+        self.booked_bytes.get().saturating_add(self.heap_bytes())
+    }
+
+    #[inline]
+    pub(super) fn set_booked(&self, bytes: usize, slack: usize) {
+        self.booked_bytes.set(bytes);
+        self.slack.set(slack);
     }
 
     #[inline]
@@ -43,7 +50,8 @@ impl Meter {
     pub(crate) const fn new() -> Self {
         Self {
             heap_bytes: AtomicIsize::new(0),
-            block_bytes: Gauge::new(0),
+            booked_bytes: Gauge::new(0),
+            slack: Gauge::new(0),
             limit: Gauge::new(super::balance::NO_LIMIT),
             peak: AtomicUsize::new(0),
             alarm: Alarm::new(),
@@ -65,11 +73,18 @@ impl Meter {
         (self.reserved_bytes() > self.limit.get()) != self.alarm.is_over()
     }
 
-    /// Tells the alarm, unless the least and the most that the heap bytes can be disagree. A false alarm
+    /// Whether shares have credit under a limit here, of which the heap may take the room.
+    #[inline]
+    pub(crate) fn has_slack_under_limit(&self) -> bool {
+        self.slack.get() > 0 && self.limit.get() != super::balance::NO_LIMIT
+    }
+
+    /// Tells the alarm, unless the least and the most that its bytes can be disagree. A false alarm
     /// would blame an innocent budget.
-    pub(crate) fn update_alarm(&self, heap_bytes: [usize; 2]) {
-        let (blocks, limit) = (self.block_bytes.get(), self.limit.get());
-        let [least, most] = heap_bytes.map(|bytes| blocks.saturating_add(bytes) > limit);
+    pub(crate) fn update_alarm(&self, [least_heap, most_heap]: [usize; 2]) {
+        let (booked, limit) = (self.booked_bytes.get(), self.limit.get());
+        let least = booked.saturating_sub(self.slack.get()).saturating_add(least_heap) > limit;
+        let most = booked.saturating_add(most_heap) > limit;
         if least == most {
             self.alarm.set_over(least);
         }
@@ -77,15 +92,15 @@ impl Meter {
 
     /// Makes a clear one this budget's, whose latch is held.
     pub(crate) fn start(&self, budget: &super::node::Node) {
-        self.block_bytes.set(budget.block_bytes());
-        self.limit.set(budget.balance.limit.get());
+        self.set_booked(budget.booked_bytes(), budget.balance.slack.get());
+        self.limit.set(budget.balance.alarm_limit());
         self.alarm.reset(budget.alarm.is_over());
         self.path.set(budget.path_number());
     }
 
     pub(crate) fn clear(&self) {
         self.heap_bytes.store(0, Relaxed);
-        self.block_bytes.set(0);
+        self.set_booked(0, 0);
         self.limit.set(super::balance::NO_LIMIT);
         self.peak.store(0, Relaxed);
         self.alarm.reset(false);

@@ -4,11 +4,11 @@ mod alarm;
 mod balance;
 mod chain;
 mod charge;
+mod credit;
 mod cursor;
 mod handle;
 mod hooks;
 pub(crate) mod limits;
-mod loan;
 mod locks;
 mod meter;
 mod name;
@@ -24,10 +24,11 @@ pub(crate) mod watches;
 pub use charge::Charge;
 #[cfg(feature = "std")]
 pub use charge::Reservation;
+pub(crate) use credit::{Books, Credit, Review, Terms, Usage};
 pub use handle::Budget;
 pub(crate) use hooks::{RecorderHook, TrackerHook};
-pub(crate) use loan::Loan;
-pub(crate) use node::{Allocator, Reading};
+pub(crate) use locks::TreeLock;
+pub(crate) use node::{Allocator, Reading, TreeCell};
 pub(crate) use path_number::PathNumber;
 pub(crate) use registered::Registered;
 pub(crate) use walk::{Owner, Visit, visit_all};
@@ -35,7 +36,6 @@ pub(crate) use watched::Watched;
 #[cfg(feature = "std")]
 pub(crate) use {
     hooks::{Ended, FrameHook},
-    locks::TreeLock,
     meter::Meter,
     node::{BUILT_IN_NAME, BUILT_IN_OWNER, Node, NodeRef},
     walk::{list_unfreed, visit_budgets},

@@ -12,6 +12,7 @@ use core::ptr::NonNull;
 
 use super::alarm::Alarm;
 use super::balance::Balance;
+use super::credit::Credit;
 use super::cursor::{self, Leaving};
 use super::hooks::{Ended, FrameHook, RecorderHook, TrackerHook};
 use super::locks::TreeLock;
@@ -20,7 +21,7 @@ use super::watched::Watched;
 use crate::checks::FailureCountdown;
 use crate::raw::{Linked, Links, List};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::sync::{Latch, OnceNumber, References, Remaining};
+use crate::sys::sync::{Gauge, Latch, OnceNumber, References, Remaining};
 use crate::sys::{Hooks, invariant};
 
 pub(crate) const BUILT_IN_NAME: &str = "default";
@@ -43,7 +44,7 @@ pub(crate) struct TreeCell<T>(T);
 unsafe impl<T: Send> Sync for TreeCell<T> {}
 
 impl<T> TreeCell<T> {
-    pub(super) const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self(value)
     }
 
@@ -52,7 +53,7 @@ impl<T> TreeCell<T> {
     }
 }
 
-/// A pool, arena or charge, as its budget sees it.
+/// A pool, share, arena or charge, as its budget sees it.
 ///
 /// These are called from any thread while the allocator works. They run under the tree's lock, so
 /// they must not allocate or panic.
@@ -61,7 +62,29 @@ pub(crate) trait Allocator: Sync {
         None
     }
 
+    /// What it adds to its budget and to all above that.
     fn read(&self) -> Reading;
+
+    /// What its own line shows. For a pool, that includes its shares.
+    fn read_whole(&self, _lock: &TreeLock) -> Reading {
+        self.read()
+    }
+
+    /// Only a share has one.
+    fn credit(&self) -> Option<Credit<'_>> {
+        None
+    }
+
+    /// Waits until no call is under way, if it has a lock to tell that by. Returns whether it has.
+    fn wait_for_call(&self) -> bool {
+        false
+    }
+
+    /// It has just been listed, and `Registered::as_raw` gives `entry`.
+    fn note_listed(&self, _entry: NonNull<()>, _lock: &TreeLock) {}
+
+    /// It has been read for the last time.
+    fn note_unlisted(&self, _lock: &TreeLock) {}
 
     /// As in a reading, as far as the allocs, frees and live bytes go.
     #[cfg(feature = "std")]
@@ -127,6 +150,7 @@ pub(crate) struct Node {
     /// Tells it from the 4 billion budgets and allocators before it. The built-in one has 0.
     pub(super) serial: u32,
     name: Name,
+    pub(super) user_data: Gauge,
     pub(super) failure: FailureCountdown,
     siblings: Links<Node>,
     children: TreeCell<List<Node>>,
@@ -151,6 +175,7 @@ impl Node {
     const fn new(name: Name, owner: Option<u32>, parent: Option<NodeRef>) -> Self {
         Self {
             name,
+            user_data: Gauge::new(0),
             serial: 0,
             parent,
             references: References::one(),
@@ -167,17 +192,20 @@ impl Node {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn parent_or<'a>(&'a self, other: &'a Self) -> &'a Self {
-        self.parent.as_deref().unwrap_or(other)
-    }
-
     pub(crate) fn parent(&self) -> Option<&Self> {
         self.parent.as_deref()
     }
 
     pub(crate) fn name(&self) -> &str {
         self.name.as_str()
+    }
+
+    pub(crate) fn identity(&self) -> (usize, u32) {
+        (core::ptr::from_ref(self).addr(), self.serial)
+    }
+
+    pub(crate) fn user_data(&self) -> usize {
+        self.user_data.get()
     }
 
     /// Adds the counts of something below it that has ended.
@@ -196,6 +224,12 @@ impl Node {
         let ([values, overflows], refused) =
             (self.inherited.get(lock).get(), self.balance.refused.get());
         Stats { allocs: values, frees: values, refused, overflows, ..Stats::default() }
+    }
+
+    /// No sum over budgets includes these, since a pool further up has counted them.
+    pub(super) fn borrowed_by_ended(&self) -> Stats {
+        let values = self.balance.borrowed.get();
+        Stats { allocs: values, frees: values, ..Stats::default() }
     }
 
     /// The list that this node is in.
@@ -258,16 +292,17 @@ impl Node {
     /// # Safety
     /// It is listed, has no reference left, and has no watch.
     unsafe fn unlink(&self) -> Ended<'_> {
-        let (peak_bytes, has_passed_limit) = (self.peak_bytes(), self.has_passed_limit());
+        let (booked_peak, has_passed_limit) = (self.booked_peak(), self.has_passed_limit());
         let lock = &TreeLock::hold();
         let heap = self.owner.get().map(|owner| Hooks::release(owner, lock)).unwrap_or_default();
+        let peak_bytes = self.peak_bound(booked_peak).with(0, heap.heap_bytes);
         let mut stats = Stats { peak_bytes, ..self.inherited(lock) };
         stats.add_activity(&Stats { allocs: heap.frees, frees: heap.frees, ..Stats::default() });
         cursor::note_leaving(Leaving::Budget(self), self.parent(), (&stats, heap.heap_bytes), lock);
         // SAFETY: it is in that list. Iterators borrow the lock, and this one is new.
         unsafe { self.family(lock).remove(self) };
         self.parent().inspect(|parent| parent.inherit(&stats, lock));
-        stats.add_activity(&self.balance.borrowed.stats());
+        stats.add_activity(&self.borrowed_by_ended());
         let (parent, name, limit) = (self.parent.as_ref(), self.name(), self.limit());
         Ended { parent, name, kind: OwnerKind::Budget, stats, limit, has_passed_limit }
     }

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+use super::handle::Budget;
 use super::node::NodeRef;
 use crate::error::{Cause, Error};
 
@@ -22,6 +23,14 @@ impl NodeRef {
     #[cold]
     pub(crate) fn error(&self, cause: Cause) -> Error {
         Error::new(cause, RefusedBy(self.clone()))
+    }
+}
+
+impl Error {
+    /// The budget that its message names. For [`OverBudget`](crate::ErrorKind::OverBudget) that is the one
+    /// whose limit refused, which may be above the one that was asked. `None` if no budget had a part in it.
+    pub fn budget(&self) -> Option<Budget> {
+        self.subject::<RefusedBy>().map(|refused_by| Budget::of(refused_by.0.clone()))
     }
 }
 

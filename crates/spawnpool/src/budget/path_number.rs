@@ -76,8 +76,8 @@ impl super::node::Node {
     }
 
     /// Its blocks and published heap bytes, without its values in a pool further up.
-    pub(crate) fn unborrowed_bytes(&self) -> usize {
+    pub(crate) fn block_and_heap_bytes(&self) -> usize {
         let heap = self.meter().map_or(0, super::meter::Meter::heap_bytes);
-        self.block_bytes().saturating_sub(self.balance.borrowed.stats().live_bytes) + heap
+        self.balance.blocks.get() + heap
     }
 }

@@ -8,6 +8,7 @@ use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
 
+use super::credit::{Credit, Review};
 use super::cursor::{self, Leaving};
 use super::handle::Budget;
 use super::hooks::{Ended, RecorderHook};
@@ -55,6 +56,7 @@ impl<A: Allocator> Registered<A> {
         // SAFETY: the registration is the entry's first field, and `drop` undoes both.
         unsafe {
             budget.node().registrations.get(lock).push(entry.cast());
+            entry.as_ref().allocator.note_listed(entry.cast(), lock);
             #[cfg(feature = "std")]
             budget.node().watch_allocator(entry.cast(), lock);
         }
@@ -85,6 +87,14 @@ impl<A: Allocator> Registered<A> {
     }
 
     /// # Safety
+    /// As for `borrow_raw`.
+    #[inline(always)]
+    pub(crate) unsafe fn budget_of_raw<'a>(raw: NonNull<()>) -> &'a Budget {
+        // SAFETY: it points to a live entry.
+        unsafe { &raw.cast::<Entry<A>>().as_ref().budget }
+    }
+
+    /// # Safety
     /// `raw` came from `as_raw` for this `A`. The result is not used once the original is dropped.
     #[inline(always)]
     pub(crate) unsafe fn borrow_raw<'a>(raw: NonNull<()>) -> &'a A {
@@ -102,22 +112,42 @@ impl<A: Allocator> Deref for Registered<A> {
     }
 }
 
-impl<A: Allocator> Drop for Registered<A> {
-    fn drop(&mut self) {
+impl<A: Allocator> Registered<A> {
+    /// Takes the allocator out of its budget, and gives it back.
+    pub(crate) fn into_inner(self) -> A {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `this` is never dropped.
+        unsafe { this.unlist() }.allocator
+    }
+
+    /// # Safety
+    /// `self` is not used again.
+    unsafe fn unlist(&self) -> Box<Entry<A>> {
         let (node, lock) = (self.budget().node(), TreeLock::hold());
         let (registration, Reading { kind, stats, .. }) = (&self.entry().registration, self.read());
+        let whole = self.name().map(|name| (name, self.read_whole(&lock).stats));
         #[cfg(feature = "std")]
-        node.unwatch_allocator(self.watched(), &stats, &lock);
+        node.unwatch_allocator(&**self, &stats, &lock);
         cursor::note_leaving(Leaving::Allocator(registration), Some(node), (&stats, 0), &lock);
         // SAFETY: `new` put it there. Iterators borrow the lock, and this one is new.
         unsafe { node.registrations.get(&lock).remove(registration) };
         node.inherit(&stats, &lock);
+        let review = self.credit().map_or(Review::NONE, Credit::close);
+        self.note_unlisted(&lock);
         drop(lock);
-        if let Some(name) = self.name() {
+        review.carry_out();
+        if let Some((name, stats)) = whole {
             let (parent, limit, has_passed_limit) = (Some(node), None, false);
             Hooks::note_ended(Ended { parent, name, kind, stats, limit, has_passed_limit });
         }
         // SAFETY: it came from a `Box`, and the tree no longer leads to it.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        unsafe { Box::from_raw(self.0.as_ptr()) }
+    }
+}
+
+impl<A: Allocator> Drop for Registered<A> {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        drop(unsafe { self.unlist() });
     }
 }

@@ -1,5 +1,8 @@
 //! Walks the tree: to add up its counts, to show it, and to freeze it for a `fork`.
 
+use core::ops::Range;
+
+use super::credit::Credit;
 use super::cursor::{Step, walk};
 use super::hooks::TrackerHook;
 use super::locks::TreeLock;
@@ -17,11 +20,10 @@ pub(crate) struct Owner {
     pub(crate) depth: usize,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
-    /// For a budget, the activity leaves out its allocators and the budgets below it, and the reserved
-    /// bytes leave out the heap.
+    /// For a budget, the activity leaves out its allocators and the budgets below it, the reserved bytes
+    /// are its blocks alone, and the peak is left to `shares`.
     pub(crate) stats: Stats,
-    /// What a budget and all below it have from pools further up. No sum over budgets includes it.
-    pub(crate) borrowed: Stats,
+    pub(crate) shares: ShareSums,
     /// A budget's own heap bytes: those live, and all that it has allocated.
     pub(crate) heap_bytes: usize,
     pub(crate) turnover: u64,
@@ -33,9 +35,77 @@ pub(crate) enum Visit<'a> {
     Owner(&'a str, Owner),
     /// More activity and turnover for the budget that was last shown at this depth.
     More(usize, Stats, u64),
+    /// A share that is charged to the budgets that were last shown at these depths.
+    Share(Range<usize>, Credit<'a>),
+}
+
+/// Two bounds on a budget's peak. One has the shares' unspent credit in it, and the other takes their
+/// peaks as if all had come at once. So the lower is exact for one share, and for shares that only grew.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PeakBound {
+    booked: usize,
+    settled: usize,
+}
+
+impl PeakBound {
+    /// `heap_turnover` is all that it has allocated on the tracked heap, and so bounds the heap's part.
+    pub(super) fn with(self, peaks_of_shares: usize, heap_turnover: u64) -> usize {
+        let heap = heap_turnover.try_into().unwrap_or(usize::MAX);
+        self.booked.min(self.settled.saturating_add(peaks_of_shares).saturating_add(heap))
+    }
+}
+
+/// What a budget has in the blocks of pools further up. No sum over budgets includes it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ShareSums {
+    borrowed: Stats,
+    live_bytes: usize,
+    /// Shares are read one after another, so their sum could pass this, and with it a limit.
+    credit: usize,
+    peaks: usize,
+    bound: PeakBound,
+}
+
+impl ShareSums {
+    fn of(node: &Node) -> Self {
+        let (credit, bound) = (node.balance.credit.get(), node.peak_bound(node.booked_peak()));
+        Self { borrowed: node.borrowed_by_ended(), live_bytes: 0, credit, peaks: 0, bound }
+    }
+
+    pub(crate) fn add(&mut self, share: Credit<'_>) {
+        self.borrowed.add_activity(&share.books.borrowed.stats());
+        self.live_bytes = self.live_bytes.saturating_add(share.live());
+        self.peaks = self.peaks.saturating_add(share.usage.high.get());
+    }
+
+    /// Completes a budget's stats, which have its blocks and its heap.
+    pub(crate) fn complete(&self, stats: &mut Stats, heap_turnover: u64) {
+        stats.add_activity(&self.borrowed);
+        stats.reserved_bytes =
+            stats.reserved_bytes.saturating_add(self.live_bytes.min(self.credit));
+        stats.peak_bytes = self.bound.with(self.peaks, heap_turnover).max(stats.reserved_bytes);
+    }
+}
+
+/// The depths of the budgets that a share is charged to, if its own is at `depth`.
+fn charged_depths(share: Credit<'_>, depth: usize) -> Range<usize> {
+    depth + 1 - share.span().nodes().take(depth + 1).count()..depth + 1
 }
 
 impl Node {
+    pub(super) fn peak_bound(&self, booked: usize) -> PeakBound {
+        PeakBound { booked, settled: self.balance.settled_peak.get() }
+    }
+
+    /// It walks all below it only if shares have had a part in that.
+    #[cfg(feature = "std")]
+    pub(crate) fn peak_bytes(&self) -> usize {
+        if self.balance.settled_peak.get() == self.balance.peak.get() {
+            return self.booked_peak();
+        }
+        total(self).peak_bytes
+    }
+
     /// What has ended in it, and its heap's activity, which is also given apart.
     fn own_stats(&self, lock: &TreeLock) -> (Stats, Activity) {
         let heap = self.owner.get().map(Hooks::activity).unwrap_or_default();
@@ -48,22 +118,52 @@ impl Node {
 /// The sum over a budget and all below it.
 pub(super) fn total(top: &Node) -> Stats {
     top.owner.get().inspect(|_| Hooks::publish_all());
-    let (mut total, mut heap_bytes) = (Stats::default(), 0);
+    let (mut total, mut shares) = (Stats::default(), ShareSums::default());
+    let (mut heap_bytes, mut turnover) = (0, 0u64);
     walk(Some(top), |step, lock| match step {
-        Step::Budget { node, .. } => {
+        Step::Budget { node, depth } => {
+            if depth == 0 {
+                shares = ShareSums::of(node);
+            }
             let (stats, heap) = node.own_stats(lock);
             total.add_activity(&stats);
             heap_bytes += heap.stats().live_bytes;
+            turnover = turnover.wrapping_add(heap.heap_bytes);
         }
-        Step::Allocator { allocator, .. } => total.add_activity(&allocator.read().stats),
-        Step::Missed { stats, .. } => total.add_activity(&stats),
+        Step::Allocator { allocator, depth } => {
+            total.add_activity(&allocator.read().stats);
+            if let Some(share) = allocator.credit()
+                && charged_depths(share, depth).contains(&0)
+            {
+                shares.add(share);
+            }
+        }
+        Step::Missed { stats, heap_bytes, .. } => {
+            total.add_activity(&stats);
+            turnover = turnover.wrapping_add(heap_bytes);
+        }
     });
-    total.add_activity(&top.balance.borrowed.stats());
-    (total.reserved_bytes, total.peak_bytes) = (top.block_bytes(), top.peak_bytes());
-    total.add_heap(heap_bytes);
+    // Read again, for the shares that have ended during the walk.
+    shares.bound = top.peak_bound(top.booked_peak());
+    total.reserved_bytes = top.balance.blocks.get().saturating_add(heap_bytes);
+    shares.complete(&mut total, turnover);
     // A reading is kept as the peak, so that the peak never falls.
     top.meter().inspect(|meter| meter.raise_peak(total.peak_bytes));
     total
+}
+
+/// The credit that counts against a budget's limit, and that its shares have not spent.
+pub(super) fn unspent_credit(top: &Node) -> usize {
+    let mut unspent = 0;
+    walk(Some(top), |step, _| {
+        if let Step::Allocator { allocator, depth } = step
+            && let Some(share) = allocator.credit()
+            && charged_depths(share, depth).contains(&0)
+        {
+            unspent += share.unspent();
+        }
+    });
+    unspent
 }
 
 /// Shows every owner from `top` down, or all of them, parents first and newest first.
@@ -73,15 +173,14 @@ pub(crate) fn visit_all(top: Option<&NodeRef>, mut visit: impl FnMut(Visit<'_>))
     walk(top.map(|top| &**top), |step, lock| match step {
         Step::Budget { node, depth } => {
             let (stats, heap) = node.own_stats(lock);
-            let (reserved_bytes, peak_bytes) = (node.block_bytes(), node.peak_bytes());
             let budget = Owner {
                 kind: OwnerKind::Budget,
                 serial: node.serial,
                 depth,
                 limit: node.limit(),
                 has_passed_limit: node.has_passed_limit(),
-                stats: Stats { reserved_bytes, peak_bytes, ..stats },
-                borrowed: node.balance.borrowed.stats(),
+                stats: Stats { reserved_bytes: node.balance.blocks.get(), ..stats },
+                shares: ShareSums::of(node),
                 heap_bytes: heap.stats().live_bytes,
                 turnover: heap.heap_bytes,
                 demand: None,
@@ -89,9 +188,12 @@ pub(crate) fn visit_all(top: Option<&NodeRef>, mut visit: impl FnMut(Visit<'_>))
             visit(Visit::Owner(node.name(), budget));
         }
         Step::Allocator { allocator, depth } => {
-            let reading = allocator.read();
-            visit(Visit::More(depth, reading.stats, 0));
+            visit(Visit::More(depth, allocator.read().stats, 0));
+            if let Some(share) = allocator.credit() {
+                visit(Visit::Share(charged_depths(share, depth), share));
+            }
             if let Some(name) = allocator.name() {
+                let reading = allocator.read_whole(lock);
                 visit(Visit::Owner(name, Owner::of_allocator(reading, depth + 1)));
             }
         }
@@ -111,7 +213,7 @@ pub(crate) fn visit_budgets(top: Option<&NodeRef>, mut visit: impl FnMut(&Node, 
 impl Owner {
     fn of_allocator(Reading { kind, stats, demand }: Reading, depth: usize) -> Self {
         let (serial, limit, has_passed_limit, heap_bytes, turnover) = (0, None, false, 0, 0);
-        let borrowed = Stats::default();
+        let shares = ShareSums::default();
         Self {
             kind,
             serial,
@@ -119,7 +221,7 @@ impl Owner {
             limit,
             has_passed_limit,
             stats,
-            borrowed,
+            shares,
             heap_bytes,
             turnover,
             demand,

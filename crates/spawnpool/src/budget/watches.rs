@@ -4,6 +4,8 @@
 //! Once frames have begun, each has a watch, with its counts as they were last read. Only those that
 //! are awake are read.
 //!
+//! A share is an allocator too, but waking costs it more, so it stays awake through a few idle frames.
+//!
 //! A budget changes under its latch, so it falls asleep at once. An allocator's thread takes no lock,
 //! and may be in a call at any moment, so it goes in two steps:
 //!
@@ -28,6 +30,9 @@ use crate::raw::{MarkedSet, Numbers, Table};
 use crate::stats::{Activity, Stats};
 use crate::sys::{prefetch, prefetch_value};
 
+/// Reading a share in this many frames costs about as much as waking it once.
+const IDLE_FRAMES_OF_A_SHARE: u8 = 8;
+
 pub(super) static AWAKE: MarkedSet = MarkedSet::new();
 /// The budgets whose alarm has rung.
 pub(super) static ALARMED: MarkedSet = MarkedSet::new();
@@ -51,10 +56,12 @@ struct Watch {
     target: Cell<Target>,
     /// What frames call it. An allocator has its budget's.
     label: Cell<u32>,
-    /// An allocator's counts, or what a budget has borrowed.
+    idle_frames: Cell<u8>,
+    /// An allocator's counts, or what a budget's ended shares had borrowed.
     seen: Cell<Activity>,
-    /// For a budget: what its allocators did between their last reading and their end.
-    left_over: Cell<Activity>,
+    /// For a budget: what its allocators did between their last reading and their end. For a share: what
+    /// it has borrowed.
+    other: Cell<Activity>,
 }
 
 /// What a watch has found.
@@ -63,8 +70,9 @@ pub(crate) struct News {
     pub(crate) label: u32,
     /// It counts for the budget and all above it.
     pub(crate) own: Activity,
-    /// It counts for this budget alone, since each above it has its own.
+    /// It counts for this budget alone or, for a share, up to but without the budget of `pools_label`.
     pub(crate) borrowed: Activity,
+    pub(crate) pools_label: Option<u32>,
 }
 
 impl News {
@@ -102,7 +110,9 @@ impl Watch {
 
     fn end(&self, watched: &Watched) {
         self.target.take();
+        self.idle_frames.take();
         self.seen.take();
+        self.other.take();
         watched.number.get().inspect(|&number| NUMBERS.free(number));
     }
 
@@ -114,17 +124,16 @@ impl Watch {
     fn read_budget(&self, node: &Node) -> News {
         let held = node.latch.hold();
         node.watched.is_asleep.store(true, Relaxed);
-        let borrowed = self.advance_to(&node.balance.borrowed.stats());
+        let borrowed = self.advance_to(&node.borrowed_by_ended());
         drop(held);
-        News { label: self.label.get(), own: self.left_over.take(), borrowed }
+        News { label: self.label.get(), own: self.other.take(), borrowed, pools_label: None }
     }
 
     #[inline(always)]
     fn prefetch_target(&self) {
         match self.target.get() {
             Target::Nothing => {}
-            // What a loan changes comes first.
-            Target::Budget(node) => prefetch_value(node.cast::<[usize; 9]>().as_ptr()),
+            Target::Budget(node) => prefetch_value(node.as_ptr()),
             Target::Allocator(allocator) => {
                 // SAFETY: a watch ends before its target leaves the tree.
                 let bytes = size_of_val(unsafe { allocator.as_ref() });
@@ -138,7 +147,7 @@ impl Watch {
 
     /// Returns whether it must be read again in the next frame.
     #[inline(always)]
-    fn read(&self, news: &mut News) -> bool {
+    fn read(&self, news: &mut News, lock: &TreeLock) -> bool {
         *news = News { label: self.label.get(), ..News::default() };
         // SAFETY: a watch ends before its target leaves the tree, and `self` borrows the tree's lock.
         let allocator = unsafe {
@@ -153,7 +162,18 @@ impl Watch {
         };
         let (is_asleep, counts) = (&allocator.watched().is_asleep, allocator.counts());
         news.own = self.advance_to(&counts);
-        let (was_asleep, is_idle) = (is_asleep.load(Relaxed), news.own == Activity::default());
+        let mut is_idle = news.is_empty();
+        if let Some(share) = allocator.credit() {
+            let borrowed = Activity::of(&share.books.borrowed.stats());
+            news.borrowed = borrowed - self.other.replace(borrowed);
+            if news.borrowed != Activity::default() {
+                news.pools_label = share.pools_budget.label(lock);
+            }
+            let idle_frames = if news.is_empty() { self.idle_frames.get() + 1 } else { 0 };
+            self.idle_frames.set(idle_frames.min(IDLE_FRAMES_OF_A_SHARE));
+            is_idle = idle_frames >= IDLE_FRAMES_OF_A_SHARE;
+        }
+        let was_asleep = is_asleep.load(Relaxed);
         is_asleep.store(is_idle || allocator.watched().tells_of_each_use, Relaxed);
         if is_idle {
             allocator.shut_fast_paths();
@@ -175,7 +195,7 @@ impl Node {
         if self.alarm.is_unheard() {
             self.watched.note_alarm();
         }
-        watch.left_over.set(Activity::of(&self.inherited(lock)));
+        watch.other.set(Activity::of(&self.inherited(lock)));
         // SAFETY: they are listed in this budget.
         self.registrations
             .get(lock)
@@ -202,13 +222,25 @@ impl Node {
         }
     }
 
-    pub(super) fn unwatch_allocator(&self, watched: &Watched, last: &Stats, lock: &TreeLock) {
-        if let (Some(watch), Some(own)) = (Watch::of(watched, lock), Watch::of(&self.watched, lock))
-        {
-            own.left_over.set(own.left_over.get() + watch.advance_to(last));
-            watch.end(watched);
-            self.watched.note_use();
+    pub(super) fn unwatch_allocator(
+        &self,
+        allocator: &dyn Allocator,
+        last: &Stats,
+        lock: &TreeLock,
+    ) {
+        let watches = Watch::of(allocator.watched(), lock).zip(Watch::of(&self.watched, lock));
+        let Some((watch, own)) = watches else { return };
+        own.other.set(own.other.get() + watch.advance_to(last));
+        self.watched.note_use();
+        // These budgets are about to inherit all that a share has borrowed, of which frames have had a part.
+        let share = allocator.credit().filter(|share| share.books.borrowed.stats().allocs > 0);
+        for node in share.into_iter().flat_map(|share| share.span().nodes()) {
+            if let Some(heir) = Watch::of(&node.watched, lock) {
+                heir.seen.set(heir.seen.get() + watch.other.get());
+                node.watched.note_use();
+            }
         }
+        watch.end(allocator.watched());
     }
 }
 
@@ -242,7 +274,7 @@ pub(crate) fn read(mut tell: impl FnMut(&[News])) {
         for at in 0..numbers.len() {
             numbers.get(at + AHEAD).and_then(|&later| watch(later)).map(Watch::prefetch_target);
             let Some(watch) = watch(numbers[at]) else { continue };
-            let stays_awake = watch.read(&mut news[told]);
+            let stays_awake = watch.read(&mut news[told], &lock);
             told += usize::from(!news[told].is_empty());
             numbers[awake] = numbers[at];
             awake += usize::from(stays_awake);

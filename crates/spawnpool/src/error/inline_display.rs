@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::any::TypeId;
 use core::cell::UnsafeCell;
 use core::fmt::{self, Display};
 use core::mem::MaybeUninit;
@@ -24,6 +25,7 @@ impl RefUnwindSafe for InlineDisplay {}
 
 /// Each needs a pointer to a value of the type that it was made for.
 struct Calls {
+    type_id: fn() -> TypeId,
     print: unsafe fn(*mut Room, &mut fmt::Formatter<'_>) -> fmt::Result,
     clone: unsafe fn(*mut Room) -> InlineDisplay,
     drop: unsafe fn(*mut Room),
@@ -37,12 +39,19 @@ impl InlineDisplay {
         unsafe {
             room.as_mut_ptr().cast::<T>().write(value);
             let calls = &Calls {
+                type_id: TypeId::of::<T>,
                 print: |value, f| (*value.cast::<T>()).fmt(f),
                 clone: |value| Self::new((*value.cast::<T>()).clone()),
                 drop: |value| value.cast::<T>().drop_in_place(),
             };
             Self { value: UnsafeCell::new(room), calls }
         }
+    }
+
+    pub(super) fn downcast_ref<T: 'static>(&self) -> Option<&T> {
+        let is_a_t = (self.calls.type_id)() == TypeId::of::<T>();
+        // SAFETY: the room holds a value of the type that the calls were made for.
+        is_a_t.then(|| unsafe { &*self.value.get().cast::<T>() })
     }
 }
 

@@ -80,6 +80,11 @@ impl Error {
         Self { cause, subject: Some(InlineDisplay::new(subject)) }
     }
 
+    /// The subject, if it is of this type.
+    pub(crate) fn subject<T: 'static>(&self) -> Option<&T> {
+        self.subject.as_ref()?.downcast_ref()
+    }
+
     pub(crate) fn without_budget(cause: Cause) -> Self {
         Self { cause, subject: None }
     }

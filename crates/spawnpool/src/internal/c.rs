@@ -1,7 +1,7 @@
 //! For the C library, whose callers free by a bare address.
 
 pub use crate::checks::ARE_ON as HAS_CHECKS;
-pub use crate::pool::ByAddress;
+pub use crate::pool::{ByAddress, Remember};
 #[cfg(feature = "__unsized")]
 pub use crate::{
     arena::for_c::{arena_path, close_scope, open_scope},
@@ -14,6 +14,11 @@ pub use crate::{
     },
     tracked::{begin_forbidding, end_forbidding, swap_scope},
 };
+
+/// Tells a budget from all others, also from an earlier one at its address.
+pub fn identity_of(budget: &crate::budget::Budget) -> (usize, u32) {
+    budget.node().identity()
+}
 
 /// Registers our handler of `fork` now, and not at the first use.
 pub fn guard_forks() {

@@ -19,10 +19,19 @@ pub(crate) fn as_recorded(name: &str) -> &str {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "plan"), expect(dead_code, reason = "only a parsed plan has entries"))]
 pub(crate) enum Planned {
-    /// Ascending chunk sizes, each with its capacity.
-    Pool(Arc<[(usize, usize)]>),
+    /// Ascending chunk sizes, each with its capacity, and what the pool's shares need.
+    Pool(Arc<[(usize, usize)]>, Option<PlannedRuns>),
     Objects(usize),
     Bytes(usize),
+}
+
+/// What a plan reserves for the shares of one pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PlannedRuns {
+    pub(crate) shares: usize,
+    /// The room in each one's first run, which is one of the sizes that there are.
+    pub(crate) first_run: usize,
+    pub(crate) further_runs: usize,
 }
 
 /// Classes and capacities for pools and arenas by name, as `spawnpool tune` writes them.

@@ -9,12 +9,13 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::{Plan, Planned};
-use crate::classes::SizeClasses;
+use super::{Plan, Planned, PlannedRuns};
+use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN, SizeClasses};
 use crate::error::{Error, Result};
 use crate::stats::OwnerKind;
 
-const VERSION: u64 = 1;
+/// Version 1 is the same, without `runs`.
+const VERSION: u64 = 2;
 const MAX_BYTES: usize = 4 << 20;
 
 /// An offset in the text, and the cause.
@@ -53,6 +54,15 @@ struct File {
 struct Classes {
     classes: Vec<usize>,
     capacities: Vec<usize>,
+    runs: Option<Spanned<Runs>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Runs {
+    shares: usize,
+    first_bytes: usize,
+    further: usize,
 }
 
 #[derive(Deserialize)]
@@ -105,7 +115,8 @@ fn read(text: &str) -> Result<Plan, Fault> {
     let mut add = |name, kind, planned| entries.entry(name).or_default().insert(kind, planned);
     // A pool that is named "heap" takes the heap's entry, unless it has its own.
     for (name, table) in file.heap.map(|heap| ("heap".into(), heap)).into_iter().chain(file.pool) {
-        let (offset, Classes { classes, capacities }) = (table.span().start, table.into_inner());
+        let (offset, Classes { classes, capacities, runs }) =
+            (table.span().start, table.into_inner());
         SizeClasses::try_new(&classes).map_err(|error| Fault(offset, error.to_string()))?;
         if classes.len() != capacities.len() {
             let (classes, found) = (classes.len(), capacities.len());
@@ -114,7 +125,8 @@ fn read(text: &str) -> Result<Plan, Fault> {
                 format!("{classes} classes need as many capacities, found {found}"),
             ));
         }
-        add(name, OwnerKind::Pool, Planned::Pool(classes.into_iter().zip(capacities).collect()));
+        let classes = classes.into_iter().zip(capacities).collect();
+        add(name, OwnerKind::Pool, Planned::Pool(classes, runs.map(check_runs).transpose()?));
     }
     for (name, Objects { capacity }) in file.object_pool {
         add(name, OwnerKind::ObjectPool, Planned::Objects(capacity));
@@ -125,6 +137,15 @@ fn read(text: &str) -> Result<Plan, Fault> {
     Ok(Plan(entries.into()))
 }
 
+fn check_runs(runs: Spanned<Runs>) -> Result<PlannedRuns, Fault> {
+    let (offset, Runs { shares, first_bytes, further }) = (runs.span().start, runs.into_inner());
+    if first_bytes > LARGEST_FIRST_RUN || !first_bytes.is_multiple_of(FIRST_RUN_STEP) {
+        let rule = format!("a multiple of {FIRST_RUN_STEP} up to {LARGEST_FIRST_RUN}");
+        return Err(Fault(offset, format!("first_bytes must be {rule}, found {first_bytes}")));
+    }
+    Ok(PlannedRuns { shares, first_run: first_bytes, further_runs: further })
+}
+
 fn check(Heading { format, version }: Heading) -> Result<(), Fault> {
     let is_ours = format.is_some_and(|format| format.eq_ignore_ascii_case("spawnpool-plan"));
     match version.filter(|_| is_ours).map(|version| (version.span().start, version.into_inner())) {
@@ -132,10 +153,10 @@ fn check(Heading { format, version }: Heading) -> Result<(), Fault> {
             0,
             r#"not a plan: it must have format = "spawnpool-plan" and a version"#.into(),
         )),
-        Some((_, VERSION)) => Ok(()),
+        Some((_, 1..=VERSION)) => Ok(()),
         Some((offset, other)) => Err(Fault(
             offset,
-            format!("the plan has version {other}, and this library reads {VERSION}"),
+            format!("the plan has version {other}, and this library reads up to {VERSION}"),
         )),
     }
 }

@@ -65,8 +65,12 @@ impl Pool {
     /// A pool for one actor, which draws on this pool's blocks. `budget` is this pool's or one below
     /// it; any other is [`BadConfig`](crate::ErrorKind::BadConfig).
     ///
-    /// Each value is charged to `budget` and to those between it and this pool's, so their limits
-    /// bind to the chunk. This pool's budget and those above it pay for the blocks, and count each
+    /// A share keeps its values side by side, in runs of its own, and shares lie in the order in which they
+    /// were made. So make them in the order in which their actors are ticked. Values of a class over 256 B
+    /// or aligned to over 16, and all those of a pool that cannot grow, take the pool's own chunks instead.
+    ///
+    /// Each value is charged, by its class, to `budget` and to those between it and this pool's, so their
+    /// limits bind to the chunk. This pool's budget and those above it pay for the blocks, and count each
     /// byte once.
     ///
     /// The new pool's [`stats`](Self::stats) are of its own values, and its refusals are its alone.
@@ -91,6 +95,20 @@ impl Pool {
         self.0.for_budget(budget).map(Self)
     }
 
+    /// The budget that it was made with.
+    pub fn budget(&self) -> Budget {
+        self.0.budget().clone()
+    }
+
+    /// A hint that this share's values are about to be used. It starts to load the first run into the
+    /// processor's cache, and does nothing on a pool that is no share.
+    ///
+    /// Where actors are not ticked in the order of their making, call it two or three actors ahead.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<PoolBox<T>> {
@@ -101,7 +119,7 @@ impl Pool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc<T>(&self, value: T) -> PoolBox<T> {
-        or_panic(self.try_alloc(value))
+        PoolBox(RawBox::uninit_or_panic(&self.0).write(value))
     }
 
     /// Takes the chunk first, so that a value is made only once it has a place.
@@ -115,7 +133,7 @@ impl Pool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc_uninit<T>(&self) -> PoolBox<MaybeUninit<T>> {
-        or_panic(self.try_alloc_uninit())
+        PoolBox(RawBox::uninit_or_panic(&self.0))
     }
 
     /// Copies a slice into the pool.
@@ -183,13 +201,14 @@ impl Pool {
 
     /// Returns every empty block to the source, except the one that a fixed pool was made with.
     ///
-    /// A block serves only its own class, so this is also how room under a limit moves
-    /// from one class to another.
+    /// That includes the unused reserve of a plan or of `reserve`. A pool that would otherwise refuse a
+    /// value gives up its other empty blocks by itself.
     pub fn trim(&self) {
         self.0.trim();
     }
 
-    /// This pool's counts and bytes.
+    /// This pool's counts and bytes. Those of its shares are included, in time linear in their number, and
+    /// can make `peak_bytes` as high as if their peaks had come at once.
     pub fn stats(&self) -> Stats {
         self.0.stats()
     }
@@ -197,6 +216,12 @@ impl Pool {
     /// The use, high-water mark and overflows of each class, smallest first.
     pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.class_stats()
+    }
+
+    /// The same for the runs of its shares, whose values are in no class's chunks. There is an entry for
+    /// each size of run that the pool has, and its `chunk_size` is the room in such a run.
+    pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
+        self.0.run_stats()
     }
 }
 

@@ -11,6 +11,6 @@ mod sizing;
 pub use counted::{PoolRc, PoolWeak, SyncArc, SyncWeak};
 pub use local::Pool;
 pub use raw::boxes::{Detach, PoolBox, SyncBox};
-pub use raw::by_address::ByAddress;
+pub use raw::by_address::{ByAddress, Remember};
 pub use raw::call_once::CallOnce;
 pub use shared::SyncPool;

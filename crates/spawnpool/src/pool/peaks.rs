@@ -26,6 +26,11 @@ impl Peak {
         self.granted.get()
     }
 
+    /// At least the peak, from any thread.
+    pub(super) fn bound(&self) -> usize {
+        self.highest.get().max(self.granted.get())
+    }
+
     pub(super) fn grant(&self, amount: usize) {
         self.granted.add(amount);
     }

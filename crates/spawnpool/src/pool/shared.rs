@@ -61,6 +61,20 @@ impl SyncPool {
         self.0.for_budget(budget).map(Self)
     }
 
+    /// The budget that it was made with.
+    pub fn budget(&self) -> Budget {
+        self.0.budget().clone()
+    }
+
+    /// A hint that this share's values are about to be used. It starts to load the first run into the
+    /// processor's cache, and does nothing on a pool that is no share.
+    ///
+    /// Where actors are not ticked in the order of their making, call it two or three actors ahead.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<SyncBox<T>> {
@@ -71,7 +85,7 @@ impl SyncPool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc<T>(&self, value: T) -> SyncBox<T> {
-        or_panic(self.try_alloc(value))
+        SyncBox(RawBox::uninit_or_panic(&self.0).write(value))
     }
 
     /// Takes the chunk first, so that a value is made only once it has a place.
@@ -85,7 +99,7 @@ impl SyncPool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc_uninit<T>(&self) -> SyncBox<MaybeUninit<T>> {
-        or_panic(self.try_alloc_uninit())
+        SyncBox(RawBox::uninit_or_panic(&self.0))
     }
 
     /// Copies a slice into the pool.
@@ -153,13 +167,14 @@ impl SyncPool {
 
     /// Returns every empty block to the source, except the one that a fixed pool was made with.
     ///
-    /// A block serves only its own class, so this is also how room under a limit moves
-    /// from one class to another.
+    /// That includes the unused reserve of a plan or of `reserve`. A pool that would otherwise refuse a
+    /// value gives up its other empty blocks by itself.
     pub fn trim(&self) {
         self.0.trim();
     }
 
-    /// This pool's counts and bytes.
+    /// This pool's counts and bytes. Those of its shares are included, in time linear in their number, and
+    /// can make `peak_bytes` as high as if their peaks had come at once.
     pub fn stats(&self) -> Stats {
         self.0.stats()
     }
@@ -167,6 +182,12 @@ impl SyncPool {
     /// The use, high-water mark and overflows of each class, smallest first.
     pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.class_stats()
+    }
+
+    /// The same for the runs of its shares, whose values are in no class's chunks. There is an entry for
+    /// each size of run that the pool has, and its `chunk_size` is the room in such a run.
+    pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
+        self.0.run_stats()
     }
 }
 

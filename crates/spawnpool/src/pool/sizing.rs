@@ -1,5 +1,7 @@
 //! How large the parts of a class are. Each follows what the class holds, so small pools stay small.
 
+use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN};
+
 const MIN_BLOCK_BYTES: usize = 128;
 const MAX_BLOCK_BYTES: usize = 64 * 1024;
 /// About twice what one more block costs in headers.
@@ -52,4 +54,34 @@ pub(super) fn has_much_idle(capacity: usize, live: usize) -> bool {
 /// Whether a flush would spend too long searching a class's blocks. A small class seldom flushes.
 pub(super) fn is_worth_an_index(blocks: u32, capacity: usize) -> bool {
     blocks > 8 && capacity > 2 * SMALL_STACK_ROOM || blocks > 32
+}
+
+/// The room in a share's first run, until the pool's shares have shown what they need. It holds a tree
+/// of some eight small tasks.
+pub(super) const USUAL_FIRST_RUN: usize = 384;
+
+/// The first run with which shares that have had these peaks take the least memory. `None` if too few
+/// have been used to tell.
+pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_room: usize) -> Option<usize> {
+    const LEAST_SHARES: usize = 8;
+    const SIZES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP;
+    let room = |at: usize| (at + 1) * FIRST_RUN_STEP;
+    let (mut used, mut bytes) = (0, [0usize; SIZES]);
+    for peak in peaks.filter(|&peak| peak > 0) {
+        used += 1;
+        for (at, bytes) in bytes.iter_mut().enumerate() {
+            // A share that needs many runs is served as well by any first one.
+            let further_runs = peak.saturating_sub(room(at)).div_ceil(further_room).min(2);
+            *bytes += room(at) + further_runs * further_room;
+        }
+    }
+    (0..SIZES).min_by_key(|&at| bytes[at]).map(room).filter(|_| used >= LEAST_SHARES)
+}
+
+/// Whether a share that holds `live` bytes should start a run for a value of this class. A large share
+/// is better off with the pool's chunks than with runs that such values fill badly.
+#[inline]
+pub(super) fn is_worth_a_run(class: usize, room: usize, live: usize) -> bool {
+    const SMALL_SHARE: usize = 32 * 1024;
+    live <= SMALL_SHARE || room % class <= room / 10
 }

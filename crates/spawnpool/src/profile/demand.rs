@@ -11,7 +11,7 @@ use std::sync::PoisonError;
 use super::json::{List, Text, kind_name};
 use super::sizes;
 use super::state::{is_fork_child, is_recording};
-use crate::backing::SizeWatch;
+use crate::backing::{Demand, SizeWatch};
 use crate::classes::CLASS_STEP;
 use crate::plan::as_recorded;
 use crate::report::Report;
@@ -32,6 +32,28 @@ pub(super) fn shape_of(layout: Layout) -> Shape {
     (layout.size().next_multiple_of(step), layout.align().max(CLASS_STEP))
 }
 
+/// What one high-water mark counts. Each kind has a key of its own in a profile.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mark {
+    Values(Shape),
+    ValuesInRuns(Shape),
+    Shares,
+    SharesOver(usize),
+    FurtherRuns,
+}
+
+impl From<Demand> for Mark {
+    fn from(demand: Demand) -> Self {
+        match demand {
+            Demand::Value(layout) => Self::Values(shape_of(layout)),
+            Demand::ValueInRun(layout) => Self::ValuesInRuns(shape_of(layout)),
+            Demand::Share => Self::Shares,
+            Demand::ShareOver(bytes) => Self::SharesOver(bytes),
+            Demand::FurtherRun => Self::FurtherRuns,
+        }
+    }
+}
+
 /// A profile has the sizes of this many names, and this many sizes in all. A reader takes more.
 const MOST_NAMES: usize = 10_000;
 const MOST_SHAPES: usize = 500_000;
@@ -39,14 +61,14 @@ const MOST_SHAPES: usize = 500_000;
 /// The highest mark of any one allocator of each name, for each shape.
 #[derive(Default)]
 struct Peaks {
-    names: BTreeMap<(OwnerKind, String), BTreeMap<Shape, usize>>,
+    names: BTreeMap<(OwnerKind, String), BTreeMap<Mark, usize>>,
     shapes: usize,
     has_left_out: bool,
 }
 
 impl Peaks {
     /// Returns whether it has risen.
-    fn raise(&mut self, (kind, name): (OwnerKind, &str), shape: Shape, count: usize) -> bool {
+    fn raise(&mut self, (kind, name): (OwnerKind, &str), shape: Mark, count: usize) -> bool {
         let key = (kind, as_recorded(name).into());
         let known = self.names.get(&key).map(|shapes| shapes.get(&shape));
         let (is_new_name, is_new) = (known.is_none(), known.flatten().is_none());
@@ -71,7 +93,7 @@ static RISEN: Mutex<Peaks> =
 /// The classes of the newest pool of each name.
 static CLASSES: Mutex<BTreeMap<String, Vec<usize>>> = Mutex::new(BTreeMap::new());
 
-pub(super) fn note_peak(name: &str, kind: OwnerKind, shape: Shape, count: usize) {
+pub(super) fn note_peak(name: &str, kind: OwnerKind, shape: Mark, count: usize) {
     if is_recording() {
         uncharged(|| RISEN.lock().raise((kind, name), shape, count));
     }
@@ -84,7 +106,7 @@ pub(super) fn set_frozen(is_frozen: bool) {
 
 /// The live and highest count of each shape in one pool.
 #[derive(Default)]
-struct PoolWatch(std::sync::Mutex<BTreeMap<Shape, (usize, usize)>>);
+struct PoolWatch(std::sync::Mutex<BTreeMap<Mark, (usize, usize)>>);
 
 pub(super) fn new_watch() -> Box<dyn SizeWatch> {
     uncharged(Box::<PoolWatch>::default)
@@ -100,29 +122,20 @@ impl SizeWatch for PoolWatch {
         });
     }
 
-    fn allocated(&self, pool: &str, layout: Layout) {
+    fn count(&self, pool: &str, demand: Demand, change: isize) {
         if is_fork_child() {
             return;
         }
         let (shape, mut shapes) =
-            (shape_of(layout), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+            (Mark::from(demand), self.0.lock().unwrap_or_else(PoisonError::into_inner));
         let (live, peak) = match shapes.get_mut(&shape) {
             Some(counts) => counts,
             None => uncharged(|| shapes.entry(shape).or_default()),
         };
-        *live += 1;
+        *live = live.saturating_add_signed(change);
         if *live > *peak {
             *peak = *live;
             note_peak(pool, OwnerKind::Pool, shape, *peak);
-        }
-    }
-
-    fn freed(&self, layout: Layout) {
-        if !is_fork_child()
-            && let Some((live, _)) =
-                self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&shape_of(layout))
-        {
-            *live = live.saturating_sub(1);
         }
     }
 }
@@ -140,17 +153,18 @@ impl WrittenSizes {
             shapes.iter().map(move |(&shape, &count)| ((*kind, &**name), shape, count))
         });
         let living = now.entries().iter().filter_map(|entry| {
-            entry
-                .demand
-                .map(|(shape, count)| ((entry.kind, as_recorded(&entry.name)), shape, count))
+            entry.demand.map(|(shape, count)| {
+                ((entry.kind, as_recorded(&entry.name)), Mark::Values(shape), count)
+            })
         });
         // No budget has sizes of its own, so that kind stands for the heap.
-        let heap = sizes::peaks().map(|(shape, count)| ((OwnerKind::Budget, "heap"), shape, count));
-        let mut risen = BTreeMap::<_, Vec<[usize; 3]>>::new();
+        let heap = sizes::peaks()
+            .map(|(shape, count)| ((OwnerKind::Budget, "heap"), Mark::Values(shape), count));
+        let mut risen = BTreeMap::<_, Vec<(Mark, usize)>>::new();
         for (key, shape, count) in heap.chain(noted).chain(living).filter(|&(.., count)| count > 0)
         {
             if self.0.raise(key, shape, count) {
-                risen.entry(key).or_default().push([shape.0, shape.1, count]);
+                risen.entry(key).or_default().push((shape, count));
             }
         }
         if self.0.has_left_out && !had_left_out {
@@ -164,15 +178,37 @@ impl WrittenSizes {
                 OwnerKind::Pool => ("pool", CLASSES.lock().get(name).cloned().unwrap_or_default()),
                 _ => (kind_name(kind), Vec::new()),
             };
-            let classes = List(classes.iter());
-            let (name, peaks) = (Text(name), List(peaks.iter().map(|peak| List(peak.iter()))));
-            writeln!(
-                lines,
-                r#"{{"type":"sizes","kind":"{kind}","name":{name},"classes":{classes},"peaks":{peaks}}}"#
-            )?;
+            let (name, classes) = (Text(name), List(classes.iter()));
+            write!(lines, r#"{{"type":"sizes","kind":"{kind}","name":{name},"classes":{classes}"#)?;
+            write_marks(&peaks, lines)?;
         }
         Ok(())
     }
+}
+
+/// Ends a `sizes` line. The part for shares is there only if one of its marks has risen.
+fn write_marks(marks: &[(Mark, usize)], line: &mut Vec<u8>) -> io::Result<()> {
+    let (mut values, mut in_runs, mut over) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut shares, mut further) = (0, 0);
+    for &(mark, count) in marks {
+        match mark {
+            Mark::Values((size, align)) => values.push([size, align, count]),
+            Mark::ValuesInRuns((size, align)) => in_runs.push([size, align, count]),
+            Mark::Shares => shares = count,
+            Mark::SharesOver(bytes) => over.push([bytes, count]),
+            Mark::FurtherRuns => further = count,
+        }
+    }
+    write!(line, r#","peaks":{}"#, List(values.iter().map(|peak| List(peak.iter()))))?;
+    if marks.len() > values.len() {
+        let peaks = List(in_runs.iter().map(|peak| List(peak.iter())));
+        let over = List(over.iter().map(|peak| List(peak.iter())));
+        write!(
+            line,
+            r#","runs":{{"peaks":{peaks},"shares":{shares},"over":{over},"further":{further}}}"#
+        )?;
+    }
+    writeln!(line, "}}")
 }
 
 #[test]

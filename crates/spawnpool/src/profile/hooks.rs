@@ -67,7 +67,7 @@ impl DemandHook for Hooks {
 
     fn note_last_demand(name: &str, last: &Reading) {
         if let Some((shape, peak)) = last.demand {
-            demand::note_peak(name, last.kind, shape, peak);
+            demand::note_peak(name, last.kind, demand::Mark::Values(shape), peak);
         }
     }
 }

@@ -62,7 +62,7 @@ pub(super) fn follow_budgets() {
             budgets.dedup();
             budgets.iter().for_each(|budget| _ = paths::of_budget(budget));
             for budget in &budgets {
-                let bytes = budget.unborrowed_bytes().cast_signed();
+                let bytes = budget.block_and_heap_bytes().cast_signed();
                 peak::add(paths::of_budget(budget), bytes, budget.parent().is_none());
             }
         });

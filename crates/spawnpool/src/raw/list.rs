@@ -49,6 +49,12 @@ impl<T: Linked> List<T> {
         member.links().next.get()
     }
 
+    /// # Safety
+    /// `member` is in this list.
+    pub(crate) unsafe fn before(&self, member: &T) -> Option<NonNull<T>> {
+        member.links().previous.get()
+    }
+
     /// Newest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = NonNull<T>> {
         // SAFETY: members are valid, and none is removed while an iterator is in use.

@@ -145,6 +145,13 @@ impl Snapshot {
                         names.push_str(name);
                     }
                 }
+                Visit::Share(depths, share) => {
+                    for &at in path.get(depths).unwrap_or_default() {
+                        if let Some((_, row)) = rows.get_mut(at) {
+                            row.shares.add(share);
+                        }
+                    }
+                }
                 Visit::More(depth, stats, turnover) => {
                     if let Some((_, row)) = path.get(depth).and_then(|&at| rows.get_mut(at)) {
                         row.stats.add_activity(&stats);
@@ -170,13 +177,14 @@ impl Snapshot {
         {
             let (activity, heap_bytes, turnover) = core::mem::take(&mut sums[row.depth + 1]);
             row.stats.add_activity(&activity);
-            row.stats.add_heap(row.heap_bytes + heap_bytes);
+            row.stats.reserved_bytes =
+                row.stats.reserved_bytes.saturating_add(row.heap_bytes + heap_bytes);
             row.turnover = row.turnover.wrapping_add(turnover);
             let sum = &mut sums[row.depth];
             sum.0.add_activity(&row.stats);
             (sum.1, sum.2) =
                 (sum.1 + row.heap_bytes + heap_bytes, sum.2.wrapping_add(row.turnover));
-            row.stats.add_activity(&row.borrowed);
+            row.shares.complete(&mut row.stats, row.turnover);
         }
     }
 

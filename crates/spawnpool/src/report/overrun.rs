@@ -12,6 +12,7 @@ pub struct Overrun {
     pub(super) budget: Option<Budget>,
     pub(super) limit: Option<usize>,
     pub(super) peak_bytes: usize,
+    pub(super) user_data: usize,
 }
 
 impl Overrun {
@@ -25,7 +26,12 @@ impl Overrun {
         self.budget.as_ref()
     }
 
-    /// Its limit at the end of the frame. `None` if that has been lifted.
+    /// The budget's [`user_data`](Budget::user_data), also if it has ended.
+    pub fn user_data(&self) -> usize {
+        self.user_data
+    }
+
+    /// The lower of its limit and its soft limit, at the end of the frame. `None` if both have been lifted.
     pub fn limit(&self) -> Option<usize> {
         self.limit
     }

@@ -21,7 +21,6 @@ pub(crate) fn relax(round: u32) {
 }
 
 /// Starts loading the cache line at `address`, which need not be valid.
-#[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
@@ -81,7 +80,6 @@ pub(crate) unsafe fn read_unaligned_word(
 }
 
 /// Keeps the branch that calls it out of the straight line of code.
-#[cfg(feature = "std")]
 #[cold]
 #[inline(always)]
 pub(crate) fn unlikely() {}

@@ -12,9 +12,9 @@ pub(crate) mod sync;
 #[cfg(feature = "std")]
 pub(crate) mod thread;
 
-pub(crate) use cpu::relax;
+pub(crate) use cpu::{prefetch, relax, unlikely};
 #[cfg(feature = "std")]
-pub(crate) use cpu::{prefetch, prefetch_value, read_unaligned_word, unlikely};
+pub(crate) use cpu::{prefetch_value, read_unaligned_word};
 pub(crate) use invariant::invariant;
 #[cfg(feature = "std")]
 pub(crate) use locking::Locking;

@@ -497,3 +497,35 @@ fn a_polite_lock_excludes() {
         |(lock, _), [first, second]| assert!(first + second == 1 && !lock.is_wanted()),
     );
 }
+
+fn open_window() -> Window {
+    used(Window::new(), |window| {
+        window.set_live(16);
+        window.open(0, 64);
+    })
+}
+
+#[test]
+fn a_call_within_a_window_is_seen_by_whoever_shuts_it() {
+    fn shut_and_read(window: &Window) -> usize {
+        window.shut();
+        fence_all_threads();
+        window.live()
+    }
+    race(
+        open_window,
+        |window, thread| match thread {
+            0 => window.try_raise(16, false),
+            _ => Some(shut_and_read(window)),
+        },
+        |_, [raised, seen]| assert!(raised.is_none() || raised == seen),
+    );
+    race(
+        open_window,
+        |window, thread| match thread {
+            0 => window.lower(16, false).then_some(0),
+            _ => Some(shut_and_read(window)),
+        },
+        |_, [lowered, seen]| assert!(lowered.is_none() || lowered == seen),
+    );
+}

@@ -26,10 +26,12 @@ mod scavenging;
 mod summary;
 #[path = "../../src/sys/sync/turnstile.rs"]
 mod turnstile;
+#[path = "../../src/sys/sync/window.rs"]
+mod window;
 
 pub(crate) use {
     bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*,
-    records::*, references::*, scavenging::*, summary::*, turnstile::*,
+    records::*, references::*, scavenging::*, summary::*, turnstile::*, window::*,
 };
 
 fn alone(test: fn()) {

@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 use std::collections::BTreeSet;
 
-use spawnpool::__private::{ByAddress, HAS_CHECKS};
+use spawnpool::__private::{ByAddress, HAS_CHECKS, Remember};
 use spawnpool::{Config, Pool, SizeClasses};
 
 use crate::support::Rng;
@@ -16,15 +16,15 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
     for round in 1..=3 {
         let mut held: Vec<_> = (0..3000)
             .map(|n| pool.alloc_any(Layout::from_size_align(1 + n % 200, 8).unwrap()).unwrap())
-            .map(|(chunk, is_special)| Some(chunk).filter(|_| !is_special).unwrap())
+            .map(|(chunk, remember)| Some(chunk).filter(|_| remember == Remember::Nothing).unwrap())
             .collect();
         let (full, mut listed) = (pool.stats(), BTreeSet::new());
         rng.shuffle(&mut held);
         // SAFETY: each is a plain chunk that is not used again.
         unsafe {
             assert!(held.drain(1000..).all(|chunk| pool.free_chunk_slowly(chunk)));
-            pool.each_plain_chunk(&mut |chunk| assert!(listed.insert(chunk)));
-            pool.free_all_chunks();
+            pool.each_plain_value(&mut |chunk| assert!(listed.insert(chunk)));
+            pool.free_plain_values();
         }
         let stats = pool.stats();
         assert_eq!(listed, held.into_iter().collect());
@@ -34,10 +34,10 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
         );
     }
     let large = Layout::new::<[u8; 201]>();
-    let (memory, is_special) = pool.alloc_any(large).unwrap();
+    let (memory, remember) = pool.alloc_any(large).unwrap();
     // SAFETY: it was taken with this layout.
     unsafe {
-        assert!(is_special && !pool.free_chunk_slowly(memory));
+        assert!(remember == Remember::Layout && !pool.free_chunk_slowly(memory));
         pool.free_any(memory, large);
     }
 }
@@ -82,8 +82,7 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
     pool.index_blocks();
     let chunks = Vec::from_iter((0..240).map(|_| pool.alloc_any(layout).unwrap().0));
     assert_eq!(pool.stats().reserved_bytes, 240 * 4000);
-    let classes =
-        [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
+    let classes = [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
     assert_eq!(classes, [Some(true), Some(false)]);
     // SAFETY: each is a plain chunk that is not used again.
     assert!(chunks.into_iter().all(|chunk| unsafe { pool.free_chunk_slowly(chunk) }));

@@ -48,16 +48,28 @@ unsafe fn resize(
         unsafe { pool.note_resized(memory, old, new) };
         NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size())
     };
-    let is_best_class =
-        (old.size() != 0 && new.size() != 0).then(|| pool.is_in_class_of(memory, new)).flatten();
-    let moved = match is_best_class {
-        None => alloc(pool, new)?.cast(),
+    let has_both = old.size() != 0 && new.size() != 0;
+    // SAFETY: it is a value of this pool with the old layout.
+    if has_both && unsafe { pool.resize_in_run(memory, old, new) } {
+        return Ok(NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size()));
+    }
+    let moved = match has_both.then(|| pool.is_in_class_of(memory, new)).flatten() {
         Some(true) => return Ok(in_place()),
         // A smaller class is only better if there is room in it.
         Some(false) => match pool.alloc_if_possible(new) {
             Some(moved) => moved,
             None => return Ok(in_place()),
         },
+        None if has_both && new.size() <= old.size() => {
+            let in_class = pool.has_class_for(new).then(|| pool.alloc_if_possible(new)).flatten();
+            // SAFETY: it is a value of this pool with the old layout.
+            let shrink = || unsafe { pool.shrink_in_fallback(memory, old, new) };
+            if let Some(shrunk) = in_class.is_none().then(shrink).flatten() {
+                return Ok(NonNull::slice_from_raw_parts(shrunk, new.size()));
+            }
+            in_class.map_or_else(|| alloc(pool, new).map(NonNull::cast), Ok)?
+        }
+        None => alloc(pool, new)?.cast(),
     };
     // SAFETY: passed on from the caller; the new memory is apart from the old.
     unsafe {

@@ -15,10 +15,10 @@ use core::alloc::Layout;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
+use super::class::Class;
+use super::lock_policy::LockPolicy;
 use crate::backing::{Account, Source};
-use crate::checks::chunks::ChunkShape;
 use crate::checks::poison;
-use crate::classes::chunk_align;
 use crate::error::{Cause, Result};
 use crate::raw::{BlockStack, FreeMask, MASK_BITS, OpenList, OwnedHeader};
 
@@ -28,6 +28,15 @@ pub(super) const GROUP_CHUNKS: usize = MASK_BITS;
 pub(super) struct Group {
     pub(super) free: FreeMask<Option<NonNull<Group>>>,
     pub(super) first_chunk: NonNull<u8>,
+    /// A bit for each of its chunks.
+    pub(super) all: u64,
+}
+
+impl Group {
+    #[inline(always)]
+    pub(super) fn is_all_free(&self) -> bool {
+        self.free.bits() == self.all
+    }
 }
 
 pub(super) type OpenGroups = OpenList<Option<NonNull<Group>>>;
@@ -72,34 +81,37 @@ pub(super) type Block = OwnedHeader<PoolHeader>;
 pub(super) type Blocks = BlockStack<PoolHeader>;
 
 impl Block {
-    /// A block of `chunks` free chunks, at least one.
-    pub(super) fn new(
-        (class, shape): (NonNull<()>, ChunkShape),
+    /// A block of `chunks` free chunks, at least one. Chunks with no room for values are bookkeeping, and
+    /// come from `metadata` as the header does.
+    pub(super) fn new<G: LockPolicy>(
+        class: &Class<G>,
         chunks: usize,
         account: &Account,
         metadata: &Source,
     ) -> Result<Self> {
-        let (size, stride) = (shape.size(), shape.stride());
-        let layout = account.array(chunks, stride, chunk_align(size))?;
-        account.check(chunks * size)?;
+        let stride = class.chunks.shape.stride();
+        let layout = account.array(chunks, stride, class.block_align())?;
+        let charged = chunks * class.room();
+        account.check(charged)?;
         let header_layout = header_layout(chunks);
         let no_memory = || account.error(Cause::OutOfMemory { asked: layout.size() });
         let header = metadata.alloc(header_layout).ok_or_else(no_memory)?;
-        let start = account.alloc(layout, chunks * size).inspect_err(|_| {
-            // SAFETY: the header was just allocated with this layout.
-            unsafe { metadata.free(header, header_layout) }
-        })?;
+        let start = match charged {
+            0 => metadata.alloc(layout).ok_or_else(no_memory),
+            _ => account.alloc(layout, charged),
+        };
+        // SAFETY: the header was just allocated with this layout.
+        let start = start.inspect_err(|_| unsafe { metadata.free(header, header_layout) })?;
         // SAFETY: both pieces are fresh. The header has room for itself and its groups, and each
         // group's first chunk is within the block.
         unsafe {
             poison::poison(start, layout.size());
-            let block =
-                Self::write(header, PoolHeader { start, bytes: layout.size(), class, groups: [] });
-            for (index, (group, all_free)) in block.groups(stride).enumerate() {
-                group.write(Group {
-                    free: FreeMask::new(all_free, None),
-                    first_chunk: start.add(index * GROUP_CHUNKS * stride),
-                });
+            let (bytes, class) = (layout.size(), NonNull::from(class).cast());
+            let block = Self::write(header, PoolHeader { start, bytes, class, groups: [] });
+            for (index, group) in block.groups(stride).enumerate() {
+                let all = u64::MAX >> GROUP_CHUNKS.saturating_sub(chunks - index * GROUP_CHUNKS);
+                let first_chunk = start.add(index * GROUP_CHUNKS * stride);
+                group.write(Group { free: FreeMask::new(all, None), first_chunk, all });
             }
             Ok(block)
         }
@@ -107,13 +119,25 @@ impl Block {
 
     /// # Safety
     /// The arguments are those of `new`, no chunk is in use, and nothing leads to the block.
-    pub(super) unsafe fn free(self, shape: ChunkShape, account: &Account, metadata: &Source) {
-        let (chunks, size) = (self.bytes / shape.stride(), shape.size());
+    pub(super) unsafe fn free<G: LockPolicy>(
+        self,
+        class: &Class<G>,
+        account: &Account,
+        metadata: &Source,
+    ) {
+        let shape = class.chunks.shape;
+        let chunks = self.bytes / shape.stride();
         // SAFETY: `new` checked this layout and allocated both pieces.
         unsafe {
-            let layout = Layout::from_size_align_unchecked(self.bytes, chunk_align(size));
+            let layout = Layout::from_size_align_unchecked(self.bytes, class.block_align());
             shape.check_all_free(self.start, chunks, account);
-            account.free(self.start, layout, chunks * size);
+            match chunks * class.room() {
+                0 => {
+                    poison::unpoison(self.start, self.bytes);
+                    metadata.free(self.start, layout);
+                }
+                charged => account.free(self.start, layout, charged),
+            }
             metadata.free(self.memory(), header_layout(chunks));
         }
     }
@@ -125,17 +149,14 @@ impl Block {
         unsafe { BlockRef::from_raw(self.header_pointer()) }
     }
 
-    /// Where each group is, with its bits when all its chunks are free. `stride` is the block's own.
+    /// Where each group is. `stride` is the block's own.
     pub(super) fn groups(
         &self,
         stride: usize,
-    ) -> impl DoubleEndedIterator<Item = (NonNull<Group>, u64)> + use<> {
+    ) -> impl DoubleEndedIterator<Item = NonNull<Group>> + use<> {
         let (first, chunks) = (self.as_ref().first_group(), self.bytes / stride);
-        (0..chunks.div_ceil(GROUP_CHUNKS)).map(move |index| {
-            let absent = GROUP_CHUNKS.saturating_sub(chunks - index * GROUP_CHUNKS);
-            let group = first.as_ptr().wrapping_add(index);
-            (NonNull::new(group).unwrap_or(first), u64::MAX >> absent)
-        })
+        (0..chunks.div_ceil(GROUP_CHUNKS))
+            .map(move |index| NonNull::new(first.as_ptr().wrapping_add(index)).unwrap_or(first))
     }
 }
 

@@ -36,6 +36,13 @@ impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
     }
 
     #[inline(always)]
+    #[track_caller]
+    pub(in crate::pool) fn uninit_or_panic(pool: &PoolRef<G>) -> Self {
+        let (memory, home) = pool.alloc_or_panic(Layout::new::<T>());
+        Self { value: memory.cast(), home, owns: PhantomData }
+    }
+
+    #[inline(always)]
     pub(in crate::pool) fn write(self, value: T) -> RawBox<T, G> {
         let (memory, home) = self.into_parts();
         // SAFETY: the memory is ours and has the layout of `T`.
@@ -126,15 +133,52 @@ impl<T: ?Sized, G: LockPolicy> Drop for RawBox<T, G> {
     #[inline(always)]
     fn drop(&mut self) {
         let value = self.value;
-        // SAFETY: this runs once, after the destructor has returned or panicked. Only then may there
-        // be a reference to the whole value, since a pinned future borrows from itself until that.
-        let _chunk = Guard::new(
-            &self.home,
-            #[inline(always)]
-            |home| unsafe { home.free(value.cast(), Layout::for_value(value.as_ref())) },
-        );
-        // SAFETY: we own the value, and it is not used again.
-        unsafe { value.drop_in_place() };
+        // SAFETY: we own the value, and it is not used again. One of the two frees runs, after the
+        // destructor has returned or panicked. Only then may there be a reference to the whole value,
+        // since a pinned future borrows from itself until that.
+        unsafe {
+            let layout = || Layout::for_value(value.as_ref());
+            // The fast paths stay out of the guard, whose drop the compiler would then not inline.
+            let if_it_panics = Guard::new(self.home.alias(), |home| {
+                home.alias().free_without_inlining(value.cast(), layout())
+            });
+            value.drop_in_place();
+            if_it_panics.dismiss();
+            self.home.free(value.cast(), layout());
+        }
+    }
+}
+
+/// What a box can clone: a value that is `Clone`, a slice of those, or a `str`.
+#[expect(private_bounds, private_interfaces, reason = "only this crate implements or calls it")]
+pub trait CloneInPool {
+    #[doc(hidden)]
+    fn clone_in<G: LockPolicy>(&self, pool: &PoolRef<G>) -> Result<RawBox<Self, G>>;
+}
+
+#[expect(private_bounds, private_interfaces, reason = "as above")]
+mod clones {
+    use super::{CloneInPool, LockPolicy, PoolRef, RawBox, Result};
+
+    impl<T: Clone> CloneInPool for T {
+        #[inline]
+        fn clone_in<G: LockPolicy>(&self, pool: &PoolRef<G>) -> Result<RawBox<T, G>> {
+            Ok(RawBox::uninit(pool)?.write(self.clone()))
+        }
+    }
+
+    impl<T: Clone> CloneInPool for [T] {
+        #[inline]
+        fn clone_in<G: LockPolicy>(&self, pool: &PoolRef<G>) -> Result<RawBox<[T], G>> {
+            RawBox::slice_with(pool, self.len(), |at| self[at].clone())
+        }
+    }
+
+    impl CloneInPool for str {
+        #[inline]
+        fn clone_in<G: LockPolicy>(&self, pool: &PoolRef<G>) -> Result<RawBox<str, G>> {
+            RawBox::copy_of(pool, self)
+        }
     }
 }
 
@@ -257,27 +301,23 @@ macro_rules! define_box {
             }
         }
 
-        /// Clones into the same pool, and panics if that refuses.
-        impl<T: Clone> Clone for $Box<T> {
-            #[track_caller]
-            fn clone(&self) -> Self {
-                Self(or_panic(self.0.with_pool(RawBox::uninit)).write(T::clone(self)))
+        impl<T: ?Sized + CloneInPool> $Box<T> {
+            /// Clones into the same pool, unless that refuses. The value may be any that is `Clone`, a slice
+            /// of those, or a `str`.
+            ///
+            /// Boxes within the value are cloned by its own `Clone`, which panics if they are refused. For
+            /// such a value, give the budget a [soft limit](crate::Budget::set_soft_limit).
+            #[inline]
+            pub fn try_clone(this: &Self) -> Result<Self> {
+                this.0.with_pool(|pool| T::clone_in(this, pool)).map(Self)
             }
         }
 
         /// Clones into the same pool, and panics if that refuses.
-        impl<T: Clone> Clone for $Box<[T]> {
+        impl<T: ?Sized + CloneInPool> Clone for $Box<T> {
             #[track_caller]
             fn clone(&self) -> Self {
-                Self(or_panic(self.0.with_pool(|pool| RawBox::slice_with(pool, self.len(), |at| self[at].clone()))))
-            }
-        }
-
-        /// Clones into the same pool, and panics if that refuses.
-        impl Clone for $Box<str> {
-            #[track_caller]
-            fn clone(&self) -> Self {
-                Self(or_panic(self.0.with_pool(|pool| RawBox::copy_of(pool, self))))
+                or_panic(Self::try_clone(self))
             }
         }
 

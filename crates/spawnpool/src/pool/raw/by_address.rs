@@ -3,28 +3,44 @@
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::block::BlockRef;
-use super::class::Class;
+use super::class::{Class, Purpose};
 use super::handle::PoolHandle;
 use super::lock_policy::LockPolicy;
+use super::run::{Fit, Owner};
+use super::share::{Share, charge};
 use super::state::RawPool;
+use super::untyped::Place;
+use crate::backing::Demand;
 use crate::checks::{self, Blame, Fault};
 use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::with_block_provenance;
 
-/// A plain chunk is one that can be freed without its layout: it is not in the fallback, it is not
-/// from `for_budget`, and its pool's sizes are not being recorded. Every `free` needs memory from an
+/// What the caller must remember of a value, to free it later and to free all at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remember {
+    /// It is plain.
+    Nothing,
+    /// It is a share's, in one of the pool's own chunks.
+    Address,
+    /// It is in the fallback, or its pool is recorded.
+    Layout,
+}
+
+/// A plain value is one that the pool can free and list by itself: it is in one of the pool's own
+/// chunks or, for a share, in a run, and the pool is not recorded. Every `free` needs memory from an
 /// `alloc` of this pool that is not used again.
 #[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
-pub trait ByAddress {
+pub trait ByAddress: Sized {
     /// Prepares now what the first `alloc_any` would.
     fn index_blocks(&self);
 
-    /// A plain chunk, if the fast path has one and the blocks are indexed.
+    /// A plain chunk, if the pool's fast path has one and the blocks are indexed. A share has none.
     fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>>;
 
     /// A plain chunk of the smallest class, if the fast path has one, for any two numbers.
@@ -34,14 +50,23 @@ pub trait ByAddress {
     /// this layout is a chunk of that class. `None` unless it is a local pool whose chunks are plain.
     fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)>;
 
-    /// The start of the chunk that `address` is in, whether or not that is in use.
-    fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
+    /// Whether any address is in one of the pool's chunks, in use or not. For a share, whether it is in a
+    /// value in its runs, which it searches.
+    fn has_address(&self, address: NonNull<u8>) -> bool;
 
-    /// What may be used of a chunk that is in use. With the `checks` feature, that is what was asked for.
+    /// The start of the chunk that `address` is in, or of the value in a run. `None` for the fallback.
+    /// For a share, the address is within one of its values or one of the pool's own chunks.
+    unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
+
+    /// Whether any address is in one of the pool's own chunks, and not in a run.
+    fn is_in_chunk(&self, address: NonNull<u8>) -> bool;
+
+    /// What may be used of a value that is not in the fallback. With the `checks` feature, that is what
+    /// was asked for.
     unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize>;
 
-    /// Also says whether it is other than a plain chunk. The size is not zero.
-    fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)>;
+    /// The size is not zero.
+    fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)>;
 
     /// For a move that need not happen, so that a refusal is not counted. The size is not zero.
     fn alloc_if_possible(&self, layout: Layout) -> Option<NonNull<u8>>;
@@ -50,10 +75,14 @@ pub trait ByAddress {
     /// that does.
     fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool>;
 
-    /// Returns false, having done nothing, unless it is a plain chunk and the fast path takes it.
+    /// Gives a value in a run another layout where it is, and charges it so. Returns false, having done
+    /// nothing, if it is in no run or would have to move. The new size is not zero.
+    unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> bool;
+
+    /// Returns false, having done nothing, unless it is a plain chunk and the pool's fast path takes it.
     unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool;
 
-    /// Returns false, having done nothing, unless it is a plain chunk.
+    /// Returns false, having done nothing, unless it is plain.
     unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool;
 
     /// `layout` is the one that it was allocated with.
@@ -75,11 +104,39 @@ pub trait ByAddress {
         allocated_and_freed: Option<(usize, usize)>,
     ) -> !;
 
-    /// Nothing else may change the pool meanwhile, and it has no shares.
-    unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>));
+    /// Makes a value in the fallback smaller, which no limit refuses. `None` if it is not there, or its
+    /// source refuses. The new size is not zero, and at most the old.
+    unsafe fn shrink_in_fallback(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>>;
 
-    /// No chunk of the pool is used again, and all are plain.
-    unsafe fn free_all_chunks(&self);
+    /// Whether a value of this layout has a class.
+    fn has_class_for(&self, layout: Layout) -> bool;
+
+    /// Nothing else may change the pool meanwhile. Unless it is a share, its shares have no value.
+    unsafe fn each_plain_value(&self, visit: &mut dyn FnMut(NonNull<u8>));
+
+    /// No plain value is used again. Unless it is a share, it and its shares have no other.
+    unsafe fn free_plain_values(&self);
+
+    /// For a share: the address of its own words, which `spawnpool/share_paths.h` inlines the fast paths
+    /// on. It is aligned to 32.
+    fn as_cell(&self) -> Option<NonNull<()>>;
+
+    /// The share at this address. It may be dropped only in place of a handle that was forgotten.
+    unsafe fn of_cell(cell: NonNull<()>) -> ManuallyDrop<Self>;
+
+    /// The cell of the pool's next share after the one at this address, or of its first.
+    unsafe fn next_cell(&self, after: Option<NonNull<()>>) -> Option<NonNull<()>>;
+
+    /// A pointer that a share keeps for the caller. It first becomes `offered`, if there is none yet.
+    fn attachment(&self, offered: Option<NonNull<()>>) -> Option<NonNull<()>>;
+
+    /// The rest of a free that `spawnpool/share_paths.h` has begun on a local share.
+    unsafe fn finish_free(&self);
 }
 
 impl<G: LockPolicy> RawPool<G> {
@@ -115,6 +172,16 @@ impl<G: LockPolicy> RawPool<G> {
         let searched =
             || self.lock.enter(|inside| self.with_block_of(address, inside, |_, class| class));
         self.class_at_once(address).or_else(|| indexed().unwrap_or_else(searched))
+    }
+
+    /// Where the value at `address` is, if it is one of ours.
+    #[inline]
+    fn place_at(&self, address: NonNull<u8>) -> Place<G> {
+        match self.class_at(address) {
+            Some(class) if class.purpose == Purpose::Values => Place::Chunk(class.into()),
+            Some(_) => Place::Run,
+            None => Place::Fallback,
+        }
     }
 
     /// With checks, shows `check` the block and class of the chunk that `address` is in, if any.
@@ -157,14 +224,13 @@ impl<G: LockPolicy> RawPool<G> {
     /// As for `ByAddress::free_chunk`.
     #[inline(always)]
     unsafe fn push_by_address(&self, memory: NonNull<u8>) -> bool {
-        let entered = self.class_at_once(memory).and_then(|class| class.lanes.try_begin_own());
         // SAFETY: the chunk is of this class, and is not used again.
-        entered
-            .is_some_and(|entered| unsafe { entered.stack().push(with_block_provenance(memory)) })
+        self.class_at_once(memory)
+            .is_some_and(|class| unsafe { class.push(with_block_provenance(memory)) })
     }
 
     /// # Safety
-    /// As for `ByAddress::each_plain_chunk`.
+    /// As for `ByAddress::each_plain_value`.
     unsafe fn each_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
         for class in self.classes.iter() {
             self.lock.enter(|inside| self.drain(class, inside));
@@ -201,23 +267,171 @@ impl<G: LockPolicy> PoolHandle<G> {
         self.unshared().filter(|pool| !pool.account.is_recorded())
     }
 
+    /// Where one of its values is.
+    #[inline]
+    fn place_of(&self, address: NonNull<u8>) -> Place<G> {
+        match self.share() {
+            Some(share) if share.has_only_plain_values() => Place::Run,
+            _ => self.pool().place_at(address),
+        }
+    }
+
     /// # Safety
-    /// As for `ByAddress::free_any`.
-    unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
+    /// As for `ByAddress::start_of`.
+    unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
         let pool = self.pool();
-        let class = pool.class_at(memory);
-        match class {
-            Some(_) => pool.check_chunk(memory, |block, class| {
-                class.chunks.check_is_start(block, memory, &pool.account)
-            }),
-            None => {
-                pool.account.check_could_own(memory, layout.size() <= pool.fallback.bytes.get())
+        if matches!(self.place_of(address), Place::Run) {
+            // SAFETY: the caller vouches that it is one of its values.
+            return unsafe { self.share()?.start_of(with_block_provenance(address)) };
+        }
+        pool.lock.enter(|inside| {
+            pool.with_block_of(address, inside, |block, class| {
+                let within = block.offset_of(address) % class.chunks.shape.stride();
+                // SAFETY: the chunk starts that far before, in the same block.
+                unsafe { with_block_provenance(address).sub(within) }
+            })
+        })
+    }
+
+    /// # Safety
+    /// `memory` is one of its values.
+    unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
+        // SAFETY: the value is at this place.
+        unsafe {
+            match self.place_of(memory) {
+                Place::Chunk(class) => {
+                    Some(class.as_ref().chunks.shape.usable_size(with_block_provenance(memory)))
+                }
+                Place::Run => Some(self.share()?.bytes_at(with_block_provenance(memory))),
+                Place::Fallback => None,
             }
         }
-        // SAFETY: this is where the value came from, and this handle keeps the pool alive.
-        unsafe {
-            self.alias().free(with_block_provenance(memory), layout, class.map(NonNull::from))
+    }
+
+    #[inline(never)]
+    fn alloc_slowly(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)> {
+        let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
+        let remember = match place {
+            _ if self.pool().account.is_recorded() => Remember::Layout,
+            Place::Fallback => Remember::Layout,
+            Place::Chunk(_) if self.share().is_some() => Remember::Address,
+            Place::Chunk(_) | Place::Run => Remember::Nothing,
+        };
+        // A share that has only plain values finds them by their addresses alone.
+        if self.share().is_none() || remember != Remember::Nothing {
+            self.pool().index_blocks();
         }
+        Ok((memory, remember))
+    }
+
+    fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
+        // SAFETY: this handle keeps the pool alive.
+        let own = unsafe { self.place_of(memory).class() }?;
+        (layout.size() <= own.size() && own.is_aligned_to(layout.align())).then_some(())?;
+        Some(self.pool().classes.find(layout).is_some_and(|class| class.size() == own.size()))
+    }
+
+    /// # Safety
+    /// As for `ByAddress::resize_in_run`.
+    unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> Option<()> {
+        let (share, pool, memory) = (self.share()?, self.pool(), with_block_provenance(memory));
+        let fit = pool.shares()?.fit_of(pool.classes.find(new)?, new)?;
+        let is_aligned = memory.addr().get().is_multiple_of(new.align());
+        (is_aligned && matches!(self.place_of(memory), Place::Run)).then_some(())?;
+        let high = share.usage.high.get();
+        // SAFETY: the value is in one of the share's runs, and was allocated to be freed by address.
+        let bytes = unsafe { share.bytes_at(memory) };
+        // SAFETY: those are its bytes, and the caller uses only the new layout from now on.
+        unsafe { share.resize_in_run(memory, Fit::of(bytes), fit) }.then_some(())?;
+        pool.account.note_freed(memory, Demand::ValueInRun(old), bytes);
+        pool.account.note_allocated(memory, Demand::ValueInRun(new), fit.bytes());
+        pool.account.note_share_peak(high, share.usage.high.get());
+        Some(())
+    }
+
+    /// # Safety
+    /// As for `ByAddress::note_resized`.
+    unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
+        let (pool, memory) = (self.pool(), with_block_provenance(memory));
+        // SAFETY: it is a chunk of this class, which holds both sizes.
+        pool.check_chunk(memory, |_, class| unsafe {
+            class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
+        });
+        // The value keeps its chunk, so the live bytes must not change: the same number goes and comes.
+        pool.account.note_freed(memory, Demand::Value(old), new.size());
+        pool.account.note_allocated(memory, Demand::Value(new), new.size());
+    }
+
+    /// # Safety
+    /// As for `ByAddress::shrink_in_fallback`.
+    unsafe fn shrink_in_fallback(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        let pool = self.pool();
+        matches!(self.place_of(memory), Place::Fallback).then_some(())?;
+        // SAFETY: the value is in the fallback, and a share was charged for it by its layout.
+        unsafe {
+            let moved = pool.shrink_in_fallback(memory, old, new)?;
+            if let Some(share) = self.share() {
+                let charge = |layout| charge(pool.classes.find(layout), layout);
+                share.recharge_borrowed(charge(old), charge(new));
+            }
+            Some(moved)
+        }
+    }
+
+    /// Returns false, having done nothing, unless it is a share whose values are all plain.
+    ///
+    /// # Safety
+    /// `memory` is one of its values, and is not used again.
+    #[inline(always)]
+    unsafe fn free_in_plain_share(&self, memory: NonNull<u8>) -> bool {
+        let Some(share) = self.share().filter(|share| share.has_only_plain_values()) else {
+            return false;
+        };
+        // SAFETY: any value of such a share is in a run.
+        unsafe { share.free_by_address(with_block_provenance(memory)) };
+        true
+    }
+
+    /// # Safety
+    /// As for `ByAddress::free_chunk_slowly`.
+    unsafe fn free_if_plain(&self, memory: NonNull<u8>) -> bool {
+        let (pool, memory) = (self.pool(), with_block_provenance(memory));
+        // SAFETY: the value is at this place, and is not used again.
+        unsafe {
+            match (self.share(), self.place_of(memory)) {
+                _ if pool.account.is_recorded() => return false,
+                (None, Place::Chunk(class)) => drop(pool.free_chunk_slow(memory, class.as_ref())),
+                (Some(share), Place::Run) if !checks::ARE_ON => share.free_by_address(memory),
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// # Safety
+    /// As for `ByAddress::free_any`.
+    #[inline(never)]
+    unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
+        let (pool, place) = (self.pool(), self.place_of(memory));
+        match place {
+            Place::Chunk(_) => pool.check_chunk(memory, |block, class| {
+                class.chunks.check_is_start(block, memory, &pool.account)
+            }),
+            Place::Fallback => {
+                pool.account.check_could_own(memory, layout.size() <= pool.fallback.bytes.get())
+            }
+            Place::Run if checks::ARE_ON || self.share().is_none() => {
+                pool.account.stop(Fault::Foreign, memory)
+            }
+            Place::Run => {}
+        }
+        // SAFETY: this is where the value came from, and this handle keeps the pool alive.
+        unsafe { self.alias().free(with_block_provenance(memory), layout, place) }
     }
 }
 
@@ -244,33 +458,33 @@ macro_rules! by_address {
                 self.0.plain()?.bin_of(layout)
             }
 
-            fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
-                let pool = self.0.pool();
-                pool.lock.enter(|inside| {
-                    pool.with_block_of(address, inside, |block, class| {
-                        let within = block.offset_of(address) % class.chunks.shape.stride();
-                        // SAFETY: the chunk starts that far before, in the same block.
-                        unsafe { with_block_provenance(address).sub(within) }
-                    })
-                })
+            fn has_address(&self, address: NonNull<u8>) -> bool {
+                match self.0.share() {
+                    Some(share) => share.has_in_runs(address),
+                    None => self.0.pool().class_at(address).is_some(),
+                }
+            }
+
+            unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+                // SAFETY: passed on from the caller.
+                unsafe { self.0.start_of(address) }
+            }
+
+            fn is_in_chunk(&self, address: NonNull<u8>) -> bool {
+                matches!(self.0.pool().place_at(address), Place::Chunk(_))
             }
 
             unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
-                // SAFETY: it is a chunk of this class.
-                Some(unsafe {
-                    self.0
-                        .pool()
-                        .class_at(memory)?
-                        .chunks
-                        .shape
-                        .usable_size(with_block_provenance(memory))
-                })
+                // SAFETY: passed on from the caller.
+                unsafe { self.0.usable_size(memory) }
             }
 
-            fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, bool)> {
-                self.index_blocks();
-                let (memory, home) = self.0.alloc(layout)?;
-                Ok((memory, home.is_in_fallback() || self.0.plain().is_none()))
+            fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)> {
+                let in_run = |share: Share<_>| share.alloc_in_any_run(layout, Owner::KnowsAddress);
+                match self.0.share().and_then(in_run) {
+                    Some(memory) => Ok((memory, Remember::Nothing)),
+                    None => self.0.alloc_slowly(layout),
+                }
             }
 
             fn alloc_if_possible(&self, layout: Layout) -> Option<NonNull<u8>> {
@@ -278,34 +492,37 @@ macro_rules! by_address {
             }
 
             fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
-                let pool = self.0.pool();
-                let own = pool.class_at(memory)?;
-                (layout.size() <= own.size() && own.is_aligned_to(layout.align())).then_some(())?;
-                Some(pool.classes.find(layout).is_some_and(|class| class.size() == own.size()))
+                self.0.is_in_class_of(memory, layout)
+            }
+
+            #[inline]
+            unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> bool {
+                // SAFETY: passed on from the caller.
+                unsafe { self.0.resize_in_run(memory, old, new) }.is_some()
             }
 
             #[inline(always)]
             unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool {
-                // SAFETY: the two contracts are the same.
+                // SAFETY: passed on from the caller.
                 self.0.unshared().is_some_and(|pool| unsafe { pool.push_by_address(memory) })
             }
 
             unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool {
-                // SAFETY: it is a chunk of this class that is not used again.
+                // SAFETY: passed on from the caller.
                 unsafe {
-                    self.free_chunk(memory)
-                        || self.0.plain().is_some_and(|pool| {
-                            let free = |class| {
-                                drop(pool.free_chunk_slow(with_block_provenance(memory), class))
-                            };
-                            pool.class_at(memory).map(free).is_some()
-                        })
+                    self.0.free_in_plain_share(memory)
+                        || self.free_chunk(memory)
+                        || self.0.free_if_plain(memory)
                 }
             }
 
             unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
                 // SAFETY: the two contracts are the same.
-                unsafe { self.0.free_any(memory, layout) }
+                unsafe {
+                    if !self.0.free_in_plain_share(memory) {
+                        self.0.free_any(memory, layout);
+                    }
+                }
             }
 
             #[inline(always)]
@@ -327,14 +544,22 @@ macro_rules! by_address {
             #[inline(always)]
             unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
                 self.check_size(memory, old.size());
-                let (pool, memory) = (self.0.pool(), with_block_provenance(memory));
-                // SAFETY: it is a chunk of this class, which holds both sizes.
-                pool.check_chunk(memory, |_, class| unsafe {
-                    class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
-                });
-                // The chunk stays, so any equal bytes will do.
-                pool.account.note_freed(memory, old, new.size());
-                pool.account.note_allocated(memory, new, new.size());
+                // SAFETY: passed on from the caller.
+                unsafe { self.0.note_resized(memory, old, new) }
+            }
+
+            unsafe fn shrink_in_fallback(
+                &self,
+                memory: NonNull<u8>,
+                old: Layout,
+                new: Layout,
+            ) -> Option<NonNull<u8>> {
+                // SAFETY: passed on from the caller.
+                unsafe { self.0.shrink_in_fallback(memory, old, new) }
+            }
+
+            fn has_class_for(&self, layout: Layout) -> bool {
+                self.0.pool().classes.find(layout).is_some()
             }
 
             fn stop_at_bad_free(&self, memory: NonNull<u8>, sizes: Option<(usize, usize)>) -> ! {
@@ -345,9 +570,15 @@ macro_rules! by_address {
                 self.0.pool().account.stop(fault, memory)
             }
 
-            unsafe fn each_plain_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
-                // SAFETY: the two contracts are the same.
-                self.0.plain().inspect(|pool| unsafe { pool.each_chunk(visit) });
+            unsafe fn each_plain_value(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
+                // SAFETY: nothing changes the pool meanwhile.
+                unsafe {
+                    match self.0.share() {
+                        _ if self.0.pool().account.is_recorded() => {}
+                        Some(share) => share.each_value_in_runs(visit),
+                        None => self.0.pool().each_chunk(visit),
+                    }
+                }
             }
 
             fn check_in_use(&self, address: NonNull<u8>) {
@@ -358,9 +589,48 @@ macro_rules! by_address {
                 });
             }
 
-            unsafe fn free_all_chunks(&self) {
-                // SAFETY: the caller has given up every chunk.
-                self.0.plain().inspect(|pool| unsafe { pool.free_all() });
+            unsafe fn free_plain_values(&self) {
+                // SAFETY: the caller has given up every plain value.
+                unsafe {
+                    match self.0.share() {
+                        _ if self.0.pool().account.is_recorded() => {}
+                        Some(share) => share.clear_runs(),
+                        None => self.0.pool().free_all(),
+                    }
+                }
+            }
+
+            fn as_cell(&self) -> Option<NonNull<()>> {
+                self.0.share().map(Share::as_raw)
+            }
+
+            #[inline(always)]
+            unsafe fn of_cell(cell: NonNull<()>) -> ManuallyDrop<Self> {
+                // SAFETY: the caller vouches for the share, and the result is as undroppable as its part.
+                ManuallyDrop::new(Self(ManuallyDrop::into_inner(unsafe {
+                    PoolHandle::to_share(Share::from_raw(cell))
+                })))
+            }
+
+            unsafe fn next_cell(&self, after: Option<NonNull<()>>) -> Option<NonNull<()>> {
+                // SAFETY: the caller vouches that it is a living share of this pool.
+                unsafe {
+                    let after = after.map(|cell| Share::from_raw(cell).record());
+                    self.0.pool().shares()?.next_share(after).map(Share::as_raw)
+                }
+            }
+
+            #[inline]
+            fn attachment(&self, offered: Option<NonNull<()>>) -> Option<NonNull<()>> {
+                let attachment = &self.0.share()?.record().attachment;
+                offered.map(|offered| attachment.set(offered));
+                attachment.get()
+            }
+
+            #[inline(always)]
+            unsafe fn finish_free(&self) {
+                // SAFETY: the caller has done what `free_in_run` does first, and a local share has no lock.
+                unsafe { self.0.share().unwrap_unchecked().finish_free() }
             }
         }
     };

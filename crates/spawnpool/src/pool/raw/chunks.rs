@@ -29,6 +29,8 @@ pub(super) struct Chunks {
     blocks: Cell<Blocks>,
     free_bits: Cell<usize>,
     capacity: Gauge,
+    /// All the chunks of a group have become free since the empty blocks were last looked for.
+    may_have_empty_block: Cell<bool>,
 }
 
 impl Chunks {
@@ -39,6 +41,7 @@ impl Chunks {
             blocks: Cell::default(),
             free_bits: Cell::new(0),
             capacity: Gauge::default(),
+            may_have_empty_block: Cell::new(false),
         }
     }
 
@@ -49,6 +52,10 @@ impl Chunks {
     #[inline]
     pub(super) fn free_count(&self, _inside: Inside<'_>) -> usize {
         self.free_bits.get()
+    }
+
+    pub(super) fn may_have_empty_block(&self, _inside: Inside<'_>) -> bool {
+        self.may_have_empty_block.get()
     }
 
     /// Newest first.
@@ -128,6 +135,9 @@ impl Chunks {
                 unsafe {
                     let (group, position) = place.assume_init();
                     open.free(Some(group), &group.as_ref().free, position);
+                    if group.as_ref().is_all_free() {
+                        self.may_have_empty_block.set(true);
+                    }
                 }
             }
         }
@@ -197,30 +207,27 @@ impl Chunks {
     pub(super) unsafe fn add(&self, block: Block, open: &OpenGroups, _inside: Inside<'_>) {
         let chunks = block.bytes() / self.shape.stride();
         self.capacity.add(chunks);
+        self.may_have_empty_block.set(true);
         self.free_bits.set(self.free_bits.get() + chunks);
         // SAFETY: it has this shape.
         unsafe { self.link(block, open) };
     }
 
-    /// Each group, with its bits when all its chunks are free.
-    ///
     /// # Safety
     /// `block` was made with this shape.
     unsafe fn groups<'a>(
         &self,
         block: &'a Block,
-    ) -> impl DoubleEndedIterator<Item = (&'a Group, NonNull<Group>, u64)> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = (&'a Group, NonNull<Group>)> + use<'a> {
         // SAFETY: with its own stride, these are the block's groups.
-        block
-            .groups(self.shape.stride())
-            .map(|(group, all)| (unsafe { group.as_ref() }, group, all))
+        block.groups(self.shape.stride()).map(|group| (unsafe { group.as_ref() }, group))
     }
 
     /// # Safety
     /// As for `groups`. None of them is on an open list, and `open` is one of this class.
     unsafe fn link(&self, block: Block, open: &OpenGroups) {
         // SAFETY: the two contracts are the same.
-        for (group, pointer, _) in unsafe { self.groups(&block) }.rev() {
+        for (group, pointer) in unsafe { self.groups(&block) }.rev() {
             open.push_if_open(Some(pointer), &group.free);
         }
         let mut blocks = self.blocks.take();
@@ -235,10 +242,8 @@ impl Chunks {
     pub(super) unsafe fn each_allocated(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
         // SAFETY: the blocks are ours and stay as they are. A bit of `all` stands for a chunk.
         unsafe {
-            for (group, _, all) in
-                (*self.blocks.as_ptr()).iter().flat_map(|block| self.groups(block))
-            {
-                for position in set_bits(all & !group.free.bits()) {
+            for (group, _) in (*self.blocks.as_ptr()).iter().flat_map(|block| self.groups(block)) {
+                for position in set_bits(group.all & !group.free.bits()) {
                     visit(group.first_chunk.add(position * self.shape.stride()));
                 }
             }
@@ -256,10 +261,11 @@ impl Chunks {
         for block in oldest_first {
             // SAFETY: the block is ours, and the open lists were cleared.
             unsafe {
-                self.groups(&block).for_each(|(group, _, all)| group.free.set_bits(all));
+                self.groups(&block).for_each(|(group, _)| group.free.set_bits(group.all));
                 self.link(block, open);
             }
         }
+        self.may_have_empty_block.set(true);
         self.capacity() - self.free_bits.replace(self.capacity())
     }
 
@@ -270,17 +276,22 @@ impl Chunks {
     pub(super) unsafe fn remove_empty(
         &self,
         keep_oldest: bool,
+        least_capacity: usize,
         open: &OpenGroups,
         _inside: Inside<'_>,
     ) -> Blocks {
         let (mut empty, mut kept, mut kept_bits) = (Blocks::default(), Blocks::default(), 0);
         let mut blocks = self.blocks.take();
+        self.may_have_empty_block.set(false);
         while let Some(block) = blocks.next() {
             let chunks = block.bytes() / self.shape.stride();
             // SAFETY: the block is ours.
             let groups = unsafe { self.groups(&block) };
             let free = groups.map(|(group, ..)| group.free.bits().count_ones() as usize).sum();
-            if chunks > free || (keep_oldest && blocks.is_empty()) {
+            if chunks > free
+                || self.capacity() - chunks < least_capacity
+                || (keep_oldest && blocks.is_empty())
+            {
                 kept_bits += free;
                 kept.push(block);
             } else {

@@ -17,16 +17,28 @@ use super::chunks::Chunks;
 use super::index::Index;
 use super::lanes::{Lane, Lanes};
 use super::lock_policy::{Inside, LockPolicy};
+use super::run::{RUN_BYTES, RUN_ROOM};
+use super::share::CELL_HEADER_BYTES;
+use crate::checks;
 use crate::checks::chunks::ChunkShape;
 use crate::classes::{CLASS_STEP, chunk_align};
 use crate::pool::peaks::Peak;
 use crate::pool::sizing;
-use crate::sys::sync::Counter;
+use crate::sys::sync::{Counter, Gauge};
 
 type HeldLane<'a, G> = (&'a Lane<G>, Stack<'a>);
 
-/// The cells belong to the holder of the pool's lock.
-#[repr(C)]
+/// What the chunks of a class hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Values,
+    /// A share's own words, and its first run.
+    Cells,
+    FurtherRuns,
+}
+
+/// The cells belong to the holder of the pool's lock. Its alignment leaves a `Home` room for tags.
+#[repr(C, align(8))]
 pub(super) struct Class<G> {
     pub(super) lanes: Lanes<G>,
     /// The pool that this is part of. Set once, before the pool is used.
@@ -34,9 +46,11 @@ pub(super) struct Class<G> {
     pub(super) chunks: Chunks,
     pub(super) peak: Peak,
     pub(super) overflows: Counter,
+    /// The capacity that it has been promised. It keeps that when the pool is short of room, and with
+    /// any, it takes other lanes' free chunks before it grows.
+    pub(super) promised: Gauge,
     pub(super) block_count: Cell<u32>,
-    /// It was promised room, and so takes other lanes' free chunks before it grows.
-    pub(super) is_reserved: Cell<bool>,
+    pub(super) purpose: Purpose,
     /// Two threads have met in one lane.
     pub(super) is_contended: AtomicBool,
     /// How many threads are adding a block.
@@ -44,7 +58,7 @@ pub(super) struct Class<G> {
 }
 
 impl<G: LockPolicy> Class<G> {
-    pub(super) fn new(position: u8, size: usize, has_guard: bool) -> Self {
+    pub(super) fn new(position: u16, size: usize, purpose: Purpose, has_guard: bool) -> Self {
         Self {
             lanes: Lanes::new(position),
             pool: Cell::new(NonNull::dangling()),
@@ -52,7 +66,8 @@ impl<G: LockPolicy> Class<G> {
             peak: Peak::default(),
             overflows: Counter::new(),
             block_count: Cell::new(0),
-            is_reserved: Cell::new(false),
+            promised: Gauge::new(0),
+            purpose,
             is_contended: AtomicBool::new(false),
             growing: AtomicU16::new(0),
         }
@@ -61,6 +76,38 @@ impl<G: LockPolicy> Class<G> {
     #[inline(always)]
     pub(super) fn size(&self) -> usize {
         self.chunks.shape.size()
+    }
+
+    /// # Safety
+    /// The class never moves again, and no other thread uses it yet but to read its counts.
+    pub(super) unsafe fn settle(&self, pool: NonNull<()>) {
+        self.pool.set(pool);
+        // SAFETY: the lanes stay where they are.
+        unsafe { self.lanes.settle() };
+    }
+
+    /// The bytes of a chunk that are for values. The rest is bookkeeping, which no budget is charged.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        match self.purpose {
+            Purpose::Values => self.size(),
+            Purpose::Cells => self.size() - CELL_HEADER_BYTES,
+            Purpose::FurtherRuns => RUN_ROOM,
+        }
+    }
+
+    /// What a chunk in use adds to the pool's own live bytes. The values in a run are its share's to count.
+    #[inline]
+    pub(super) fn counted_bytes(&self) -> usize {
+        if self.purpose == Purpose::Values { self.size() } else { 0 }
+    }
+
+    pub(super) fn block_align(&self) -> usize {
+        if self.purpose == Purpose::FurtherRuns { RUN_BYTES } else { chunk_align(self.size()) }
+    }
+
+    pub(super) fn has_unused_reserve(&self) -> bool {
+        self.promised.get() > 0 && self.read_live() < self.promised.get()
     }
 
     #[inline(always)]
@@ -72,6 +119,26 @@ impl<G: LockPolicy> Class<G> {
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<NonNull<u8>> {
         self.lanes.try_begin_own()?.stack().pop()
+    }
+
+    /// The same by the lane's lock, in a shared pool.
+    #[inline]
+    pub(super) fn pop_by_lock(&self) -> Option<NonNull<u8>> {
+        G::IS_SHARED.then(|| self.lanes.lock_own(&self.is_contended).stack().pop())?
+    }
+
+    /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
+    ///
+    /// # Safety
+    /// As for `Stack::push`, and the chunk is not all that keeps the pool alive.
+    #[inline(always)]
+    pub(super) unsafe fn push(&self, chunk: NonNull<u8>) -> bool {
+        // SAFETY: the chunk is of this class, and is not used again.
+        !checks::ARE_ON
+            && self
+                .lanes
+                .try_begin_own()
+                .is_some_and(|entered| unsafe { entered.stack().push(chunk) })
     }
 
     /// The chunks in use, from any thread.
@@ -149,11 +216,18 @@ impl<G: LockPolicy> Class<G> {
         stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, &lane.open, index, inside) });
     }
 
-    /// Unlinks the blocks that have no chunk in use or on a stack.
+    /// Unlinks the blocks that have no chunk in use or on a stack, as far as its promise allows.
     pub(super) fn remove_empty(&self, keep_oldest: bool, inside: Inside<'_>) -> Blocks {
         self.lanes.iter().for_each(|lane| lane.open.clear(None));
         // SAFETY: the lists were just cleared.
-        unsafe { self.chunks.remove_empty(keep_oldest, &self.lanes.first.open, inside) }
+        unsafe {
+            self.chunks.remove_empty(
+                keep_oldest,
+                self.promised.get(),
+                &self.lanes.first.open,
+                inside,
+            )
+        }
     }
 
     /// Frees every chunk, and returns how many were in use.

@@ -4,6 +4,7 @@ use super::class::Class;
 use super::lock_policy::LockPolicy;
 use super::state::State;
 use crate::backing::{Account, AllocatorState};
+use crate::budget::TreeLock;
 use crate::stats::{ClassStats, OwnerKind, Stats};
 
 impl<G: LockPolicy> AllocatorState for State<G> {
@@ -14,7 +15,7 @@ impl<G: LockPolicy> AllocatorState for State<G> {
         if is_frozen {
             self.lock.set_frozen(true);
         }
-        self.classes.iter().for_each(|class| class.lanes.set_frozen(is_frozen));
+        self.all_classes().for_each(|class| class.lanes.set_frozen(is_frozen));
         if !is_frozen {
             self.lock.set_frozen(false);
         }
@@ -27,6 +28,10 @@ impl<G: LockPolicy> AllocatorState for State<G> {
 
     fn end(&mut self, account: &Account) {
         self.free_metadata(account);
+    }
+
+    fn add_shares(&self, stats: &mut Stats, lock: &TreeLock) {
+        self.shares().inspect(|shares| shares.add_counts(stats, lock));
     }
 
     fn counts(&self) -> Stats {
@@ -45,11 +50,20 @@ impl<G: LockPolicy> AllocatorState for State<G> {
 }
 
 impl<G: LockPolicy> State<G> {
+    fn stats_of(&self, class: &Class<G>) -> ClassStats {
+        let (live, peak) = class.peak.read(&self.rising, || class.read_live());
+        let (capacity, overflows) = (class.chunks.capacity(), class.overflows.get());
+        ClassStats { chunk_size: class.room(), live, peak, capacity, overflows }
+    }
+
     pub(in crate::pool) fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
-        self.classes.iter().map(|class| {
-            let (live, peak) = class.peak.read(&self.rising, || class.read_live());
-            let (capacity, overflows) = (class.chunks.capacity(), class.overflows.get());
-            ClassStats { chunk_size: class.size(), live, peak, capacity, overflows }
-        })
+        self.classes.iter().map(|class| self.stats_of(class))
+    }
+
+    pub(in crate::pool) fn run_stats(&self) -> impl Iterator<Item = ClassStats> {
+        let classes = self.shares().into_iter().flat_map(|shares| shares.classes());
+        classes
+            .map(|class| self.stats_of(class))
+            .filter(|runs| runs.chunk_size > 0 && runs.capacity > 0)
     }
 }

@@ -13,13 +13,13 @@ impl<G: LockPolicy> State<G> {
     #[inline]
     pub(super) fn grant(&self, class: &Class<G>, chunks: usize, _inside: Inside<'_>) {
         class.peak.grant(chunks);
-        self.peak.grant(chunks * class.size());
+        self.peak.grant(chunks * class.counted_bytes());
     }
 
     #[inline]
     pub(super) fn take_back(&self, class: &Class<G>, chunks: usize, _inside: Inside<'_>) {
         class.peak.take_back(chunks);
-        self.peak.take_back(chunks * class.size());
+        self.peak.take_back(chunks * class.counted_bytes());
     }
 
     /// Every slow path starts with this, for the lane that it holds.
@@ -31,15 +31,15 @@ impl<G: LockPolicy> State<G> {
     /// Afterwards what is granted is live, the peaks are up to date, and the pool is not rising.
     /// `held` is a lane that the caller holds and has closed.
     pub(super) fn close_all(&self, held: Option<LaneId>, inside: Inside<'_>) {
-        let lane_of = |id: LaneId| self.classes.get(id.class).lanes.get(id.lane);
+        let lane_of = |id: LaneId| self.class_numbered(id.class).lanes.get(id.lane);
         let first = self.first_listed.take();
         let listed = || core::iter::successors(first, |&id| lane_of(id).next_listed.get());
         for id in listed().filter(|&id| Some(id) != held) {
-            self.close(self.classes.get(id.class), lane_of(id).hold(inside).stack(), inside);
+            self.close(self.class_numbered(id.class), lane_of(id).hold(inside).stack(), inside);
         }
         for id in listed() {
             lane_of(id).is_listed.set(false);
-            self.classes.get(id.class).peak.settle();
+            self.class_numbered(id.class).peak.settle();
         }
         self.earlier_listed_count.set(self.listed_count.take());
         self.peak.settle();
@@ -101,8 +101,8 @@ impl<G: LockPolicy> State<G> {
         let rivals = usize::from(self.listed_count.get().max(self.earlier_listed_count.get()));
         let wanted = wanted.min(class.peak.spare().div_ceil(class.lanes.count().min(rivals)));
         match self.peak.spare() {
-            spare if (wanted * class.size()).saturating_mul(rivals) <= spare => wanted,
-            spare => wanted.min((spare / class.size()).div_ceil(rivals)),
+            spare if (wanted * class.counted_bytes()).saturating_mul(rivals) <= spare => wanted,
+            spare => wanted.min((spare / class.counted_bytes()).div_ceil(rivals)),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use alloc::boxed::Box;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
@@ -29,9 +30,15 @@ impl<G: LockPolicy> RawPool<G> {
         self.account.metadata_source(self.is_fixed)
     }
 
-    /// The checks and the recorder must see every call, so their pools have no fast path.
-    fn has_stacks(&self) -> bool {
-        !checks::ARE_ON && !self.account.is_recorded()
+    /// Cells with no room are all bookkeeping, so they leave the caller's buffer to values.
+    fn metadata_source_of(&self, class: &Class<G>) -> &Source {
+        self.account.metadata_source(self.is_fixed || class.room() == 0)
+    }
+
+    /// The checks and the recorder must, so their pools have no fast path.
+    #[inline]
+    pub(super) fn sees_every_call(&self) -> bool {
+        checks::ARE_ON || self.account.is_recorded()
     }
 
     /// It counts no refusal.
@@ -44,19 +51,51 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     pub(super) fn reserve_in(&self, class: &Class<G>, count: usize) -> Result<()> {
-        let free = self.lock.enter(|_| {
-            class.is_reserved.set(class.is_reserved.get() || count > 0);
-            class.chunks.capacity().saturating_sub(class.read_live())
-        });
-        match count.saturating_sub(free) {
-            0 => Ok(()),
-            missing => self.add_block(class, missing),
+        let wanted = class.read_live().saturating_add(count);
+        let missing = self.lock.enter(|_| wanted.saturating_sub(class.chunks.capacity()));
+        if missing > 0 {
+            self.making_room(Some(class), || self.add_block(class, missing))?;
         }
+        if count > 0 {
+            self.lock.enter(|_| class.promised.raise_to(wanted));
+        }
+        Ok(())
+    }
+
+    /// Calls `attempt`, and once more if it fails and the pool then has empty blocks to give up. Those of
+    /// the class that it is for stay.
+    #[inline]
+    pub(super) fn making_room<R>(
+        &self,
+        class: Option<&Class<G>>,
+        attempt: impl Fn() -> Result<R>,
+    ) -> Result<R> {
+        attempt()
+            .or_else(|error| if self.give_up_empty_blocks(class) { attempt() } else { Err(error) })
+    }
+
+    /// Returns whether there were any, beyond what each class has been promised.
+    #[cold]
+    fn give_up_empty_blocks(&self, but: Option<&Class<G>>) -> bool {
+        let mut has_given = false;
+        for class in
+            self.all_classes().filter(|&class| but.is_none_or(|but| !core::ptr::eq(but, class)))
+        {
+            // These tests keep a pool that stays at its limit from searching its blocks for each refusal.
+            let has_spare = class.chunks.capacity() > class.read_live().max(class.promised.get());
+            let may_have_empty_block = |inside: Inside<'_>| {
+                self.drain(class, inside);
+                class.chunks.may_have_empty_block(inside)
+            };
+            if has_spare && class.room() > 0 && self.lock.enter(may_have_empty_block) {
+                has_given |= self.remove_empty_blocks_of(class, self.is_fixed);
+            }
+        }
+        has_given
     }
 
     pub(super) fn add_block(&self, class: &Class<G>, chunks: usize) -> Result<()> {
-        let owner = (NonNull::from(class).cast(), class.chunks.shape);
-        let block = Block::new(owner, chunks, &self.account, self.metadata_source())?;
+        let block = Block::new(class, chunks, &self.account, self.metadata_source_of(class))?;
         let (full_index, wants_index) = self.lock.enter(|inside| {
             if self.is_fixed && self.own_block.1.get() == 0 {
                 self.own_block.0.set(block.start());
@@ -108,7 +147,7 @@ impl<G: LockPolicy> RawPool<G> {
         visit: impl FnMut(BlockRef<'_>) -> bool,
     ) -> bool {
         // SAFETY: the two contracts are the same.
-        let blocks = self.classes.iter().flat_map(|class| unsafe { class.chunks.blocks(inside) });
+        let blocks = self.all_classes().flat_map(|class| unsafe { class.chunks.blocks(inside) });
         blocks.map(Block::as_ref).all(visit)
     }
 
@@ -144,11 +183,12 @@ impl<G: LockPolicy> RawPool<G> {
         let is_wanted = |inside: Inside<'_>| {
             class.lanes.count() == 1 && class.lanes.first.hold(inside).stack().room() < room
         };
-        if !self.has_stacks() || !self.lock.enter(is_wanted) {
+        if self.sees_every_call() || !self.lock.enter(is_wanted) {
             return;
         }
         let layout = Layout::array::<Slot>(room).ok();
-        let Some(memory) = layout.and_then(|layout| self.metadata_source().alloc(layout)) else {
+        let Some(memory) = layout.and_then(|layout| self.metadata_source_of(class).alloc(layout))
+        else {
             return;
         };
         let slots = NonNull::slice_from_raw_parts(memory.cast(), room);
@@ -158,7 +198,7 @@ impl<G: LockPolicy> RawPool<G> {
                 true => self.replace_slots(class, slots, inside),
                 false => slots,
             });
-            free_slots(unused, self.metadata_source());
+            free_slots(unused, self.metadata_source_of(class));
         }
     }
 
@@ -196,11 +236,11 @@ impl<G: LockPolicy> RawPool<G> {
 
     /// Gives a class a table of up to `most` lanes, unless it has one.
     fn add_lanes(&self, class: &Class<G>, most: usize) {
-        if !self.has_stacks() || most == 1 || class.lanes.count() > 1 {
+        if self.sees_every_call() || most == 1 || class.lanes.count() > 1 {
             return;
         }
         let (len, room) = (lane_choice::most_lanes().min(most), sizing::lane_room(class.size()));
-        let (position, source) = (class.lanes.first.id.class, self.metadata_source());
+        let (position, source) = (class.lanes.first.id.class, self.metadata_source_of(class));
         let table = (len > 1).then(|| LaneTable::new(position, len, room, source));
         let Some(table) = table.flatten() else { return };
         // SAFETY: the table and the old slots came from this source, and the class lets go of them.
@@ -208,35 +248,42 @@ impl<G: LockPolicy> RawPool<G> {
             let (unused, slots) = self.lock.enter(|inside| {
                 (class.lanes.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
             });
-            free_slots(slots, self.metadata_source());
+            free_slots(slots, source);
             unused.into_iter().for_each(|table| table.free(source));
         }
     }
 
+    /// Also ends the promises of `reserve` and of a plan.
     pub(super) fn remove_empty_blocks(&self, keep_own_block: bool) {
-        for class in self.classes.iter().filter(|class| class.chunks.capacity() > 0) {
-            let (empty, slots, index) = self.lock.enter(|inside| {
-                self.drain(class, inside);
-                let empty = class.remove_empty(keep_own_block, inside);
-                let removed = empty.iter().count() as u32;
-                class.block_count.set(class.block_count.get().saturating_sub(removed));
-                class.is_reserved.set(false);
-                let slots = match class.chunks.capacity() {
-                    // SAFETY: there are no slots to share.
-                    0 => unsafe { self.replace_slots(class, NO_SLOTS, inside) },
-                    _ => NO_SLOTS,
-                };
-                (empty, slots, (removed > 0).then(|| self.refill_index(inside)).flatten())
-            });
-            // SAFETY: all came from these, and nothing leads to them.
-            unsafe {
-                empty.for_each(|block| {
-                    block.free(class.chunks.shape, &self.account, self.metadata_source())
-                });
-                free_slots(slots, self.metadata_source());
-                index.inspect(|index| index.free(self.metadata_source()));
-            }
+        for class in self.all_classes().filter(|class| class.chunks.capacity() > 0) {
+            self.lock.enter(|_| class.promised.set(0));
+            self.remove_empty_blocks_of(class, keep_own_block);
         }
+    }
+
+    /// Returns whether it had any.
+    fn remove_empty_blocks_of(&self, class: &Class<G>, keep_own_block: bool) -> bool {
+        let keep_oldest = keep_own_block && core::ptr::eq(class, self.classes.first());
+        let (empty, slots, index) = self.lock.enter(|inside| {
+            self.drain(class, inside);
+            let empty = class.remove_empty(keep_oldest, inside);
+            let removed = empty.iter().count() as u32;
+            class.block_count.set(class.block_count.get().saturating_sub(removed));
+            let slots = match class.chunks.capacity() {
+                // SAFETY: there are no slots to share.
+                0 => unsafe { self.replace_slots(class, NO_SLOTS, inside) },
+                _ => NO_SLOTS,
+            };
+            (empty, slots, (removed > 0).then(|| self.refill_index(inside)).flatten())
+        });
+        let (had_any, metadata) = (!empty.is_empty(), self.metadata_source_of(class));
+        // SAFETY: all came from these, and nothing leads to them.
+        unsafe {
+            empty.for_each(|block| block.free(class, &self.account, metadata));
+            free_slots(slots, metadata);
+            index.inspect(|index| index.free(self.metadata_source()));
+        }
+        had_any
     }
 
     /// Lists the blocks anew, now that there are fewer. If there are none, it gives the index up.
@@ -248,7 +295,7 @@ impl<G: LockPolicy> RawPool<G> {
                 index.clear();
                 self.all_blocks(inside, |block| index.insert(block));
             }
-            let is_empty = self.classes.iter().all(|class| class.chunks.capacity() == 0);
+            let is_empty = self.all_classes().all(|class| class.chunks.capacity() == 0);
             is_empty.then(|| self.index.take()).flatten()
         })
     }
@@ -263,10 +310,12 @@ impl<G: LockPolicy> State<G> {
         // all these came. It has no block, so its stacks are empty.
         unsafe {
             self.index.take().inspect(|index| index.free(source));
-            for class in self.classes.iter() {
+            for class in self.all_classes() {
+                let source = account.metadata_source(self.is_fixed || class.room() == 0);
                 free_slots(class.lanes.first.bin.stack().replace_slots(NO_SLOTS), source);
                 class.lanes.take_table().into_iter().for_each(|table| table.free(source));
             }
+            drop(self.shares.get().map(|shares| Box::from_raw(shares.as_ptr())));
         }
     }
 }

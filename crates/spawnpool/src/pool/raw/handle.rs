@@ -2,11 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use core::alloc::Layout;
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
-use core::ptr::NonNull;
 
 use super::class::Class;
 use super::home::PoolRef;
@@ -15,11 +13,10 @@ use super::share::Share;
 use super::state::State;
 use super::table::ClassTable;
 use crate::backing::{Config, register};
-use crate::budget::Budget;
+use crate::budget::{Allocator, Budget, TreeLock};
 use crate::classes::CLASS_STEP;
 use crate::error::{Cause, Result};
 use crate::plan::Planned;
-use crate::raw::try_box;
 use crate::stats::{ClassStats, OwnerKind, Stats};
 use crate::sys::sync::Remaining;
 
@@ -41,28 +38,36 @@ impl<G: LockPolicy> PoolHandle<G> {
         is_fixed: bool,
         config: Config,
     ) -> Result<Self> {
-        match config.planned(OwnerKind::Pool) {
+        let Some(Planned::Pool(planned, runs)) = config.planned(OwnerKind::Pool) else {
+            return Self::with_classes(classes, (is_fixed, false), config);
+        };
+        if is_fixed {
             // Its chunks stay as large, for a type that no recorded run happened to use.
-            Some(Planned::Pool(planned)) if is_fixed => {
-                let count = planned.iter().map(|&(_, count)| count).fold(0, usize::saturating_add);
-                Self::with_classes(classes.map(|(size, _)| (size, count.max(1))), true, config)
-            }
-            Some(Planned::Pool(planned)) => {
-                Self::with_classes(planned.iter().copied(), is_fixed, config)
-            }
-            _ => Self::with_classes(classes, is_fixed, config),
+            let count = planned.iter().map(|&(_, count)| count).fold(0, usize::saturating_add);
+            return Self::with_classes(
+                classes.map(|(size, _)| (size, count.max(1))),
+                (true, true),
+                config,
+            );
         }
+        let this = Self::with_classes(planned.iter().copied(), (false, true), config)?;
+        if let Some(runs) = runs {
+            this.pool().reserve_runs(runs).map_err(|error| this.refuse(error))?;
+        }
+        Ok(this)
     }
 
     fn with_classes(
         classes: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
-        is_fixed: bool,
+        (is_fixed, is_planned): (bool, bool),
         config: Config,
     ) -> Result<Self> {
         let sizes = classes.clone().map(|(size, _)| size);
         let (policy, has_guards) =
             (config.policy, crate::checks::ARE_ON && config.source.is_none());
-        let make = || Some(State::<G>::new(ClassTable::new(sizes, has_guards)?, policy, is_fixed));
+        let make = || {
+            Some(State::<G>::new(ClassTable::new(sizes, has_guards)?, policy, is_fixed, is_planned))
+        };
         let state = ManuallyDrop::new(register(config, make)?);
         // SAFETY: the pool is on the heap. It starts with one handle, and goes only after that.
         let this = unsafe {
@@ -86,10 +91,17 @@ impl<G: LockPolicy> PoolHandle<G> {
         Self::new([(size, count)].into_iter(), true, config.no_growth().no_fallback())
     }
 
+    /// # Safety
+    /// `share` is alive while the result is used, which is dropped only in place of one of its handles.
+    pub(super) unsafe fn to_share(share: Share<G>) -> ManuallyDrop<Self> {
+        // SAFETY: the share outlives the result's use.
+        ManuallyDrop::new(Self(unsafe { PoolRef::to_share(share) }))
+    }
+
     /// One more handle to the same target, which has one already.
     pub(super) fn another(target: &PoolRef<G>) -> Self {
         match target.share() {
-            Some(share) => share.loan.add_handle(),
+            Some(share) => share.add_handle(),
             None => target.pool().handles.add(),
         }
         // SAFETY: the handle that was just counted keeps the target alive.
@@ -97,21 +109,28 @@ impl<G: LockPolicy> PoolHandle<G> {
     }
 
     pub(in crate::pool) fn for_budget(&self, budget: &Budget) -> Result<Self> {
-        let own = self.share().map_or(self.pool().account.budget(), |share| share.loan.budget());
-        if !budget.is_within(own) {
+        if !budget.is_within(self.budget()) {
             return Err(budget.node().error(Cause::NotBelowPool));
         }
-        let no_memory = || budget.node().error(Cause::OutOfMemory { asked: size_of::<Share<G>>() });
-        let share = try_box(Share::new(self, budget)).ok_or_else(no_memory)?;
-        // SAFETY: the share starts with one handle, and is dropped only once that has gone.
-        Ok(Self(unsafe { PoolRef::to_share(NonNull::from(Box::leak(share))) }))
+        let share = Share::new(self, budget)?;
+        // SAFETY: the share starts with one handle, and ends only once that has gone.
+        Ok(Self(unsafe { PoolRef::to_share(share) }))
+    }
+
+    pub(in crate::pool) fn budget(&self) -> &Budget {
+        self.share().map_or_else(|| self.pool().account.budget(), |share| share.record().budget())
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn prefetch(&self) {
+        self.share().inspect(|share| share.prefetch());
     }
 
     pub(in crate::pool) fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
         let pool = self.pool();
         let admitted = match (self.share(), pool.classes.find(layout)) {
             (Some(share), Some(class)) => {
-                share.loan.check(share.lender(), count.saturating_mul(class.size()))
+                share.record().own_credit().check(count.saturating_mul(class.size()))
             }
             _ => Ok(()),
         };
@@ -123,11 +142,19 @@ impl<G: LockPolicy> PoolHandle<G> {
     }
 
     pub(in crate::pool) fn stats(&self) -> Stats {
-        self.share().map_or_else(|| self.pool().stats(), |share| share.loan.stats())
+        match (self.share(), self.pool()) {
+            (Some(share), _) => share.record().stats(),
+            (None, pool) if pool.shares().is_some() => pool.read_whole(&TreeLock::hold()).stats,
+            (None, pool) => pool.stats(),
+        }
     }
 
     pub(in crate::pool) fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
         self.pool().class_stats()
+    }
+
+    pub(in crate::pool) fn run_stats(&self) -> impl Iterator<Item = ClassStats> {
+        self.pool().run_stats()
     }
 }
 
@@ -148,9 +175,9 @@ impl<G: LockPolicy> Clone for PoolHandle<G> {
 
 impl<G: LockPolicy> Drop for PoolHandle<G> {
     fn drop(&mut self) {
-        if let Some(share) = self.share_pointer() {
+        if let Some(share) = self.share() {
             // SAFETY: this is a handle to it.
-            return unsafe { Share::remove_handle(share) };
+            return unsafe { share.remove_handle() };
         }
         let pool = self.pool();
         if pool.handles.remove() != Remaining::Nobody {

@@ -1,6 +1,6 @@
 //! Pointers to a pool, and to where one of its values goes back.
 //!
-//! Each is one word whose low bits say what it points to. With none set, the fast path applies.
+//! Each is one word whose low bits say what it points to. With none set, the pool's fast path applies.
 
 #![allow(unsafe_code)]
 
@@ -10,17 +10,24 @@ use core::ptr::NonNull;
 
 use super::class::Class;
 use super::lock_policy::LockPolicy;
+use super::run::Owner;
 use super::share::Share;
 use super::state::RawPool;
-use super::untyped::{Freed, Placed};
+use super::untyped::{Freed, Place, Placed};
 use crate::budget::Registered;
 use crate::checks;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, or_panic};
+use crate::sys::unlikely;
 
-/// It points to a `Share`.
+/// It points to a `Share`. Alone in a `Home`, it says that the share's fast path frees the value.
 const IS_SHARE: usize = 1;
 /// The value is in the fallback, and its home is its `PoolRef`.
 const IN_FALLBACK: usize = 2;
+/// A share's value is in one of the pool's own chunks.
+const IN_CHUNK: usize = 4;
+/// It is in a run, but the recorder must hear of its free.
+const IN_RECORDED_RUN: usize = IN_FALLBACK | IN_CHUNK;
+const PLACE_TAGS: usize = IN_FALLBACK | IN_CHUNK;
 
 pub(in crate::pool) type Chunk<G> = (NonNull<u8>, Home<G>);
 
@@ -35,9 +42,9 @@ impl<G: LockPolicy> PoolRef<G> {
     }
 
     /// # Safety
-    /// `share` is from a `Box`, and outlives the result's use.
-    pub(super) unsafe fn to_share(share: NonNull<Share<G>>) -> Self {
-        Self(share.cast().map_addr(|address| address | IS_SHARE), PhantomData)
+    /// `share` outlives the result's use.
+    pub(super) unsafe fn to_share(share: Share<G>) -> Self {
+        Self(share.as_raw().map_addr(|address| address | IS_SHARE), PhantomData)
     }
 
     /// A copy to pass by value, so that a cold call does not force the original into memory.
@@ -49,29 +56,25 @@ impl<G: LockPolicy> PoolRef<G> {
         Self(self.0, PhantomData)
     }
 
+    /// Whatever keeps `self` valid keeps the result so.
     #[inline(always)]
-    pub(super) fn share_pointer(&self) -> Option<NonNull<Share<G>>> {
+    pub(super) fn share(&self) -> Option<Share<G>> {
         // SAFETY: the tag was added to the share's address.
-        (self.0.addr().get() & IS_SHARE != 0).then(|| unsafe { self.0.byte_sub(IS_SHARE) }.cast())
-    }
-
-    #[inline(always)]
-    pub(super) fn share(&self) -> Option<&Share<G>> {
-        // SAFETY: whatever keeps `self` valid keeps the share alive.
-        self.share_pointer().map(|share| unsafe { share.as_ref() })
+        (self.0.addr().get() & IS_SHARE != 0)
+            .then(|| unsafe { Share::from_raw(self.0.byte_sub(IS_SHARE)) })
     }
 
     /// The pool, unless this is a share.
     #[inline(always)]
     pub(super) fn unshared(&self) -> Option<&RawPool<G>> {
         // SAFETY: with no tag it points to a pool, which whatever keeps `self` valid keeps alive.
-        self.share_pointer().is_none().then(|| unsafe { Registered::borrow_raw(self.0) })
+        self.share().is_none().then(|| unsafe { Registered::borrow_raw(self.0) })
     }
 
     /// The pointer to the pool that has the blocks.
     #[inline(always)]
     pub(super) fn root(&self) -> &Self {
-        self.share().map_or(self, Share::root)
+        self.share().map_or(self, |share| &share.record().root)
     }
 
     #[inline(always)]
@@ -80,14 +83,26 @@ impl<G: LockPolicy> PoolRef<G> {
         unsafe { Registered::borrow_raw(self.root().0) }
     }
 
+    /// The fast paths. That of a `SyncPool`'s share is not among them: it would gain little beside its
+    /// lock, and would make the code too long to inline. A local share's is laid out of the pool's way.
+    #[inline(always)]
+    fn alloc_at_once(&self, layout: Layout) -> Option<Chunk<G>> {
+        if checks::ARE_ON {
+            return None;
+        }
+        let Some(share) = self.share() else {
+            let class = self.pool().classes.find(layout)?;
+            return Some((class.pop()?, Home(NonNull::from(class).cast(), PhantomData)));
+        };
+        unlikely();
+        let memory = (!G::IS_SHARED).then(|| share.alloc_at_once(layout))??;
+        Some((memory, Home(self.0, PhantomData)))
+    }
+
     #[inline(always)]
     pub(in crate::pool) fn alloc(&self, layout: Layout) -> Result<Chunk<G>> {
-        if !checks::ARE_ON
-            && let Some(pool) = self.unshared()
-            && let Some(class) = pool.classes.find(layout)
-            && let Some(chunk) = class.pop()
-        {
-            return Ok((chunk, Home(NonNull::from(class).cast(), PhantomData)));
+        if let Some(chunk) = self.alloc_at_once(layout) {
+            return Ok(chunk);
         }
         // Split and rebuilt, so that the fast path's result stays in registers.
         // SAFETY: the copy ends with the call.
@@ -95,18 +110,44 @@ impl<G: LockPolicy> PoolRef<G> {
         Ok((memory, home))
     }
 
+    /// The same with no error in the caller's code, which keeps that short enough to be inlined in turn.
+    #[inline(always)]
+    #[track_caller]
+    pub(in crate::pool) fn alloc_or_panic(&self, layout: Layout) -> Chunk<G> {
+        match self.alloc_at_once(layout) {
+            Some(chunk) => chunk,
+            // SAFETY: the copy ends with the call.
+            None => unsafe { self.alias() }.alloc_slow_or_panic(layout),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn alloc_slow_or_panic(self, layout: Layout) -> Chunk<G> {
+        match self.alloc_in_share(layout) {
+            Some(memory) => (memory, Home(self.0, PhantomData)),
+            None => or_panic(self.alloc_or_refuse(layout)),
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
-        match self.share().and_then(|share| share.alloc_at_once(layout)) {
-            Some(chunk) => Ok((chunk, Home(self.0, PhantomData))),
+        match self.alloc_in_share(layout) {
+            Some(memory) => Ok((memory, Home(self.0, PhantomData))),
             None => self.alloc_or_refuse(layout),
         }
     }
 
+    #[inline(always)]
+    fn alloc_in_share(&self, layout: Layout) -> Option<NonNull<u8>> {
+        self.share()?.alloc_in_any_run(layout, Owner::KnowsLayout)
+    }
+
     /// Allocates by the slow path, and counts no refusal.
     #[inline]
-    pub(super) fn place(&self, layout: Layout) -> Result<Placed<'_, G>> {
+    pub(super) fn place(&self, layout: Layout) -> Result<Placed<G>> {
         match (self.share(), self.pool()) {
             (Some(share), _) => share.alloc(layout),
             (None, pool) => pool.account.count_down().and_then(|()| pool.alloc_slow(layout)),
@@ -115,33 +156,32 @@ impl<G: LockPolicy> PoolRef<G> {
 
     #[inline(never)]
     fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
-        let (memory, class) = self.place(layout).map_err(|error| self.refuse(error))?;
-        let home = match class {
-            None => self.0.map_addr(|address| address | IN_FALLBACK),
-            Some(_) if self.share().is_some() => self.0,
-            Some(class) => NonNull::from(class).cast(),
+        let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
+        let tags = match place {
+            Place::Chunk(class) if self.share().is_none() => {
+                return Ok((memory, Home(class.cast(), PhantomData)));
+            }
+            Place::Chunk(_) => IN_CHUNK,
+            Place::Fallback => IN_FALLBACK,
+            Place::Run if self.pool().account.is_recorded() => IN_RECORDED_RUN,
+            Place::Run => 0,
         };
-        Ok((memory, Home(home, PhantomData)))
+        Ok((memory, Home(self.0.map_addr(|address| address | tags), PhantomData)))
     }
 
     /// # Safety
     /// `memory` came from `alloc` on this pool or share, has its block's provenance, and is not used
-    /// again. `class` is its own, and `layout` that of its value now. If the value was all that kept
+    /// again. `place` is its own, and `layout` that of its value now. If the value was all that kept
     /// the target alive, no copy of `self` is used again.
     #[inline(never)]
-    pub(super) unsafe fn free(
-        self,
-        memory: NonNull<u8>,
-        layout: Layout,
-        class: Option<NonNull<Class<G>>>,
-    ) {
+    pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout, place: Place<G>) {
         // SAFETY: the value keeps the share, the pool and the class alive until its free is counted.
         unsafe {
-            if let Some(share) = self.share_pointer() {
-                return Share::free(share, memory, layout, class);
+            if let Some(share) = self.share() {
+                return share.free(memory, layout, place);
             }
             let Freed { _held: held, was_last } =
-                self.pool().free_slow((memory, class.map(|class| class.as_ref())), layout);
+                self.pool().free_slow(memory, place.class(), layout);
             drop(held);
             if was_last {
                 self.destroy();
@@ -165,7 +205,7 @@ impl<G: LockPolicy> PoolRef<G> {
     #[cold]
     pub(super) fn refuse(&self, error: Error) -> Error {
         match (self.share(), self.pool()) {
-            (Some(share), _) => share.loan.refuse(error),
+            (Some(share), _) => share.refuse(error),
             (None, pool) => pool.lock.enter(|_| pool.account.refuse(error)),
         }
     }
@@ -185,14 +225,20 @@ impl<G: LockPolicy> PoolRef<G> {
 pub(in crate::pool) struct Home<G>(NonNull<()>, PhantomData<*const G>);
 
 impl<G: LockPolicy> Home<G> {
+    /// A copy to pass by value, so that a cold call does not force the original into memory.
     #[inline(always)]
-    fn class(&self) -> Option<NonNull<Class<G>>> {
-        (self.0.addr().get() & (IS_SHARE | IN_FALLBACK) == 0).then(|| self.0.cast())
+    pub(super) fn alias(&self) -> Self {
+        Self(self.0, PhantomData)
     }
 
     #[inline(always)]
-    pub(super) fn is_in_fallback(&self) -> bool {
-        self.0.addr().get() & IN_FALLBACK != 0
+    fn tags(&self) -> usize {
+        self.0.addr().get() & (IS_SHARE | PLACE_TAGS)
+    }
+
+    #[inline(always)]
+    fn class(&self) -> Option<NonNull<Class<G>>> {
+        (self.tags() == 0).then(|| self.0.cast())
     }
 
     /// # Safety
@@ -203,7 +249,7 @@ impl<G: LockPolicy> Home<G> {
         let pointer = unsafe {
             match self.class() {
                 Some(class) => class.as_ref().pool.get(),
-                None => self.0.byte_sub(self.0.addr().get() & IN_FALLBACK),
+                None => self.0.byte_sub(self.tags() & PLACE_TAGS),
             }
         };
         PoolRef(pointer, PhantomData)
@@ -213,16 +259,25 @@ impl<G: LockPolicy> Home<G> {
     /// `memory` and `self` came from one `alloc(layout)`, and neither is used again.
     #[inline(always)]
     pub(in crate::pool) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: a chunk in use keeps its class alive, and a pool ends only once its lanes are left.
+        // SAFETY: a value keeps its class or share alive, and a pool ends only once its lanes are left.
         unsafe {
-            if !checks::ARE_ON
-                && let Some(class) = self.class()
-                && let Some(entered) = class.as_ref().lanes.try_begin_own()
-                && entered.stack().push(memory)
-            {
-                return;
+            let is_done = match self.class() {
+                _ if checks::ARE_ON => false,
+                Some(class) => class
+                    .as_ref()
+                    .lanes
+                    .try_begin_own()
+                    .is_some_and(|entered| entered.stack().push(memory)),
+                None => {
+                    unlikely();
+                    !G::IS_SHARED
+                        && self.tags() == IS_SHARE
+                        && self.share().begin_free_of(memory, layout)
+                }
+            };
+            if !is_done {
+                self.alias().free_slow(memory, layout);
             }
-            Self(self.0, PhantomData).free_slow(memory, layout);
         }
     }
 
@@ -230,15 +285,53 @@ impl<G: LockPolicy> Home<G> {
     /// As for `free`.
     #[cold]
     #[inline(never)]
+    pub(super) unsafe fn free_without_inlining(self, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.free(memory, layout) }
+    }
+
+    /// # Safety
+    /// Its only tag is `IS_SHARE`, and its value is in use.
+    #[inline(always)]
+    unsafe fn share(&self) -> Share<G> {
+        // SAFETY: the tag was added to the address of a share, which the value keeps alive.
+        unsafe { Share::from_raw(self.0.byte_sub(IS_SHARE)) }
+    }
+
+    /// One call for all that `free` leaves undone, which keeps a box's drop short enough to be inlined.
+    ///
+    /// # Safety
+    /// `free` has got this far.
+    #[cold]
+    #[inline(never)]
     unsafe fn free_slow(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the value is still in use, this is where it came from, and it is not used again.
+        // SAFETY: a local share's free has been begun. Any other value is still in use.
         unsafe {
-            match self.0.addr().get() & (IS_SHARE | IN_FALLBACK) {
-                IS_SHARE => {
-                    Share::<G>::free_chunk(self.0.byte_sub(IS_SHARE).cast(), memory, layout)
-                }
-                _ => self.pool().free(memory, layout, self.class()),
+            if self.tags() != IS_SHARE {
+                self.free_by_layout(memory, layout);
+            } else if !(G::IS_SHARED && self.share().begin_free_of(memory, layout)) {
+                self.share().finish_free();
             }
+        }
+    }
+
+    /// # Safety
+    /// As for `free`.
+    #[inline(never)]
+    unsafe fn free_by_layout(self, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the value is still in use, this is where it came from, and it is not used again. Its
+        // layout leads to the same class as at first.
+        unsafe {
+            let pool = self.pool();
+            let place = match (self.class(), self.tags() & PLACE_TAGS) {
+                (Some(class), _) => Place::Chunk(class),
+                (None, IN_CHUNK) => {
+                    Place::Chunk(pool.pool().classes.find(layout).unwrap_unchecked().into())
+                }
+                (None, IN_FALLBACK) => Place::Fallback,
+                (None, _) => Place::Run,
+            };
+            pool.free(memory, layout, place);
         }
     }
 }

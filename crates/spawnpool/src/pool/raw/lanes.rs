@@ -22,7 +22,7 @@ use crate::sys::sync::{GrowingRun, Held, Lock};
 /// Names a lane within its pool.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct LaneId {
-    pub(super) class: u8,
+    pub(super) class: u16,
     /// 0 is the first lane, and those of the table follow.
     pub(super) lane: u8,
 }
@@ -112,7 +112,7 @@ impl<G: LockPolicy> LaneTable<G> {
     }
 
     /// `None` if the source is full.
-    pub(super) fn new(class: u8, len: usize, room: usize, source: &Source) -> Option<Self> {
+    pub(super) fn new(class: u16, len: usize, room: usize, source: &Source) -> Option<Self> {
         assert!(len.is_power_of_two() && (2..u8::MAX.into()).contains(&len));
         let first = source.alloc(Self::layout(len, room)?)?.cast::<PaddedLane<G>>();
         for at in 0..len {
@@ -155,7 +155,7 @@ impl<G: LockPolicy> Lanes<G> {
     const STRIDE: usize = size_of::<PaddedLane<G>>();
 
     /// `settle` must follow before a thread asks for its own lane.
-    pub(super) fn new(class: u8) -> Self {
+    pub(super) fn new(class: u16) -> Self {
         const { assert!(Self::STRIDE == lane_choice::LANE_BYTES) };
         if G::IS_SHARED {
             Bias::prepare();

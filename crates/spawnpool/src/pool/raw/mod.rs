@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! boxes, counted, by_address      what users hold
-//! handle, home, share             what keeps a pool alive, and where a value goes back to
+//! handle, home                    what keeps a pool alive, and where a value goes back to
+//! share, share_record, run        one actor's part of a pool; `shares` is the pool's side of those
 //! untyped, growth, grants         the slow paths, under the pool's lock
 //! state, counts, table            a pool's data
 //! class = lanes + chunks          the fast path's stacks (`bin`), in front of bitmaps (`block`, `index`)
@@ -29,7 +30,10 @@ mod index;
 mod lane_choice;
 mod lanes;
 pub(super) mod lock_policy;
+mod run;
 mod share;
+mod share_record;
+mod shares;
 mod state;
 mod table;
 mod untyped;

@@ -1,135 +1,718 @@
-//! What `for_budget` makes: a pool with no blocks of its own, which charges a budget by the chunk.
+//! What `for_budget` makes: a pool with no blocks of its own, which keeps its values together.
+//!
+//! ```text
+//! a cell:   | counts, window | current | . . . | first run |      its record --> a ring of further runs
+//! ```
+//!
+//! A call finds a hole in the current run, which is the one that was used last, and moves the live
+//! bytes within the window of its credit. It writes nothing else. A value that no run can have is
+//! *borrowed*: it takes one of the pool's own chunks, or goes to the fallback.
+//!
+//! In a `SyncPool` each call holds the share's lock. Its holder may take the pool's lock and the
+//! budgets' latches, but not the tree's lock, and may not call the source.
 
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use core::alloc::Layout;
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::mem::{ManuallyDrop, offset_of};
+use core::ops::Deref;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::class::Class;
 use super::handle::PoolHandle;
 use super::home::PoolRef;
 use super::lock_policy::LockPolicy;
-use super::state::RawPool;
-use super::untyped::Placed;
-use crate::budget::{Budget, Loan};
-use crate::checks;
-use crate::error::Result;
+use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, Owner, RUN_ROOM, Run, RunHeader};
+use super::share_record::ShareRecord;
+use super::shares::Fits;
+use super::untyped::Place;
+use crate::backing::Demand;
+use crate::budget::{Budget, Registered, Review, Terms, Usage, limits};
+use crate::classes::CLASS_STEP;
+use crate::error::{Cause, Error, Result};
+use crate::pool::sizing;
+use crate::sys::prefetch;
+use crate::sys::sync::{Counter, Held, Lock};
 
-/// It lives while a handle or a value refers to it, and its loan counts both.
-pub(super) struct Share<G: LockPolicy> {
-    /// Never a share itself.
-    root: PoolHandle<G>,
-    pub(super) loan: Loan,
+/// The bytes of a cell before its values.
+pub(super) const CELL_HEADER_BYTES: usize = size_of::<ShareWords>();
+/// What `prefetch` fetches. It is a constant, since reading the true size would be the miss to be avoided.
+const PREFETCHED_BYTES: usize = CELL_HEADER_BYTES + sizing::USUAL_FIRST_RUN;
+
+/// The start of a cell. The `Cell`s belong to the thread that is using the share.
+#[repr(C, align(32))]
+pub(super) struct ShareWords {
+    pub(super) usage: Usage,
+    /// Of the values in runs.
+    pub(super) allocs: Counter,
+    pub(super) frees: Counter,
+    /// It has never been passed over since it became this.
+    current: Cell<Run>,
+    fits: NonNull<Fits>,
+    /// Leads to the record.
+    pub(super) entry: Cell<NonNull<()>>,
+    /// The bytes of the whole cell.
+    cell_bytes: u16,
+    /// Not every value can be freed by its address alone: some are borrowed, or the pool must see every call.
+    is_mixed: AtomicBool,
+    pub(super) call_lock: Lock,
+    /// One that has had `u32::MAX` is never ended.
+    handles: Cell<u32>,
+    #[cfg(not(target_pointer_width = "64"))]
+    padding: [u32; 2],
+    first_run: RunHeader,
 }
 
-impl<G: LockPolicy> Share<G> {
-    /// It has one handle. `budget` is the budget of `pool`, or below it.
-    pub(super) fn new(pool: &PoolRef<G>, budget: &Budget) -> Self {
-        Self { root: PoolHandle::another(pool.root()), loan: Loan::new(budget) }
-    }
+const _: () = {
+    let ends_with_the_run = offset_of!(ShareWords, first_run) + size_of::<RunHeader>();
+    assert!(ends_with_the_run == CELL_HEADER_BYTES);
+    let offsets = [
+        offset_of!(ShareWords, allocs),
+        offset_of!(ShareWords, current),
+        offset_of!(ShareWords, cell_bytes),
+        offset_of!(ShareWords, first_run),
+    ];
+    assert!(
+        usize::BITS < 64 || matches!(offsets, [32, 48, 72, 80]),
+        "C has inlined this layout, so another needs a new number"
+    );
+};
 
-    #[inline(always)]
-    pub(super) fn root(&self) -> &PoolRef<G> {
-        &self.root
-    }
+/// Points to a cell. A handle or a value keeps it valid.
+pub(super) struct Share<G>(NonNull<ShareWords>, PhantomData<*const G>);
 
-    #[inline(always)]
-    fn pool(&self) -> &RawPool<G> {
-        // SAFETY: the root is never a share.
-        unsafe { self.root.unshared().unwrap_unchecked() }
-    }
-
-    /// The budget that pays for the blocks.
-    #[inline(always)]
-    pub(super) fn lender(&self) -> &Budget {
-        self.pool().account.budget()
-    }
-
-    /// A chunk, if the pool's fast path has one and the limits admit it.
-    #[inline(always)]
-    pub(super) fn alloc_at_once(&self, layout: Layout) -> Option<NonNull<u8>> {
-        let class = self.pool().classes.find(layout).filter(|_| !checks::ARE_ON)?;
-        self.loan.borrow_at_once(
-            self.lender(),
-            class.size(),
-            #[inline(always)]
-            || class.pop(),
-        )
-    }
-
-    /// It counts no refusal.
-    pub(super) fn alloc(&self, layout: Layout) -> Result<Placed<'_, G>> {
-        let pool = self.pool();
-        let class = pool.classes.find(layout);
-        // Before any room is held for it, which would turn other threads away meanwhile.
-        pool.check_fits(class, layout)?;
-        self.loan.borrow(self.lender(), charge(class, layout), || {
-            class
-                .and_then(Class::pop)
-                .map_or_else(|| pool.alloc_slow(layout), |chunk| Ok((chunk, class)))
-        })
-    }
-
-    /// # Safety
-    /// As for `PoolRef::free`.
-    #[inline(always)]
-    pub(super) unsafe fn free(
-        this: NonNull<Self>,
-        memory: NonNull<u8>,
-        layout: Layout,
-        class: Option<NonNull<Class<G>>>,
-    ) {
-        // SAFETY: the value keeps the share alive until it is repaid, and the share keeps the pool.
-        unsafe {
-            let (share, class) = (this.as_ref(), class.map(|class| class.as_ref()));
-            let entered = class.and_then(|class| class.lanes.try_begin_own());
-            if !entered.is_some_and(|entered| !checks::ARE_ON && entered.stack().push(memory)) {
-                drop(share.pool().free_slow((memory, class), layout));
-            }
-            let bytes = charge(class.or_else(|| share.pool().classes.find(layout)), layout);
-            let (held, is_over) = share.loan.repay(share.lender(), bytes);
-            drop(held);
-            Self::end_if(this, is_over);
-        }
-    }
-
-    /// # Safety
-    /// As for `free`, and the value is a chunk that still has the layout that it was allocated for.
-    #[inline(never)]
-    pub(super) unsafe fn free_chunk(this: NonNull<Self>, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the value keeps the share alive. Its layout leads to the same class as at first.
-        unsafe {
-            let class = this.as_ref().pool().classes.find(layout).unwrap_unchecked();
-            Self::free(this, memory, layout, Some(NonNull::from(class)));
-        }
-    }
-
-    /// # Safety
-    /// The caller gives up a handle to it.
-    pub(super) unsafe fn remove_handle(this: NonNull<Self>) {
-        // SAFETY: the handle keeps the share alive until it is removed.
-        unsafe {
-            let (held, is_over) = this.as_ref().loan.remove_handle();
-            drop(held);
-            Self::end_if(this, is_over);
-        }
-    }
-
-    /// # Safety
-    /// If `is_over`, no handle and no value refers to it.
-    #[inline(always)]
-    unsafe fn end_if(this: NonNull<Self>, is_over: bool) {
-        if is_over {
-            // SAFETY: it came from a `Box`, and nobody else can reach it.
-            drop(unsafe { Box::from_raw(this.as_ptr()) });
-        }
+impl<G> Clone for Share<G> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
+
+impl<G> Copy for Share<G> {}
+
+impl<G> Deref for Share<G> {
+    type Target = ShareWords;
+
+    #[inline(always)]
+    fn deref(&self) -> &ShareWords {
+        // SAFETY: whatever keeps `self` valid keeps the cell.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// The share's lock, if its pool is shared.
+type Locked<'a> = Option<Held<'a>>;
 
 /// The bytes that a value is charged. An overflow is charged for the chunk that it would have had, so
 /// that what an actor may hold does not depend on the others.
 #[inline(always)]
-fn charge<G: LockPolicy>(class: Option<&Class<G>>, layout: Layout) -> usize {
+pub(super) fn charge<G: LockPolicy>(class: Option<&Class<G>>, layout: Layout) -> usize {
     class.map_or(layout.size(), Class::size)
+}
+
+impl<G: LockPolicy> Share<G> {
+    /// It has one handle. `budget` is the budget of `pool`, or below it.
+    pub(super) fn new(pool: &PoolRef<G>, budget: &Budget) -> Result<Self> {
+        let (root, pool) = (pool.root(), pool.pool());
+        let shares = pool.prepare_for_shares(None)?;
+        let (cell, room) = pool.alloc_cell(shares)?;
+        let this = Self(cell.cast(), PhantomData);
+        // SAFETY: the cell is ours, and has the size and alignment of the words, and then the room.
+        unsafe {
+            this.0.write(ShareWords {
+                usage: Usage::new(),
+                allocs: Counter::new(),
+                frees: Counter::new(),
+                current: Cell::new(this.first_run()),
+                fits: NonNull::from(&shares.fits),
+                entry: Cell::new(NonNull::dangling()),
+                cell_bytes: (CELL_HEADER_BYTES + room) as u16,
+                is_mixed: AtomicBool::new(pool.sees_every_call()),
+                call_lock: Lock::new(),
+                handles: Cell::new(1),
+                #[cfg(not(target_pointer_width = "64"))]
+                padding: [0; _],
+                first_run: RunHeader::new(room),
+            });
+        }
+        let Some(record) =
+            Registered::new(budget, ShareRecord::new(this, PoolHandle::another(root)))
+        else {
+            // SAFETY: nothing leads to the cell.
+            unsafe { pool.free_cell(shares, cell, room) };
+            return Err(budget
+                .node()
+                .error(Cause::OutOfMemory { asked: size_of::<ShareRecord<G>>() }));
+        };
+        // The share's `entry` owns it now.
+        core::mem::forget(record);
+        pool.account.note_demand(Demand::Share, 1);
+        Ok(this)
+    }
+
+    /// # Safety
+    /// `cell` came from `as_raw`, and its share is alive while the result is used.
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(cell: NonNull<()>) -> Self {
+        Self(cell.cast(), PhantomData)
+    }
+
+    #[inline(always)]
+    pub(super) fn as_raw(self) -> NonNull<()> {
+        self.0.cast()
+    }
+
+    /// The caller must not use the result once it has let the share end.
+    #[inline(always)]
+    pub(super) fn record<'a>(self) -> &'a ShareRecord<G> {
+        // SAFETY: the record lives as long as the share.
+        unsafe { Registered::borrow_raw(self.entry.get()) }
+    }
+
+    /// Another thread may end the share as soon as the result is dropped.
+    #[inline(always)]
+    pub(super) fn lock<'a>(self) -> Locked<'a> {
+        // SAFETY: the share cannot end while its lock is held.
+        G::IS_SHARED.then(|| unsafe { self.0.as_ref() }.call_lock.hold())
+    }
+
+    #[inline(always)]
+    fn first_run(self) -> Run {
+        // SAFETY: the header is the last of the words, and the cell's room follows them.
+        unsafe { Run::at(self.0.byte_add(offset_of!(ShareWords, first_run)).cast()) }
+    }
+
+    fn room(self) -> usize {
+        usize::from(self.cell_bytes) - CELL_HEADER_BYTES
+    }
+
+    #[inline(always)]
+    fn is_in_cell(self, address: NonNull<u8>) -> bool {
+        address.addr().get().wrapping_sub(self.0.addr().get()) < self.cell_bytes.into()
+    }
+
+    /// # Safety
+    /// `address` is in one of its runs, and has its block's provenance.
+    #[inline(always)]
+    unsafe fn run_of(self, address: NonNull<u8>) -> Run {
+        // SAFETY: a run that is not in the cell is a further one.
+        if self.is_in_cell(address) { self.first_run() } else { unsafe { Run::around(address) } }
+    }
+
+    /// Whether every value that the calling thread can have is in a run, and needs no recorder.
+    #[inline(always)]
+    pub(super) fn has_only_plain_values(self) -> bool {
+        !self.is_mixed.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(self) {
+        for offset in (0..PREFETCHED_BYTES).step_by(64) {
+            prefetch(self.0.as_ptr().cast::<u8>().wrapping_add(offset));
+        }
+    }
+
+    /// `None` if no value of this layout is in a run. It may also be `Fit::NEVER`.
+    #[inline(always)]
+    fn fit_of(self, layout: Layout) -> Option<Fit> {
+        let (last, align) = (layout.size().wrapping_sub(1), layout.align());
+        // SAFETY: the pool has the table, and the share keeps the pool.
+        let fits = unsafe { self.fits.as_ref() };
+        (last < LARGEST_IN_RUN && align <= MOST_ALIGNED)
+            .then(|| fits[align / MOST_ALIGNED][last / CLASS_STEP])
+    }
+
+    /// The fast path of a box's allocation.
+    #[inline(always)]
+    pub(super) fn alloc_at_once(self, layout: Layout) -> Option<NonNull<u8>> {
+        let (fit, align) = (self.fit_of(layout)?, layout.align());
+        let _locked = self.lock();
+        let run = self.current.get();
+        let position = run.first_hole(fit, align)?;
+        let live = self.usage.window.try_raise(fit.bytes(), G::IS_SHARED)?;
+        self.usage.high.raise_to(live);
+        self.allocs.increment();
+        // SAFETY: the hole was just found.
+        Some(unsafe { run.occupy(position, fit, Owner::KnowsLayout) })
+    }
+
+    /// The next fastest path, for when the first hole of the current run is too small.
+    #[inline(always)]
+    pub(super) fn alloc_in_any_run(self, layout: Layout, owner: Owner) -> Option<NonNull<u8>> {
+        let fit = self.fit_of(layout).filter(|fit| fit.bytes() > 0)?;
+        let (_locked, window) = (self.lock(), &self.usage.window);
+        let live = window.try_raise(fit.bytes(), G::IS_SHARED)?;
+        let Some(memory) = self.place_in_run(fit, layout.align(), owner) else {
+            // The slow path follows, and will notice if the window has been shut meanwhile.
+            window.set_live(live - fit.bytes());
+            return None;
+        };
+        self.usage.high.raise_to(live);
+        self.allocs.increment();
+        Some(memory)
+    }
+
+    /// Puts a value in one of its runs, or in a spare one that needs no waiting. The share is locked.
+    #[inline(always)]
+    fn place_in_run(self, fit: Fit, align: usize, owner: Owner) -> Option<NonNull<u8>> {
+        let current = self.current.get();
+        let in_current = current.first_hole(fit, align).or_else(|| current.find_hole(fit, align));
+        let (run, position) = in_current
+            .map(|position| (current, position))
+            .or_else(|| self.change_run(fit, align))?;
+        // SAFETY: the hole was just found.
+        Some(unsafe { run.occupy(position, fit, owner) })
+    }
+
+    /// Makes a run that has a hole for this fit the current one.
+    #[inline(always)]
+    fn change_run(self, fit: Fit, align: usize) -> Option<(Run, usize)> {
+        let first = self.first_run();
+        // The search may pass over the run that was current.
+        if self.current.replace(first) != first
+            && let Some(position) = first.find_hole(fit, align)
+        {
+            return Some((first, position));
+        }
+        let record = self.record();
+        let found = record.ring.find_hole(fit, align).or_else(|| {
+            let spare = self.wants_run(fit).then(|| record.shares().further_runs().pop())??;
+            // SAFETY: it is a chunk of the class for further runs, and gets this value.
+            Some((unsafe { record.ring.add(spare) }, 0))
+        })?;
+        self.current.set(found.0);
+        Some(found)
+    }
+
+    /// Any allocation, for either kind of owner. It counts no refusal.
+    #[inline]
+    pub(super) fn alloc(self, layout: Layout) -> Result<(NonNull<u8>, Place<G>)> {
+        let (record, pool) = (self.record(), self.record().pool());
+        let class = pool.classes.find(layout);
+        // Before any room is held for it, which would turn other threads away meanwhile.
+        pool.check_fits(class, layout)?;
+        limits::count_down(record.budget().node())?;
+        let (bytes, high) = (charge(class, layout), self.usage.high.get());
+        let (mut locked, review) = self.spend(bytes)?;
+        let (memory, place) = match class.and_then(|class| self.place_at_once(class, layout)) {
+            Some(placed) => placed,
+            None => {
+                drop(locked);
+                let placed;
+                (locked, placed) = self.place_slowly(class, layout);
+                match placed {
+                    Ok(placed) => placed,
+                    Err(error) => {
+                        self.set_live_and_unlock(locked, self.usage.window.live() - bytes);
+                        return Err(error);
+                    }
+                }
+            }
+        };
+        self.usage.high.raise_to(self.usage.window.live());
+        if matches!(place, Place::Run) {
+            self.allocs.increment();
+        } else {
+            record.books.borrowed.add(bytes);
+            self.is_mixed.store(true, Relaxed);
+        }
+        record.watched.note_use();
+        drop(locked);
+        review.carry_out();
+        if pool.account.is_recorded() {
+            self.tell_recorder(memory, layout, place, high);
+        }
+        Ok((memory, place))
+    }
+
+    #[cold]
+    fn tell_recorder(
+        self,
+        memory: NonNull<u8>,
+        layout: Layout,
+        place: Place<G>,
+        earlier_high: usize,
+    ) {
+        let pool = self.record().pool();
+        if matches!(place, Place::Run) {
+            let bytes = charge(pool.classes.find(layout), layout);
+            pool.account.note_allocated(memory, Demand::ValueInRun(layout), bytes);
+        }
+        pool.account.note_share_peak(earlier_high, self.usage.high.get());
+    }
+
+    #[inline]
+    fn terms(self) -> Terms {
+        if !self.record().shares().can_recall {
+            Terms::NoSlack
+        } else if self.handles.get() == 0 {
+            Terms::AboveZero
+        } else {
+            Terms::Free
+        }
+    }
+
+    /// Adds to the live bytes, and leaves the share locked.
+    #[inline]
+    fn spend<'a>(self, bytes: usize) -> Result<(Locked<'a>, Review)> {
+        let locked = self.lock();
+        if self.usage.window.try_raise(bytes, G::IS_SHARED).is_some() {
+            return Ok((locked, Review::NONE));
+        }
+        self.ask_for_credit(locked, bytes)
+    }
+
+    #[inline(never)]
+    fn ask_for_credit<'a>(
+        self,
+        mut locked: Locked<'a>,
+        bytes: usize,
+    ) -> Result<(Locked<'a>, Review)> {
+        loop {
+            match self.record().own_credit().spend(bytes, self.terms()) {
+                Ok(review) => return Ok((locked, review)),
+                Err(obstacle) => {
+                    drop(locked);
+                    obstacle.clear()?;
+                    locked = self.lock();
+                }
+            }
+        }
+    }
+
+    /// Whether a value of this class should get a new run, if no run has room for it.
+    #[inline]
+    fn wants_run(self, fit: Fit) -> bool {
+        sizing::is_worth_a_run(fit.bytes(), RUN_ROOM, self.usage.window.live())
+    }
+
+    /// Finds memory that needs no waiting. The share is locked.
+    #[inline]
+    fn place_at_once(self, class: &Class<G>, layout: Layout) -> Option<(NonNull<u8>, Place<G>)> {
+        match self.record().shares().fit_of(class, layout) {
+            Some(fit) => {
+                Some((self.place_in_run(fit, layout.align(), Owner::KnowsAddress)?, Place::Run))
+            }
+            None => Some((class.pop()?, Place::Chunk(class.into()))),
+        }
+    }
+
+    /// Finds memory by the pool's slow paths, and then locks the share.
+    #[inline(never)]
+    fn place_slowly<'a>(
+        self,
+        class: Option<&Class<G>>,
+        layout: Layout,
+    ) -> (Locked<'a>, Result<(NonNull<u8>, Place<G>)>) {
+        let (record, pool, shares) = (self.record(), self.record().pool(), self.record().shares());
+        if let Some(class) = class
+            && let Some(fit) = shares.fit_of(class, layout).filter(|&fit| self.wants_run(fit))
+            // What has been reserved for this class is used before the pool grows.
+            && let Some(chunk) = pool.alloc_run(shares.further_runs(), !class.has_unused_reserve())
+        {
+            pool.account.note_demand(Demand::FurtherRun, 1);
+            let locked = self.lock();
+            // SAFETY: it is a chunk of the class for further runs, and an empty run has room for any fit.
+            let memory = unsafe {
+                self.current.set(record.ring.add(chunk));
+                self.current.get().occupy(0, fit, Owner::KnowsAddress)
+            };
+            return (locked, Ok((memory, Place::Run)));
+        }
+        let popped = class.and_then(|class| Some((class.pop()?, Place::Chunk(class.into()))));
+        let placed = popped.map_or_else(|| pool.alloc_slow(layout), Ok);
+        (self.lock(), placed)
+    }
+
+    /// The fast path of a free. If it returns false, the share is left locked, and `finish_free` must follow.
+    ///
+    /// # Safety
+    /// `memory` is a value in one of its runs, has its block's provenance, and is not used again. `fit` gives
+    /// the value's own.
+    #[inline(always)]
+    unsafe fn begin_free(self, memory: NonNull<u8>, fit: impl FnOnce(Run) -> Fit) -> bool {
+        let locked = self.lock();
+        // SAFETY: the caller vouches for the value.
+        let (run, fit, is_news_to_ring) = unsafe {
+            let run = self.run_of(memory);
+            let fit = fit(run);
+            (run, fit, run.vacate(memory, fit))
+        };
+        self.current.set(run);
+        self.frees.increment();
+        let is_done = self.usage.window.lower(fit.bytes(), G::IS_SHARED) && !is_news_to_ring;
+        if !is_done {
+            core::mem::forget(locked);
+        }
+        is_done
+    }
+
+    /// The same for a value of this layout in a pool that is not recorded.
+    ///
+    /// # Safety
+    /// As for `begin_free`.
+    #[inline(always)]
+    pub(super) unsafe fn begin_free_of(self, memory: NonNull<u8>, layout: Layout) -> bool {
+        // SAFETY: the value is in a run, so the table has the fit that it was allocated with.
+        unsafe {
+            let fit = self.fit_of(layout).unwrap_unchecked();
+            self.begin_free(memory, |_| fit)
+        }
+    }
+
+    /// # Safety
+    /// As for `begin_free`, and the value has marked its end. If it was all that kept the share alive, no
+    /// copy of `self` is used again.
+    #[inline(always)]
+    pub(super) unsafe fn free_by_address(self, memory: NonNull<u8>) {
+        // SAFETY: the caller vouches for the value.
+        unsafe {
+            if !self.begin_free(memory, |run| run.fit_at(memory)) {
+                self.finish_free();
+            }
+        }
+    }
+
+    /// What a free in the current run leaves to do. It is `extern "C"` so that callers know that it cannot
+    /// unwind.
+    ///
+    /// # Safety
+    /// `begin_free` has returned false. If its value was all that kept the share alive, no copy of `self` is
+    /// used again.
+    #[cold]
+    #[inline(never)]
+    #[expect(improper_ctypes_definitions, reason = "it is one pointer")]
+    pub(super) unsafe extern "C" fn finish_free(self) {
+        let record = self.record();
+        // SAFETY: the lock is ours. The current run is the share's, and what its ring gives back is unused.
+        unsafe {
+            let locked = G::IS_SHARED.then(|| self.0.as_ref().call_lock.assume_held());
+            let emptied = record.ring.note_free(self.current.get());
+            if let Some(chunk) = emptied {
+                self.current.set(self.first_run());
+                record.pool().free_run(record.shares().further_runs(), chunk);
+                record.pool().account.note_demand(Demand::FurtherRun, -1);
+            }
+            self.unlock_after_free(locked);
+        }
+    }
+
+    /// # Safety
+    /// A value has just been counted as freed. If it was all that kept the share alive, no copy of `self`
+    /// is used again.
+    #[inline]
+    unsafe fn unlock_after_free(self, locked: Locked<'_>) {
+        if self.is_unused() {
+            drop(locked);
+            // SAFETY: no handle and no value is left.
+            return unsafe { self.end() };
+        }
+        let record = self.record();
+        let is_below_floor = self.usage.window.is_below_floor();
+        let review =
+            if is_below_floor { record.own_credit().follow(self.terms()) } else { Review::NONE };
+        record.watched.note_use();
+        drop(locked);
+        review.carry_out();
+    }
+
+    /// Any free.
+    ///
+    /// # Safety
+    /// As for `PoolRef::free`.
+    pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout, place: Place<G>) {
+        let (record, pool) = (self.record(), self.record().pool());
+        // SAFETY: the value is at this place, and keeps the share and the pool alive until it is counted.
+        unsafe {
+            let class = place.class();
+            let bytes = charge(class.or_else(|| pool.classes.find(layout)), layout);
+            if matches!(place, Place::Run) {
+                pool.account.note_freed(memory, Demand::ValueInRun(layout), bytes);
+                if !self.begin_free(memory, |_| Fit::of(bytes)) {
+                    self.finish_free();
+                }
+                return;
+            }
+            if !class.is_some_and(|class| class.push(memory)) {
+                drop(pool.free_slow(memory, class, layout));
+            }
+            let locked = self.lock();
+            self.usage.window.lower(bytes, G::IS_SHARED);
+            record.books.borrowed.remove(bytes);
+            self.is_mixed.store(self.has_borrowed() || pool.sees_every_call(), Relaxed);
+            self.unlock_after_free(locked);
+        }
+    }
+
+    /// Charges a value in the fallback `new` bytes in place of `old`. No limit refuses this.
+    pub(super) fn recharge_borrowed(self, old: usize, new: usize) {
+        let locked = self.lock();
+        self.record().books.borrowed.bytes.add(new.wrapping_sub(old));
+        self.set_live_and_unlock(locked, self.usage.window.live() - old + new);
+    }
+
+    /// Gives a value in a run another fit, where it is. Returns false, having done nothing, if it would
+    /// grow and there is no room for that in the run or under a limit.
+    ///
+    /// # Safety
+    /// A value of the fit `old` starts at `memory`, in one of its runs, with its block's provenance. If it
+    /// shrinks, its rest is not used again.
+    pub(super) unsafe fn resize_in_run(self, memory: NonNull<u8>, old: Fit, new: Fit) -> bool {
+        // SAFETY: the value is in one of its runs, and keeps that.
+        let run = unsafe { self.run_of(memory) };
+        let (locked, more) = (self.lock(), new.bytes().saturating_sub(old.bytes()));
+        if !run.has_room_after(memory, old, new) {
+            return false;
+        }
+        drop(locked);
+        let Ok((locked, review)) = (if more > 0 { self.spend(more) } else { Ok((self.lock(), Review::NONE)) }) else {
+            return false;
+        };
+        // Another thread may have taken the room while the share was unlocked.
+        let has_room = run.has_room_after(memory, old, new);
+        let mut live = self.usage.window.live() - more;
+        if has_room {
+            // SAFETY: there is room, and the caller gives up the rest of a value that shrinks.
+            unsafe { run.resize(memory, old, new) };
+            live = live + new.bytes() - old.bytes();
+            self.usage.high.raise_to(live);
+        }
+        self.set_live_and_unlock(locked, live);
+        review.carry_out();
+        has_room
+    }
+
+    /// For a change that no limit refuses, and that is not the end of a value.
+    fn set_live_and_unlock(self, locked: Locked<'_>, live: usize) {
+        let (record, window) = (self.record(), &self.usage.window);
+        let is_within = match window.live().checked_sub(live) {
+            Some(less) => window.lower(less, G::IS_SHARED),
+            None => {
+                window.set_live(live);
+                false
+            }
+        };
+        let review = if is_within { Review::NONE } else { record.own_credit().follow(self.terms()) };
+        record.watched.note_use();
+        drop(locked);
+        review.carry_out();
+    }
+
+    /// # Safety
+    /// A value that has marked its end starts at `memory`, in one of its runs, with its block's provenance.
+    pub(super) unsafe fn bytes_at(self, memory: NonNull<u8>) -> usize {
+        let _locked = self.lock();
+        // SAFETY: the caller vouches for the value.
+        unsafe { self.run_of(memory).fit_at(memory) }.bytes()
+    }
+
+    /// The start of the value that `address` is in, if that is in use.
+    ///
+    /// # Safety
+    /// `address` is in the room of one of its runs, and has its block's provenance.
+    pub(super) unsafe fn start_of(self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+        let _locked = self.lock();
+        // SAFETY: the caller vouches for the address.
+        unsafe { self.run_of(address).start_of(address) }
+    }
+
+    /// Whether any address is in one of its values in a run. It searches the further runs.
+    pub(super) fn has_in_runs(self, address: NonNull<u8>) -> bool {
+        let _locked = self.lock();
+        let further = self.record().ring.iter().map(|run| (run, RUN_ROOM));
+        let mut runs = core::iter::once((self.first_run(), self.room())).chain(further);
+        // SAFETY: the address is within the run's room.
+        runs.any(|(run, room)| {
+            run.offset_of(address) < room && unsafe { run.start_of(address) }.is_some()
+        })
+    }
+
+    /// Shows `visit` each value in a run.
+    ///
+    /// # Safety
+    /// Nothing changes the share meanwhile.
+    pub(super) unsafe fn each_value_in_runs(self, visit: &mut dyn FnMut(NonNull<u8>)) {
+        self.first_run().each_value(visit);
+        self.record().ring.iter().for_each(|run| run.each_value(visit));
+    }
+
+    /// Frees every value in a run, in a step for each run.
+    ///
+    /// # Safety
+    /// None is used again, the pool is not recorded, and the share has a handle.
+    pub(super) unsafe fn clear_runs(self) {
+        let (record, locked) = (self.record(), self.lock());
+        self.first_run().clear(self.room());
+        self.current.set(self.first_run());
+        self.frees.advance_to(self.allocs.get());
+        self.usage
+            .window
+            .lower(self.usage.window.live() - record.books.borrowed.bytes.get(), G::IS_SHARED);
+        // SAFETY: the ring gives each run up for good. The handle keeps the share alive.
+        unsafe {
+            while let Some(chunk) = record.ring.pop() {
+                record.pool().free_run(record.shares().further_runs(), chunk);
+            }
+            self.unlock_after_free(locked);
+        }
+    }
+
+    #[inline]
+    fn has_borrowed(self) -> bool {
+        let borrowed = self.record().books.borrowed.stats();
+        borrowed.allocs != borrowed.frees
+    }
+
+    /// The share is locked.
+    #[inline]
+    fn is_unused(self) -> bool {
+        self.handles.get() == 0 && self.allocs.get() == self.frees.get() && !self.has_borrowed()
+    }
+
+    /// Counts a refusal, and gives it back.
+    pub(super) fn refuse(self, error: Error) -> Error {
+        let _locked = self.lock();
+        self.record().refused.increment();
+        error
+    }
+
+    #[inline]
+    pub(super) fn add_handle(self) {
+        let _locked = self.lock();
+        self.handles.set(self.handles.get().saturating_add(1));
+    }
+
+    /// # Safety
+    /// The caller gives up a handle to it.
+    #[inline]
+    pub(super) unsafe fn remove_handle(self) {
+        let locked = self.lock();
+        self.handles.update(|handles| handles - u32::from(handles < u32::MAX));
+        if self.is_unused() {
+            drop(locked);
+            // SAFETY: no handle and no value is left.
+            unsafe { self.end() };
+        } else if self.handles.get() == 0 {
+            self.usage.window.stop_above_zero();
+        }
+    }
+
+    /// # Safety
+    /// No handle and no value refers to it.
+    #[inline(never)]
+    unsafe fn end(self) {
+        let (high, room) = (self.usage.high.get(), self.room());
+        // SAFETY: `new` left the record to the entry. Once that is unlisted nothing leads to the cell, and
+        // the record's handle keeps the pool until the cell is back.
+        unsafe {
+            let entry =
+                ManuallyDrop::into_inner(Registered::<ShareRecord<G>>::from_raw(self.entry.get()));
+            let record = entry.into_inner();
+            record.pool().account.note_share_peak(high, 0);
+            record.pool().account.note_demand(Demand::Share, -1);
+            record.pool().free_cell(record.shares(), self.0.cast(), room);
+        }
+    }
 }

@@ -6,10 +6,11 @@ use core::sync::atomic::AtomicBool;
 use super::index::Index;
 use super::lanes::LaneId;
 use super::lock_policy::{LockPolicy, PoolLock};
+use super::shares::Shares;
 use super::table::ClassTable;
 use crate::backing::{Backed, Policy};
 use crate::pool::peaks::{Peak, Rising};
-use crate::sys::sync::{Counter, Gauge, References};
+use crate::sys::sync::{Counter, Gauge, OncePointer, References};
 
 /// A pool with its account.
 pub(super) type RawPool<G> = Backed<State<G>>;
@@ -17,7 +18,7 @@ pub(super) type RawPool<G> = Backed<State<G>>;
 /// The cells belong to the holder of the lock. What the fast paths read comes first, and what the
 /// slow paths write comes last, so that threads seldom share a cache line that changes.
 #[repr(C)]
-pub(in crate::pool) struct State<G> {
+pub(in crate::pool) struct State<G: LockPolicy> {
     /// The start and length of the block that a fixed pool was made with, which stays through a trim.
     pub(super) own_block: (Gauge, Gauge),
     /// If there is one, it has every block. Changing it also needs the first class's lanes frozen,
@@ -25,10 +26,13 @@ pub(in crate::pool) struct State<G> {
     pub(super) index: Cell<Option<Index>>,
     pub(super) policy: Policy,
     pub(super) is_fixed: bool,
+    pub(super) is_planned: bool,
     /// Frees come with a bare address, so even a few blocks are worth an index.
     pub(super) is_used_by_address: AtomicBool,
     pub(super) handles: References,
     pub(super) classes: ClassTable<G>,
+    /// From a `Box`.
+    pub(super) shares: OncePointer<Shares<G>>,
     pub(super) lock: PoolLock<G>,
     /// No handle is left, so the last free ends the pool.
     pub(super) is_orphan: Cell<bool>,
@@ -50,12 +54,19 @@ pub(super) struct FallbackCounts {
 }
 
 impl<G: LockPolicy> State<G> {
-    pub(super) fn new(classes: ClassTable<G>, policy: Policy, is_fixed: bool) -> Self {
+    pub(super) fn new(
+        classes: ClassTable<G>,
+        policy: Policy,
+        is_fixed: bool,
+        is_planned: bool,
+    ) -> Self {
         Self {
             own_block: Default::default(),
             index: Cell::new(None),
             policy,
             is_fixed,
+            is_planned,
+            shares: OncePointer::new(),
             is_used_by_address: AtomicBool::new(false),
             handles: References::one(),
             classes,

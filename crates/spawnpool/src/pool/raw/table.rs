@@ -8,7 +8,7 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::class::Class;
+use super::class::{Class, Purpose};
 use super::lock_policy::LockPolicy;
 use crate::classes::CLASS_STEP;
 use crate::raw::try_box;
@@ -39,14 +39,18 @@ impl<G: LockPolicy> ClassTable<G> {
         mut sizes: impl ExactSizeIterator<Item = usize>,
         has_guards: bool,
     ) -> Option<Self> {
-        let first = Class::new(0, sizes.next()?, has_guards);
+        let first = Class::new(0, sizes.next()?, Purpose::Values, has_guards);
         let last = u8::try_from(sizes.len()).ok()?;
         if last == 0 {
             return Some(Self { direct: Default::default(), first, others: None });
         }
         let mut classes = Vec::new();
         classes.try_reserve_exact(sizes.len()).ok()?;
-        classes.extend(sizes.zip(1..=last).map(|(size, at)| Class::new(at, size, has_guards)));
+        classes.extend(
+            sizes
+                .zip(1..=last)
+                .map(|(size, at)| Class::new(at.into(), size, Purpose::Values, has_guards)),
+        );
         let position =
             |steps| classes.partition_point(|class| class.size() < steps * CLASS_STEP) as u8;
         let index = core::array::from_fn(position);
@@ -64,11 +68,8 @@ impl<G: LockPolicy> ClassTable<G> {
                 self.iter().find(|class| class.size() >= steps * CLASS_STEP).map(NonNull::from),
             );
         }
-        for class in self.iter() {
-            class.pool.set(pool);
-            // SAFETY: the class stays where it is.
-            unsafe { class.lanes.settle() };
-        }
+        // SAFETY: the classes stay where they are.
+        self.iter().for_each(|class| unsafe { class.settle(pool) });
     }
 
     #[inline]
@@ -86,7 +87,7 @@ impl<G: LockPolicy> ClassTable<G> {
     }
 
     #[inline]
-    pub(super) fn get(&self, position: u8) -> &Class<G> {
+    pub(super) fn get(&self, position: u16) -> &Class<G> {
         self.others().get(usize::from(position).wrapping_sub(1)).unwrap_or(&self.first)
     }
 

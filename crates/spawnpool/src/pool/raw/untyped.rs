@@ -10,6 +10,7 @@ use super::block::BlockRef;
 use super::class::Class;
 use super::lock_policy::{Inside, LockPolicy};
 use super::state::{RawPool, State};
+use crate::backing::Demand;
 use crate::checks::{self, Blame, Fault};
 use crate::error::{Cause, Error, Result};
 use crate::pool::sizing;
@@ -22,10 +23,38 @@ const MAX_WAITS_FOR_A_BLOCK: u32 = 1000;
 
 // SAFETY: a local pool is shared only with its budget, which uses counters, gauges and the sizes of
 // the classes. In a shared pool, each cell is behind the pool's lock or a lane's.
-unsafe impl<G> Sync for State<G> {}
+unsafe impl<G: LockPolicy> Sync for State<G> {}
 
-/// A value's memory, and its class unless it is in the fallback.
-pub(super) type Placed<'a, G> = (NonNull<u8>, Option<&'a Class<G>>);
+/// Where a value is.
+pub(super) enum Place<G> {
+    Chunk(NonNull<Class<G>>),
+    Fallback,
+    /// In a run of its share.
+    Run,
+}
+
+impl<G> Clone for Place<G> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<G> Copy for Place<G> {}
+
+impl<G> Place<G> {
+    /// # Safety
+    /// The pool outlives the result's use.
+    #[inline(always)]
+    pub(super) unsafe fn class<'a>(self) -> Option<&'a Class<G>> {
+        match self {
+            // SAFETY: a class is part of its pool.
+            Self::Chunk(class) => Some(unsafe { class.as_ref() }),
+            _ => None,
+        }
+    }
+}
+
+pub(super) type Placed<G> = (NonNull<u8>, Place<G>);
 
 /// What is left to do after a free. Another thread may end the pool as soon as it is unlocked, so
 /// the caller does that once its own borrow of the pool is over.
@@ -39,14 +68,16 @@ pub(super) struct Freed<'a> {
 impl<G: LockPolicy> RawPool<G> {
     /// It counts no refusal.
     #[inline]
-    pub(super) fn alloc_slow(&self, layout: Layout) -> Result<Placed<'_, G>> {
+    pub(super) fn alloc_slow(&self, layout: Layout) -> Result<Placed<G>> {
         let class = self.classes.find(layout);
         self.check_fits(class, layout)?;
         let placed = match class {
             Some(class) => self.alloc_in(class, layout)?,
             None => self.alloc_in_fallback(layout, None)?,
         };
-        self.account.note_allocated(placed.0, layout, placed.1.map_or(layout.size(), Class::size));
+        // SAFETY: the class is ours.
+        let bytes = unsafe { placed.1.class() }.map_or(layout.size(), Class::size);
+        self.account.note_allocated(placed.0, Demand::Value(layout), bytes);
         Ok(placed)
     }
 
@@ -60,23 +91,23 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     #[inline]
-    fn alloc_in<'a>(&'a self, class: &'a Class<G>, layout: Layout) -> Result<Placed<'a, G>> {
+    fn alloc_in(&self, class: &Class<G>, layout: Layout) -> Result<Placed<G>> {
         if G::IS_SHARED {
             if class.is_contended.load(Relaxed) {
                 self.relieve(class);
             }
-            if let Some(chunk) = class.lanes.lock_own(&class.is_contended).stack().pop() {
-                return Ok((chunk, Some(class)));
+            if let Some(chunk) = class.pop_by_lock() {
+                return Ok((chunk, Place::Chunk(class.into())));
             }
         }
         match self.alloc_chunk(class, layout, !self.policy.grows) {
-            Some(chunk) => Ok((chunk, Some(class))),
+            Some(chunk) => Ok((chunk, Place::Chunk(class.into()))),
             None => self.alloc_in_full(class, layout),
         }
     }
 
     #[cold]
-    fn alloc_in_full<'a>(&'a self, class: &'a Class<G>, layout: Layout) -> Result<Placed<'a, G>> {
+    fn alloc_in_full(&self, class: &Class<G>, layout: Layout) -> Result<Placed<G>> {
         let (chunk_size, capacity) = (class.size(), || class.chunks.capacity());
         if !self.policy.grows {
             return match self.policy.falls_back {
@@ -85,17 +116,21 @@ impl<G: LockPolicy> RawPool<G> {
             };
         }
         loop {
-            let growth =
-                self.account.growth(chunk_size, 1, sizing::block_chunks(chunk_size, capacity()));
+            let grow = || {
+                let wanted = sizing::block_chunks(chunk_size, capacity());
+                self.account
+                    .growth(chunk_size, 1, wanted)
+                    .attempt(|chunks| self.add_block(class, chunks))
+            };
             class.growing.fetch_add(1, Relaxed);
-            let grown = growth.attempt(|chunks| self.add_block(class, chunks));
+            let grown = self.making_room(Some(class), grow);
             class.growing.fetch_sub(1, Relaxed);
             // Another thread's block may have taken the last of a limit, and still be on its way.
             let is_awaited = |_: &u32| grown.is_err() && class.growing.load(Relaxed) > 0;
             (0..MAX_WAITS_FOR_A_BLOCK).take_while(is_awaited).for_each(relax);
             // Another thread may also have taken all the new chunks.
             match self.alloc_chunk(class, layout, grown.is_err()) {
-                Some(chunk) => return Ok((chunk, Some(class))),
+                Some(chunk) => return Ok((chunk, Place::Chunk(class.into()))),
                 None => grown?,
             }
         }
@@ -103,7 +138,7 @@ impl<G: LockPolicy> RawPool<G> {
 
     /// A chunk from the blocks that there are. It takes from other lanes only if the class should
     /// not grow, since that stops their threads.
-    fn alloc_chunk(
+    pub(super) fn alloc_chunk(
         &self,
         class: &Class<G>,
         layout: Layout,
@@ -116,7 +151,7 @@ impl<G: LockPolicy> RawPool<G> {
             let is_worth_taking =
                 || sizing::has_much_idle(class.chunks.capacity(), class.read_live());
             if class.lanes.count() == 1
-                || !(is_last_resort || class.is_reserved.get() || is_worth_taking())
+                || !(is_last_resort || class.promised.get() > 0 || is_worth_taking())
             {
                 return None;
             }
@@ -129,7 +164,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
         let stack = entered.stack();
         self.close(class, stack, inside);
-        self.make_way(Some(class), class.size(), Some(lane.id), inside);
+        self.make_way(Some(class), class.counted_bytes(), Some(lane.id), inside);
         // SAFETY: the stack is the class's, and one of them has a chunk, which holds the layout.
         let chunk = unsafe {
             let chunk = class.alloc((lane, stack), inside);
@@ -154,8 +189,8 @@ impl<G: LockPolicy> RawPool<G> {
         &self,
         layout: Layout,
         overflowed: Option<&Class<G>>,
-    ) -> Result<Placed<'_, G>> {
-        let memory = self.account.alloc(layout, layout.size())?;
+    ) -> Result<Placed<G>> {
+        let memory = self.making_room(None, || self.account.alloc(layout, layout.size()))?;
         self.lock.enter(|inside| {
             self.make_way(None, layout.size(), None, inside);
             self.fallback.bytes.add(layout.size());
@@ -163,7 +198,7 @@ impl<G: LockPolicy> RawPool<G> {
             overflowed.inspect(|class| class.overflows.increment());
         });
         self.account.watched.note_use();
-        Ok((memory, None))
+        Ok((memory, Place::Fallback))
     }
 
     /// # Safety
@@ -172,10 +207,15 @@ impl<G: LockPolicy> RawPool<G> {
     #[inline(never)]
     pub(super) unsafe fn free_slow<'a>(
         &'a self,
-        (memory, class): Placed<'a, G>,
+        memory: NonNull<u8>,
+        class: Option<&'a Class<G>>,
         layout: Layout,
     ) -> Freed<'a> {
-        self.account.note_freed(memory, layout, class.map_or(layout.size(), Class::size));
+        self.account.note_freed(
+            memory,
+            Demand::Value(layout),
+            class.map_or(layout.size(), Class::size),
+        );
         // SAFETY: a chunk is of its class, and a value in the fallback came from the account.
         unsafe {
             if let Some(class) = class {
@@ -191,6 +231,31 @@ impl<G: LockPolicy> RawPool<G> {
         self.fallback.frees.increment();
         self.account.watched.note_use();
         Freed { _held, was_last: self.is_dead(inside) }
+    }
+
+    /// Makes a value in the fallback smaller.
+    ///
+    /// # Safety
+    /// As for `Account::shrink`, and the value is in this pool's fallback.
+    pub(super) unsafe fn shrink_in_fallback(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        // First, since another thread may get the old address as soon as the value has moved.
+        self.account.note_freed(memory, Demand::Value(old), old.size());
+        // SAFETY: all of a value in the fallback is charged to the account.
+        let moved = unsafe { self.account.shrink(memory, old, new) };
+        let (memory, layout) = moved.map_or((memory, old), |moved| (moved, new));
+        self.account.note_allocated(memory, Demand::Value(layout), layout.size());
+        self.lock.enter(|inside| {
+            self.stop_rising(None, inside);
+            self.peak.take_back(old.size() - layout.size());
+            self.fallback.bytes.sub(old.size() - layout.size());
+        });
+        self.account.watched.note_use();
+        moved
     }
 
     /// # Safety
@@ -250,7 +315,7 @@ impl<G: LockPolicy> RawPool<G> {
         unsafe {
             let block = match &index {
                 Some(index) => index.find(address),
-                None => self.classes.iter().find_map(|class| class.chunks.search(address, inside)),
+                None => self.all_classes().find_map(|class| class.chunks.search(address, inside)),
             }?;
             Some(visit(block, block.class().cast().as_ref()))
         }

@@ -97,7 +97,13 @@ impl Collector {
 
     fn overrun(&self, node: &Node, line: u32, budget: Option<Budget>) -> Overrun {
         let path = self.lines.path(line).clone();
-        Overrun { path, budget, limit: node.limit(), peak_bytes: node.peak_bytes() }
+        Overrun {
+            path,
+            budget,
+            limit: node.alarm_limit(),
+            peak_bytes: node.peak_bytes(),
+            user_data: node.user_data(),
+        }
     }
 
     /// The caller has a reference of its own, so none is dropped here for the last time.
@@ -145,9 +151,11 @@ impl Collector {
 }
 
 #[inline(always)]
-fn add_news(lines: &mut Lines, News { label, own, borrowed }: News) {
+fn add_news(lines: &mut Lines, News { label, own, borrowed, pools_label }: News) {
     lines.add(label & !IS_FOLDED, own);
-    if label & IS_FOLDED == 0 {
-        lines.add_here_alone(label, borrowed);
+    match pools_label {
+        Some(end) => lines.add_below(end & !IS_FOLDED, label & !IS_FOLDED, borrowed),
+        None if label & IS_FOLDED == 0 => lines.add_here_alone(label, borrowed),
+        None => {}
     }
 }

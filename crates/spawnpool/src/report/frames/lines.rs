@@ -178,6 +178,14 @@ impl Lines {
         }
     }
 
+    /// Adds to a line and to those above it, up to but without `end`.
+    pub(super) fn add_below(&mut self, end: u32, mut line: u32, more: Activity) {
+        while line != end && line != ROOT {
+            self.add_here_alone(line, more);
+            line = self.lines[line as usize].parent;
+        }
+    }
+
     pub(super) fn active_count(&self) -> usize {
         self.active.len()
     }

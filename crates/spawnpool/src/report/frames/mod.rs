@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Changes, Overrun};
-use crate::budget::{FrameHook, Node, NodeRef, RecorderHook, watches};
+use crate::budget::{FrameHook, Node, NodeRef, RecorderHook, limits, watches};
 use crate::stats::Stats;
 use crate::sys::Hooks;
 use crate::sys::fork::{self, FrameForkHook};
@@ -54,9 +54,9 @@ fn hear_alarms(overruns: &mut Vec<Overrun>) {
     if slots::ALARMED.has_any() || watches::has_alarmed() {
         let _paused = sweep::pause();
         let on_heap = slots::ALARMED.take().filter_map(|owner| {
+            let budget = owners::budget_of(owner).inspect(limits::review_after_heap);
             roster::check_limit(owner, Patience::Waits);
-            owners::budget_of(owner)
-                .filter(|_| slots::get(owner).is_some_and(|slot| slot.meter.alarm.is_unheard()))
+            budget.filter(|_| slots::get(owner).is_some_and(|slot| slot.meter.alarm.is_unheard()))
         });
         for budget in watches::take_alarmed().chain(on_heap) {
             overruns.extend(with_collector(|collector| collector.overrun_of(&budget)));

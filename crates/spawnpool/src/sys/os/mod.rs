@@ -43,6 +43,9 @@ pub(crate) use not_unix::*;
 #[cfg(feature = "std")]
 pub(crate) use {exit::*, memory::*, system::*, thread_pointer::*};
 
+#[cfg(feature = "std")]
+use super::sync::HAS_PROCESS_FENCE;
+
 /// Installed by `heap`.
 #[cfg(feature = "std")]
 #[allow(dead_code, reason = "only some systems unload us")]
@@ -94,4 +97,24 @@ pub(crate) fn abort(cause: impl core::fmt::Display) -> ! {
         }
         panic_for_good(&(&cause as _))
     }
+}
+
+/// Whether `fence_other_threads` will work. The first call can take milliseconds.
+pub(crate) fn can_fence_other_threads() -> bool {
+    #[cfg(feature = "std")]
+    if HAS_PROCESS_FENCE {
+        return ProcessFence::get().is_some();
+    }
+    true
+}
+
+/// The other side of a `Window`. Where the system has no such call, each owner runs its own fence.
+pub(crate) fn fence_other_threads() {
+    #[cfg(feature = "std")]
+    if HAS_PROCESS_FENCE && ProcessFence::get().is_some_and(|fence| !fence.try_fence_all_threads())
+    {
+        // A sandbox has taken the call away. No processor holds a store back for this long.
+        std::thread::sleep(core::time::Duration::from_millis(1));
+    }
+    super::sync::full_fence();
 }

@@ -80,6 +80,15 @@ impl Lock {
         self.acquire_if(KEPT)
     }
 
+    /// Gives a guard in place of one that was forgotten.
+    ///
+    /// # Safety
+    /// The caller has forgotten its guard of this lock.
+    #[inline]
+    pub(crate) unsafe fn assume_held(&self) -> Held<'_> {
+        Held(self)
+    }
+
     /// Locks it until a later call unlocks it, as the two halves of a `fork` handler must.
     pub(crate) fn set_frozen(&self, is_frozen: bool) {
         match is_frozen {
@@ -175,17 +184,6 @@ impl Latch {
     #[inline]
     pub(crate) fn hold(&self) -> Held<'_> {
         self.0.hold()
-    }
-
-    #[inline]
-    pub(crate) fn try_hold(&self) -> Option<Held<'_>> {
-        self.0.try_hold()
-    }
-
-    /// Locks it if it is free, and keeps it locked if `is_wanted` then says so.
-    #[inline(always)]
-    pub(crate) fn try_lock_if(&self, is_wanted: impl FnOnce() -> bool) -> bool {
-        self.try_hold().filter(|_| is_wanted()).map(core::mem::forget).is_some()
     }
 
     #[inline]

@@ -27,6 +27,7 @@ mod summary;
 #[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 #[allow(dead_code, reason = "only some systems unload us, and so close one")]
 mod turnstile;
+mod window;
 
 /// The loom tests replace these.
 pub(crate) use core::sync::atomic;
@@ -43,6 +44,7 @@ pub use records::{Chained, ThreadRecord, ThreadRecords};
 pub(crate) use references::{References, Remaining};
 #[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 pub(crate) use turnstile::Turnstile;
+pub(crate) use window::{Window, full_fence};
 #[cfg(feature = "std")]
 pub(crate) use {
     bias::{BiasedSection, ThreadSlot},
@@ -51,6 +53,7 @@ pub(crate) use {
     marks::{Marks, SharedSum},
     scavenging::{Alerts, OwnerSection, StackState},
     summary::Summary,
+    window::HAS_PROCESS_FENCE,
 };
 
 /// Runs a test of one thread. The loom tests replace this too.

@@ -1,0 +1,3 @@
+//! The game that `colony` times.
+
+pub mod colony;

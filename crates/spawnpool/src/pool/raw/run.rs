@@ -1,0 +1,364 @@
+//! A run: up to 480 B that hold one share's values, of any sizes, side by side.
+//!
+//! ```text
+//! a first run:      | the share's own words | free | ends | granules of 8 B . . . |
+//! a further run:    | previous | next       | free | ends | 60 granules           |    512 B, aligned to 512
+//!
+//! granules   a a a . . b c c . . . .
+//! free       0 0 0 1 1 0 0 0 1 1 1 1     so neighbouring holes merge by themselves
+//! ends       0 0 1 ? ? 1 0 1 ? ? ? ?     so C can free by the address alone
+//! ```
+//!
+//! Only values that are freed by address mark their ends, since a box knows its size. A free leaves
+//! `ends` alone, so that it need not wait for the free before it.
+//!
+//! `spawnpool/share_paths.h` inlines the calls that a share's fast paths make.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+use crate::classes::CLASS_STEP;
+use crate::sys::invariant;
+
+const GRANULE: usize = CLASS_STEP;
+/// The size and alignment of a further run, and what it has for values.
+pub(super) const RUN_BYTES: usize = 512;
+pub(super) const RUN_ROOM: usize = 480;
+/// A value of a larger class or alignment is never in a run.
+pub(super) const LARGEST_IN_RUN: usize = 256;
+pub(super) const MOST_ALIGNED: usize = 16;
+
+/// A first run is shorter than a further one, so its `free` is always below this.
+const EMPTY: u64 = (1 << (RUN_ROOM / GRANULE)) - 1;
+/// In `free`: a search has passed the run over, and nothing in it has been freed since. As the highest
+/// bit, it lets a free test for this and for `EMPTY` at once.
+const IS_PASSED: u64 = 1 << 63;
+/// A search tries this many runs that it has passed before. So holes that were too small for one
+/// value are found again for others, at a constant cost.
+const SECOND_TRIES: usize = 2;
+
+/// The granules that a value of one class takes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Fit {
+    /// A bit for each, from the lowest up.
+    mask: u64,
+    bytes: usize,
+}
+
+impl Fit {
+    /// No run has room for it.
+    pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0 };
+
+    /// `bytes` is a class of up to `LARGEST_IN_RUN`.
+    #[inline]
+    pub(super) fn of(bytes: usize) -> Self {
+        Self { mask: (1 << (bytes / GRANULE)) - 1, bytes }
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(self) -> usize {
+        self.bytes
+    }
+}
+
+/// What the owner of a value will know when it frees it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Owner {
+    KnowsLayout,
+    KnowsAddress,
+}
+
+/// The granules at which a value of this alignment may start.
+#[inline(always)]
+fn starts(align: usize) -> u64 {
+    if align > GRANULE { 0x5555_5555_5555_5555 } else { u64::MAX }
+}
+
+/// It lies right before the granules, which start at a multiple of 16.
+#[repr(C)]
+pub(super) struct RunHeader {
+    free: Cell<u64>,
+    ends: Cell<u64>,
+}
+
+impl RunHeader {
+    /// An empty one with this many bytes for values.
+    pub(super) fn new(room: usize) -> Self {
+        Self { free: Cell::new((1 << (room / GRANULE)) - 1), ends: Cell::new(0) }
+    }
+}
+
+/// Points to a run's header, and also reaches its granules. Only the thread that is using its share has one.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub(super) struct Run(NonNull<RunHeader>);
+
+impl Run {
+    /// # Safety
+    /// The header is followed by its granules, and both stay while the result is used.
+    #[inline(always)]
+    pub(super) unsafe fn at(header: NonNull<RunHeader>) -> Self {
+        Self(header)
+    }
+
+    /// # Safety
+    /// `address` is in a further run, which stays while the result is used, and has its block's provenance.
+    #[inline(always)]
+    pub(super) unsafe fn around(address: NonNull<u8>) -> Self {
+        // SAFETY: a further run starts at the multiple of its size before any address in it.
+        unsafe { FurtherRun(address.sub(address.addr().get() % RUN_BYTES).cast()).run() }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &RunHeader {
+        // SAFETY: the run stays while `self` is used.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    fn granule(self, position: usize) -> NonNull<u8> {
+        // SAFETY: the granules follow the header, and callers pass the position of one.
+        unsafe { self.0.add(1).cast::<u8>().add(position * GRANULE) }
+    }
+
+    /// From its first granule. It wraps.
+    #[inline(always)]
+    pub(super) fn offset_of(self, address: NonNull<u8>) -> usize {
+        address.addr().get().wrapping_sub(self.granule(0).addr().get())
+    }
+
+    #[inline(always)]
+    fn position_of(self, address: NonNull<u8>) -> usize {
+        self.offset_of(address) / GRANULE
+    }
+
+    /// The position of the lowest hole, if the value fits there. Values that come and go as a stack
+    /// does, as the tasks of a tree do, need no other.
+    #[inline(always)]
+    pub(super) fn first_hole(self, fit: Fit, align: usize) -> Option<usize> {
+        let free = self.header().free.get();
+        // If no start is free this is 0, which is one of the starts.
+        let position = ((free & starts(align)).trailing_zeros() % u64::BITS) as usize;
+        (!(free >> position) & fit.mask == 0).then_some(position)
+    }
+
+    /// The position of the lowest hole that the value fits.
+    #[inline]
+    pub(super) fn find_hole(self, fit: Fit, align: usize) -> Option<usize> {
+        let free = self.header().free.get() & EMPTY;
+        // Each step doubles the length of the holes that are left, until that is long enough.
+        let (mut holes, mut length, wanted) = (free, 1, fit.bytes() / GRANULE);
+        for _ in 0..(LARGEST_IN_RUN / GRANULE).ilog2() {
+            let step = length.min(wanted - length);
+            holes &= holes >> step;
+            length += step;
+        }
+        holes &= starts(align);
+        (holes != 0).then(|| holes.trailing_zeros() as usize)
+    }
+
+    /// # Safety
+    /// The granules of this fit from `position` on are free.
+    #[inline(always)]
+    pub(super) unsafe fn occupy(self, position: usize, fit: Fit, owner: Owner) -> NonNull<u8> {
+        let (RunHeader { free, ends }, mask) = (self.header(), fit.mask << position);
+        free.set(free.get() ^ mask);
+        if owner == Owner::KnowsAddress {
+            ends.set((ends.get() | mask) ^ (mask & mask >> 1));
+        }
+        self.granule(position)
+    }
+
+    /// # Safety
+    /// A value of this run starts at `memory`, and has marked its end.
+    #[inline(always)]
+    pub(super) unsafe fn fit_at(self, memory: NonNull<u8>) -> Fit {
+        let later_ends = self.header().ends.get() >> self.position_of(memory);
+        // SAFETY: the value has an end.
+        unsafe { core::hint::assert_unchecked(later_ends != 0) };
+        let bytes = (later_ends.trailing_zeros() as usize + 1) * GRANULE;
+        Fit { mask: later_ends ^ (later_ends - 1), bytes }
+    }
+
+    /// Returns whether `Ring::note_free` must follow.
+    ///
+    /// # Safety
+    /// A value of this run and this fit starts at `memory`, and is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn vacate(self, memory: NonNull<u8>, fit: Fit) -> bool {
+        let (free, mask) = (&self.header().free, fit.mask << self.position_of(memory));
+        invariant!(free.get() & mask == 0, "a value is freed once");
+        free.set(free.get() | mask);
+        free.get() >= EMPTY
+    }
+
+    /// The start of the value that `address` is in, if any. All the run's values have marked their ends.
+    ///
+    /// # Safety
+    /// `address` is within this run's granules.
+    pub(super) unsafe fn start_of(self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+        let (RunHeader { free, ends }, position) = (self.header(), self.position_of(address));
+        let boundaries_below = (free.get() | ends.get()) & ((1 << position) - 1);
+        let start = (u64::BITS - boundaries_below.leading_zeros()) as usize;
+        (free.get() >> position & 1 == 0).then(|| self.granule(start))
+    }
+
+    /// Whether the granules after a value are free, as far as a longer fit needs them.
+    pub(super) fn has_room_after(self, memory: NonNull<u8>, old: Fit, new: Fit) -> bool {
+        let free = (self.header().free.get() & EMPTY) >> self.position_of(memory);
+        new.mask & !(old.mask | free) == 0
+    }
+
+    /// # Safety
+    /// A value of this run and the fit `old` starts at `memory`. If the new fit is longer there is room
+    /// after it, and if it is shorter the rest is not used again.
+    pub(super) unsafe fn resize(self, memory: NonNull<u8>, old: Fit, new: Fit) {
+        let (free, position) = (&self.header().free, self.position_of(memory));
+        free.set(free.get() | old.mask << position);
+        // SAFETY: with the old fit free, the new one has a hole there.
+        unsafe { self.occupy(position, new, Owner::KnowsAddress) };
+    }
+
+    /// Shows `visit` the start of each value, lowest first. All have marked their ends.
+    pub(super) fn each_value(self, visit: &mut dyn FnMut(NonNull<u8>)) {
+        let mut unseen = !self.header().free.get();
+        for end in crate::raw::set_bits(self.header().ends.get() & unseen) {
+            visit(self.granule(unseen.trailing_zeros() as usize));
+            unseen &= u64::MAX << end << 1;
+        }
+    }
+
+    /// Frees all its values. `room` is its own.
+    pub(super) fn clear(self, room: usize) {
+        let RunHeader { free, ends } = RunHeader::new(room);
+        self.header().free.set(free.get());
+        self.header().ends.set(ends.get());
+    }
+}
+
+#[repr(C, align(16))]
+struct RunLinks {
+    previous: Cell<FurtherRun>,
+    next: Cell<FurtherRun>,
+}
+
+const _: () = assert!(size_of::<RunLinks>() + size_of::<RunHeader>() + RUN_ROOM == RUN_BYTES);
+
+/// Points to the start of a further run that is in a ring.
+#[derive(Clone, Copy, PartialEq)]
+struct FurtherRun(NonNull<RunLinks>);
+
+impl FurtherRun {
+    #[inline(always)]
+    fn links(&self) -> &RunLinks {
+        // SAFETY: a run stays while it is in a ring.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    fn run(self) -> Run {
+        // SAFETY: the header follows the links.
+        Run(unsafe { self.0.add(1) }.cast())
+    }
+}
+
+/// The further runs of one share. None is empty, and those that have not been passed come first.
+#[derive(Default)]
+pub(super) struct Ring(Cell<Option<FurtherRun>>);
+
+impl Ring {
+    #[inline]
+    fn push_front(&self, run: FurtherRun) {
+        let (previous, next) = match self.0.replace(Some(run)) {
+            Some(next) => (next.links().previous.replace(run), next),
+            None => (run, run),
+        };
+        run.links().previous.set(previous);
+        previous.links().next.set(run);
+        run.links().next.set(next);
+    }
+
+    #[inline]
+    fn remove(&self, run: FurtherRun) {
+        let (previous, next) = (run.links().previous.get(), run.links().next.get());
+        previous.links().next.set(next);
+        next.links().previous.set(previous);
+        if self.0.get() == Some(run) {
+            self.0.set((next != run).then_some(next));
+        }
+    }
+
+    /// Makes a run of `chunk`, to which the caller must give a value.
+    ///
+    /// # Safety
+    /// The chunk has the size and alignment `RUN_BYTES`, and is the ring's until that gives it back.
+    #[inline]
+    pub(super) unsafe fn add(&self, chunk: NonNull<u8>) -> Run {
+        let further = FurtherRun(chunk.cast());
+        // SAFETY: the chunk starts with room for the links and the header.
+        unsafe {
+            further.0.write(RunLinks { previous: Cell::new(further), next: Cell::new(further) });
+            further.run().0.write(RunHeader::new(RUN_ROOM));
+        }
+        self.push_front(further);
+        further.run()
+    }
+
+    /// A run, and a hole in it that the value fits. Each run that it passes goes to the back.
+    #[inline]
+    pub(super) fn find_hole(&self, fit: Fit, align: usize) -> Option<(Run, usize)> {
+        let mut second_tries = 0;
+        while let Some(first) = self.0.get().filter(|_| second_tries < SECOND_TRIES) {
+            let run = first.run();
+            let free = &run.header().free;
+            if let Some(position) = run.find_hole(fit, align) {
+                free.set(free.get() & !IS_PASSED);
+                return Some((run, position));
+            }
+            second_tries += usize::from(free.get() & IS_PASSED != 0);
+            free.set(free.get() | IS_PASSED);
+            self.0.set(Some(first.links().next.get()));
+        }
+        None
+    }
+
+    /// Moves a run that had been passed to the front. If it is empty, it gives its chunk back instead.
+    ///
+    /// # Safety
+    /// `run` is in this ring, or is a first run.
+    #[inline]
+    pub(super) unsafe fn note_free(&self, run: Run) -> Option<NonNull<u8>> {
+        let free = &run.header().free;
+        if free.get() < EMPTY {
+            return None;
+        }
+        // SAFETY: it is no first run, so links come before its header.
+        let further = FurtherRun(unsafe { run.0.cast::<RunLinks>().sub(1) });
+        self.remove(further);
+        free.set(free.get() & !IS_PASSED);
+        if free.get() == EMPTY {
+            return Some(further.0.cast());
+        }
+        self.push_front(further);
+        None
+    }
+
+    /// Takes a run out with all its values, and gives its chunk back.
+    pub(super) fn pop(&self) -> Option<NonNull<u8>> {
+        let first = self.0.get()?;
+        self.remove(first);
+        Some(first.0.cast())
+    }
+
+    /// The ring must not change meanwhile.
+    pub(super) fn iter(&self) -> impl Iterator<Item = Run> {
+        let first = self.0.get();
+        let next = move |run: &FurtherRun| {
+            Some(run.links().next.get()).filter(|&next| Some(next) != first)
+        };
+        core::iter::successors(first, next).map(FurtherRun::run)
+    }
+}
