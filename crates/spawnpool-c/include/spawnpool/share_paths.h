@@ -28,7 +28,8 @@ typedef struct spawnpool_detail_run {
 /* The granules of one class. */
 typedef struct spawnpool_detail_fit {
     uint64_t mask;
-    size_t bytes;
+    uint16_t bytes;
+    uint8_t steps[6];
 } spawnpool_detail_fit;
 
 typedef struct spawnpool_detail_share {

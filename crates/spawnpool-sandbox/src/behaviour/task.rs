@@ -14,14 +14,15 @@ use crate::memory::{Heap, Memory};
 pub(crate) trait TaskMemory: Memory {
     type Task: DerefMut<Target = dyn Task<Self>>;
 
-    /// `None` if the task was refused.
+    /// `None` if the task was refused. Each is inlined, so that the box stays in registers: one of three
+    /// words that is returned through memory and then moved stalls the processor.
     fn spawn(&self, task: impl Task<Self> + 'static) -> Option<Self::Task>;
 }
 
 impl TaskMemory for Pool {
     type Task = PoolBox<dyn Task<Self>>;
 
-    #[inline]
+    #[inline(always)]
     fn spawn(&self, task: impl Task<Self> + 'static) -> Option<Self::Task> {
         Some(unsize!(self.try_alloc(task).ok()?))
     }
@@ -30,7 +31,7 @@ impl TaskMemory for Pool {
 impl TaskMemory for SyncPool {
     type Task = SyncBox<dyn Task<Self>>;
 
-    #[inline]
+    #[inline(always)]
     fn spawn(&self, task: impl Task<Self> + 'static) -> Option<Self::Task> {
         Some(unsize!(self.try_alloc(task).ok()?))
     }
@@ -39,7 +40,7 @@ impl TaskMemory for SyncPool {
 impl TaskMemory for Heap {
     type Task = Box<dyn Task<Self>>;
 
-    #[inline]
+    #[inline(always)]
     fn spawn(&self, task: impl Task<Self> + 'static) -> Option<Self::Task> {
         Some(Box::new(task))
     }

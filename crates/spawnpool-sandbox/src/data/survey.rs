@@ -53,11 +53,8 @@ pub struct Survey {
 impl Survey {
     pub(crate) fn add_pool(&mut self, classes: impl Iterator<Item = ClassStats>, is_run: bool) {
         let with_memory = classes.filter(|class| class.capacity > 0);
-        self.add_classes(with_memory.map(|ClassStats { chunk_size, live, capacity, .. }| ClassUse {
-            is_run,
-            chunk_size,
-            live,
-            capacity,
+        self.add_classes(with_memory.map(|ClassStats { chunk_size, live, capacity, .. }| {
+            ClassUse { is_run, chunk_size, live, capacity }
         }));
     }
 

@@ -78,10 +78,12 @@ pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_room: usize)
     (0..SIZES).min_by_key(|&at| bytes[at]).map(room).filter(|_| used >= LEAST_SHARES)
 }
 
+/// Up to these live bytes, a share gives up some density to keep its values together.
+pub(super) const SMALL_SHARE: usize = 32 * 1024;
+
 /// Whether a share that holds `live` bytes should start a run for a value of this class. A large share
 /// is better off with the pool's chunks than with runs that such values fill badly.
 #[inline]
 pub(super) fn is_worth_a_run(class: usize, room: usize, live: usize) -> bool {
-    const SMALL_SHARE: usize = 32 * 1024;
     live <= SMALL_SHARE || room % class <= room / 10
 }

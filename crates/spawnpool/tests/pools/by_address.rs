@@ -82,7 +82,8 @@ fn a_chunk_is_found_in_a_long_block_and_among_many_short_ones() {
     pool.index_blocks();
     let chunks = Vec::from_iter((0..240).map(|_| pool.alloc_any(layout).unwrap().0));
     assert_eq!(pool.stats().reserved_bytes, 240 * 4000);
-    let classes = [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
+    let classes =
+        [layout, Layout::new::<u8>()].map(|layout| pool.is_in_class_of(chunks[7], layout));
     assert_eq!(classes, [Some(true), Some(false)]);
     // SAFETY: each is a plain chunk that is not used again.
     assert!(chunks.into_iter().all(|chunk| unsafe { pool.free_chunk_slowly(chunk) }));

@@ -110,10 +110,14 @@ impl<T> RawObjects<T> {
         &mut self,
         mut keep: impl FnMut(Handle<T>, &mut T) -> bool,
     ) {
-        for at in 0..self.slots.backed_end.div_ceil(GROUP_SLOTS) {
-            for index in set_bits(self.slots.occupied_in(at)).map(|slot| at * GROUP_SLOTS + slot) {
-                let handle = Handle::new(index as u32, self.slots.generations()[index]);
-                let Some(place) = self.place(handle) else { continue };
+        let (mut unvisited, mut at) = (self.slots.len(), 0);
+        while unvisited > 0 {
+            let occupied = self.slots.occupied_in(at);
+            for slot in set_bits(occupied) {
+                unvisited -= 1;
+                // SAFETY: the slot is occupied, since only those before it have been vacated.
+                let place = unsafe { self.slots.place_in(at, slot, size_of::<T>()) };
+                let handle = Handle::new(place.index, place.generation);
                 // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
                 if !keep(handle, unsafe { &mut *place.address.cast() }) {
                     // SAFETY: this runs after the destructor has returned or panicked.
@@ -122,6 +126,7 @@ impl<T> RawObjects<T> {
                     unsafe { place.address.cast::<T>().drop_in_place() };
                 }
             }
+            at += 1;
         }
     }
 

@@ -112,7 +112,7 @@ impl Slots {
     }
 
     /// The slots of a group that hold an object.
-    #[inline]
+    #[inline(always)]
     pub(super) fn occupied_in(&self, at: usize) -> u64 {
         let group = &self.tables.groups()[at];
         let not_free = group.backed & !group.free;
@@ -222,6 +222,21 @@ impl Slots {
         let group = unsafe { self.tables.groups().get_unchecked(index as usize / GROUP_SLOTS) };
         let address = group.address(index as usize % GROUP_SLOTS, size);
         Some(Place { index, generation, address, may_be_overflow: group.addresses.is_some() })
+    }
+
+    /// # Safety
+    /// This slot of this group is occupied, and `size` is its own.
+    #[inline(always)]
+    pub(super) unsafe fn place_in(&self, at: usize, slot: usize, size: usize) -> Place {
+        let index = at * GROUP_SLOTS + slot;
+        // SAFETY: an occupied slot is in the tables, and its generation is odd.
+        let (group, generation) = unsafe {
+            let generation = *self.tables.generations().get_unchecked(index);
+            core::hint::assert_unchecked(generation % 2 == 1);
+            (self.tables.groups().get_unchecked(at), generation)
+        };
+        let (address, may_be_overflow) = (group.address(slot, size), group.addresses.is_some());
+        Place { index: index as u32, generation, address, may_be_overflow }
     }
 
     /// # Safety

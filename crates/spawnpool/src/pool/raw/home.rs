@@ -104,6 +104,7 @@ impl<G: LockPolicy> PoolRef<G> {
         if let Some(chunk) = self.alloc_at_once(layout) {
             return Ok(chunk);
         }
+        unlikely();
         // Split and rebuilt, so that the fast path's result stays in registers.
         // SAFETY: the copy ends with the call.
         let (memory, home) = unsafe { self.alias() }.alloc_slow(layout)?;
@@ -116,33 +117,35 @@ impl<G: LockPolicy> PoolRef<G> {
     pub(in crate::pool) fn alloc_or_panic(&self, layout: Layout) -> Chunk<G> {
         match self.alloc_at_once(layout) {
             Some(chunk) => chunk,
-            // SAFETY: the copy ends with the call.
-            None => unsafe { self.alias() }.alloc_slow_or_panic(layout),
+            None => {
+                unlikely();
+                // SAFETY: the copy ends with the call.
+                unsafe { self.alias() }.alloc_slow_or_panic(layout)
+            }
         }
     }
 
-    #[cold]
     #[inline(never)]
     #[track_caller]
     fn alloc_slow_or_panic(self, layout: Layout) -> Chunk<G> {
-        match self.alloc_in_share(layout) {
+        match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
             Some(memory) => (memory, Home(self.0, PhantomData)),
             None => or_panic(self.alloc_or_refuse(layout)),
         }
     }
 
-    #[cold]
+    /// It is not marked as cold, which would have it compiled for size: a squad's share often comes here.
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
-        match self.alloc_in_share(layout) {
+        match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
             Some(memory) => Ok((memory, Home(self.0, PhantomData))),
             None => self.alloc_or_refuse(layout),
         }
     }
 
     #[inline(always)]
-    fn alloc_in_share(&self, layout: Layout) -> Option<NonNull<u8>> {
-        self.share()?.alloc_in_any_run(layout, Owner::KnowsLayout)
+    fn alloc_in_share(share: Share<G>, layout: Layout) -> Option<NonNull<u8>> {
+        share.alloc_in_any_run(layout, Owner::KnowsLayout)
     }
 
     /// Allocates by the slow path, and counts no refusal.

@@ -45,22 +45,30 @@ const SECOND_TRIES: usize = 2;
 pub(super) struct Fit {
     /// A bit for each, from the lowest up.
     mask: u64,
-    bytes: usize,
+    bytes: u16,
+    /// The shifts that `find_hole` makes. Each at most doubles the length of the holes that are left.
+    steps: [u8; STEPS],
 }
+
+const STEPS: usize = (LARGEST_IN_RUN / GRANULE).ilog2() as usize;
 
 impl Fit {
     /// No run has room for it.
-    pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0 };
+    pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0, steps: [0; _] };
 
     /// `bytes` is a class of up to `LARGEST_IN_RUN`.
-    #[inline]
-    pub(super) fn of(bytes: usize) -> Self {
-        Self { mask: (1 << (bytes / GRANULE)) - 1, bytes }
+    pub(super) const fn of(bytes: usize) -> Self {
+        let (count, mut steps, mut at, mut length) = (bytes / GRANULE, [0; STEPS], 0, 1);
+        while at < STEPS {
+            let step = if 2 * length <= count { length } else { count - length };
+            (steps[at], at, length) = (step as u8, at + 1, length + step);
+        }
+        Self { mask: (1 << count) - 1, bytes: bytes as u16, steps }
     }
 
     #[inline(always)]
     pub(super) fn bytes(self) -> usize {
-        self.bytes
+        self.bytes.into()
     }
 }
 
@@ -146,15 +154,11 @@ impl Run {
     }
 
     /// The position of the lowest hole that the value fits.
-    #[inline]
-    pub(super) fn find_hole(self, fit: Fit, align: usize) -> Option<usize> {
-        let free = self.header().free.get() & EMPTY;
-        // Each step doubles the length of the holes that are left, until that is long enough.
-        let (mut holes, mut length, wanted) = (free, 1, fit.bytes() / GRANULE);
-        for _ in 0..(LARGEST_IN_RUN / GRANULE).ilog2() {
-            let step = length.min(wanted - length);
-            holes &= holes >> step;
-            length += step;
+    #[inline(always)]
+    pub(super) fn find_hole(self, fit: &Fit, align: usize) -> Option<usize> {
+        let mut holes = self.header().free.get() & EMPTY;
+        for step in fit.steps {
+            holes &= holes.wrapping_shr(step.into());
         }
         holes &= starts(align);
         (holes != 0).then(|| holes.trailing_zeros() as usize)
@@ -172,6 +176,8 @@ impl Run {
         self.granule(position)
     }
 
+    /// The result is for `vacate`, and not for a search.
+    ///
     /// # Safety
     /// A value of this run starts at `memory`, and has marked its end.
     #[inline(always)]
@@ -180,7 +186,7 @@ impl Run {
         // SAFETY: the value has an end.
         unsafe { core::hint::assert_unchecked(later_ends != 0) };
         let bytes = (later_ends.trailing_zeros() as usize + 1) * GRANULE;
-        Fit { mask: later_ends ^ (later_ends - 1), bytes }
+        Fit { mask: later_ends ^ (later_ends - 1), bytes: bytes as u16, ..Fit::NEVER }
     }
 
     /// Returns whether `Ring::note_free` must follow.
@@ -308,8 +314,8 @@ impl Ring {
     }
 
     /// A run, and a hole in it that the value fits. Each run that it passes goes to the back.
-    #[inline]
-    pub(super) fn find_hole(&self, fit: Fit, align: usize) -> Option<(Run, usize)> {
+    #[inline(always)]
+    pub(super) fn find_hole(&self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
         let mut second_tries = 0;
         while let Some(first) = self.0.get().filter(|_| second_tries < SECOND_TRIES) {
             let run = first.run();

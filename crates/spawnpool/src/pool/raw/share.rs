@@ -216,18 +216,18 @@ impl<G: LockPolicy> Share<G> {
 
     /// `None` if no value of this layout is in a run. It may also be `Fit::NEVER`.
     #[inline(always)]
-    fn fit_of(self, layout: Layout) -> Option<Fit> {
+    fn fit_of<'a>(self, layout: Layout) -> Option<&'a Fit> {
         let (last, align) = (layout.size().wrapping_sub(1), layout.align());
         // SAFETY: the pool has the table, and the share keeps the pool.
         let fits = unsafe { self.fits.as_ref() };
         (last < LARGEST_IN_RUN && align <= MOST_ALIGNED)
-            .then(|| fits[align / MOST_ALIGNED][last / CLASS_STEP])
+            .then(|| &fits[align / MOST_ALIGNED][last / CLASS_STEP])
     }
 
     /// The fast path of a box's allocation.
     #[inline(always)]
     pub(super) fn alloc_at_once(self, layout: Layout) -> Option<NonNull<u8>> {
-        let (fit, align) = (self.fit_of(layout)?, layout.align());
+        let (fit, align) = (*self.fit_of(layout)?, layout.align());
         let _locked = self.lock();
         let run = self.current.get();
         let position = run.first_hole(fit, align)?;
@@ -256,19 +256,20 @@ impl<G: LockPolicy> Share<G> {
 
     /// Puts a value in one of its runs, or in a spare one that needs no waiting. The share is locked.
     #[inline(always)]
-    fn place_in_run(self, fit: Fit, align: usize, owner: Owner) -> Option<NonNull<u8>> {
+    fn place_in_run(self, fit: &Fit, align: usize, owner: Owner) -> Option<NonNull<u8>> {
         let current = self.current.get();
-        let in_current = current.first_hole(fit, align).or_else(|| current.find_hole(fit, align));
-        let (run, position) = in_current
-            .map(|position| (current, position))
-            .or_else(|| self.change_run(fit, align))?;
+        let (run, position) = match current.find_hole(fit, align) {
+            Some(position) => (current, position),
+            None => self.change_run(fit, align)?,
+        };
         // SAFETY: the hole was just found.
-        Some(unsafe { run.occupy(position, fit, owner) })
+        Some(unsafe { run.occupy(position, *fit, owner) })
     }
 
     /// Makes a run that has a hole for this fit the current one.
     #[inline(always)]
-    fn change_run(self, fit: Fit, align: usize) -> Option<(Run, usize)> {
+    fn change_run(self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
+        const ROOMY: Fit = Fit::of(128);
         let first = self.first_run();
         // The search may pass over the run that was current.
         if self.current.replace(first) != first
@@ -276,12 +277,15 @@ impl<G: LockPolicy> Share<G> {
         {
             return Some((first, position));
         }
-        let record = self.record();
-        let found = record.ring.find_hole(fit, align).or_else(|| {
-            let spare = self.wants_run(fit).then(|| record.shares().further_runs().pop())??;
+        let (record, is_small) = (self.record(), self.usage.window.live() <= sizing::SMALL_SHARE);
+        // A run that has room for this value alone would send the next one searching again.
+        let wanted = if is_small && fit.bytes() < ROOMY.bytes() { &ROOMY } else { fit };
+        let found = match record.ring.find_hole(wanted, align) {
+            Some(found) => found,
             // SAFETY: it is a chunk of the class for further runs, and gets this value.
-            Some((unsafe { record.ring.add(spare) }, 0))
-        })?;
+            None if self.wants_run(*fit) => (unsafe { record.ring.add(record.shares().further_runs().pop()?) }, 0),
+            None => return None,
+        };
         self.current.set(found.0);
         Some(found)
     }
@@ -393,7 +397,7 @@ impl<G: LockPolicy> Share<G> {
     fn place_at_once(self, class: &Class<G>, layout: Layout) -> Option<(NonNull<u8>, Place<G>)> {
         match self.record().shares().fit_of(class, layout) {
             Some(fit) => {
-                Some((self.place_in_run(fit, layout.align(), Owner::KnowsAddress)?, Place::Run))
+                Some((self.place_in_run(&fit, layout.align(), Owner::KnowsAddress)?, Place::Run))
             }
             None => Some((class.pop()?, Place::Chunk(class.into()))),
         }
@@ -442,7 +446,7 @@ impl<G: LockPolicy> Share<G> {
         };
         self.current.set(run);
         self.frees.increment();
-        let is_done = self.usage.window.lower(fit.bytes(), G::IS_SHARED) && !is_news_to_ring;
+        let is_done = self.usage.window.lower(fit.bytes(), G::IS_SHARED) & !is_news_to_ring;
         if !is_done {
             core::mem::forget(locked);
         }
@@ -457,7 +461,7 @@ impl<G: LockPolicy> Share<G> {
     pub(super) unsafe fn begin_free_of(self, memory: NonNull<u8>, layout: Layout) -> bool {
         // SAFETY: the value is in a run, so the table has the fit that it was allocated with.
         unsafe {
-            let fit = self.fit_of(layout).unwrap_unchecked();
+            let fit = *self.fit_of(layout).unwrap_unchecked();
             self.begin_free(memory, |_| fit)
         }
     }
@@ -567,7 +571,9 @@ impl<G: LockPolicy> Share<G> {
             return false;
         }
         drop(locked);
-        let Ok((locked, review)) = (if more > 0 { self.spend(more) } else { Ok((self.lock(), Review::NONE)) }) else {
+        let Ok((locked, review)) =
+            (if more > 0 { self.spend(more) } else { Ok((self.lock(), Review::NONE)) })
+        else {
             return false;
         };
         // Another thread may have taken the room while the share was unlocked.
@@ -594,7 +600,8 @@ impl<G: LockPolicy> Share<G> {
                 false
             }
         };
-        let review = if is_within { Review::NONE } else { record.own_credit().follow(self.terms()) };
+        let review =
+            if is_within { Review::NONE } else { record.own_credit().follow(self.terms()) };
         record.watched.note_use();
         drop(locked);
         review.carry_out();
