@@ -112,14 +112,14 @@ impl Pool {
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<PoolBox<T>> {
-        Ok(PoolBox(RawBox::uninit(&self.0)?.write(value)))
+        Ok(PoolBox(RawBox::try_new(&self.0, value)?))
     }
 
     /// Like [`try_alloc`](Self::try_alloc), but panics if refused.
     #[inline(always)]
     #[track_caller]
     pub fn alloc<T>(&self, value: T) -> PoolBox<T> {
-        PoolBox(RawBox::uninit_or_panic(&self.0).write(value))
+        PoolBox(RawBox::new(&self.0, value))
     }
 
     /// Takes the chunk first, so that a value is made only once it has a place.
@@ -133,7 +133,7 @@ impl Pool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc_uninit<T>(&self) -> PoolBox<MaybeUninit<T>> {
-        PoolBox(RawBox::uninit_or_panic(&self.0))
+        or_panic(self.try_alloc_uninit())
     }
 
     /// Copies a slice into the pool.

@@ -78,14 +78,14 @@ impl SyncPool {
     /// Moves `value` into the pool. If the pool refuses, the value is dropped.
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<SyncBox<T>> {
-        Ok(SyncBox(RawBox::uninit(&self.0)?.write(value)))
+        Ok(SyncBox(RawBox::try_new(&self.0, value)?))
     }
 
     /// Like [`try_alloc`](Self::try_alloc), but panics if refused.
     #[inline(always)]
     #[track_caller]
     pub fn alloc<T>(&self, value: T) -> SyncBox<T> {
-        SyncBox(RawBox::uninit_or_panic(&self.0).write(value))
+        SyncBox(RawBox::new(&self.0, value))
     }
 
     /// Takes the chunk first, so that a value is made only once it has a place.
@@ -99,7 +99,7 @@ impl SyncPool {
     #[inline(always)]
     #[track_caller]
     pub fn alloc_uninit<T>(&self) -> SyncBox<MaybeUninit<T>> {
-        SyncBox(RawBox::uninit_or_panic(&self.0))
+        or_panic(self.try_alloc_uninit())
     }
 
     /// Copies a slice into the pool.

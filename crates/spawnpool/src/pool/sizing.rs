@@ -79,7 +79,16 @@ pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_room: usize)
 }
 
 /// Up to these live bytes, a share gives up some density to keep its values together.
-pub(super) const SMALL_SHARE: usize = 32 * 1024;
+const SMALL_SHARE: usize = 32 * 1024;
+
+/// Whether a share with this many further runs should take a spare one before it searches them. In a
+/// squad's share a search finds small holes among other actors' values, and the next value must search
+/// again. So it does without, while its runs are at least half full.
+#[inline]
+pub(super) fn prefers_spare_run(runs: usize, room: usize, live: usize) -> bool {
+    const QUICKLY_SEARCHED: usize = 3;
+    runs > QUICKLY_SEARCHED && live <= SMALL_SHARE && runs * room <= 2 * live
+}
 
 /// Whether a share that holds `live` bytes should start a run for a value of this class. A large share
 /// is better off with the pool's chunks than with runs that such values fill badly.

@@ -11,10 +11,11 @@ use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
 use super::call_once::CallOnce;
-use super::home::{Home, PoolRef};
+use super::home::{Chunk, Home, PoolRef};
 use super::lock_policy::{Local, LockPolicy, Shared};
 use crate::error::{Result, or_panic};
 use crate::raw::Guard;
+use crate::sys::unlikely;
 
 /// Owns an initialised `T` in memory that `home` gave out for the layout of that `T`.
 pub(in crate::pool) struct RawBox<T: ?Sized, G: LockPolicy> {
@@ -29,17 +30,15 @@ unsafe impl<T: ?Sized + Send> Send for RawBox<T, Shared> {}
 unsafe impl<T: ?Sized + Sync> Sync for RawBox<T, Shared> {}
 
 impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
+    /// The chunk is fresh, and was allocated for the layout of `T`.
     #[inline(always)]
-    pub(in crate::pool) fn uninit(pool: &PoolRef<G>) -> Result<Self> {
-        let (memory, home) = pool.alloc(Layout::new::<T>())?;
-        Ok(Self { value: memory.cast(), home, owns: PhantomData })
+    fn in_chunk((memory, home): Chunk<G>) -> Self {
+        Self { value: memory.cast(), home, owns: PhantomData }
     }
 
     #[inline(always)]
-    #[track_caller]
-    pub(in crate::pool) fn uninit_or_panic(pool: &PoolRef<G>) -> Self {
-        let (memory, home) = pool.alloc_or_panic(Layout::new::<T>());
-        Self { value: memory.cast(), home, owns: PhantomData }
+    pub(in crate::pool) fn uninit(pool: &PoolRef<G>) -> Result<Self> {
+        Ok(Self::in_chunk(pool.alloc(Layout::new::<T>())?))
     }
 
     #[inline(always)]
@@ -48,6 +47,42 @@ impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
         // SAFETY: the memory is ours and has the layout of `T`.
         unsafe { memory.cast().write(value) };
         RawBox { value: memory.cast(), home, owns: PhantomData }
+    }
+}
+
+impl<T, G: LockPolicy> RawBox<T, G> {
+    /// If the pool refuses, the value is dropped.
+    #[inline(always)]
+    pub(in crate::pool) fn try_new(pool: &PoolRef<G>, value: T) -> Result<Self> {
+        match Self::new_at_once(pool, value) {
+            Ok(this) => Ok(this),
+            Err(value) => Ok(RawBox::in_chunk(pool.alloc_slowly(Layout::new::<T>())?).write(value)),
+        }
+    }
+
+    /// It leaves the error to the slow path, which keeps the caller short enough to be inlined in turn.
+    #[inline(always)]
+    #[track_caller]
+    pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Self {
+        match Self::new_at_once(pool, value) {
+            Ok(this) => this,
+            Err(value) => {
+                RawBox::in_chunk(pool.alloc_slowly_or_panic(Layout::new::<T>())).write(value)
+            }
+        }
+    }
+
+    /// Gives a copy of the value back if the slow path is needed. Only that copy may have to be dropped,
+    /// and so needs an address. The fast path can then build the value in its chunk, and not on the stack.
+    #[inline(always)]
+    fn new_at_once(pool: &PoolRef<G>, value: T) -> Result<Self, T> {
+        let value = ManuallyDrop::new(value);
+        let Some(chunk) = pool.alloc_at_once(Layout::new::<T>()) else {
+            unlikely();
+            // SAFETY: the original is not used again.
+            return Err(unsafe { ptr::read(&*value) });
+        };
+        Ok(RawBox::in_chunk(chunk).write(ManuallyDrop::into_inner(value)))
     }
 }
 

@@ -86,7 +86,7 @@ impl<G: LockPolicy> PoolRef<G> {
     /// The fast paths. That of a `SyncPool`'s share is not among them: it would gain little beside its
     /// lock, and would make the code too long to inline. A local share's is laid out of the pool's way.
     #[inline(always)]
-    fn alloc_at_once(&self, layout: Layout) -> Option<Chunk<G>> {
+    pub(super) fn alloc_at_once(&self, layout: Layout) -> Option<Chunk<G>> {
         if checks::ARE_ON {
             return None;
         }
@@ -105,24 +105,22 @@ impl<G: LockPolicy> PoolRef<G> {
             return Ok(chunk);
         }
         unlikely();
+        self.alloc_slowly(layout)
+    }
+
+    #[inline(always)]
+    pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<Chunk<G>> {
         // Split and rebuilt, so that the fast path's result stays in registers.
         // SAFETY: the copy ends with the call.
         let (memory, home) = unsafe { self.alias() }.alloc_slow(layout)?;
         Ok((memory, home))
     }
 
-    /// The same with no error in the caller's code, which keeps that short enough to be inlined in turn.
     #[inline(always)]
     #[track_caller]
-    pub(in crate::pool) fn alloc_or_panic(&self, layout: Layout) -> Chunk<G> {
-        match self.alloc_at_once(layout) {
-            Some(chunk) => chunk,
-            None => {
-                unlikely();
-                // SAFETY: the copy ends with the call.
-                unsafe { self.alias() }.alloc_slow_or_panic(layout)
-            }
-        }
+    pub(super) fn alloc_slowly_or_panic(&self, layout: Layout) -> Chunk<G> {
+        // SAFETY: the copy ends with the call.
+        unsafe { self.alias() }.alloc_slow_or_panic(layout)
     }
 
     #[inline(never)]

@@ -273,18 +273,27 @@ impl FurtherRun {
 
 /// The further runs of one share. None is empty, and those that have not been passed come first.
 #[derive(Default)]
-pub(super) struct Ring(Cell<Option<FurtherRun>>);
+pub(super) struct Ring {
+    first: Cell<Option<FurtherRun>>,
+    len: Cell<usize>,
+}
 
 impl Ring {
     #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len.get()
+    }
+
+    #[inline]
     fn push_front(&self, run: FurtherRun) {
-        let (previous, next) = match self.0.replace(Some(run)) {
+        let (previous, next) = match self.first.replace(Some(run)) {
             Some(next) => (next.links().previous.replace(run), next),
             None => (run, run),
         };
         run.links().previous.set(previous);
         previous.links().next.set(run);
         run.links().next.set(next);
+        self.len.set(self.len() + 1);
     }
 
     #[inline]
@@ -292,8 +301,9 @@ impl Ring {
         let (previous, next) = (run.links().previous.get(), run.links().next.get());
         previous.links().next.set(next);
         next.links().previous.set(previous);
-        if self.0.get() == Some(run) {
-            self.0.set((next != run).then_some(next));
+        self.len.set(self.len() - 1);
+        if self.first.get() == Some(run) {
+            self.first.set((next != run).then_some(next));
         }
     }
 
@@ -317,7 +327,7 @@ impl Ring {
     #[inline(always)]
     pub(super) fn find_hole(&self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
         let mut second_tries = 0;
-        while let Some(first) = self.0.get().filter(|_| second_tries < SECOND_TRIES) {
+        while let Some(first) = self.first.get().filter(|_| second_tries < SECOND_TRIES) {
             let run = first.run();
             let free = &run.header().free;
             if let Some(position) = run.find_hole(fit, align) {
@@ -326,7 +336,7 @@ impl Ring {
             }
             second_tries += usize::from(free.get() & IS_PASSED != 0);
             free.set(free.get() | IS_PASSED);
-            self.0.set(Some(first.links().next.get()));
+            self.first.set(Some(first.links().next.get()));
         }
         None
     }
@@ -354,14 +364,14 @@ impl Ring {
 
     /// Takes a run out with all its values, and gives its chunk back.
     pub(super) fn pop(&self) -> Option<NonNull<u8>> {
-        let first = self.0.get()?;
+        let first = self.first.get()?;
         self.remove(first);
         Some(first.0.cast())
     }
 
     /// The ring must not change meanwhile.
     pub(super) fn iter(&self) -> impl Iterator<Item = Run> {
-        let first = self.0.get();
+        let first = self.first.get();
         let next = move |run: &FurtherRun| {
             Some(run.links().next.get()).filter(|&next| Some(next) != first)
         };

@@ -269,7 +269,6 @@ impl<G: LockPolicy> Share<G> {
     /// Makes a run that has a hole for this fit the current one.
     #[inline(always)]
     fn change_run(self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
-        const ROOMY: Fit = Fit::of(128);
         let first = self.first_run();
         // The search may pass over the run that was current.
         if self.current.replace(first) != first
@@ -277,17 +276,26 @@ impl<G: LockPolicy> Share<G> {
         {
             return Some((first, position));
         }
-        let (record, is_small) = (self.record(), self.usage.window.live() <= sizing::SMALL_SHARE);
-        // A run that has room for this value alone would send the next one searching again.
-        let wanted = if is_small && fit.bytes() < ROOMY.bytes() { &ROOMY } else { fit };
-        let found = match record.ring.find_hole(wanted, align) {
-            Some(found) => found,
-            // SAFETY: it is a chunk of the class for further runs, and gets this value.
-            None if self.wants_run(*fit) => (unsafe { record.ring.add(record.shares().further_runs().pop()?) }, 0),
-            None => return None,
-        };
-        self.current.set(found.0);
-        Some(found)
+        let ring = &self.record().ring;
+        let is_spare_better =
+            sizing::prefers_spare_run(ring.len(), RUN_ROOM, self.usage.window.live());
+        let mut found = if is_spare_better { self.add_spare_run() } else { None };
+        if found.is_none() {
+            found = ring.find_hole(fit, align);
+        }
+        if found.is_none() && self.wants_run(*fit) {
+            found = self.add_spare_run();
+        }
+        self.current.set(found?.0);
+        found
+    }
+
+    /// The caller must put a value at the position that it gives.
+    #[inline(always)]
+    fn add_spare_run(self) -> Option<(Run, usize)> {
+        let chunk = self.record().shares().further_runs().pop()?;
+        // SAFETY: it is a chunk of the class for further runs.
+        Some((unsafe { self.record().ring.add(chunk) }, 0))
     }
 
     /// Any allocation, for either kind of owner. It counts no refusal.
