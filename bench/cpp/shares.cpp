@@ -64,12 +64,14 @@ template <std::size_t Words> struct Chore final : Step {
 
 template <class Memory> using StepOwner = typename Memory::template Owner<Step>;
 
+template <class Memory> StepOwner<Memory> plan(Memory &memory, std::size_t leaves, Rng &rng);
+
 template <class Memory> struct Both final : Step {
     std::array<StepOwner<Memory>, 2> branches;
     bool is_side_by_side;
 
-    Both(StepOwner<Memory> first, StepOwner<Memory> second, bool side_by_side)
-        : branches{std::move(first), std::move(second)}, is_side_by_side(side_by_side) {}
+    Both(Memory &memory, std::array<std::size_t, 2> leaves, bool side_by_side, Rng &rng)
+        : branches{plan(memory, leaves[0], rng), plan(memory, leaves[1], rng)}, is_side_by_side(side_by_side) {}
     bool work(std::uint64_t &stock) override {
         for (StepOwner<Memory> &branch : branches) {
             if (!branch) continue;
@@ -84,9 +86,7 @@ template <class Memory> StepOwner<Memory> plan(Memory &memory, std::size_t leave
     if (leaves > 1) {
         const std::size_t count = 1 + rng.below(leaves - 1);
         const bool is_side_by_side = rng.below(2) == 0;
-        StepOwner<Memory> first = plan(memory, count, rng);
-        StepOwner<Memory> second = plan(memory, leaves - count, rng);
-        return memory.template make<Both<Memory>>(std::move(first), std::move(second), is_side_by_side);
+        return memory.template make<Both<Memory>>(memory, std::array{count, leaves - count}, is_side_by_side, rng);
     }
     const std::uint64_t frames = 1 + rng.below(8), kind = rng.below(8);
     if (kind < 4) return memory.template make<Chore<1>>(frames, 1);
@@ -104,7 +104,7 @@ template <class Memory> struct Creature {
 
     Creature(const Memory &all, Rng seeded, std::uint64_t inherited) : memory(all.for_actor()), rng(seeded), stock(inherited) {
         const std::size_t draw = rng.below(1000);
-        most_leaves = draw < 600 ? 2 : draw < 930 ? 8 : draw < 995 ? 40 : 300;
+        most_leaves = draw < 600 ? 3 : draw < 930 ? 8 : draw < 995 ? 40 : 300;
         frames_left = static_cast<std::uint32_t>(1 + rng.below(400));
     }
 };

@@ -93,7 +93,9 @@ fn nanoseconds(calls: usize, mut work: impl FnMut()) -> f64 {
 
 fn pair<M: Memory>() -> f64 {
     let actor = &actors::<M>(1)[0];
-    nanoseconds(CALLS, || (0..CALLS as u64).for_each(|seed| drop(black_box(actor.alloc([seed; 4])))))
+    nanoseconds(CALLS, || {
+        (0..CALLS as u64).for_each(|seed| drop(black_box(actor.alloc([seed; 4]))))
+    })
 }
 
 fn burst<M: Memory>() -> f64 {
@@ -105,7 +107,8 @@ fn burst<M: Memory>() -> f64 {
 /// Each actor in turn replaces one of its four values.
 fn by_turns<M: Memory>() -> f64 {
     let actors = actors::<M>(ACTORS);
-    let mut held = Vec::from_iter(actors.iter().map(|actor| [0; 4].map(|seed| actor.alloc([seed; 4]))));
+    let mut held =
+        Vec::from_iter(actors.iter().map(|actor| [0; 4].map(|seed| actor.alloc([seed; 4]))));
     nanoseconds(CALLS, || {
         for frame in 0..CALLS / ACTORS {
             for (actor, held) in actors.iter().zip(&mut held) {

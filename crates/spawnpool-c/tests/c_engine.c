@@ -116,6 +116,64 @@ static void each_actor_has_a_share_that_may_outlive_the_pool(uint32_t flags) {
     spawnpool_budget_destroy(ai), spawnpool_budget_destroy(stranger);
 }
 
+static size_t destroyed;
+
+static void count_destroyed(void *value) { destroyed += *(unsigned char *)value; }
+
+/* Sizes for runs, for the pool's own chunks and for the fallback, with every byte checked. */
+static void a_share_finds_and_clears_its_own_values(spawnpool_pool *pool, size_t largest) {
+    spawnpool_budget *ai = spawnpool_pool_budget(pool), *actor = spawnpool_budget_new("actor", ai);
+    spawnpool_pool *share = spawnpool_pool_for_budget(pool, actor), *other = spawnpool_pool_for_budget(pool, ai);
+    void *neighbour = spawnpool_pool_alloc(other, 8);
+    for (int round = 0; round < 2; round++) {
+        enum { COUNT = 600 };
+        size_t bytes = 0;
+        spawnpool_pool_prefetch(share);
+        for (size_t at = 0; at < COUNT; at++) held[at] = memset(spawnpool_pool_alloc(share, 1 + at * 37 % largest), 1, 1 + at * 37 % largest);
+        for (size_t at = 0; at < COUNT; at += 3) {
+            spawnpool_pool_free(share, held[at]);
+            held[at] = memset(spawnpool_pool_realloc(share, spawnpool_pool_alloc(share, 20), 1 + at * 37 % largest), 1, 1 + at * 37 % largest);
+        }
+        for (size_t at = 0; at < COUNT; at++) {
+            const size_t size = 1 + at * 37 % largest, usable = spawnpool_pool_usable_size(share, held[at]);
+            const unsigned char *last = (unsigned char *)held[at] + size - 1;
+            CHECK(usable >= size && *last == 1 && spawnpool_detail_start_of(share, last) == held[at]);
+            CHECK(spawnpool_pool_owns(share, last) && !spawnpool_pool_owns(other, last));
+            CHECK(size % 16 != 0 || (uintptr_t)held[at] % 16 == 0);
+            bytes += size;
+        }
+        CHECK(spawnpool_budget_stats(actor).live_bytes >= bytes && !spawnpool_pool_owns(share, neighbour));
+        destroyed = 0;
+        spawnpool_pool_clear(share, count_destroyed);
+        const spawnpool_stats stats = spawnpool_budget_stats(actor);
+        CHECK(destroyed == COUNT && stats.live_bytes == 0 && stats.allocs == stats.frees);
+        CHECK(spawnpool_pool_stats(pool).allocs - spawnpool_pool_stats(pool).frees == 1 && spawnpool_pool_owns(other, neighbour));
+    }
+    spawnpool_pool_destroy(share), spawnpool_pool_destroy(other), spawnpool_pool_destroy(pool);
+    spawnpool_budget_destroy(actor), spawnpool_budget_destroy(ai);
+}
+
+static void note_overrun(const spawnpool_overrun *overrun, void *sum) { *(uintptr_t *)sum += overrun->user_data; }
+
+static void a_refusal_and_an_overrun_lead_to_their_actor(void) {
+    spawnpool_budget *ai = spawnpool_budget_new("ai", NULL), *squad = spawnpool_budget_new("squad", ai);
+    spawnpool_budget *actor = spawnpool_budget_new("actor", squad), *parent = spawnpool_budget_parent(actor);
+    const spawnpool_config config = {.budget = ai};
+    spawnpool_pool *pool = spawnpool_pool_new(NULL, 0, &config), *share = spawnpool_pool_for_budget(pool, actor);
+    char path[9];
+    CHECK(spawnpool_budget_equal(parent, squad) && !spawnpool_budget_parent(ai));
+    CHECK(spawnpool_budget_path(actor, path, sizeof path) == 14 && strcmp(path, "ai/squad") == 0);
+    spawnpool_budget_set_limit(squad, 100), spawnpool_budget_set_user_data(squad, 5);
+    spawnpool_budget_set_soft_limit(actor, 40), spawnpool_budget_set_user_data(actor, 7);
+    uintptr_t sum = 0;
+    CHECK(spawnpool_pool_alloc(share, 64) && spawnpool_budget_remaining(actor) == 36 && spawnpool_budget_soft_limit(actor) == 40);
+    CHECK(!spawnpool_pool_alloc(share, 64) && spawnpool_last_budget_is(squad) && !spawnpool_last_budget_is(actor));
+    spawnpool_mark_frame_active(NULL, note_overrun, &sum);
+    CHECK(sum == spawnpool_budget_user_data(actor) && spawnpool_last_user_data() == 5);
+    spawnpool_pool_destroy(share), spawnpool_pool_destroy(pool);
+    spawnpool_budget_destroy(parent), spawnpool_budget_destroy(actor), spawnpool_budget_destroy(squad), spawnpool_budget_destroy(ai);
+}
+
 static void a_handle_goes_stale_and_its_table_is_within_the_limit(void) {
     spawnpool_budget *budget = spawnpool_budget_new("shots", NULL);
     spawnpool_budget_set_limit(budget, 8192);
@@ -181,6 +239,11 @@ int main(void) {
         a_value_in_a_pool_is_resized_and_found(&shared);
         each_actor_has_a_share_that_may_outlive_the_pool(0);
         each_actor_has_a_share_that_may_outlive_the_pool(SPAWNPOOL_THREAD_SAFE);
+        a_share_finds_and_clears_its_own_values(spawnpool_pool_new(NULL, 0, &plain), 256);
+        a_share_finds_and_clears_its_own_values(spawnpool_pool_new(NULL, 0, &plain), 700);
+        a_share_finds_and_clears_its_own_values(spawnpool_pool_new(NULL, 0, &shared), 700);
+        a_share_finds_and_clears_its_own_values(spawnpool_pool_fixed(64, 602, &plain), 64);
+        a_refusal_and_an_overrun_lead_to_their_actor();
         a_handle_goes_stale_and_its_table_is_within_the_limit();
         a_scope_frees_only_its_own_and_a_test_sees_growth_and_calls();
     }

@@ -136,6 +136,26 @@ void actors_have_limits_and_tests_have_checks() {
     CHECK(failure_of([&] { spawnpool::assert_no_alloc([&] { list.push_back(1); }); }) == SPAWNPOOL_ALLOCATED);
 }
 
+void a_share_counts_its_inlined_calls_and_names_who_refused() {
+    using Task = std::array<char, 32>;
+    const spawnpool::budget ai("ai"), actor = ai.child("actor");
+    actor.set_limit(3200);
+    actor.set_user_data(7);
+    spawnpool::pool all(spawnpool::config().budget(ai)), tasks = all.for_budget(actor);
+    CHECK(tasks.budget().path() == "ai/actor" && !ai.parent() && actor.parent().value_or(ai.child("other")).path() == "ai");
+    for (int round = 0; round < 3; round++) {
+        std::vector<spawnpool::unique_ptr<Task>> held;
+        tasks.prefetch();
+        held.push_back(tasks.make<Task>(Task{'a'}));
+        while (auto copy = tasks.try_clone(held.back())) held.push_back(std::move(copy));
+        CHECK(held.size() == 100 && held.back()->front() == 'a' && actor.refused_last() && spawnpool::error().user_data() == 7);
+        held.resize(40);
+        CHECK(actor.remaining() == 1920 && all.stats().live_bytes == 1280);
+    }
+    const spawnpool::stats stats = actor.stats();
+    CHECK(stats.allocs == 300 && stats.frees == 300 && stats.peak_bytes == 3200 && stats.refused == 3);
+}
+
 void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
     const spawnpool::budget particles("particles");
     const spawnpool::scope scope(particles);
@@ -198,6 +218,7 @@ int main() try {
     containers_live_in_an_arena_and_its_scopes();
     an_object_behind_a_handle_is_destroyed_once();
     actors_have_limits_and_tests_have_checks();
+    a_share_counts_its_inlined_calls_and_names_who_refused();
     a_ported_pool_shows_in_the_report_and_keeps_to_a_limit();
 } catch (const std::exception &error) {
     std::puts(error.what());

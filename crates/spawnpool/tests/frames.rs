@@ -379,3 +379,89 @@ mod threads {
         });
     }
 }
+
+fn shares_of(top: &Budget) -> Pool {
+    Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(top)).unwrap()
+}
+
+#[test]
+fn a_soft_limit_never_refuses_and_is_told_each_time_that_it_is_passed() {
+    let (_turn, ai) = (turn(), Budget::new("soft"));
+    let (pool, actor) = (shares_of(&ai), ai.child("actor"));
+    actor.set_soft_limit(Some(64));
+    actor.set_user_data(7);
+    let share = pool.for_budget(&actor).unwrap();
+    let mut held = vec![share.alloc([0u8; 32]), share.alloc([0; 32])];
+    assert_eq!(told(&mark_frame()), []);
+    for _ in 0..3 {
+        held.extend([held[0].clone(), held[0].clone()]);
+        let frame = mark_frame();
+        let overruns = frame.overruns().map(|at| (at.user_data(), at.limit(), at.peak_bytes()));
+        assert!(overruns.eq([(7, Some(64), 128)]));
+        held.pop();
+        held.push(share.alloc([0; 32]));
+        assert_eq!(told(&mark_frame()), [], "it has stayed over");
+        held.truncate(2);
+    }
+    assert!(!actor.is_over_limit() && actor.remaining().is_none() && actor.stats().refused == 0);
+
+    drop(share.alloc(0u8));
+    drop((held, share, actor));
+    assert!(
+        mark_frame().overruns().map(|at| (at.budget().is_none(), at.user_data())).eq([(true, 7)])
+    );
+}
+
+#[test]
+fn credit_that_is_not_spent_is_no_overrun() {
+    let (_turn, mut rng, ai) = (turn(), Rng(3), Budget::new("unspent"));
+    let (pool, squad) = (shares_of(&ai), ai.child("squad"));
+    let shares = [(); 8].map(|()| pool.for_budget(&squad.child("actor")).unwrap());
+    squad.set_soft_limit(Some(20 * 32));
+    let (mut held, mut overruns) = (Vec::new(), 0);
+    for _ in 0..5000 {
+        let is_alloc = rng.below(40) >= held.len();
+        match is_alloc {
+            true => held.push(shares[rng.below(8)].alloc([0u8; 32])),
+            false => drop(held.swap_remove(rng.below(held.len()))),
+        }
+        let has_crossed = is_alloc && held.len() == 21;
+        assert_eq!(told(&mark_frame()), Vec::from_iter(has_crossed.then(|| Some(squad.clone()))));
+        overruns += usize::from(has_crossed);
+    }
+    assert!(overruns > 100);
+}
+
+#[test]
+fn the_heap_takes_room_that_a_share_has_as_credit() {
+    let (_turn, ai) = (turn(), Budget::new("both"));
+    let (pool, actor) = (shares_of(&ai), ai.child("actor"));
+    actor.set_limit(Some(4096));
+    let share = pool.for_budget(&actor).unwrap();
+    let fill = || Vec::from_iter(std::iter::from_fn(|| share.try_alloc([0u8; 32]).ok()));
+    assert_eq!(fill().len(), 128);
+    let heap = actor.scope(|| bytes(3072));
+    assert_eq!(told(&mark_frame()), []);
+    let held = fill();
+    assert_eq!((held.len(), told(&mark_frame())), (32, vec![]));
+    let more = actor.scope(|| bytes(16));
+    assert_eq!(told(&mark_frame()), [Some(actor.clone())]);
+    drop((heap, held, more));
+    assert_eq!(fill().len(), 128);
+}
+
+#[test]
+fn a_share_that_ends_between_frames_is_counted_once_in_each_line() {
+    let (_turn, ai) = (turn(), Budget::new("ending"));
+    let (pool, squad) = (shares_of(&ai), ai.child("squad"));
+    let share = pool.for_budget(&squad.child("actor")).unwrap();
+    let held = (share.alloc([0u8; 32]), share.alloc([0u8; 512]), share.alloc([0u8; 1000]));
+    let lines = |change| {
+        ["ending", "ending/squad", "ending/squad/actor"]
+            .map(|path| (path.to_string(), change))
+            .into()
+    };
+    assert_eq!(active(&mark_frame(), "ending"), lines((3, 0, 1544)));
+    drop((share.alloc([0u8; 512]), held, share));
+    assert_eq!(active(&mark_frame(), "ending"), lines((1, 4, -1544)));
+}

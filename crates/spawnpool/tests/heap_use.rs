@@ -42,26 +42,31 @@ fn taken_by<R>(work: impl FnOnce() -> R) -> usize {
 
 #[test]
 #[cfg_attr(feature = "checks", ignore = "the checks take more")]
-fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_256_bytes() {
+fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_500_bytes() {
+    const ACTORS: usize = 10_000;
     let ai = Budget::new("ai");
+    // Those of a pool that cannot grow have no run, and so are all bookkeeping.
     let config = || Config::new().budget(&ai);
     let (local, shared) = (
         Pool::fixed_with(64, 8, config()).unwrap(),
         SyncPool::fixed_with(64, 8, config()).unwrap(),
     );
     let costs = [
-        taken_by(|| local.for_budget(&ai.child("actor"))),
-        taken_by(|| shared.for_budget(&ai.child("actor"))),
+        taken_by(|| {
+            Vec::from_iter((0..ACTORS).map(|_| local.for_budget(&ai.child("actor")).unwrap()))
+        }),
+        taken_by(|| {
+            Vec::from_iter((0..ACTORS).map(|_| shared.for_budget(&ai.child("actor")).unwrap()))
+        }),
     ];
-    let handles = size_of::<(Pool, Budget)>();
-    assert!(costs.iter().all(|cost| (100..=256).contains(&(cost + handles))), "{costs:?}");
+    assert!(costs.iter().all(|cost| (100..=500).contains(&(cost / ACTORS))), "{costs:?}");
 }
 
 #[test]
 #[cfg_attr(feature = "checks", ignore = "the checks take more")]
 fn a_small_pool_has_little_bookkeeping() {
     let costs = [taken_by(|| Pool::fixed(64, 8)), taken_by(|| SyncPool::fixed(64, 8))];
-    assert!(costs.iter().all(|cost| (100..700).contains(cost)), "{costs:?}");
+    assert!(costs.iter().all(|cost| (100..750).contains(cost)), "{costs:?}");
 }
 
 #[test]

@@ -25,7 +25,7 @@ use paths::Paths;
 pub(crate) use processes::Process;
 use processes::Processes;
 pub(crate) use reader::Reader;
-use record::{Record, Row};
+use record::{Record, Row, RunMarks};
 pub(crate) use series::Series;
 pub(crate) use sites::Site;
 use sites::Sites;
@@ -117,13 +117,49 @@ pub(crate) struct Owner {
 #[derive(Clone, Default)]
 pub(crate) struct Sizes {
     pub(crate) classes: Vec<u64>,
+    /// In chunks and in runs together.
     pub(crate) peaks: BTreeMap<(u64, u64), u64>,
+    pub(crate) runs: Runs,
+}
+
+/// The same for a pool's shares.
+#[derive(Clone, Default)]
+pub(crate) struct Runs {
+    pub(crate) peaks: BTreeMap<(u64, u64), u64>,
+    pub(crate) shares: u64,
+    /// How many shares had a peak of over this many bytes.
+    pub(crate) over: BTreeMap<u64, u64>,
+    pub(crate) further: u64,
 }
 
 impl Sizes {
-    pub(crate) fn raise(&mut self, shape: (u64, u64), count: u64) {
-        let peak = self.peaks.entry(shape).or_default();
-        *peak = count.max(*peak);
+    /// The mark of the values that were not in runs.
+    pub(crate) fn in_chunks(&self, shape: (u64, u64)) -> u64 {
+        let [all, in_runs] = [&self.peaks, &self.runs.peaks]
+            .map(|peaks| peaks.get(&shape).map_or(0, |&count| count));
+        all.saturating_sub(in_runs)
+    }
+
+    pub(crate) fn raise(&mut self, shape: (u64, u64), in_chunks: u64, in_runs: u64) {
+        let in_chunks = in_chunks.max(self.in_chunks(shape));
+        let in_runs = in_runs.max(self.runs.peaks.get(&shape).map_or(0, |&count| count));
+        self.peaks.insert(shape, in_chunks.saturating_add(in_runs));
+        self.runs.peaks.extend((in_runs > 0).then_some((shape, in_runs)));
+    }
+}
+
+impl Runs {
+    pub(crate) fn raise(
+        &mut self,
+        shares: u64,
+        further: u64,
+        over: impl Iterator<Item = (u64, u64)>,
+    ) {
+        (self.shares, self.further) = (self.shares.max(shares), self.further.max(further));
+        for (bytes, count) in over {
+            let peak = self.over.entry(bytes).or_default();
+            *peak = count.max(*peak);
+        }
     }
 }
 
@@ -179,8 +215,8 @@ impl Profile {
     fn add_record(&mut self, record: Record) -> Result<(), String> {
         match record {
             Record::Owner { id, kind, path } => self.add_owner(id, kind, path)?,
-            Record::Sizes { kind, name, classes, peaks } => {
-                self.add_sizes(kind, name, classes, peaks)?
+            Record::Sizes { kind, name, classes, peaks, runs } => {
+                self.add_sizes(kind, name, classes, peaks, runs)?
             }
             Record::Sites { sites } => self.sites.replace(sites, self.milliseconds),
             Record::Sample { ms, frame, last, full, highest, lost, rows } => {
@@ -276,6 +312,7 @@ impl Profile {
         name: String,
         classes: Vec<u64>,
         peaks: Vec<[u64; 3]>,
+        runs: RunMarks,
     ) -> Result<(), String> {
         if classes.len() > MAX_CLASSES || !classes.is_sorted() {
             return Err(format!("classes must ascend, and be at most {MAX_CLASSES}"));
@@ -284,16 +321,19 @@ impl Profile {
             self.name_bytes += name.len() + size_of::<(String, Sizes)>();
             Sizes::default()
         });
-        self.shapes -= sizes.peaks.len();
+        self.shapes -= sizes.peaks.len() + sizes.runs.over.len();
         self.classes = self.classes - sizes.classes.len() + classes.len();
         sizes.classes = classes;
-        for [size, align, count] in peaks {
+        let in_chunks = peaks.into_iter().map(|[size, align, count]| [size, align, count, 0]);
+        let in_runs = runs.peaks.into_iter().map(|[size, align, count]| [size, align, 0, count]);
+        for [size, align, in_chunks, in_runs] in in_chunks.chain(in_runs) {
             if !align.is_power_of_two() {
                 return Err(format!("an alignment must be a power of two, found {align}"));
             }
-            sizes.raise((size, align), count);
+            sizes.raise((size, align), in_chunks, in_runs);
         }
-        self.shapes += sizes.peaks.len();
+        sizes.runs.raise(runs.shares, runs.further, runs.over.into_iter());
+        self.shapes += sizes.peaks.len() + sizes.runs.over.len();
         Ok(())
     }
 }

@@ -13,6 +13,15 @@ pub(super) struct Header {
     pub(super) version: u64,
 }
 
+/// The marks of a pool's shares that have risen.
+#[derive(Default, Deserialize)]
+pub(super) struct RunMarks {
+    pub(super) peaks: Vec<[u64; 3]>,
+    pub(super) shares: u64,
+    pub(super) over: Vec<(u64, u64)>,
+    pub(super) further: u64,
+}
+
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum Record {
@@ -26,6 +35,8 @@ pub(super) enum Record {
         name: String,
         classes: Vec<u64>,
         peaks: Vec<[u64; 3]>,
+        #[serde(default)]
+        runs: RunMarks,
     },
     Sites {
         sites: Vec<Site>,

@@ -2,6 +2,7 @@
 
 mod classes;
 mod limits;
+mod runs;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,9 +15,12 @@ use crate::failure::Failure;
 use crate::profile::{Kind, Profile, Sizes};
 use crate::{output, units};
 use classes::Demand;
+use runs::PlannedRuns;
 
 /// Larger values stay in the fallback, unless the pool had a class for them.
 const LARGEST_NEW_CLASS: u64 = 1024;
+/// A share keeps values of larger classes in the pool's own chunks.
+const LARGEST_IN_RUN: u64 = 256;
 const LARGEST_CLASS: u64 = 1 << 30;
 /// What `Plan::parse` reads.
 const MAX_PLAN_BYTES: usize = 4 << 20;
@@ -25,7 +29,7 @@ const HEADROOM_PERCENT: f64 = 20.0;
 const CLASS_SPREAD: f64 = 6.0;
 const PREFACE: &str = "# Written by `spawnpool tune`. Load it with `Plan::parse` and `Config::plan`.\n\
     # Each entry is sized for one pool or arena of its name.\n\
-    format = \"spawnpool-plan\"\nversion = 1\n";
+    format = \"spawnpool-plan\"\nversion = 2\n";
 
 #[derive(clap::Args)]
 #[command(after_help = "Give it several runs, with different seeds and lengths.\n\n\
@@ -128,10 +132,13 @@ fn merge(
         limits.add(&profile);
         for (key, sizes) in profile.sizes {
             let all = merged.entry(key).or_default();
+            for (&shape, count) in &sizes.peaks {
+                all.raise(shape, sizes.in_chunks(shape), count - sizes.in_chunks(shape));
+            }
+            all.runs.raise(sizes.runs.shares, sizes.runs.further, sizes.runs.over.into_iter());
             if sizes.classes.last() > all.classes.last() {
                 all.classes = sizes.classes;
             }
-            sizes.peaks.into_iter().for_each(|(shape, count)| all.raise(shape, count));
         }
     }
     Ok(merged)
@@ -161,8 +168,46 @@ impl Options {
         match kind {
             Kind::ObjectPool => simple(format!("capacity = {most}"), format!("{most} objects")),
             Kind::Arena => simple(format!("bytes = {most}"), units::bytes(most)),
-            _ => self.classes(&demand(sizes)),
+            _ if sizes.runs.peaks.is_empty() => self.classes(&demand(sizes, &sizes.peaks)),
+            _ => self.classes_and_runs(sizes),
         }
+    }
+
+    /// The classes are chosen for all values, since each is charged by its class. But chunks are reserved
+    /// only for those that will not be in runs.
+    fn classes_and_runs(&self, sizes: &Sizes) -> Option<Entry> {
+        let (all, in_runs) = (demand(sizes, &sizes.peaks), demand(sizes, &sizes.runs.peaks));
+        let classes = classes::best_classes(&all, self.classes);
+        let (loads, mut loads_in_runs) =
+            (classes::loads(&all, &classes)?, classes::loads(&in_runs, &classes)?);
+        loads_in_runs[classes.partition_point(|&class| class <= LARGEST_IN_RUN)..].fill(0);
+        let in_chunks =
+            loads.iter().zip(&loads_in_runs).map(|(all, in_runs)| all.saturating_sub(*in_runs));
+        let capacities =
+            Vec::from_iter(in_chunks.map(|load| self.with_headroom(load, CLASS_SPREAD)));
+
+        let recorded = classes::loads(&in_runs, &sizes.classes)
+            .map(|loads| classes::bytes(&sizes.classes, &loads));
+        let more_bytes =
+            classes::bytes(&classes, &loads_in_runs).saturating_sub(recorded.unwrap_or(u64::MAX));
+        let PlannedRuns { shares, first_bytes, further } = PlannedRuns::of(&sizes.runs, more_bytes);
+        let (shares, further) =
+            (self.with_headroom(shares, 2.0), self.with_headroom(further, CLASS_SPREAD));
+        let runs = PlannedRuns { shares, first_bytes, further };
+        let bytes = classes::bytes(&classes, &capacities).saturating_add(runs.bytes());
+        Some(Entry {
+            text: format!(
+                "classes = {classes:?}\ncapacities = {capacities:?}\n\
+                runs = {{ shares = {shares}, first_bytes = {first_bytes}, further = {further} }}"
+            ),
+            note: format!(
+                "{} in {} {}, first runs of {first_bytes} B for {shares} shares, and {further} further runs",
+                units::bytes(bytes),
+                classes.len(),
+                if classes.len() == 1 { "class" } else { "classes" },
+            ),
+            bytes,
+        })
     }
 
     fn classes(&self, demand: &Demand) -> Option<Entry> {
@@ -201,12 +246,12 @@ impl Options {
     }
 }
 
-/// The values that classes should serve.
-fn demand(sizes: &Sizes) -> Demand {
+/// Those of these values that classes should serve.
+fn demand(sizes: &Sizes, peaks: &Demand) -> Demand {
     let largest =
         sizes.classes.last().map_or(0, |&class| class).clamp(LARGEST_NEW_CLASS, LARGEST_CLASS);
     let mut demand = Demand::new();
-    for (&(size, align), &count) in &sizes.peaks {
+    for (&(size, align), &count) in peaks {
         // As the recorder rounds them, which also bounds the search.
         let step = if size <= 1024 { 8 } else { 1 << (size.ilog2() - 3) };
         if (1..=largest.next_multiple_of(step)).contains(&size)

@@ -32,7 +32,7 @@ fn a_profile_of_version_1_opens_whole() {
     let plan: toml::Table = stdout(folder.run("tune p --headroom 50")).parse().unwrap();
     let expected = toml::toml! {
         format = "spawnpool-plan"
-        version = 1
+        version = 2
         heap = { classes = [8], capacities = [150] }
         pool.tasks = { classes = [24, 48], capacities = [15, 3] }
         object_pool.shots = { capacity = 15 }
@@ -207,6 +207,28 @@ fn a_plan_from_three_seeds_holds_a_fourth() {
             && crowded["refused"] == 0
             && crowded["allocs"] == crowded["frees"]
     );
+}
+
+#[test]
+fn a_plan_reserves_runs_for_shares_in_place_of_chunks() {
+    let folder = Folder::new();
+    for (pools, options) in [("actor", ""), ("group", ""), ("actor", "--classes 1")] {
+        let demo = format!("demo --pools {pools} --actors 640 --frames 200");
+        (1..=2).for_each(|seed| _ = folder.json(&format!("{demo} --seed {seed} --profile {seed}")));
+        assert!(
+            stdout(folder.run(&format!("tune 1 2 --output plan {options}")))
+                .contains("first runs of")
+        );
+        let plan: toml::Table = folder.read("plan").parse().unwrap();
+        let capacities = plan["pool"]["tasks"]["capacities"].as_array().unwrap();
+        assert!(capacities.iter().all(|capacity| capacity.as_integer() == Some(0)), "{plan}");
+        let [planned, plain] =
+            ["--plan plan", ""].map(|plan| folder.json(&format!("{demo} --seed 4 {plan}")));
+        assert_eq!((&planned["digest"], &planned["overflows"]), (&plain["digest"], &json!(0)));
+        let [reserved, peak] =
+            ["reserved_bytes", "peak_bytes"].map(|key| planned[key].as_f64().unwrap());
+        assert!(reserved <= 2.0 * peak || !options.is_empty(), "{planned}");
+    }
 }
 
 #[test]

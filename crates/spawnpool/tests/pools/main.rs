@@ -7,6 +7,7 @@ mod by_address;
 #[cfg(feature = "allocator-api2")]
 mod collections;
 mod copies;
+mod credit;
 mod handle_maps;
 mod hazards;
 mod messages;
@@ -16,6 +17,9 @@ mod objects;
 mod plans;
 mod pool;
 mod report;
+mod room;
+#[cfg(not(feature = "checks"))]
+mod runs;
 #[cfg(feature = "serde")]
 mod saves;
 mod scopes;

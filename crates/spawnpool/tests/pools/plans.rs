@@ -1,8 +1,9 @@
 //! Plans, from their text to the pools that they size.
 
-use spawnpool::{Arena, Config, ErrorKind, ObjectPool, Plan, Pool, SizeClasses};
+use spawnpool::{Arena, Budget, Config, ErrorKind, ObjectPool, Plan, Pool, SizeClasses};
 
 const VERSION_1: &str = include_str!("../fixtures/plan-v1.toml");
+const VERSION_2: &str = include_str!("../fixtures/plan-v2.toml");
 
 #[test]
 fn a_plan_of_version_1_sizes_what_it_names() {
@@ -28,6 +29,47 @@ fn a_plan_of_version_1_sizes_what_it_names() {
 }
 
 #[test]
+#[cfg_attr(feature = "checks", ignore = "the checks keep values out of runs")]
+fn a_plan_of_version_2_reserves_runs_for_shares() {
+    let (plan, ai) = (Plan::parse(VERSION_2).unwrap(), Budget::new("ai"));
+    let config = Config::new().budget(&ai).name("tasks").plan(&plan).no_growth();
+    let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, config).unwrap();
+    assert!(pool.run_stats().map(|runs| (runs.chunk_size, runs.capacity)).eq([(128, 3), (480, 2)]));
+    assert_eq!(pool.stats().reserved_bytes, 2 * 24 + 3 * 128 + 2 * 480);
+
+    let shares = [(); 3].map(|()| pool.for_budget(&ai.child("actor")).unwrap());
+    let fill = |at: usize, count| Vec::from_iter((0..count).map(|_| shares[at].alloc([0u8; 24])));
+    let _held = (fill(0, 5), fill(1, 5), fill(2, 5 + 2 * 20 + 2));
+    assert_eq!(pool.stats().overflows, 0);
+    let _one_more = fill(0, 1);
+    assert_eq!(pool.stats().overflows, 1);
+}
+
+#[test]
+fn shares_use_the_chunks_of_a_plan_that_has_no_runs() {
+    let (plan, ai) = (Plan::parse(VERSION_1).unwrap(), Budget::new("ai"));
+    let config = Config::new().budget(&ai).name("tasks").plan(&plan);
+    let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, config).unwrap();
+    let task = |_| pool.for_budget(&ai.child("actor")).unwrap().alloc([0u8; 24]);
+    let _held = Vec::from_iter((0..100).map(task));
+    assert_eq!(pool.stats().reserved_bytes, 4000);
+}
+
+#[test]
+fn a_pool_that_is_short_of_room_keeps_what_its_plan_reserved() {
+    let (plan, ai) = (Plan::parse(VERSION_1).unwrap(), Budget::new("ai"));
+    ai.set_limit(Some(20_000));
+    let config = Config::new().budget(&ai).name("tasks").plan(&plan);
+    let pool = Pool::new(&SizeClasses::POWERS_OF_TWO, config).unwrap();
+    drop(Vec::from_iter(std::iter::from_fn(|| pool.try_alloc([0u8; 24]).ok())));
+    let large = Vec::from_iter(std::iter::from_fn(|| pool.try_alloc([0u8; 160]).ok()));
+    assert_eq!(
+        (pool.class_stats().next().unwrap().capacity, large.len()),
+        (100, (20_000 - 2400) / 160)
+    );
+}
+
+#[test]
 fn a_plan_reads_the_same_however_it_was_saved() {
     let saves: [fn(&str) -> String; 6] = [
         |text| text.replace('\n', "\r\n"),
@@ -43,14 +85,21 @@ fn a_plan_reads_the_same_however_it_was_saved() {
         },
     ];
     for save in saves {
-        assert_eq!(Plan::parse(&save(VERSION_1)).unwrap(), Plan::parse(VERSION_1).unwrap());
+        for text in [VERSION_1, VERSION_2] {
+            assert_eq!(Plan::parse(&save(text)).unwrap(), Plan::parse(text).unwrap());
+        }
     }
 }
 
 #[test]
 fn a_bad_plan_names_its_line_and_cause() {
     for (from, to, message) in [
-        ("version = 1", "version = 2", "line 2: the plan has version 2"),
+        ("version = 1", "version = 3", "line 2: the plan has version 3"),
+        (
+            "[100, 10]",
+            "[100, 10]\nruns = { shares = 1, first_bytes = 100, further = 0 }",
+            "line 11: first_bytes must be",
+        ),
         ("spawnpool-plan", "other", "not a plan"),
         ("[24, 160]", "[160, 24]", "line 8: each class must be larger"),
         ("[100, 10]", "[100]", "line 8: 2 classes need as many capacities"),

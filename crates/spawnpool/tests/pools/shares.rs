@@ -205,12 +205,20 @@ proptest! {
                 let (_, actor, bytes) = held.swap_remove(len % held.len());
                 [actor, SQUAD].into_iter().for_each(|at| note(&mut expected[at], bytes, false));
             }
-            assert_eq!(budgets.each_ref().map(Budget::stats), expected);
             assert_eq!(shares.each_ref().map(Pool::stats), expected[..SQUAD]);
+            let mut stats = budgets.each_ref().map(Budget::stats);
+            // The peak of several shares lies between the true one and the sum of theirs.
+            let (truth, sum) = (expected[SQUAD].peak_bytes, expected[..SQUAD].iter().map(|actor| actor.peak_bytes).sum());
+            let peak = std::mem::replace(&mut stats[SQUAD].peak_bytes, truth);
+            assert!((truth..=limits[SQUAD].min(sum)).contains(&peak));
+            assert_eq!(stats, expected);
             let (mut whole, blocks) = (expected[SQUAD], pool.stats());
-            assert_eq!(blocks.peak_bytes, whole.peak_bytes);
+            assert!((truth..=truth + sum).contains(&blocks.peak_bytes));
             (whole.reserved_bytes, whole.peak_bytes) = (blocks.reserved_bytes, ai.stats().peak_bytes);
             assert_eq!(ai.stats(), whole);
+            assert_eq!((blocks.allocs, blocks.frees, blocks.live_bytes), (whole.allocs, whole.frees, whole.live_bytes));
+            let room = |at: usize| limits[at] - expected[at].live_bytes;
+            assert_eq!(budgets[actor].remaining(), Some(room(actor).min(room(SQUAD))));
         }
     }
 }

@@ -277,8 +277,10 @@ impl<G: LockPolicy> Share<G> {
             return Some((first, position));
         }
         let ring = &self.record().ring;
+        // A plan has no more runs than a pool that always searches needed.
         let is_spare_better =
-            sizing::prefers_spare_run(ring.len(), RUN_ROOM, self.usage.window.live());
+            sizing::prefers_spare_run(ring.len(), RUN_ROOM, self.usage.window.live())
+                && !self.record().pool().is_planned;
         let mut found = if is_spare_better { self.add_spare_run() } else { None };
         if found.is_none() {
             found = ring.find_hole(fit, align);
