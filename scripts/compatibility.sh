@@ -23,10 +23,11 @@ rust() {
     cargo "${check[@]}" --package spawnpool-bevy --default-features
 }
 
-# The symbols of a checkout's library, then each statement of its header on a line.
+# The symbols of a checkout's library, then each statement of its header on a line. Those of a layout are left out,
+# since only the headers name them.
 c_surface() {
     cargo build --quiet --manifest-path "$1/Cargo.toml" --package spawnpool-c --target-dir "$tools/target-compared"
-    nm --dynamic --defined-only --format=just-symbols "$tools/target-compared/debug/libspawnpool_c.so"
+    nm --dynamic --defined-only --format=just-symbols "$tools/target-compared/debug/libspawnpool_c.so" | grep -v _layout_
     grep -v '^#include' "$1/crates/spawnpool-c/include/spawnpool.h" | cc -E -P -x c - | tr -s ' \n' ' ' |
         sed -E 's/, (SPAWNPOOL_)/;\1/g; s/(enum \{| \};)/;/g' | tr ';' '\n' | sed 's/^ //'
 }

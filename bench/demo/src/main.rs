@@ -11,7 +11,7 @@ use serde_json::Value;
 /// The heap comes first, since the pools are each paired with it.
 const MODES: [&str; 4] = ["--heap", "--pools actor", "--pools group", "--pools all"];
 /// Actors and frames.
-const SCALES: [(usize, usize); 3] = [(2_000, 600), (30_000, 100), (100_000, 40)];
+const SCALES: [(usize, usize); 3] = [(2_000, 600), (30_000, 150), (100_000, 150)];
 
 struct Run {
     summary: Value,

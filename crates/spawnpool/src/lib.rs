@@ -5,6 +5,7 @@
 //! | ordinary `Box`, `Vec` and `String` code | [`Global`], as the global allocator |
 //! | the same, to be charged to budgets | [`Tracked`] and [`Budget::scope`] |
 //! | values of any type, freed one by one | [`Pool`], or [`SyncPool`] across threads |
+//! | the same for each actor, kept together and limited | [`Pool::for_budget`] |
 //! | many objects of one type that refer to each other | [`ObjectPool`] |
 //! | values that all die together | [`Arena`] |
 //! | an actor or subsystem to limit and watch | [`Budget`] and [`report()`] |
@@ -28,10 +29,13 @@
 //! |---|---|
 //! | chunk | the storage for one value |
 //! | class | a chunk size; a value takes the smallest class that fits its size and alignment |
-//! | block | a run of chunks that a pool or arena takes from its source at once |
+//! | block | what a pool or arena takes from its source at once |
+//! | share | a pool from [`Pool::for_budget`], which draws on another's blocks |
+//! | run | a piece of a block that holds one share's values alone |
 //! | page, span, region | the 64 KiB that `Global` cuts into chunks, its medium blocks, and what it maps from the OS |
 //! | fallback | the general heap, which serves what no class can |
 //! | budget | a named account in a tree; each block and fallback value is charged to exactly one |
+//! | credit | room under a budget's limits that a share may spend without asking |
 //!
 //! Without the default `std` feature the crate needs only `core` and `alloc`, and has no `Global`,
 //! `Tracked` or recording.

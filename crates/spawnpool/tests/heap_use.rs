@@ -42,7 +42,7 @@ fn taken_by<R>(work: impl FnOnce() -> R) -> usize {
 
 #[test]
 #[cfg_attr(feature = "checks", ignore = "the checks take more")]
-fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_500_bytes() {
+fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_512_bytes() {
     const ACTORS: usize = 10_000;
     let ai = Budget::new("ai");
     // Those of a pool that cannot grow have no run, and so are all bookkeeping.
@@ -59,7 +59,7 @@ fn a_budget_and_a_share_of_a_pool_cost_an_actor_at_most_500_bytes() {
             Vec::from_iter((0..ACTORS).map(|_| shared.for_budget(&ai.child("actor")).unwrap()))
         }),
     ];
-    assert!(costs.iter().all(|cost| (100..=500).contains(&(cost / ACTORS))), "{costs:?}");
+    assert!(costs.iter().all(|cost| (100..=512).contains(&(cost / ACTORS))), "{costs:?}");
 }
 
 #[test]

@@ -74,7 +74,7 @@ template <class UserAllocator> struct source_of {
     }
     static constexpr spawnpool_source functions{take, give_back, nullptr};
 
-    // The defaults stand for the system's heap. Through a replaced `new`, a block would be charged twice.
+    // The defaults stand for our own heap. Through a replaced `new`, a block would be charged twice.
     static const spawnpool_source *get() noexcept {
         constexpr bool is_default = std::is_same_v<UserAllocator, default_user_allocator_new_delete> ||
                                     std::is_same_v<UserAllocator, default_user_allocator_malloc_free>;

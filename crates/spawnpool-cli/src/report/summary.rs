@@ -230,7 +230,7 @@ impl OwnerLine {
 }
 
 impl Padding {
-    fn of(kind: Kind, name: &str, Sizes { classes, peaks }: &Sizes) -> Self {
+    fn of(kind: Kind, name: &str, Sizes { classes, peaks, .. }: &Sizes) -> Self {
         let line = |(&(size, align), &peak): (&(u64, u64), &u64)| {
             let class = classes.iter().copied().find(|&class| fits(class, (size, align)));
             SizeLine { size, align, peak, class }

@@ -25,9 +25,18 @@ impl<'a> Span<'a> {
     /// The first budget is latched even if the span is empty.
     #[inline(always)]
     pub(super) fn latch(self) -> Chain<'a> {
-        self.first.latch.lock();
-        self.nodes().skip(1).for_each(|node| node.latch.lock());
+        for node in self.latched() {
+            node.latch.lock();
+        }
         Chain(self)
+    }
+
+    #[inline(always)]
+    fn latched(self) -> impl Iterator<Item = &'a NodeRef> {
+        let end = self
+            .end
+            .and_then(|end| if end == self.first { end.ancestry().nth(1) } else { Some(end) });
+        Self { end, ..self }.nodes()
     }
 }
 
@@ -37,7 +46,8 @@ pub(super) struct Chain<'a>(Span<'a>);
 impl Drop for Chain<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.nodes().skip(1).for_each(|node| node.latch.unlock());
-        self.0.first.latch.unlock();
+        for node in self.0.latched() {
+            node.latch.unlock();
+        }
     }
 }

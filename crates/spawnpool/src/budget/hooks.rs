@@ -90,7 +90,8 @@ pub(crate) trait RecorderHook {
     /// A charge, or an allocator that does not tell of its values, holds this much more.
     fn note_blocks(_budget: &NodeRef, _change: isize) {}
 
-    fn note_ended(_ended: Ended<'_>) {}
+    /// `ended` is called only if the run is being recorded.
+    fn note_ended<'a>(_ended: impl FnOnce() -> Ended<'a>) {}
 
     /// The peaks of this budget and all below it are about to be reset.
     fn keep_peaks(_top: &NodeRef) {}

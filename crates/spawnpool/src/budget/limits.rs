@@ -132,7 +132,7 @@ impl Node {
         self.meter().map_or(&self.alarm, |meter| &meter.alarm)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_review(&self) -> bool {
         let seems_over = self.reserved_bytes() > self.balance.alarm_limit();
         seems_over != self.current_alarm().is_over() || seems_over && self.needs_recall()
@@ -150,7 +150,16 @@ impl Node {
     }
 
     /// Its latch is held. If only a recall can tell, the alarm stays as it is until `review`.
+    #[inline]
     fn update_alarm(&self) {
+        self.publish_if_near_limit(0);
+        if self.needs_review() {
+            self.confirm_alarm();
+        }
+    }
+
+    #[cold]
+    fn confirm_alarm(&self) {
         let is_over = self.is_surely_over(self.balance.alarm_limit());
         if (is_over || !self.needs_recall()) && self.current_alarm().set_over(is_over) {
             self.alarm.ring();
@@ -183,7 +192,7 @@ impl Node {
         self.balance.settled_peak.raise_to(self.balance.blocks.get());
         self.note_booked();
         if self.needs_review() {
-            self.update_alarm();
+            self.confirm_alarm();
         }
     }
 }

@@ -287,11 +287,11 @@ impl Node {
         self.references.try_add().then(|| NodeRef(pointer))
     }
 
-    /// Takes it out of the tree, and gives its last figures. Its parent inherits the counts.
+    /// Takes it out of the tree, and gives a function for its last figures. Its parent inherits the counts.
     ///
     /// # Safety
     /// It is listed, has no reference left, and has no watch.
-    unsafe fn unlink(&self) -> Ended<'_> {
+    unsafe fn unlink<'a>(&'a self) -> impl FnOnce() -> Ended<'a> {
         let (booked_peak, has_passed_limit) = (self.booked_peak(), self.has_passed_limit());
         let lock = &TreeLock::hold();
         let heap = self.owner.get().map(|owner| Hooks::release(owner, lock)).unwrap_or_default();
@@ -302,9 +302,11 @@ impl Node {
         // SAFETY: it is in that list. Iterators borrow the lock, and this one is new.
         unsafe { self.family(lock).remove(self) };
         self.parent().inspect(|parent| parent.inherit(&stats, lock));
-        stats.add_activity(&self.borrowed_by_ended());
-        let (parent, name, limit) = (self.parent.as_ref(), self.name(), self.limit());
-        Ended { parent, name, kind: OwnerKind::Budget, stats, limit, has_passed_limit }
+        move || {
+            stats.add_activity(&self.borrowed_by_ended());
+            let (parent, name, limit) = (self.parent.as_ref(), self.name(), self.limit());
+            Ended { parent, name, kind: OwnerKind::Budget, stats, limit, has_passed_limit }
+        }
     }
 }
 
@@ -404,8 +406,8 @@ impl Drop for NodeRef {
             // SAFETY: `new` listed it, since the built-in node never gets here. Its watch has just ended.
             Hooks::note_ended(unsafe { node.unlink() });
             // SAFETY: it came from a `Box`, and neither a reference nor the tree leads to it now.
-            let node = unsafe { Box::from_raw(pointer.as_ptr()) };
-            next = node.parent.map(|parent| ManuallyDrop::new(parent).0);
+            let mut node = unsafe { Box::from_raw(pointer.as_ptr()) };
+            next = node.parent.take().map(|parent| ManuallyDrop::new(parent).0);
         }
     }
 }

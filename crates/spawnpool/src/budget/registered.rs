@@ -138,7 +138,7 @@ impl<A: Allocator> Registered<A> {
         review.carry_out();
         if let Some((name, stats)) = whole {
             let (parent, limit, has_passed_limit) = (Some(node), None, false);
-            Hooks::note_ended(Ended { parent, name, kind, stats, limit, has_passed_limit });
+            Hooks::note_ended(|| Ended { parent, name, kind, stats, limit, has_passed_limit });
         }
         // SAFETY: it came from a `Box`, and the tree no longer leads to it.
         unsafe { Box::from_raw(self.0.as_ptr()) }

@@ -67,16 +67,13 @@ fn names_to(budget: Option<&NodeRef>) -> Option<Vec<String>> {
 }
 
 pub(super) fn note(Ended { parent, name, kind, stats, limit, has_passed_limit }: Ended<'_>) {
-    if is_recording() {
-        uncharged(|| {
-            let mut names = names_to(parent)?;
-            names.push(as_recorded(name).into());
-            let (stats, count_ever_over) =
-                (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
-            NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit });
-            Some(())
-        });
-    }
+    uncharged(|| {
+        let mut names = names_to(parent)?;
+        names.push(as_recorded(name).into());
+        let (stats, count_ever_over) = (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
+        NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit });
+        Some(())
+    });
 }
 
 pub(super) fn keep_peaks(top: &NodeRef) {

@@ -51,8 +51,11 @@ impl RecorderHook for Hooks {
         }
     }
 
-    fn note_ended(ended: Ended<'_>) {
-        ended::note(ended);
+    #[inline]
+    fn note_ended<'a>(ended: impl FnOnce() -> Ended<'a>) {
+        if state::is_recording() {
+            ended::note(ended());
+        }
     }
 
     fn keep_peaks(top: &NodeRef) {

@@ -74,12 +74,12 @@ impl<L: Copy> OpenList<L> {
         }
     }
 
-    /// Frees the chunk at `position` of a group.
+    /// Frees the chunks of a group that these bits stand for, at least one.
     #[inline(always)]
-    pub(crate) fn free(&self, group: L, mask: &FreeMask<L>, position: usize) {
-        let (before, bit) = (mask.bits(), 1 << (position % MASK_BITS));
-        invariant!(before & bit == 0, "a chunk is freed once");
-        mask.bits.set(before | bit);
+    pub(crate) fn free(&self, group: L, mask: &FreeMask<L>, bits: u64) {
+        let before = mask.bits();
+        invariant!(before & bits == 0, "a chunk is freed once");
+        mask.bits.set(before | bits);
         if before == 0 {
             mask.next_open.set(self.0.replace(group));
         }

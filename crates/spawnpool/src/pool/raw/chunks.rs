@@ -20,6 +20,9 @@ use crate::raw::set_bits;
 use crate::sys::sync::Gauge;
 use crate::sys::{invariant, os};
 
+/// Chunks go back to their bitmaps this many at a time.
+const BATCH: usize = 32;
+
 /// The cells belong to the holder of the pool's lock.
 #[repr(C)]
 pub(super) struct Chunks {
@@ -113,35 +116,86 @@ impl Chunks {
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
-        let locate = |block: Option<BlockRef<'_>>, chunk| {
-            let block = block.unwrap_or_else(|| os::abort("a pool was given a chunk of another"));
-            // SAFETY: the chunk is in this block of ours.
-            MaybeUninit::new(unsafe { self.locate(block, chunk) })
+        let ours = |block: Option<_>| {
+            block.unwrap_or_else(|| os::abort("a pool was given a chunk of another"))
         };
         // SAFETY: nothing here changes the blocks.
-        let search = |chunk| unsafe { self.search(chunk, inside) };
+        let search = |chunk| ours(unsafe { self.search(chunk, inside) });
+        let find =
+            |chunk| index.as_ref().map_or_else(|| search(chunk), |index| ours(index.find(chunk)));
+        // SAFETY: the chunk is in this block of ours.
+        let locate = |block, chunk| MaybeUninit::new(unsafe { self.locate(block, chunk) });
         // All places are found first. A load may have to wait until the address of each earlier store is known.
-        let mut places = [const { MaybeUninit::uninit() }; 32];
-        for batch in chunks.chunks(places.len()) {
+        let mut places = [const { MaybeUninit::uninit() }; BATCH];
+        for batch in chunks.chunks(BATCH) {
+            // SAFETY: they are chunks of this class that are not used again.
+            if unsafe { self.free_if_in_a_row(batch, open, find) } {
+                continue;
+            }
             let pairs = places.iter_mut().zip(batch);
-            match index {
-                Some(index) => {
-                    pairs.for_each(|(place, &chunk)| *place = locate(index.find(chunk), chunk))
-                }
+            match &index {
+                Some(index) => pairs
+                    .for_each(|(place, &chunk)| *place = locate(ours(index.find(chunk)), chunk)),
                 None => pairs.for_each(|(place, &chunk)| *place = locate(search(chunk), chunk)),
             }
             for place in &places[..batch.len()] {
                 // SAFETY: it was written above, and its group is part of a block.
                 unsafe {
                     let (group, position) = place.assume_init();
-                    open.free(Some(group), &group.as_ref().free, position);
-                    if group.as_ref().is_all_free() {
-                        self.may_have_empty_block.set(true);
-                    }
+                    self.set_bits(group, 1 << position, open);
                 }
             }
         }
         self.free_bits.set(self.free_bits.get() + chunks.len());
+    }
+
+    /// Frees a whole batch in one step if it is neighbours in one block, as when a list of values that were
+    /// made together is dropped. Otherwise it returns false, having done nothing.
+    ///
+    /// # Safety
+    /// As for `free`, and `find` gives a chunk's block.
+    #[inline(always)]
+    unsafe fn free_if_in_a_row<'a>(
+        &self,
+        batch: &[NonNull<u8>],
+        open: &OpenGroups,
+        find: impl FnOnce(NonNull<u8>) -> BlockRef<'a>,
+    ) -> bool {
+        let Ok(batch) = <&[_; BATCH]>::try_from(batch) else { return false };
+        let (first, last) = (batch[0], batch[BATCH - 1]);
+        let (lowest, highest) = (first.min(last), first.max(last));
+        let offset = |chunk: NonNull<u8>| chunk.addr().get().wrapping_sub(lowest.addr().get());
+        let width = self.shape.stride().saturating_mul(BATCH - 1);
+        // So many different chunks within so few strides are all the chunks there.
+        if offset(highest) != width || !batch.iter().all(|&chunk| offset(chunk) <= width) {
+            return false;
+        }
+        let block = find(lowest);
+        if !block.contains(highest) {
+            return false;
+        }
+        // SAFETY: the block is of this class and has them all, so any bits past the first group are in the next.
+        unsafe {
+            let (group, position) = self.locate(block, lowest);
+            let bits = ((1u128 << BATCH) - 1) << position;
+            self.set_bits(group, bits as u64, open);
+            if bits >> GROUP_CHUNKS != 0 {
+                self.set_bits(group.add(1), (bits >> GROUP_CHUNKS) as u64, open);
+            }
+        }
+        true
+    }
+
+    /// # Safety
+    /// The group is of one of our blocks, and these bits stand for chunks of it that are not used again.
+    #[inline(always)]
+    unsafe fn set_bits(&self, pointer: NonNull<Group>, bits: u64, open: &OpenGroups) {
+        // SAFETY: the group is part of a block.
+        let group = unsafe { pointer.as_ref() };
+        open.free(Some(pointer), &group.free, bits);
+        if group.is_all_free() {
+            self.may_have_empty_block.set(true);
+        }
     }
 
     /// # Safety

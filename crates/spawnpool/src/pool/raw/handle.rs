@@ -102,7 +102,8 @@ impl<G: LockPolicy> PoolHandle<G> {
     pub(super) fn another(target: &PoolRef<G>) -> Self {
         match target.share() {
             Some(share) => share.add_handle(),
-            None => target.pool().handles.add(),
+            None if G::IS_SHARED => target.pool().handles.add(),
+            None => target.pool().handles.add_unshared(),
         }
         // SAFETY: the handle that was just counted keeps the target alive.
         Self(unsafe { target.alias() })
@@ -180,7 +181,9 @@ impl<G: LockPolicy> Drop for PoolHandle<G> {
             return unsafe { share.remove_handle() };
         }
         let pool = self.pool();
-        if pool.handles.remove() != Remaining::Nobody {
+        let remaining =
+            if G::IS_SHARED { pool.handles.remove() } else { pool.handles.remove_unshared() };
+        if remaining != Remaining::Nobody {
             return;
         }
         // Nobody can trim after this. What is in use now stays until the last value goes.

@@ -31,6 +31,21 @@ impl References {
         }
     }
 
+    /// This and `remove_unshared` are for a count that only one thread at a time uses.
+    #[inline]
+    pub(crate) fn add_unshared(&self) {
+        let count = self.0.load(Ordering::Relaxed);
+        assert!(count & MOST == 0, "too many clones of one pool or budget");
+        self.0.store(count + 1, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn remove_unshared(&self) -> Remaining {
+        let left = self.0.load(Ordering::Relaxed) - 1;
+        self.0.store(left, Ordering::Relaxed);
+        if left == 0 { Remaining::Nobody } else { Remaining::Others }
+    }
+
     /// Returns false if the last one has gone.
     #[cfg(feature = "std")]
     pub(crate) fn try_add(&self) -> bool {
