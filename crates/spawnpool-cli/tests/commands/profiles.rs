@@ -216,14 +216,14 @@ fn a_plan_reserves_runs_for_shares_in_place_of_chunks() {
         let demo = format!("demo --pools {pools} --actors 640 --frames 200");
         (1..=2).for_each(|seed| _ = folder.json(&format!("{demo} --seed {seed} --profile {seed}")));
         assert!(
-            stdout(folder.run(&format!("tune 1 2 --output plan {options}")))
+            stdout(folder.run(format!("tune 1 2 --output plan {options}").trim_end()))
                 .contains("first runs of")
         );
         let plan: toml::Table = folder.read("plan").parse().unwrap();
         let capacities = plan["pool"]["tasks"]["capacities"].as_array().unwrap();
         assert!(capacities.iter().all(|capacity| capacity.as_integer() == Some(0)), "{plan}");
-        let [planned, plain] =
-            ["--plan plan", ""].map(|plan| folder.json(&format!("{demo} --seed 4 {plan}")));
+        let [planned, plain] = ["--plan plan", ""]
+            .map(|plan| folder.json(format!("{demo} --seed 4 {plan}").trim_end()));
         assert_eq!((&planned["digest"], &planned["overflows"]), (&plain["digest"], &json!(0)));
         let [reserved, peak] =
             ["reserved_bytes", "peak_bytes"].map(|key| planned[key].as_f64().unwrap());

@@ -83,8 +83,8 @@ impl Source {
         size: usize,
     ) -> Option<NonNull<u8>> {
         match self {
-            // SAFETY: this heap gave it, with this layout, and a smaller size is valid.
             Self::Heap(heap) => {
+                // SAFETY: this heap gave it, with this layout, and a smaller size is valid.
                 NonNull::new(unsafe { heap.realloc(memory.as_ptr(), layout, size) })
             }
             Self::Buffer(buffer) => {

@@ -240,24 +240,24 @@ impl<'a> Credit<'a> {
 
 /// Why slack is recalled.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Recall {
+pub(super) enum RecallFor {
     /// A request needs the room. That can happen again and again.
-    ForRoom,
+    Room,
     /// A limit has been changed or passed.
-    ForLimit,
+    Limit,
     /// The shares also start their peaks again.
-    ForPeak,
+    Peak,
 }
 
 /// Takes back the slack of every share at or below `top`.
 #[cold]
-pub(super) fn recall(top: &Node, reason: Recall) {
+pub(super) fn recall(top: &Node, reason: RecallFor) {
     let lock = &TreeLock::hold();
     let shares = || {
         let allocators = top.subtree_upwards(lock).flat_map(|node| node.allocators(lock));
         allocators.filter_map(|allocator: &dyn Allocator| Some((allocator, allocator.credit()?)))
     };
-    if reason == Recall::ForRoom {
+    if reason == RecallFor::Room {
         let size = |node: &Node| 1 + node.allocators(lock).count();
         let steps = top.subtree_upwards(lock).map(size).sum::<usize>();
         let _held = top.latch.hold();
@@ -271,5 +271,5 @@ pub(super) fn recall(top: &Node, reason: Recall) {
     if needs_fence {
         os::fence_other_threads();
     }
-    shares().for_each(|(_, credit)| credit.settle(reason == Recall::ForPeak));
+    shares().for_each(|(_, credit)| credit.settle(reason == RecallFor::Peak));
 }

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::alarm::Alarm;
 use super::balance::NO_LIMIT;
 use super::chain::Span;
-use super::credit::{Recall, recall};
+use super::credit::{RecallFor, recall};
 use super::hooks::{RecorderHook, TrackerHook};
 use super::locks::TreeLock;
 use super::meter::Meter;
@@ -206,7 +206,7 @@ pub(crate) fn review(budget: &NodeRef) {
 #[cold]
 fn review_one(node: &Node) {
     if node.needs_recall() {
-        recall(node, Recall::ForRoom);
+        recall(node, RecallFor::Room);
     }
     let _held = node.latch.hold();
     node.update_alarm();
@@ -223,7 +223,7 @@ pub(crate) fn review_after_heap(budget: &NodeRef) {
 pub(super) fn is_over_limit(budget: &NodeRef) -> bool {
     budget.publish_if_near_limit(0);
     if budget.needs_recall() {
-        recall(budget, Recall::ForLimit);
+        recall(budget, RecallFor::Limit);
     }
     budget.is_surely_over(budget.balance.limit.get())
 }
@@ -238,7 +238,7 @@ pub(super) fn set_limit(budget: &NodeRef, which: &Gauge, limit: Option<usize>) {
     budget.update_alarm();
     drop(held);
     if budget.needs_recall() {
-        recall(budget, Recall::ForLimit);
+        recall(budget, RecallFor::Limit);
         let _held = budget.latch.hold();
         budget.update_alarm();
     }
@@ -263,7 +263,7 @@ pub(super) fn remaining(budget: &NodeRef) -> Option<usize> {
 pub(super) fn reset_peaks(top: &NodeRef) {
     Hooks::keep_peaks(top);
     Hooks::publish_all();
-    recall(top, Recall::ForPeak);
+    recall(top, RecallFor::Peak);
     walk::visit_budgets(Some(top), |node, _| {
         let _held = node.latch.hold();
         node.balance.peak.set(node.booked_bytes());
@@ -312,7 +312,7 @@ impl Obstacle<'_> {
     #[cold]
     pub(crate) fn clear(self) -> Result<()> {
         match self {
-            Self::Slack(node) => recall(node, Recall::ForRoom),
+            Self::Slack(node) => recall(node, RecallFor::Room),
             Self::Limit(node, cause) => return Err(node.error(cause)),
         }
         Ok(())

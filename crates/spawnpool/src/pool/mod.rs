@@ -11,6 +11,7 @@ mod sizing;
 pub use counted::{PoolRc, PoolWeak, SyncArc, SyncWeak};
 pub use local::Pool;
 pub use raw::boxes::{Detach, PoolBox, SyncBox};
-pub use raw::by_address::{ByAddress, Remember};
+pub use raw::by_address::ByAddress;
 pub use raw::call_once::CallOnce;
+pub use raw::places::Remember;
 pub use shared::SyncPool;

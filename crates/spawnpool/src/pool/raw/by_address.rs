@@ -7,30 +7,15 @@ use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::block::BlockRef;
-use super::class::{Class, Purpose};
 use super::handle::PoolHandle;
-use super::lock_policy::LockPolicy;
-use super::run::{Fit, Owner};
-use super::share::{Share, charge};
-use super::state::RawPool;
+use super::places::Remember;
+use super::run::Owner;
+use super::share::Share;
 use super::untyped::Place;
-use crate::backing::Demand;
-use crate::checks::{self, Blame, Fault};
+use crate::checks::{Blame, Fault};
 use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::with_block_provenance;
-
-/// What the caller must remember of a value, to free it later and to free all at once.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Remember {
-    /// It is plain.
-    Nothing,
-    /// It is a share's, in one of the pool's own chunks.
-    Address,
-    /// It is in the fallback, or its pool is recorded.
-    Layout,
-}
 
 /// A plain value is one that the pool can free and list by itself: it is in one of the pool's own
 /// chunks or, for a share, in a run, and the pool is not recorded. Every `free` needs memory from an
@@ -139,302 +124,6 @@ pub trait ByAddress: Sized {
     unsafe fn finish_free(&self);
 }
 
-impl<G: LockPolicy> RawPool<G> {
-    /// The class of the chunk at `address`, if finding it needs no lock.
-    #[inline(always)]
-    fn class_at_once(&self, address: NonNull<u8>) -> Option<&Class<G>> {
-        if address.addr().get().wrapping_sub(self.own_block.0.get()) < self.own_block.1.get() {
-            return Some(self.classes.first());
-        }
-        let _reading = self.classes.first().lanes.try_begin_own()?;
-        // SAFETY: we are in a lane of the first class.
-        unsafe { self.class_in_index(address) }?
-    }
-
-    /// `None` if there is no index.
-    ///
-    /// # Safety
-    /// This thread is in a lane of the first class.
-    #[inline(always)]
-    unsafe fn class_in_index(&self, address: NonNull<u8>) -> Option<Option<&Class<G>>> {
-        // SAFETY: a block names a class of this pool.
-        Some(self.index.get()?.find(address).map(|block| unsafe { block.class().cast().as_ref() }))
-    }
-
-    /// The class of the chunk at `address`, if it is one of ours.
-    fn class_at(&self, address: NonNull<u8>) -> Option<&Class<G>> {
-        let indexed = || {
-            let first = self.classes.first();
-            let _reading = G::IS_SHARED.then(|| first.lanes.lock_own(&first.is_contended));
-            // SAFETY: we are in a lane of the first class, as the thread of a local pool always is.
-            unsafe { self.class_in_index(address) }
-        };
-        let searched =
-            || self.lock.enter(|inside| self.with_block_of(address, inside, |_, class| class));
-        self.class_at_once(address).or_else(|| indexed().unwrap_or_else(searched))
-    }
-
-    /// Where the value at `address` is, if it is one of ours.
-    #[inline]
-    fn place_at(&self, address: NonNull<u8>) -> Place<G> {
-        match self.class_at(address) {
-            Some(class) if class.purpose == Purpose::Values => Place::Chunk(class.into()),
-            Some(_) => Place::Run,
-            None => Place::Fallback,
-        }
-    }
-
-    /// With checks, shows `check` the block and class of the chunk that `address` is in, if any.
-    #[inline(always)]
-    fn check_chunk(&self, address: NonNull<u8>, check: impl FnOnce(BlockRef<'_>, &Class<G>)) {
-        if checks::ARE_ON {
-            self.lock.enter(|inside| self.with_block_of(address, inside, check));
-        }
-    }
-
-    #[inline]
-    fn index_blocks(&self) {
-        if !self.is_used_by_address.load(Relaxed) {
-            self.is_used_by_address.store(true, Relaxed);
-            self.build_index();
-        }
-    }
-
-    fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
-        let class = self
-            .classes
-            .find(layout)
-            .filter(|_| !G::IS_SHARED && !checks::ARE_ON && usize::BITS == 64)?;
-        Some((
-            NonNull::from(&class.lanes.first.bin).cast(),
-            self.policy.grows || !self.policy.falls_back,
-        ))
-    }
-
-    #[inline(always)]
-    fn alloc_from_first(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
-        let class = self.classes.first();
-        // Only a power of two that divides the class, up to 64, has no bit in common with both.
-        let fits = size.wrapping_sub(1) < class.size()
-            && align.wrapping_sub(1) & (align | class.size() | 64) == 0;
-        fits.then(|| class.pop())?
-    }
-
-    /// # Safety
-    /// As for `ByAddress::free_chunk`.
-    #[inline(always)]
-    unsafe fn push_by_address(&self, memory: NonNull<u8>) -> bool {
-        // SAFETY: the chunk is of this class, and is not used again.
-        self.class_at_once(memory)
-            .is_some_and(|class| unsafe { class.push(with_block_provenance(memory)) })
-    }
-
-    /// # Safety
-    /// As for `ByAddress::each_plain_value`.
-    unsafe fn each_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
-        for class in self.classes.iter() {
-            self.lock.enter(|inside| self.drain(class, inside));
-            // SAFETY: nothing changes the pool meanwhile.
-            unsafe { class.chunks.each_allocated(visit) };
-        }
-    }
-
-    /// # Safety
-    /// No chunk is used again.
-    unsafe fn free_all(&self) {
-        let (_held, inside) = self.lock.begin();
-        for class in self.classes.iter() {
-            self.drain(class, inside);
-            // SAFETY: we hold the lock, the stacks are empty, and the caller has given up every chunk.
-            let freed = unsafe {
-                if checks::ARE_ON {
-                    class.chunks.each_allocated(&mut |chunk| {
-                        class.chunks.shape.on_free(chunk, &self.account)
-                    });
-                }
-                class.free_all(inside)
-            };
-            self.take_back(class, freed, inside);
-        }
-        self.account.watched.note_use();
-    }
-}
-
-impl<G: LockPolicy> PoolHandle<G> {
-    /// The pool, if its chunks are plain.
-    #[inline(always)]
-    fn plain(&self) -> Option<&RawPool<G>> {
-        self.unshared().filter(|pool| !pool.account.is_recorded())
-    }
-
-    /// Where one of its values is.
-    #[inline]
-    fn place_of(&self, address: NonNull<u8>) -> Place<G> {
-        match self.share() {
-            Some(share) if share.has_only_plain_values() => Place::Run,
-            _ => self.pool().place_at(address),
-        }
-    }
-
-    /// # Safety
-    /// As for `ByAddress::start_of`.
-    unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
-        let pool = self.pool();
-        if matches!(self.place_of(address), Place::Run) {
-            // SAFETY: the caller vouches that it is one of its values.
-            return unsafe { self.share()?.start_of(with_block_provenance(address)) };
-        }
-        pool.lock.enter(|inside| {
-            pool.with_block_of(address, inside, |block, class| {
-                let within = block.offset_of(address) % class.chunks.shape.stride();
-                // SAFETY: the chunk starts that far before, in the same block.
-                unsafe { with_block_provenance(address).sub(within) }
-            })
-        })
-    }
-
-    /// # Safety
-    /// `memory` is one of its values.
-    unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
-        // SAFETY: the value is at this place.
-        unsafe {
-            match self.place_of(memory) {
-                Place::Chunk(class) => {
-                    Some(class.as_ref().chunks.shape.usable_size(with_block_provenance(memory)))
-                }
-                Place::Run => Some(self.share()?.bytes_at(with_block_provenance(memory))),
-                Place::Fallback => None,
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn alloc_slowly(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)> {
-        let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
-        let remember = match place {
-            _ if self.pool().account.is_recorded() => Remember::Layout,
-            Place::Fallback => Remember::Layout,
-            Place::Chunk(_) if self.share().is_some() => Remember::Address,
-            Place::Chunk(_) | Place::Run => Remember::Nothing,
-        };
-        // A share that has only plain values finds them by their addresses alone.
-        if self.share().is_none() || remember != Remember::Nothing {
-            self.pool().index_blocks();
-        }
-        Ok((memory, remember))
-    }
-
-    fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool> {
-        // SAFETY: this handle keeps the pool alive.
-        let own = unsafe { self.place_of(memory).class() }?;
-        (layout.size() <= own.size() && own.is_aligned_to(layout.align())).then_some(())?;
-        Some(self.pool().classes.find(layout).is_some_and(|class| class.size() == own.size()))
-    }
-
-    /// # Safety
-    /// As for `ByAddress::resize_in_run`.
-    unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> Option<()> {
-        let (share, pool, memory) = (self.share()?, self.pool(), with_block_provenance(memory));
-        let fit = pool.shares()?.fit_of(pool.classes.find(new)?, new)?;
-        let is_aligned = memory.addr().get().is_multiple_of(new.align());
-        (is_aligned && matches!(self.place_of(memory), Place::Run)).then_some(())?;
-        let high = share.usage.high.get();
-        // SAFETY: the value is in one of the share's runs, and was allocated to be freed by address.
-        let bytes = unsafe { share.bytes_at(memory) };
-        // SAFETY: those are its bytes, and the caller uses only the new layout from now on.
-        unsafe { share.resize_in_run(memory, Fit::of(bytes), fit) }.then_some(())?;
-        pool.account.note_freed(memory, Demand::ValueInRun(old), bytes);
-        pool.account.note_allocated(memory, Demand::ValueInRun(new), fit.bytes());
-        pool.account.note_share_peak(high, share.usage.high.get());
-        Some(())
-    }
-
-    /// # Safety
-    /// As for `ByAddress::note_resized`.
-    unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
-        let (pool, memory) = (self.pool(), with_block_provenance(memory));
-        // SAFETY: it is a chunk of this class, which holds both sizes.
-        pool.check_chunk(memory, |_, class| unsafe {
-            class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
-        });
-        // The value keeps its chunk, so the live bytes must not change: the same number goes and comes.
-        pool.account.note_freed(memory, Demand::Value(old), new.size());
-        pool.account.note_allocated(memory, Demand::Value(new), new.size());
-    }
-
-    /// # Safety
-    /// As for `ByAddress::shrink_in_fallback`.
-    unsafe fn shrink_in_fallback(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
-        let pool = self.pool();
-        matches!(self.place_of(memory), Place::Fallback).then_some(())?;
-        // SAFETY: the value is in the fallback, and a share was charged for it by its layout.
-        unsafe {
-            let moved = pool.shrink_in_fallback(memory, old, new)?;
-            if let Some(share) = self.share() {
-                let charge = |layout| charge(pool.classes.find(layout), layout);
-                share.recharge_borrowed(charge(old), charge(new));
-            }
-            Some(moved)
-        }
-    }
-
-    /// Returns false, having done nothing, unless it is a share whose values are all plain.
-    ///
-    /// # Safety
-    /// `memory` is one of its values, and is not used again.
-    #[inline(always)]
-    unsafe fn free_in_plain_share(&self, memory: NonNull<u8>) -> bool {
-        let Some(share) = self.share().filter(|share| share.has_only_plain_values()) else {
-            return false;
-        };
-        // SAFETY: any value of such a share is in a run.
-        unsafe { share.free_by_address(with_block_provenance(memory)) };
-        true
-    }
-
-    /// # Safety
-    /// As for `ByAddress::free_chunk_slowly`.
-    unsafe fn free_if_plain(&self, memory: NonNull<u8>) -> bool {
-        let (pool, memory) = (self.pool(), with_block_provenance(memory));
-        // SAFETY: the value is at this place, and is not used again.
-        unsafe {
-            match (self.share(), self.place_of(memory)) {
-                _ if pool.account.is_recorded() => return false,
-                (None, Place::Chunk(class)) => drop(pool.free_chunk_slow(memory, class.as_ref())),
-                (Some(share), Place::Run) if !checks::ARE_ON => share.free_by_address(memory),
-                _ => return false,
-            }
-        }
-        true
-    }
-
-    /// # Safety
-    /// As for `ByAddress::free_any`.
-    #[inline(never)]
-    unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
-        let (pool, place) = (self.pool(), self.place_of(memory));
-        match place {
-            Place::Chunk(_) => pool.check_chunk(memory, |block, class| {
-                class.chunks.check_is_start(block, memory, &pool.account)
-            }),
-            Place::Fallback => {
-                pool.account.check_could_own(memory, layout.size() <= pool.fallback.bytes.get())
-            }
-            Place::Run if checks::ARE_ON || self.share().is_none() => {
-                pool.account.stop(Fault::Foreign, memory)
-            }
-            Place::Run => {}
-        }
-        // SAFETY: this is where the value came from, and this handle keeps the pool alive.
-        unsafe { self.alias().free(with_block_provenance(memory), layout, place) }
-    }
-}
-
 macro_rules! by_address {
     ($Pool:ident) => {
         impl ByAddress for $Pool {
@@ -517,7 +206,7 @@ macro_rules! by_address {
             }
 
             unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
-                // SAFETY: the two contracts are the same.
+                // SAFETY: the caller gives up a value of this pool, which has this layout.
                 unsafe {
                     if !self.0.free_in_plain_share(memory) {
                         self.0.free_any(memory, layout);
@@ -629,7 +318,7 @@ macro_rules! by_address {
 
             #[inline(always)]
             unsafe fn finish_free(&self) {
-                // SAFETY: the caller has done what `free_in_run` does first, and a local share has no lock.
+                // SAFETY: the caller has done what `begin_free` does, and a local share has no lock.
                 unsafe { self.0.share().unwrap_unchecked().finish_free() }
             }
         }

@@ -30,6 +30,7 @@ mod index;
 mod lane_choice;
 mod lanes;
 pub(super) mod lock_policy;
+pub(super) mod places;
 mod run;
 mod share;
 mod share_record;

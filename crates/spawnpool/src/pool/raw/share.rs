@@ -102,6 +102,9 @@ impl<G> Deref for Share<G> {
     }
 }
 
+/// A value's memory, and where that is.
+type Placed<G> = (NonNull<u8>, Place<G>);
+
 /// The share's lock, if its pool is shared.
 type Locked<'a> = Option<Held<'a>>;
 
@@ -302,7 +305,7 @@ impl<G: LockPolicy> Share<G> {
 
     /// Any allocation, for either kind of owner. It counts no refusal.
     #[inline]
-    pub(super) fn alloc(self, layout: Layout) -> Result<(NonNull<u8>, Place<G>)> {
+    pub(super) fn alloc(self, layout: Layout) -> Result<Placed<G>> {
         let (record, pool) = (self.record(), self.record().pool());
         let class = pool.classes.find(layout);
         // Before any room is held for it, which would turn other threads away meanwhile.
@@ -404,7 +407,7 @@ impl<G: LockPolicy> Share<G> {
 
     /// Finds memory that needs no waiting. The share is locked.
     #[inline]
-    fn place_at_once(self, class: &Class<G>, layout: Layout) -> Option<(NonNull<u8>, Place<G>)> {
+    fn place_at_once(self, class: &Class<G>, layout: Layout) -> Option<Placed<G>> {
         match self.record().shares().fit_of(class, layout) {
             Some(fit) => {
                 Some((self.place_in_run(&fit, layout.align(), Owner::KnowsAddress)?, Place::Run))
@@ -419,7 +422,7 @@ impl<G: LockPolicy> Share<G> {
         self,
         class: Option<&Class<G>>,
         layout: Layout,
-    ) -> (Locked<'a>, Result<(NonNull<u8>, Place<G>)>) {
+    ) -> (Locked<'a>, Result<Placed<G>>) {
         let (record, pool, shares) = (self.record(), self.record().pool(), self.record().shares());
         if let Some(class) = class
             && let Some(fit) = shares.fit_of(class, layout).filter(|&fit| self.wants_run(fit))
@@ -640,8 +643,8 @@ impl<G: LockPolicy> Share<G> {
         let _locked = self.lock();
         let further = self.record().ring.iter().map(|run| (run, RUN_ROOM));
         let mut runs = core::iter::once((self.first_run(), self.room())).chain(further);
-        // SAFETY: the address is within the run's room.
         runs.any(|(run, room)| {
+            // SAFETY: the address is within the run's room.
             run.offset_of(address) < room && unsafe { run.start_of(address) }.is_some()
         })
     }
