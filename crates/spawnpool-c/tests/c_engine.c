@@ -124,7 +124,9 @@ static void count_destroyed(void *value) { destroyed += *(unsigned char *)value;
 static void a_share_finds_and_clears_its_own_values(spawnpool_pool *pool, size_t largest) {
     spawnpool_budget *ai = spawnpool_pool_budget(pool), *actor = spawnpool_budget_new("actor", ai);
     spawnpool_pool *share = spawnpool_pool_for_budget(pool, actor), *other = spawnpool_pool_for_budget(pool, ai);
-    void *neighbour = spawnpool_pool_alloc(other, 8);
+    void *neighbour = spawnpool_pool_alloc(other, 8), *chunk = spawnpool_pool_alloc(pool, 8);
+    CHECK(spawnpool_pool_owns(pool, chunk) && !spawnpool_pool_owns(share, chunk) && !spawnpool_pool_owns(other, chunk));
+    spawnpool_pool_free(pool, chunk);
     for (int round = 0; round < 2; round++) {
         enum { COUNT = 600 };
         size_t bytes = 0;

@@ -451,6 +451,71 @@ fn the_heap_takes_room_that_a_share_has_as_credit() {
 }
 
 #[test]
+fn a_limit_binds_a_share_while_the_heap_grows_in_an_open_scope() {
+    let (_turn, ai) = (turn(), Budget::new("open"));
+    let pool = shares_of(&ai);
+    for (limit, block) in [(1024, 16), (4096, 256), (30_000, 64), (100_000, 16_384)] {
+        let (actor, mut rng) = (ai.child("actor"), Rng(5));
+        actor.set_limit(Some(limit));
+        let share = pool.for_budget(&actor).unwrap();
+        let (mut tasks, mut heap) = (Vec::with_capacity(4096), Vec::with_capacity(4096));
+        let _scope = actor.enter();
+        for step in 0..20_000 {
+            // Each side takes the room in turn, so that the heap meets wide windows.
+            let [task_odds, heap_odds] = if step / 2500 % 2 == 0 { [7, 2] } else { [4, 7] };
+            let fits = 32 * tasks.len() + block * heap.len() + 32 <= limit;
+            if rng.below(10) < task_odds {
+                let task = share.try_alloc([0u8; 32]).ok();
+                assert_eq!(task.is_some(), fits, "step {step} under {limit}");
+                tasks.extend(task);
+            } else {
+                tasks.pop();
+            }
+            if rng.below(10) < heap_odds && block * heap.len() < limit {
+                heap.push(bytes(block));
+            } else {
+                heap.pop();
+            }
+        }
+    }
+}
+
+#[test]
+fn an_overrun_is_told_again_after_a_heap_free_has_ended_the_last() {
+    let (_turn, ai) = (turn(), Budget::new("again"));
+    let actor = ai.child("actor");
+    actor.set_soft_limit(Some(1000));
+    let share = shares_of(&ai).for_budget(&actor).unwrap();
+    let heap = actor.scope(|| bytes(2048));
+    drop(Vec::from_iter((0..200).map(|_| share.alloc(0u64))));
+    assert_eq!(told(&mark_frame()), [Some(actor.clone())]);
+    drop(heap);
+    assert_eq!(told(&mark_frame()), []);
+    let _heap = actor.scope(|| bytes(65536));
+    assert_eq!(told(&mark_frame()), [Some(actor.clone())]);
+}
+
+#[test]
+fn churn_on_the_heap_brings_no_unspent_credit_into_a_peak() {
+    let (_turn, ai) = (turn(), Budget::new("churn"));
+    let (pool, squad) = (shares_of(&ai), ai.child("squad"));
+    let _held = Vec::from_iter((0..1000).map(|_| pool.for_budget(&squad).unwrap().alloc(0u64)));
+    (0..100_000).for_each(|_| squad.scope(|| drop(bytes(16))));
+    assert!((8000..=8000 + 1024).contains(&squad.stats().peak_bytes));
+}
+
+#[test]
+fn what_remains_includes_a_heap_free_outside_the_scope() {
+    let (_turn, actor) = (turn(), Budget::new("remains"));
+    actor.set_limit(Some(10_000));
+    let heap = actor.scope(|| bytes(4096));
+    drop(bytes(16));
+    assert_eq!([actor.remaining(), actor.remaining()], [Some(10_000 - 4096); 2]);
+    drop(heap);
+    assert_eq!(actor.remaining(), Some(10_000));
+}
+
+#[test]
 fn a_share_that_ends_between_frames_is_counted_once_in_each_line() {
     let (_turn, ai) = (turn(), Budget::new("ending"));
     let (pool, squad) = (shares_of(&ai), ai.child("squad"));

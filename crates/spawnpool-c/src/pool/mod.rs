@@ -173,15 +173,12 @@ impl Pool {
 
     /// Whether any address is within one of its values or, unless it is a share, one of its chunks.
     fn owns(self, address: NonNull<u8>) -> bool {
-        let is_in_chunk =
-            self.root().is_none() && either!(self, chunks => chunks.is_in_chunk(address));
-        if is_in_chunk {
-            // SAFETY: the address is in one of the pool's own chunks.
-            let chunk = unsafe { either!(self, chunks => chunks.start_of(address)) };
-            let is_listed = |chunk, values: &Values| {
+        if self.root().is_none()
+            && let Some(chunk) = either!(self, chunks => chunks.chunk_around(address))
+        {
+            return self.with_listed(|values| {
                 values.has_chunk(chunk) || values.layouts.contains_key(&chunk)
-            };
-            return chunk.is_some_and(|chunk| self.with_listed(|values| is_listed(chunk, values)));
+            });
         }
         either!(self, chunks => chunks.has_address(address))
             || self.with_listed(|values| values.around(address)).is_some()

@@ -10,6 +10,7 @@ use crate::stats::OwnerKind;
 
 /// Something in a pool of which a plan needs the most that there were at once.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only the recorder reads them"))]
 pub(crate) enum Demand {
     /// One in the pool's own chunks or its fallback.
     Value(Layout),

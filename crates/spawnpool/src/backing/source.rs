@@ -7,7 +7,9 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::buffer::Buffer;
+use crate::budget::TrackerHook;
 use crate::raw::dangling;
+use crate::sys::Hooks;
 
 pub(crate) enum Source {
     Heap(&'static (dyn GlobalAlloc + Sync)),
@@ -101,8 +103,9 @@ struct GlobalHeap;
 // SAFETY: both calls go unchanged to the registered global allocator.
 unsafe impl GlobalAlloc for GlobalHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the two contracts are the same.
-        unsafe { alloc::alloc::alloc(layout) }
+        // The scope may be that of an actor whose call only happened to make a shared pool grow.
+        // SAFETY: the caller's layout has a size that is not zero.
+        Hooks::uncharged(|| unsafe { alloc::alloc::alloc(layout) })
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {

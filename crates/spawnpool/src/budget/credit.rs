@@ -16,7 +16,7 @@
 //! request that seems not to fit, the slack is *recalled*: each window below shrinks to its live bytes.
 //! So a limit binds to the chunk, and a refusal or an overrun is never false.
 
-use super::chain::Span;
+use super::chain::{Chain, Span};
 use super::limits::{self, Obstacle};
 use super::locks::TreeLock;
 use super::node::{Allocator, Node, NodeRef};
@@ -167,40 +167,63 @@ impl<'a> Credit<'a> {
         limits::check_span(self.span(), bytes)
     }
 
-    /// Adds `bytes` to what is live, if the limits admit them, and moves the window there.
-    pub(crate) fn spend(self, bytes: usize, terms: Terms) -> Result<Review, Obstacle<'a>> {
+    /// Takes the latches, and books the live bytes with no slack. The window is about to move by up to `bytes`.
+    #[inline(always)]
+    fn begin_move(self, bytes: usize) -> Chain<'a> {
         let (span, live) = (self.span(), self.usage.window.live());
         span.nodes().for_each(|node| node.publish_if_near_limit(bytes.saturating_add(REACH)));
-        let _chain = span.latch();
+        let chain = span.latch();
         self.book(live, live);
-        if let Err(obstacle) = limits::find_obstacle(span, bytes) {
-            // Shut, so that the call which follows a refusal is noticed by frames, whatever it is.
-            self.usage.window.shut();
-            return Err(obstacle);
-        }
-        self.usage.window.set_live(live + bytes);
+        // It stays shut after a refusal, so that frames notice the next call, whatever that is.
+        self.usage.window.shut();
+        chain
+    }
+
+    /// Adds `bytes` to what is live, if the limits admit them, and moves the window there.
+    pub(crate) fn spend(self, bytes: usize, terms: Terms) -> Result<Review, Obstacle<'a>> {
+        let _chain = self.begin_move(bytes);
+        limits::find_obstacle(self.span(), bytes)?;
         Ok(self.open(bytes, terms))
     }
 
-    /// Moves the window to the live bytes, which have fallen below it.
+    /// Whether `spend` would admit `bytes`. It leaves the window shut.
+    pub(crate) fn admits(self, bytes: usize) -> Result<(), Obstacle<'a>> {
+        let _chain = self.begin_move(bytes);
+        limits::find_obstacle(self.span(), bytes)
+    }
+
+    /// Holds room for a value that has no memory yet. The room binds, but is in no count or peak. `end_hold`
+    /// must follow.
+    pub(crate) fn hold(self, bytes: usize) -> Result<(), Obstacle<'a>> {
+        let _chain = self.begin_move(bytes);
+        limits::find_obstacle(self.span(), bytes)?;
+        self.span().nodes().for_each(|node| node.balance.pending.add(bytes));
+        Ok(())
+    }
+
+    /// Makes the bytes that `hold` admitted live, or gives their room back.
+    pub(crate) fn end_hold(self, bytes: usize, is_placed: bool, terms: Terms) -> Review {
+        let _chain = self.begin_move(0);
+        self.span().nodes().for_each(|node| node.balance.pending.sub(bytes));
+        self.open(if is_placed { bytes } else { 0 }, terms)
+    }
+
+    /// Moves the window to the live bytes, which have left it.
     pub(crate) fn follow(self, terms: Terms) -> Review {
-        let (span, live) = (self.span(), self.usage.window.live());
-        span.nodes().for_each(|node| node.publish_if_near_limit(REACH));
-        let _chain = span.latch();
-        self.book(live, live);
+        let _chain = self.begin_move(0);
         self.open(0, terms)
     }
 
-    /// Books the widest window that crosses no limit. The latches are held, and all but the last
-    /// `unbooked` of the live bytes are booked with no slack.
-    fn open(self, unbooked: usize, terms: Terms) -> Review {
-        let live = self.usage.window.live();
+    /// Adds `more` to the live bytes, and books the widest window that crosses no limit. It follows `begin_move`.
+    fn open(self, more: usize, terms: Terms) -> Review {
+        let live = self.usage.window.live() + more;
+        self.usage.window.set_live(live);
         // A ceiling far past the share's own peak would show in the peaks above it.
         let wanted = self.usage.high.get().max(live + live / 4).max(LEAST_CEILING);
         let reach = if terms == Terms::NoSlack { 0 } else { REACH };
         let (mut down, mut up) = (reach.min(live), reach.min(wanted - live));
         for node in self.span().nodes() {
-            let (may_fall, may_rise) = node.leeway(unbooked);
+            let (may_fall, may_rise) = node.leeway(more);
             (down, up) = (down.min(may_fall), up.min(may_rise));
         }
         let (floor, ceiling) = (live - down, live + up);
@@ -232,6 +255,9 @@ impl<'a> Credit<'a> {
             self.book(live, live);
         }
         if resets_peak {
+            // The budgets above the one that is being reset keep the old peak.
+            let high = self.usage.high.get();
+            self.span().nodes().for_each(|node| node.balance.inherit_from_share(high, 0));
             self.books.earlier_peak.set(self.peak());
             self.usage.high.set(live);
         }

@@ -212,12 +212,19 @@ fn review_one(node: &Node) {
     node.update_alarm();
 }
 
-/// The tracked heap has grown in this budget, and may have taken room that shares have as credit.
+/// The tracked heap has grown in this budget. If it has taken room that shares have as credit, that is
+/// recalled. Gives how much more it can take before that is due again.
 #[cfg(feature = "std")]
 #[cold]
-pub(crate) fn review_after_heap(budget: &NodeRef) {
+pub(crate) fn review_after_heap(budget: &NodeRef) -> usize {
     budget.ancestry().for_each(|node| node.publish_if_near_limit(0));
     review(budget);
+    let room = |node: &NodeRef| {
+        let limits = [&node.balance.limit, &node.balance.soft_limit];
+        limits.into_iter().filter_map(|limit| limit.get().checked_sub(node.reserved_bytes())).min()
+    };
+    let with_slack = budget.ancestry().filter(|node| node.balance.slack.get() > 0);
+    with_slack.filter_map(room).fold(usize::MAX, usize::min)
 }
 
 pub(super) fn is_over_limit(budget: &NodeRef) -> bool {
@@ -248,11 +255,13 @@ pub(super) fn set_limit(budget: &NodeRef, which: &Gauge, limit: Option<usize>) {
 pub(super) fn remaining(budget: &NodeRef) -> Option<usize> {
     let mut least = None;
     for (node, limit) in budget.ancestry().filter_map(|node| Some((node, node.limit()?))) {
-        node.owner.get().inspect(|&owner| Hooks::publish_allocs(owner));
+        let heap = node.owner.get().map_or(0, Hooks::least_heap_bytes);
+        let taken =
+            node.booked_bytes().saturating_add(node.balance.pending.get()).saturating_add(heap);
         // Unspent credit only adds to the room, so a budget that has enough without it needs no walk.
-        if least.is_none_or(|least| node.room() < least) {
+        if least.is_none_or(|least| limit.saturating_sub(taken) < least) {
             let unspent = if node.balance.slack.get() > 0 { walk::unspent_credit(node) } else { 0 };
-            let room = limit.saturating_sub(node.committed().saturating_sub(unspent));
+            let room = limit.saturating_sub(taken.saturating_sub(unspent));
             least = Some(least.map_or(room, |least: usize| least.min(room)));
         }
     }
@@ -269,8 +278,7 @@ pub(super) fn reset_peaks(top: &NodeRef) {
         node.balance.peak.set(node.booked_bytes());
         node.balance.settled_peak.set(node.balance.blocks.get());
         if let Some(meter) = node.meter() {
-            meter.peak.store(0, Relaxed);
-            meter.raise_peak(meter.reserved_bytes());
+            meter.reset_peak();
         }
     });
 }

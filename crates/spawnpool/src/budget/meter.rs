@@ -3,16 +3,37 @@
 //! The heap must not wait for a latch, and must not keep the budget alive. So such a budget has a
 //! meter, which is all atomics and is never freed, with a copy of its booked bytes and its limit.
 
-use core::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::alarm::Alarm;
 use crate::sys::sync::Gauge;
+
+/// Bytes, rounded up to KiB so that two such fit in a word. A meter is part of one cache line.
+struct Kib(AtomicU32);
+
+impl Kib {
+    #[inline]
+    fn get(&self) -> usize {
+        (self.0.load(Relaxed) as usize).saturating_mul(1024)
+    }
+
+    #[inline]
+    fn of(bytes: usize) -> u32 {
+        bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    fn set(&self, bytes: usize) {
+        self.0.store(Self::of(bytes), Relaxed);
+    }
+}
 
 pub(crate) struct Meter {
     /// Here and below, as threads have published them. A free may come before its allocation.
     heap_bytes: AtomicIsize,
     booked_bytes: Gauge,
-    slack: Gauge,
+    slack: Kib,
+    heap_peak: Kib,
     pub(super) limit: Gauge,
     pub(super) peak: AtomicUsize,
     pub(crate) alarm: Alarm,
@@ -37,6 +58,16 @@ impl Meter {
         self.slack.set(slack);
     }
 
+    pub(super) fn heap_peak(&self) -> usize {
+        self.heap_peak.get()
+    }
+
+    /// Makes what it holds now its peak.
+    pub(super) fn reset_peak(&self) {
+        self.heap_peak.set(self.heap_bytes());
+        self.peak.store(self.reserved_bytes(), Relaxed);
+    }
+
     #[inline]
     pub(super) fn raise_peak(&self, bytes: usize) {
         if bytes > self.peak.load(Relaxed) {
@@ -51,7 +82,8 @@ impl Meter {
         Self {
             heap_bytes: AtomicIsize::new(0),
             booked_bytes: Gauge::new(0),
-            slack: Gauge::new(0),
+            slack: Kib(AtomicU32::new(0)),
+            heap_peak: Kib(AtomicU32::new(0)),
             limit: Gauge::new(super::balance::NO_LIMIT),
             peak: AtomicUsize::new(0),
             alarm: Alarm::new(),
@@ -64,13 +96,21 @@ impl Meter {
         self.heap_bytes.fetch_add(change, Relaxed);
         if change > 0 {
             self.raise_peak(self.reserved_bytes());
+            if self.heap_bytes() > self.heap_peak() {
+                self.heap_peak.0.fetch_max(Kib::of(self.heap_bytes()), Relaxed);
+            }
         }
     }
 
-    /// Whether its bytes are on the other side of the limit than the alarm knows.
+    /// Whether its bytes may be on the other side of the limit than the alarm knows.
     #[inline]
     pub(crate) fn has_crossed_limit(&self) -> bool {
-        (self.reserved_bytes() > self.limit.get()) != self.alarm.is_over()
+        let (most, limit) = (self.reserved_bytes(), self.limit.get());
+        if self.alarm.is_over() {
+            most.saturating_sub(self.slack.get()) <= limit
+        } else {
+            most > limit
+        }
     }
 
     /// Whether shares have credit under a limit here, of which the heap may take the room.
@@ -102,7 +142,7 @@ impl Meter {
         self.heap_bytes.store(0, Relaxed);
         self.set_booked(0, 0);
         self.limit.set(super::balance::NO_LIMIT);
-        self.peak.store(0, Relaxed);
+        self.reset_peak();
         self.alarm.reset(false);
         self.path.set(None);
     }

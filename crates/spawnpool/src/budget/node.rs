@@ -292,10 +292,9 @@ impl Node {
     /// # Safety
     /// It is listed, has no reference left, and has no watch.
     unsafe fn unlink<'a>(&'a self) -> impl FnOnce() -> Ended<'a> {
-        let (booked_peak, has_passed_limit) = (self.booked_peak(), self.has_passed_limit());
+        let (peak_bytes, has_passed_limit) = (self.peak_bound().with(0), self.has_passed_limit());
         let lock = &TreeLock::hold();
         let heap = self.owner.get().map(|owner| Hooks::release(owner, lock)).unwrap_or_default();
-        let peak_bytes = self.peak_bound(booked_peak).with(0, heap.heap_bytes);
         let mut stats = Stats { peak_bytes, ..self.inherited(lock) };
         stats.add_activity(&Stats { allocs: heap.frees, frees: heap.frees, ..Stats::default() });
         cursor::note_leaving(Leaving::Budget(self), self.parent(), (&stats, heap.heap_bytes), lock);

@@ -6,6 +6,7 @@ use super::credit::Credit;
 use super::cursor::{Step, walk};
 use super::hooks::TrackerHook;
 use super::locks::TreeLock;
+use super::meter::Meter;
 use super::node::{Allocator, Node, NodeRef, Reading, tops};
 use crate::stats::{Activity, OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -39,8 +40,9 @@ pub(crate) enum Visit<'a> {
     Share(Range<usize>, Credit<'a>),
 }
 
-/// Two bounds on a budget's peak. One has the shares' unspent credit in it, and the other takes their
-/// peaks as if all had come at once. So the lower is exact for one share, and for shares that only grew.
+/// Two bounds on a budget's peak. One has the shares' unspent credit in it, and the other takes the peaks
+/// of the shares, the blocks and the heap as if all had come at once. So the lower is exact for one share,
+/// and for shares that only grew.
 #[derive(Clone, Copy, Default)]
 pub(super) struct PeakBound {
     booked: usize,
@@ -48,10 +50,8 @@ pub(super) struct PeakBound {
 }
 
 impl PeakBound {
-    /// `heap_turnover` is all that it has allocated on the tracked heap, and so bounds the heap's part.
-    pub(super) fn with(self, peaks_of_shares: usize, heap_turnover: u64) -> usize {
-        let heap = heap_turnover.try_into().unwrap_or(usize::MAX);
-        self.booked.min(self.settled.saturating_add(peaks_of_shares).saturating_add(heap))
+    pub(super) fn with(self, peaks_of_shares: usize) -> usize {
+        self.booked.min(self.settled.saturating_add(peaks_of_shares))
     }
 }
 
@@ -68,7 +68,7 @@ pub(crate) struct ShareSums {
 
 impl ShareSums {
     fn of(node: &Node) -> Self {
-        let (credit, bound) = (node.balance.credit.get(), node.peak_bound(node.booked_peak()));
+        let (credit, bound) = (node.balance.credit.get(), node.peak_bound());
         Self { borrowed: node.borrowed_by_ended(), live_bytes: 0, credit, peaks: 0, bound }
     }
 
@@ -79,11 +79,11 @@ impl ShareSums {
     }
 
     /// Completes a budget's stats, which have its blocks and its heap.
-    pub(crate) fn complete(&self, stats: &mut Stats, heap_turnover: u64) {
+    pub(crate) fn complete(&self, stats: &mut Stats) {
         stats.add_activity(&self.borrowed);
         stats.reserved_bytes =
             stats.reserved_bytes.saturating_add(self.live_bytes.min(self.credit));
-        stats.peak_bytes = self.bound.with(self.peaks, heap_turnover).max(stats.reserved_bytes);
+        stats.peak_bytes = self.bound.with(self.peaks).max(stats.reserved_bytes);
     }
 }
 
@@ -93,17 +93,21 @@ fn charged_depths(share: Credit<'_>, depth: usize) -> Range<usize> {
 }
 
 impl Node {
-    pub(super) fn peak_bound(&self, booked: usize) -> PeakBound {
-        PeakBound { booked, settled: self.balance.settled_peak.get() }
+    /// Whether unspent credit may be part of its booked peak.
+    fn has_credit_in_peak(&self) -> bool {
+        self.balance.settled_peak.get() != self.balance.peak.get()
+    }
+
+    pub(super) fn peak_bound(&self) -> PeakBound {
+        let (booked, heap) = (self.booked_peak(), self.meter().map_or(0, Meter::heap_peak));
+        let settled = self.balance.settled_peak.get().saturating_add(heap);
+        PeakBound { booked, settled: if self.has_credit_in_peak() { settled } else { booked } }
     }
 
     /// It walks all below it only if shares have had a part in that.
     #[cfg(feature = "std")]
     pub(crate) fn peak_bytes(&self) -> usize {
-        if self.balance.settled_peak.get() == self.balance.peak.get() {
-            return self.booked_peak();
-        }
-        total(self).peak_bytes
+        if self.has_credit_in_peak() { total(self).peak_bytes } else { self.booked_peak() }
     }
 
     /// What has ended in it, and its heap's activity, which is also given apart.
@@ -119,7 +123,7 @@ impl Node {
 pub(super) fn total(top: &Node) -> Stats {
     top.owner.get().inspect(|_| Hooks::publish_all());
     let (mut total, mut shares) = (Stats::default(), ShareSums::default());
-    let (mut heap_bytes, mut turnover) = (0, 0u64);
+    let mut heap_bytes = 0;
     walk(Some(top), |step, lock| match step {
         Step::Budget { node, depth } => {
             if depth == 0 {
@@ -128,7 +132,6 @@ pub(super) fn total(top: &Node) -> Stats {
             let (stats, heap) = node.own_stats(lock);
             total.add_activity(&stats);
             heap_bytes += heap.stats().live_bytes;
-            turnover = turnover.wrapping_add(heap.heap_bytes);
         }
         Step::Allocator { allocator, depth } => {
             total.add_activity(&allocator.read().stats);
@@ -138,15 +141,12 @@ pub(super) fn total(top: &Node) -> Stats {
                 shares.add(share);
             }
         }
-        Step::Missed { stats, heap_bytes, .. } => {
-            total.add_activity(&stats);
-            turnover = turnover.wrapping_add(heap_bytes);
-        }
+        Step::Missed { stats, .. } => total.add_activity(&stats),
     });
     // Read again, for the shares that have ended during the walk.
-    shares.bound = top.peak_bound(top.booked_peak());
+    shares.bound = top.peak_bound();
     total.reserved_bytes = top.balance.blocks.get().saturating_add(heap_bytes);
-    shares.complete(&mut total, turnover);
+    shares.complete(&mut total);
     // A reading is kept as the peak, so that the peak never falls.
     top.meter().inspect(|meter| meter.raise_peak(total.peak_bytes));
     total

@@ -184,7 +184,7 @@ impl Snapshot {
             sum.0.add_activity(&row.stats);
             (sum.1, sum.2) =
                 (sum.1 + row.heap_bytes + heap_bytes, sum.2.wrapping_add(row.turnover));
-            row.shares.complete(&mut row.stats, row.turnover);
+            row.shares.complete(&mut row.stats);
         }
     }
 

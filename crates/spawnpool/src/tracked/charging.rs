@@ -6,8 +6,10 @@
 use core::alloc::Layout;
 
 use super::counters::Counters;
-use super::slots::{NOBODY, publish_directly};
-use crate::budget::PathNumber;
+use super::owners;
+use super::slots::{NOBODY, ancestry, publish_directly};
+use super::thread::own_counters;
+use crate::budget::{PathNumber, limits};
 use crate::stats::Activity;
 
 /// A heap block, as its owner and the recorder see it.
@@ -83,5 +85,23 @@ pub(super) fn recharge(counters: Option<&Counters>, old: Block, new: Block) {
     match counters {
         Some(counters) => counters.count(new.owner, both),
         None => publish_directly(new.owner, both),
+    }
+}
+
+/// Follows an allocation on the slow path. The heap is never refused, so where it takes room that shares
+/// have as credit, they must give that back. The thread returns here before it can do so again.
+#[inline]
+pub(super) fn keep_clear_of_credit(owner: u32) {
+    if ancestry(owner).any(|(_, slot)| slot.meter.has_slack_under_limit()) {
+        review_credit(owner);
+    }
+}
+
+#[cold]
+fn review_credit(owner: u32) {
+    let Some(budget) = owners::budget_of(owner) else { return };
+    let room = limits::review_after_heap(&budget);
+    if let Some(counters) = own_counters(true).filter(|counters| counters.owner() == owner) {
+        counters.stop_after(room);
     }
 }

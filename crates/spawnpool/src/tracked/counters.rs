@@ -114,6 +114,11 @@ impl Counters {
         self.owner.load(Relaxed)
     }
 
+    #[inline]
+    pub(super) fn are_fast_paths_open(&self) -> bool {
+        self.gate.load(Relaxed) == OPEN
+    }
+
     /// Any thread may shut them.
     #[inline]
     pub(super) fn set_fast_paths(&self, are_open: bool) {
@@ -182,7 +187,7 @@ impl Counters {
     /// Drains the words, and then counts past them.
     #[inline(never)]
     pub(super) fn count(&self, owner: u32, activity: Activity) {
-        let is_counted = self.empty_and(|pending| {
+        let is_counted = self.empty_and(0, |pending| {
             if activity.live_bytes > 0 {
                 self.sign_in(owner);
             }
@@ -205,20 +210,27 @@ impl Counters {
 
     /// Drains the words, and makes them `owner`'s. Returns false if a reader is in the way.
     pub(crate) fn begin(&self, owner: u32) -> bool {
-        self.empty_and(|_| {
+        self.empty_and(0, |_| {
             self.sign_in(owner);
             self.owner.store(owner, Relaxed);
         })
     }
 
+    /// Drains the words, and lets the fast path allocate no more than this before the next slow one.
+    pub(super) fn stop_after(&self, bytes: usize) {
+        self.empty_and((DRAIN_BYTES - 1).saturating_sub(bytes) as u32, |_| {});
+    }
+
+    /// The first word starts again at `head_start`, which is never counted.
     #[inline(always)]
-    fn empty_and(&self, work: impl FnOnce(&mut Pending)) -> bool {
+    fn empty_and(&self, head_start: u32, work: impl FnOnce(&mut Pending)) -> bool {
         let _draining = self.draining.enter();
         let Some(mut guard) = self.drained.try_lock() else { return false };
         let Some(drained) = &mut *guard else { return false };
         self.drain(drained);
-        drained.words = [0; 3];
-        [&self.allocated, &self.freed, &self.journaled].into_iter().for_each(|word| word.set(0));
+        drained.words = [head_start, 0, 0];
+        self.allocated.set(head_start);
+        [&self.freed, &self.journaled].into_iter().for_each(|word| word.set(0));
         work(&mut drained.pending);
         drop(guard);
         roster::check_limits(Patience::None);

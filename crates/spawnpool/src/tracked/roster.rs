@@ -89,6 +89,7 @@ pub(crate) fn publish_all() {
 }
 
 /// Asks only the threads that may have allocated at or below `owner`, which for an actor is mostly one.
+/// The caller may take room that they have counted on, so their next calls take the slow path.
 pub(super) fn publish_allocs(owner: u32) {
     let Some(slot) = slots::get(owner) else { return };
     let threads = slot.threads.get();
@@ -98,6 +99,8 @@ pub(super) fn publish_allocs(owner: u32) {
             let is_still_here = || slots::ancestry(counters.owner()).any(|(at, _)| at == owner);
             if counters.bit() != 1 << 63 && !is_still_here() {
                 slot.threads.remove(counters.bit());
+            } else {
+                counters.set_fast_paths(false);
             }
         });
     }

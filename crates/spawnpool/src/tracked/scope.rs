@@ -4,9 +4,9 @@ use core::marker::PhantomData;
 use core::pin::pin;
 
 use super::owners;
-use super::slots::{self, FIRST_OWNER, NOBODY};
+use super::slots::NOBODY;
 use super::thread::{generation_of, with_current};
-use crate::budget::{BUILT_IN_OWNER, Budget, limits};
+use crate::budget::{BUILT_IN_OWNER, Budget};
 use crate::raw::Guard;
 
 /// Makes `owner` the current one. Gives the one before, below its generation.
@@ -33,20 +33,7 @@ pub fn enter(budget: &Budget) -> u64 {
 pub fn leave(outer: u64) {
     let (owner, generation) = (outer as u32, (outer >> 32) as u32);
     let owner = if generation_of(owner) == Some(generation) { owner } else { BUILT_IN_OWNER };
-    let (left, has_used_heap) = with_current(|current| {
-        let left = current.switch(owner);
-        (left, left >= FIRST_OWNER && current.for_frees.get().owner() == left)
-    });
-    if has_used_heap {
-        review_credit(left);
-    }
-}
-
-/// The heap cannot take back a share's credit from inside an allocation, so the scope's end does.
-fn review_credit(owner: u32) {
-    if slots::ancestry(owner).any(|(_, slot)| slot.meter.has_slack_under_limit()) {
-        owners::budget_of(owner).inspect(limits::review_after_heap);
-    }
+    with_current(|current| current.switch(owner));
 }
 
 /// Makes this the thread's scope, as `leave` does, and gives the one that it had.

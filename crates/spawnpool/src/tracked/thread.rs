@@ -121,7 +121,12 @@ pub(super) fn with_current<R>(work: impl FnOnce(&Current) -> R) -> R {
 pub(super) fn own_counters(is_for_alloc: bool) -> Option<&'static Counters> {
     let current = &thread::lasting()?.tracker;
     let counters = current.counters().or_else(|| join(current))?;
-    counters.set_fast_paths(!Hooks::is_watching());
+    let may_open = !Hooks::is_watching();
+    if may_open && !is_for_alloc && !counters.are_fast_paths_open() {
+        // Whoever shut them may have taken room under a limit, which the next allocation must notice.
+        counters.stop_after(0);
+    }
+    counters.set_fast_paths(may_open);
     if is_for_alloc && ptr::eq(current.for_allocs.get(), &SHUT) {
         current.begin_counting(counters)?;
     }

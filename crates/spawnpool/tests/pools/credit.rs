@@ -174,3 +174,37 @@ fn threads_whose_values_always_fit_are_never_refused() {
     });
     assert_eq!((squad.stats().refused, squad.stats().allocs), (0, 3 * 4 * 20_000));
 }
+
+#[test]
+fn resetting_an_actors_peak_keeps_those_above_it() {
+    let ai = Budget::new("ai");
+    let (pool, squad) = (pool_of(&ai), ai.child("squad"));
+    let actor = squad.child("actor");
+    let share = pool.for_budget(&actor).unwrap();
+    drop([(); 16].map(|()| share.alloc([0u8; 32])));
+    actor.reset_peak();
+    assert_eq!([&actor, &squad].map(|budget| budget.stats().peak_bytes), [0, 512]);
+}
+
+#[test]
+fn a_request_that_the_pool_refuses_is_in_no_peak_and_turns_nobody_away() {
+    for (limit, doomed) in [(Some(1 << 20), 1 << 20), (None, isize::MAX as usize - 7)] {
+        let ai = Budget::new("ai");
+        let actor = ai.child("actor");
+        ai.set_limit(limit.map(|limit| limit / 10));
+        actor.set_limit(limit);
+        let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&ai)).unwrap();
+        let (share, is_done) = (pool.for_budget(&actor).unwrap(), AtomicBool::new(false));
+        let refused = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(SeqCst) {
+                    assert!(share.try_alloc_slice_with(doomed, |_| 0u8).is_err());
+                }
+            });
+            let refused = (0..50_000).filter(|_| share.try_alloc(0u64).is_err()).count();
+            is_done.store(true, SeqCst);
+            refused
+        });
+        assert_eq!((refused, share.stats().peak_bytes, actor.stats().peak_bytes), (0, 8, 8));
+    }
+}

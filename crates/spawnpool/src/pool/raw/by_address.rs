@@ -11,7 +11,6 @@ use super::handle::PoolHandle;
 use super::places::Remember;
 use super::run::Owner;
 use super::share::Share;
-use super::untyped::Place;
 use crate::checks::{Blame, Fault};
 use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
@@ -40,11 +39,11 @@ pub trait ByAddress: Sized {
     fn has_address(&self, address: NonNull<u8>) -> bool;
 
     /// The start of the chunk that `address` is in, or of the value in a run. `None` for the fallback.
-    /// For a share, the address is within one of its values or one of the pool's own chunks.
+    /// For a share, the address is within one of its values.
     unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
 
-    /// Whether any address is in one of the pool's own chunks, and not in a run.
-    fn is_in_chunk(&self, address: NonNull<u8>) -> bool;
+    /// The start of the pool's own chunk that any address is in. A run is no such chunk.
+    fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
 
     /// What may be used of a value that is not in the fallback. With the `checks` feature, that is what
     /// was asked for.
@@ -159,8 +158,8 @@ macro_rules! by_address {
                 unsafe { self.0.start_of(address) }
             }
 
-            fn is_in_chunk(&self, address: NonNull<u8>) -> bool {
-                matches!(self.0.pool().place_at(address), Place::Chunk(_))
+            fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+                self.0.pool().chunk_around(address)
             }
 
             unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {

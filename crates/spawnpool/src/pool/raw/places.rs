@@ -75,6 +75,17 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
+    /// The start of the chunk for values that any address is in.
+    pub(super) fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+        let start = |block: BlockRef<'_>, class: &Class<G>| {
+            let within = block.offset_of(address) % class.chunks.shape.stride();
+            // SAFETY: the chunk starts that far before, in the same block.
+            (class.purpose == Purpose::Values)
+                .then(|| unsafe { with_block_provenance(address).sub(within) })
+        };
+        self.lock.enter(|inside| self.with_block_of(address, inside, start))?
+    }
+
     /// With checks, shows `check` the block and class of the chunk that `address` is in, if any.
     #[inline(always)]
     pub(super) fn check_chunk(
@@ -174,18 +185,11 @@ impl<G: LockPolicy> PoolHandle<G> {
     /// # Safety
     /// As for `ByAddress::start_of`.
     pub(super) unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
-        let pool = self.pool();
         if matches!(self.place_of(address), Place::Run) {
             // SAFETY: the caller vouches that it is one of its values.
             return unsafe { self.share()?.start_of(with_block_provenance(address)) };
         }
-        pool.lock.enter(|inside| {
-            pool.with_block_of(address, inside, |block, class| {
-                let within = block.offset_of(address) % class.chunks.shape.stride();
-                // SAFETY: the chunk starts that far before, in the same block.
-                unsafe { with_block_provenance(address).sub(within) }
-            })
-        })
+        self.pool().chunk_around(address)
     }
 
     /// # Safety

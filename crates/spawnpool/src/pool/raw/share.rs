@@ -28,9 +28,10 @@ use super::lock_policy::LockPolicy;
 use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, Owner, RUN_ROOM, Run, RunHeader};
 use super::share_record::ShareRecord;
 use super::shares::Fits;
-use super::untyped::Place;
+use super::untyped::{Place, Placed};
 use crate::backing::Demand;
-use crate::budget::{Budget, Registered, Review, Terms, Usage, limits};
+use crate::budget::limits::Obstacle;
+use crate::budget::{Budget, Credit, Registered, Review, Terms, Usage, limits};
 use crate::classes::CLASS_STEP;
 use crate::error::{Cause, Error, Result};
 use crate::pool::sizing;
@@ -102,11 +103,10 @@ impl<G> Deref for Share<G> {
     }
 }
 
-/// A value's memory, and where that is.
-type Placed<G> = (NonNull<u8>, Place<G>);
-
 /// The share's lock, if its pool is shared.
 type Locked<'a> = Option<Held<'a>>;
+/// A new value that is in the live bytes, but in no count yet.
+type Charged<'a, G> = (Locked<'a>, Review, Placed<G>);
 
 /// The bytes that a value is charged. An overflow is charged for the chunk that it would have had, so
 /// that what an actor may hold does not depend on the others.
@@ -312,22 +312,9 @@ impl<G: LockPolicy> Share<G> {
         pool.check_fits(class, layout)?;
         limits::count_down(record.budget().node())?;
         let (bytes, high) = (charge(class, layout), self.usage.high.get());
-        let (mut locked, review) = self.spend(bytes)?;
-        let (memory, place) = match class.and_then(|class| self.place_at_once(class, layout)) {
-            Some(placed) => placed,
-            None => {
-                drop(locked);
-                let placed;
-                (locked, placed) = self.place_slowly(class, layout);
-                match placed {
-                    Ok(placed) => placed,
-                    Err(error) => {
-                        self.set_live_and_unlock(locked, self.usage.window.live() - bytes);
-                        return Err(error);
-                    }
-                }
-            }
-        };
+        let at_once = class.map_or(Ok(None), |class| self.charge_at_once(class, layout))?;
+        let (locked, review, (memory, place)) =
+            at_once.map_or_else(|| self.charge_slowly(class, layout), Ok)?;
         self.usage.high.raise_to(self.usage.window.live());
         if matches!(place, Place::Run) {
             self.allocs.increment();
@@ -335,9 +322,7 @@ impl<G: LockPolicy> Share<G> {
             record.books.borrowed.add(bytes);
             self.is_mixed.store(true, Relaxed);
         }
-        record.watched.note_use();
-        drop(locked);
-        review.carry_out();
+        self.unlock_after_change(locked, review);
         if pool.account.is_recorded() {
             self.tell_recorder(memory, layout, place, high);
         }
@@ -378,23 +363,66 @@ impl<G: LockPolicy> Share<G> {
         if self.usage.window.try_raise(bytes, G::IS_SHARED).is_some() {
             return Ok((locked, Review::NONE));
         }
-        self.ask_for_credit(locked, bytes)
+        self.ask_budgets(locked, |credit| credit.spend(bytes, self.terms()))
     }
 
+    /// Asks again as long as the budgets can make room. The share is unlocked while they do.
     #[inline(never)]
-    fn ask_for_credit<'a>(
+    fn ask_budgets<'a, R>(
         self,
         mut locked: Locked<'a>,
-        bytes: usize,
-    ) -> Result<(Locked<'a>, Review)> {
+        ask: impl Fn(Credit<'_>) -> Result<R, Obstacle<'_>>,
+    ) -> Result<(Locked<'a>, R)> {
         loop {
-            match self.record().own_credit().spend(bytes, self.terms()) {
-                Ok(review) => return Ok((locked, review)),
+            match ask(self.record().own_credit()) {
+                Ok(answer) => return Ok((locked, answer)),
                 Err(obstacle) => {
                     drop(locked);
                     obstacle.clear()?;
                     locked = self.lock();
                 }
+            }
+        }
+    }
+
+    /// Charges and places a value. `None`, with nothing charged, if its memory would take waiting.
+    #[inline]
+    fn charge_at_once<'a>(
+        self,
+        class: &Class<G>,
+        layout: Layout,
+    ) -> Result<Option<Charged<'a, G>>> {
+        let (locked, review) = self.spend(class.size())?;
+        let placed = match self.record().shares().fit_of(class, layout) {
+            Some(fit) => {
+                self.place_in_run(&fit, layout.align(), Owner::KnowsAddress).zip(Some(Place::Run))
+            }
+            None => class.pop().zip(Some(Place::Chunk(class.into()))),
+        };
+        if placed.is_none() {
+            self.usage.window.set_live(self.usage.window.live() - class.size());
+        }
+        Ok(placed.map(|placed| (locked, review, placed)))
+    }
+
+    /// The same by the pool's slow paths, during which the share is unlocked.
+    #[inline(never)]
+    fn charge_slowly<'a>(self, class: Option<&Class<G>>, layout: Layout) -> Result<Charged<'a, G>> {
+        let (credit, pool) = (self.record().own_credit(), self.record().pool());
+        let bytes = charge(class, layout);
+        if class.is_none() {
+            // A large request that is bound to fail must hold no room, which would turn others away.
+            self.ask_budgets(self.lock(), |credit| credit.admits(bytes))?;
+            pool.making_room(None, || pool.account.check(bytes))?;
+        }
+        self.ask_budgets(self.lock(), |credit| credit.hold(bytes))?;
+        let (locked, placed) = self.place_slowly(class, layout);
+        let review = credit.end_hold(bytes, placed.is_ok(), self.terms());
+        match placed {
+            Ok(placed) => Ok((locked, review, placed)),
+            Err(error) => {
+                self.unlock_after_change(locked, review);
+                Err(error)
             }
         }
     }
@@ -405,19 +433,7 @@ impl<G: LockPolicy> Share<G> {
         sizing::is_worth_a_run(fit.bytes(), RUN_ROOM, self.usage.window.live())
     }
 
-    /// Finds memory that needs no waiting. The share is locked.
-    #[inline]
-    fn place_at_once(self, class: &Class<G>, layout: Layout) -> Option<Placed<G>> {
-        match self.record().shares().fit_of(class, layout) {
-            Some(fit) => {
-                Some((self.place_in_run(&fit, layout.align(), Owner::KnowsAddress)?, Place::Run))
-            }
-            None => Some((class.pop()?, Place::Chunk(class.into()))),
-        }
-    }
-
     /// Finds memory by the pool's slow paths, and then locks the share.
-    #[inline(never)]
     fn place_slowly<'a>(
         self,
         class: Option<&Class<G>>,
@@ -530,9 +546,7 @@ impl<G: LockPolicy> Share<G> {
         let is_below_floor = self.usage.window.is_below_floor();
         let review =
             if is_below_floor { record.own_credit().follow(self.terms()) } else { Review::NONE };
-        record.watched.note_use();
-        drop(locked);
-        review.carry_out();
+        self.unlock_after_change(locked, review);
     }
 
     /// Any free.
@@ -603,6 +617,13 @@ impl<G: LockPolicy> Share<G> {
         has_room
     }
 
+    #[inline]
+    fn unlock_after_change(self, locked: Locked<'_>, review: Review) {
+        self.record().watched.note_use();
+        drop(locked);
+        review.carry_out();
+    }
+
     /// For a change that no limit refuses, and that is not the end of a value.
     fn set_live_and_unlock(self, locked: Locked<'_>, live: usize) {
         let (record, window) = (self.record(), &self.usage.window);
@@ -615,9 +636,7 @@ impl<G: LockPolicy> Share<G> {
         };
         let review =
             if is_within { Review::NONE } else { record.own_credit().follow(self.terms()) };
-        record.watched.note_use();
-        drop(locked);
-        review.carry_out();
+        self.unlock_after_change(locked, review);
     }
 
     /// # Safety

@@ -19,7 +19,7 @@ use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, RUN_BYTES, RUN_ROOM};
 use super::share::{CELL_HEADER_BYTES, Share};
 use super::share_record::ShareRecord;
 use super::state::{RawPool, State};
-use crate::budget::{TreeCell, TreeLock, limits};
+use crate::budget::{TrackerHook, TreeCell, TreeLock, limits};
 use crate::checks;
 use crate::classes::{CLASS_STEP, FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 use crate::error::{Cause, Result};
@@ -27,8 +27,8 @@ use crate::plan::PlannedRuns;
 use crate::pool::sizing;
 use crate::raw::{List, try_box};
 use crate::stats::Stats;
-use crate::sys::os;
 use crate::sys::sync::Gauge;
+use crate::sys::{Hooks, os};
 
 /// The first has no room for values.
 const CELL_CLASSES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP + 1;
@@ -240,8 +240,8 @@ impl<G: LockPolicy> RawPool<G> {
     #[cold]
     fn make_shares(&self, plan: Option<PlannedRuns>) -> Result<&Shares<G>> {
         let no_memory = || self.no_memory_for(size_of::<Shares<G>>());
-        let made =
-            NonNull::from(Box::leak(try_box(Shares::new(self, plan)).ok_or_else(no_memory)?));
+        let made = Hooks::uncharged(|| try_box(Shares::new(self, plan))).ok_or_else(no_memory)?;
+        let made = NonNull::from(Box::leak(made));
         // SAFETY: the box is ours alone until it is set, and never moves.
         unsafe {
             made.as_ref()

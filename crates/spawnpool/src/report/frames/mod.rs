@@ -54,7 +54,8 @@ fn hear_alarms(overruns: &mut Vec<Overrun>) {
     if slots::ALARMED.has_any() || watches::has_alarmed() {
         let _paused = sweep::pause();
         let on_heap = slots::ALARMED.take().filter_map(|owner| {
-            let budget = owners::budget_of(owner).inspect(limits::review_after_heap);
+            let budget =
+                owners::budget_of(owner).inspect(|budget| _ = limits::review_after_heap(budget));
             roster::check_limit(owner, Patience::Waits);
             budget.filter(|_| slots::get(owner).is_some_and(|slot| slot.meter.alarm.is_unheard()))
         });

@@ -43,6 +43,7 @@ unsafe fn adopt(memory: NonNull<u8>, place: Place, block: Block, replaces: Optio
             Some(old) => charging::recharge(own_counters(false), old, block),
             None => charging::charge(own_counters(true), block),
         }
+        charging::keep_clear_of_credit(owner);
         checks::heap::set_owner(memory, owner);
         if charging::sample(&Hooks, block) {
             place.write(memory, Label { owner, is_sampled: true });
