@@ -19,7 +19,9 @@ impl<'a> Span<'a> {
 
     #[inline(always)]
     pub(super) fn nodes(self) -> impl Iterator<Item = &'a NodeRef> {
-        self.first.ancestry().take_while(move |&node| Some(node) != self.end)
+        // `take_while` would put a call in each loop over it.
+        let mut ancestry = self.first.ancestry();
+        core::iter::from_fn(move || ancestry.next().filter(|&node| Some(node) != self.end))
     }
 
     /// The first budget is latched even if the span is empty.

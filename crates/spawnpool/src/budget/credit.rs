@@ -116,10 +116,14 @@ pub(crate) struct Review(Option<NodeRef>);
 impl Review {
     pub(crate) const NONE: Self = Self(None);
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn carry_out(self) {
-        if let Some(budget) = self.0 {
+        #[cold]
+        fn review(budget: NodeRef) {
             limits::review(&budget);
+        }
+        if let Some(budget) = self.0 {
+            review(budget);
         }
     }
 }
@@ -150,13 +154,15 @@ impl<'a> Credit<'a> {
     }
 
     /// Tells the budgets of a new window. Their latches are held.
-    #[inline]
+    #[inline(always)]
     fn book(self, floor: usize, ceiling: usize) {
         let before = (self.books.ceiling.get(), self.slack());
         if before != (ceiling, ceiling - floor) {
             let credit = ceiling.wrapping_sub(before.0);
             let slack = (ceiling - floor).wrapping_sub(before.1);
-            self.span().nodes().for_each(|node| node.change_credit(credit, slack));
+            for node in self.span().nodes() {
+                node.change_credit(credit, slack);
+            }
             self.books.floor.set(floor);
             self.books.ceiling.set(ceiling);
         }
@@ -171,7 +177,9 @@ impl<'a> Credit<'a> {
     #[inline(always)]
     fn begin_move(self, bytes: usize) -> Chain<'a> {
         let (span, live) = (self.span(), self.usage.window.live());
-        span.nodes().for_each(|node| node.publish_if_near_limit(bytes.saturating_add(REACH)));
+        for node in span.nodes() {
+            node.publish_if_near_limit(bytes.saturating_add(REACH));
+        }
         let chain = span.latch();
         self.book(live, live);
         // It stays shut after a refusal, so that frames notice the next call, whatever that is.
@@ -232,7 +240,7 @@ impl<'a> Credit<'a> {
         self.review()
     }
 
-    #[inline]
+    #[inline(always)]
     fn review(self) -> Review {
         Review(self.span().nodes().any(|node| node.needs_review()).then(|| self.budget.clone()))
     }

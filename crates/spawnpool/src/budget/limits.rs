@@ -80,9 +80,15 @@ impl Node {
 
     /// Has threads publish their allocations, unless `asked` more bytes would pass neither limit in
     /// any case.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish_if_near_limit(&self, asked: usize) {
-        let Some((owner, limit)) = self.owner.get().zip(self.alarm_limit()) else { return };
+        if let Some(owner) = self.owner.get() {
+            self.publish_if_near(owner, asked);
+        }
+    }
+
+    fn publish_if_near(&self, owner: u32, asked: usize) {
+        let Some(limit) = self.alarm_limit() else { return };
         if asked.saturating_add(Hooks::doubt()) >= limit.saturating_sub(self.committed()) {
             Hooks::publish_allocs(owner);
         }
@@ -134,6 +140,14 @@ impl Node {
 
     #[inline(always)]
     pub(super) fn needs_review(&self) -> bool {
+        // Most budgets have no part in the heap, and are well within their limits.
+        let is_calm = self.owner.get().is_none()
+            && self.booked_bytes() <= self.balance.alarm_limit()
+            && !self.alarm.is_over();
+        !is_calm && self.is_alarm_in_doubt()
+    }
+
+    fn is_alarm_in_doubt(&self) -> bool {
         let seems_over = self.reserved_bytes() > self.balance.alarm_limit();
         seems_over != self.current_alarm().is_over() || seems_over && self.needs_recall()
     }
@@ -150,7 +164,7 @@ impl Node {
     }
 
     /// Its latch is held. If only a recall can tell, the alarm stays as it is until `review`.
-    #[inline]
+    #[inline(always)]
     fn update_alarm(&self) {
         self.publish_if_near_limit(0);
         if self.needs_review() {

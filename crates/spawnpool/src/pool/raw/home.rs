@@ -327,7 +327,9 @@ impl<G: LockPolicy> Home<G> {
             let place = match (self.class(), self.tags() & PLACE_TAGS) {
                 (Some(class), _) => Place::Chunk(class),
                 (None, IN_CHUNK) => {
-                    Place::Chunk(pool.pool().classes.find(layout).unwrap_unchecked().into())
+                    let share = pool.share().unwrap_unchecked();
+                    let class = share.record().pool().classes.find(layout).unwrap_unchecked();
+                    return share.free(memory, layout, Place::Chunk(class.into()));
                 }
                 (None, IN_FALLBACK) => Place::Fallback,
                 (None, _) => Place::Run,

@@ -57,13 +57,25 @@ impl Fit {
     pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0, steps: [0; _] };
 
     /// `bytes` is a class of up to `LARGEST_IN_RUN`.
-    pub(super) const fn of(bytes: usize) -> Self {
-        let (count, mut steps, mut at, mut length) = (bytes / GRANULE, [0; STEPS], 0, 1);
+    #[inline]
+    pub(super) fn of(bytes: usize) -> Self {
+        static FITS: [Fit; LARGEST_IN_RUN / GRANULE] = {
+            let (mut fits, mut at) = ([Fit::NEVER; _], 0);
+            while at < fits.len() {
+                (fits[at], at) = (Fit::of_granules(at + 1), at + 1);
+            }
+            fits
+        };
+        FITS[(bytes / GRANULE - 1) % FITS.len()]
+    }
+
+    const fn of_granules(count: usize) -> Self {
+        let (mut steps, mut at, mut length) = ([0; STEPS], 0, 1);
         while at < STEPS {
             let step = if 2 * length <= count { length } else { count - length };
             (steps[at], at, length) = (step as u8, at + 1, length + step);
         }
-        Self { mask: (1 << count) - 1, bytes: bytes as u16, steps }
+        Self { mask: (1 << count) - 1, bytes: (count * GRANULE) as u16, steps }
     }
 
     #[inline(always)]

@@ -304,10 +304,40 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// Any allocation, for either kind of owner. It counts no refusal.
-    #[inline]
+    #[inline(always)]
     pub(super) fn alloc(self, layout: Layout) -> Result<Placed<G>> {
+        let class = self.record().pool().classes.find(layout);
+        match class.and_then(|class| self.borrow_at_once(class, layout)) {
+            Some(placed) => Ok(placed),
+            None => self.alloc_slow(class, layout),
+        }
+    }
+
+    /// The fast path of a value that no run can have. A pool that must see every call has no chunk for it.
+    #[inline(always)]
+    fn borrow_at_once(self, class: &Class<G>, layout: Layout) -> Option<Placed<G>> {
+        self.record().shares().fit_of(class, layout).is_none().then_some(())?;
+        let (_locked, window) = (self.lock(), &self.usage.window);
+        let live = window.try_raise(class.size(), G::IS_SHARED)?;
+        let Some(chunk) = class.pop() else {
+            window.set_live(live - class.size());
+            return None;
+        };
+        self.usage.high.raise_to(live);
+        self.count_borrowed(class.size());
+        Some((chunk, Place::Chunk(class.into())))
+    }
+
+    #[inline(always)]
+    fn count_borrowed(self, bytes: usize) {
+        self.record().books.borrowed.add(bytes);
+        self.is_mixed.store(true, Relaxed);
+    }
+
+    /// `class` is the layout's, if it has one.
+    #[inline(never)]
+    fn alloc_slow(self, class: Option<&Class<G>>, layout: Layout) -> Result<Placed<G>> {
         let (record, pool) = (self.record(), self.record().pool());
-        let class = pool.classes.find(layout);
         // Before any room is held for it, which would turn other threads away meanwhile.
         pool.check_fits(class, layout)?;
         limits::count_down(record.budget().node())?;
@@ -319,8 +349,7 @@ impl<G: LockPolicy> Share<G> {
         if matches!(place, Place::Run) {
             self.allocs.increment();
         } else {
-            record.books.borrowed.add(bytes);
-            self.is_mixed.store(true, Relaxed);
+            self.count_borrowed(bytes);
         }
         self.unlock_after_change(locked, review);
         if pool.account.is_recorded() {
@@ -535,7 +564,7 @@ impl<G: LockPolicy> Share<G> {
     /// # Safety
     /// A value has just been counted as freed. If it was all that kept the share alive, no copy of `self`
     /// is used again.
-    #[inline]
+    #[inline(always)]
     unsafe fn unlock_after_free(self, locked: Locked<'_>) {
         if self.is_unused() {
             drop(locked);
@@ -553,6 +582,7 @@ impl<G: LockPolicy> Share<G> {
     ///
     /// # Safety
     /// As for `PoolRef::free`.
+    #[inline(always)]
     pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout, place: Place<G>) {
         let (record, pool) = (self.record(), self.record().pool());
         // SAFETY: the value is at this place, and keeps the share and the pool alive until it is counted.
@@ -617,7 +647,7 @@ impl<G: LockPolicy> Share<G> {
         has_room
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlock_after_change(self, locked: Locked<'_>, review: Review) {
         self.record().watched.note_use();
         drop(locked);
