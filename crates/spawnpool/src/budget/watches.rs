@@ -4,7 +4,8 @@
 //! Once frames have begun, each has a watch, with its counts as they were last read. Only those that
 //! are awake are read.
 //!
-//! A share is an allocator too, but waking costs it more, so it stays awake through a few idle frames.
+//! A share is an allocator too, but waking costs it more, so one that is often used stays awake through a few
+//! idle frames.
 //!
 //! A budget changes under its latch, so it falls asleep at once. An allocator's thread takes no lock,
 //! and may be in a call at any moment, so it goes in two steps:
@@ -21,7 +22,7 @@
 
 use core::cell::Cell;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use super::locks::TreeLock;
 use super::node::{Allocator, Node, NodeRef, Registration, TreeCell};
@@ -33,6 +34,8 @@ use crate::sys::{prefetch, prefetch_value};
 /// Reading a share in this many frames costs about as much as waking it once.
 const IDLE_FRAMES_OF_A_SHARE: u8 = 8;
 
+/// Counts the times that the watches have been read. It wraps.
+static FRAME: AtomicU16 = AtomicU16::new(0);
 pub(super) static AWAKE: MarkedSet = MarkedSet::new();
 /// The budgets whose alarm has rung.
 pub(super) static ALARMED: MarkedSet = MarkedSet::new();
@@ -56,7 +59,9 @@ struct Watch {
     target: Cell<Target>,
     /// What frames call it. An allocator has its budget's.
     label: Cell<u32>,
-    idle_frames: Cell<u8>,
+    /// For a share: the frame that last had news of it, and the idle ones that it may still stay awake for.
+    last_used: Cell<u16>,
+    idle_frames_left: Cell<u8>,
     /// An allocator's counts, or what a budget's ended shares had borrowed.
     seen: Cell<Activity>,
     /// For a budget: what its allocators did between their last reading and their end. For a share: what
@@ -110,7 +115,7 @@ impl Watch {
 
     fn end(&self, watched: &Watched) {
         self.target.take();
-        self.idle_frames.take();
+        self.idle_frames_left.take();
         self.seen.take();
         self.other.take();
         watched.number.get().inspect(|&number| NUMBERS.free(number));
@@ -145,6 +150,20 @@ impl Watch {
         }
     }
 
+    /// A share whose last two uses were close together will probably be used again soon.
+    #[inline(always)]
+    fn is_share_idle(&self, is_used: bool) -> bool {
+        if !is_used {
+            return self.idle_frames_left.replace(self.idle_frames_left.get().saturating_sub(1))
+                == 0;
+        }
+        let frame = FRAME.load(Relaxed);
+        let gap = frame.wrapping_sub(self.last_used.replace(frame));
+        let is_often_used = gap <= IDLE_FRAMES_OF_A_SHARE.into();
+        self.idle_frames_left.set(if is_often_used { IDLE_FRAMES_OF_A_SHARE } else { 0 });
+        false
+    }
+
     /// Returns whether it must be read again in the next frame.
     #[inline(always)]
     fn read(&self, news: &mut News, lock: &TreeLock) -> bool {
@@ -169,9 +188,7 @@ impl Watch {
             if news.borrowed != Activity::default() {
                 news.pools_label = share.pools_budget.label(lock);
             }
-            let idle_frames = if news.is_empty() { self.idle_frames.get() + 1 } else { 0 };
-            self.idle_frames.set(idle_frames.min(IDLE_FRAMES_OF_A_SHARE));
-            is_idle = idle_frames >= IDLE_FRAMES_OF_A_SHARE;
+            is_idle = self.is_share_idle(!news.is_empty());
         }
         let was_asleep = is_asleep.load(Relaxed);
         is_asleep.store(is_idle || allocator.watched().tells_of_each_use, Relaxed);
@@ -264,6 +281,7 @@ pub(crate) fn read(mut tell: impl FnMut(&[News])) {
     /// The processor drops fetches if there are too many at once.
     const AHEAD: usize = 6;
     let mut news = [News::default(); 64];
+    FRAME.store(FRAME.load(Relaxed).wrapping_add(1), Relaxed);
     AWAKE.take_in_batches(|numbers| {
         let lock = TreeLock::hold_after_others();
         let watch = |number: u32| WATCHES.get(number).map(|watch| watch.get(&lock));
