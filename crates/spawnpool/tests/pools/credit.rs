@@ -187,6 +187,7 @@ fn resetting_an_actors_peak_keeps_those_above_it() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
 fn a_request_that_the_pool_refuses_is_in_no_peak_and_turns_nobody_away() {
     for (limit, doomed) in [(Some(1 << 20), 1 << 20), (None, isize::MAX as usize - 7)] {
         let ai = Budget::new("ai");

@@ -63,7 +63,7 @@ pub(super) struct ShareWords {
     /// One that has had `u32::MAX` is never ended.
     handles: Cell<u32>,
     #[cfg(not(target_pointer_width = "64"))]
-    padding: [u32; 2],
+    padding: [u32; 7],
     first_run: RunHeader,
 }
 
