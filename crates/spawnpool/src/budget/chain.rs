@@ -33,6 +33,7 @@ impl<'a> Span<'a> {
         Chain(self)
     }
 
+    /// Its budgets, or the first alone if the span is empty.
     #[inline(always)]
     fn latched(self) -> impl Iterator<Item = &'a NodeRef> {
         let end = self

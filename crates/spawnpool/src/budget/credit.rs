@@ -182,29 +182,34 @@ impl<'a> Credit<'a> {
         }
         let chain = span.latch();
         self.book(live, live);
-        // It stays shut after a refusal, so that frames notice the next call, whatever that is.
+        // The window stays shut after a refusal, so that frames notice the next call, whatever that is.
         self.usage.window.shut();
         chain
     }
 
+    /// `begin_move`, if the limits admit `bytes` more.
+    #[inline(always)]
+    fn begin_rise(self, bytes: usize) -> Result<Chain<'a>, Obstacle<'a>> {
+        let chain = self.begin_move(bytes);
+        limits::find_obstacle(self.span(), bytes)?;
+        Ok(chain)
+    }
+
     /// Adds `bytes` to what is live, if the limits admit them, and moves the window there.
     pub(crate) fn spend(self, bytes: usize, terms: Terms) -> Result<Review, Obstacle<'a>> {
-        let _chain = self.begin_move(bytes);
-        limits::find_obstacle(self.span(), bytes)?;
+        let _chain = self.begin_rise(bytes)?;
         Ok(self.open(bytes, terms))
     }
 
     /// Whether `spend` would admit `bytes`. It leaves the window shut.
     pub(crate) fn admits(self, bytes: usize) -> Result<(), Obstacle<'a>> {
-        let _chain = self.begin_move(bytes);
-        limits::find_obstacle(self.span(), bytes)
+        self.begin_rise(bytes).map(drop)
     }
 
     /// Holds room for a value that has no memory yet. The room binds, but is in no count or peak. `end_hold`
     /// must follow.
     pub(crate) fn hold(self, bytes: usize) -> Result<(), Obstacle<'a>> {
-        let _chain = self.begin_move(bytes);
-        limits::find_obstacle(self.span(), bytes)?;
+        let _chain = self.begin_rise(bytes)?;
         self.span().nodes().for_each(|node| node.balance.pending.add(bytes));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The bytes of a budget that the tracked heap has a part in.
 //!
-//! The heap must not wait for a latch, and must not keep the budget alive. So such a budget has a
+//! The heap must count without waiting for a latch, and must not keep the budget alive. So such a budget has a
 //! meter, which is all atomics and is never freed, with a copy of its booked bytes and its limit.
 
 use core::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed}
 use super::alarm::Alarm;
 use crate::sys::sync::Gauge;
 
-/// Bytes, rounded up to KiB so that two such fit in a word. A meter is part of one cache line.
+/// A count of bytes, rounded up to KiB. It takes half a word, which keeps a meter within one cache line.
 struct Kib(AtomicU32);
 
 impl Kib {

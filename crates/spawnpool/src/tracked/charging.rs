@@ -89,7 +89,7 @@ pub(super) fn recharge(counters: Option<&Counters>, old: Block, new: Block) {
 }
 
 /// Follows an allocation on the slow path. The heap is never refused, so where it takes room that shares
-/// have as credit, they must give that back. The thread returns here before it can do so again.
+/// have as credit, they must give that back. The next allocation that could take more of it comes here too.
 #[inline]
 pub(super) fn keep_clear_of_credit(owner: u32) {
     if ancestry(owner).any(|(_, slot)| slot.meter.has_slack_under_limit()) {

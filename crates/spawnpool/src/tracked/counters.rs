@@ -221,7 +221,7 @@ impl Counters {
         self.empty_and((DRAIN_BYTES - 1).saturating_sub(bytes) as u32, |_| {});
     }
 
-    /// The first word starts again at `head_start`, which is never counted.
+    /// `allocated` starts again at `head_start` bytes, which are never counted but make it fill sooner.
     #[inline(always)]
     fn empty_and(&self, head_start: u32, work: impl FnOnce(&mut Pending)) -> bool {
         let _draining = self.draining.enter();

@@ -327,6 +327,7 @@ impl<G: LockPolicy> Home<G> {
             let place = match (self.class(), self.tags() & PLACE_TAGS) {
                 (Some(class), _) => Place::Chunk(class),
                 (None, IN_CHUNK) => {
+                    // Called from here, `free` is compiled for a chunk alone, which is much shorter.
                     let share = pool.share().unwrap_unchecked();
                     let class = share.record().pool().classes.find(layout).unwrap_unchecked();
                     return share.free(memory, layout, Place::Chunk(class.into()));

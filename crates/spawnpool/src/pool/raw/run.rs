@@ -66,6 +66,7 @@ impl Fit {
             }
             fits
         };
+        // The remainder only spares a bounds check.
         FITS[(bytes / GRANULE - 1) % FITS.len()]
     }
 

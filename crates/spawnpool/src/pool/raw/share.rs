@@ -62,6 +62,7 @@ pub(super) struct ShareWords {
     pub(super) call_lock: Lock,
     /// One that has had `u32::MAX` is never ended.
     handles: Cell<u32>,
+    /// Puts the first run where it is with 64 bits.
     #[cfg(not(target_pointer_width = "64"))]
     padding: [u32; 7],
     first_run: RunHeader,
@@ -313,7 +314,8 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// The fast path of a value that no run can have. A pool that must see every call has no chunk for it.
+    /// The fast path of a value that no run can have. `pop` always fails in a pool that is recorded or
+    /// checked, so those still see every call.
     #[inline(always)]
     fn borrow_at_once(self, class: &Class<G>, layout: Layout) -> Option<Placed<G>> {
         self.record().shares().fit_of(class, layout).is_none().then_some(())?;
