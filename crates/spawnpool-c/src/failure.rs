@@ -19,7 +19,7 @@ struct Failure {
     status: c_int,
     message: [u8; MESSAGE_BYTES],
     /// The budget's identity and its user data.
-    budget: Option<((usize, u32), usize)>,
+    budget: Option<((u32, u32), usize)>,
 }
 
 thread_local! {

@@ -5,9 +5,9 @@ use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
-    HAS_CHECKS, UNSIZED, Unsized, admit, alloc_aligned, alloc_if_admitted, check_size,
-    free_unsized, is_tracked_block, is_watching, realloc_at_once, tracked_layout_of, with_rounding,
-    within_limits,
+    HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, alloc_on_credit, alloc_within_limits, check_size,
+    free_unsized, give_back, is_profiling, is_tracked_block, realloc_within_limits,
+    tracked_layout_of, with_rounding,
 };
 
 use spawnpool::Budget;
@@ -17,6 +17,8 @@ use crate::failure::{Status, guarded, note, status};
 use crate::stats::Stats;
 
 const ALIGN: usize = 16;
+/// A larger block may come as zeroes already.
+const SMALL: usize = 1024;
 
 static HEAP: Unsized = UNSIZED;
 
@@ -38,7 +40,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 fn take(asked: usize, align: usize, attempt: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
     let size = rounded(asked);
     let Ok(layout) = layout(size, align) else { return null_mut() };
-    let memory = match is_watching() {
+    let memory = match is_profiling() {
         true => with_rounding((size - asked.max(1)) as u8, || attempt(layout)),
         false => attempt(layout),
     };
@@ -96,24 +98,18 @@ unsafe extern "C" fn spawnpool_free_sized(memory: Option<NonNull<u8>>, size: usi
     unsafe { spawnpool_free(memory.inspect(|&memory| check_size(memory, rounded(size)))) }
 }
 
+/// `take` for an attempt that a limit may refuse.
 #[inline(always)]
-fn at_once(budget: &Budget, size: usize) -> Option<NonNull<u8>> {
-    extern "C" fn decline(_: &Budget, _: usize) -> *mut u8 {
-        null_mut()
-    }
-    NonNull::new(alloc_if_admitted(budget, size, decline))
-}
-
-/// `allocate` takes such a block, in place of one of `replaced` bytes.
-#[inline(never)]
 fn take_in(
-    budget: &Budget,
-    (size, align): (usize, usize),
-    replaced: usize,
-    allocate: &dyn Fn() -> *mut u8,
+    size: usize,
+    align: usize,
+    attempt: impl FnOnce(Layout) -> spawnpool::Result<*mut u8>,
 ) -> *mut u8 {
-    let block = || Ok(within_limits(budget, layout(rounded(size), align)?, replaced, allocate)?);
-    guarded(block).unwrap_or(null_mut())
+    let mut refusal = None;
+    let memory = take(size, align, |layout| {
+        attempt(layout).unwrap_or_else(|error| (refusal = Some(error), null_mut()).1)
+    });
+    refusal.map_or(memory, |refusal| guarded(|| Err(refusal.into())).unwrap_or(null_mut()))
 }
 
 #[unsafe(no_mangle)]
@@ -121,34 +117,42 @@ extern "C" fn spawnpool_malloc_in(budget: &Budget, size: usize) -> *mut u8 {
     // It is `extern "C"` so that the caller knows that it cannot unwind.
     #[cold]
     #[inline(never)]
-    extern "C" fn slowly(budget: &Budget, size: usize) -> *mut u8 {
-        admit(budget);
-        let checked = || take_in(budget, (size, ALIGN), 0, &|| spawnpool_malloc(size));
-        at_once(budget, size).map_or_else(checked, NonNull::as_ptr)
+    unsafe extern "C" fn slowly(
+        budget: &Budget,
+        size: usize,
+        chunk: Option<NonNull<u8>>,
+    ) -> *mut u8 {
+        // SAFETY: the size is not zero, and the chunk is for it.
+        take_in(size, ALIGN, |layout| unsafe { alloc_within_limits(budget, layout, chunk, false) })
     }
-    alloc_if_admitted(budget, size, slowly)
+    // SAFETY: `slowly` asks for no more.
+    unsafe { alloc_on_credit(budget, size, slowly) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_malloc_aligned_in(budget: &Budget, size: usize, align: usize) -> *mut u8 {
-    match align {
-        1 | 2 | 4 | 8 | ALIGN => spawnpool_malloc_in(budget, size),
-        _ => {
-            // The gap up to the next such block counts against the limit. Checks guard the exact size.
-            let padded = size.max(1).checked_next_multiple_of(align).filter(|_| !HAS_CHECKS);
-            let size = padded.unwrap_or(size);
-            take_in(budget, (size, align), 0, &|| spawnpool_malloc_aligned(size, align))
-        }
+    if matches!(align, 1 | 2 | 4 | 8 | ALIGN) {
+        return spawnpool_malloc_in(budget, size);
     }
+    // The gap up to the next such block counts against the limit. Checks guard the exact size.
+    let padded = size.max(1).checked_next_multiple_of(align).filter(|_| !HAS_CHECKS);
+    // SAFETY: the size is not zero.
+    take_in(padded.unwrap_or(size), align, |layout| unsafe {
+        alloc_within_limits(budget, layout, None, false)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_calloc_in(budget: &Budget, count: usize, size: usize) -> *mut u8 {
     let bytes = count.saturating_mul(size);
-    match at_once(budget, bytes) {
-        // SAFETY: it is fresh, and this large.
-        Some(memory) => (unsafe { memory.write_bytes(0, bytes) }, memory.as_ptr()).1,
-        None => take_in(budget, (bytes, ALIGN), 0, &|| spawnpool_calloc(count, size)),
+    // SAFETY: the size is not zero, and the memory is fresh and this large.
+    unsafe {
+        if bytes > SMALL {
+            return take_in(bytes, ALIGN, |layout| alloc_within_limits(budget, layout, None, true));
+        }
+        let memory = spawnpool_malloc_in(budget, bytes);
+        NonNull::new(memory).inspect(|memory| memory.write_bytes(0, bytes));
+        memory
     }
 }
 
@@ -158,6 +162,11 @@ unsafe extern "C" fn spawnpool_realloc_in(
     memory: Option<NonNull<u8>>,
     size: usize,
 ) -> *mut u8 {
+    unsafe extern "C" fn decline(_: &Budget, size: usize, chunk: Option<NonNull<u8>>) -> *mut u8 {
+        // SAFETY: it is fresh, for this size.
+        chunk.inspect(|&chunk| unsafe { give_back(chunk, size) });
+        null_mut()
+    }
     let Some(block) = memory else { return spawnpool_malloc_in(budget, size) };
     // SAFETY: it is a block of this heap, whose bytes are copied before it is freed.
     unsafe {
@@ -165,9 +174,10 @@ unsafe extern "C" fn spawnpool_realloc_in(
         if rounded(size) == old.size() {
             return block.as_ptr();
         }
-        let Some(moved) = at_once(budget, size) else {
-            let resize = || take(size, old.align(), |new| realloc_at_once(block, old, new));
-            return take_in(budget, (size, old.align()), old.size(), &resize);
+        let Some(moved) = NonNull::new(alloc_on_credit(budget, size, decline)) else {
+            return take_in(size, old.align(), |new| {
+                realloc_within_limits(budget, block, (old, new))
+            });
         };
         moved.copy_from_nonoverlapping(block, old.size().min(size));
         spawnpool_free(memory);

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
-use std::sync::{Mutex, PoisonError};
+
+use spawnpool::__private::with_outer_lock;
 
 /// Every chunk starts at a multiple of this.
 const CHUNK_STEP: usize = 8;
@@ -98,21 +99,19 @@ impl Values {
 }
 
 pub(crate) struct Listed {
-    /// Only a thread-safe pool has one.
-    lock: Option<Mutex<()>>,
+    is_shared: bool,
     values: UnsafeCell<Values>,
 }
 
 impl Listed {
     pub(crate) fn new(is_shared: bool) -> Self {
-        Self { lock: is_shared.then(Mutex::default), values: UnsafeCell::default() }
+        Self { is_shared, values: UnsafeCell::default() }
     }
 
     /// `work` must not use the pool.
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut Values) -> R) -> R {
-        let _held =
-            self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner));
-        // SAFETY: we hold the lock, or the header lets only one thread at a time use this pool.
-        work(unsafe { &mut *self.values.get() })
+        // SAFETY: we hold its lock, or the header lets only one thread at a time use this pool.
+        let work = || work(unsafe { &mut *self.values.get() });
+        if self.is_shared { with_outer_lock(std::ptr::from_ref(self).addr(), work) } else { work() }
     }
 }

@@ -5,10 +5,10 @@
 use std::alloc::Layout;
 use std::ptr::{NonNull, null_mut};
 
-use spawnpool::__private::{HAS_CHECKS, MallocTracker, check_size, layout_of};
+use spawnpool::__private::{HAS_CHECKS, MallocTracker, ThreadCache, check_size, layout_of};
 
+use crate::counting::{note_allocated, note_freeing, quick_tracker, slow_path};
 use crate::glibc::{ALIGN, foreign, set_errno};
-use crate::thread::with_state;
 use crate::{recording, tls};
 
 /// What a profile says was asked for: a type's alignment divides its size.
@@ -35,12 +35,12 @@ fn finish_allocation(memory: Option<NonNull<u8>>) -> *mut u8 {
 /// `align` is a power of two.
 #[inline(never)]
 extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    finish_allocation(with_state(|state| {
+    finish_allocation(slow_path(|| {
         let layout = Layout::from_size_align(size.max(1), align.max(ALIGN)).ok()?;
         // SAFETY: the size is not zero, and the block is fresh.
         unsafe {
-            let memory = state.cache.alloc(layout, zeroed)?;
-            state.note_allocated(memory, as_asked(layout), false);
+            let memory = ThreadCache::alloc(layout, zeroed)?;
+            note_allocated(memory, as_asked(layout), false);
             Some(memory)
         }
     }))
@@ -54,9 +54,8 @@ extern "C" fn alloc_other(size: usize) -> *mut u8 {
 
 #[inline(never)]
 extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
-    let state = tls::get();
-    if let Some(tracker) = state.open_tracker()
-        && let Some(chunk) = state.cache.pop(size)
+    if let Some(tracker) = quick_tracker()
+        && let Some(chunk) = tracker.cache().pop(size)
     {
         // SAFETY: the chunk is fresh, for this size, which is small and not zero.
         return unsafe {
@@ -71,7 +70,7 @@ extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
 /// `chunk` is fresh from the cache, for this size.
 #[inline(never)]
 unsafe extern "C" fn count_chunk(
-    tracker: &MallocTracker,
+    tracker: MallocTracker<'_>,
     chunk: NonNull<u8>,
     size: usize,
 ) -> NonNull<u8> {
@@ -112,11 +111,14 @@ pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
 /// As for `free`.
 #[inline(never)]
 unsafe extern "C" fn release_recorded(memory: *mut u8) {
-    let state = tls::get();
-    // SAFETY: it is null or a block in use. If the tracker is told twice, it counts once.
+    // SAFETY: it is null or a block in use. If the tracker is notified twice, it counts once.
     unsafe {
-        let bytes = state.open_tracker().and_then(|tracker| tracker.freeing_quickly(memory));
-        if !bytes.is_some_and(|bytes| state.cache.push_small(memory, bytes)) {
+        let push = |tracker: MallocTracker<'_>| {
+            tracker
+                .freeing_quickly(memory)
+                .is_some_and(|bytes| tracker.cache().push_small(memory, bytes))
+        };
+        if !quick_tracker().is_some_and(push) {
             release_slow(memory);
         }
     }
@@ -127,19 +129,18 @@ unsafe extern "C" fn release_recorded(memory: *mut u8) {
 #[inline(never)]
 unsafe extern "C" fn release_slow(memory: *mut u8) {
     let Some(memory) = NonNull::new(memory) else { return };
-    // SAFETY: it is a block in use. If the tracker is told twice, it counts once.
+    // SAFETY: it is a block in use. If the tracker is notified twice, it counts once.
     unsafe {
         let Some(layout) = layout_of(memory) else { return foreign::free(memory) };
-        let state = tls::get();
-        if let Some(tracker) = state.open_tracker() {
+        if let Some(tracker) = quick_tracker() {
             tracker.freeing(memory, layout.size());
-            if state.cache.push(memory.as_ptr()) {
+            if tracker.cache().push(memory.as_ptr()) {
                 return;
             }
         }
-        with_state(|state| {
-            state.note_freeing(memory, layout.size());
-            state.cache.free(memory, layout);
+        slow_path(|| {
+            note_freeing(memory, layout.size());
+            ThreadCache::free(memory, layout);
         });
     }
 }
@@ -201,12 +202,12 @@ unsafe extern "C" fn resize_slow(memory: NonNull<u8>, size: usize) -> *mut u8 {
             return null_mut();
         }
         let Some(old) = layout_of(memory) else { return foreign::realloc(memory, size) };
-        finish_allocation(with_state(|state| {
+        finish_allocation(slow_path(|| {
             let new = Layout::from_size_align(size, ALIGN).ok()?;
-            state.note_freeing(memory, old.size());
-            let moved = state.cache.realloc(memory, old, new);
+            note_freeing(memory, old.size());
+            let moved = ThreadCache::realloc(memory, old, new);
             let (block, layout) = moved.map_or((memory, old), |moved| (moved, new));
-            state.note_allocated(block, as_asked(layout), true);
+            note_allocated(block, as_asked(layout), true);
             moved
         }))
     }

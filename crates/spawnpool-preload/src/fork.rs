@@ -25,7 +25,7 @@ static CONSTRUCTOR: extern "C" fn() = register_ours;
 extern "C" fn register_ours() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Relaxed) {
-        guard_forks();
+        crate::tls::in_library(guard_forks);
         // `fork` takes this lock after all handlers, and its holder may wait for one who allocates.
         // SAFETY: the lock is recursive, and these are the calls that `fork` itself makes.
         unsafe {

@@ -14,6 +14,7 @@
 
 mod blocks;
 mod calls;
+mod counting;
 mod fork;
 mod glibc;
 mod history;
@@ -23,7 +24,6 @@ mod settings;
 mod spawning;
 mod statistics;
 mod swaps;
-mod thread;
 mod tls;
 
 /// Our own allocations stay out of the game's heap and counts, and so cannot recurse.

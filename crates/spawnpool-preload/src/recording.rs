@@ -14,7 +14,7 @@ use spawnpool::__private::{
 };
 
 use crate::spawning;
-use crate::thread::uncounted;
+use crate::tls::uncounted;
 
 /// A process matters once it has made this many allocations, holds this much more, or shows a frame.
 const ENOUGH_ALLOCATIONS: u32 = 10_000;

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::thread::uncounted;
+use crate::tls::uncounted;
 
 const OWN_STACK: usize = 2 << 20;
 

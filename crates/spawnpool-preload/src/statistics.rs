@@ -3,17 +3,19 @@
 use std::ffi::{c_int, c_uint};
 
 use crate::glibc::set_errno;
-use crate::thread::with_state;
+use spawnpool::__private::ThreadCache;
+
+use crate::counting::slow_path;
 
 #[unsafe(no_mangle)]
 extern "C" fn malloc_trim(_padding: usize) -> c_int {
-    with_state(|state| state.cache.trim()).into()
+    slow_path(ThreadCache::trim).into()
 }
 
 /// We do not count free chunks, and have no fast bins.
 #[unsafe(no_mangle)]
 extern "C" fn mallinfo2() -> libc::mallinfo2 {
-    let heap = with_state(|state| state.cache.info());
+    let heap = slow_path(ThreadCache::info);
     let [arena, in_use] = [heap.reserved, heap.live].map(|bytes| bytes.saturating_sub(heap.large));
     libc::mallinfo2 {
         arena,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use spawnpool::__private::{end_frame, is_recording};
 
-use crate::{glibc, recording, thread};
+use crate::{glibc, recording, tls};
 
 /// Each has up to four arguments and perhaps a result, all of them integers or pointers.
 type Swap = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize;
@@ -52,7 +52,7 @@ fn swap(real: impl FnOnce() -> usize) -> usize {
         return real();
     }
     let result = real();
-    thread::uncounted(|| {
+    tls::uncounted(|| {
         recording::start_thread(false);
         end_frame();
     });
@@ -72,7 +72,7 @@ fn find(name: &CStr) -> *mut c_void {
     }
     let mut libraries = Vec::<CString>::new();
     // SAFETY: the names are C strings, and a handle is used only if it was given.
-    thread::uncounted(|| unsafe {
+    tls::uncounted(|| unsafe {
         libc::dl_iterate_phdr(Some(add), (&raw mut libraries).cast());
         let module_of = |function: *const c_void| {
             let mut info: libc::Dl_info = std::mem::zeroed();

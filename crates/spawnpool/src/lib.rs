@@ -108,4 +108,7 @@ pub use profile::{mark_frame, record, stop_recording};
 pub use report::{Change, Changes, Checkpoint, Overrun, Report, ReportEntry, checkpoint, report};
 pub use stats::{ClassStats, OwnerKind, Stats};
 #[cfg(feature = "std")]
-pub use tracked::{ScopeGuard, Tracked, assert_no_alloc};
+pub use {
+    budget::{ScopeGuard, assert_no_alloc},
+    tracked::Tracked,
+};

@@ -53,7 +53,6 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    #[cfg(feature = "std")]
     #[inline]
     pub(crate) fn of(&Stats { allocs, frees, live_bytes, .. }: &Stats) -> Self {
         Self { allocs, frees, heap_bytes: 0, live_bytes: live_bytes.cast_signed() }

@@ -28,11 +28,8 @@ fn a_blocks_address_gives_a_layout_that_frees_it() {
 }
 
 fn as_malloc_does() {
-    let (cache, observer) = (&*Box::leak(Box::new(ThreadCache::closed())), MallocTracker::closed());
     let (mut rng, mut held, mut bytes) = (Rng(8), Vec::<(NonNull<u8>, usize)>::new(), 0);
     let live_bytes = || end_frame().live_bytes;
-    cache.open();
-    observer.open();
     // SAFETY: each block is used within the layout that is found, and freed once with it.
     unsafe {
         for step in (0..9000).rev() {
@@ -41,24 +38,23 @@ fn as_malloc_does() {
                 let (memory, size) = held.swap_remove(rng.below(held.len()));
                 let layout = layout_of(memory).unwrap();
                 assert_eq!((layout.size(), memory.read()), (size, size as u8));
-                (!HAS_CHECKS).then(|| observer.freeing(memory, size));
+                (!HAS_CHECKS).then(|| MallocTracker::with(|tracker| tracker.freeing(memory, size)));
                 bytes -= size;
                 if step % 4 != 1 || step < 200 {
-                    if !cache.push(memory.as_ptr()) {
-                        cache.free(memory, layout);
+                    if !MallocTracker::with(|tracker| tracker.cache().push(memory.as_ptr())) {
+                        ThreadCache::free(memory, layout);
                     }
                     continue;
                 }
                 asked = Layout::from_size_align(asked.size(), 16).unwrap();
-                cache
-                    .realloc(memory, layout, asked)
+                ThreadCache::realloc(memory, layout, asked)
                     .inspect(|moved| assert_eq!(moved.read(), size as u8))
             } else if step > 200 {
                 let popped = (asked.align() == 16 && step % 2 == 0)
-                    .then(|| cache.pop(asked.size()))
+                    .then(|| MallocTracker::with(|tracker| tracker.cache().pop(asked.size())))
                     .flatten();
                 popped.or_else(|| {
-                    cache.alloc(asked, true).inspect(|fresh| assert_eq!(fresh.read(), 0))
+                    ThreadCache::alloc(asked, true).inspect(|fresh| assert_eq!(fresh.read(), 0))
                 })
             } else {
                 continue;
@@ -68,15 +64,14 @@ fn as_malloc_does() {
             assert!(memory.addr().get().is_multiple_of(asked.align()));
             assert!((asked.size()..asked.size() + 1024).contains(&size), "{size} for {asked:?}");
             memory.write(size as u8);
-            (!HAS_CHECKS).then(|| observer.allocated(memory, asked, false));
+            (!HAS_CHECKS)
+                .then(|| MallocTracker::with(|tracker| tracker.allocated(memory, asked, false)));
             held.push((memory, size));
             bytes += size;
             assert!(HAS_CHECKS || live_bytes() == bytes);
         }
     }
-    observer.close();
-    cache.close();
-    cache.trim();
+    ThreadCache::trim();
     let (total, heap) = (end_frame(), spawnpool::Global::new().stats());
     assert!(held.is_empty() && total.allocs == total.frees && (total.allocs > 3000) != HAS_CHECKS);
     assert_eq!((heap.live_bytes, heap.reserved_bytes), (0, 0));

@@ -4,14 +4,16 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::sync::Arc;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::config::Config;
 use super::growth::Growth;
-use super::hooks::{DemandHook, SizeWatch, ValueHook};
 use super::source::{self, Source};
-use crate::budget::{Budget, RecorderHook, TrackerHook, Watched, limits};
+use crate::budget::{
+    Budget, DemandCounter, DirtyFlag, PathNumber, RecorderHook, count_heap_call, limits, uncharged,
+};
 use crate::checks::{self, Blame, Fault, guarded, poison};
 use crate::error::{Cause, Error, Result};
 use crate::raw::{dangling, try_box, with_block_provenance};
@@ -21,17 +23,19 @@ use crate::sys::sync::{Counter, Gauge};
 
 pub(crate) struct Account {
     budget: Budget,
-    /// Boxed, to keep a plain pool for each actor small.
+    /// Boxed, to keep an unnamed pool for each actor small.
     options: Option<Box<Options>>,
     reserved: Gauge,
     refused: Counter,
-    pub(crate) watched: Watched,
+    pub(crate) dirty: DirtyFlag,
+    /// If the recorder is to learn of its values.
+    pub(super) path: Option<PathNumber>,
 }
 
 struct Options {
     name: Option<Box<str>>,
     source: Option<Source>,
-    watch: Option<Box<dyn SizeWatch>>,
+    demand: Option<Arc<dyn DemandCounter>>,
 }
 
 impl Account {
@@ -41,14 +45,15 @@ impl Account {
         let options = match (config.name, config.source) {
             (None, None) => None,
             (name, source) => {
-                let is_named_pool = name.is_some() && kind == OwnerKind::Pool && path.is_some();
-                let watch = is_named_pool.then(Hooks::new_watch).flatten();
-                Some(try_box(Options { name, source, watch })?)
+                let recorded_pool =
+                    name.as_deref().filter(|_| kind == OwnerKind::Pool && path.is_some());
+                let demand = recorded_pool.and_then(Hooks::new_demand_counter);
+                Some(try_box(Options { name, source, demand })?)
             }
         };
         let (reserved, refused) = (Gauge::new(0), Counter::new());
-        let watched = Watched::with_path(path, kind != OwnerKind::ObjectPool);
-        Some(Self { budget: budget.clone(), options, reserved, refused, watched })
+        let dirty = DirtyFlag::new(path.is_some() && kind == OwnerKind::ObjectPool);
+        Some(Self { budget: budget.clone(), options, reserved, refused, dirty, path })
     }
 
     #[inline(always)]
@@ -87,7 +92,7 @@ impl Account {
         }
     }
 
-    /// Whether there is room for guards. A caller's own source or buffer is asked for no more than
+    /// Whether there is space for guards. A caller's own source or buffer is asked for no more than
     /// it would be without the `checks` feature.
     #[inline]
     pub(crate) fn has_guards(&self) -> bool {
@@ -138,10 +143,10 @@ impl Account {
         }
         limits::admit(budget, charged, true)?;
         if let Source::Heap(_) = self.source() {
-            Hooks::note_heap_call(charged);
+            count_heap_call(charged);
         }
         // The source may be `Tracked`, which must not charge these bytes again.
-        let Some(memory) = Hooks::uncharged(|| self.alloc_guarded(layout)) else {
+        let Some(memory) = uncharged(|| self.alloc_guarded(layout)) else {
             limits::cancel(budget, charged);
             return Err(self.error(Cause::OutOfMemory { asked: charged }));
         };
@@ -200,7 +205,7 @@ impl Account {
     ) -> Option<NonNull<u8>> {
         let memory = with_block_provenance(memory);
         // SAFETY: the source gave the value, whose first bytes are copied before it is freed.
-        let moved = Hooks::uncharged(|| unsafe {
+        let moved = uncharged(|| unsafe {
             if old.align() == new.align() && !self.has_guards() {
                 return self.source().shrink(memory, old, new.size());
             }
@@ -221,7 +226,7 @@ impl Account {
 
     fn note_blocks(&self, change: isize) {
         if !self.is_recorded() {
-            Hooks::note_blocks(self.budget.node(), change);
+            Hooks::note_blocks(&self.budget, change);
         }
     }
 
@@ -246,13 +251,13 @@ impl Account {
     }
 
     #[inline]
-    pub(super) fn size_watch(&self) -> Option<(&dyn SizeWatch, &str)> {
-        Some((self.options.as_ref()?.watch.as_deref()?, self.name()?))
+    pub(super) fn demand_counter(&self) -> Option<&dyn DemandCounter> {
+        self.options.as_ref()?.demand.as_deref()
     }
 }
 
 impl Blame for Account {
     fn budget_path(&self) -> String {
-        self.budget.node().path()
+        self.budget.path()
     }
 }

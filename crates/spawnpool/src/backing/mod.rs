@@ -4,7 +4,6 @@ mod account;
 mod buffer;
 mod config;
 mod growth;
-mod hooks;
 mod recorded;
 mod registration;
 mod source;
@@ -12,8 +11,5 @@ mod source;
 pub(crate) use account::Account;
 pub use config::Config;
 pub(crate) use config::Policy;
-pub(crate) use hooks::Demand;
-#[cfg(feature = "std")]
-pub(crate) use hooks::{DemandHook, SizeWatch, Value, ValueHook};
 pub(crate) use registration::{AllocatorState, Backed, register};
 pub(crate) use source::Source;

@@ -1,24 +1,24 @@
-//! How an allocator tells the recorder of its values.
+//! How an allocator notifies the recorder of its values.
 
 use core::ptr::NonNull;
 
 use super::account::Account;
-use super::hooks::{Demand, Value, ValueHook};
+use crate::budget::{Demand, RecorderHook, Value};
 use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 use crate::stats::OwnerKind;
 use crate::sys::Hooks;
 
 /// `key`, `size` and `bytes` are as in a [`Value`].
 impl Account {
-    /// Whether the recorder wants to hear of every value. If not, the calls below do nothing.
+    /// Whether the recorder wants to learn of every value. If not, the calls below do nothing.
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
-        self.watched.path.get().is_some()
+        cfg!(feature = "std") && self.path.is_some()
     }
 
     #[inline]
     pub(crate) fn note_value(&self, kind: OwnerKind, key: usize, size: usize, bytes: usize) {
-        if let Some(path) = self.watched.path.get().filter(|_| size > 0) {
+        if let Some(path) = self.path.filter(|_| size > 0) {
             Hooks::value_allocated(Value { path, kind, key, size, bytes });
         }
     }
@@ -33,18 +33,18 @@ impl Account {
 
     #[inline]
     pub(crate) fn note_live_bytes(&self, change: isize) {
-        self.watched.path.get().inspect(|&path| Hooks::values_changed(path, change));
+        self.path.inspect(|&path| Hooks::values_changed(path, change));
     }
 
     pub(crate) fn note_classes(&self, mut sizes: impl Iterator<Item = usize>) {
-        self.size_watch().inspect(|(watch, name)| watch.note_classes(name, &mut sizes));
+        self.demand_counter().inspect(|counter| counter.note_classes(&mut sizes));
     }
 
     /// For a `Pool` or a `SyncPool`, here and below.
     #[inline]
     pub(crate) fn note_demand(&self, demand: Demand, change: isize) {
         if self.is_recorded() {
-            self.size_watch().inspect(|(watch, name)| watch.count(name, demand, change));
+            self.demand_counter().inspect(|counter| counter.count(demand, change));
         }
     }
 

@@ -4,8 +4,7 @@ use core::ops::Deref;
 
 use super::account::Account;
 use super::config::Config;
-use super::hooks::DemandHook;
-use crate::budget::{Allocator, Budget, Reading, RecorderHook, Registered, TreeLock};
+use crate::budget::{Allocator, Budget, DirtyFlag, Reading, RecorderHook, Registered, TreeLock};
 use crate::error::{Cause, Result};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -25,8 +24,7 @@ pub(crate) trait AllocatorState: Sync + 'static {
         None
     }
 
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {}
+    fn disable_fast_paths(&self) {}
 
     fn set_frozen(&self, _is_frozen: bool) {}
 
@@ -77,19 +75,16 @@ impl<S: AllocatorState> Allocator for Backed<S> {
         reading
     }
 
-    #[cfg(feature = "std")]
     fn counts(&self) -> Stats {
         self.state.counts()
     }
 
-    #[cfg(feature = "std")]
-    fn watched(&self) -> &crate::budget::Watched {
-        &self.account.watched
+    fn dirty_flag(&self) -> &DirtyFlag {
+        &self.account.dirty
     }
 
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {
-        self.state.shut_fast_paths();
+    fn disable_fast_paths(&self) {
+        self.state.disable_fast_paths();
     }
 
     fn set_frozen(&self, is_frozen: bool) {

@@ -7,9 +7,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::buffer::Buffer;
-use crate::budget::TrackerHook;
+use crate::budget::uncharged;
 use crate::raw::dangling;
-use crate::sys::Hooks;
 
 pub(crate) enum Source {
     Heap(&'static (dyn GlobalAlloc + Sync)),
@@ -105,7 +104,7 @@ unsafe impl GlobalAlloc for GlobalHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // The scope may be that of an actor whose call only happened to make a shared pool grow.
         // SAFETY: the caller's layout has a size that is not zero.
-        Hooks::uncharged(|| unsafe { alloc::alloc::alloc(layout) })
+        uncharged(|| unsafe { alloc::alloc::alloc(layout) })
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {

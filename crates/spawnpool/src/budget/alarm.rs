@@ -6,56 +6,49 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub(crate) struct Alarm {
     is_over: AtomicBool,
     has_rung: AtomicBool,
-    is_unheard: AtomicBool,
+    is_unread: AtomicBool,
 }
 
 impl Alarm {
     pub(super) const fn new() -> Self {
-        let [is_over, has_rung, is_unheard] = [const { AtomicBool::new(false) }; 3];
-        Self { is_over, has_rung, is_unheard }
+        let [is_over, has_rung, is_unread] = [const { AtomicBool::new(false) }; 3];
+        Self { is_over, has_rung, is_unread }
     }
 
     #[inline(always)]
-    pub(crate) fn is_over(&self) -> bool {
+    pub(super) fn is_over(&self) -> bool {
         self.is_over.load(Relaxed)
     }
 
-    /// Returns whether it rang.
-    #[inline]
+    /// The budget's lock is held. Returns whether it rang.
     pub(super) fn set_over(&self, is_over: bool) -> bool {
-        let rings = is_over != self.is_over() && !self.is_over.swap(is_over, Relaxed) && is_over;
+        let rings = is_over && !self.is_over();
+        self.is_over.store(is_over, Relaxed);
         if rings {
-            self.ring();
+            self.has_rung.store(true, Relaxed);
+            self.is_unread.store(true, Relaxed);
         }
         rings
     }
 
-    pub(super) fn ring(&self) {
-        self.has_rung.store(true, Relaxed);
-        self.is_unheard.store(true, Relaxed);
-    }
-
+    /// Whether the budget has ever held more than the limit of the time.
     pub(super) fn has_rung(&self) -> bool {
         self.has_rung.load(Relaxed)
     }
 
-    #[cfg(feature = "std")]
     #[inline]
-    pub(crate) fn is_unheard(&self) -> bool {
-        self.is_unheard.load(Relaxed)
+    pub(crate) fn is_unread(&self) -> bool {
+        self.is_unread.load(Relaxed)
     }
 
     /// Whether it has rung since the last call.
-    #[cfg(feature = "std")]
-    pub(super) fn hear(&self) -> bool {
-        self.is_unheard() && self.is_unheard.swap(false, Relaxed)
+    pub(crate) fn read(&self) -> bool {
+        self.is_unread() && self.is_unread.swap(false, Relaxed)
     }
 
-    /// Forgets that it has rung.
-    #[cfg(feature = "std")]
-    pub(super) fn reset(&self, is_over: bool) {
-        self.is_over.store(is_over, Relaxed);
-        self.has_rung.store(false, Relaxed);
-        self.is_unheard.store(false, Relaxed);
+    pub(super) fn clear(&self) {
+        [&self.is_over, &self.has_rung, &self.is_unread]
+            .into_iter()
+            .for_each(|flag| flag.store(false, Relaxed));
     }
 }

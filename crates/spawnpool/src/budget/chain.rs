@@ -1,56 +1,54 @@
 //! Locks a budget together with those above it, so that a charge is one step for all of them.
 //!
-//! Each budget has its own latch, so charges in different trees never wait for each other. Latches
-//! are taken from the bottom up. Nothing allocates, frees or panics under one.
+//! Each budget has its own lock, so charges in different trees never wait for each other. They are
+//! taken from the bottom up. Nothing allocates, frees or panics under one.
 
-use super::node::NodeRef;
+use core::ptr;
 
-/// A budget and those above it, up to but without `end`.
+use super::node::Node;
+
+/// A budget and those above it, up to but without `end`. The caller keeps them alive.
 #[derive(Clone, Copy)]
-pub(super) struct Span<'a> {
-    pub(super) first: &'a NodeRef,
-    pub(super) end: Option<&'a NodeRef>,
+pub(super) struct Chain {
+    pub(super) first: &'static Node,
+    pub(super) end: Option<&'static Node>,
 }
 
-impl<'a> Span<'a> {
-    pub(super) fn to_top(first: &'a NodeRef) -> Self {
+impl Chain {
+    pub(super) fn to_top(first: &'static Node) -> Self {
         Self { first, end: None }
     }
 
     #[inline(always)]
-    pub(super) fn nodes(self) -> impl Iterator<Item = &'a NodeRef> {
+    pub(super) fn nodes(self) -> impl Iterator<Item = &'static Node> {
         // `take_while` would put a call in each loop over it.
-        let mut ancestry = self.first.ancestry();
-        core::iter::from_fn(move || ancestry.next().filter(|&node| Some(node) != self.end))
+        let (mut ancestry, end) = (self.first.ancestry(), self.end.map(ptr::from_ref));
+        core::iter::from_fn(move || {
+            ancestry.next().filter(|&node| Some(ptr::from_ref(node)) != end)
+        })
     }
 
-    /// The first budget is latched even if the span is empty.
+    /// The first budget is locked even if the chain is empty.
     #[inline(always)]
-    pub(super) fn latch(self) -> Chain<'a> {
-        for node in self.latched() {
-            node.latch.lock();
-        }
-        Chain(self)
-    }
-
-    /// Its budgets, or the first alone if the span is empty.
-    #[inline(always)]
-    fn latched(self) -> impl Iterator<Item = &'a NodeRef> {
+    pub(super) fn lock(self) -> LockedChain {
         let end = self
             .end
-            .and_then(|end| if end == self.first { end.ancestry().nth(1) } else { Some(end) });
-        Self { end, ..self }.nodes()
+            .and_then(|end| if ptr::eq(end, self.first) { end.parent() } else { Some(end) });
+        let chain = Self { end, ..self };
+        for node in chain.nodes() {
+            node.lock.lock();
+        }
+        LockedChain(chain)
     }
 }
 
-/// The span is latched while this lives.
-pub(super) struct Chain<'a>(Span<'a>);
+pub(super) struct LockedChain(Chain);
 
-impl Drop for Chain<'_> {
+impl Drop for LockedChain {
     #[inline(always)]
     fn drop(&mut self) {
-        for node in self.0.latched() {
-            node.latch.unlock();
+        for node in self.0.nodes() {
+            node.lock.unlock();
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use core::fmt;
 
-use super::handle::Budget;
+use super::dirty::DirtyFlag;
 use super::hooks::RecorderHook;
 use super::limits;
-use super::node::{Allocator, NodeRef, Reading};
+use super::node::{Allocator, Node, Reading};
+use super::reference::Budget;
 use super::registered::Registered;
-use super::watched::Watched;
 use crate::error::{Cause, Result, or_panic};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
@@ -28,7 +28,7 @@ struct Charged {
     allocs: Counter,
     frees: Counter,
     bytes: Gauge,
-    watched: Watched,
+    dirty: DirtyFlag,
 }
 
 impl Allocator for Charged {
@@ -41,15 +41,14 @@ impl Allocator for Charged {
         Reading { kind: OwnerKind::Pool, stats, demand: None }
     }
 
-    #[cfg(feature = "std")]
-    fn watched(&self) -> &Watched {
-        &self.watched
+    fn dirty_flag(&self) -> &DirtyFlag {
+        &self.dirty
     }
 }
 
 /// Admits bytes that come from no source, which would have refused an absurd number of them.
-fn admit(budget: &NodeRef, bytes: usize, obeys_limits: bool) -> Result<()> {
-    let most = budget.ancestry().map(|node| node.booked_bytes()).fold(0, usize::max);
+fn admit(budget: &'static Node, bytes: usize, obeys_limits: bool) -> Result<()> {
+    let most = budget.ancestry().map(|node| node.balance.most()).fold(0, usize::max);
     if most.saturating_add(bytes) > isize::MAX as usize {
         return Err(budget.error(Cause::OutOfMemory { asked: bytes }));
     }
@@ -83,9 +82,9 @@ impl Charge {
         let charged = Registered::new(budget, Charged::default()).ok_or_else(no_memory)?;
         admit(node, bytes, obeys_limits).map_err(|refusal| limits::refuse(node, refusal))?;
         limits::confirm(node, &charged.bytes, bytes);
-        Hooks::note_blocks(node, bytes.cast_signed());
+        Hooks::note_blocks(budget, bytes.cast_signed());
         charged.allocs.increment();
-        charged.watched.note_use();
+        charged.dirty.mark();
         Ok(Self(charged))
     }
 
@@ -136,7 +135,7 @@ impl Drop for Reservation {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        Hooks::note_blocks(self.0.budget().node(), -self.bytes().cast_signed());
+        Hooks::note_blocks(self.0.budget(), -self.bytes().cast_signed());
         limits::refund(self.0.budget().node(), &self.0.bytes, self.bytes());
         self.0.frees.increment();
     }

@@ -9,12 +9,12 @@
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
 
-use super::locks::TreeLock;
-use super::node::{Allocator, Node, Registration, TreeCell, first_top};
+use super::locks::{TreeCell, TreeLock};
+use super::node::{Allocator, Node, Registration, first_top};
 use crate::stats::Stats;
 
-/// Missed counts are kept apart for this many levels. Deeper ones go to the last.
-const LEVELS: usize = 16;
+/// Missed counts are kept apart for this many depths. Deeper ones go to the last.
+const DEPTHS: usize = 16;
 /// Any further walk keeps the lock to its end.
 const MAX_PARKED: usize = if cfg!(feature = "std") { 16 } else { 0 };
 /// A walk takes at least this many steps in a turn, so that it ends however busy others are.
@@ -27,7 +27,7 @@ static PARKED_COUNT: TreeCell<Cell<usize>> = TreeCell::new(Cell::new(0));
 /// What a walk meets: parents first, newest first, and a budget's allocators right after it.
 pub(super) enum Step<'a> {
     Budget {
-        node: &'a Node,
+        node: &'static Node,
         depth: usize,
     },
     Allocator {
@@ -45,7 +45,7 @@ pub(super) enum Step<'a> {
 /// The next thing to meet: a node, or else one of its allocators.
 #[derive(Clone, Copy)]
 struct Cursor {
-    node: NonNull<Node>,
+    node: &'static Node,
     allocator: Option<NonNull<Registration>>,
     depth: usize,
     goes_past_its_top: bool,
@@ -60,14 +60,14 @@ impl Cursor {
     unsafe fn next(self, lock: &TreeLock) -> Option<Self> {
         // SAFETY: all that is linked stays while the lock is held.
         unsafe {
-            let (mut node, mut depth) = (self.node.as_ref(), self.depth);
+            let (mut node, mut depth) = (self.node, self.depth);
             let allocators = node.registrations.get(lock);
             let allocator =
                 self.allocator.map_or(allocators.first(), |at| allocators.after(at.as_ref()));
             if allocator.is_some() {
                 return Some(Self { allocator, ..self });
             }
-            let at = |node: &Node, depth| Self { node: node.into(), allocator, depth, ..self };
+            let at = |node, depth| Self { node, allocator, depth, ..self };
             if let Some(child) = node.first_child(lock) {
                 return Some(at(child, depth + 1));
             }
@@ -86,9 +86,8 @@ impl Cursor {
     /// # Safety
     /// As for `next`.
     unsafe fn would_miss(self, budget: &Node, leaving: Leaving<'_>) -> Option<usize> {
-        // SAFETY: the caller vouches for both.
-        let (node, allocator) =
-            unsafe { (self.node.as_ref(), self.allocator.map(|at| at.as_ref())) };
+        // SAFETY: the caller vouches for it.
+        let (node, allocator) = (self.node, self.allocator.map(|at| unsafe { at.as_ref() }));
         if ptr::eq(node, budget) {
             let is_ahead = match leaving {
                 Leaving::Budget(_) => allocator.is_some(),
@@ -97,15 +96,14 @@ impl Cursor {
             return is_ahead.then_some(self.depth);
         }
         let Leaving::Budget(leaving) = leaving else { return None };
-        let path = core::iter::successors(Some(node), |node| node.parent());
-        let (sibling, depth) = (path.zip((0..self.depth).rev()))
+        let (sibling, depth) = (node.ancestry().zip((0..self.depth).rev()))
             .find(|(node, _)| node.parent().is_some_and(|parent| ptr::eq(parent, budget)))?;
-        (sibling.serial.wrapping_sub(leaving.serial).cast_signed() >= 0).then_some(depth)
+        (sibling.serial().wrapping_sub(leaving.serial()).cast_signed() >= 0).then_some(depth)
     }
 
     fn is_at(self, leaving: Leaving<'_>) -> bool {
         match leaving {
-            Leaving::Budget(node) => self.node == node.into(),
+            Leaving::Budget(node) => ptr::eq(self.node, node),
             Leaving::Allocator(registration) => self.allocator == Some(registration.into()),
         }
     }
@@ -115,12 +113,12 @@ struct Parking {
     is_taken: Cell<bool>,
     cursor: Cell<Option<Cursor>>,
     /// For each depth: values, refusals, overflows and heap turnover.
-    missed: [Cell<[u64; 4]>; LEVELS],
+    missed: [Cell<[u64; 4]>; DEPTHS],
 }
 
 impl Parking {
     const fn new() -> Self {
-        let missed = [const { Cell::new([0; 4]) }; LEVELS];
+        let missed = [const { Cell::new([0; 4]) }; DEPTHS];
         Self { is_taken: Cell::new(false), cursor: Cell::new(None), missed }
     }
 }
@@ -148,7 +146,7 @@ pub(super) fn note_leaving(
         unsafe {
             if let Some(depth) = budget.and_then(|budget| cursor.would_miss(budget, leaving)) {
                 let more = [last.frees, last.refused, last.overflows, heap_bytes];
-                parking.missed[depth.min(LEVELS - 1)]
+                parking.missed[depth.min(DEPTHS - 1)]
                     .update(|sums| core::array::from_fn(|at| sums[at].wrapping_add(more[at])));
             }
             if cursor.is_at(leaving) {
@@ -160,9 +158,9 @@ pub(super) fn note_leaving(
 
 /// Shows `meet` everything from `top` down, or the whole tree. It runs under the tree's lock, so it
 /// must not allocate, free or panic.
-pub(super) fn walk(top: Option<&Node>, mut meet: impl FnMut(Step<'_>, &TreeLock)) {
+pub(super) fn walk(top: Option<&'static Node>, mut meet: impl FnMut(Step<'_>, &TreeLock)) {
     let (mut lock, mut steps) = (TreeLock::hold(), 0);
-    let node = top.unwrap_or_else(|| first_top(&lock)).into();
+    let node = top.unwrap_or_else(|| first_top(&lock));
     let mut next =
         Some(Cursor { node, allocator: None, depth: 0, goes_past_its_top: top.is_none() });
     while let Some(cursor @ Cursor { depth, .. }) = next {
@@ -170,7 +168,7 @@ pub(super) fn walk(top: Option<&Node>, mut meet: impl FnMut(Step<'_>, &TreeLock)
         unsafe {
             let step = match cursor.allocator {
                 Some(at) => Step::Allocator { allocator: Registration::allocator(at), depth },
-                None => Step::Budget { node: cursor.node.as_ref(), depth },
+                None => Step::Budget { node: cursor.node, depth },
             };
             meet(step, &lock);
             next = cursor.next(&lock);

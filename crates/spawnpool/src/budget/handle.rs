@@ -1,42 +1,20 @@
-//! `Budget`, the public handle to a node of the tree.
+//! What a game does with a `Budget`.
 
-use alloc::string::String;
 use core::fmt;
 
-use super::node::NodeRef;
-use super::{limits, walk};
+use super::reference::Budget;
+use super::{lifetime, limits, walk};
 use crate::stats::Stats;
-
-/// A named account that pools and arenas charge. Budgets nest: all AI, a squad, an actor.
-///
-/// A clone is the same budget, and only a clone is equal to it. It lives while a handle, a child, a
-/// pool or a value refers to it; then its counts fold into its parent.
-///
-/// ```
-/// use spawnpool::{Arena, Budget, Config, ErrorKind};
-///
-/// let ai = Budget::new("ai");
-/// let scout = ai.child("scout");
-/// ai.set_limit(Some(4096));
-///
-/// let arena = Arena::new(Config::new().budget(&scout))?;
-/// let refusal = arena.try_alloc([0u8; 5000]).unwrap_err();
-/// assert_eq!(refusal.kind(), ErrorKind::OverBudget);
-/// assert_eq!(ai.stats().refused, 1);
-/// # Ok::<(), spawnpool::Error>(())
-/// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Budget(NodeRef);
 
 impl Budget {
     /// A new budget at the top of the tree, with no limit.
     pub fn new(name: &str) -> Self {
-        Self(NodeRef::new(name, None))
+        lifetime::begin(name, None)
     }
 
     /// A new budget below this one. Each call makes another, whatever its name.
     pub fn child(&self, name: &str) -> Self {
-        Self(NodeRef::new(name, Some(self.0.clone())))
+        lifetime::begin(name, Some(self.clone()))
     }
 
     /// Bounds the `reserved_bytes` of this budget and all below it, or lifts the bound.
@@ -44,7 +22,7 @@ impl Budget {
     /// No block is admitted past it, from any thread. Lowering it frees nothing: it only refuses
     /// new blocks. Tracked heap bytes count towards it, exactly.
     pub fn set_limit(&self, limit: Option<usize>) {
-        limits::set_limit(&self.0, &self.0.balance.limit, limit);
+        limits::set_limit(self.node(), &self.node().balance.limit, limit);
     }
 
     /// Sets or lifts a limit that never refuses. [`mark_frame`](crate::mark_frame) reports passing it as an
@@ -68,12 +46,12 @@ impl Budget {
     /// # Ok::<(), spawnpool::Error>(())
     /// ```
     pub fn set_soft_limit(&self, limit: Option<usize>) {
-        limits::set_limit(&self.0, &self.0.balance.soft_limit, limit);
+        limits::set_limit(self.node(), &self.node().balance.soft_limit, limit);
     }
 
     /// This budget's own soft limit.
     pub fn soft_limit(&self) -> Option<usize> {
-        self.0.soft_limit()
+        self.node().soft_limit()
     }
 
     /// The bytes that still fit under the tightest limit from here up, or `None` if there is none.
@@ -89,54 +67,39 @@ impl Budget {
     /// assert_eq!(scout.remaining(), Some(600));
     /// ```
     pub fn remaining(&self) -> Option<usize> {
-        limits::remaining(&self.0)
+        limits::remaining(self.node())
     }
 
     /// This budget's own limit. One further up may be tighter.
     pub fn limit(&self) -> Option<usize> {
-        self.0.limit()
+        self.node().limit()
     }
 
     /// Whether it holds more than its limit, as [`Tracked`](crate::Tracked), a charge by hand or a
-    /// lowered limit can make it. To hear of that without asking each budget, see
+    /// lowered limit can make it. To learn of that without asking each budget, see
     /// [`Changes::overruns`](crate::Changes::overruns).
     pub fn is_over_limit(&self) -> bool {
-        limits::is_over_limit(&self.0)
-    }
-
-    /// The name it was made with.
-    pub fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    /// The budget that it was made from. `None` at the top.
-    pub fn parent(&self) -> Option<Self> {
-        self.0.ancestry().nth(1).cloned().map(Self)
-    }
-
-    /// The names from the top down to its own, joined by `/`.
-    pub fn path(&self) -> String {
-        self.0.path()
+        limits::is_over_limit(self.node())
     }
 
     /// Keeps a number of the game's with it, such as its actor's index or address. That leads from an
     /// [`Overrun`](crate::Overrun) or an [`Error`](crate::Error) to the actor with no search.
     pub fn set_user_data(&self, data: usize) {
-        self.0.user_data.set(data);
+        self.node().user_data.set(data);
     }
 
     /// What `set_user_data` was last given, or 0.
     pub fn user_data(&self) -> usize {
-        self.0.user_data()
+        self.node().user_data.get()
     }
 
     /// The sum over this budget and all below it, in time linear in their number.
     ///
-    /// Under [`Tracked`](crate::Tracked), `peak_bytes` can be 16 KiB too low or 24 KiB too high for
-    /// each thread, however many budgets there are. Where several [shares](crate::Pool::for_budget) have
+    /// Where several threads use it under [`Tracked`](crate::Tracked), `peak_bytes` can be too high by 24 KiB
+    /// for each of them, however many budgets there are. Where several [shares](crate::Pool::for_budget) have
     /// a part in it, it can be as high as if their peaks had come at once. All else is exact.
     pub fn stats(&self) -> Stats {
-        walk::total(&self.0)
+        walk::total(self.node())
     }
 
     /// Starts the peak again from what it holds now, here and in every budget below.
@@ -151,7 +114,7 @@ impl Budget {
     /// assert_eq!(world.stats().peak_bytes, 500);
     /// ```
     pub fn reset_peak(&self) {
-        limits::reset_peaks(&self.0);
+        limits::reset_peaks(self);
     }
 
     /// Makes the `nth` next allocation under this budget fail, once, to test how a game copes.
@@ -171,25 +134,12 @@ impl Budget {
     /// ```
     #[cfg(feature = "checks")]
     pub fn fail_allocation(&self, nth: Option<core::num::NonZeroUsize>) {
-        self.0.failure.set(nth.map_or(0, usize::from));
+        self.node().failure.set(nth.map_or(0, usize::from));
     }
 
     /// Whether it is `other`, or below it.
     pub(crate) fn is_within(&self, other: &Self) -> bool {
-        self.0.ancestry().any(|node| *node == other.0)
-    }
-
-    pub(crate) fn of(node: NodeRef) -> Self {
-        Self(node)
-    }
-
-    pub(crate) fn built_in() -> Self {
-        Self(NodeRef::built_in())
-    }
-
-    #[inline(always)]
-    pub(crate) fn node(&self) -> &NodeRef {
-        &self.0
+        self.node().ancestry().any(|node| core::ptr::eq(node, other.node()))
     }
 }
 

@@ -1,81 +1,93 @@
-//! What budgets need from the layers above them. Without `std` there are none, and these do nothing.
+//! The two layers above that budgets and allocators notify: frames, and the recorder. Without `std` there are
+//! none, and these do nothing.
 
-use super::locks::TreeLock;
-use super::meter::Meter;
-use super::node::{Node, NodeRef};
+use alloc::sync::Arc;
+use core::alloc::Layout;
+
+use super::node::{Node, Reading};
+use super::path_number::PathNumber;
+use super::reference::Budget;
 use crate::stats::{Activity, OwnerKind, Stats};
-#[cfg(not(feature = "std"))]
-use crate::sys::Hooks;
 
-/// Installed by `tracked`. An `owner` is the number that it has given to a budget.
-///
-/// Threads hold back some of what they count. All figures here are without that, so a reader first
-/// has it published.
-pub(crate) trait TrackerHook {
-    /// Runs `work` with its heap allocations charged to no budget.
-    fn uncharged<R>(work: impl FnOnce() -> R) -> R {
-        work()
-    }
-
-    /// An allocator is about to call a heap for these bytes, which `assert_no_alloc` wants to know.
-    fn note_heap_call(_bytes: usize) {}
-
-    /// Ends every budget that only its number keeps alive.
-    fn sweep() {}
-
-    /// Only its number refers to a budget now. If that is not known, it may be any.
-    fn note_unused(_owner: Option<u32>) {}
-
-    /// The budget is ending, and its number is free for another. Gives all that it did.
-    fn release(_owner: u32, _lock: &TreeLock) -> Activity {
-        Activity::default()
-    }
-
-    /// What a budget has done on the heap, without those below it. Its `heap_bytes` include those of
-    /// the children that have ended.
-    fn activity(_owner: u32) -> Activity {
-        Activity::default()
-    }
-
-    fn meter(_owner: u32) -> Option<&'static Meter> {
-        None
-    }
-
-    /// The most that a meter's heap bytes can be off by.
-    fn doubt() -> usize {
-        0
-    }
-
-    fn publish_all() {}
-
-    /// Afterwards the meter's heap bytes are not too low.
-    fn publish_allocs(_owner: u32) {}
-
-    /// No more than the true heap bytes at some moment of the call, and just those unless another thread
-    /// is allocating there.
-    fn least_heap_bytes(_owner: u32) -> usize {
-        0
-    }
+/// What a budget or an allocator has done since frames last read it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Delta {
+    /// That of the budget.
+    pub(crate) line: u32,
+    /// It counts for the budget and all above it.
+    pub(crate) own: Activity,
+    /// A share's. It counts up to but without the budget of `pools_line`.
+    pub(crate) borrowed: Activity,
+    pub(crate) pools_line: u32,
+    /// The budget itself, if its alarm has rung or it has no reference left.
+    pub(crate) notable: Option<&'static Node>,
 }
 
 /// Installed by `report`.
 pub(crate) trait FrameHook {
     /// A budget has been listed in the tree.
-    fn note_new(_budget: &NodeRef) {}
+    fn note_new(_budget: &Budget) {}
 
-    /// A budget that frames know of has no reference left, and is about to leave the tree.
-    fn note_ending(_budget: &Node) {}
+    /// A budget that frames know of has ended, and is about to leave the tree.
+    fn note_ending(_budget: &'static Node) {}
+
+    /// A share has ended with this unread.
+    fn note_last_delta(_delta: Delta) {}
 }
 
 /// The last figures of a budget or a named allocator.
-#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only the recorder reads them"))]
 pub(crate) struct Ended<'a> {
-    pub(crate) parent: Option<&'a NodeRef>,
+    pub(crate) parent: Option<&'a Budget>,
     pub(crate) name: &'a str,
     pub(crate) kind: OwnerKind,
     pub(crate) stats: Stats,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
+}
+
+/// Something in a pool of which a plan needs the most that there were at once.
+#[derive(Clone, Copy)]
+pub(crate) enum Demand {
+    /// One in the pool's own chunks or its fallback.
+    Value(Layout),
+    ValueInRun(Layout),
+    Share,
+    /// A share whose peak is over this many bytes, which are a size that a first run can have.
+    ShareOver(usize),
+    FurtherRun,
+}
+
+/// The recorder's counts for one named pool.
+pub(crate) trait DemandCounter: Send + Sync {
+    fn note_classes(&self, sizes: &mut dyn Iterator<Item = usize>);
+
+    fn count(&self, demand: Demand, change: isize);
+}
+
+/// A new value in a pool or an arena.
+pub(crate) struct Value {
+    pub(crate) path: PathNumber,
+    pub(crate) kind: OwnerKind,
+    /// Its address. For an arena, a number that all values which end together share.
+    pub(crate) key: usize,
+    /// What was asked for, and what it adds to the live bytes.
+    pub(crate) size: usize,
+    pub(crate) bytes: usize,
+}
+
+/// A block of the tracked heap.
+#[derive(Clone, Copy)]
+pub(crate) struct HeapBlock {
+    pub(crate) address: usize,
+    /// What was asked for, and what its budget is charged.
+    pub(crate) size: usize,
+    pub(crate) bytes: usize,
+    /// Its budget's number.
+    pub(crate) owner: u32,
+    /// The recorder's number for the size that was asked for, if it counts that size.
+    pub(crate) size_number: Option<u8>,
+    /// If it takes the place of another, the scope that asked for that.
+    pub(crate) resized_in: Option<u32>,
 }
 
 /// Installed by `profile`.
@@ -84,22 +96,61 @@ pub(crate) trait RecorderHook {
     /// first call starts a recording if the environment asks for one.
     fn start_once() {}
 
-    /// A budget is new.
-    fn number_path(_budget: &NodeRef) {}
+    /// Whether sizes are recorded or stacks sampled, so that every call of `Tracked` must take the slow path.
+    fn is_profiling() -> bool {
+        false
+    }
 
-    /// A charge, or an allocator that does not tell of its values, holds this much more.
-    fn note_blocks(_budget: &NodeRef, _change: isize) {}
+    /// A budget is new.
+    fn number_path(_budget: &Budget) {}
+
+    /// A charge, or an allocator whose values are not recorded, holds this much more.
+    fn note_blocks(_budget: &Budget, _change: isize) {}
+
+    /// The heap bytes of a budget and all below it have changed. The budget's lock is held.
+    fn note_heap_bytes(_path: PathNumber, _change: isize, _is_top: bool) {}
 
     /// `ended` is called only if the run is being recorded.
     fn note_ended<'a>(_ended: impl FnOnce() -> Ended<'a>) {}
 
     /// The peaks of this budget and all below it are about to be reset.
-    fn keep_peaks(_top: &NodeRef) {}
+    fn keep_peaks(_top: &Budget) {}
+
+    /// For a new allocator, if the run is being recorded or sampled. All its values then come here.
+    fn path_of(_budget: &Budget, _name: Option<&str>, _kind: OwnerKind) -> Option<PathNumber> {
+        None
+    }
+
+    /// The same for a new named pool.
+    fn new_demand_counter(_name: &str) -> Option<Arc<dyn DemandCounter>> {
+        None
+    }
+
+    /// A named allocator is ending.
+    fn note_last_demand(_name: &str, _last: &Reading) {}
+
+    fn value_allocated(_value: Value) {}
+
+    /// The values with this key have been freed.
+    fn values_ended(_kind: OwnerKind, _key: usize) {}
+
+    /// The live bytes have changed, other than by a new value.
+    fn values_changed(_path: PathNumber, _bytes: isize) {}
+
+    fn size_number(_asked: Layout) -> Option<u8> {
+        None
+    }
+
+    /// The block has been charged. Returns whether its stack was sampled, which allocates.
+    fn block_allocated(_block: HeapBlock) -> bool {
+        false
+    }
+
+    /// The block is about to move or go.
+    fn block_freed(_block: HeapBlock, _is_sampled: bool) {}
 }
 
 #[cfg(not(feature = "std"))]
-impl TrackerHook for Hooks {}
+impl FrameHook for crate::sys::Hooks {}
 #[cfg(not(feature = "std"))]
-impl FrameHook for Hooks {}
-#[cfg(not(feature = "std"))]
-impl RecorderHook for Hooks {}
+impl RecorderHook for crate::sys::Hooks {}

@@ -1,7 +1,9 @@
 //! The lock of the budget tree. Nothing allocates, frees or panics under it.
 //!
-//! Limits and bytes are behind each budget's own latch instead, so that reading a large tree never
+//! Limits and bytes are behind each budget's own lock instead, so that reading a large tree never
 //! holds up a pool that grows.
+
+#![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -19,8 +21,8 @@ pub(crate) struct TreeLock {
 
 impl TreeLock {
     pub(crate) fn hold() -> Self {
-        // Every use of a latch comes after a use of the tree, so this covers both.
-        fork::register();
+        // This covers the locks of the budgets in the tree too.
+        fork::guard_forks();
         Self { held: TREE.hold(), is_not_sync: PhantomData }
     }
 
@@ -41,5 +43,23 @@ impl TreeLock {
 
     pub(super) fn resume() -> Option<Self> {
         Some(Self { held: TREE.resume()?, is_not_sync: PhantomData })
+    }
+}
+
+/// A value that only the holder of the [`TreeLock`] can reach.
+#[derive(Default)]
+pub(crate) struct TreeCell<T>(T);
+
+// SAFETY: there is one `TreeLock` at a time, and a reference to the value lives no longer than one
+// to that lock, which cannot be shared between threads.
+unsafe impl<T: Send> Sync for TreeCell<T> {}
+
+impl<T> TreeCell<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    pub(crate) fn get<'a>(&'a self, _lock: &'a TreeLock) -> &'a T {
+        &self.0
     }
 }

@@ -1,42 +1,79 @@
-//! Named accounts in a tree, the limits on them, and the list of allocators that each one reads.
+//! Named accounts in a tree, the limits on them, and all counting against those.
+//!
+//! A budget is one [`Node`], and has one number. Three things are charged to it:
+//!
+//! ```text
+//! limits.rs          a block, at once
+//! share_credit.rs    a share's values, against a credit
+//! thread_credits.rs  a thread's heap blocks, against a credit
+//! ```
+
+#![cfg_attr(
+    not(feature = "std"),
+    allow(dead_code, reason = "there are no threads, frames or recorder then")
+)]
 
 mod alarm;
 mod balance;
+mod booking;
 mod chain;
 mod charge;
-mod credit;
+#[cfg(feature = "std")]
+mod culprit;
 mod cursor;
+#[cfg(feature = "std")]
+pub(crate) mod deltas;
+mod dirty;
+#[cfg(feature = "std")]
+pub(crate) mod forbid;
 mod handle;
 mod hooks;
+mod lifetime;
 pub(crate) mod limits;
 mod locks;
-mod meter;
 mod name;
 mod node;
-mod path;
 mod path_number;
+mod recall;
+mod reference;
 mod registered;
+#[cfg(feature = "std")]
+pub(crate) mod scope;
+mod share_credit;
+mod thread_credit;
+#[cfg(feature = "std")]
+pub(crate) mod thread_credits;
 mod walk;
-mod watched;
-#[cfg(feature = "std")]
-pub(crate) mod watches;
 
+pub(crate) use balance::{Books, Usage};
 pub use charge::Charge;
-#[cfg(feature = "std")]
-pub use charge::Reservation;
-pub(crate) use credit::{Books, Credit, Review, Terms, Usage};
-pub use handle::Budget;
-pub(crate) use hooks::{RecorderHook, TrackerHook};
-pub(crate) use locks::TreeLock;
-pub(crate) use node::{Allocator, Reading, TreeCell};
+pub(crate) use dirty::DirtyFlag;
+pub(crate) use hooks::{Demand, DemandCounter, RecorderHook, Value};
+pub(crate) use lifetime::end_unused;
+pub(crate) use locks::{TreeCell, TreeLock};
+pub(crate) use node::{Allocator, Reading, ShareCredit};
 pub(crate) use path_number::PathNumber;
+pub use reference::Budget;
 pub(crate) use registered::Registered;
-pub(crate) use walk::{Owner, Visit, visit_all};
-pub(crate) use watched::Watched;
+pub(crate) use share_credit::{Review, Terms};
+pub(crate) use walk::{Finding, Owner, for_each_owner, set_frozen};
+#[cfg(feature = "std")]
+pub use {charge::Reservation, forbid::assert_no_alloc, scope::ScopeGuard};
 #[cfg(feature = "std")]
 pub(crate) use {
-    hooks::{Ended, FrameHook},
-    meter::Meter,
-    node::{BUILT_IN_NAME, BUILT_IN_OWNER, Node, NodeRef},
-    walk::{list_unfreed, visit_budgets},
+    forbid::count_heap_call,
+    hooks::{Delta, Ended, FrameHook, HeapBlock},
+    lifetime::{end_if_unused, set_sweeps_frozen},
+    node::Node,
+    scope::uncharged,
+    thread_credit::ThreadCredit,
+    walk::{list_budgets, list_unfreed},
 };
+
+#[cfg(not(feature = "std"))]
+pub(crate) fn uncharged<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+#[cfg(not(feature = "std"))]
+pub(crate) fn count_heap_call(_bytes: usize) {}

@@ -1,57 +1,41 @@
-//! The nodes of the budget tree: how they are linked, and how they live and die. Nothing here
-//! recurses, so a tree may be of any depth.
+//! The one record of each budget, and how the records are linked into a tree. Nothing here recurses, so a tree
+//! may be of any depth.
+//!
+//! A record is never freed, but goes to a later budget. So whoever has a number or a pointer may always take
+//! its lock, and then see whether it is still the budget that was meant.
 
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
-use core::cell::Cell;
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
-use core::panic::{RefUnwindSafe, UnwindSafe};
-use core::ptr::NonNull;
+use core::cell::{Cell, UnsafeCell};
+use core::panic::RefUnwindSafe;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::Relaxed};
 
 use super::alarm::Alarm;
-use super::balance::Balance;
-use super::credit::Credit;
-use super::cursor::{self, Leaving};
-use super::hooks::{Ended, FrameHook, RecorderHook, TrackerHook};
-use super::locks::TreeLock;
+use super::balance::{Balance, Books, Counts, NO_LIMIT, Usage};
+use super::dirty::{DirtyFlag, Seen};
+use super::locks::{TreeCell, TreeLock};
 use super::name::Name;
-use super::watched::Watched;
+use super::path_number::SharedPathNumber;
+use super::thread_credit::ThreadCredit;
 use crate::checks::FailureCountdown;
 use crate::raw::{Linked, Links, List};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::sync::{Gauge, Latch, OnceNumber, References, Remaining};
-use crate::sys::{Hooks, invariant};
-
-pub(crate) const BUILT_IN_NAME: &str = "default";
-/// The built-in budget's number in the counters of `Tracked`.
-pub(crate) const BUILT_IN_OWNER: u32 = 0;
+use crate::sys::sync::{AtomicRef, Counter, Gauge, References, SpinLock};
+use crate::sys::{BUILT_IN, NOBODY};
 
 /// The budgets with no parent, other than the built-in one.
 static TOPS: TreeCell<List<Node>> = TreeCell::new(List::new());
-/// Its first reference is never dropped.
-static BUILT_IN: Node = Node::new(Name::short(BUILT_IN_NAME), Some(BUILT_IN_OWNER), None);
+/// The records that no budget has.
+pub(super) static VACANT: TreeCell<List<Node>> = TreeCell::new(List::new());
+/// The first reference to these two is never dropped. The second is in no list.
+pub(super) static BUILT_IN_NODE: Node = Node::new(Name::short("default"), BUILT_IN);
+pub(super) static NOBODYS_NODE: Node = Node::new(Name::short(""), NOBODY);
+/// All other records, by number.
+#[cfg(feature = "std")]
+pub(super) static NODES: crate::raw::Table<Node> = crate::raw::Table::new();
 /// Counts the budgets and allocators that have been listed.
 static SERIAL: TreeCell<Cell<u64>> = TreeCell::new(Cell::new(0));
-
-/// A value that only the holder of the [`TreeLock`] can reach.
-#[derive(Default)]
-pub(crate) struct TreeCell<T>(T);
-
-// SAFETY: there is one `TreeLock` at a time, and a reference to the value lives no longer than one
-// to that lock, which cannot be shared between threads.
-unsafe impl<T: Send> Sync for TreeCell<T> {}
-
-impl<T> TreeCell<T> {
-    pub(crate) const fn new(value: T) -> Self {
-        Self(value)
-    }
-
-    pub(crate) fn get<'a>(&'a self, _lock: &'a TreeLock) -> &'a T {
-        &self.0
-    }
-}
 
 /// A pool, share, arena or charge, as its budget sees it.
 ///
@@ -71,11 +55,11 @@ pub(crate) trait Allocator: Sync {
     }
 
     /// Only a share has one.
-    fn credit(&self) -> Option<Credit<'_>> {
+    fn credit(&self) -> Option<ShareCredit<'_>> {
         None
     }
 
-    /// Waits until no call is under way, if it has a lock to tell that by. Returns whether it has.
+    /// Waits until no call is under way, if it has a lock to know that by. Returns whether it has.
     fn wait_for_call(&self) -> bool {
         false
     }
@@ -87,17 +71,14 @@ pub(crate) trait Allocator: Sync {
     fn note_unlisted(&self, _lock: &TreeLock) {}
 
     /// As in a reading, as far as the allocs, frees and live bytes go.
-    #[cfg(feature = "std")]
     fn counts(&self) -> Stats {
         self.read().stats
     }
 
-    #[cfg(feature = "std")]
-    fn watched(&self) -> &Watched;
+    fn dirty_flag(&self) -> &DirtyFlag;
 
-    /// Sends each next call that does not tell `watched` by itself down a path that does.
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {}
+    /// Sends each next call that does not mark the dirty flag by itself down a path that does.
+    fn disable_fast_paths(&self) {}
 
     /// Keeps other threads out of it, for a `fork`, or lets them in again.
     fn set_frozen(&self, _is_frozen: bool) {}
@@ -110,6 +91,16 @@ pub(crate) struct Reading {
     pub(crate) stats: Stats,
     /// If all that it holds is alike: that size and alignment, and the most that it has held.
     pub(crate) demand: Option<((usize, usize), usize)>,
+}
+
+/// One share's credit. One thread at a time may call the methods that move its window.
+#[derive(Clone, Copy)]
+pub(crate) struct ShareCredit<'a> {
+    pub(crate) usage: &'a Usage,
+    pub(crate) books: &'a Books,
+    pub(crate) budget: &'static Node,
+    /// The share's own budget, or one above it.
+    pub(crate) pools_budget: &'static Node,
 }
 
 /// An allocator's place in its budget's list.
@@ -138,26 +129,49 @@ pub(super) fn next_serial(lock: &TreeLock) -> u64 {
 /// There may be one for each of 100,000 actors, so it is small. What a charge touches comes first.
 #[repr(C)]
 pub(crate) struct Node {
-    /// Guards the balance.
-    pub(crate) latch: Latch,
-    pub(super) alarm: Alarm,
-    /// Its number in the counters of `Tracked`, once it has had a scope.
-    pub(crate) owner: OnceNumber,
-    pub(super) watched: Watched,
-    parent: Option<NodeRef>,
+    /// Guards the balance, the counts, the threads' credits and `is_alive`.
+    pub(super) lock: SpinLock,
+    pub(crate) alarm: Alarm,
+    pub(super) is_alive: AtomicBool,
+    /// Threads' windows here keep within its limit, since one of its blocks may be refused.
+    pub(super) is_refusing_heap: AtomicBool,
+    /// It has been some thread's scope.
+    pub(super) was_entered: AtomicBool,
+    /// It holds a reference.
+    pub(super) parent: AtomicRef<Node>,
+    pub(super) thread_credits: AtomicRef<ThreadCredit>,
     pub(super) balance: Balance,
-    references: References,
+    pub(super) dirty: DirtyFlag,
+    pub(super) references: References,
+    pub(super) number: AtomicU32,
     /// Tells it from the 4 billion budgets and allocators before it. The built-in one has 0.
-    pub(super) serial: u32,
-    name: Name,
-    pub(super) user_data: Gauge,
+    pub(super) serial: AtomicU32,
+    /// How many budgets have ended in this record. It wraps.
+    pub(super) generation: AtomicU16,
+    /// Once the recorder has started.
+    pub(crate) path: SharedPathNumber,
+    /// What frames call it, or 0 while they do not know of it.
+    pub(super) line: AtomicU32,
+    /// What threads have handed in, and all that has ended below it.
+    pub(super) counts: Counts,
+    pub(super) seen: TreeCell<Seen>,
+    /// Of all that has ended, and with the refusals that had no allocator to count them.
+    pub(super) refused: Counter,
+    pub(super) overflows: Counter,
+    /// The values that ended shares had borrowed from a pool further up, which counts them too.
+    pub(super) borrowed: Counter,
+    /// It changes under the tree's lock, while the record has no reference.
+    name: UnsafeCell<Name>,
+    pub(crate) user_data: Gauge,
     pub(super) failure: FailureCountdown,
     siblings: Links<Node>,
     children: TreeCell<List<Node>>,
     pub(super) registrations: TreeCell<List<Registration>>,
-    /// The values and overflows of children and allocators that have ended. All were freed.
-    inherited: TreeCell<Cell<[u64; 2]>>,
 }
+
+// SAFETY: all but the name is made for sharing, and that is read only with a reference or the tree's lock.
+unsafe impl Sync for Node {}
+impl RefUnwindSafe for Node {}
 
 impl Linked for Node {
     fn links(&self) -> &Links<Self> {
@@ -171,70 +185,140 @@ impl Linked for Registration {
     }
 }
 
+impl Default for Node {
+    fn default() -> Self {
+        Self::new(Name::short(""), 0)
+    }
+}
+
 impl Node {
-    const fn new(name: Name, owner: Option<u32>, parent: Option<NodeRef>) -> Self {
+    /// It is vacant if the number is 0.
+    const fn new(name: Name, number: u32) -> Self {
         Self {
-            name,
-            user_data: Gauge::new(0),
-            serial: 0,
-            parent,
-            references: References::one(),
-            owner: OnceNumber::new(owner),
+            lock: SpinLock::new(),
             alarm: Alarm::new(),
-            watched: Watched::new(),
-            failure: FailureCountdown::new(),
-            latch: Latch::new(),
+            is_alive: AtomicBool::new(number != 0),
+            is_refusing_heap: AtomicBool::new(false),
+            was_entered: AtomicBool::new(false),
+            parent: AtomicRef::new(),
+            thread_credits: AtomicRef::new(),
             balance: Balance::new(),
+            dirty: DirtyFlag::new(false),
+            references: References::new((number != 0) as u32),
+            number: AtomicU32::new(number),
+            serial: AtomicU32::new(0),
+            generation: AtomicU16::new(0),
+            path: SharedPathNumber::new(),
+            line: AtomicU32::new(0),
+            counts: Counts::new(),
+            seen: TreeCell::new(Seen::new()),
+            refused: Counter::new(),
+            overflows: Counter::new(),
+            borrowed: Counter::new(),
+            name: UnsafeCell::new(name),
+            user_data: Gauge::new(0),
+            failure: FailureCountdown::new(),
             siblings: Links::new(),
             children: TreeCell::new(List::new()),
             registrations: TreeCell::new(List::new()),
-            inherited: TreeCell::new(Cell::new([0; 2])),
         }
     }
 
-    pub(crate) fn parent(&self) -> Option<&Self> {
-        self.parent.as_deref()
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.name.as_str()
-    }
-
-    pub(crate) fn identity(&self) -> (usize, u32) {
-        (core::ptr::from_ref(self).addr(), self.serial)
-    }
-
-    pub(crate) fn user_data(&self) -> usize {
-        self.user_data.get()
-    }
-
-    /// Adds the counts of something below it that has ended.
-    pub(crate) fn inherit(&self, ended: &Stats, lock: &TreeLock) {
-        invariant!(ended.allocs == ended.frees, "what has ended has freed all its values");
-        self.inherited
-            .get(lock)
-            .update(|[values, overflows]| [values + ended.frees, overflows + ended.overflows]);
-        if ended.refused > 0 {
-            let _held = self.latch.hold();
-            self.balance.refused.advance_to(self.balance.refused.get() + ended.refused);
+    /// The record may be vacant.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn with_number(number: u32) -> Option<&'static Self> {
+        match number {
+            BUILT_IN => Some(&BUILT_IN_NODE),
+            NOBODY => Some(&NOBODYS_NODE),
+            _ => NODES.get(number),
         }
     }
 
-    pub(super) fn inherited(&self, lock: &TreeLock) -> Stats {
-        let ([values, overflows], refused) =
-            (self.inherited.get(lock).get(), self.balance.refused.get());
-        Stats { allocs: values, frees: values, refused, overflows, ..Stats::default() }
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        self.number.load(Relaxed)
     }
 
-    /// No sum over budgets includes these, since a pool further up has counted them.
-    pub(super) fn borrowed_by_ended(&self) -> Stats {
-        let values = self.balance.borrowed.get();
-        Stats { allocs: values, frees: values, ..Stats::default() }
+    #[inline]
+    pub(crate) fn serial(&self) -> u32 {
+        self.serial.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn parent(&self) -> Option<&'static Self> {
+        self.parent.get()
+    }
+
+    /// This node, its parent, and so on to the top.
+    #[inline(always)]
+    pub(crate) fn ancestry(&'static self) -> impl Iterator<Item = &'static Self> {
+        core::iter::successors(Some(self), |node| node.parent())
+    }
+
+    #[inline]
+    pub(crate) fn limit(&self) -> Option<usize> {
+        unless_absent(self.balance.limit.get())
+    }
+
+    pub(super) fn soft_limit(&self) -> Option<usize> {
+        unless_absent(self.balance.soft_limit.get())
+    }
+
+    /// The lower of the two.
+    pub(crate) fn alarm_limit(&self) -> Option<usize> {
+        unless_absent(self.balance.alarm_limit())
+    }
+
+    /// Whether only its heap blocks or a scope can be keeping it alive.
+    pub(crate) fn has_no_reference(&self) -> bool {
+        self.references.is_zero()
+    }
+
+    /// # Safety
+    /// It has a reference, or the tree's lock is held, for as long as the result is used.
+    pub(super) unsafe fn name(&self) -> &str {
+        // SAFETY: either keeps the name from being replaced.
+        unsafe { &*self.name.get() }.as_str()
+    }
+
+    pub(super) fn name_in_tree<'a>(&'a self, _lock: &'a TreeLock) -> &'a str {
+        // SAFETY: the result borrows the lock.
+        unsafe { self.name() }
+    }
+
+    /// Moves it from the vacant records into the tree.
+    ///
+    /// # Safety
+    /// It is vacant, and no iterator of the tree is in use. `parent` has a reference for it.
+    pub(super) unsafe fn link(&self, name: Name, parent: Option<&'static Self>, lock: &TreeLock) {
+        self.parent.set(parent);
+        self.serial.store(next_serial(lock) as u32, Relaxed);
+        // SAFETY: a vacant record has no reference and is in that list, and its name owns no memory.
+        unsafe {
+            self.name.get().write(name);
+            VACANT.get(lock).remove(self);
+            self.family(lock).push(self.into());
+        }
+    }
+
+    /// Moves it back, and gives its name.
+    ///
+    /// # Safety
+    /// It is in the tree and can get no reference, and no iterator of the tree is in use.
+    pub(super) unsafe fn unlink(&self, lock: &TreeLock) -> Name {
+        // SAFETY: the caller vouches for all of that.
+        unsafe {
+            self.family(lock).remove(self);
+            VACANT.get(lock).push(self.into());
+            self.parent.set(None);
+            self.name.get().replace(Name::short(""))
+        }
     }
 
     /// The list that this node is in.
-    fn family<'a>(&'a self, lock: &'a TreeLock) -> &'a List<Node> {
-        self.parent.as_ref().map_or(&TOPS, |parent| &parent.children).get(lock)
+    fn family<'a>(&self, lock: &'a TreeLock) -> &'a List<Node> {
+        self.parent().map_or(&TOPS, |parent| &parent.children).get(lock)
     }
 
     /// Newest first.
@@ -247,166 +331,52 @@ impl Node {
     }
 
     /// The newest.
-    pub(super) fn first_child<'a>(&'a self, lock: &'a TreeLock) -> Option<&'a Node> {
-        // SAFETY: a listed node stays while the lock is held.
-        self.children.get(lock).first().map(|child| unsafe { child.as_ref() })
+    pub(super) fn first_child(&self, lock: &TreeLock) -> Option<&'static Node> {
+        self.children.get(lock).first().map(record_at)
     }
 
     /// The next older one. The built-in budget comes last at the top.
-    pub(super) fn next_sibling<'a>(&'a self, lock: &'a TreeLock) -> Option<&'a Node> {
-        if core::ptr::eq(self, &BUILT_IN) {
+    pub(super) fn next_sibling(&self, lock: &TreeLock) -> Option<&'static Node> {
+        if ptr::eq(self, &BUILT_IN_NODE) {
             return None;
         }
-        // SAFETY: any other node is in its family's list, and a listed node stays while the lock is held.
-        let listed = unsafe { self.family(lock).after(self).map(|next| next.as_ref()) };
-        listed.or(self.parent.is_none().then_some(&BUILT_IN))
+        // SAFETY: the links of a record in any list are guarded by the tree's lock.
+        let listed = unsafe { self.family(lock).after(self) }.map(record_at);
+        listed.or(self.parent().is_none().then_some(&BUILT_IN_NODE))
     }
 
     /// This node and all below it, children first.
-    pub(super) fn subtree_upwards<'a>(
-        &'a self,
-        lock: &'a TreeLock,
-    ) -> impl Iterator<Item = &'a Node> {
-        let deepest_first = move |mut node: &'a Node| {
+    pub(super) fn subtree_upwards(
+        &'static self,
+        lock: &TreeLock,
+    ) -> impl Iterator<Item = &'static Node> {
+        let deepest_first = move |mut node: &'static Node| {
             while let Some(child) = node.first_child(lock) {
                 node = child;
             }
             node
         };
         core::iter::successors(Some(deepest_first(self)), move |&node| {
-            let parent = node.parent().filter(|_| !core::ptr::eq(node, self))?;
+            let parent = node.parent().filter(|_| !ptr::eq(node, self))?;
             Some(node.next_sibling(lock).map_or(parent, deepest_first))
         })
     }
-
-    /// A reference to it, unless it is ending.
-    #[cfg(feature = "std")]
-    pub(crate) fn upgrade(&self, _lock: &TreeLock) -> Option<NodeRef> {
-        // It may be the one that frees the node, so it needs the provenance that `new` exposed.
-        let pointer = NonNull::with_exposed_provenance(NonNull::from(self).expose_provenance());
-        self.references.try_add().then(|| NodeRef(pointer))
-    }
-
-    /// Takes it out of the tree, and gives a function for its last figures. Its parent inherits the counts.
-    ///
-    /// # Safety
-    /// It is listed, has no reference left, and has no watch.
-    unsafe fn unlink<'a>(&'a self) -> impl FnOnce() -> Ended<'a> {
-        let (peak_bytes, has_passed_limit) = (self.peak_bound().with(0), self.has_passed_limit());
-        let lock = &TreeLock::hold();
-        let heap = self.owner.get().map(|owner| Hooks::release(owner, lock)).unwrap_or_default();
-        let mut stats = Stats { peak_bytes, ..self.inherited(lock) };
-        stats.add_activity(&Stats { allocs: heap.frees, frees: heap.frees, ..Stats::default() });
-        cursor::note_leaving(Leaving::Budget(self), self.parent(), (&stats, heap.heap_bytes), lock);
-        // SAFETY: it is in that list. Iterators borrow the lock, and this one is new.
-        unsafe { self.family(lock).remove(self) };
-        self.parent().inspect(|parent| parent.inherit(&stats, lock));
-        move || {
-            stats.add_activity(&self.borrowed_by_ended());
-            let (parent, name, limit) = (self.parent.as_ref(), self.name(), self.limit());
-            Ended { parent, name, kind: OwnerKind::Budget, stats, limit, has_passed_limit }
-        }
-    }
 }
 
-pub(super) fn first_top(lock: &TreeLock) -> &Node {
-    // SAFETY: a listed node is not freed while the lock is held.
-    TOPS.get(lock).first().map_or(&BUILT_IN, |top| unsafe { top.as_ref() })
+fn unless_absent(limit: usize) -> Option<usize> {
+    Some(limit).filter(|&limit| limit != NO_LIMIT)
 }
 
-/// The budgets with no parent, newest first, and then the built-in one.
-pub(super) fn tops(lock: &TreeLock) -> impl Iterator<Item = &Node> {
-    core::iter::successors(Some(first_top(lock)), |top| top.next_sibling(lock))
+/// For a member of one of the lists here.
+fn record_at(listed: NonNull<Node>) -> &'static Node {
+    // SAFETY: records are never freed.
+    unsafe { listed.as_ref() }
 }
 
-/// A counted reference. Unlike `Arc`, it unlinks the node from the tree before tearing it down.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct NodeRef(NonNull<Node>);
-
-// SAFETY: `Node` is `Sync`, owns nothing tied to a thread, and its count is atomic.
-unsafe impl Send for NodeRef {}
-// SAFETY: as above.
-unsafe impl Sync for NodeRef {}
-impl UnwindSafe for NodeRef {}
-impl RefUnwindSafe for NodeRef {}
-
-impl NodeRef {
-    pub(super) fn new(name: &str, parent: Option<NodeRef>) -> Self {
-        Hooks::start_once();
-        let mut node = Hooks::uncharged(|| Box::new(Node::new(Name::new(name), None, parent)));
-        let lock = TreeLock::hold();
-        node.serial = next_serial(&lock) as u32;
-        let this = Self(NonNull::from(Box::leak(node)));
-        this.0.expose_provenance();
-        // SAFETY: the node is new, and `drop` removes it before freeing it.
-        unsafe { this.family(&lock).push(this.0) };
-        drop(lock);
-        Hooks::number_path(&this);
-        Hooks::note_new(&this);
-        this
-    }
-
-    pub(crate) fn built_in() -> Self {
-        NodeRef::clone(&ManuallyDrop::new(Self(NonNull::from(&BUILT_IN))))
-    }
-
-    /// A reference for its number to keep. `note_unused` is called whenever that is the only one left.
-    #[cfg(feature = "std")]
-    pub(crate) fn for_keeper(&self) -> Self {
-        self.references.note_keeper();
-        self.clone()
-    }
-
-    #[cfg(feature = "std")]
-    pub(crate) fn is_only_reference(&self) -> bool {
-        self.references.is_one()
-    }
-
-    /// This node, its parent, and so on to the top.
-    #[inline(always)]
-    pub(crate) fn ancestry(&self) -> impl Iterator<Item = &NodeRef> {
-        core::iter::successors(Some(self), |node| node.parent.as_ref())
-    }
+pub(super) fn first_top(lock: &TreeLock) -> &'static Node {
+    TOPS.get(lock).first().map_or(&BUILT_IN_NODE, record_at)
 }
 
-impl Deref for NodeRef {
-    type Target = Node;
-
-    #[inline]
-    fn deref(&self) -> &Node {
-        // SAFETY: this reference keeps the node alive.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Clone for NodeRef {
-    fn clone(&self) -> Self {
-        self.references.add();
-        Self(self.0)
-    }
-}
-
-impl Drop for NodeRef {
-    fn drop(&mut self) {
-        let mut next = Some(self.0);
-        while let Some(pointer) = next {
-            // SAFETY: we own one reference to it: our own, or that of the child just freed.
-            let node = unsafe { pointer.as_ref() };
-            // Once our reference has gone, another thread may free the node.
-            let owner = node.owner.get();
-            match node.references.remove() {
-                Remaining::Others => return,
-                Remaining::Keeper => return Hooks::note_unused(owner),
-                Remaining::Nobody => {}
-            }
-            if node.watched.number.get().is_some() {
-                Hooks::note_ending(node);
-            }
-            // SAFETY: `new` listed it, since the built-in node never gets here. Its watch has just ended.
-            Hooks::note_ended(unsafe { node.unlink() });
-            // SAFETY: it came from a `Box`, and neither a reference nor the tree leads to it now.
-            let mut node = unsafe { Box::from_raw(pointer.as_ptr()) };
-            next = node.parent.take().map(|parent| ManuallyDrop::new(parent).0);
-        }
-    }
+pub(super) fn vacant_records(lock: &TreeLock) -> impl Iterator<Item = &'static Node> {
+    VACANT.get(lock).iter().map(record_at)
 }

@@ -9,7 +9,6 @@ const IS_FOLDED: u16 = 1 << 15;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PathNumber(NonZeroU16);
 
-#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "there is no recorder"))]
 impl PathNumber {
     /// Above the budgets at the top. Its index is 0.
     pub(crate) const ROOT: Self = Self(NonZeroU16::new(IS_FOLDED).unwrap());
@@ -59,25 +58,5 @@ impl SharedPathNumber {
 
     pub(crate) fn set(&self, number: Option<PathNumber>) {
         self.0.store(number.map_or(0, PathNumber::bits), Relaxed);
-    }
-}
-
-#[cfg(feature = "std")]
-impl super::node::Node {
-    #[inline]
-    pub(crate) fn path_number(&self) -> Option<PathNumber> {
-        self.watched.path.get()
-    }
-
-    pub(crate) fn set_path_number(&self, number: PathNumber) {
-        let _held = self.latch.hold();
-        self.watched.path.set(Some(number));
-        self.meter().inspect(|meter| meter.path.set(Some(number)));
-    }
-
-    /// Its blocks and published heap bytes, without its values in a pool further up.
-    pub(crate) fn block_and_heap_bytes(&self) -> usize {
-        let heap = self.meter().map_or(0, super::meter::Meter::heap_bytes);
-        self.balance.blocks.get() + heap
     }
 }

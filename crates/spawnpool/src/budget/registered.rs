@@ -8,25 +8,25 @@ use core::ops::Deref;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
 
-use super::credit::{Credit, Review};
 use super::cursor::{self, Leaving};
-use super::handle::Budget;
-use super::hooks::{Ended, RecorderHook};
+use super::hooks::{Ended, FrameHook, RecorderHook};
 use super::locks::TreeLock;
-use super::node::{Allocator, Reading, Registration, next_serial};
+use super::node::{Allocator, Reading, Registration, ShareCredit, next_serial};
+use super::reference::Budget;
+use super::share_credit::Review;
 use crate::raw::{Links, try_box};
 use crate::sys::Hooks;
 
 #[repr(C)]
-struct Entry<A> {
+struct Listed<A> {
     registration: Registration,
     budget: Budget,
     allocator: A,
 }
 
-impl<A: Allocator + 'static> Entry<A> {
+impl<A: Allocator + 'static> Listed<A> {
     /// # Safety
-    /// `registration` points to a live `Entry<A>`.
+    /// `registration` points to a live `Listed<A>`.
     unsafe fn allocator(registration: NonNull<Registration>) -> NonNull<dyn Allocator> {
         // SAFETY: the registration is the entry's first field.
         NonNull::from(unsafe { &registration.cast::<Self>().as_ref().allocator })
@@ -35,7 +35,7 @@ impl<A: Allocator + 'static> Entry<A> {
 
 /// Owns an `A` on the heap, listed in a budget until it is dropped. Other threads read it
 /// meanwhile, so it is only ever shared.
-pub(crate) struct Registered<A: Allocator + 'static>(NonNull<Entry<A>>);
+pub(crate) struct Registered<A: Allocator + 'static>(NonNull<Listed<A>>);
 
 // SAFETY: it owns its allocator as a `Box` does, and the tree's lock guards the links.
 unsafe impl<A: Allocator + Send> Send for Registered<A> {}
@@ -48,8 +48,8 @@ impl<A: Allocator> Registered<A> {
     /// `None` if the heap is full.
     pub(crate) fn new(budget: &Budget, allocator: A) -> Option<Self> {
         let registration =
-            Registration { links: Links::new(), serial: 0, find: Entry::<A>::allocator };
-        let mut entry = try_box(Entry { registration, budget: budget.clone(), allocator })?;
+            Registration { links: Links::new(), serial: 0, find: Listed::<A>::allocator };
+        let mut entry = try_box(Listed { registration, budget: budget.clone(), allocator })?;
         let lock = &TreeLock::hold();
         entry.registration.serial = next_serial(lock);
         let entry = NonNull::from(Box::leak(entry));
@@ -58,13 +58,13 @@ impl<A: Allocator> Registered<A> {
             budget.node().registrations.get(lock).push(entry.cast());
             entry.as_ref().allocator.note_listed(entry.cast(), lock);
             #[cfg(feature = "std")]
-            budget.node().watch_allocator(entry.cast(), lock);
+            budget.node().begin_deltas_of(entry.cast(), lock);
         }
         Some(Self(entry))
     }
 
     #[inline(always)]
-    fn entry(&self) -> &Entry<A> {
+    fn entry(&self) -> &Listed<A> {
         // SAFETY: we own it.
         unsafe { self.0.as_ref() }
     }
@@ -91,7 +91,7 @@ impl<A: Allocator> Registered<A> {
     #[inline(always)]
     pub(crate) unsafe fn budget_of_raw<'a>(raw: NonNull<()>) -> &'a Budget {
         // SAFETY: it points to a live entry.
-        unsafe { &raw.cast::<Entry<A>>().as_ref().budget }
+        unsafe { &raw.cast::<Listed<A>>().as_ref().budget }
     }
 
     /// # Safety
@@ -99,7 +99,7 @@ impl<A: Allocator> Registered<A> {
     #[inline(always)]
     pub(crate) unsafe fn borrow_raw<'a>(raw: NonNull<()>) -> &'a A {
         // SAFETY: it points to a live entry.
-        unsafe { &raw.cast::<Entry<A>>().as_ref().allocator }
+        unsafe { &raw.cast::<Listed<A>>().as_ref().allocator }
     }
 }
 
@@ -122,22 +122,25 @@ impl<A: Allocator> Registered<A> {
 
     /// # Safety
     /// `self` is not used again.
-    unsafe fn unlist(&self) -> Box<Entry<A>> {
+    unsafe fn unlist(&self) -> Box<Listed<A>> {
         let (node, lock) = (self.budget().node(), TreeLock::hold());
         let (registration, Reading { kind, stats, .. }) = (&self.entry().registration, self.read());
         let whole = self.name().map(|name| (name, self.read_whole(&lock).stats));
         #[cfg(feature = "std")]
-        node.unwatch_allocator(&**self, &stats, &lock);
+        let (seen, last_delta) = super::deltas::end_deltas_of(&**self, &lock);
+        #[cfg(not(feature = "std"))]
+        let (seen, last_delta) = (Default::default(), None);
         cursor::note_leaving(Leaving::Allocator(registration), Some(node), (&stats, 0), &lock);
         // SAFETY: `new` put it there. Iterators borrow the lock, and this one is new.
         unsafe { node.registrations.get(&lock).remove(registration) };
-        node.inherit(&stats, &lock);
-        let review = self.credit().map_or(Review::NONE, Credit::close);
+        node.inherit_seen(&stats, 0, seen, &lock);
+        let review = self.credit().map_or(Review::NONE, ShareCredit::close);
         self.note_unlisted(&lock);
         drop(lock);
         review.carry_out();
+        last_delta.map(Hooks::note_last_delta);
         if let Some((name, stats)) = whole {
-            let (parent, limit, has_passed_limit) = (Some(node), None, false);
+            let (parent, limit, has_passed_limit) = (Some(self.budget()), None, false);
             Hooks::note_ended(|| Ended { parent, name, kind, stats, limit, has_passed_limit });
         }
         // SAFETY: it came from a `Box`, and the tree no longer leads to it.

@@ -26,6 +26,10 @@ impl FailureCountdown {
         self.0[0].store(allocations, Relaxed);
     }
 
+    pub(crate) fn cancel(&self) {
+        self.0.iter().for_each(|left| left.store(0, Relaxed));
+    }
+
     /// Counts an allocation, and returns whether it is the one that must fail.
     pub(crate) fn tick(&self) -> bool {
         self.0.iter().any(|left| left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)) == Ok(1))

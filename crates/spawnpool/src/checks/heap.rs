@@ -9,11 +9,11 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::guarded::{self, GuardHeader};
-use super::live_blocks::{self, INSPECTION, RegionsHook};
+use super::live_blocks::{self, HeapHook, INSPECTION};
 use super::unfreed::UnfreedBlocks;
 use super::{ARE_ON, Blame, Fault, poison, sanitizers};
 use crate::sys::sync::{AtomicBlock, Gauge, Mutex};
-use crate::sys::{Hooks, os, prefetch};
+use crate::sys::{BUILT_IN, Hooks, NOBODY, ProcessHook, os, prefetch};
 
 /// The heap's seals need no key, since a process has one heap.
 const KEY: usize = 0;
@@ -51,29 +51,12 @@ pub(crate) unsafe trait BareHeap: Copy {
     fn shard(self) -> usize;
 }
 
-/// Installed by `heap`.
-pub(crate) trait QuarantineHook {
-    /// Calls [`empty_quarantine`] on the process's heap.
-    fn empty_quarantine();
-}
+/// Blames the budget with this number.
+pub(crate) struct BudgetNumber(pub(crate) u32);
 
-/// Installed by `tracked`. An owner is the number that stands for a budget.
-pub(crate) trait OwnerHook {
-    /// The owner of our own bookkeeping, which is never listed as a leak.
-    const NOBODY: u32;
-
-    /// The owner of a block that is allocated now.
-    fn current_owner() -> u32;
-
-    fn owner_path(owner: u32) -> String;
-}
-
-/// Blames the budget with this number. 0 is the built-in one.
-pub(crate) struct Owner(pub(crate) u32);
-
-impl Blame for Owner {
+impl Blame for BudgetNumber {
     fn budget_path(&self) -> String {
-        Hooks::owner_path(self.0)
+        Hooks::budget_path(self.0)
     }
 }
 
@@ -108,7 +91,7 @@ impl<const PLACES: usize> Ring<PLACES> {
 
 /// The block's header is gone, so the block before it has run over.
 fn stop_at_lost_header(memory: NonNull<u8>) -> ! {
-    Owner(0).stop(Fault::Overrun { written: memory.addr().get() - 1 }, memory)
+    BudgetNumber(BUILT_IN).stop(Fault::Overrun { written: memory.addr().get() - 1 }, memory)
 }
 
 /// The layout of a block in use. It stops the process for any other address, or another size.
@@ -120,7 +103,7 @@ pub(crate) unsafe fn verify(memory: NonNull<u8>, size: Option<usize>) -> Layout 
     // SAFETY: the caller keeps its region mapped.
     let is_live = unsafe { live_blocks::contains(memory) };
     if !is_live && !Hooks::is_in_region_body(memory) {
-        Owner(0).stop(Fault::Foreign, memory);
+        BudgetNumber(BUILT_IN).stop(Fault::Foreign, memory);
     }
     // SAFETY: either way, there is mapped memory of ours before it.
     let header = unsafe { GuardHeader::read(memory) };
@@ -128,8 +111,8 @@ pub(crate) unsafe fn verify(memory: NonNull<u8>, size: Option<usize>) -> Layout 
     match unsafe { header.check(memory, KEY, size) } {
         Ok(layout) if is_live => layout,
         Err(Fault::Foreign) if is_live => stop_at_lost_header(memory),
-        Ok(_) | Err(Fault::Foreign) => Owner(0).stop(Fault::Foreign, memory),
-        Err(fault) => Owner(header.owner).stop(fault, memory),
+        Ok(_) | Err(Fault::Foreign) => BudgetNumber(BUILT_IN).stop(Fault::Foreign, memory),
+        Err(fault) => BudgetNumber(header.owner).stop(fault, memory),
     }
 }
 
@@ -175,7 +158,7 @@ unsafe fn unlist(memory: NonNull<u8>) -> bool {
     // SAFETY: a block in use keeps its region mapped.
     if !unsafe { live_blocks::remove(memory) } {
         // Another thread has just done the same.
-        Owner(0).stop(Fault::DoubleFree, memory);
+        BudgetNumber(BUILT_IN).stop(Fault::DoubleFree, memory);
     }
     !INSPECTION.is_on()
 }
@@ -244,9 +227,7 @@ pub(crate) unsafe fn alloc(
         return None;
     };
     // SAFETY: the whole has a size, and the block is fresh.
-    let memory = unsafe {
-        arm(heap, (heap.alloc_bare(whole, zeroed)?, whole), layout, Hooks::current_owner())
-    };
+    let memory = unsafe { arm(heap, (heap.alloc_bare(whole, zeroed)?, whole), layout, BUILT_IN) };
     if !zeroed {
         poison::unpoison(memory, layout.size());
     }
@@ -278,7 +259,7 @@ pub(crate) unsafe fn free(heap: impl BareHeap, memory: NonNull<u8>, layout: Layo
         let size = layout.size();
         poison::poison(
             memory,
-            if sanitizers::is_watching() { size } else { size.min(POISONED_BYTES) },
+            if sanitizers::is_profiling() { size } else { size.min(POISONED_BYTES) },
         );
         let Quarantine { short, long } = &QUARANTINES[heap.shard() % QUARANTINE_COUNT];
         evict(
@@ -299,7 +280,11 @@ unsafe fn evict(heap: impl BareHeap, block: Option<NonNull<u8>>) {
     unsafe {
         let header = GuardHeader::read(memory);
         let Ok(layout) = header.freed().layout(memory, KEY) else { stop_at_lost_header(memory) };
-        poison::check_unwritten(memory, layout.size().min(POISONED_BYTES), &Owner(header.owner));
+        poison::check_unwritten(
+            memory,
+            layout.size().min(POISONED_BYTES),
+            &BudgetNumber(header.owner),
+        );
         let (start, whole) = disarm(heap, memory, layout);
         heap.free_bare(start, whole);
     }
@@ -360,9 +345,9 @@ extern "C" fn list_unfreed() {
     live_blocks::inspect_each(|memory| {
         // SAFETY: a block in the map is armed, and stays as it is during the inspection.
         let header = unsafe { GuardHeader::read(memory) };
-        if let (Ok(layout), false) = (header.layout(memory, KEY), header.owner == Hooks::NOBODY) {
+        if let (Ok(layout), false) = (header.layout(memory, KEY), header.owner == NOBODY) {
             unfreed.add(memory.addr().get(), layout.size(), header.owner);
         }
     });
-    unfreed.print(Owner);
+    unfreed.print(BudgetNumber);
 }

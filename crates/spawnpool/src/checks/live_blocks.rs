@@ -7,7 +7,6 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::ARE_ON;
 use crate::raw::{MASK_BITS, set_bits};
-use crate::sys::fork::HeapForkHook;
 use crate::sys::sync::{AtomicBits, AtomicBlock, Inspection};
 use crate::sys::{Hooks, os};
 
@@ -19,7 +18,13 @@ const WORDS: usize = os::REGION_BYTES / UNIT / MASK_BITS;
 pub(crate) struct RegionMap([AtomicBits; if ARE_ON { WORDS } else { 0 }]);
 
 /// Installed by `heap`.
-pub(crate) trait RegionsHook {
+pub(crate) trait HeapHook {
+    /// Takes all of the heap's locks, or releases them.
+    fn set_heap_frozen(is_frozen: bool);
+
+    /// Calls `heap::empty_quarantine` on the process's heap.
+    fn empty_quarantine();
+
     /// Calls `work` with the map of the region that `memory` is in, if there is one.
     ///
     /// # Safety
@@ -101,10 +106,10 @@ pub(super) fn inspect_each(mut visit: impl FnMut(NonNull<u8>)) {
             }
         }
     };
-    <Hooks as HeapForkHook>::set_frozen(true);
+    Hooks::set_heap_frozen(true);
     // SAFETY: no region can be unmapped while the heap is frozen.
     unsafe { Hooks::each_map(visit_region) };
-    <Hooks as HeapForkHook>::set_frozen(false);
+    Hooks::set_heap_frozen(false);
     LARGE.iter().filter_map(AtomicBlock::inspect).for_each(visit);
     INSPECTION.end();
 }

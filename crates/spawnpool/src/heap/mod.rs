@@ -19,7 +19,11 @@ pub(crate) use raw::global_alloc::{pop, push};
 pub(crate) use raw::headed::FallbackHeader;
 #[cfg(feature = "__unsized")]
 pub(crate) use raw::headed::is_headed;
-pub(crate) use raw::tags;
+pub(crate) use raw::{
+    cache::Cache,
+    process::{close, trim_for_unload},
+    tags,
+};
 #[cfg(feature = "__unsized")]
 pub use raw::{
     extents::layout_of,

@@ -1,10 +1,12 @@
-//! What our macros and our other crates need, a file for each. None of it is part of the API.
+//! What our macros and our other crates need, a file for each, and the hooks that join all layers.
+//! None of it is part of the API.
 
 #[cfg(feature = "std")]
 mod bevy;
 mod c;
 #[cfg(feature = "sites")]
 mod command;
+mod hooks;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 mod preload;
 

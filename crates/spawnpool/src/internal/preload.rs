@@ -1,17 +1,20 @@
-//! For the `malloc` replacement, which cannot use thread-locals and so keeps each thread's state itself.
+//! For the `malloc` replacement, whose blocks are all charged to the built-in budget while it records.
 
 #![allow(unsafe_code)]
 
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::alloc::Layout;
-use core::cell::Cell;
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use crate::budget::BUILT_IN_OWNER;
+use crate::budget::{HeapBlock, ThreadCredit, thread_credits};
 use crate::checks;
 pub use crate::checks::fault::Explainer;
 use crate::heap::tags::{Part, Tags};
 use crate::heap::{
-    CHUNK_UNIT, FallbackHeader, block_bytes, is_in_region, small_bytes, small_chunk_bytes,
+    CHUNK_UNIT, FallbackHeader, ThreadCache, block_bytes, is_in_region, small_bytes,
+    small_chunk_bytes,
 };
 pub use crate::profile::peak::total as live_bytes;
 pub use crate::profile::recording::under_run::*;
@@ -20,15 +23,10 @@ use crate::profile::sizes;
 use crate::profile::stacks::Call;
 use crate::profile::stacks::symbols::Names;
 use crate::raw::with_block_provenance;
-use crate::sys::invariant;
-pub use crate::sys::sync::{Chained, ThreadRecord, ThreadRecords};
-use crate::sys::thread::ThreadPart;
-use crate::tracked::charging::{self, Block};
-use crate::tracked::counters::Counters;
-use crate::tracked::roster;
-use crate::tracked::slots::NOBODY;
-use alloc::string::String;
-use alloc::vec::Vec;
+pub use crate::sys::thread::{
+    NOT_STARTED, ThreadLocals, ThreadState, note_unrecorded, use_thread_locals_at,
+};
+use crate::sys::{BUILT_IN, NOBODY, thread};
 
 // `free` learns only a block's rounded size, and must ignore one from before the recording. So in
 // place of an owner, a block has a byte for a tag. That is 0 if it is not counted, and otherwise one
@@ -36,57 +34,70 @@ use alloc::vec::Vec;
 const NO_NUMBER: u8 = 1;
 const IS_SAMPLED: u8 = 1 << 7;
 
-/// Charges one thread's blocks to the built-in budget, while it is open.
-pub struct MallocTracker {
-    counters: Cell<Option<&'static Counters>>,
-    sampler: ThreadSampler,
-}
+/// Counts the calling thread's blocks.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct MallocTracker<'a>(&'a ThreadState, PhantomData<*mut ()>);
 
-impl MallocTracker {
-    /// One that counts nothing yet.
-    pub const fn closed() -> Self {
-        Self { counters: Cell::new(None), sampler: ThreadSampler::UNUSED }
+impl<'a> MallocTracker<'a> {
+    #[inline(always)]
+    pub fn with<R>(work: impl FnOnce(MallocTracker<'_>) -> R) -> R {
+        thread::with(|state| work(MallocTracker(state, PhantomData)))
     }
 
-    /// It must be closed. This may call `malloc`.
-    pub fn open(&self) {
-        invariant!(self.counters.get().is_none(), "a tracker is opened once");
-        if let Some(counters) = roster::join() {
-            while !counters.begin(BUILT_IN_OWNER) {
-                crate::sys::relax(u32::MAX);
-            }
-            self.counters.set(Some(counters));
-        }
+    /// For the fast paths. `None` until a slow one has counted on this thread, and while it is at our own work.
+    ///
+    /// # Safety
+    /// It is the state that the calling thread points to.
+    #[inline(always)]
+    pub unsafe fn of(state: &'a ThreadState) -> Option<Self> {
+        Some(Self(state, PhantomData))
+            .filter(|this| this.credit().is_some() && !this.is_at_own_work())
     }
 
-    /// Lets another thread go on with its counts.
-    pub fn close(&self) {
-        self.sampler.end();
-        self.counters.take().inspect(|counters| roster::leave(counters));
+    #[inline(always)]
+    pub fn cache(self) -> ThreadCache<'a> {
+        // SAFETY: it is the calling thread's state.
+        unsafe { ThreadCache::of(self.0) }
+    }
+
+    /// Whether what the C library allocates now is for us, and not the game's.
+    #[inline(always)]
+    pub fn is_at_own_work(self) -> bool {
+        self.0.scope.get() == NOBODY
+    }
+
+    #[inline(always)]
+    fn credit(self) -> Option<&'static ThreadCredit> {
+        self.0.parts.credits.find_in_any_case(BUILT_IN)
+    }
+
+    #[inline(always)]
+    fn sampler(self) -> &'a ThreadSampler {
+        &self.0.parts.recorder
     }
 
     /// Counts a block of this many bytes, and gives its tag. `is_resized` if it takes another's place.
     #[inline(always)]
-    pub fn count(&self, address: usize, asked: Layout, bytes: usize, is_resized: bool) -> u8 {
-        let counters @ Some(_) = self.counters.get() else { return 0 };
-        let (size, resized_in) = (asked.size(), is_resized.then_some(BUILT_IN_OWNER));
+    pub fn count(self, address: usize, asked: Layout, bytes: usize, is_resized: bool) -> u8 {
+        let (size, resized_in) = (asked.size(), is_resized.then_some(BUILT_IN));
         let code = |number| code_of(number, bytes);
         let number = sizes::number_of(asked).filter(|&number| code(number) < IS_SAMPLED.into());
-        let block = Block { size, resized_in, ..block_at(address, bytes, number) };
-        charging::charge(counters, block);
-        let sampled = if charging::sample(&self.sampler, block) { IS_SAMPLED } else { 0 };
+        let block = HeapBlock { size, resized_in, ..block_at(address, bytes, number) };
+        thread_credits::count_alloc(BUILT_IN, bytes);
+        let sampled = if self.sampler().allocated(block) { IS_SAMPLED } else { 0 };
         sampled | number.map_or(NO_NUMBER, |number| code(number) as u8)
     }
 
     /// Counts the free of a block that has this tag.
     #[inline(always)]
-    pub fn count_free(&self, address: usize, bytes: usize, tag: u8) {
-        if let counters @ Some(_) = self.counters.get().filter(|_| tag != 0) {
+    pub fn count_free(self, address: usize, bytes: usize, tag: u8) {
+        if tag != 0 {
             let code = tag & !IS_SAMPLED;
             let number = code_of(code, bytes) as u8;
             let block = block_at(address, bytes, (code != NO_NUMBER).then_some(number));
-            charging::unsample(&self.sampler, block, tag & IS_SAMPLED != 0);
-            charging::credit(counters, block);
+            self.sampler().freed(block, tag & IS_SAMPLED != 0);
+            thread_credits::count_free(BUILT_IN, bytes);
         }
     }
 
@@ -97,7 +108,7 @@ impl MallocTracker {
     /// `ThreadCache`, for a layout that differs from `asked` at most by an alignment of 16 in place of
     /// a lower one.
     #[inline(always)]
-    pub unsafe fn allocated(&self, memory: NonNull<u8>, asked: Layout, is_resized: bool) {
+    pub unsafe fn allocated(self, memory: NonNull<u8>, asked: Layout, is_resized: bool) {
         let in_region = small_bytes(asked).or_else(|| block_bytes(asked));
         // SAFETY: the block is the caller's, its layout says where it is, and the tag belongs to it.
         unsafe {
@@ -115,29 +126,31 @@ impl MallocTracker {
     }
 
     /// Does all that `allocated` does for most small chunks, and then gives the chunk. For any other it
-    /// gives what `otherwise` does. Both are last calls, so that it needs no frame.
+    /// gives what `otherwise` does.
     ///
     /// # Safety
-    /// As for `allocated`, and `asked` is aligned to at most 16. The tracker is open.
+    /// As for `allocated`, and `asked` is aligned to at most 16.
     #[inline(always)]
     pub unsafe fn allocated_quickly(
-        &self,
+        self,
         memory: NonNull<u8>,
         asked: Layout,
         otherwise: impl FnOnce() -> NonNull<u8>,
     ) -> NonNull<u8> {
         let (size, bytes) = (asked.size(), asked.size().next_multiple_of(CHUNK_UNIT));
         if let Some(number) = sizes::number_of(asked)
-            && let Some(raised) = self.counters.get().and_then(|counters| counters.with_block(bytes, false))
+            && let Some(credit) = self.credit()
             // SAFETY: the chunk is the caller's, and has this size.
             && let Some(tag) = unsafe { Tags::byte_of(memory, bytes) }
-            && self.sampler.stacks.is_current()
-            && self.sampler.count_size_quickly(number, 1)
+            && self.sampler().stacks.is_current()
+            && self.sampler().count_size_quickly(number, 1)
         {
-            raised.store();
+            if !credit.count_alloc(bytes) {
+                credit.rebook(0);
+            }
             // SAFETY: the tag belongs to the chunk.
             unsafe { tag.write(code_of(number, bytes) as u8) };
-            return match self.sampler.stacks.choose_now(size, BUILT_IN_OWNER) {
+            return match self.sampler().stacks.choose_now(size, BUILT_IN) {
                 // SAFETY: as above.
                 Some(weight) => unsafe { self.sample(memory, size, tag, weight) },
                 None => memory,
@@ -151,14 +164,14 @@ impl MallocTracker {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn sample(
-        &self,
+        self,
         memory: NonNull<u8>,
         size: usize,
         tag: NonNull<u8>,
         weight: f32,
     ) -> NonNull<u8> {
         let block = block_at(memory.addr().get(), size.next_multiple_of(CHUNK_UNIT), None);
-        if self.sampler.sample(Block { size, ..block }, weight) {
+        if self.sampler().sample(HeapBlock { size, ..block }, weight) {
             // SAFETY: it is the caller's.
             unsafe { tag.write(tag.read() | IS_SAMPLED) };
         }
@@ -172,17 +185,19 @@ impl MallocTracker {
     /// # Safety
     /// Checks are off. `memory` is null, is the caller's block, or is in none of our regions.
     #[inline(always)]
-    pub unsafe fn freeing_quickly(&self, memory: *mut u8) -> Option<usize> {
+    pub unsafe fn freeing_quickly(self, memory: *mut u8) -> Option<usize> {
         // SAFETY: a chunk with a class is the caller's block in a region, and so is its tag.
         unsafe {
             let bytes = small_chunk_bytes(memory).filter(|&bytes| bytes <= sizes::LARGEST_SIZE)?;
-            let raised = self.counters.get()?.with_block(bytes, true)?;
+            let credit = self.credit()?;
             let tag = Tags::byte_of(NonNull::new_unchecked(memory), bytes)?;
             let code =
                 Some(tag.read()).filter(|code| (NO_NUMBER + 1..IS_SAMPLED).contains(code))?;
-            self.sampler.count_size_quickly(code_of(code, bytes) as u8, -1).then_some(())?;
-            raised.store();
+            self.sampler().count_size_quickly(code_of(code, bytes) as u8, -1).then_some(())?;
             tag.write(0);
+            if !credit.count_free(bytes) {
+                credit.rebook(0);
+            }
             Some(bytes)
         }
     }
@@ -193,7 +208,7 @@ impl MallocTracker {
     /// Checks are off. `memory` is the caller's block from a `ThreadCache`, and `layout_of` gives it this
     /// size.
     #[inline(always)]
-    pub unsafe fn freeing(&self, memory: NonNull<u8>, bytes: usize) {
+    pub unsafe fn freeing(self, memory: NonNull<u8>, bytes: usize) {
         // SAFETY: the block is the caller's, and so is its tag.
         let tag = unsafe {
             let tag = match is_in_region(memory) {
@@ -206,8 +221,8 @@ impl MallocTracker {
     }
 
     /// Shows `work` the calls that led here, for `name_calls`.
-    pub fn with_calls<R>(&self, work: impl FnOnce(&[Call]) -> R) -> R {
-        self.sampler.stacks.with_calls(work)
+    pub fn with_calls<R>(self, work: impl FnOnce(&[Call]) -> R) -> R {
+        self.sampler().stacks.with_calls(work)
     }
 }
 
@@ -244,8 +259,8 @@ fn code_of(number: u8, bytes: usize) -> usize {
 }
 
 #[inline(always)]
-fn block_at(address: usize, bytes: usize, size_number: Option<u8>) -> Block {
-    Block { address, size: bytes, bytes, owner: BUILT_IN_OWNER, size_number, resized_in: None }
+fn block_at(address: usize, bytes: usize, size_number: Option<u8>) -> HeapBlock {
+    HeapBlock { address, size: bytes, bytes, owner: BUILT_IN, size_number, resized_in: None }
 }
 
 /// # Safety

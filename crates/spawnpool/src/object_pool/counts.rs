@@ -18,7 +18,7 @@ impl Backed<Counts> {
     #[inline(always)]
     pub(super) fn count_alloc(&self, slot: *mut u8) {
         self.allocs.increment();
-        if self.account.watched.is_asleep() {
+        if self.account.dirty.is_clean() {
             self.tell_of_alloc(slot);
         }
     }
@@ -26,7 +26,7 @@ impl Backed<Counts> {
     #[inline(always)]
     pub(super) fn count_free(&self, slot: *mut u8) {
         self.frees.increment();
-        if self.account.watched.is_asleep() {
+        if self.account.dirty.is_clean() {
             self.tell_of_free(slot.addr());
         }
     }
@@ -36,14 +36,14 @@ impl Backed<Counts> {
     #[cold]
     #[inline(never)]
     extern "C" fn tell_of_alloc(&self, slot: *mut u8) {
-        self.account.watched.note_use();
+        self.account.dirty.mark();
         self.account.note_value(Counts::KIND, slot.addr(), self.slot_size, self.slot_size);
     }
 
     #[cold]
     #[inline(never)]
     extern "C" fn tell_of_free(&self, slot: usize) {
-        self.account.watched.note_use();
+        self.account.dirty.mark();
         self.account.note_end(Counts::KIND, slot);
         self.account.note_live_bytes(-self.slot_size.cast_signed());
     }

@@ -1,10 +1,13 @@
 //! Exact peaks, at no cost to the fast path.
 //!
-//! A lane may hand out only as many chunks as it has been granted, and the grants together stay
+//! A cache may hand out only as many chunks as it has credit for, and all credit together stays
 //! within the peak. So no fast allocation can set a new peak, and none needs to check.
 //!
-//! A pool that is past its peak is *rising*. Grants are then unbounded but every free takes the slow
+//! A pool that is past its peak is *rising*. Credit is then unbounded but every free takes the slow
 //! path, so the live amount only goes up, and is itself the peak. The first free ends that.
+//!
+//! Each change between the two stops every other thread in the pool. So a `SyncPool` that grows under several
+//! threads soon counts their unspent credit towards its peaks instead.
 
 use crate::sys::sync::{Counter, Gauge};
 
@@ -12,36 +15,36 @@ use crate::sys::sync::{Counter, Gauge};
 #[derive(Default)]
 pub(super) struct Peak {
     highest: Gauge,
-    /// What is live, plus what lanes may still hand out.
-    granted: Gauge,
+    /// What is live, plus what caches may still hand out.
+    credit: Gauge,
 }
 
 impl Peak {
-    /// What can be granted without passing the peak.
+    /// The credit that can be given without passing the peak.
     pub(super) fn spare(&self) -> usize {
-        self.highest.get().saturating_sub(self.granted.get())
+        self.highest.get().saturating_sub(self.credit.get())
     }
 
-    pub(super) fn granted(&self) -> usize {
-        self.granted.get()
+    pub(super) fn credit(&self) -> usize {
+        self.credit.get()
     }
 
     /// At least the peak, from any thread.
     pub(super) fn bound(&self) -> usize {
-        self.highest.get().max(self.granted.get())
+        self.highest.get().max(self.credit.get())
     }
 
-    pub(super) fn grant(&self, amount: usize) {
-        self.granted.add(amount);
+    pub(super) fn give_credit(&self, amount: usize) {
+        self.credit.add(amount);
     }
 
     pub(super) fn take_back(&self, amount: usize) {
-        self.granted.sub(amount);
+        self.credit.sub(amount);
     }
 
-    /// For when every lane is closed, so that what is granted is live.
+    /// For when every cache is closed, so that all credit is live.
     pub(super) fn settle(&self) {
-        self.highest.raise_to(self.granted.get());
+        self.highest.raise_to(self.credit.get());
     }
 
     /// The live amount and the peak, from any thread.

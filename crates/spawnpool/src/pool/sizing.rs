@@ -10,8 +10,8 @@ const BLOCK_OVERHEAD: usize = 192;
 const MAX_STACK_ROOM: usize = 256;
 /// A class of up to this many chunks has room for them all, and so never flushes.
 const SMALL_STACK_ROOM: usize = 64;
-/// The free chunks in one of several lanes are out of the other threads' reach, so they are bounded.
-const MAX_LANE_BYTES: usize = 32 * 1024;
+/// The free chunks in one of several caches are out of the other threads' reach, so they are bounded.
+const MAX_CACHE_BYTES: usize = 32 * 1024;
 
 /// The chunks in the next block of a class that has `capacity`.
 ///
@@ -23,7 +23,7 @@ pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
     (bytes.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES) / chunk_size).max(1)
 }
 
-/// The room in the stack of a class that has one lane.
+/// The room in the stack of a class that has one cache.
 pub(super) fn stack_room(capacity: usize) -> usize {
     let room = capacity.min(SMALL_STACK_ROOM).max(capacity / 4);
     // In steps, so that not every new block moves the stack.
@@ -36,17 +36,17 @@ pub(super) fn batch(room: usize) -> usize {
     room - room / 2
 }
 
-/// The room in each stack of a class that has several lanes.
-pub(super) fn lane_room(chunk_size: usize) -> usize {
-    (MAX_LANE_BYTES / chunk_size).clamp(4, MAX_STACK_ROOM)
+/// The room in each stack of a class that has several caches.
+pub(super) fn cache_room(chunk_size: usize) -> usize {
+    (MAX_CACHE_BYTES / chunk_size).clamp(4, MAX_STACK_ROOM)
 }
 
-/// The most lanes that a class which cannot grow has chunks for.
-pub(super) fn lanes_for(capacity: usize) -> usize {
+/// The most caches that a class which cannot grow has chunks for.
+pub(super) fn caches_for(capacity: usize) -> usize {
     1 << (capacity / MAX_STACK_ROOM).max(1).ilog2()
 }
 
-/// Whether so many of a class's chunks wait in other lanes that it should take those, and not grow.
+/// Whether so many of a class's chunks wait in other caches that it should take those, and not grow.
 pub(super) fn has_much_idle(capacity: usize, live: usize) -> bool {
     capacity.saturating_sub(live) > capacity / 4
 }

@@ -3,22 +3,24 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::alloc::Layout;
+use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::io::{self, Write};
-use std::sync::PoisonError;
+use std::sync::OnceLock;
 
 use super::json::{List, Text, kind_name};
 use super::sizes;
 use super::state::{is_fork_child, is_recording};
-use crate::backing::{Demand, SizeWatch};
+use crate::budget::uncharged;
+use crate::budget::{Demand, DemandCounter};
 use crate::classes::CLASS_STEP;
 use crate::plan::as_recorded;
 use crate::report::Report;
 use crate::stats::OwnerKind;
 use crate::sys::os;
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
 
 /// A size and an alignment, each at least 8.
 pub(super) type Shape = (usize, usize);
@@ -102,40 +104,107 @@ pub(super) fn note_peak(name: &str, kind: OwnerKind, shape: Mark, count: usize) 
 pub(super) fn set_frozen(is_frozen: bool) {
     RISEN.set_frozen(is_frozen);
     CLASSES.set_frozen(is_frozen);
+    LIVING.set_frozen(is_frozen);
 }
 
-/// The live and highest count of each shape in one pool.
+/// The counts of one pool. Its calls only add to them, and the writer comes to read the peaks.
+struct PoolDemand {
+    name: Box<str>,
+    marks: MarkTable,
+}
+
+static LIVING: Mutex<Vec<Weak<PoolDemand>>> = Mutex::new(Vec::new());
+
+/// A hash trie that takes no lock to read. A mark that finds its place taken goes on to that place's own table.
 #[derive(Default)]
-struct PoolWatch(std::sync::Mutex<BTreeMap<Mark, (usize, usize)>>);
-
-pub(super) fn new_watch() -> Box<dyn SizeWatch> {
-    uncharged(Box::<PoolWatch>::default)
+struct MarkTable {
+    places: [MarkCount; 8],
 }
 
-impl SizeWatch for PoolWatch {
-    fn note_classes(&self, pool: &str, sizes: &mut dyn Iterator<Item = usize>) {
+#[derive(Default)]
+struct MarkCount {
+    mark: OnceLock<Mark>,
+    live: AtomicIsize,
+    peak: AtomicIsize,
+    noted_peak: AtomicIsize,
+    next: OnceLock<Box<MarkTable>>,
+}
+
+impl MarkTable {
+    #[inline]
+    fn count_of(&self, mark: Mark) -> &MarkCount {
+        let number = match mark {
+            Mark::Values((size, align)) | Mark::ValuesInRuns((size, align)) => size + 3 * align,
+            Mark::SharesOver(bytes) => bytes,
+            Mark::Shares | Mark::FurtherRuns => 0,
+        };
+        let (mut table, mut hash) = (self, (number as u32 / 8).wrapping_mul(0x9E37_79B9));
+        loop {
+            let place = &table.places[(hash >> 29) as usize];
+            if *place.mark.get_or_init(|| mark) == mark {
+                return place;
+            }
+            (table, hash) =
+                (place.next.get_or_init(|| uncharged(Box::default)), hash.rotate_left(3));
+        }
+    }
+}
+
+pub(super) fn new_counter(name: &str) -> Arc<dyn DemandCounter> {
+    uncharged(|| {
+        let pool =
+            Arc::new(PoolDemand { name: as_recorded(name).into(), marks: MarkTable::default() });
+        let mut living = LIVING.lock();
+        if living.len() == living.capacity() {
+            living.retain(|pool| pool.strong_count() > 0);
+            let len = living.len();
+            living.reserve(len);
+        }
+        living.push(Arc::downgrade(&pool));
+        pool
+    })
+}
+
+impl PoolDemand {
+    /// Those that have risen since the last call.
+    fn note_peaks(&self) {
+        self.note_peaks_in(&self.marks);
+    }
+
+    fn note_peaks_in(&self, table: &MarkTable) {
+        for MarkCount { mark, peak, noted_peak, next, .. } in &table.places {
+            let peak = peak.load(Relaxed);
+            if let Some(&mark) = mark.get().filter(|_| noted_peak.swap(peak, Relaxed) < peak) {
+                note_peak(&self.name, OwnerKind::Pool, mark, peak.cast_unsigned());
+            }
+            next.get().inspect(|next| self.note_peaks_in(next));
+        }
+    }
+}
+
+impl Drop for PoolDemand {
+    fn drop(&mut self) {
+        self.note_peaks();
+    }
+}
+
+impl DemandCounter for PoolDemand {
+    fn note_classes(&self, sizes: &mut dyn Iterator<Item = usize>) {
         uncharged(|| {
-            let (pool, mut classes) = (as_recorded(pool), CLASSES.lock());
-            if classes.len() < MOST_NAMES || classes.contains_key(pool) {
-                classes.insert(pool.into(), sizes.collect());
+            let mut classes = CLASSES.lock();
+            if classes.len() < MOST_NAMES || classes.contains_key(&*self.name) {
+                classes.insert((*self.name).into(), sizes.collect());
             }
         });
     }
 
-    fn count(&self, pool: &str, demand: Demand, change: isize) {
-        if is_fork_child() {
-            return;
-        }
-        let (shape, mut shapes) =
-            (Mark::from(demand), self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let (live, peak) = match shapes.get_mut(&shape) {
-            Some(counts) => counts,
-            None => uncharged(|| shapes.entry(shape).or_default()),
-        };
-        *live = live.saturating_add_signed(change);
-        if *live > *peak {
-            *peak = *live;
-            note_peak(pool, OwnerKind::Pool, shape, *peak);
+    fn count(&self, demand: Demand, change: isize) {
+        if !is_fork_child() {
+            let MarkCount { live, peak, .. } = self.marks.count_of(demand.into());
+            let live = live.fetch_add(change, Relaxed) + change;
+            if live > peak.load(Relaxed) {
+                peak.fetch_max(live, Relaxed);
+            }
         }
     }
 }
@@ -147,6 +216,8 @@ pub(super) struct WrittenSizes(Peaks);
 impl WrittenSizes {
     /// Adds a line for each name whose high-water marks have risen.
     pub(super) fn add_risen(&mut self, now: &Report, lines: &mut Vec<u8>) -> io::Result<()> {
+        let pools = Vec::from_iter(LIVING.lock().iter().filter_map(Weak::upgrade));
+        pools.iter().for_each(|pool| pool.note_peaks());
         let (noted, had_left_out) = (core::mem::take(&mut *RISEN.lock()), self.0.has_left_out);
         self.0.has_left_out |= noted.has_left_out;
         let noted = noted.names.iter().flat_map(|((kind, name), shapes)| {

@@ -6,12 +6,12 @@ use alloc::vec::Vec;
 
 use super::rows::MAX_OWNERS;
 use super::state::is_recording;
-use crate::budget::{Budget, Ended, NodeRef};
+use crate::budget::uncharged;
+use crate::budget::{Budget, Ended};
 use crate::plan::as_recorded;
 use crate::report::{self, MAX_PATH_NAMES};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
 
 /// The names that lead to an owner.
 pub(super) type Key = (Vec<String>, OwnerKind);
@@ -59,9 +59,9 @@ pub(super) fn restart() {
 }
 
 /// The names that lead to `budget`, unless they are too many for a profile.
-fn names_to(budget: Option<&NodeRef>) -> Option<Vec<String>> {
-    let ancestry = budget.into_iter().flat_map(NodeRef::ancestry).take(MAX_PATH_NAMES);
-    let mut names: Vec<String> = ancestry.map(|node| as_recorded(node.name()).into()).collect();
+fn names_to(budget: Option<&Budget>) -> Option<Vec<String>> {
+    let upwards = budget.into_iter().flat_map(Budget::names).take(MAX_PATH_NAMES);
+    let mut names: Vec<String> = upwards.map(|name| as_recorded(name).into()).collect();
     names.reverse();
     (names.len() < MAX_PATH_NAMES).then_some(names)
 }
@@ -76,11 +76,11 @@ pub(super) fn note(Ended { parent, name, kind, stats, limit, has_passed_limit }:
     });
 }
 
-pub(super) fn keep_peaks(top: &NodeRef) {
+pub(super) fn keep_peaks(top: &Budget) {
     if is_recording() {
         uncharged(|| {
-            let above = names_to(top.ancestry().nth(1))?;
-            let report = report::read(Some(&Budget::of(top.clone())));
+            let above = names_to(top.parent().as_ref())?;
+            let report = report::read(Some(top));
             let is_kept = |path: &[&str]| above.len() + path.len() <= MAX_PATH_NAMES;
             for (path, entry) in report.with_paths().filter(|(path, _)| is_kept(path)) {
                 let names = above

@@ -12,12 +12,12 @@ use super::packed::Packed;
 use super::state::is_recording;
 use super::{paths, peak, sampler};
 use crate::budget::PathNumber;
+use crate::budget::uncharged;
 use crate::report::frames::{self, Lines};
 use crate::report::{Changes, Report, report};
 use crate::stats::{Activity, OwnerKind, Stats};
-use crate::sys::Locking;
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
+use crate::sys::thread::Locking;
 
 /// A window is this part of the run so far: the first for few budgets, and the second for a crowd.
 const WINDOWS: [u64; 2] = [150, 20];

@@ -1,18 +1,17 @@
-//! Installs the hooks by which the lower layers reach the recorder.
+//! Installs the hook by which the lower layers reach the recorder.
 
-use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::alloc::Layout;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::recording::{self, HAS_READ_ENVIRONMENT};
 use super::{demand, ended, frame_log, paths, peak, sampler, sizes, stacks, state};
-use crate::backing::{DemandHook, SizeWatch, Value, ValueHook};
-use crate::budget::{self, Budget, Ended, NodeRef, PathNumber, Reading, RecorderHook};
+use crate::budget::{
+    self, Budget, DemandCounter, Ended, HeapBlock, PathNumber, Reading, RecorderHook, Value,
+};
 use crate::checks;
 use crate::stats::OwnerKind;
-use crate::sys::fork::RecorderForkHook;
 use crate::sys::{Hooks, os, thread};
-use crate::tracked::charging::{Block, Sampler, SamplerHook};
 
 /// The variables ask for no recording if the game has come to ask for one itself.
 #[inline]
@@ -28,7 +27,7 @@ pub(super) fn start_once(may_record: bool) {
 /// Whether `peak` follows the budgets.
 #[inline]
 fn is_following() -> bool {
-    state::has_ever_watched() && !state::is_fork_child()
+    state::has_ever_profiled() && !state::is_fork_child()
 }
 
 impl RecorderHook for Hooks {
@@ -38,14 +37,14 @@ impl RecorderHook for Hooks {
     }
 
     #[inline]
-    fn number_path(budget: &NodeRef) {
+    fn number_path(budget: &Budget) {
         if is_following() {
             paths::of_budget(budget);
         }
     }
 
     #[inline]
-    fn note_blocks(budget: &NodeRef, change: isize) {
+    fn note_blocks(budget: &Budget, change: isize) {
         if is_following() {
             peak::add_upwards(paths::of_budget(budget), change);
         }
@@ -58,14 +57,12 @@ impl RecorderHook for Hooks {
         }
     }
 
-    fn keep_peaks(top: &NodeRef) {
+    fn keep_peaks(top: &Budget) {
         ended::keep_peaks(top);
     }
-}
 
-impl DemandHook for Hooks {
-    fn new_watch() -> Option<Box<dyn SizeWatch>> {
-        state::is_watching().then(demand::new_watch)
+    fn new_demand_counter(name: &str) -> Option<Arc<dyn DemandCounter>> {
+        state::is_profiling().then(|| demand::new_counter(name))
     }
 
     fn note_last_demand(name: &str, last: &Reading) {
@@ -73,12 +70,10 @@ impl DemandHook for Hooks {
             demand::note_peak(name, last.kind, demand::Mark::Values(shape), peak);
         }
     }
-}
 
-impl ValueHook for Hooks {
     #[inline]
     fn path_of(budget: &Budget, name: Option<&str>, kind: OwnerKind) -> Option<PathNumber> {
-        let budget = state::is_watching().then(|| paths::of_budget(budget.node()))?;
+        let budget = state::is_profiling().then(|| paths::of_budget(budget))?;
         Some(name.map_or(budget, |name| paths::child(budget, kind, name)))
     }
 
@@ -96,48 +91,42 @@ impl ValueHook for Hooks {
     fn values_ended(kind: OwnerKind, key: usize) {
         stacks::note_free(key, kind);
     }
-}
 
-impl SamplerHook for Hooks {
     #[inline(always)]
-    fn is_watching() -> bool {
-        state::is_watching()
+    fn is_profiling() -> bool {
+        state::is_profiling()
     }
 
     #[inline]
     fn size_number(asked: Layout) -> Option<u8> {
-        state::is_watching().then(|| sizes::number_of(asked))?
+        state::is_profiling().then(|| sizes::number_of(asked))?
     }
 
-    fn note_published(path: PathNumber, change: isize, is_top: bool) {
+    fn note_heap_bytes(path: PathNumber, change: isize, is_top: bool) {
         peak::add(path, change, is_top);
     }
-}
 
-impl Sampler for Hooks {
     #[inline]
-    fn allocated(&self, block: Block) -> bool {
-        state::is_watching() && thread::with(|state| state.recorder.allocated(block))
+    fn block_allocated(block: HeapBlock) -> bool {
+        thread::with(|state| state.parts.recorder.allocated(block))
     }
 
     #[inline]
-    fn freed(&self, block: Block, is_sampled: bool) {
+    fn block_freed(block: HeapBlock, is_sampled: bool) {
         if is_sampled || block.size_number.is_some() {
-            thread::with(|state| state.recorder.freed(block, is_sampled));
+            thread::with(|state| state.parts.recorder.freed(block, is_sampled));
         }
     }
 }
 
-impl RecorderForkHook for Hooks {
-    fn set_frozen(is_frozen: bool) {
-        frame_log::set_frozen(is_frozen);
-        ended::NEW.set_frozen(is_frozen);
-        demand::set_frozen(is_frozen);
-        stacks::set_frozen(is_frozen);
-        paths::set_frozen(is_frozen);
-    }
+pub(crate) fn set_frozen(is_frozen: bool) {
+    frame_log::set_frozen(is_frozen);
+    ended::NEW.set_frozen(is_frozen);
+    demand::set_frozen(is_frozen);
+    stacks::set_frozen(is_frozen);
+    paths::set_frozen(is_frozen);
+}
 
-    fn in_child() {
-        state::set_fork_child(true);
-    }
+pub(crate) fn stop_in_child() {
+    state::set_fork_child(true);
 }

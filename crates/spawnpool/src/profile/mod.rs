@@ -34,6 +34,7 @@ mod writer;
 mod writer_thread;
 
 pub use frame_log::{end_frame, mark_frame};
+pub(crate) use hooks::{set_frozen, stop_in_child};
 pub use recording::{record, stop_recording};
 #[cfg(feature = "sites")]
 pub use stacks::{Site, sample_sites, sites};

@@ -9,12 +9,12 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::peak;
-use crate::budget::{NodeRef, PathNumber};
+use crate::budget::uncharged;
+use crate::budget::{Budget, PathNumber};
 use crate::plan::as_recorded;
 use crate::report::MAX_PATH_NAMES;
 use crate::stats::OwnerKind;
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
 
 /// Allocators may take only so many, which leaves the rest to budgets.
 const MOST_ALLOCATORS: usize = 10_000;
@@ -62,18 +62,21 @@ pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumb
 
 /// Numbers the budget and those above it, unless that has been done.
 #[inline]
-pub(super) fn of_budget(budget: &NodeRef) -> PathNumber {
-    budget.path_number().unwrap_or_else(|| assign(budget))
+pub(super) fn of_budget(budget: &Budget) -> PathNumber {
+    budget.node().path.get().unwrap_or_else(|| assign(budget))
 }
 
 #[cold]
-fn assign(budget: &NodeRef) -> PathNumber {
+fn assign(budget: &Budget) -> PathNumber {
     uncharged(|| {
-        let new = Vec::from_iter(budget.ancestry().take_while(|node| node.path_number().is_none()));
-        let above = budget.ancestry().nth(new.len()).and_then(|node| node.path_number());
-        new.iter().rev().fold(above.unwrap_or(PathNumber::ROOT), |parent, node| {
-            let number = child(parent, OwnerKind::Budget, node.name());
-            node.set_path_number(number);
+        let nodes = || budget.node().ancestry();
+        let new = Vec::from_iter(
+            nodes().zip(budget.names()).take_while(|(node, _)| node.path.get().is_none()),
+        );
+        let above = nodes().nth(new.len()).and_then(|node| node.path.get());
+        new.iter().rev().fold(above.unwrap_or(PathNumber::ROOT), |parent, (node, name)| {
+            let number = child(parent, OwnerKind::Budget, name);
+            node.path.set(Some(number));
             number
         })
     })

@@ -26,7 +26,7 @@ struct Level {
     parent: AtomicU16,
 }
 
-static LEVELS: Table<Level, 32> = Table::new();
+static LEVELS: Table<Level, 128> = Table::new();
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 /// How many times the total has been higher than ever.
 static PEAKS: AtomicUsize = AtomicUsize::new(0);

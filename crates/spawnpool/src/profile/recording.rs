@@ -11,9 +11,9 @@ use super::state::{follow_budgets, is_fork_child, set_recording};
 use super::writer::{Writer, complain};
 use super::writer_thread::{WriterThread, spawn_with_std};
 use super::{ended, frame_log, peak, sizes, stacks};
+use crate::budget::uncharged;
 use crate::sys::sync::Mutex;
 use crate::sys::{fork, os};
-use crate::tracked::uncharged;
 
 /// How long `exit` waits for a writer that gets nowhere: if it is known to wait for the calling thread's
 /// own lock, and otherwise.
@@ -160,7 +160,7 @@ pub(crate) mod under_run {
 
         /// Opens the file, and starts the thread.
         pub fn start_writing(&self, is_leader: bool, spawn: Spawner) {
-            let _locking = crate::sys::Locking::begin();
+            let _locking = crate::sys::thread::Locking::begin();
             match self.open(is_leader).and_then(|writer| WriterThread::start(writer, spawn)) {
                 Ok(thread) => *CURRENT.lock() = Some(Recording { thread, is_for_run: true }),
                 Err(error) => {

@@ -5,11 +5,9 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::ended::{self, EndedOwners, Key};
-use crate::budget::TrackerHook;
 use crate::plan::as_recorded;
 use crate::report::{Report, report};
 use crate::stats::Stats;
-use crate::sys::Hooks;
 
 /// Most samples have only the owners that changed most.
 const MAX_ROWS: usize = 100;
@@ -57,7 +55,7 @@ impl Rows {
     pub(super) fn sample(&mut self, thoroughness: Thoroughness) -> Sample {
         let (is_last, had_left_out) = (thoroughness == Thoroughness::Last, self.has_left_out);
         // In this order, none is counted both as living and as ended.
-        Hooks::sweep();
+        crate::budget::end_unused();
         let new = core::mem::take(&mut *ended::NEW.lock());
         new.remains.into_iter().for_each(|(key, remains)| self.ended.add(key, remains));
         self.has_left_out |= new.has_left_out || self.ended.has_left_out;

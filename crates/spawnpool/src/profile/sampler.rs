@@ -5,14 +5,10 @@ use core::cell::Cell;
 use super::peak::Unpublished;
 use super::sizes::Tally;
 use super::stacks::{self, Allocation, Stacks};
-use super::state::is_watching;
-use crate::backing::Value;
-use crate::budget::PathNumber;
+use super::state::is_profiling;
+use crate::budget::{HeapBlock, Node, PathNumber, Value};
 use crate::stats::OwnerKind;
-use crate::sys::Hooks;
-use crate::sys::thread::{self, RecorderThreadHook, ThreadPart};
-use crate::tracked::charging::{Block, Sampler};
-use crate::tracked::slots;
+use crate::sys::thread;
 
 pub(crate) struct ThreadSampler {
     pub(crate) stacks: Stacks,
@@ -22,30 +18,26 @@ pub(crate) struct ThreadSampler {
     rounding: Cell<u8>,
 }
 
-impl RecorderThreadHook for Hooks {
-    type Part = ThreadSampler;
+fn path_of(owner: u32) -> PathNumber {
+    Node::with_number(owner).and_then(|node| node.path.get()).unwrap_or(PathNumber::ROOT)
 }
 
-impl ThreadPart for ThreadSampler {
-    const UNUSED: Self = Self {
-        stacks: Stacks::new(),
-        sizes: Tally::new(),
-        values: Unpublished::new(),
-        rounding: Cell::new(0),
-    };
+impl ThreadSampler {
+    pub(crate) const fn new() -> Self {
+        Self {
+            stacks: Stacks::new(),
+            sizes: Tally::new(),
+            values: Unpublished::new(),
+            rounding: Cell::new(0),
+        }
+    }
 
-    fn end(&self) {
+    pub(crate) fn end(&self) {
         self.sizes.publish_all();
         self.values.publish();
         self.stacks.end();
     }
-}
 
-fn path_of(owner: u32) -> PathNumber {
-    slots::get(owner).and_then(|slot| slot.meter.path.get()).unwrap_or(PathNumber::ROOT)
-}
-
-impl ThreadSampler {
     /// Returns false, having done nothing, if that takes more than a count of the thread's own.
     #[cfg(all(feature = "__unsized", feature = "sites"))]
     #[inline(always)]
@@ -55,23 +47,22 @@ impl ThreadSampler {
 
     /// For a block that has been chosen. Returns whether it was queued.
     #[inline(always)]
-    pub(crate) fn sample(&self, block: Block, weight: f32) -> bool {
+    pub(crate) fn sample(&self, block: HeapBlock, weight: f32) -> bool {
         let size = block.size.saturating_sub(self.rounding.get().into());
         let (key, bytes, source) = (block.address, block.bytes, OwnerKind::Budget);
         let (path, resized_in) = (path_of(block.owner), block.resized_in.map(path_of));
         self.stacks.sample(&Allocation { key, size, bytes, source, path, resized_in }, weight)
     }
-}
 
-impl Sampler for ThreadSampler {
+    /// Returns whether the block's stack was sampled.
     #[inline(always)]
-    fn allocated(&self, block: Block) -> bool {
+    pub(crate) fn allocated(&self, block: HeapBlock) -> bool {
         block.size_number.inspect(|&number| self.sizes.count(number, 1));
         self.stacks.choose(block.size, block.owner).is_some_and(|weight| self.sample(block, weight))
     }
 
     #[inline(always)]
-    fn freed(&self, block: Block, is_sampled: bool) {
+    pub(crate) fn freed(&self, block: HeapBlock, is_sampled: bool) {
         block.size_number.inspect(|&number| self.sizes.count(number, -1));
         if is_sampled {
             stacks::note_free(block.address, OwnerKind::Budget);
@@ -83,7 +74,7 @@ impl Sampler for ThreadSampler {
 #[cfg(feature = "__unsized")]
 #[cold]
 pub fn with_rounding<R>(bytes: u8, allocate: impl FnOnce() -> R) -> R {
-    let set = |bytes| thread::with(|state| state.recorder.rounding.set(bytes));
+    let set = |bytes| thread::with(|state| state.parts.recorder.rounding.set(bytes));
     set(bytes);
     let result = allocate();
     set(0);
@@ -95,9 +86,9 @@ pub fn with_rounding<R>(bytes: u8, allocate: impl FnOnce() -> R) -> R {
 pub(super) fn value_allocated(value: Value) {
     let Value { path, kind: source, key, size, bytes } = value;
     thread::with(|state| {
-        let ThreadSampler { stacks, values, .. } = &state.recorder;
+        let ThreadSampler { stacks, values, .. } = &state.parts.recorder;
         values.add(path, bytes.cast_signed());
-        if is_watching()
+        if is_profiling()
             && let Some(weight) = stacks.choose(size, path.index() as u32)
         {
             stacks.sample(&Allocation { key, size, bytes, source, path, resized_in: None }, weight);
@@ -108,9 +99,9 @@ pub(super) fn value_allocated(value: Value) {
 /// The live bytes of a pool or an arena have changed, other than by a new value.
 #[inline]
 pub(super) fn values_changed(path: PathNumber, bytes: isize) {
-    thread::with(|state| state.recorder.values.add(path, bytes));
+    thread::with(|state| state.parts.recorder.values.add(path, bytes));
 }
 
 pub(super) fn publish() {
-    thread::with(|state| state.recorder.values.publish());
+    thread::with(|state| state.parts.recorder.values.publish());
 }

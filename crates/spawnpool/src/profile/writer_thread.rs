@@ -15,8 +15,8 @@ use std::time::Instant;
 use super::stacks;
 use super::state::set_recording;
 use super::writer::Writer;
+use crate::budget::uncharged;
 use crate::sys::{os, relax};
-use crate::tracked::uncharged;
 
 const PACE: Duration = Duration::from_millis(20);
 /// How often it looks whether the game's threads have all ended.

@@ -59,12 +59,6 @@ impl MarkedSet {
         self.tops.get(top).inspect(|marks| marks.add_if_missing(1 << (summary % 64)));
     }
 
-    #[inline]
-    pub(crate) fn has_any(&self) -> bool {
-        (0..self.top_count.load(Relaxed))
-            .any(|top| self.tops.get(top).is_some_and(|marks| marks.get() != 0))
-    }
-
     /// Takes the numbers out. It must be run to its end. It is one pass, however fast others mark: a
     /// number that is marked meanwhile comes in this pass or the next.
     #[inline]
@@ -110,5 +104,5 @@ fn each_number_comes_out_once_and_in_order() {
     SET.mark_all(&many);
     SET.take_in_batches(|batch| taken.extend_from_slice(batch));
     assert_eq!(taken, many);
-    assert_eq!(SET.reserve(1 << 26), None);
+    assert_eq!(SET.reserve(1 << 27), None);
 }

@@ -32,30 +32,3 @@ pub(crate) fn try_box<T>(value: T) -> Option<Box<T>> {
         Some(Box::from_raw(memory.as_ptr()))
     }
 }
-
-/// Default values that are never freed. They bypass the global allocator, so this may be called
-/// inside it. They are made one by one, so a long array needs no long stack.
-#[cfg(feature = "std")]
-pub(crate) fn leak_on_system_heap<T: Default>(len: usize) -> Option<&'static mut [T]> {
-    use core::alloc::GlobalAlloc;
-    let layout = Layout::array::<T>(len).ok().filter(|layout| layout.size() > 0)?;
-    // SAFETY: the size is not zero, and every item is written before the reference is made.
-    unsafe {
-        let first = NonNull::new(std::alloc::System.alloc(layout))?.cast::<T>();
-        (0..len).for_each(|index| first.add(index).write(T::default()));
-        Some(NonNull::slice_from_raw_parts(first, len).as_mut())
-    }
-}
-
-/// The same straight from the OS, for where `malloc` may be ourselves and must not be called again.
-#[cfg(feature = "sites")]
-#[inline(never)]
-pub(crate) fn leak_on_own_pages<T: Default>(len: usize) -> Option<&'static mut [T]> {
-    let layout = Layout::array::<T>(len).ok()?;
-    let first = crate::sys::os::map(layout.size().max(1), layout.align())?.cast::<T>();
-    // SAFETY: the memory is fresh and is never unmapped, and every item is written first.
-    unsafe {
-        (0..len).for_each(|index| first.add(index).write(T::default()));
-        Some(NonNull::slice_from_raw_parts(first, len).as_mut())
-    }
-}

@@ -16,8 +16,6 @@ pub(crate) use block_stack::{BlockStack, OwnedHeader};
 pub(crate) use free_mask::{FreeMask, MASK_BITS, OpenList, set_bits};
 pub(crate) use guard::Guard;
 pub(crate) use list::{Linked, Links, List};
-#[cfg(feature = "sites")]
-pub(crate) use memory::leak_on_own_pages;
 pub(crate) use memory::{dangling, try_box, with_block_provenance};
 #[cfg(feature = "std")]
-pub(crate) use {marked::MarkedSet, memory::leak_on_system_heap, numbers::Numbers, table::Table};
+pub(crate) use {marked::MarkedSet, numbers::Numbers, table::Table};

@@ -25,17 +25,13 @@ impl Numbers {
         }
     }
 
-    pub(crate) fn end(&self) -> u32 {
-        self.end.load(Relaxed)
-    }
-
     /// `prepare` makes room for a number that is new.
     pub(crate) fn alloc(&self, prepare: impl FnOnce(u32) -> Option<()>) -> Option<u32> {
         if let Some(top) = self.returned_count.load(Relaxed).checked_sub(1) {
             self.returned_count.store(top, Relaxed);
             return Some(self.returned.get(top)?.load(Relaxed));
         }
-        let number = self.end();
+        let number = self.end.load(Relaxed);
         self.returned.get_or_make(number)?;
         prepare(number)?;
         self.end.store(number + 1, Relaxed);
@@ -52,7 +48,7 @@ impl Numbers {
     #[cold]
     pub(crate) fn complain(&self, consequence: &str) {
         if !self.has_run_out.swap(true, Relaxed) {
-            let count = self.end();
+            let count = self.end.load(Relaxed);
             os::say(format_args!("spawnpool: no room for more than {count} {consequence}"));
         }
     }

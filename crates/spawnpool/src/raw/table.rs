@@ -1,11 +1,11 @@
 //! A sparse array that any thread can read and extend without a lock.
 
-use super::memory::leak_on_system_heap;
+use crate::sys::lasting_memory;
 use crate::sys::sync::OnceRef;
 
-const RUN_LEN: usize = 1 << 10;
+const RUN_LEN: usize = 1 << 8;
 /// Enough for 67 million budgets, which take some 20 GiB. With 32 bits, for 4 million.
-const RUNS: usize = if usize::BITS < 64 { 1 << 12 } else { 1 << 16 };
+const RUNS: usize = if usize::BITS < 64 { 1 << 14 } else { 1 << 18 };
 
 /// A `T` for each index of `LEN` runs. The items are made a run at a time, and never freed.
 pub(crate) struct Table<T: 'static, const LEN: usize = RUNS>([OnceRef<[T; RUN_LEN]>; LEN]);
@@ -25,13 +25,13 @@ impl<T: Default + Sync, const LEN: usize> Table<T, LEN> {
         self.get(index).or_else(|| {
             // If another thread wins a race to make this run, ours goes unused.
             let run = self.0.get(index as usize / RUN_LEN)?;
-            run.set((&*leak_on_system_heap(RUN_LEN)?).try_into().ok()?);
+            run.set((&*lasting_memory::on_system_heap(RUN_LEN)?).try_into().ok()?);
             self.get(index)
         })
     }
 }
 
-/// How many runs hold an item for each `group` of a whole table's.
+/// How many runs hold an item for each `group` of those in two whole tables.
 pub(super) const fn runs_for_groups_of(group: usize) -> usize {
-    RUNS.div_ceil(group)
+    (2 * RUNS).div_ceil(group)
 }

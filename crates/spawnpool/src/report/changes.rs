@@ -8,9 +8,8 @@ use core::fmt;
 #[cfg(feature = "std")]
 use super::frames::SharedFrame;
 use super::{MAX_PATH_NAMES, Overrun, Report, ReportEntry, read};
-use crate::budget::{Budget, TrackerHook};
+use crate::budget::{Budget, uncharged};
 use crate::stats::{Activity, OwnerKind};
-use crate::sys::Hooks;
 
 /// The budgets at one moment, to compare with later.
 ///
@@ -118,7 +117,7 @@ impl Changes {
 
     fn between(before: &Report, after: &Report) -> Self {
         let is_budget = |(_, entry): &(_, &ReportEntry)| entry.kind == OwnerKind::Budget;
-        Hooks::uncharged(|| {
+        uncharged(|| {
             let earlier: BTreeMap<_, _> = before.with_paths().filter(is_budget).collect();
             let members = before.entries.iter().flat_map(|entry| &entry.members);
             let members: BTreeMap<_, _> = members.map(|member| (member.serial, *member)).collect();
@@ -170,7 +169,7 @@ impl Changes {
     }
 
     fn in_tree_order(&self, is_wanted: fn(&&Change) -> bool) -> Vec<&Change> {
-        let mut changes = Hooks::uncharged(|| Vec::from_iter(self.active().filter(is_wanted)));
+        let mut changes = uncharged(|| Vec::from_iter(self.active().filter(is_wanted)));
         if self.entries.is_empty() {
             changes.sort_unstable_by(|one, other| one.path.split('/').cmp(other.path.split('/')));
         }
@@ -181,8 +180,7 @@ impl Changes {
     /// checkpoint's changes have none.
     ///
     /// The tracked heap, a charge by hand or a lowered limit can do that. A refusal is no overrun. One
-    /// that stays over is told once, and of the ended budgets of one path, only the highest. A rise on the
-    /// heap that is gone by the end of the frame can be missed, as for a [peak](Budget::stats).
+    /// that stays over is listed once, and of the ended budgets of one path, only the highest.
     ///
     /// ```
     /// let textures = spawnpool::Budget::new("textures");

@@ -13,9 +13,8 @@ use core::hint::black_box;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
-use crate::budget::{self, Budget, Owner, TrackerHook, Visit};
+use crate::budget::{self, Budget, Finding, Owner, uncharged};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::Hooks;
 pub use changes::{Change, Changes, Checkpoint, checkpoint};
 pub use overrun::Overrun;
 
@@ -105,8 +104,8 @@ pub fn report() -> Report {
 }
 
 pub(crate) fn read(top: Option<&Budget>) -> Report {
-    Hooks::sweep();
-    Hooks::uncharged(|| {
+    budget::end_unused();
+    uncharged(|| {
         let mut snapshot = Snapshot::take(top);
         snapshot.sum_upwards();
         Report { entries: snapshot.fold() }
@@ -121,9 +120,9 @@ struct Snapshot {
 }
 
 impl Snapshot {
-    /// Nothing may allocate during a visit, so one that runs out of room is repeated with more.
+    /// Nothing may allocate during a walk, so one that runs out of space is repeated with more.
     fn take(top: Option<&Budget>) -> Self {
-        let (mut row_count, mut name_bytes, mut levels) = (32, 512, 8);
+        let (mut row_count, mut name_bytes, mut depths) = (32, 512, 8);
         loop {
             let mut rows: Vec<(_, Owner)> = Vec::with_capacity(row_count + row_count / 8);
             let mut names = String::with_capacity(name_bytes + name_bytes / 8);
@@ -132,27 +131,27 @@ impl Snapshot {
             names.extend(core::iter::repeat_n(' ', names.capacity()));
             black_box(&mut names).clear();
             // The row of the last budget at each depth.
-            let mut path = alloc::vec![0; levels + levels / 8];
-            (row_count, name_bytes, levels) = (0, 0, 0);
-            budget::visit_all(top.map(Budget::node), |visit| match visit {
-                Visit::Owner(name, owner) => {
+            let mut path = alloc::vec![0; depths + depths / 8];
+            (row_count, name_bytes, depths) = (0, 0, 0);
+            budget::for_each_owner(top.map(Budget::node), |finding| match finding {
+                Finding::Owner(name, owner) => {
                     (row_count, name_bytes) = (row_count + 1, name_bytes + name.len());
-                    levels = levels.max(owner.depth + 1);
-                    let has_room = row_count <= rows.capacity() && name_bytes <= names.capacity();
-                    if has_room && levels <= path.len() {
+                    depths = depths.max(owner.depth + 1);
+                    let has_space = row_count <= rows.capacity() && name_bytes <= names.capacity();
+                    if has_space && depths <= path.len() {
                         path[owner.depth] = rows.len();
                         rows.push((names.len()..name_bytes, owner));
                         names.push_str(name);
                     }
                 }
-                Visit::Share(depths, share) => {
+                Finding::Share(depths, share) => {
                     for &at in path.get(depths).unwrap_or_default() {
                         if let Some((_, row)) = rows.get_mut(at) {
                             row.shares.add(share);
                         }
                     }
                 }
-                Visit::More(depth, stats, turnover) => {
+                Finding::More(depth, stats, turnover) => {
                     if let Some((_, row)) = path.get(depth).and_then(|&at| rows.get_mut(at)) {
                         row.stats.add_activity(&stats);
                         row.turnover = row.turnover.wrapping_add(turnover);
@@ -172,18 +171,15 @@ impl Snapshot {
     /// Makes each budget include the budgets below it.
     fn sum_upwards(&mut self) {
         let deepest = self.rows.iter().map(|(_, row)| row.depth).max().unwrap_or(0);
-        let mut sums = alloc::vec![(Stats::default(), 0, 0u64); deepest + 2];
+        let mut sums = alloc::vec![(Stats::default(), 0u64); deepest + 2];
         for (_, row) in self.rows.iter_mut().rev().filter(|(_, row)| row.kind == OwnerKind::Budget)
         {
-            let (activity, heap_bytes, turnover) = core::mem::take(&mut sums[row.depth + 1]);
+            let (activity, turnover) = core::mem::take(&mut sums[row.depth + 1]);
             row.stats.add_activity(&activity);
-            row.stats.reserved_bytes =
-                row.stats.reserved_bytes.saturating_add(row.heap_bytes + heap_bytes);
             row.turnover = row.turnover.wrapping_add(turnover);
             let sum = &mut sums[row.depth];
             sum.0.add_activity(&row.stats);
-            (sum.1, sum.2) =
-                (sum.1 + row.heap_bytes + heap_bytes, sum.2.wrapping_add(row.turnover));
+            sum.1 = sum.1.wrapping_add(row.turnover);
             row.shares.complete(&mut row.stats);
         }
     }

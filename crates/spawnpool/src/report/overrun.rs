@@ -1,4 +1,4 @@
-//! The news that a budget went over its limit.
+//! A budget that went over its limit.
 
 use alloc::sync::Arc;
 use core::fmt;

@@ -4,20 +4,25 @@ mod cpu;
 pub(crate) mod fork;
 mod invariant;
 #[cfg(feature = "std")]
-mod locking;
+pub(crate) mod lasting_memory;
 pub(crate) mod os;
 #[cfg(feature = "sites")]
 pub(crate) mod stack;
 pub(crate) mod sync;
 #[cfg(feature = "std")]
+#[allow(unreachable_pub, reason = "parts of it are public only for the `malloc` replacement")]
 pub(crate) mod thread;
 
 pub(crate) use cpu::{prefetch, relax, unlikely};
 #[cfg(feature = "std")]
 pub(crate) use cpu::{prefetch_value, read_unaligned_word};
 pub(crate) use invariant::invariant;
-#[cfg(feature = "std")]
-pub(crate) use locking::Locking;
+
+/// The number of the built-in budget. No budget has 0.
+pub(crate) const BUILT_IN: u32 = 1;
+/// The number that our own bookkeeping is charged to, and blocks that a pool has charged already. It is shown
+/// nowhere.
+pub(crate) const NOBODY: u32 = 2;
 
 /// Stands for the layers above whichever one names it.
 ///
@@ -25,3 +30,22 @@ pub(crate) use locking::Locking;
 /// installs the hook by implementing that trait. So the hook is there from the program's first
 /// allocation, and a call through it can be inlined.
 pub(crate) struct Hooks;
+
+/// What concerns every layer at once. Installed by `internal`.
+pub(crate) trait ProcessHook {
+    /// Takes every lock, for a `fork`, or releases them all.
+    fn set_frozen(is_frozen: bool);
+
+    /// Whether the calling thread is within a slow path of the heap or of its counting.
+    fn is_in_heap() -> bool;
+
+    fn in_child();
+
+    /// Returns to the OS what the heap can, since nothing else ever will.
+    #[allow(dead_code, reason = "only some systems unload us")]
+    fn before_unload();
+
+    /// For the message of a check that has failed.
+    #[cfg(feature = "std")]
+    fn budget_path(number: u32) -> alloc::string::String;
+}

@@ -84,22 +84,22 @@ fn whoever_sees_a_free_counted_sees_its_allocation_and_bytes() {
 
 #[test]
 fn the_last_reference_sees_what_was_done_through_the_others() {
-    let set_up = || (used(References::one(), References::add), [Cell::new(0), Cell::new(0)]);
+    let set_up = || (used(References::new(1), References::add), [Cell::new(0), Cell::new(0)]);
     race(
         set_up,
         |(references, cells), thread| {
             add_one(&cells[thread]);
-            (references.remove() == Remaining::Nobody).then(|| cells[1 - thread].get())
+            references.remove().then(|| cells[1 - thread].get())
         },
         |_, results| assert!(results.iter().flatten().eq(&[1])),
     );
     race(
         set_up,
         |(references, [cell, _]), thread| match thread {
-            0 => assert!(!references.is_one() || cell.get() == 1),
+            0 => _ = (references.remove(), assert!(!references.is_zero() || cell.get() == 1)),
             _ => _ = (add_one(cell), references.remove()),
         },
-        |(references, _), _| assert!(references.is_one()),
+        |(references, _), _| assert!(references.is_zero()),
     );
 }
 
@@ -133,31 +133,23 @@ fn a_lock_that_is_kept_without_a_guard_excludes_and_is_resumed_once() {
 
 #[test]
 fn thread_records_keep_every_member_and_show_each_whole() {
-    struct Record(Cell<usize>, Lock, ThreadRecords<Record>);
+    struct Record(Cell<usize>, ThreadRecords<Record>);
     // SAFETY: loom fails the model if the cell is shared without an order.
     unsafe impl Sync for Record {}
     impl Chained for Record {
         fn rest(&self) -> &ThreadRecords<Self> {
-            &self.2
+            &self.1
         }
     }
 
-    impl ThreadRecord for Record {
-        fn try_claim(&self) -> bool {
-            self.1.try_hold().map(Held::keep_locked).is_some()
-        }
-    }
     fn records() -> ThreadRecords<Record> {
         used(ThreadRecords::empty(), |records| assert!(records.iter().next().is_none()))
     }
     race(
-        || {
-            let lock = || used(Lock::new(), |lock| drop(lock.hold()));
-            (records(), [(); 2].map(|()| Record(Cell::new(0), lock(), records())))
-        },
+        || (records(), [(); 2].map(|()| Record(Cell::new(0), records()))),
         |(records, new), thread| {
             add_one(&new[thread].0);
-            assert!(std::ptr::eq(records.claim(|| Some(&new[thread])).unwrap(), &new[thread]));
+            records.add(&new[thread]);
             assert!(records.iter().all(|record| record.0.get() == 1));
         },
         |(records, _), _| assert_eq!(records.iter().count(), 2),
@@ -167,7 +159,7 @@ fn thread_records_keep_every_member_and_show_each_whole() {
 /// As `Tracked` labels a block.
 #[test]
 fn threads_agree_on_a_summary_and_a_mixed_one_has_its_table() {
-    const IS_MIXED: u16 = 8;
+    const IS_MIXED: u32 = 8;
     race(
         || {
             (
@@ -177,7 +169,7 @@ fn threads_agree_on_a_summary_and_a_mixed_one_has_its_table() {
             )
         },
         |(summary, table, contents): &(_, OncePointer<Cell<usize>>, _), thread| {
-            let usual = summary.get_or(1 + thread as u16);
+            let usual = summary.get_or(1 + thread as u32);
             if thread == 1 {
                 add_one(contents);
                 table.set(NonNull::from(contents));
@@ -193,67 +185,57 @@ fn threads_agree_on_a_summary_and_a_mixed_one_has_its_table() {
     );
 }
 
-/// A `SyncPool`: its slot, the token that it is biased to, its lock and its contents.
-type Biased = (ThreadSlot, Gauge, Lock, Cell<usize>);
+/// As in `pool/raw/handshake.rs`: the owner's alerts, whether it owns the cache, the pool's lock, the lock for
+/// asking, and the cache's contents.
+type Owned = (Alerts, AtomicRef<()>, Lock, Lock, Cell<usize>);
 
-fn biased() -> Biased {
-    let pool = (ThreadSlot::new(1), Gauge::new(1), Lock::new(), Cell::new(0));
-    drop((
-        pool.0.enter(&pool.1),
-        pool.0.revoke(0, 0, fence_all_threads),
-        (pool.0.try_claim(), pool.0.unclaim()),
-        pool.2.hold(),
-    ));
+fn owned() -> Owned {
+    let pool = (Alerts::new(), AtomicRef::new(), Lock::new(), Lock::new(), Cell::new(0));
+    drop((pool.0.try_enter(), pool.1.set(Some(&())), pool.2.hold(), pool.3.hold()));
     pool
 }
 
-fn work_under_the_lock((slot, bias, lock, contents): &Biased) {
+fn ask((alerts, _, _, asking, _): &Owned) {
+    let _asking = asking.hold();
+    if alerts.ask() {
+        fence_all_threads();
+    }
+}
+
+fn work_under_the_lock(pool @ (alerts, owner, lock, _, contents): &Owned) {
     let _held = lock.hold();
-    slot.revoke(1, 2, fence_all_threads);
-    bias.set(0);
+    owner.set(None);
+    ask(pool);
+    while alerts.is_busy() {
+        thread::yield_now();
+    }
     add_one(contents);
 }
 
+fn work_as_the_owner((alerts, owner, _, _, contents): &Owned) -> usize {
+    owner.get().and_then(|_| alerts.try_enter()).map(|_section| add_one(contents)).iter().count()
+}
+
 #[test]
-fn a_bias_owner_and_one_that_takes_over_never_work_at_once() {
+fn the_owner_of_a_cache_and_one_that_takes_it_never_work_at_once() {
     race(
-        biased,
-        |pool, thread| match (thread == 0).then(|| pool.0.enter(&pool.1)).flatten() {
-            Some(_section) => _ = add_one(&pool.3),
-            None => work_under_the_lock(pool),
+        owned,
+        |pool, thread| {
+            if thread == 0 { work_as_the_owner(pool) } else { (work_under_the_lock(pool), 1).1 }
         },
-        |pool, _| assert_eq!(pool.3.get(), 2),
+        |pool, [first, second]| assert_eq!(pool.4.get(), first + second),
     );
 }
 
 #[test]
-fn a_bias_that_was_revoked_for_another_pool_is_out_of_use_too() {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
-    builder.check(|| {
-        let pool = std::rc::Rc::new(biased());
-        let works: [fn(&Biased); 2] =
-            [|pool| _ = pool.0.revoke(1, 2, fence_all_threads), work_under_the_lock];
-        let threads = works
-            .map(|work| (pool.clone(), work))
-            .map(|(pool, work)| thread::spawn(move || work(&pool)));
-        let sections = pool.0.enter(&pool.1).map(|_section| add_one(&pool.3)).iter().count();
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(pool.3.get(), 1 + sections);
-    });
-}
-
-#[test]
-fn the_next_thread_to_claim_a_slot_sees_what_the_last_one_did() {
+fn an_owner_that_was_asked_for_another_cache_needs_no_second_fence() {
     race(
-        biased,
-        |(slot, bias, _, contents), _| {
-            slot.try_claim().then_some(())?;
-            let result = slot.enter(bias).map(|_section| add_one(contents));
-            slot.unclaim();
-            result
+        || used(owned(), ask),
+        |pool, thread| match thread {
+            0 => (drop(pool.0.enter()), work_as_the_owner(pool)).1,
+            _ => (work_under_the_lock(pool), 1).1,
         },
-        |pool, results| assert_eq!(pool.3.get(), results.iter().flatten().count()),
+        |pool, [first, second]| assert_eq!(pool.4.get(), first + second),
     );
 }
 
@@ -384,22 +366,22 @@ fn an_offset_is_never_seen_before_the_run_that_it_is_within() {
 }
 
 #[test]
-fn a_latch_excludes_and_hands_over_what_was_written() {
+fn a_spin_lock_excludes_and_hands_over_what_was_written() {
     race(
-        || (used(Latch::new(), |latch| drop(latch.hold())), Cell::new(0)),
-        |(latch, cell), _| (latch.lock(), add_one(cell), latch.unlock()).1,
+        || (used(SpinLock::new(), |lock| drop(lock.hold())), Cell::new(0)),
+        |(lock, cell), _| (lock.lock(), add_one(cell), lock.unlock()).1,
         |_, [first, second]| assert_eq!(first + second, 1),
     );
 }
 
 /// A stack of two chunks: its alerts, its length, how many a scavenger has taken, and each one's uses.
-type Stack = (Alerts, StackState, Cell<usize>, [Cell<usize>; 2]);
+type Stack = (Alerts, PublishedWord, Cell<usize>, [Cell<usize>; 2]);
 
 fn stack() -> Stack {
     let alerts = used(Alerts::new(), |alerts| drop(alerts.enter()));
     (
         alerts,
-        used(StackState::new(), |state| state.set(2)),
+        used(PublishedWord::new(0), |state| state.set(2)),
         Cell::new(0),
         [Cell::new(0), Cell::new(0)],
     )
@@ -449,27 +431,6 @@ fn nobody_is_inside_a_turnstile_once_it_has_closed() {
     );
 }
 
-#[test]
-fn the_keeper_is_told_once_that_it_has_the_only_reference() {
-    race(
-        || {
-            used(References::one(), |references| {
-                _ = (references.note_keeper(), references.add(), references.add())
-            })
-        },
-        |references, _| references.remove() == Remaining::Keeper,
-        |references, told| assert!(told[0] != told[1] && references.is_one()),
-    );
-    race(
-        || used(References::one(), |references| _ = references.is_one()),
-        |references, thread| match thread {
-            0 => references.remove() == Remaining::Nobody,
-            _ => references.try_add(),
-        },
-        |_, [has_ended, is_revived]| assert!(has_ended != is_revived),
-    );
-}
-
 /// The protocol of `MarkedSet`, with a mark from before in the summary and the top word.
 #[test]
 fn a_mark_is_taken_with_what_came_before_it_or_stays_for_the_next_pass() {
@@ -506,9 +467,9 @@ fn open_window() -> Window {
 }
 
 #[test]
-fn a_call_within_a_window_is_seen_by_whoever_shuts_it() {
-    fn shut_and_read(window: &Window) -> usize {
-        window.shut();
+fn a_call_within_a_window_is_seen_by_whoever_closes_it() {
+    fn close_and_read(window: &Window) -> usize {
+        window.close();
         fence_all_threads();
         window.live()
     }
@@ -516,7 +477,7 @@ fn a_call_within_a_window_is_seen_by_whoever_shuts_it() {
         open_window,
         |window, thread| match thread {
             0 => window.try_raise(16, false),
-            _ => Some(shut_and_read(window)),
+            _ => Some(close_and_read(window)),
         },
         |_, [raised, seen]| assert!(raised.is_none() || raised == seen),
     );
@@ -524,7 +485,7 @@ fn a_call_within_a_window_is_seen_by_whoever_shuts_it() {
         open_window,
         |window, thread| match thread {
             0 => window.lower(16, false).then_some(0),
-            _ => Some(shut_and_read(window)),
+            _ => Some(close_and_read(window)),
         },
         |_, [lowered, seen]| assert!(lowered.is_none() || lowered == seen),
     );

@@ -1,7 +1,5 @@
 //! The library's `sync` module, on loom's atomics.
 
-#[path = "../../src/sys/sync/bias.rs"]
-mod bias;
 #[path = "../../src/sys/sync/counter.rs"]
 mod counter;
 #[path = "../../src/sys/sync/inspection.rs"]
@@ -30,8 +28,8 @@ mod turnstile;
 mod window;
 
 pub(crate) use {
-    bias::*, counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*,
-    records::*, references::*, scavenging::*, summary::*, turnstile::*, window::*,
+    counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*, records::*,
+    references::*, scavenging::*, summary::*, turnstile::*, window::*,
 };
 
 fn alone(test: fn()) {

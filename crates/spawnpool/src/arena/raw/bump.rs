@@ -240,7 +240,7 @@ impl Bump {
     /// Must follow a change in the counts, other than by the fast path, and a call of `set_top`.
     #[inline(always)]
     pub(super) fn note_use(&self) {
-        self.supply().account.watched.note_use();
+        self.supply().account.dirty.mark();
     }
 
     /// It wraps, so it can also subtract.

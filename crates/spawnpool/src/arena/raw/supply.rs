@@ -46,8 +46,7 @@ impl AllocatorState for Shared {
         self.counts.stats()
     }
 
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {
+    fn disable_fast_paths(&self) {
         self.counts.tallies.iter().for_each(|tally| tally.limit.set(0));
     }
 }

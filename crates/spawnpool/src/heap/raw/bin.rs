@@ -10,7 +10,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU8, AtomicU16, Ordering::Relaxed};
 
-use crate::sys::sync::{Alerts, StackState};
+use crate::sys::sync::{Alerts, PublishedWord};
 use crate::sys::{invariant, prefetch};
 
 /// A pop adds this to the state.
@@ -24,7 +24,7 @@ const EMPTY: u32 = 1 << 16;
 #[repr(C, align(32))]
 pub(super) struct Bin {
     /// The pops since the last tick, above the length.
-    state: StackState,
+    state: PublishedWord,
     capacity: Cell<u16>,
     /// The length and the pops when they were last added to the tally.
     settled_len: AtomicU16,
@@ -41,7 +41,7 @@ pub(super) struct Bin {
 impl Bin {
     pub(super) const fn new() -> Self {
         Self {
-            state: StackState::new(),
+            state: PublishedWord::new(0),
             capacity: Cell::new(0),
             settled_len: AtomicU16::new(0),
             settled_pops: AtomicU8::new(0),

@@ -13,8 +13,9 @@ use super::upkeep::Upkeep;
 use crate::heap::capacities::{self, Capacities, Miss};
 use crate::heap::route::{CHUNK_UNIT, CLASSES, Class};
 use crate::heap::totals::{Tally, Unpublished};
-use crate::sys::sync::{Alerts, Chained, Gauge, OncePointer, OwnerSection, ThreadRecords};
-use crate::sys::{Locking, invariant, os};
+use crate::sys::sync::{Alerts, Chained, OncePointer, OwnerSection, ThreadRecords};
+use crate::sys::thread::Locking;
+use crate::sys::{invariant, lasting_memory, os};
 
 /// Room for every stack at its usual size, and again at its largest. Only what is used becomes resident.
 const SLOT_BYTES: usize = {
@@ -35,8 +36,6 @@ pub(crate) struct Cache {
     bins: [Bin; CLASSES],
     pub(super) alerts: Alerts,
     pub(super) unpublished: Unpublished,
-    /// The thread that has it open, as the OS knows it.
-    pub(super) thread: Gauge,
     is_open: Cell<bool>,
     home: Cell<usize>,
     /// The slots of all bins, from its first opening on, and how many of them bins have taken.
@@ -57,12 +56,11 @@ impl Chained for Cache {
 }
 
 impl Cache {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             bins: [const { Bin::new() }; CLASSES],
             alerts: Alerts::new(),
             unpublished: Unpublished::new(),
-            thread: Gauge::new(0),
             is_open: Cell::new(false),
             home: Cell::new(0),
             slots: OncePointer::new(),
@@ -106,10 +104,7 @@ impl Cache {
     pub(super) unsafe fn open(&'static self, heap: &Heap) {
         invariant!(!self.is_open(), "a cache is opened once");
         if self.slots.get().is_none() {
-            let Some(slots) = os::map(SLOT_BYTES, align_of::<usize>()) else {
-                return;
-            };
-            os::prefer_huge_pages(slots, SLOT_BYTES, false);
+            let Some(slots) = lasting_memory::map(SLOT_BYTES) else { return };
             self.slots.set(slots.cast());
             heap.caches.add(self);
             if heap.residency.is_reserved() {
@@ -117,7 +112,6 @@ impl Cache {
             }
         }
         self.home.set(heap.join());
-        self.thread.set(os::thread_id());
         self.upkeep.restart();
         self.is_open.set(true);
     }
@@ -140,7 +134,7 @@ impl Cache {
     pub(super) fn enter<'a>(&'a self, heap: &'a Heap) -> Visit<'a> {
         let section = self.is_open().then(|| self.alerts.enter()).flatten();
         let was_wanted = section.as_ref().is_some_and(|section| section.was_wanted);
-        let _locking = if section.is_some() { None } else { Locking::begin() };
+        let _locking = section.is_none().then(Locking::begin);
         let own = section.map(|section| (self, section));
         let visit = Visit { heap, home: self.home.get(), own, _locking };
         if was_wanted {
@@ -170,6 +164,11 @@ impl Cache {
             tally + Tally::of_calls(pops, pushes, class.bytes())
         };
         Class::all().zip(&self.bins).fold(self.unpublished.get(), add)
+    }
+
+    /// Whether its thread is in a slow path.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.alerts.is_busy()
     }
 
     /// Any thread may ask.

@@ -16,13 +16,12 @@ use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 
 use super::headed::FallbackHeader;
 use super::pages::PAGE_UNITS;
-use super::region::{HEADER_BYTES, Page, REGION_BYTES, Region};
+use super::region::{Page, REGION_BYTES, Region};
 use crate::checks;
-use crate::checks::live_blocks::{RegionMap, RegionsHook};
 use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, MAX_CHUNK, SPAN_UNIT};
 use crate::raw::set_bits;
 use crate::raw::with_block_provenance;
-use crate::sys::{Hooks, read_unaligned_word, unlikely};
+use crate::sys::{read_unaligned_word, unlikely};
 
 /// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
 const ARE_KEPT: bool = cfg!(feature = "__unsized");
@@ -94,7 +93,7 @@ pub(super) fn note_region(start: NonNull<u8>, is_mapped: bool) {
 }
 
 /// The start of each region.
-fn regions() -> impl Iterator<Item = NonNull<u8>> {
+pub(super) fn regions() -> impl Iterator<Item = NonNull<u8>> {
     let words =
         REGIONS.iter().map(|word| word.load(Relaxed)).enumerate().filter(|&(_, bits)| bits != 0);
     let numbers = words.flat_map(|(index, bits)| set_bits(bits).map(move |bit| 64 * index + bit));
@@ -231,24 +230,6 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     };
     // SAFETY: the alignment is a power of two, and the size that of a block.
     Some(unsafe { Layout::from_size_align_unchecked(size, align) })
-}
-
-impl RegionsHook for Hooks {
-    #[inline]
-    unsafe fn with_map<R>(memory: NonNull<u8>, work: impl FnOnce(&RegionMap) -> R) -> Option<R> {
-        // SAFETY: the address is in a region, which the caller keeps mapped.
-        is_in_region(memory).then(|| work(unsafe { Region::of(memory).live_blocks() }))
-    }
-
-    unsafe fn each_map(mut visit: impl FnMut(NonNull<u8>, &RegionMap)) {
-        // SAFETY: the caller keeps every region mapped.
-        regions().for_each(|start| visit(start, unsafe { Region::of(start).live_blocks() }));
-    }
-
-    #[inline]
-    fn is_in_region_body(memory: NonNull<u8>) -> bool {
-        is_in_region(memory) && memory.addr().get() % REGION_BYTES > HEADER_BYTES
-    }
 }
 
 #[cfg(all(target_pointer_width = "64", feature = "__unsized"))]

@@ -71,7 +71,7 @@ impl<F: GlobalAlloc> Global<F> {
     #[inline(never)]
     unsafe extern "C" fn alloc_cached(size: usize, align: usize, this: &Self) -> *mut u8 {
         thread::peek(move |state| {
-            match Class::common(size, align).and_then(|class| state.heap.pop(class)) {
+            match Class::common(size, align).and_then(|class| state.parts.heap.pop(class)) {
                 Some(block) => block.as_ptr(),
                 // SAFETY: the two contracts are the same.
                 None => unsafe { Self::alloc_slow(size, align, this, false) },
@@ -86,7 +86,8 @@ impl<F: GlobalAlloc> Global<F> {
     unsafe extern "C" fn free_cached(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
         // SAFETY: such a layout was served from its class.
         thread::peek(move |state| unsafe {
-            if !Class::common(size, align).is_some_and(|class| state.heap.push(class, memory)) {
+            if !Class::common(size, align).is_some_and(|class| state.parts.heap.push(class, memory))
+            {
                 Self::free_slow(memory, size, align, this);
             }
         });
@@ -215,7 +216,7 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
             let moved = thread::try_peek(
                 #[inline(always)]
                 |state| {
-                    let (new, bytes) = (state.heap.pop(to)?, (size.min(new_size) + 15) & !15);
+                    let (new, bytes) = (state.parts.heap.pop(to)?, (size.min(new_size) + 15) & !15);
                     Some(self.finish_move(state, (old, layout), new, bytes))
                 },
             );
@@ -237,7 +238,7 @@ unsafe fn copy_ends<const N: usize>(from: NonNull<u8>, to: NonNull<u8>, bytes: u
 /// The fast path of an allocation.
 #[inline(always)]
 pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
-    Class::small(layout.size(), layout.align()).and_then(|class| state.heap.pop(class))
+    Class::small(layout.size(), layout.align()).and_then(|class| state.parts.heap.pop(class))
 }
 
 /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
@@ -247,6 +248,6 @@ pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
 #[inline(always)]
 pub(crate) unsafe fn push(state: &ThreadState, memory: NonNull<u8>, layout: Layout) -> bool {
     // SAFETY: a small layout was served from its class.
-    let push = |class| unsafe { state.heap.push(class, memory) };
+    let push = |class| unsafe { state.parts.heap.push(class, memory) };
     Class::small(layout.size(), layout.align()).is_some_and(push)
 }

@@ -11,11 +11,12 @@ use super::cache::Cache;
 use super::extents::{class_of, has_small_class};
 use super::headed::Headed;
 use super::large;
-use super::process::{self, HEAP};
+use super::process::{HEAP, OwnCache};
 use super::tiers::Tiers;
 use crate::heap::global::{Global, Role};
 use crate::heap::route::{CHUNK_UNIT, Class};
 use crate::raw::with_block_provenance;
+use crate::sys::thread::ThreadState;
 
 /// The heap's own large blocks, or the system's where it has none.
 pub struct LargeBlocks;
@@ -54,7 +55,7 @@ unsafe impl GlobalAlloc for LargeBlocks {
     }
 }
 
-/// What `mallinfo2` tells, in bytes.
+/// What `mallinfo2` gives, in bytes.
 pub struct HeapInfo {
     /// All that is in use or kept for reuse, large blocks included.
     pub reserved: usize,
@@ -68,24 +69,24 @@ pub struct HeapInfo {
     pub dirty: usize,
 }
 
-/// For a `malloc` replacement, which keeps each thread's cache itself. One thread at a time may use it.
-/// One that is not open is both empty and full, and is only read.
-pub struct ThreadCache(Cache, PhantomData<*mut ()>);
+/// The calling thread's cache, for a `malloc` replacement. One that is not open is both empty and full.
+#[derive(Clone, Copy)]
+pub struct ThreadCache<'a>(&'a Cache, PhantomData<*mut ()>);
 
-impl ThreadCache {
-    /// With it, each call goes straight to the pages.
-    pub const fn closed() -> Self {
-        Self(Cache::new(), PhantomData)
-    }
+/// For the slow paths, which find the thread's cache themselves.
+const TIERS: Tiers<'static, OwnCache> = Tiers {
+    heap: &HEAP,
+    caches: OwnCache,
+    fallback: &Headed(LargeBlocks),
+    role: LargeBlocks::ROLE,
+};
 
-    /// It must be closed.
-    pub fn open(&'static self) {
-        process::open(&self.0);
-    }
-
-    /// Frees all that it holds.
-    pub fn close(&self) {
-        self.0.close(&HEAP);
+impl<'a> ThreadCache<'a> {
+    /// # Safety
+    /// It is the calling thread's state, or `NOT_STARTED`.
+    #[inline(always)]
+    pub unsafe fn of(state: &'a ThreadState) -> Self {
+        Self(&state.parts.heap, PhantomData)
     }
 
     /// A chunk of up to 1 KiB that is aligned to 16, if there is one at hand.
@@ -100,7 +101,7 @@ impl ThreadCache {
         self.0.pop(Class::medium(size, CHUNK_UNIT)?)
     }
 
-    /// Returns false, having done nothing, unless it is a block of a class that there is room for.
+    /// Returns false, having done nothing, unless it is a block of a class that there is space for.
     ///
     /// # Safety
     /// `memory` is null, is a block that is not used again, or is in none of our regions.
@@ -164,54 +165,39 @@ impl ThreadCache {
         }
     }
 
-    #[inline(always)]
-    fn tiers(&self) -> Tiers<'_, &Cache> {
-        Tiers {
-            heap: &HEAP,
-            caches: &self.0,
-            fallback: &Headed(LargeBlocks),
-            role: LargeBlocks::ROLE,
-        }
-    }
-
     /// # Safety
     /// The size is not zero.
     #[inline]
-    pub unsafe fn alloc(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+    pub unsafe fn alloc(layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
         // SAFETY: the size is not zero.
-        unsafe { self.tiers().alloc(layout, zeroed) }
+        unsafe { TIERS.alloc(layout, zeroed) }
     }
 
     /// # Safety
     /// `layout` is what `layout_of` gives for `memory`, which is not used again.
     #[inline]
-    pub unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
+    pub unsafe fn free(memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the layout leads to the tier that gave the block.
-        unsafe { self.tiers().free(with_block_provenance(memory), layout) }
+        unsafe { TIERS.free(with_block_provenance(memory), layout) }
     }
 
     /// # Safety
     /// As for `free`, unless it fails. `new` is aligned to 16, and its size is not zero.
     #[inline]
-    pub unsafe fn realloc(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
+    pub unsafe fn realloc(memory: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
         // SAFETY: only a span or a large block stays in its tier with another alignment. The first
         // needs none to be freed, and the header of the second keeps the true one.
-        unsafe { self.tiers().realloc(with_block_provenance(memory), old, new) }
+        unsafe { TIERS.realloc(with_block_provenance(memory), old, new) }
     }
 
     /// Returns every free page to the OS, and says whether there was any.
-    pub fn trim(&self) -> bool {
-        self.tiers().trim()
+    pub fn trim() -> bool {
+        TIERS.trim()
     }
 
     /// For the whole heap.
-    pub fn info(&self) -> HeapInfo {
-        let (stats, large) = (self.tiers().stats(), HEAP.residency.outside_bytes());
+    pub fn info() -> HeapInfo {
+        let (stats, large) = (TIERS.stats(), HEAP.residency.outside_bytes());
         HeapInfo {
             reserved: stats.reserved_bytes,
             live: stats.live_bytes,

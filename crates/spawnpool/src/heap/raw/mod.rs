@@ -14,7 +14,7 @@
 //! ```
 
 mod bin;
-mod cache;
+pub(super) mod cache;
 mod chunk_calls;
 mod deferred;
 #[cfg_attr(

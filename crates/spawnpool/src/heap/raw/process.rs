@@ -1,38 +1,26 @@
-//! The process's one heap, each thread's cache of it, and the hooks by which lower layers reach it.
+//! The process's one heap, each thread's cache of it, and the hook by which the checks reach it.
 
 #![allow(unsafe_code)]
 
+use core::ptr::NonNull;
 use std::alloc::System;
 
 use super::cache::Cache;
+use super::extents::{is_in_region, regions};
 use super::heap::Heap;
+use super::region::{HEADER_BYTES, REGION_BYTES, Region};
 use super::tiers::{Caches, Tiers};
 use crate::checks;
-use crate::checks::heap::QuarantineHook;
+use crate::checks::live_blocks::{HeapHook, RegionMap};
 use crate::heap::global::Role;
 use crate::stats::Stats;
-use crate::sys::Hooks;
-use crate::sys::fork::{self, HeapForkHook};
-use crate::sys::os::{self, ProcessFence, UnloadHook};
-use crate::sys::thread::{self, HeapThreadHook, ThreadPart};
+use crate::sys::{Hooks, fork, os, thread};
 
 pub(in crate::heap) use super::large::IS_POSSIBLE as CAN_MAP_LARGE;
 
 pub(in crate::heap) static HEAP: Heap = Heap::new();
 /// For a thread that has no state of its own.
 pub(super) static CLOSED: Cache = Cache::new();
-
-impl HeapThreadHook for Hooks {
-    type Part = Cache;
-}
-
-impl ThreadPart for Cache {
-    const UNUSED: Self = Self::new();
-
-    fn end(&self) {
-        self.close(&HEAP);
-    }
-}
 
 /// Stands for the cache of whichever thread is calling.
 #[derive(Clone, Copy)]
@@ -42,21 +30,21 @@ impl Caches for OwnCache {
     #[inline(always)]
     fn cache(&self) -> &Cache {
         let Some(state) = thread::lasting() else { return &CLOSED };
-        if !state.heap.is_open() {
-            open(&state.heap);
+        if !state.parts.heap.is_open() {
+            open(&state.parts.heap);
         }
-        &state.heap
+        &state.parts.heap
     }
 }
 
 #[cold]
-pub(super) fn open(cache: &'static Cache) {
+fn open(cache: &'static Cache) {
     // SAFETY: a thread's cache is used with this heap alone.
     unsafe { cache.open(&HEAP) };
     // This may allocate, so the cache is open first.
-    fork::register();
+    fork::guard_forks();
     // This takes milliseconds once there are other threads, so it should not wait for a scavenger.
-    ProcessFence::get();
+    os::has_process_fence();
 }
 
 /// For calls that never come to a fallback.
@@ -76,38 +64,41 @@ pub(in crate::heap) fn reserve(bytes: usize, has_tags: bool) -> bool {
     HEAP.reserve(visit.home, bytes, has_tags)
 }
 
-impl HeapForkHook for Hooks {
-    fn set_frozen(is_frozen: bool) {
+/// For a thread that is ending.
+pub(crate) fn close(cache: &Cache) {
+    cache.close(&HEAP);
+}
+
+/// It takes no cache, so it starts nothing for the calling thread.
+pub(crate) fn trim_for_unload() {
+    CLOSED.enter(&HEAP).trim();
+}
+
+impl HeapHook for Hooks {
+    fn set_heap_frozen(is_frozen: bool) {
         HEAP.set_frozen(is_frozen);
     }
 
-    fn is_interrupted() -> bool {
-        let thread = os::thread_id();
-        HEAP.caches.iter().any(|cache| cache.thread.get() == thread && cache.alerts.is_busy())
-    }
-
-    fn forget_other_threads() {
-        let thread = os::thread_id();
-        HEAP.caches
-            .iter()
-            .filter(|cache| cache.thread.get() != thread)
-            .for_each(|cache| cache.thread.set(0));
-    }
-}
-
-impl UnloadHook for Hooks {
-    fn before_unload() {
-        if !<Hooks as HeapForkHook>::is_interrupted() {
-            CLOSED.enter(&HEAP).trim();
-        }
-    }
-}
-
-impl QuarantineHook for Hooks {
     fn empty_quarantine() {
         if checks::ARE_ON {
             // No fallback block is ever in quarantine.
             TIERS.empty_quarantine();
         }
+    }
+
+    #[inline]
+    unsafe fn with_map<R>(memory: NonNull<u8>, work: impl FnOnce(&RegionMap) -> R) -> Option<R> {
+        // SAFETY: the address is in a region, which the caller keeps mapped.
+        is_in_region(memory).then(|| work(unsafe { Region::of(memory).live_blocks() }))
+    }
+
+    unsafe fn each_map(mut visit: impl FnMut(NonNull<u8>, &RegionMap)) {
+        // SAFETY: the caller keeps every region mapped.
+        regions().for_each(|start| visit(start, unsafe { Region::of(start).live_blocks() }));
+    }
+
+    #[inline]
+    fn is_in_region_body(memory: NonNull<u8>) -> bool {
+        is_in_region(memory) && memory.addr().get() % REGION_BYTES > HEADER_BYTES
     }
 }

@@ -5,7 +5,7 @@
 use super::cache::Cache;
 use super::heap::Heap;
 use super::residency::{Schedule, WINDOW_MS};
-use crate::sys::os::ProcessFence;
+use crate::sys::os;
 use crate::sys::sync::Chained;
 
 /// The caches that one step looks at.
@@ -22,8 +22,7 @@ impl Heap {
         _: &mut Schedule,
     ) -> bool {
         let is_any = caches().map(|cache| cache.alerts.ask()).count() > 0;
-        let is_fenced =
-            is_any && ProcessFence::get().is_some_and(ProcessFence::try_fence_all_threads);
+        let is_fenced = is_any && os::try_fence_all_threads();
         if is_fenced {
             // SAFETY: they are ours, and nobody has asked for any cache since the fence.
             caches().for_each(|cache| unsafe { cache.scavenge(self) });
@@ -39,7 +38,7 @@ impl Heap {
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let is_forgotten = |cache: &Cache| {
             let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
-            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.alerts.is_busy() && cache.has_chunks()
+            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.is_busy() && cache.has_chunks()
         };
         let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
         let round =

@@ -1,15 +1,14 @@
-//! A side table with two 16-bit tags for each block of a region. It is mapped on first use, so a
-//! program without `Tracked` has none, and the second tags are touched only by large numbers.
+//! A number for each block of a region: that of its budget.
 //!
-//! It has a part for each of a few sizes, with a tag for each run of that many bytes. A block uses the
+//! Each 64 KiB has a summary with its usual number, and a side table holds how each block differs from that, in
+//! two 16-bit tags. While none does, the table is neither read nor written, which saves a cache miss. It is
+//! mapped on first use, and the second tags are touched only by numbers that are far apart.
+//!
+//! The table has a part for each of a few sizes, with a tag for each run of that many bytes. A block uses the
 //! largest that it fills, so that the tags of large blocks are as close together as those of small ones.
-//!
-//! Each 64 KiB also has a summary with its usual tag, and the table holds how each block differs
-//! from that. While none does, the table is neither read nor written, which saves a cache miss.
 
 #![allow(unsafe_code)]
 
-use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
@@ -26,11 +25,13 @@ const FIRST_OFFSET: usize = if PARTS > 1 { REGION_BYTES } else { 0 };
 const TAGS: usize = FINEST_TAGS + FIRST_OFFSET / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
 
-/// A usual tag is below this.
-const SHORT: u16 = 1 << 14;
-const HAS_USUAL: u16 = 1 << 14;
-/// Some block differs, so the table is there, and each new block must write its entry.
-const IS_MIXED: u16 = 1 << 15;
+/// A first tag has the low bits of the difference, and these two flags above them.
+const HAS_SECOND: u16 = 1 << 14;
+const FIRST_IS_SAMPLED: u16 = 1 << 15;
+/// In a summary: some block differs, so the table is there, and each new block must write its entry.
+const IS_MIXED: u32 = 1 << 31;
+/// In a block's number: the recorder has its stack. The rest is not 0, and has at most 30 bits.
+pub(crate) const IS_SAMPLED: u32 = 1 << 31;
 
 /// A part of the table, as the logarithm of the bytes that each of its tags stands for.
 #[derive(Clone, Copy)]
@@ -65,136 +66,57 @@ impl Part {
     }
 }
 
-/// A number of up to 30 bits, as the two tags of a block. The first has `SHORT` if there is a second.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct NumberTags {
-    /// That of a page in which every block has this number, or one that no page has.
-    summary: u16,
-    pub(crate) first: u16,
-    pub(crate) second: u16,
-}
-
-impl NumberTags {
-    const NO_SUMMARY: u16 = 1;
-    pub(crate) const NONE: Self = Self { summary: Self::NO_SUMMARY, first: 0, second: 0 };
-
-    #[inline]
-    pub(crate) fn of(number: u32) -> Self {
-        match ((number / u32::from(SHORT)) as u16, number as u16 % SHORT) {
-            (0, low) => Self { summary: low | HAS_USUAL, first: low, second: 0 },
-            (high, low) => Self { summary: Self::NO_SUMMARY, first: low | SHORT, second: high },
-        }
-    }
-}
-
-/// Returns false, having done nothing, if the summary has to change.
+/// For a number that is not sampled. Returns false, having done nothing, if the summary has to change.
 ///
 /// # Safety
 /// `memory` is the caller's block in a region.
 #[inline(always)]
-pub(crate) unsafe fn set_quickly(
-    memory: NonNull<u8>,
-    part: Part,
-    number: &Cell<NumberTags>,
-) -> bool {
+pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, part: Part, number: u32) -> bool {
     // SAFETY: a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();
-        if summary == number.get().summary {
+        if summary == number {
             return true;
         }
         if summary & IS_MIXED == 0 {
             return false;
         }
-        let (tags, NumberTags { first, second, .. }) =
-            (Tags::of(memory, part).unwrap_unchecked(), number.get());
-        tags.set(false, first ^ (summary % SHORT));
-        if second != 0 {
-            crate::sys::unlikely();
-            tags.set(true, second);
-        }
+        Tags::of(memory, part).unwrap_unchecked().set_difference(number ^ summary ^ IS_MIXED);
         true
     }
 }
 
-/// Returns false if there is no memory for the table. `second` is stored unless it is 0.
+/// Returns false if there is no memory for the table.
 ///
 /// # Safety
 /// `memory` is the caller's block in a region.
-pub(crate) unsafe fn set(memory: NonNull<u8>, part: Part, first: u16, second: u16) -> bool {
+pub(crate) unsafe fn set(memory: NonNull<u8>, part: Part, number: u32) -> bool {
     // SAFETY: the block keeps its region mapped.
     let summary = unsafe { Region::summary(memory) };
-    let usual = (first % SHORT) | HAS_USUAL;
-    let now = summary.get_or(usual);
-    if now == usual && first < SHORT && second == 0 {
+    let usual = summary.get_or(number & !IS_SAMPLED);
+    if usual == number & !IS_SAMPLED && number & IS_SAMPLED == 0 {
         return true;
     }
     // SAFETY: the block, and so its entries, are the caller's.
     let Some(tags) = (unsafe { Tags::make(memory, part) }) else { return false };
-    if now & IS_MIXED == 0 {
+    if usual & IS_MIXED == 0 {
         summary.add(IS_MIXED);
     }
-    tags.set(false, first ^ (now % SHORT));
-    if second != 0 {
-        tags.set(true, second);
-    }
+    tags.set_difference(number ^ (usual & !IS_MIXED));
     true
 }
 
-/// A block's tags, for reading.
-#[derive(Clone, Copy)]
-pub(crate) struct Tag {
-    memory: NonNull<u8>,
-    part: Part,
-    summary: u16,
-}
-
-impl Tag {
-    /// # Safety
-    /// `memory` is a block in a region that has been given tags, and is the caller's for as long as the
-    /// result is used.
-    #[inline(always)]
-    pub(crate) unsafe fn of(memory: NonNull<u8>, part: Part) -> Self {
-        // SAFETY: the block keeps its region mapped.
-        Self { memory, part, summary: unsafe { Region::summary(memory) }.get() }
-    }
-
-    #[inline(always)]
-    fn first(self) -> u16 {
-        // SAFETY: a mixed summary has a table.
-        let entry = || unsafe { Tags::of(self.memory, self.part).unwrap_unchecked() }.get(false);
-        (self.summary % SHORT) ^ if self.summary & IS_MIXED != 0 { entry() } else { 0 }
-    }
-
-    #[inline(always)]
-    fn second(self) -> u16 {
-        // SAFETY: `of` was promised a block of the caller's.
-        unsafe { Tags::of(self.memory, self.part) }.map_or(0, |tags| tags.get(true))
-    }
-
-    /// Whether every block in its page has this number.
-    #[inline(always)]
-    pub(crate) fn is_usual(self, number: &Cell<NumberTags>) -> bool {
-        self.summary == number.get().summary
-    }
-
-    /// Whether it has this number, and no other bit.
-    #[inline(always)]
-    pub(crate) fn is(self, number: &Cell<NumberTags>) -> bool {
-        let NumberTags { first, second, .. } = number.get();
-        self.is_usual(number) || self.first() == first && (second == 0 || self.second() == second)
-    }
-
-    /// Its number, and whether its first tag has the bit above `SHORT`.
-    #[inline(always)]
-    pub(crate) fn number(self) -> (u32, bool) {
-        let first = self.first();
-        if first < SHORT {
-            return (first.into(), false);
+/// # Safety
+/// `memory` is the caller's block in a region, and has been given a number.
+#[inline(always)]
+pub(crate) unsafe fn get(memory: NonNull<u8>, part: impl FnOnce() -> Part) -> u32 {
+    // SAFETY: the block keeps its region mapped, and a mixed summary has a table.
+    unsafe {
+        let summary = Region::summary(memory).get();
+        if summary & IS_MIXED == 0 {
+            return summary;
         }
-        crate::sys::unlikely();
-        let second = if first & SHORT != 0 { self.second() } else { 0 };
-        (u32::from(second) * u32::from(SHORT) + u32::from(first % SHORT), first >= 2 * SHORT)
+        summary ^ IS_MIXED ^ Tags::of(memory, part()).unwrap_unchecked().difference()
     }
 }
 
@@ -268,6 +190,35 @@ impl Tags {
             let table = Region::of(memory).tags().get()?;
             Some(table.cast::<u8>().add(part.index(memory.addr().get() % REGION_BYTES)))
         }
+    }
+
+    #[inline(always)]
+    fn difference(self) -> u32 {
+        let first = self.get(false);
+        if first < HAS_SECOND {
+            return first.into();
+        }
+        crate::sys::unlikely();
+        let high = if first & HAS_SECOND != 0 { self.get(true) } else { 0 };
+        let sampled = if first & FIRST_IS_SAMPLED != 0 { IS_SAMPLED } else { 0 };
+        sampled | (u32::from(high) * u32::from(HAS_SECOND) + u32::from(first % HAS_SECOND))
+    }
+
+    #[inline(always)]
+    fn set_difference(self, difference: u32) {
+        if difference < HAS_SECOND.into() {
+            return self.set(false, difference as u16);
+        }
+        crate::sys::unlikely();
+        let mut first = difference as u16 % HAS_SECOND;
+        if let high @ 1.. = ((difference & !IS_SAMPLED) / u32::from(HAS_SECOND)) as u16 {
+            self.set(true, high);
+            first |= HAS_SECOND;
+        }
+        self.set(
+            false,
+            if difference & IS_SAMPLED != 0 { first | FIRST_IS_SAMPLED } else { first },
+        );
     }
 
     #[inline(always)]

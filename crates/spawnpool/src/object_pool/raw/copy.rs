@@ -64,7 +64,7 @@ impl Slots {
         self.counts.peak.raise_to(len + recent.len());
         self.counts.allocs.advance_to(self.counts.allocs.get() + len as u64);
         self.counts.frees.advance_to(self.counts.frees.get() + old_len as u64);
-        self.counts.account.watched.note_use();
+        self.counts.account.dirty.mark();
         self.counts.account.note_live_bytes(
             len.wrapping_sub(old_len).wrapping_mul(self.slot.size()).cast_signed(),
         );

@@ -12,8 +12,8 @@
 //! ```
 //!
 //! So exact counts cost nothing beyond the one store that moves the top. Whatever else a pool must
-//! hear of, it arranges by moving the ceiling or the floor, and the call then takes the slow path.
-//! Only a frame does that from another thread, and it only ever shuts both.
+//! learn of, it arranges by moving the ceiling or the floor, and the call then takes the slow path.
+//! Only a frame does that from another thread, and it only ever closes both.
 //!
 //! A chunk may be allocated in one bin and freed in another, so all these numbers wrap.
 
@@ -43,8 +43,8 @@ pub(super) struct Bin {
     /// `live`, plus the chunks on the stack.
     taken: Cell<usize>,
     room: Cell<usize>,
-    /// The ceiling, as it was before any `shut`.
-    granted: Cell<usize>,
+    /// The ceiling, as it was before any `disable`.
+    booked_ceiling: Cell<usize>,
 }
 
 #[cfg(target_pointer_width = "64")]
@@ -73,7 +73,7 @@ impl Bin {
             origin: Cell::new(NonNull::dangling().as_ptr()),
             taken: Cell::new(0),
             room: Cell::new(0),
-            granted: Cell::new(0),
+            booked_ceiling: Cell::new(0),
         }
     }
 
@@ -99,8 +99,7 @@ impl Bin {
     }
 
     /// Makes every call take the slow path, from any thread, until the stack is next opened.
-    #[cfg(feature = "std")]
-    pub(super) fn shut(&self) {
+    pub(super) fn disable(&self) {
         self.ceiling.set(isize::MIN.cast_unsigned());
         if NEVER_WRAPS {
             self.floor.set(isize::MAX.cast_unsigned());
@@ -108,8 +107,8 @@ impl Bin {
     }
 
     #[inline(always)]
-    fn is_shut(&self) -> bool {
-        cfg!(feature = "std") && self.ceiling.get() != self.granted.get()
+    fn is_disabled(&self) -> bool {
+        cfg!(feature = "std") && self.ceiling.get() != self.booked_ceiling.get()
     }
 
     /// # Safety
@@ -131,7 +130,7 @@ impl Stack<'_> {
         let live = allocs.wrapping_sub(bin.frees.low());
         let may_pop = match NEVER_WRAPS {
             true => live.cast_signed() < bin.ceiling.get().cast_signed(),
-            false => live != bin.granted.get() && !bin.is_shut(),
+            false => live != bin.booked_ceiling.get() && !bin.is_disabled(),
         };
         // SAFETY: the slots from `live` up to the ceiling hold chunks.
         may_pop.then(|| unsafe { self.pop_at(live, allocs) })
@@ -170,7 +169,7 @@ impl Stack<'_> {
         let (signed, floor) = (live.cast_signed(), bin.floor.get().cast_signed());
         let may_push = match NEVER_WRAPS {
             true => signed > floor,
-            false => signed.wrapping_sub(floor) > 0 && !bin.is_shut(),
+            false => signed.wrapping_sub(floor) > 0 && !bin.is_disabled(),
         };
         if may_push {
             // SAFETY: there are slots from the floor up.
@@ -214,12 +213,12 @@ impl Stack<'_> {
         self.0.room.get()
     }
 
-    /// Lets `grant` chunks be popped, and if `takes_frees`, as many be pushed as there is room for.
+    /// Lets `credit` chunks be popped, and if `takes_frees`, as many be pushed as there is room for.
     #[inline]
-    pub(super) fn open(self, grant: usize, takes_frees: bool) {
-        invariant!(grant <= self.len(), "a grant is of chunks on the stack");
-        self.0.granted.set(self.live().wrapping_add(grant.min(self.len())));
-        self.0.ceiling.set(self.0.granted.get());
+    pub(super) fn open(self, credit: usize, takes_frees: bool) {
+        invariant!(credit <= self.len(), "a credit is of chunks on the stack");
+        self.0.booked_ceiling.set(self.live().wrapping_add(credit.min(self.len())));
+        self.0.ceiling.set(self.0.booked_ceiling.get());
         let depth = if takes_frees { self.room() } else { 0 };
         self.0.floor.set(self.0.taken.get().wrapping_sub(depth));
     }
@@ -227,7 +226,7 @@ impl Stack<'_> {
     /// Makes every call take the slow path. Returns how many chunks could still have been popped.
     #[inline]
     pub(super) fn close(self) -> usize {
-        let unused = self.0.granted.get().wrapping_sub(self.live());
+        let unused = self.0.booked_ceiling.get().wrapping_sub(self.live());
         self.open(0, false);
         unused
     }

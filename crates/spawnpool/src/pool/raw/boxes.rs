@@ -11,16 +11,16 @@ use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
 use super::call_once::CallOnce;
-use super::home::{Chunk, Home, PoolRef};
 use super::lock_policy::{Local, LockPolicy, Shared};
+use super::owner::{Chunk, Owner, PoolRef};
 use crate::error::{Result, or_panic};
 use crate::raw::Guard;
 use crate::sys::unlikely;
 
-/// Owns an initialised `T` in memory that `home` gave out for the layout of that `T`.
+/// Owns an initialised `T` in memory that `owner` gave out for the layout of that `T`.
 pub(in crate::pool) struct RawBox<T: ?Sized, G: LockPolicy> {
     value: NonNull<T>,
-    home: Home<G>,
+    owner: Owner<G>,
     owns: PhantomData<T>,
 }
 
@@ -32,8 +32,8 @@ unsafe impl<T: ?Sized + Sync> Sync for RawBox<T, Shared> {}
 impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
     /// The chunk is fresh, and was allocated for the layout of `T`.
     #[inline(always)]
-    fn in_chunk((memory, home): Chunk<G>) -> Self {
-        Self { value: memory.cast(), home, owns: PhantomData }
+    fn in_chunk((memory, owner): Chunk<G>) -> Self {
+        Self { value: memory.cast(), owner, owns: PhantomData }
     }
 
     #[inline(always)]
@@ -43,10 +43,10 @@ impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
 
     #[inline(always)]
     pub(in crate::pool) fn write(self, value: T) -> RawBox<T, G> {
-        let (memory, home) = self.into_parts();
+        let (memory, owner) = self.into_parts();
         // SAFETY: the memory is ours and has the layout of `T`.
         unsafe { memory.cast().write(value) };
-        RawBox { value: memory.cast(), home, owns: PhantomData }
+        RawBox { value: memory.cast(), owner, owns: PhantomData }
     }
 }
 
@@ -94,10 +94,10 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
         mut make: impl FnMut(usize) -> T,
     ) -> Result<Self> {
         let layout = pool.array::<T>(len)?;
-        let (memory, home) = pool.alloc(layout)?;
+        let (memory, owner) = pool.alloc(layout)?;
         let first = memory.cast::<T>();
         // SAFETY: if `make` panics, the chunk is still ours alone.
-        let chunk = Guard::new((), |()| unsafe { home.free(memory, layout) });
+        let chunk = Guard::new((), |()| unsafe { owner.free(memory, layout) });
         // SAFETY: the first `made` items are initialised, and nothing else will drop them.
         let mut made = Guard::new(0, |made| unsafe {
             NonNull::slice_from_raw_parts(first, *made).drop_in_place()
@@ -109,14 +109,14 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
         }
         made.dismiss();
         chunk.dismiss();
-        Ok(Self { value: NonNull::slice_from_raw_parts(first, len), home, owns: PhantomData })
+        Ok(Self { value: NonNull::slice_from_raw_parts(first, len), owner, owns: PhantomData })
     }
 }
 
 impl<G: LockPolicy> RawBox<str, G> {
     #[inline]
     pub(in crate::pool) fn copy_of(pool: &PoolRef<G>, text: &str) -> Result<Self> {
-        let (memory, home) = pool.alloc(Layout::for_value(text))?;
+        let (memory, owner) = pool.alloc(Layout::for_value(text))?;
         // SAFETY: the memory is fresh, and gets the bytes of a string.
         let value = unsafe {
             memory.as_ptr().copy_from_nonoverlapping(text.as_ptr(), text.len());
@@ -124,7 +124,7 @@ impl<G: LockPolicy> RawBox<str, G> {
                 ptr::slice_from_raw_parts_mut(memory.as_ptr(), text.len()) as *mut str
             )
         };
-        Ok(Self { value, home, owns: PhantomData })
+        Ok(Self { value, owner, owns: PhantomData })
     }
 }
 
@@ -134,33 +134,33 @@ impl<T: ?Sized, G: LockPolicy> RawBox<T, G> {
     where
         T: CallOnce<A, R>,
     {
-        let (mut value, home) = self.into_parts();
+        let (mut value, owner) = self.into_parts();
         // SAFETY: we own the value. The call moves it out, and the chunk is then freed with no destructor.
         unsafe {
             let (memory, layout) = (value.cast(), Layout::for_value(value.as_ref()));
-            let _chunk = Guard::new(home, |home| home.free(memory, layout));
+            let _chunk = Guard::new(owner, |owner| owner.free(memory, layout));
             value.as_mut().call_in_place(arguments)
         }
     }
 
     fn with_pool<R>(&self, work: impl FnOnce(&PoolRef<G>) -> R) -> R {
         // SAFETY: this box keeps its pool alive, and outlives the call.
-        work(&unsafe { self.home.pool() })
+        work(&unsafe { self.owner.pool() })
     }
 
     #[inline(always)]
-    fn into_parts(self) -> (NonNull<T>, Home<G>) {
+    fn into_parts(self) -> (NonNull<T>, Owner<G>) {
         let this = ManuallyDrop::new(self);
-        // SAFETY: `this` is never dropped, so the home has one owner.
-        (this.value, unsafe { ptr::read(&this.home) })
+        // SAFETY: `this` is never dropped, so the owner has one owner.
+        (this.value, unsafe { ptr::read(&this.owner) })
     }
 
     /// # Safety
     /// The value is an initialised `U` with the same layout.
     #[inline]
     unsafe fn cast<U>(self) -> RawBox<U, G> {
-        let (value, home) = self.into_parts();
-        RawBox { value: value.cast(), home, owns: PhantomData }
+        let (value, owner) = self.into_parts();
+        RawBox { value: value.cast(), owner, owns: PhantomData }
     }
 }
 
@@ -174,12 +174,12 @@ impl<T: ?Sized, G: LockPolicy> Drop for RawBox<T, G> {
         unsafe {
             let layout = || Layout::for_value(value.as_ref());
             // The fast paths stay out of the guard, whose drop the compiler would then not inline.
-            let if_it_panics = Guard::new(self.home.alias(), |home| {
-                home.alias().free_without_inlining(value.cast(), layout())
+            let if_it_panics = Guard::new(self.owner.alias(), |owner| {
+                owner.alias().free_without_inlining(value.cast(), layout())
             });
             value.drop_in_place();
             if_it_panics.dismiss();
-            self.home.free(value.cast(), layout());
+            self.owner.free(value.cast(), layout());
         }
     }
 }
@@ -220,15 +220,15 @@ mod clones {
 /// Splits a box for [`unsize!`](crate::unsize).
 ///
 /// # Safety
-/// Only this crate implements it: the macro calls `Home::attach` inside `unsafe`.
+/// Only this crate implements it: the macro calls `Owner::attach` inside `unsafe`.
 pub unsafe trait Detach {
     /// The boxed type.
     type Value: ?Sized;
     /// The rest of the box.
-    type Home;
+    type Owner;
 
     /// Leaks the value unless the two are attached again.
-    fn detach(self) -> (*mut Self::Value, Self::Home);
+    fn detach(self) -> (*mut Self::Value, Self::Owner);
 }
 
 /// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice. It
@@ -253,7 +253,7 @@ macro_rules! unsize {
     ($pool_box:expr $(,)?) => {
         match $crate::__private::Detach::detach($pool_box) {
             // SAFETY: the two come from one box, and the pointer changes only by implicit coercion.
-            (value, home) => unsafe { home.attach(value) },
+            (value, owner) => unsafe { owner.attach(value) },
         }
     };
 }
@@ -362,7 +362,7 @@ macro_rules! define_box {
 
         /// A box without its value's pointer.
         #[doc(hidden)]
-        pub struct $Detached(Home<$LockPolicy>);
+        pub struct $Detached(Owner<$LockPolicy>);
 
         impl $Detached {
             /// # Safety
@@ -371,19 +371,19 @@ macro_rules! define_box {
             pub unsafe fn attach<U: ?Sized>(self, value: *mut U) -> $Box<U> {
                 // SAFETY: it was a `NonNull`.
                 let value = unsafe { NonNull::new_unchecked(value) };
-                $Box(RawBox { value, home: self.0, owns: PhantomData })
+                $Box(RawBox { value, owner: self.0, owns: PhantomData })
             }
         }
 
         // SAFETY: `attach` needs no more than the macro gives it.
         unsafe impl<T: ?Sized> Detach for $Box<T> {
             type Value = T;
-            type Home = $Detached;
+            type Owner = $Detached;
 
             #[inline(always)]
             fn detach(self) -> (*mut T, $Detached) {
-                let (value, home) = self.0.into_parts();
-                (value.as_ptr(), $Detached(home))
+                let (value, owner) = self.0.into_parts();
+                (value.as_ptr(), $Detached(owner))
             }
         }
     };

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::handle::PoolHandle;
 use super::places::Remember;
-use super::run::Owner;
+use super::run::FreedBy;
 use super::share::Share;
 use crate::checks::{Blame, Fault};
 use crate::error::Result;
@@ -143,7 +143,7 @@ macro_rules! by_address {
             }
 
             fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
-                self.0.plain()?.bin_of(layout)
+                self.0.unshared()?.bin_of(layout)
             }
 
             fn has_address(&self, address: NonNull<u8>) -> bool {
@@ -168,7 +168,7 @@ macro_rules! by_address {
             }
 
             fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)> {
-                let in_run = |share: Share<_>| share.alloc_in_any_run(layout, Owner::KnowsAddress);
+                let in_run = |share: Share<_>| share.alloc_in_any_run(layout, FreedBy::Address);
                 match self.0.share().and_then(in_run) {
                     Some(memory) => Ok((memory, Remember::Nothing)),
                     None => self.0.alloc_slowly(layout),

@@ -1,7 +1,7 @@
 //! The blocks of one class, and which of their chunks are neither in use nor on a stack.
 //!
 //! ```text
-//! a group is on the open list of one of the class's lanes  <=>  it has a free bit
+//! a group is on the open list of one of the class's caches  <=>  it has a free bit
 //! ```
 
 #![allow(unsafe_code)]

@@ -13,9 +13,9 @@ use core::sync::atomic::{AtomicBool, AtomicU16};
 
 use super::bin::Stack;
 use super::block::Blocks;
+use super::caches::{ClassCache, ClassCaches};
 use super::chunks::Chunks;
 use super::index::Index;
-use super::lanes::{Lane, Lanes};
 use super::lock_policy::{Inside, LockPolicy};
 use super::run::{RUN_BYTES, RUN_ROOM};
 use super::share::CELL_HEADER_BYTES;
@@ -26,7 +26,7 @@ use crate::pool::peaks::Peak;
 use crate::pool::sizing;
 use crate::sys::sync::{Counter, Gauge};
 
-type HeldLane<'a, G> = (&'a Lane<G>, Stack<'a>);
+type HeldCache<'a, G> = (&'a ClassCache<G>, Stack<'a>);
 
 /// What the chunks of a class hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,21 +37,21 @@ pub(super) enum Purpose {
     FurtherRuns,
 }
 
-/// The cells belong to the holder of the pool's lock. Its alignment leaves a `Home` room for tags.
+/// The cells belong to the holder of the pool's lock. Its alignment leaves a `Owner` room for tags.
 #[repr(C, align(8))]
 pub(super) struct Class<G> {
-    pub(super) lanes: Lanes<G>,
+    pub(super) caches: ClassCaches<G>,
     /// The pool that this is part of. Set once, before the pool is used.
     pub(super) pool: Cell<NonNull<()>>,
     pub(super) chunks: Chunks,
     pub(super) peak: Peak,
     pub(super) overflows: Counter,
     /// The capacity that it has been promised. It keeps that when the pool is short of room, and with
-    /// any, it takes other lanes' free chunks before it grows.
+    /// any, it takes other caches' free chunks before it grows.
     pub(super) promised: Gauge,
     pub(super) block_count: Cell<u32>,
     pub(super) purpose: Purpose,
-    /// Two threads have met in one lane.
+    /// Two threads have met in one cache.
     pub(super) is_contended: AtomicBool,
     /// How many threads are adding a block.
     pub(super) growing: AtomicU16,
@@ -60,7 +60,7 @@ pub(super) struct Class<G> {
 impl<G: LockPolicy> Class<G> {
     pub(super) fn new(position: u16, size: usize, purpose: Purpose, has_guard: bool) -> Self {
         Self {
-            lanes: Lanes::new(position),
+            caches: ClassCaches::new(position),
             pool: Cell::new(NonNull::dangling()),
             chunks: Chunks::new(ChunkShape::new(size, has_guard)),
             peak: Peak::default(),
@@ -82,8 +82,8 @@ impl<G: LockPolicy> Class<G> {
     /// The class never moves again, and no other thread uses it yet but to read its counts.
     pub(super) unsafe fn settle(&self, pool: NonNull<()>) {
         self.pool.set(pool);
-        // SAFETY: the lanes stay where they are.
-        unsafe { self.lanes.settle() };
+        // SAFETY: the caches stay where they are.
+        unsafe { self.caches.settle() };
     }
 
     /// The bytes of a chunk that are for values. The rest is bookkeeping, which no budget is charged.
@@ -118,13 +118,12 @@ impl<G: LockPolicy> Class<G> {
     /// The fast path of an allocation.
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<NonNull<u8>> {
-        self.lanes.try_begin_own()?.stack().pop()
+        self.caches.try_begin_own()?.stack().pop()
     }
 
-    /// The same by the lane's lock, in a shared pool.
     #[inline]
-    pub(super) fn pop_by_lock(&self) -> Option<NonNull<u8>> {
-        G::IS_SHARED.then(|| self.lanes.lock_own(&self.is_contended).stack().pop())?
+    pub(super) fn hold_own<'a>(&'a self, inside: Inside<'a>) -> HeldCache<'a, G> {
+        self.caches.hold_own(&self.is_contended, inside)
     }
 
     /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
@@ -136,29 +135,30 @@ impl<G: LockPolicy> Class<G> {
         // SAFETY: the chunk is of this class, and is not used again.
         !checks::ARE_ON
             && self
-                .lanes
+                .caches
                 .try_begin_own()
                 .is_some_and(|entered| unsafe { entered.stack().push(chunk) })
     }
 
     /// The chunks in use, from any thread.
     pub(super) fn read_live(&self) -> usize {
-        let live = self.lanes.iter().map(|lane| lane.bin.read_live()).fold(0, usize::wrapping_add);
-        // A chunk that moves to a later lane during the sum is seen only as freed.
+        let live =
+            self.caches.iter().map(|cache| cache.bin.read_live()).fold(0, usize::wrapping_add);
+        // A chunk that moves to a later cache during the sum is seen only as freed.
         live.cast_signed().max(0).cast_unsigned()
     }
 
     /// Allocates one chunk, past the ceiling, and closes the stack.
     ///
     /// # Safety
-    /// The lane is of this class, and the stack is its own. That has a chunk, or there is a free bit.
+    /// The cache is of this class, and the stack is its own. That has a chunk, or there is a free bit.
     #[inline]
     pub(super) unsafe fn alloc(
         &self,
-        (lane, stack): HeldLane<'_, G>,
+        (cache, stack): HeldCache<'_, G>,
         inside: Inside<'_>,
     ) -> NonNull<u8> {
-        let lists = core::iter::once(lane).chain(self.lanes.iter()).map(|lane| &lane.open);
+        let lists = core::iter::once(cache).chain(self.caches.iter()).map(|cache| &cache.open);
         // SAFETY: no more chunks are asked for than there are bits, or than the stack has room for.
         unsafe {
             if stack.room() == 0 {
@@ -168,7 +168,7 @@ impl<G: LockPolicy> Class<G> {
                 return chunk[0].assume_init();
             }
             if stack.len() == 0 {
-                let fair_share = self.chunks.free_count(inside).div_ceil(self.lanes.count());
+                let fair_share = self.chunks.free_count(inside).div_ceil(self.caches.count());
                 let count = sizing::batch(stack.room()).min(fair_share);
                 stack.refill(count, |slots| self.chunks.alloc(slots, lists, inside));
             }
@@ -184,13 +184,13 @@ impl<G: LockPolicy> Class<G> {
     pub(super) unsafe fn free(
         &self,
         chunk: NonNull<u8>,
-        (lane, stack): HeldLane<'_, G>,
+        (cache, stack): HeldCache<'_, G>,
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
         // SAFETY: the chunk and those on the stack are of this class, and their bits are clear.
         unsafe {
-            let free = |chunks: &[_]| self.chunks.free(chunks, &lane.open, index, inside);
+            let free = |chunks: &[_]| self.chunks.free(chunks, &cache.open, index, inside);
             if stack.room() == 0 {
                 free(&[chunk]);
                 return stack.count(0, 1);
@@ -205,26 +205,26 @@ impl<G: LockPolicy> Class<G> {
     /// Moves all of a stack to the bitmaps, and closes it.
     ///
     /// # Safety
-    /// The lane is of this class, the stack is its own, and `index` is the pool's.
+    /// The cache is of this class, the stack is its own, and `index` is the pool's.
     pub(super) unsafe fn drain(
         &self,
-        (lane, stack): HeldLane<'_, G>,
+        (cache, stack): HeldCache<'_, G>,
         index: Option<Index>,
         inside: Inside<'_>,
     ) {
         // SAFETY: the chunks on the stack are of this class, and their bits are clear.
-        stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, &lane.open, index, inside) });
+        stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, &cache.open, index, inside) });
     }
 
     /// Unlinks the blocks that have no chunk in use or on a stack, as far as its promise allows.
     pub(super) fn remove_empty(&self, keep_oldest: bool, inside: Inside<'_>) -> Blocks {
-        self.lanes.iter().for_each(|lane| lane.open.clear(None));
+        self.caches.iter().for_each(|cache| cache.open.clear(None));
         // SAFETY: the lists were just cleared.
         unsafe {
             self.chunks.remove_empty(
                 keep_oldest,
                 self.promised.get(),
-                &self.lanes.first.open,
+                &self.caches.first.open,
                 inside,
             )
         }
@@ -235,10 +235,10 @@ impl<G: LockPolicy> Class<G> {
     /// # Safety
     /// No chunk is used again, and the stacks are empty.
     pub(super) unsafe fn free_all(&self, inside: Inside<'_>) -> usize {
-        self.lanes.iter().for_each(|lane| lane.open.clear(None));
+        self.caches.iter().for_each(|cache| cache.open.clear(None));
         // SAFETY: the lists were just cleared, and the caller has given up every chunk.
-        let freed = unsafe { self.chunks.free_all(&self.lanes.first.open, inside) };
-        self.lanes.first.hold(inside).stack().count(0, freed);
+        let freed = unsafe { self.chunks.free_all(&self.caches.first.open, inside) };
+        self.caches.first.hold(inside).count(0, freed);
         freed
     }
 }

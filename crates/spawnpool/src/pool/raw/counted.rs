@@ -8,8 +8,8 @@ use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr::NonNull;
 
 use super::boxes::Detach;
-use super::home::{Home, PoolRef};
 use super::lock_policy::{Local, LockPolicy, Shared};
+use super::owner::{Owner, PoolRef};
 use crate::error::Result;
 use crate::pool::counted::{PoolRc, PoolWeak, SyncArc, SyncWeak};
 use crate::raw::Guard;
@@ -17,8 +17,8 @@ use crate::sys::sync::OwnerCounts;
 
 struct CountedHeader {
     counts: OwnerCounts,
-    /// A `Home` of either policy, so that `Counted` need not name one.
-    home: MaybeUninit<NonNull<()>>,
+    /// A `Owner` of either policy, so that `Counted` need not name one.
+    owner: MaybeUninit<NonNull<()>>,
 }
 
 /// What the chunk of a shared value holds.
@@ -70,10 +70,10 @@ impl<T: ?Sized, G: LockPolicy> Weak<T, G> {
     /// # Safety
     /// It is not `nothing`.
     #[inline(always)]
-    unsafe fn home(&self) -> Home<G> {
-        // SAFETY: `Strong::new` wrote a `Home<G>` there, which never changes.
+    unsafe fn owner(&self) -> Owner<G> {
+        // SAFETY: `Strong::new` wrote a `Owner<G>` there, which never changes.
         unsafe {
-            (&raw const (*self.0.cast::<CountedHeader>().as_ptr()).home).cast::<Home<G>>().read()
+            (&raw const (*self.0.cast::<CountedHeader>().as_ptr()).owner).cast::<Owner<G>>().read()
         }
     }
 
@@ -96,8 +96,8 @@ impl<T: ?Sized, G: LockPolicy> Drop for Weak<T, G> {
     #[inline]
     fn drop(&mut self) {
         if self.counts().is_some_and(|counts| counts.remove_weak(G::IS_SHARED)) {
-            // SAFETY: nothing else refers to the memory, which came from this home with this layout.
-            unsafe { self.home().free(self.0.cast(), Layout::for_value(self.0.as_ref())) };
+            // SAFETY: nothing else refers to the memory, which came from this owner with this layout.
+            unsafe { self.owner().free(self.0.cast(), Layout::for_value(self.0.as_ref())) };
         }
     }
 }
@@ -105,12 +105,12 @@ impl<T: ?Sized, G: LockPolicy> Drop for Weak<T, G> {
 impl<T, G: LockPolicy> Strong<T, G> {
     #[inline(always)]
     pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Result<Self> {
-        const { assert!(size_of::<Home<G>>() == size_of::<NonNull<()>>()) };
-        let (memory, home) = pool.alloc(Layout::new::<Counted<T>>())?;
-        let mut header = CountedHeader { counts: OwnerCounts::new(), home: MaybeUninit::uninit() };
-        // SAFETY: a home is one pointer. The memory is fresh, and has this layout.
+        const { assert!(size_of::<Owner<G>>() == size_of::<NonNull<()>>()) };
+        let (memory, owner) = pool.alloc(Layout::new::<Counted<T>>())?;
+        let mut header = CountedHeader { counts: OwnerCounts::new(), owner: MaybeUninit::uninit() };
+        // SAFETY: a owner is one pointer. The memory is fresh, and has this layout.
         unsafe {
-            header.home.as_mut_ptr().cast::<Home<G>>().write(home);
+            header.owner.as_mut_ptr().cast::<Owner<G>>().write(owner);
             memory.cast().write(Counted { header, value });
         }
         Ok(Self(ManuallyDrop::new(Weak(memory.cast(), PhantomData)), PhantomData))
@@ -119,7 +119,7 @@ impl<T, G: LockPolicy> Strong<T, G> {
     /// Another value in the same pool.
     pub(in crate::pool) fn sibling(&self, value: T) -> Result<Self> {
         // SAFETY: this value keeps its pool alive, and outlives the call.
-        Self::new(&unsafe { self.0.home().pool() }, value)
+        Self::new(&unsafe { self.0.owner().pool() }, value)
     }
 
     pub(in crate::pool) fn try_unwrap(self) -> core::result::Result<T, Self> {
@@ -218,7 +218,7 @@ macro_rules! detach {
         // SAFETY: `attach` needs no more than the macro gives it.
         unsafe impl<T: ?Sized> Detach for $Pointer<T> {
             type Value = Counted<T>;
-            type Home = $Detached;
+            type Owner = $Detached;
 
             #[inline(always)]
             fn detach(self) -> (*mut Counted<T>, $Detached) {

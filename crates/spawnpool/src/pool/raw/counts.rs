@@ -11,19 +11,15 @@ impl<G: LockPolicy> AllocatorState for State<G> {
     const KIND: OwnerKind = OwnerKind::Pool;
 
     fn set_frozen(&self, is_frozen: bool) {
-        // The lock comes first and goes last, since the set of lanes changes under it.
-        if is_frozen {
-            self.lock.set_frozen(true);
-        }
-        self.all_classes().for_each(|class| class.lanes.set_frozen(is_frozen));
-        if !is_frozen {
-            self.lock.set_frozen(false);
-        }
+        // An owner's call changes its stack in one store, so the child needs none of them to have finished.
+        self.lock.set_frozen(is_frozen);
     }
 
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {
-        self.classes.iter().flat_map(|class| class.lanes.iter()).for_each(|lane| lane.bin.shut());
+    fn disable_fast_paths(&self) {
+        self.classes
+            .iter()
+            .flat_map(|class| class.caches.iter())
+            .for_each(|cache| cache.bin.disable());
     }
 
     fn end(&mut self, account: &Account) {
@@ -36,7 +32,7 @@ impl<G: LockPolicy> AllocatorState for State<G> {
 
     fn counts(&self) -> Stats {
         let bins =
-            || self.classes.iter().flat_map(|class| class.lanes.iter()).map(|lane| &lane.bin);
+            || self.classes.iter().flat_map(|class| class.caches.iter()).map(|cache| &cache.bin);
         // Frees first: every one that we see has its allocation counted already.
         let frees = self.fallback.frees.get() + bins().map(|bin| bin.frees()).sum::<u64>();
         let allocs = self.fallback.allocs.get() + bins().map(|bin| bin.allocs()).sum::<u64>();

@@ -1,4 +1,4 @@
-//! Adds and removes blocks, and keeps the stacks, lanes and index in proportion to them.
+//! Adds and removes blocks, and keeps the stacks, caches and index in proportion to them.
 //!
 //! Those three only make a pool faster, so a source that refuses them is no error. Memory is always
 //! allocated before the lock is taken, and freed after.
@@ -12,10 +12,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::bin::Slot;
 use super::block::{Block, BlockRef};
+use super::caches::CacheTable;
 use super::class::Class;
+use super::handshake;
 use super::index::Index;
-use super::lane_choice;
-use super::lanes::LaneTable;
 use super::lock_policy::{Inside, LockPolicy};
 use super::state::{RawPool, State};
 use crate::backing::{Account, Source};
@@ -35,7 +35,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.account.metadata_source(self.is_fixed || class.room() == 0)
     }
 
-    /// The checks and the recorder must, so their pools have no fast path.
+    /// The checks and the recorder must.
     #[inline]
     pub(super) fn sees_every_call(&self) -> bool {
         checks::ARE_ON || self.account.is_recorded()
@@ -105,7 +105,7 @@ impl<G: LockPolicy> RawPool<G> {
             let is_full =
                 self.index.get().is_some_and(|index| !unsafe { index.insert(block.as_ref()) });
             // SAFETY: it was just made for this class.
-            unsafe { class.chunks.add(block, &class.lanes.own().open, inside) };
+            unsafe { class.chunks.add(block, &class.caches.own().open, inside) };
             class.block_count.set(class.block_count.get().saturating_add(1));
             let wants_index = is_full
                 || sizing::is_worth_an_index(class.block_count.get(), class.chunks.capacity())
@@ -119,7 +119,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
         if G::IS_SHARED && !self.policy.grows {
             // Such a pool must not call the heap later, when threads meet in it.
-            self.add_lanes(class, sizing::lanes_for(class.chunks.capacity()));
+            self.add_caches(class, sizing::caches_for(class.chunks.capacity()));
         }
         self.enlarge_stack(class);
         Ok(())
@@ -130,11 +130,9 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     /// Runs `work` while no thread is looking in the index.
-    fn without_readers<R>(&self, _inside: Inside<'_>, work: impl FnOnce() -> R) -> R {
-        self.classes.first().lanes.set_frozen(true);
-        let result = work();
-        self.classes.first().lanes.set_frozen(false);
-        result
+    fn without_readers<R>(&self, inside: Inside<'_>, work: impl FnOnce() -> R) -> R {
+        self.classes.first().caches.iter().for_each(|cache| _ = cache.exclude_others(inside));
+        work()
     }
 
     /// Whether `visit` is true of every block.
@@ -181,9 +179,9 @@ impl<G: LockPolicy> RawPool<G> {
     fn enlarge_stack(&self, class: &Class<G>) {
         let room = sizing::stack_room(class.chunks.capacity());
         let is_wanted = |inside: Inside<'_>| {
-            class.lanes.count() == 1 && class.lanes.first.hold(inside).stack().room() < room
+            class.caches.count() == 1 && class.caches.first.hold(inside).room() < room
         };
-        if self.sees_every_call() || !self.lock.enter(is_wanted) {
+        if checks::ARE_ON || !self.lock.enter(is_wanted) {
             return;
         }
         let layout = Layout::array::<Slot>(room).ok();
@@ -202,7 +200,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Empties the first lane of a class, and gives it other slots.
+    /// Empties the first cache of a class, and gives it other slots.
     ///
     /// # Safety
     /// As for `Stack::replace_slots`.
@@ -212,41 +210,41 @@ impl<G: LockPolicy> RawPool<G> {
         slots: NonNull<[Slot]>,
         inside: Inside<'_>,
     ) -> NonNull<[Slot]> {
-        let entered = class.lanes.first.hold(inside);
-        self.close(class, entered.stack(), inside);
+        let stack = class.caches.first.hold(inside);
+        self.close(class, stack, inside);
         // SAFETY: the stack is the class's, and the index is ours.
         unsafe {
-            class.drain((&class.lanes.first, entered.stack()), self.index.get(), inside);
-            entered.stack().replace_slots(slots)
+            class.drain((&class.caches.first, stack), self.index.get(), inside);
+            stack.replace_slots(slots)
         }
     }
 
-    /// Gives more lanes to a growing class in which threads have met.
-    #[cold]
-    pub(super) fn relieve(&self, class: &Class<G>) {
-        class.is_contended.store(false, Relaxed);
-        if self.policy.grows {
-            self.add_lanes(class, usize::MAX);
-            if self.is_used_by_address.load(Relaxed) {
-                // Each free by address passes through a lane of the first class.
-                self.add_lanes(self.classes.first(), usize::MAX);
+    /// Must come before a slow path that is to hold the thread's own cache. It gives more caches to a growing
+    /// class in which threads have met.
+    #[inline]
+    pub(super) fn prepare_cache(&self, class: &Class<G>) {
+        if G::IS_SHARED {
+            handshake::Caller::prepare();
+            if class.is_contended.load(Relaxed) && self.policy.grows {
+                class.is_contended.store(false, Relaxed);
+                self.add_caches(class, usize::MAX);
             }
         }
     }
 
-    /// Gives a class a table of up to `most` lanes, unless it has one.
-    fn add_lanes(&self, class: &Class<G>, most: usize) {
-        if self.sees_every_call() || most == 1 || class.lanes.count() > 1 {
+    /// Gives a class a table of up to `most` caches, unless it has one.
+    fn add_caches(&self, class: &Class<G>, most: usize) {
+        if checks::ARE_ON || most == 1 || class.caches.count() > 1 {
             return;
         }
-        let (len, room) = (lane_choice::most_lanes().min(most), sizing::lane_room(class.size()));
-        let (position, source) = (class.lanes.first.id.class, self.metadata_source_of(class));
-        let table = (len > 1).then(|| LaneTable::new(position, len, room, source));
+        let (len, room) = (handshake::most_caches().min(most), sizing::cache_room(class.size()));
+        let (position, source) = (class.caches.first.id.class, self.metadata_source_of(class));
+        let table = (len > 1).then(|| CacheTable::new(position, len, room, source));
         let Some(table) = table.flatten() else { return };
         // SAFETY: the table and the old slots came from this source, and the class lets go of them.
         unsafe {
             let (unused, slots) = self.lock.enter(|inside| {
-                (class.lanes.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
+                (class.caches.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
             });
             free_slots(slots, source);
             unused.into_iter().for_each(|table| table.free(source));
@@ -302,7 +300,7 @@ impl<G: LockPolicy> RawPool<G> {
 }
 
 impl<G: LockPolicy> State<G> {
-    /// The lanes hold the counts, so they go last, when the pool's budget can no longer read them.
+    /// The caches hold the counts, so they go last, when the pool's budget can no longer read them.
     /// Slots and an index are left only if a trim took the block that they were being made for.
     pub(super) fn free_metadata(&mut self, account: &Account) {
         let source = account.metadata_source(self.is_fixed);
@@ -312,8 +310,8 @@ impl<G: LockPolicy> State<G> {
             self.index.take().inspect(|index| index.free(source));
             for class in self.all_classes() {
                 let source = account.metadata_source(self.is_fixed || class.room() == 0);
-                free_slots(class.lanes.first.bin.stack().replace_slots(NO_SLOTS), source);
-                class.lanes.take_table().into_iter().for_each(|table| table.free(source));
+                free_slots(class.caches.first.bin.stack().replace_slots(NO_SLOTS), source);
+                class.caches.take_table().into_iter().for_each(|table| table.free(source));
             }
             drop(self.shares.get().map(|shares| Box::from_raw(shares.as_ptr())));
         }

@@ -7,8 +7,8 @@ use core::mem::ManuallyDrop;
 use core::ops::Deref;
 
 use super::class::Class;
-use super::home::PoolRef;
 use super::lock_policy::{LockPolicy, Shared};
+use super::owner::PoolRef;
 use super::share::Share;
 use super::state::State;
 use super::table::ClassTable;
@@ -18,7 +18,6 @@ use crate::classes::CLASS_STEP;
 use crate::error::{Cause, Result};
 use crate::plan::Planned;
 use crate::stats::{ClassStats, OwnerKind, Stats};
-use crate::sys::sync::Remaining;
 
 /// No machine has memory for a larger chunk.
 const MAX_CHUNK_SIZE: u64 = 1 << 52;
@@ -181,9 +180,9 @@ impl<G: LockPolicy> Drop for PoolHandle<G> {
             return unsafe { share.remove_handle() };
         }
         let pool = self.pool();
-        let remaining =
+        let was_last =
             if G::IS_SHARED { pool.handles.remove() } else { pool.handles.remove_unshared() };
-        if remaining != Remaining::Nobody {
+        if !was_last {
             return;
         }
         // Nobody can trim after this. What is in use now stays until the last value goes.

@@ -20,10 +20,14 @@ impl LockPolicy for Shared {
     const IS_SHARED: bool = true;
 }
 
-/// Proof of holding a pool's lock. Code that has it may lock the pool's lanes. It must not call the
+/// Proof of holding a pool's lock. Code that has it may hold the pool's caches. It must not call the
 /// source, the user's code or any other lock, so that it is brief and is never re-entered.
 #[derive(Clone, Copy)]
-pub(super) struct Inside<'a>(PhantomData<&'a ()>);
+pub(super) struct Inside<'a> {
+    /// Another thread had the lock at first.
+    pub(super) has_waited: bool,
+    lock: PhantomData<&'a ()>,
+}
 
 pub(super) struct PoolLock<G>(Lock, PhantomData<G>);
 
@@ -34,7 +38,10 @@ impl<G: LockPolicy> PoolLock<G> {
 
     #[inline]
     pub(super) fn begin(&self) -> (Option<Held<'_>>, Inside<'_>) {
-        (G::IS_SHARED.then(|| self.0.hold()), Inside(PhantomData))
+        let mut has_waited = false;
+        let wait = || (has_waited = true, self.0.hold_backing_off()).1;
+        let held = G::IS_SHARED.then(|| self.0.try_hold().unwrap_or_else(wait));
+        (held, Inside { has_waited, lock: PhantomData })
     }
 
     /// This borrows the pool until after it has unlocked it. So a caller that gives up its hold on

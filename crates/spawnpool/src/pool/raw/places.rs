@@ -12,9 +12,9 @@ use super::handle::PoolHandle;
 use super::lock_policy::LockPolicy;
 use super::run::Fit;
 use super::share::charge;
+use super::slow_paths::Place;
 use super::state::RawPool;
-use super::untyped::Place;
-use crate::backing::Demand;
+use crate::budget::Demand;
 use crate::checks::{self, Blame, Fault};
 use crate::error::Result;
 use crate::raw::with_block_provenance;
@@ -37,15 +37,15 @@ impl<G: LockPolicy> RawPool<G> {
         if address.addr().get().wrapping_sub(self.own_block.0.get()) < self.own_block.1.get() {
             return Some(self.classes.first());
         }
-        let _reading = self.classes.first().lanes.try_begin_own()?;
-        // SAFETY: we are in a lane of the first class.
+        let _reading = self.classes.first().caches.try_begin_own()?;
+        // SAFETY: we are in a cache of the first class.
         unsafe { self.class_in_index(address) }?
     }
 
     /// `None` if there is no index.
     ///
     /// # Safety
-    /// This thread is in a lane of the first class.
+    /// This thread is in a cache of the first class.
     #[inline(always)]
     unsafe fn class_in_index(&self, address: NonNull<u8>) -> Option<Option<&Class<G>>> {
         // SAFETY: a block names a class of this pool.
@@ -54,15 +54,21 @@ impl<G: LockPolicy> RawPool<G> {
 
     /// The class of the chunk at `address`, if it is one of ours.
     pub(super) fn class_at(&self, address: NonNull<u8>) -> Option<&Class<G>> {
-        let indexed = || {
+        self.class_at_once(address).or_else(|| {
             let first = self.classes.first();
-            let _reading = G::IS_SHARED.then(|| first.lanes.lock_own(&first.is_contended));
-            // SAFETY: we are in a lane of the first class, as the thread of a local pool always is.
-            unsafe { self.class_in_index(address) }
-        };
-        let searched =
-            || self.lock.enter(|inside| self.with_block_of(address, inside, |_, class| class));
-        self.class_at_once(address).or_else(|| indexed().unwrap_or_else(searched))
+            // A value in the fallback is in no index, and should not wait for the lock either.
+            // SAFETY: we are in a cache of the first class.
+            let indexed = first
+                .caches
+                .try_begin_own()
+                .and_then(|_reading| unsafe { self.class_in_index(address) });
+            indexed.unwrap_or_else(|| {
+                self.prepare_cache(first);
+                let (_held, inside) = self.lock.begin();
+                first.hold_own(inside);
+                self.with_block_of(address, inside, |_, class| class)
+            })
+        })
     }
 
     /// Where the value at `address` is, if it is one of ours.
@@ -112,7 +118,7 @@ impl<G: LockPolicy> RawPool<G> {
             .find(layout)
             .filter(|_| !G::IS_SHARED && !checks::ARE_ON && usize::BITS == 64)?;
         Some((
-            NonNull::from(&class.lanes.first.bin).cast(),
+            NonNull::from(&class.caches.first.bin).cast(),
             self.policy.grows || !self.policy.falls_back,
         ))
     }
@@ -162,17 +168,11 @@ impl<G: LockPolicy> RawPool<G> {
             };
             self.take_back(class, freed, inside);
         }
-        self.account.watched.note_use();
+        self.account.dirty.mark();
     }
 }
 
 impl<G: LockPolicy> PoolHandle<G> {
-    /// The pool, if its chunks are plain.
-    #[inline(always)]
-    pub(super) fn plain(&self) -> Option<&RawPool<G>> {
-        self.unshared().filter(|pool| !pool.account.is_recorded())
-    }
-
     /// Where one of its values is.
     #[inline]
     fn place_of(&self, address: NonNull<u8>) -> Place<G> {

@@ -87,9 +87,9 @@ impl Fit {
 
 /// What the owner of a value will know when it frees it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Owner {
-    KnowsLayout,
-    KnowsAddress,
+pub(super) enum FreedBy {
+    Layout,
+    Address,
 }
 
 /// The granules at which a value of this alignment may start.
@@ -180,10 +180,10 @@ impl Run {
     /// # Safety
     /// The granules of this fit from `position` on are free.
     #[inline(always)]
-    pub(super) unsafe fn occupy(self, position: usize, fit: Fit, owner: Owner) -> NonNull<u8> {
+    pub(super) unsafe fn occupy(self, position: usize, fit: Fit, owner: FreedBy) -> NonNull<u8> {
         let (RunHeader { free, ends }, mask) = (self.header(), fit.mask << position);
         free.set(free.get() ^ mask);
-        if owner == Owner::KnowsAddress {
+        if owner == FreedBy::Address {
             ends.set((ends.get() | mask) ^ (mask & mask >> 1));
         }
         self.granule(position)
@@ -238,7 +238,7 @@ impl Run {
         let (free, position) = (&self.header().free, self.position_of(memory));
         free.set(free.get() | old.mask << position);
         // SAFETY: with the old fit free, the new one has a hole there.
-        unsafe { self.occupy(position, new, Owner::KnowsAddress) };
+        unsafe { self.occupy(position, new, FreedBy::Address) };
     }
 
     /// Shows `visit` the start of each value, lowest first. All have marked their ends.

@@ -9,7 +9,7 @@
 //! *borrowed*: it takes one of the pool's own chunks, or goes to the fallback.
 //!
 //! In a `SyncPool` each call holds the share's lock. Its holder may take the pool's lock and the
-//! budgets' latches, but not the tree's lock, and may not call the source.
+//! budgets' locks, but not the tree's lock, and may not call the source.
 
 #![allow(unsafe_code)]
 
@@ -23,15 +23,15 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::class::Class;
 use super::handle::PoolHandle;
-use super::home::PoolRef;
 use super::lock_policy::LockPolicy;
-use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, Owner, RUN_ROOM, Run, RunHeader};
+use super::owner::PoolRef;
+use super::run::{Fit, FreedBy, LARGEST_IN_RUN, MOST_ALIGNED, RUN_ROOM, Run, RunHeader};
 use super::share_record::ShareRecord;
 use super::shares::Fits;
-use super::untyped::{Place, Placed};
-use crate::backing::Demand;
+use super::slow_paths::{Place, Placed};
+use crate::budget::Demand;
 use crate::budget::limits::Obstacle;
-use crate::budget::{Budget, Credit, Registered, Review, Terms, Usage, limits};
+use crate::budget::{Budget, Registered, Review, ShareCredit, Terms, Usage, limits};
 use crate::classes::CLASS_STEP;
 use crate::error::{Cause, Error, Result};
 use crate::pool::sizing;
@@ -239,17 +239,17 @@ impl<G: LockPolicy> Share<G> {
         self.usage.high.raise_to(live);
         self.allocs.increment();
         // SAFETY: the hole was just found.
-        Some(unsafe { run.occupy(position, fit, Owner::KnowsLayout) })
+        Some(unsafe { run.occupy(position, fit, FreedBy::Layout) })
     }
 
     /// The next fastest path, for when the first hole of the current run is too small.
     #[inline(always)]
-    pub(super) fn alloc_in_any_run(self, layout: Layout, owner: Owner) -> Option<NonNull<u8>> {
+    pub(super) fn alloc_in_any_run(self, layout: Layout, owner: FreedBy) -> Option<NonNull<u8>> {
         let fit = self.fit_of(layout).filter(|fit| fit.bytes() > 0)?;
         let (_locked, window) = (self.lock(), &self.usage.window);
         let live = window.try_raise(fit.bytes(), G::IS_SHARED)?;
         let Some(memory) = self.place_in_run(fit, layout.align(), owner) else {
-            // The slow path follows, and will notice if the window has been shut meanwhile.
+            // The slow path follows, and will notice if the window has been closed meanwhile.
             window.set_live(live - fit.bytes());
             return None;
         };
@@ -260,7 +260,7 @@ impl<G: LockPolicy> Share<G> {
 
     /// Puts a value in one of its runs, or in a spare one that needs no waiting. The share is locked.
     #[inline(always)]
-    fn place_in_run(self, fit: &Fit, align: usize, owner: Owner) -> Option<NonNull<u8>> {
+    fn place_in_run(self, fit: &Fit, align: usize, owner: FreedBy) -> Option<NonNull<u8>> {
         let current = self.current.get();
         let (run, position) = match current.find_hole(fit, align) {
             Some(position) => (current, position),
@@ -321,7 +321,7 @@ impl<G: LockPolicy> Share<G> {
         self.record().shares().fit_of(class, layout).is_none().then_some(())?;
         let (_locked, window) = (self.lock(), &self.usage.window);
         let live = window.try_raise(class.size(), G::IS_SHARED)?;
-        let Some(chunk) = class.pop() else {
+        let Some(chunk) = self.record().pool().pop_unless_recorded(class) else {
             window.set_live(live - class.size());
             return None;
         };
@@ -355,13 +355,13 @@ impl<G: LockPolicy> Share<G> {
         }
         self.unlock_after_change(locked, review);
         if pool.account.is_recorded() {
-            self.tell_recorder(memory, layout, place, high);
+            self.notify_recorder(memory, layout, place, high);
         }
         Ok((memory, place))
     }
 
     #[cold]
-    fn tell_recorder(
+    fn notify_recorder(
         self,
         memory: NonNull<u8>,
         layout: Layout,
@@ -402,7 +402,7 @@ impl<G: LockPolicy> Share<G> {
     fn ask_budgets<'a, R>(
         self,
         mut locked: Locked<'a>,
-        ask: impl Fn(Credit<'_>) -> Result<R, Obstacle<'_>>,
+        ask: impl Fn(ShareCredit<'_>) -> Result<R, Obstacle>,
     ) -> Result<(Locked<'a>, R)> {
         loop {
             match ask(self.record().own_credit()) {
@@ -426,9 +426,13 @@ impl<G: LockPolicy> Share<G> {
         let (locked, review) = self.spend(class.size())?;
         let placed = match self.record().shares().fit_of(class, layout) {
             Some(fit) => {
-                self.place_in_run(&fit, layout.align(), Owner::KnowsAddress).zip(Some(Place::Run))
+                self.place_in_run(&fit, layout.align(), FreedBy::Address).zip(Some(Place::Run))
             }
-            None => class.pop().zip(Some(Place::Chunk(class.into()))),
+            None => self
+                .record()
+                .pool()
+                .pop_unless_recorded(class)
+                .zip(Some(Place::Chunk(class.into()))),
         };
         if placed.is_none() {
             self.usage.window.set_live(self.usage.window.live() - class.size());
@@ -481,11 +485,12 @@ impl<G: LockPolicy> Share<G> {
             // SAFETY: it is a chunk of the class for further runs, and an empty run has room for any fit.
             let memory = unsafe {
                 self.current.set(record.ring.add(chunk));
-                self.current.get().occupy(0, fit, Owner::KnowsAddress)
+                self.current.get().occupy(0, fit, FreedBy::Address)
             };
             return (locked, Ok((memory, Place::Run)));
         }
-        let popped = class.and_then(|class| Some((class.pop()?, Place::Chunk(class.into()))));
+        let popped = class
+            .and_then(|class| Some((pool.pop_unless_recorded(class)?, Place::Chunk(class.into()))));
         let placed = popped.map_or_else(|| pool.alloc_slow(layout), Ok);
         (self.lock(), placed)
     }
@@ -598,6 +603,7 @@ impl<G: LockPolicy> Share<G> {
                 }
                 return;
             }
+            pool.note_freed(memory, class, layout);
             if !class.is_some_and(|class| class.push(memory)) {
                 drop(pool.free_slow(memory, class, layout));
             }
@@ -651,7 +657,7 @@ impl<G: LockPolicy> Share<G> {
 
     #[inline(always)]
     fn unlock_after_change(self, locked: Locked<'_>, review: Review) {
-        self.record().watched.note_use();
+        self.record().dirty.mark();
         drop(locked);
         review.carry_out();
     }

@@ -12,7 +12,9 @@ use super::run::Ring;
 use super::share::Share;
 use super::shares::Shares;
 use super::state::RawPool;
-use crate::budget::{Allocator, Books, Budget, Credit, Reading, Registered, TreeLock, Watched};
+use crate::budget::{
+    Allocator, Books, Budget, DirtyFlag, Reading, Registered, ShareCredit, TreeLock,
+};
 use crate::raw::{Linked, Links};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::{Counter, OncePointer};
@@ -21,7 +23,7 @@ use crate::sys::sync::{Counter, OncePointer};
 pub(super) struct ShareRecord<G: LockPolicy> {
     share: Share<G>,
     pub(super) books: Books,
-    pub(super) watched: Watched,
+    pub(super) dirty: DirtyFlag,
     /// Never a share itself.
     pub(super) root: PoolHandle<G>,
     pub(super) ring: Ring,
@@ -45,9 +47,9 @@ impl<G: LockPolicy> Linked for ShareRecord<G> {
 impl<G: LockPolicy> ShareRecord<G> {
     /// `root` has been prepared for shares, and `share` outlives the result.
     pub(super) fn new(share: Share<G>, root: PoolHandle<G>) -> Self {
-        let (books, watched, ring, refused) = Default::default();
+        let (books, dirty, ring, refused) = Default::default();
         let (attachment, links) = (OncePointer::new(), Links::new());
-        Self { share, books, watched, root, ring, refused, attachment, links }
+        Self { share, books, dirty, root, ring, refused, attachment, links }
     }
 
     pub(super) fn share(&self) -> Share<G> {
@@ -57,7 +59,7 @@ impl<G: LockPolicy> ShareRecord<G> {
     #[inline(always)]
     pub(super) fn pool(&self) -> &RawPool<G> {
         // SAFETY: the root is never a share.
-        unsafe { self.root.unshared().unwrap_unchecked() }
+        unsafe { self.root.as_pool() }
     }
 
     #[inline(always)]
@@ -73,9 +75,9 @@ impl<G: LockPolicy> ShareRecord<G> {
     }
 
     #[inline(always)]
-    pub(super) fn own_credit(&self) -> Credit<'_> {
+    pub(super) fn own_credit(&self) -> ShareCredit<'_> {
         let (usage, pools_budget) = (&self.share.usage, self.pool().account.budget().node());
-        Credit { usage, books: &self.books, budget: self.budget().node(), pools_budget }
+        ShareCredit { usage, books: &self.books, budget: self.budget().node(), pools_budget }
     }
 
     /// What the pool has not counted itself. The peak is the share's whole one, if it has used a run.
@@ -103,7 +105,7 @@ impl<G: LockPolicy> Allocator for ShareRecord<G> {
         Reading { kind: OwnerKind::Pool, stats, demand: None }
     }
 
-    fn credit(&self) -> Option<Credit<'_>> {
+    fn credit(&self) -> Option<ShareCredit<'_>> {
         Some(self.own_credit())
     }
 
@@ -122,14 +124,12 @@ impl<G: LockPolicy> Allocator for ShareRecord<G> {
         unsafe { self.shares().unlist(self, lock) };
     }
 
-    #[cfg(feature = "std")]
-    fn watched(&self) -> &Watched {
-        &self.watched
+    fn dirty_flag(&self) -> &DirtyFlag {
+        &self.dirty
     }
 
-    #[cfg(feature = "std")]
-    fn shut_fast_paths(&self) {
-        self.share.usage.window.shut();
+    fn disable_fast_paths(&self) {
+        self.share.usage.window.close();
     }
 
     /// A share is frozen before its pool, as it is newer or further down the tree.

@@ -11,7 +11,6 @@ use alloc::boxed::Box;
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::class::{Class, Purpose};
 use super::lock_policy::LockPolicy;
@@ -19,7 +18,7 @@ use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, RUN_BYTES, RUN_ROOM};
 use super::share::{CELL_HEADER_BYTES, Share};
 use super::share_record::ShareRecord;
 use super::state::{RawPool, State};
-use crate::budget::{TrackerHook, TreeCell, TreeLock, limits};
+use crate::budget::{TreeCell, TreeLock, limits, uncharged};
 use crate::checks;
 use crate::classes::{CLASS_STEP, FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 use crate::error::{Cause, Result};
@@ -27,8 +26,8 @@ use crate::plan::PlannedRuns;
 use crate::pool::sizing;
 use crate::raw::{List, try_box};
 use crate::stats::Stats;
+use crate::sys::os;
 use crate::sys::sync::Gauge;
-use crate::sys::{Hooks, os};
 
 /// The first has no room for values.
 const CELL_CLASSES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP + 1;
@@ -240,7 +239,7 @@ impl<G: LockPolicy> RawPool<G> {
     #[cold]
     fn make_shares(&self, plan: Option<PlannedRuns>) -> Result<&Shares<G>> {
         let no_memory = || self.no_memory_for(size_of::<Shares<G>>());
-        let made = Hooks::uncharged(|| try_box(Shares::new(self, plan))).ok_or_else(no_memory)?;
+        let made = uncharged(|| try_box(Shares::new(self, plan))).ok_or_else(no_memory)?;
         let made = NonNull::from(Box::leak(made));
         // SAFETY: the box is ours alone until it is set, and never moves.
         unsafe {
@@ -308,12 +307,8 @@ impl<G: LockPolicy> RawPool<G> {
     /// chunks can serve the share instead.
     pub(super) fn alloc_run(&self, class: &Class<G>, may_grow: bool) -> Option<NonNull<u8>> {
         let layout = Layout::from_size_align(class.size(), 1).ok()?;
-        if G::IS_SHARED && class.is_contended.load(Relaxed) {
-            self.relieve(class);
-        }
         loop {
-            let chunk =
-                class.pop_by_lock().or_else(|| self.alloc_chunk(class, layout, !self.policy.grows));
+            let chunk = self.alloc_chunk(class, layout, !self.policy.grows);
             if chunk.is_some() || !may_grow {
                 return chunk;
             }

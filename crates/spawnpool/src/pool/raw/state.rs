@@ -3,8 +3,8 @@
 use core::cell::Cell;
 use core::sync::atomic::AtomicBool;
 
+use super::caches::CacheId;
 use super::index::Index;
-use super::lanes::LaneId;
 use super::lock_policy::{LockPolicy, PoolLock};
 use super::shares::Shares;
 use super::table::ClassTable;
@@ -21,7 +21,7 @@ pub(super) type RawPool<G> = Backed<State<G>>;
 pub(in crate::pool) struct State<G: LockPolicy> {
     /// The start and length of the block that a fixed pool was made with, which stays through a trim.
     pub(super) own_block: (Gauge, Gauge),
-    /// If there is one, it has every block. Changing it also needs the first class's lanes frozen,
+    /// If there is one, it has every block. Changing it also takes the first class's caches from their owners,
     /// so that a thread in one of them may read it.
     pub(super) index: Cell<Option<Index>>,
     pub(super) policy: Policy,
@@ -36,11 +36,13 @@ pub(in crate::pool) struct State<G: LockPolicy> {
     pub(super) lock: PoolLock<G>,
     /// No handle is left, so the last free ends the pool.
     pub(super) is_orphan: Cell<bool>,
-    /// The lanes that have been opened since all were closed, and their number.
-    pub(super) first_listed: Cell<Option<LaneId>>,
+    /// The caches that have been opened since all were closed, and their number.
+    pub(super) first_listed: Cell<Option<CacheId>>,
     pub(super) listed_count: Cell<u16>,
     /// How many there were before that.
     pub(super) earlier_listed_count: Cell<u16>,
+    /// The fences that closing all caches has cost.
+    pub(super) fences: Cell<u8>,
     pub(super) peak: Peak,
     pub(super) rising: Rising,
     pub(super) fallback: FallbackCounts,
@@ -68,13 +70,14 @@ impl<G: LockPolicy> State<G> {
             is_planned,
             shares: OncePointer::new(),
             is_used_by_address: AtomicBool::new(false),
-            handles: References::one(),
+            handles: References::new(1),
             classes,
             lock: PoolLock::new(),
             is_orphan: Cell::new(false),
             first_listed: Cell::new(None),
             listed_count: Cell::new(0),
             earlier_listed_count: Cell::new(0),
+            fences: Cell::new(0),
             peak: Peak::default(),
             rising: Rising::default(),
             fallback: FallbackCounts::default(),

@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 use super::chance::{Chance, Kinds, Recent};
 use super::events::{self, Allocation, Call, StackChange};
 use super::{channel, modules, rate};
-use crate::raw::leak_on_own_pages;
+use crate::sys::lasting_memory;
 use crate::sys::stack::{MEMO_LEN, Memo, Walker};
-use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecord, ThreadRecords};
+use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecords};
 
 /// A deeper stack loses its outermost calls.
 const MAX_DEPTH: usize = 1000;
@@ -59,24 +59,29 @@ impl Chained for Workspace {
     }
 }
 
-impl ThreadRecord for Workspace {
+impl Workspace {
     fn try_claim(&self) -> bool {
         self.claim.try_hold().map(|held| held.keep_locked()).is_some()
     }
-}
 
-impl Workspace {
+    /// One that no thread has.
+    fn claim() -> Option<&'static Self> {
+        let add = || Self::leak().filter(|new| new.try_claim()).inspect(|new| WORKSPACES.add(new));
+        WORKSPACES.iter().find(|workspace| workspace.try_claim()).or_else(add)
+    }
+
     #[cold]
     #[inline(never)]
     fn leak() -> Option<&'static Self> {
-        let this: &Self = leak_on_own_pages(1)?.first()?;
+        let this: &Self = lasting_memory::on_own_pages(1)?.first()?;
         let mut scratch = this.scratch.lock();
         (scratch.calls, scratch.queued.0) =
-            leak_on_own_pages(2 * MAX_DEPTH)?.split_at_mut(MAX_DEPTH);
+            lasting_memory::on_own_pages(2 * MAX_DEPTH)?.split_at_mut(MAX_DEPTH);
         let sender = SENDERS.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
         scratch.sender = sender.unwrap_or(u16::MAX);
-        scratch.walker =
-            leak_on_own_pages(1)?.first_mut().zip(leak_on_own_pages(MEMO_LEN)?.first_chunk_mut());
+        scratch.walker = lasting_memory::on_own_pages(1)?
+            .first_mut()
+            .zip(lasting_memory::on_own_pages(MEMO_LEN)?.first_chunk_mut());
         Some(this)
     }
 }
@@ -154,7 +159,7 @@ impl Stacks {
 
     fn workspace(&self) -> Option<&'static Workspace> {
         if self.workspace.get().is_none() {
-            self.workspace.set(WORKSPACES.claim(Workspace::leak));
+            self.workspace.set(Workspace::claim());
             self.chance.seed(channel::now() ^ core::ptr::from_ref(self).addr() as u64);
         }
         self.workspace.get()

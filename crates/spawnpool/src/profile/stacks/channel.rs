@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use super::rate::has_interval;
 use super::reader;
 use crate::sys::sync::{Mutex, Queue};
-use crate::sys::{Locking, os, relax};
+use crate::sys::thread::Locking;
+use crate::sys::{os, relax};
 
 const WORDS: usize = 1 << 15;
 const WAKES_READER: usize = WORDS / 4;

@@ -8,7 +8,7 @@ use super::modules::{Loaded, NUMBER_BITS};
 use super::reader;
 use crate::budget::PathNumber;
 use crate::profile::frame_log::frames;
-use crate::profile::state::is_watching;
+use crate::profile::state::is_profiling;
 use crate::stats::OwnerKind;
 use crate::sys::os;
 use crate::sys::stack::{Module, mix};
@@ -139,7 +139,7 @@ pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
 
 #[inline(never)]
 fn queue_free(key: usize, source: OwnerKind) {
-    if is_watching() || reader::has_sites() {
+    if is_profiling() || reader::has_sites() {
         let event = [heading(FREE, source), Moment::now().word(), key as u64];
         channel::send(&event, &[], false);
     }

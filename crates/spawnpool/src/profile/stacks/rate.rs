@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use crate::profile::state::{is_recording, update_watching};
+use crate::profile::state::{is_recording, update_profiling};
 use crate::sys::os;
 
 const NOT_CHOSEN: usize = usize::MAX;
@@ -36,7 +36,7 @@ pub(in crate::profile) fn has_interval() -> bool {
 
 pub(super) fn set_interval(bytes: usize) {
     INTERVAL.store(bytes.min(1 << 30), Relaxed);
-    update_watching();
+    update_profiling();
 }
 
 pub(in crate::profile) fn read_variable() {

@@ -12,10 +12,10 @@ use super::events::{self, Allocation, Call, Event, Moment, StackChange};
 use super::modules::Loaded;
 use super::sites::{self, SiteTotals};
 use super::{channel, rate};
+use crate::budget::uncharged;
 use crate::stats::OwnerKind;
 use crate::sys::stack::mix;
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
 
 const NEAR_BITS: u32 = 6;
 

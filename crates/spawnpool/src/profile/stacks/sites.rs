@@ -12,10 +12,10 @@ use super::rate::set_interval;
 use super::reader::{Map, with_reader};
 use super::symbols::Names;
 use crate::budget::PathNumber;
+use crate::budget::uncharged;
 use crate::profile::paths::budget_name;
 use crate::profile::state::is_fork_child;
 use crate::sys::stack::mix;
-use crate::tracked::uncharged;
 
 const MAX_DEPTH: usize = 48;
 /// Further stacks are summed as one site with no name.

@@ -7,10 +7,10 @@ use core::ops::Deref;
 use std::sync::OnceLock;
 
 use super::lines::{Lines, ROOT};
+use crate::budget::uncharged;
 use crate::report::{Change, Overrun};
 use crate::stats::Activity;
 use crate::sys::sync::Mutex;
-use crate::tracked::uncharged;
 
 /// Nobody waits for it, so a `fork` need not hold it.
 static SPARES: Mutex<[Option<Arc<Frame>>; 4]> = Mutex::new([const { None }; _]);

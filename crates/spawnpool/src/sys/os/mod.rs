@@ -26,13 +26,14 @@ mod exit;
 #[cfg(feature = "std")]
 #[cfg_attr(
     not(all(
-        target_os = "linux",
+        any(target_os = "linux", windows),
         target_pointer_width = "64",
         any(target_arch = "x86_64", target_arch = "aarch64"),
         not(miri)
     )),
     path = "no_thread_pointer.rs"
 )]
+#[cfg_attr(windows, path = "windows_thread_pointer.rs")]
 mod thread_pointer;
 
 #[cfg(not(all(feature = "std", unix, not(target_os = "emscripten"), not(miri))))]
@@ -45,14 +46,6 @@ pub(crate) use {exit::*, memory::*, system::*, thread_pointer::*};
 
 #[cfg(feature = "std")]
 use super::sync::HAS_PROCESS_FENCE;
-
-/// Installed by `heap`.
-#[cfg(feature = "std")]
-#[allow(dead_code, reason = "only some systems unload us")]
-pub(crate) trait UnloadHook {
-    /// Returns to the OS what it can, since nothing else ever will.
-    fn before_unload();
-}
 
 #[cfg(feature = "std")]
 pub(crate) const HAS_VIRTUAL_MEMORY: bool =
@@ -99,22 +92,21 @@ pub(crate) fn abort(cause: impl core::fmt::Display) -> ! {
     }
 }
 
-/// Whether `fence_other_threads` will work. The first call can take milliseconds.
+/// Whether `fence_other_threads` is quick. The first call can take milliseconds.
 pub(crate) fn can_fence_other_threads() -> bool {
     #[cfg(feature = "std")]
     if HAS_PROCESS_FENCE {
-        return ProcessFence::get().is_some();
+        return has_process_fence();
     }
     true
 }
 
-/// The other side of a `Window`. Where the system has no such call, each owner runs its own fence.
+/// The other side of `sync::light_fence`. Where the system never has such a call, that is a full fence.
 pub(crate) fn fence_other_threads() {
     #[cfg(feature = "std")]
-    if HAS_PROCESS_FENCE && ProcessFence::get().is_some_and(|fence| !fence.try_fence_all_threads())
-    {
+    if HAS_PROCESS_FENCE && !try_fence_all_threads() {
         // A sandbox has taken the call away. No processor holds a store back for this long.
-        std::thread::sleep(core::time::Duration::from_millis(1));
+        sleep(core::time::Duration::from_millis(1));
     }
     super::sync::full_fence();
 }

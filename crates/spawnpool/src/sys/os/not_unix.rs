@@ -12,10 +12,10 @@ pub(crate) fn is_lone_thread() -> bool {
     false
 }
 
-#[cfg(all(feature = "std", not(target_family = "wasm")))]
+#[cfg(feature = "std")]
 pub(crate) use std::thread::sleep;
 
-/// Only a signal handler needs to tell threads apart, and there are none here.
+/// Here a thread keeps its thread-locals and gets its exit call, so none needs an id.
 #[cfg(feature = "std")]
 pub(crate) fn thread_id() -> usize {
     0

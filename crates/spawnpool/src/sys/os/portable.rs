@@ -1,21 +1,11 @@
 //! Threads and clocks from `std` alone.
 
-/// Proof that [`fence_all_threads`](Self::fence_all_threads) works, which here it never does.
-#[derive(Clone, Copy)]
-pub(crate) enum ProcessFence {}
+pub(crate) fn has_process_fence() -> bool {
+    false
+}
 
-impl ProcessFence {
-    pub(crate) fn get() -> Option<Self> {
-        None
-    }
-
-    pub(crate) fn fence_all_threads(self) {
-        match self {}
-    }
-
-    pub(crate) fn try_fence_all_threads(self) -> bool {
-        match self {}
-    }
+pub(crate) fn try_fence_all_threads() -> bool {
+    false
 }
 
 /// There is no such hook here, so a recording ends with its last sample or at `stop_recording`.

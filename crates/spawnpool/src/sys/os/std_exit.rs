@@ -35,8 +35,5 @@ pub(crate) unsafe fn call_at_thread_exit(
     PENDING.try_with(|pending| pending.0.set(Some((callback, argument)))).is_ok()
 }
 
-/// The argument of this thread's call, if that is still to come.
-#[inline(never)]
-pub(crate) fn exit_argument() -> Option<NonNull<()>> {
-    PENDING.try_with(|pending| pending.0.get()).ok()?.map(|(_, argument)| argument)
-}
+/// Windows is asked to keep us loaded, and the other systems unload nothing.
+pub(crate) fn prepare_for_unload() {}

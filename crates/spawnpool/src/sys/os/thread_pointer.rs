@@ -3,15 +3,16 @@
 #![allow(unsafe_code)]
 
 use core::arch::asm;
+use core::ptr::NonNull;
 
 pub(crate) const HAS_THREAD_POINTER: bool = true;
 
 /// The assembly is not `pure`, so it is neither moved nor merged with an earlier read.
 ///
 /// # Safety
-/// This thread has a pointer at `offset` from its thread pointer.
+/// This thread has a pointer that is not null at `offset` from its thread pointer.
 #[inline(always)]
-pub(crate) unsafe fn read_thread_word(offset: isize) -> *const () {
+pub(crate) unsafe fn read_thread_word(offset: isize) -> Option<NonNull<()>> {
     let word;
     // SAFETY: the caller vouches for the offset.
     unsafe {
@@ -30,8 +31,20 @@ pub(crate) unsafe fn read_thread_word(offset: isize) -> *const () {
             offset = in(reg) offset,
             options(readonly, nostack, preserves_flags),
         );
+        Some(NonNull::new_unchecked(word))
     }
-    word
+}
+
+/// The offset at which `read_thread_word` finds a thread-local, if it has one and that is not known yet.
+pub(crate) fn expose_thread_word(word: *mut *const (), known_offset: isize) -> Option<isize> {
+    (known_offset == 0).then(|| fixed_thread_offset(word.expose_provenance()))?
+}
+
+/// The calling thread's thread-local at this offset, unless that is 0.
+#[inline(always)]
+pub(crate) fn thread_local_at(offset: isize) -> Option<NonNull<()>> {
+    let address = || thread_pointer().wrapping_add_signed(offset);
+    (offset != 0).then(|| NonNull::new(core::ptr::with_exposed_provenance_mut(address())))?
 }
 
 fn thread_pointer() -> usize {
@@ -50,7 +63,7 @@ fn thread_pointer() -> usize {
 ///
 /// It is for those of the program itself, which lie next to the thread pointer. A library's may be
 /// anywhere, and so may emulated ones.
-pub(crate) fn fixed_thread_offset(address: usize) -> Option<isize> {
+fn fixed_thread_offset(address: usize) -> Option<isize> {
     // SAFETY: the kernel gives the address and number of the program's headers, which stay mapped.
     let headers: &[libc::Elf64_Phdr] = unsafe {
         let first = core::ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
@@ -66,8 +79,7 @@ pub(crate) fn fixed_thread_offset(address: usize) -> Option<isize> {
 }
 
 /// The same for a library that was loaded with the program, whose thread-locals have a fixed place too.
-/// The loader lists those before itself. It takes the loader's lock, so it is for a constructor.
-#[cfg(feature = "__unsized")]
+/// The loader lists those before itself. It takes the loader's lock, so it is for a constructor or a destructor.
 pub(crate) fn early_library_offset(address: usize) -> Option<isize> {
     struct Search {
         address: usize,

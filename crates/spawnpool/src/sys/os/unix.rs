@@ -15,35 +15,22 @@ pub(crate) fn at_fork(
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
-/// Proof that [`fence_all_threads`](Self::fence_all_threads) works in this process.
-#[derive(Clone, Copy)]
-pub(crate) struct ProcessFence(());
-
-impl ProcessFence {
-    /// The first call can take milliseconds if the process already has threads.
-    pub(crate) fn get() -> Option<Self> {
-        // Racing threads each register: a `fork` must find nobody waiting for another.
-        static WORKS: OnceNumber = OnceNumber::new(None);
-        if WORKS.get().is_none() {
-            WORKS.set(membarrier(Membarrier::Register).into());
-        }
-        (WORKS.get() == Some(1)).then_some(Self(()))
+/// Whether `try_fence_all_threads` worked when it was first asked, which can take milliseconds if the process
+/// already has threads.
+pub(crate) fn has_process_fence() -> bool {
+    // Racing threads each register: a `fork` must find nobody waiting for another.
+    static WORKS: OnceNumber = OnceNumber::new(None);
+    if WORKS.get().is_none() {
+        WORKS.set(membarrier(Membarrier::Register).into());
     }
+    WORKS.get() == Some(1)
+}
 
-    /// Acts as a full memory fence on every running thread of the process.
-    pub(crate) fn fence_all_threads(self) {
-        if !self.try_fence_all_threads() {
-            // Going on could let two threads into one pool.
-            super::abort("the membarrier system call stopped working");
-        }
-    }
-
-    /// Returns false if a sandbox has since taken the call away.
-    pub(crate) fn try_fence_all_threads(self) -> bool {
-        // Nothing promises that the child of a `fork` is still registered.
-        membarrier(Membarrier::Fence)
-            || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence)
-    }
+/// Acts as a full memory fence on every running thread of the process, unless a sandbox forbids that.
+pub(crate) fn try_fence_all_threads() -> bool {
+    // Nothing promises that the child of a `fork` is still registered.
+    let again = || membarrier(Membarrier::Register) && membarrier(Membarrier::Fence);
+    has_process_fence() && (membarrier(Membarrier::Fence) || again())
 }
 
 /// The private expedited commands of `membarrier(2)`.
@@ -111,13 +98,6 @@ pub(crate) fn is_lone_thread() -> bool {
 pub(crate) fn thread_id() -> usize {
     // SAFETY: the call takes no arguments.
     unsafe { libc::pthread_self() as usize }
-}
-
-/// Whether this code is known to be in the program itself, and not in a library.
-#[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
-pub(super) fn is_in_program() -> bool {
-    std::thread_local!(static LOCAL: u8 = const { 0 });
-    LOCAL.with(|local| super::fixed_thread_offset(core::ptr::from_ref(local).addr())).is_some()
 }
 
 /// A cheap clock that may be a few milliseconds coarse, and wraps.

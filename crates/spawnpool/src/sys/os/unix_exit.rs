@@ -36,7 +36,6 @@ pub(crate) unsafe fn call_at_thread_exit(
     // SAFETY: the calls get a valid pointer, and only keys that were created and not deleted.
     unsafe {
         if KEY.get().is_none() {
-            unload::keep_linked();
             CALLBACK.set(NonNull::new_unchecked(callback as *mut ()));
             let mut fresh = 0;
             // A key is a small index, whatever its type.
@@ -49,38 +48,66 @@ pub(crate) unsafe fn call_at_thread_exit(
     }
 }
 
-/// The argument of this thread's call, if that is still to come.
-pub(crate) fn exit_argument() -> Option<NonNull<()>> {
-    let _pass = WHILE_LOADED.enter()?;
-    // SAFETY: the key was created, and is not deleted while we have a pass.
-    NonNull::new(unsafe { libc::pthread_getspecific(KEY.get()? as _) }.cast())
-}
+pub(crate) use unload::prepare_for_unload;
 
 /// A plugin that links us can be unloaded while threads that called it live on.
+///
+/// Its destructors also run when the process exits, while other threads may still be in it. The order tells the
+/// two apart: `exit` runs our `atexit` handler before any destructor, and `dlclose` runs it from the compiler's
+/// own destructor, which comes after `FIRST` and before `LAST`.
 #[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod unload {
+    use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
     use super::{KEY, WHILE_LOADED};
-    use crate::sys::Hooks;
-    use crate::sys::os::UnloadHook;
+    use crate::sys::{Hooks, ProcessHook, lasting_memory, os};
+
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    static HAS_HANDLER_RUN: AtomicBool = AtomicBool::new(false);
+    static IS_UNLOADING: AtomicBool = AtomicBool::new(false);
+
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static FIRST: extern "C" fn() = decide;
 
     /// The number puts it after the plugin's own destructors.
     #[used]
-    #[unsafe(link_section = ".fini_array.00101")]
-    static DESTRUCTOR: extern "C" fn() = forget_threads;
+    #[unsafe(link_section = ".fini_array.00099")]
+    static LAST: extern "C" fn() = unload;
 
-    /// A linker takes from a static library only what something refers to.
-    pub(super) fn keep_linked() {
-        core::hint::black_box(&DESTRUCTOR);
+    /// For each new thread of what may be a plugin, since a handler from before `main` runs too late to tell.
+    pub(crate) fn prepare_for_unload() {
+        extern "C" fn note_handler() {
+            HAS_HANDLER_RUN.store(true, Relaxed);
+        }
+        // A linker takes from a static library only what something refers to.
+        core::hint::black_box([&FIRST, &LAST]);
+        os::at_exit(note_handler);
+        IS_PREPARED.store(true, Relaxed);
     }
 
-    /// It also runs when the process exits, while other threads go on.
-    extern "C" fn forget_threads() {
-        if let Some(key) = KEY.get().filter(|_| !super::super::is_in_program())
-            && WHILE_LOADED.close()
-        {
-            // SAFETY: the key was created, and nobody can use it any more.
-            unsafe { libc::pthread_key_delete(key as _) };
+    extern "C" fn decide() {
+        std::thread_local!(static LOCAL: u8 = const { 0 });
+        let came_with_program = || {
+            LOCAL
+                .with(|local| os::early_library_offset(core::ptr::from_ref(local).addr()))
+                .is_some()
+        };
+        let is_unloading =
+            IS_PREPARED.load(Relaxed) && !HAS_HANDLER_RUN.load(Relaxed) && !came_with_program();
+        IS_UNLOADING.store(is_unloading, Relaxed);
+    }
+
+    extern "C" fn unload() {
+        if IS_UNLOADING.load(Relaxed) {
             Hooks::before_unload();
+            if let Some(key) = KEY.get().filter(|_| WHILE_LOADED.close()) {
+                // SAFETY: the key was created, no thread is in its destructor, and our code is about to go.
+                unsafe {
+                    libc::pthread_key_delete(key as _);
+                    lasting_memory::free_all();
+                }
+            }
         }
     }
 }
@@ -88,5 +115,5 @@ mod unload {
 /// Apple's loader never unloads a library that has thread-locals.
 #[cfg(not(any(target_os = "linux", target_os = "android", target_os = "freebsd")))]
 mod unload {
-    pub(super) fn keep_linked() {}
+    pub(crate) fn prepare_for_unload() {}
 }

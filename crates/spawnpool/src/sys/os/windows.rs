@@ -24,38 +24,27 @@ unsafe extern "C" {
     safe fn atexit(last: extern "C" fn()) -> core::ffi::c_int;
 }
 
-/// Proof that [`fence_all_threads`](Self::fence_all_threads) works.
-#[derive(Clone, Copy)]
-pub(crate) struct ProcessFence(());
-
-impl ProcessFence {
-    pub(crate) fn get() -> Option<Self> {
-        static IS_WINE: OnceNumber = OnceNumber::new(None);
-        let is_wine = IS_WINE.get().unwrap_or_else(|| {
-            // Wine has the call, but in Wine 8 it does nothing.
-            // SAFETY: both names end in a zero, and every process has this module for good.
-            let version = unsafe {
-                GetProcAddress(
-                    GetModuleHandleA(c"ntdll.dll".as_ptr().cast()),
-                    c"wine_get_version".as_ptr().cast(),
-                )
-            };
-            IS_WINE.set(version.is_some().into());
-            version.is_some().into()
-        });
-        (is_wine == 0).then_some(Self(()))
+/// Whether `try_fence_all_threads` works. Wine has the call, but in Wine 8 it does nothing.
+pub(crate) fn has_process_fence() -> bool {
+    static IS_WINE: OnceNumber = OnceNumber::new(None);
+    if IS_WINE.get().is_none() {
+        // SAFETY: both names end in a zero, and every process has this module for good.
+        let version = unsafe {
+            GetProcAddress(
+                GetModuleHandleA(c"ntdll.dll".as_ptr().cast()),
+                c"wine_get_version".as_ptr().cast(),
+            )
+        };
+        IS_WINE.set(version.is_some().into());
     }
+    IS_WINE.get() == Some(0)
+}
 
-    /// Acts as a full memory fence on every running thread of the process.
-    pub(crate) fn fence_all_threads(self) {
-        // SAFETY: the call takes no arguments.
-        unsafe { FlushProcessWriteBuffers() };
-    }
-
-    pub(crate) fn try_fence_all_threads(self) -> bool {
-        self.fence_all_threads();
-        true
-    }
+/// Acts as a full memory fence on every running thread of the process.
+pub(crate) fn try_fence_all_threads() -> bool {
+    // SAFETY: the call takes no arguments.
+    unsafe { FlushProcessWriteBuffers() };
+    has_process_fence()
 }
 
 /// Threads that are ending call into this module.

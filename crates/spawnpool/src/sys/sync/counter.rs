@@ -2,7 +2,7 @@
 //!
 //! Writers use a plain load and store. A read-modify-write would cost more than an allocation.
 
-use crate::sys::sync::atomic::{AtomicUsize, Ordering};
+use crate::sys::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 #[cfg(not(target_pointer_width = "64"))]
 pub(crate) use narrow::Counter;
@@ -46,6 +46,32 @@ impl Gauge {
     }
 }
 
+/// A word whose reader also sees what its writer did before.
+pub(crate) struct PublishedWord(AtomicU32);
+
+impl PublishedWord {
+    pub(crate) const fn new(word: u32) -> Self {
+        Self(AtomicU32::new(word))
+    }
+
+    /// For its writer.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, word: u32) {
+        self.0.store(word, Ordering::Release);
+    }
+
+    /// For other threads.
+    #[inline]
+    pub(crate) fn observe(&self) -> u32 {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
 #[cfg(target_pointer_width = "64")]
 mod wide {
     use super::{AtomicUsize, Ordering};
@@ -81,7 +107,12 @@ mod wide {
             self.0.store(low.wrapping_add(1), Ordering::Release);
         }
 
-        #[inline]
+        #[inline(always)]
+        pub(crate) fn add(&self, amount: u64) {
+            self.advance_to((self.low() as u64).wrapping_add(amount));
+        }
+
+        #[inline(always)]
         pub(crate) fn advance_to(&self, count: u64) {
             self.0.store(count as usize, Ordering::Release);
         }
@@ -132,6 +163,11 @@ pub(crate) mod narrow {
         }
 
         #[inline]
+        pub(crate) fn add(&self, amount: u64) {
+            self.advance_to(self.get().wrapping_add(amount));
+        }
+
+        #[inline]
         pub(crate) fn advance_to(&self, count: u64) {
             self.low.store(count as u32, Ordering::Release);
             self.half_laps.store((count / u64::from(HALF_LAP)) as u32, Ordering::Release);
@@ -144,7 +180,7 @@ pub(crate) mod narrow {
             let counter = Counter::new();
             for half_laps in 1..6u64 {
                 let border = half_laps << 31;
-                counter.advance_to(border - 2);
+                counter.add(border - 2 - counter.get());
                 for expected in border - 1..border + 3 {
                     counter.increment();
                     assert_eq!(counter.get(), expected);

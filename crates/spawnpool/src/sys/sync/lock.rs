@@ -35,7 +35,7 @@ impl Lock {
     /// For a lock that is taken again and again for a few nanoseconds each time. Its holder works
     /// fastest while the cache lines are left alone, so a waiter stays away for longer.
     #[inline]
-    pub(crate) fn hold_patiently(&self) -> Held<'_> {
+    pub(crate) fn hold_backing_off(&self) -> Held<'_> {
         self.hold_from(6)
     }
 
@@ -174,9 +174,9 @@ impl PoliteLock {
 
 /// A lock that is taken and released by two calls, for holding any number of them at once. It can
 /// therefore guard only atomics, whose safety does not rest on it.
-pub(crate) struct Latch(Lock);
+pub(crate) struct SpinLock(Lock);
 
-impl Latch {
+impl SpinLock {
     pub(crate) const fn new() -> Self {
         Self(Lock::new())
     }

@@ -7,10 +7,6 @@ use crate::sys::sync::atomic::{AtomicU64, Ordering};
 pub(crate) struct Marks(AtomicU64);
 
 impl Marks {
-    pub(crate) const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
     #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Acquire)
@@ -29,42 +25,9 @@ impl Marks {
         }
     }
 
-    pub(crate) fn remove(&self, bits: u64) {
-        self.0.fetch_and(!bits, Ordering::AcqRel);
-    }
-
     /// Clears them all, and gives those that were set.
     #[inline]
     pub(crate) fn take(&self) -> u64 {
         self.0.swap(0, Ordering::AcqRel)
-    }
-}
-
-/// A sum that wraps.
-#[derive(Default)]
-pub(crate) struct SharedSum(AtomicU64);
-
-impl SharedSum {
-    pub(crate) const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    #[inline]
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Ordering::Acquire)
-    }
-
-    /// Gives the new sum. Adding nothing writes nothing.
-    #[inline]
-    pub(crate) fn add(&self, amount: u64) -> u64 {
-        match amount {
-            0 => self.get(),
-            _ => self.0.fetch_add(amount, Ordering::AcqRel).wrapping_add(amount),
-        }
-    }
-
-    /// Only for a thread that has it to itself.
-    pub(crate) fn clear(&self) {
-        self.0.store(0, Ordering::Relaxed);
     }
 }

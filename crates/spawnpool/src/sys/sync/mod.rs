@@ -3,8 +3,7 @@
 //! `tests/interleavings` compiles these files on loom's atomics, and `tests/structure.rs` fails if
 //! any other file uses an order stronger than `Relaxed`.
 
-#[cfg(feature = "std")]
-mod bias;
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "no thread has a state then"))]
 mod counter;
 #[cfg(feature = "std")]
 mod inspection;
@@ -17,7 +16,6 @@ mod owners;
 #[cfg(feature = "sites")]
 mod queue;
 #[cfg(feature = "std")]
-#[allow(unreachable_pub, reason = "it is public only for the `malloc` replacement")]
 mod records;
 mod references;
 #[cfg(feature = "std")]
@@ -32,26 +30,27 @@ mod window;
 /// The loom tests replace these.
 pub(crate) use core::sync::atomic;
 
-pub(crate) use counter::{Counter, Gauge};
-pub(crate) use lock::{Held, Latch, Lock, Mutex, PoliteLock};
-pub(crate) use once::{GrowingRun, OnceNumber, OncePointer, OnceRef};
+pub(crate) use counter::{Counter, Gauge, PublishedWord};
+pub(crate) use lock::{Held, Lock, Mutex, PoliteLock, SpinLock};
+#[cfg(all(feature = "std", unix))]
+#[allow(unused_imports, reason = "not every Unix needs it")]
+pub(crate) use once::OnceNumber;
+pub(crate) use once::{AtomicRef, GrowingRun, OncePointer, OnceRef};
 pub(crate) use owners::OwnerCounts;
 #[cfg(feature = "sites")]
 pub(crate) use queue::Queue;
 #[cfg(feature = "std")]
-#[allow(unreachable_pub, reason = "as above")]
-pub use records::{Chained, ThreadRecord, ThreadRecords};
-pub(crate) use references::{References, Remaining};
+pub(crate) use records::{Chained, ThreadRecords};
+pub(crate) use references::References;
 #[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 pub(crate) use turnstile::Turnstile;
-pub(crate) use window::{Window, full_fence};
+pub(crate) use window::{Window, full_fence, light_fence};
 #[cfg(feature = "std")]
 pub(crate) use {
-    bias::{BiasedSection, ThreadSlot},
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::{MutexGuard, signal_fence},
-    marks::{Marks, SharedSum},
-    scavenging::{Alerts, OwnerSection, StackState},
+    marks::Marks,
+    scavenging::{Alerts, FastSection, OwnerSection},
     summary::Summary,
     window::HAS_PROCESS_FENCE,
 };

@@ -81,17 +81,38 @@ impl<T> Default for OnceRef<T> {
     }
 }
 
+/// A reference that can be replaced. All zeroes is an empty one.
+pub(crate) struct AtomicRef<T: 'static>(AtomicPtr<T>, PhantomData<&'static T>);
+
+impl<T> AtomicRef<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(null_mut()), PhantomData)
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) const fn to(value: &'static T) -> Self {
+        Self(AtomicPtr::new(core::ptr::from_ref(value).cast_mut()), PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<&'static T> {
+        // SAFETY: `set` made the pointer from such a reference.
+        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: Option<&'static T>) {
+        self.0.store(
+            value.map_or(null_mut(), |value| NonNull::from(value).as_ptr()),
+            Ordering::Release,
+        );
+    }
+}
+
 /// Any number but `u32::MAX`.
 pub(crate) struct OnceNumber(AtomicU32);
 
 impl OnceNumber {
-    /// `number` is not the highest.
-    #[cfg(feature = "__unsized")]
-    #[inline(always)]
-    pub(crate) fn is(&self, number: u32) -> bool {
-        self.0.load(Ordering::Acquire) == !number
-    }
-
     pub(crate) const fn new(value: Option<u32>) -> Self {
         Self(AtomicU32::new(match value {
             Some(value) => !value,

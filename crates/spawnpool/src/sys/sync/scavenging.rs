@@ -16,36 +16,12 @@
 //! Pushes go on regardless, since they only add above the length.
 
 use crate::sys::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence};
+use crate::sys::sync::{PublishedWord, light_fence};
 
 const WANTED: u32 = 1;
 const TAKING: u32 = 2;
 /// The owner's own wish that each pop take the slow path.
 const EAGER: u32 = 4;
-
-/// A word with a stack's length. Whoever reads a length also sees the slots below it.
-pub(crate) struct StackState(AtomicU32);
-
-impl StackState {
-    pub(crate) const fn new() -> Self {
-        Self(AtomicU32::new(0))
-    }
-
-    /// For the owner.
-    #[inline(always)]
-    pub(crate) fn get(&self) -> u32 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    #[inline(always)]
-    pub(crate) fn set(&self, state: u32) {
-        self.0.store(state, Ordering::Release);
-    }
-
-    /// For other threads.
-    pub(crate) fn observe(&self) -> u32 {
-        self.0.load(Ordering::Acquire)
-    }
-}
 
 pub(crate) struct Alerts {
     alerts: AtomicU32,
@@ -67,6 +43,16 @@ impl Drop for OwnerSection<'_> {
     }
 }
 
+/// No scavenger is at work while this lives.
+pub(crate) struct FastSection<'a>(&'a AtomicUsize);
+
+impl Drop for FastSection<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(0, Ordering::Release);
+    }
+}
+
 impl Alerts {
     pub(crate) const fn new() -> Self {
         Self { alerts: AtomicU32::new(0), busy: AtomicUsize::new(0) }
@@ -75,7 +61,7 @@ impl Alerts {
     /// Changes a state from `old` to `new`, which has one chunk less. Returns false, having changed
     /// nothing, if there is an alert.
     #[inline(always)]
-    pub(crate) fn try_pop(&self, state: &StackState, old: u32, new: u32) -> bool {
+    pub(crate) fn try_pop(&self, state: &PublishedWord, old: u32, new: u32) -> bool {
         state.set(new);
         compiler_fence(Ordering::SeqCst);
         let is_quiet = self.alerts.load(Ordering::Relaxed) == 0;
@@ -102,6 +88,20 @@ impl Alerts {
         self.alerts.fetch_update(Ordering::Acquire, Ordering::Relaxed, clear).is_ok()
     }
 
+    /// `enter` for a fast path, which is never within another section. `None` if there is any alert.
+    #[inline(always)]
+    pub(crate) fn try_enter(&self) -> Option<FastSection<'_>> {
+        let section = FastSection(&self.busy);
+        self.busy.store(1, Ordering::Relaxed);
+        light_fence();
+        (self.alerts.load(Ordering::Relaxed) == 0).then_some(section)
+    }
+
+    /// For the child of a `fork`, which does not have the owner.
+    pub(crate) fn forget_owner(&self) {
+        self.busy.store(0, Ordering::Relaxed);
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
         self.busy.load(Ordering::Acquire) != 0
     }
@@ -114,9 +114,10 @@ impl Alerts {
         }
     }
 
-    /// From the next fence on, no pop succeeds until the owner has answered.
-    pub(crate) fn ask(&self) {
-        self.alerts.fetch_or(WANTED, Ordering::Relaxed);
+    /// From the next fence on, no pop succeeds until the owner has answered. Returns false if it has yet to
+    /// answer an earlier call. When it does, it sees what the caller did before this.
+    pub(crate) fn ask(&self) -> bool {
+        self.alerts.fetch_or(WANTED, Ordering::Release) & WANTED == 0
     }
 
     /// Runs `take`, unless the owner is awake: it has then answered, or will at its next call.

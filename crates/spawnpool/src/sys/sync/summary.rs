@@ -1,19 +1,19 @@
 //! A word that threads agree on, and then add flags to.
 
-use crate::sys::sync::atomic::{AtomicU16, Ordering};
+use crate::sys::sync::atomic::{AtomicU32, Ordering};
 
 /// All zeroes is an empty one. Whoever reads a flag also sees what was done before it was added.
 #[derive(Default)]
-pub(crate) struct Summary(AtomicU16);
+pub(crate) struct Summary(AtomicU32);
 
 impl Summary {
     #[inline(always)]
-    pub(crate) fn get(&self) -> u16 {
+    pub(crate) fn get(&self) -> u32 {
         self.0.load(Ordering::Acquire)
     }
 
     /// The first offer wins.
-    pub(crate) fn get_or(&self, offer: u16) -> u16 {
+    pub(crate) fn get_or(&self, offer: u32) -> u32 {
         let set = || self.0.compare_exchange(0, offer, Ordering::Relaxed, Ordering::Acquire);
         match self.get() {
             0 => set().err().unwrap_or(offer),
@@ -21,7 +21,7 @@ impl Summary {
         }
     }
 
-    pub(crate) fn add(&self, flag: u16) {
+    pub(crate) fn add(&self, flag: u32) {
         self.0.fetch_or(flag, Ordering::Release);
     }
 

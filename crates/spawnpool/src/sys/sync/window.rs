@@ -4,13 +4,13 @@
 //!
 //! ```text
 //! the owner                        another thread
-//! live = the new count             shut the bounds
+//! live = the new count             close the bounds
 //! compiler fence                   fence on every thread (a system call)
 //! if live is out of bounds         read live
 //!     take the slow path
 //! ```
 //!
-//! Either the owner sees that the window is shut, or the other thread sees the new count.
+//! Either the owner sees that the window is closed, or the other thread sees the new count.
 
 use crate::sys::sync::atomic::{AtomicUsize, Ordering, compiler_fence, fence};
 
@@ -26,7 +26,13 @@ pub(crate) struct Window {
     ceiling: AtomicUsize,
 }
 
-/// `is_locked` says that the owner holds a lock which the other thread takes in place of its fence.
+/// Orders a store before a load, for a thread that calls `os::fence_other_threads`.
+#[inline(always)]
+pub(crate) fn light_fence() {
+    order_store_before_load(false);
+}
+
+/// `is_locked` says that no fence is needed, as when the owner holds a lock that the other thread takes.
 #[inline(always)]
 fn order_store_before_load(is_locked: bool) {
     if HAS_PROCESS_FENCE || is_locked {
@@ -42,7 +48,7 @@ pub(crate) fn full_fence() {
 }
 
 impl Window {
-    /// One that is shut, with nothing live.
+    /// One that is closed, with nothing live.
     pub(crate) const fn new() -> Self {
         Self {
             live: AtomicUsize::new(0),
@@ -63,18 +69,30 @@ impl Window {
         self.live.store(live, Ordering::Relaxed);
     }
 
-    /// Gives the new count, or leaves the old one if that would pass the ceiling. `bytes` is at most
-    /// `isize::MAX`.
+    /// Raises the count in any case, and gives it if it is still at or below the ceiling.
     #[inline(always)]
-    pub(crate) fn try_raise(&self, bytes: usize, is_locked: bool) -> Option<usize> {
+    pub(crate) fn raise(&self, bytes: usize, is_locked: bool) -> Option<usize> {
         let live = self.live().wrapping_add(bytes);
         self.set_live(live);
         order_store_before_load(is_locked);
-        if live <= self.ceiling.load(Ordering::Relaxed) {
-            return Some(live);
+        (live <= self.ceiling.load(Ordering::Relaxed)).then_some(live)
+    }
+
+    /// `raise`, but it leaves the old count if the new one would pass the ceiling. `bytes` is at most `isize::MAX`.
+    #[inline(always)]
+    pub(crate) fn try_raise(&self, bytes: usize, is_locked: bool) -> Option<usize> {
+        let raised = self.raise(bytes, is_locked);
+        if raised.is_none() {
+            self.set_live(self.live().wrapping_sub(bytes));
         }
-        self.set_live(live.wrapping_sub(bytes));
-        None
+        raised
+    }
+
+    /// For the owner. Whether `try_raise` would succeed, unless the window is closed meanwhile.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(crate) fn fits(&self, bytes: usize) -> bool {
+        self.live().wrapping_add(bytes) <= self.ceiling.load(Ordering::Relaxed)
     }
 
     /// Lowers the count in any case, and returns whether it is still at or above the floor.
@@ -102,19 +120,19 @@ impl Window {
     /// For the owner: sends a free that leaves nothing live down the slow path.
     #[inline]
     pub(crate) fn stop_above_zero(&self) {
-        // One step, so that it cannot undo another thread's `shut`.
+        // One step, so that it cannot undo another thread's `close`.
         self.floor.fetch_max(1, Ordering::Relaxed);
     }
 
     /// Sends the owner's next call down the slow path. Any thread may call it.
     #[inline]
-    pub(crate) fn shut(&self) {
+    pub(crate) fn close(&self) {
         self.ceiling.store(0, Ordering::Release);
         self.floor.store(usize::MAX, Ordering::Release);
     }
 
-    /// If the owner has shut it, the caller sees all that the owner did before.
-    pub(crate) fn is_shut(&self) -> bool {
+    /// If the owner has closed it, the caller sees all that the owner did before.
+    pub(crate) fn is_closed(&self) -> bool {
         self.floor.load(Ordering::Acquire) == usize::MAX
             && self.ceiling.load(Ordering::Acquire) == 0
     }

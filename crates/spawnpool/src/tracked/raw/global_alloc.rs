@@ -5,51 +5,53 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 
-use super::label::{Label, Place};
-use crate::budget::{BUILT_IN_OWNER, RecorderHook};
-use crate::checks;
-use crate::heap::tags::{self, Part, Tag};
-use crate::heap::{self, Global, small_bytes};
+use super::label::Footprint;
+use crate::budget::{HeapBlock, RecorderHook, ThreadCredit, count_heap_call, thread_credits};
+use crate::heap::tags::{self, Part};
+use crate::heap::{self, small_bytes};
 use crate::raw::with_block_provenance;
-use crate::sys::Hooks;
 use crate::sys::thread::{self, ThreadState};
-use crate::tracked::charging::{self, Block, SamplerHook};
-use crate::tracked::counters::Raised;
-use crate::tracked::forbid::count_heap_call;
+use crate::sys::{BUILT_IN, Hooks, NOBODY};
 use crate::tracked::heap::Tracked;
-use crate::tracked::slots::NOBODY;
-use crate::tracked::thread::{own_counters, with_current};
 
 #[inline]
-fn block_at(memory: NonNull<u8>, asked: Layout, place: Place, owner: u32) -> Block {
-    let size_number = Hooks::size_number(asked);
-    let (address, size, bytes) = (memory.addr().get(), asked.size(), place.bytes);
-    Block { address, size, bytes, owner, size_number, resized_in: None }
+fn current_scope() -> u32 {
+    thread::with(|state| state.scope.get())
 }
 
-/// Labels a block, and charges its owner in place of the block that it `replaces`, if any. Returns
-/// false, having counted nothing, if there is no memory for that.
+/// It gives `memory`, so that it can be a last call.
+#[cold]
+#[inline(never)]
+extern "C" fn rebook_and_give(credit: &ThreadCredit, memory: NonNull<u8>) -> *mut u8 {
+    credit.rebook(0);
+    // Otherwise the caller would keep it in a register across this call.
+    core::hint::black_box(memory).as_ptr()
+}
+
+/// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
 ///
 /// # Safety
-/// `memory` is the caller's, from `Global` with the place's layout.
-unsafe fn adopt(memory: NonNull<u8>, place: Place, block: Block, replaces: Option<Block>) -> bool {
-    let owner = block.owner;
-    // SAFETY: the caller vouches for the block and its place.
+/// `memory` is a small chunk of `Tracked` with this size and its block's provenance, and is not used again.
+#[inline(always)]
+pub(super) unsafe fn try_free(
+    state: &ThreadState,
+    memory: NonNull<u8>,
+    layout: Layout,
+    bytes: usize,
+) -> bool {
+    // SAFETY: a small chunk is in a region, and has been labelled. A sampled one's label matches no credit.
     unsafe {
-        if !place.write(memory, Label { owner, is_sampled: false }) {
+        let Some(credit) = state.parts.credits.find(tags::get(memory, || Part::of(bytes))) else {
+            return false;
+        };
+        if !heap::push(state, memory, layout) {
             return false;
         }
-        match replaces {
-            Some(old) => charging::recharge(own_counters(false), old, block),
-            None => charging::charge(own_counters(true), block),
+        if !credit.count_free(bytes) {
+            credit.rebook(0);
         }
-        charging::keep_clear_of_credit(owner);
-        checks::heap::set_owner(memory, owner);
-        if charging::sample(&Hooks, block) {
-            place.write(memory, Label { owner, is_sampled: true });
-        }
+        true
     }
-    true
 }
 
 impl<F: GlobalAlloc> Tracked<F> {
@@ -64,11 +66,14 @@ impl<F: GlobalAlloc> Tracked<F> {
             let Some((bytes, memory)) = small_bytes(layout).zip(heap::pop(state, layout)) else {
                 return Self::alloc_slow(layout.size(), layout.align(), self, None, false);
             };
-            if tags::set_quickly(memory, Part::of(bytes), &state.tracker.tags)
-                && let Some(count) = state.tracker.for_allocs.get().with_alloc(bytes)
+            let scope = state.scope.get();
+            if let Some(credit) = state.parts.credits.find(scope)
+                && tags::set_quickly(memory, Part::of(bytes), scope)
             {
-                count.store();
-                return memory.as_ptr();
+                return match credit.count_alloc(bytes) {
+                    true => memory.as_ptr(),
+                    false => rebook_and_give(credit, memory),
+                };
             }
             Self::alloc_slow(layout.size(), layout.align(), self, Some(memory), false)
         }
@@ -78,44 +83,15 @@ impl<F: GlobalAlloc> Tracked<F> {
     /// As for `GlobalAlloc::dealloc`, and `memory` has its block's provenance.
     #[inline(always)]
     unsafe fn free_with(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: a small block has been labelled, so it has tags.
+        // SAFETY: the contracts are the same.
         unsafe {
-            let Some(bytes) = small_bytes(layout) else {
-                return Self::free_slow(memory, layout.size(), layout.align(), self);
-            };
-            let (counters, tag) = (state.tracker.for_frees.get(), Tag::of(memory, Part::of(bytes)));
-            let count = match tag.is_usual(&state.tracker.tags) {
-                true => counters.with_free(bytes).map(Raised::store),
-                false => match tag.number() {
-                    (owner, false) => counters.with_free_of(owner, bytes).map(Raised::store),
-                    (_, true) => None,
-                },
-            };
-            match count {
-                Some(()) => self.free_counted(state, memory, layout),
-                None => Self::free_slow(memory, layout.size(), layout.align(), self),
+            if !small_bytes(layout).is_some_and(|bytes| try_free(state, memory, layout, bytes)) {
+                Self::free_slow(memory, layout.size(), layout.align(), self);
             }
         }
     }
 
-    /// # Safety
-    /// As for `free_with`.
-    #[inline(always)]
-    pub(super) unsafe fn free_counted(
-        &self,
-        state: &ThreadState,
-        memory: NonNull<u8>,
-        layout: Layout,
-    ) {
-        // SAFETY: the block is from `Global` with this layout, which is small.
-        unsafe {
-            if !heap::push(state, memory, layout) {
-                Global::free_slow(memory, layout.size(), 1, &self.0);
-            }
-        }
-    }
-
-    /// Moves a small block of the current owner to another small class, if nothing else is due.
+    /// Moves a small block to another small class, if nothing else is due.
     ///
     /// # Safety
     /// As for `GlobalAlloc::realloc`, and `old` has its block's provenance.
@@ -127,23 +103,52 @@ impl<F: GlobalAlloc> Tracked<F> {
         (from, to): (Layout, Layout),
     ) -> Option<*mut u8> {
         let (old_bytes, new_bytes) = (small_bytes(from)?, small_bytes(to)?);
-        let (counters, tags) = (state.tracker.for_allocs.get(), &state.tracker.tags);
-        // SAFETY: a small block has tags, and the new one is apart from it.
+        // SAFETY: a small block has been labelled, and the new one is apart from it.
         unsafe {
-            Tag::of(old, Part::of(old_bytes)).is(tags).then_some(())?;
-            let allocated = counters.with_alloc(new_bytes)?;
+            let owner = tags::get(old, || Part::of(old_bytes));
+            (owner != BUILT_IN || state.scope.get() == BUILT_IN).then_some(())?;
+            let credit = state.parts.credits.find(owner)?;
             if old_bytes == new_bytes {
                 return Some(old.as_ptr());
             }
-            let freed = counters.with_free(old_bytes)?;
             let new = heap::pop(state, to)?;
-            if !tags::set_quickly(new, Part::of(new_bytes), tags) {
-                self.free_counted(state, new, to);
+            if !tags::set_quickly(new, Part::of(new_bytes), owner) {
+                self.0.dealloc(new.as_ptr(), to);
                 return None;
             }
-            allocated.store();
-            freed.store();
+            if !credit.count_alloc(new_bytes) {
+                credit.rebook(0);
+            }
+            if !credit.count_free(old_bytes) {
+                credit.rebook(0);
+            }
             Some(self.0.finish_move(state, (old, from), new, old_bytes.min(new_bytes)))
+        }
+    }
+
+    /// Gives a block that has its label, and has yet to be charged.
+    ///
+    /// # Safety
+    /// The size is not zero. `fresh`, if any, is from `Global` with the footprint's layout.
+    #[inline]
+    pub(super) unsafe fn alloc_labelled(
+        &self,
+        footprint: Footprint,
+        owner: u32,
+        fresh: Option<NonNull<u8>>,
+        zeroed: bool,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: a block that could not be labelled goes back unused.
+        unsafe {
+            let memory = fresh.or_else(|| match zeroed {
+                true => NonNull::new(self.0.alloc_zeroed(footprint.layout)),
+                false => NonNull::new(self.0.alloc(footprint.layout)),
+            })?;
+            if !footprint.write(memory, owner) {
+                self.0.dealloc(memory.as_ptr(), footprint.layout);
+                return None;
+            }
+            Some(memory)
         }
     }
 
@@ -197,24 +202,17 @@ impl<F: GlobalAlloc> Tracked<F> {
     ) -> *mut u8 {
         // SAFETY: they are the parts of a layout.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
-        let Some(place) = Place::of(layout) else { return null_mut() };
+        let Some(footprint) = Footprint::of(layout) else { return null_mut() };
         Hooks::start_once();
         count_heap_call(size);
-        let owner = with_current(|current| current.owner.get());
-        // SAFETY: a block that could not be charged goes back unused.
+        let owner = current_scope();
+        // SAFETY: the block is ours, and has that footprint.
         unsafe {
-            let alloc = || {
-                NonNull::new(if zeroed {
-                    this.0.alloc_zeroed(place.layout)
-                } else {
-                    this.0.alloc(place.layout)
-                })
-            };
-            let Some(memory) = memory.or_else(alloc) else { return null_mut() };
-            if !adopt(memory, place, block_at(memory, layout, place, owner), None) {
-                this.0.dealloc(memory.as_ptr(), place.layout);
+            let Some(memory) = this.alloc_labelled(footprint, owner, memory, zeroed) else {
                 return null_mut();
-            }
+            };
+            thread_credits::count_alloc(owner, footprint.bytes);
+            footprint.announce(memory, owner, None);
             memory.as_ptr()
         }
     }
@@ -224,15 +222,14 @@ impl<F: GlobalAlloc> Tracked<F> {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn free_slow(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
-        // SAFETY: the block was allocated, so its layout has a place and it has a label.
+        // SAFETY: the block was allocated, so its layout has a footprint and it has a label.
         unsafe {
             let layout = Layout::from_size_align_unchecked(size, align);
-            let place = Place::of(layout).unwrap_unchecked();
-            let label = place.read(memory);
-            let block = block_at(memory, layout, place, label.owner);
-            charging::unsample(&Hooks, block, label.is_sampled);
-            charging::credit(own_counters(false), block);
-            this.0.dealloc(memory.as_ptr(), place.layout);
+            let footprint = Footprint::of(layout).unwrap_unchecked();
+            let (owner, is_sampled) = footprint.read(memory);
+            Hooks::block_freed(footprint.block(memory, owner), is_sampled);
+            thread_credits::count_free(owner, footprint.bytes);
+            this.0.dealloc(memory.as_ptr(), footprint.layout);
         }
     }
 
@@ -240,90 +237,74 @@ impl<F: GlobalAlloc> Tracked<F> {
     /// As for `realloc_with`, with the parts of its layouts.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn realloc_apart(
-        block: NonNull<u8>,
+    unsafe extern "C" fn realloc_slow(
+        memory: NonNull<u8>,
         size: usize,
         align: usize,
         new_size: usize,
         this: &Self,
     ) -> *mut u8 {
-        // SAFETY: a small block has tags, and the new one is apart from it.
+        // SAFETY: the block is the caller's, and has the layout `old`.
         unsafe {
             let [old, new] =
                 [size, new_size].map(|size| Layout::from_size_align_unchecked(size, align));
-            let (current, is_forbidden) =
-                with_current(|current| (current.owner.get(), current.forbidden.get().is_some()));
-            // A small block of the current owner can go by the other two fast paths.
-            if small_bytes(old).and(small_bytes(new)).is_none()
-                || Hooks::is_watching()
-                || Tag::of(block, Part::of(size.next_multiple_of(16))).number() != (current, false)
+            if let Some(moved) = thread::peek(|state| this.realloc_with(state, memory, (old, new)))
             {
-                return this
-                    .realloc_slow(block, (old, new), true)
-                    .map_or(null_mut(), NonNull::as_ptr);
+                return moved;
             }
-            if small_bytes(old) == small_bytes(new) && !is_forbidden {
-                return block.as_ptr();
-            }
-            let moved = this.alloc(new);
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block.as_ptr(), size.min(new_size));
-                this.dealloc(block.as_ptr(), old);
-            }
-            moved
+            let Some((from, to)) = Footprint::of(old).zip(Footprint::of(new)) else {
+                return null_mut();
+            };
+            let ((before, _), scope) = (from.read(memory), current_scope());
+            let is_adopted = before == BUILT_IN && scope != NOBODY && new_size > size;
+            let owner = if is_adopted { scope } else { before };
+            let charge = |is_in_place| {
+                match is_in_place {
+                    true => thread_credits::count_resize(owner, from.bytes, to.bytes),
+                    false => thread_credits::count_alloc(owner, to.bytes),
+                }
+                is_in_place
+            };
+            this.move_block(memory, (from, to), owner, charge).map_or(null_mut(), NonNull::as_ptr)
         }
     }
 
-    /// With `counts_both`, a block that moves is charged twice while it is copied.
+    /// Resizes a block, and makes it `owner`'s. Unless that fails, `charge` is called once for the new block. It
+    /// learns whether there was never a copy, and returns whether it has also uncharged the old one.
     ///
     /// # Safety
     /// As for `GlobalAlloc::realloc`.
-    #[inline(never)]
-    pub(super) unsafe fn realloc_slow(
+    pub(super) unsafe fn move_block(
         &self,
         memory: NonNull<u8>,
-        (old, new): (Layout, Layout),
-        counts_both: bool,
+        (from, to): (Footprint, Footprint),
+        owner: u32,
+        charge: impl FnOnce(bool) -> bool,
     ) -> Option<NonNull<u8>> {
-        let (from, to) = (Place::of(old)?, Place::of(new)?);
-        count_heap_call(new.size());
-        // SAFETY: the block is the caller's, and has the layout `old`. Its owner is charged for the
-        // new block before it is credited for the old, so the owner cannot end in between.
+        count_heap_call(to.asked.size());
+        // SAFETY: the block is the caller's, and has the footprint `from`. Its budget is charged for the
+        // new block before it is uncharged for the old, so it cannot end in between.
         unsafe {
-            let label = from.read(memory);
-            let current = with_current(|current| current.owner.get());
-            let is_adopted =
-                label.owner == BUILT_IN_OWNER && current != NOBODY && new.size() > old.size();
-            let owner = if is_adopted { current } else { label.owner };
-            let before = block_at(memory, old, from, label.owner);
-            let after =
-                |moved| Block { resized_in: Some(current), ..block_at(moved, new, to, owner) };
-            if label.is_sampled {
+            let (before, is_sampled) = from.read(memory);
+            let old = from.block(memory, before);
+            if is_sampled {
                 // Now, since another thread may have the address as soon as the block has moved.
-                charging::unsample(&Hooks, Block { size_number: None, ..before }, true);
-                from.write(memory, Label { is_sampled: false, ..label });
+                Hooks::block_freed(HeapBlock { size_number: None, ..old }, true);
+                from.write(memory, before);
             }
-            if owner == label.owner
-                && let Some(moved) = self.0.resize(memory, from.layout, to.layout)
-            {
-                // Its label needs no memory: it is the one that was there, or a trailer.
-                charging::unsample(&Hooks, before, false);
-                adopt(moved, to, after(moved), Some(before));
-                return Some(moved);
+            let resized =
+                (owner == before).then(|| self.0.resize(memory, from.layout, to.layout)).flatten();
+            // A resized block's label needs no memory: it is the one that was there, or a trailer.
+            let moved = self.alloc_labelled(to, owner, resized, false)?;
+            let is_uncharged = charge(resized.is_some());
+            Hooks::block_freed(old, false);
+            to.announce(moved, owner, Some(current_scope()));
+            if resized.is_none() {
+                moved.copy_from_nonoverlapping(memory, from.asked.size().min(to.asked.size()));
+                self.0.dealloc(memory.as_ptr(), from.layout);
             }
-            let moved = NonNull::new(self.0.alloc(to.layout))?;
-            let replaced = Some(before).filter(|_| !counts_both && owner == label.owner);
-            if !adopt(moved, to, after(moved), replaced) {
-                self.0.dealloc(moved.as_ptr(), to.layout);
-                return None;
-            }
-            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
-            match replaced {
-                Some(before) => {
-                    charging::unsample(&Hooks, before, false);
-                    self.0.dealloc(memory.as_ptr(), from.layout);
-                }
-                None => self.dealloc(memory.as_ptr(), old),
+            if !is_uncharged {
+                thread_credits::count_free(before, from.bytes);
             }
             Some(moved)
         }
@@ -385,7 +366,7 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Tracked<F> {
                 |state| self.realloc_with(state, block, (layout, new)),
             )
             .unwrap_or_else(|| {
-                Self::realloc_apart(block, layout.size(), layout.align(), new_size, self)
+                Self::realloc_slow(block, layout.size(), layout.align(), new_size, self)
             })
         }
     }

@@ -1,81 +1,96 @@
-//! Where a block's owner is kept: in the side table of its region, or after a fallback block.
+//! Where a block's label is kept: in the side table of its region, or after a fallback block.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use crate::budget::{HeapBlock, RecorderHook};
 use crate::checks;
 use crate::heap::block_bytes;
-use crate::heap::tags::{self, NumberTags, Part, Tag};
+use crate::heap::tags::{self, IS_SAMPLED, Part};
+use crate::sys::{Hooks, NOBODY};
 
-/// Marks a sampled block in its first tag.
-const IS_SAMPLED: u16 = 1 << 15;
-
-#[derive(Clone, Copy)]
-pub(super) struct Label {
-    pub(super) owner: u32,
-    pub(super) is_sampled: bool,
-}
+/// A label is its budget's number, perhaps with `IS_SAMPLED`.
+pub(super) const TRAILER_BYTES: usize = size_of::<u32>();
 
 /// What a layout takes from `Global`.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Footprint {
+    pub(super) asked: Layout,
     pub(super) layout: Layout,
-    /// What its owner is charged.
+    /// What its budget is charged.
     pub(super) bytes: usize,
     has_trailer: bool,
 }
 
-impl Place {
+impl Footprint {
     #[inline]
-    pub(super) fn of(layout: Layout) -> Option<Self> {
-        if let Some(bytes) = block_bytes(layout) {
-            return Some(Self { layout, bytes, has_trailer: false });
+    pub(super) fn of(asked: Layout) -> Option<Self> {
+        if let Some(bytes) = block_bytes(asked) {
+            return Some(Self { asked, layout: asked, bytes, has_trailer: false });
         }
-        let longer =
-            Layout::from_size_align(layout.size() + size_of::<Label>(), layout.align()).ok()?;
-        Some(Self { layout: longer, bytes: layout.size(), has_trailer: true })
+        let layout = Layout::from_size_align(asked.size() + TRAILER_BYTES, asked.align()).ok()?;
+        Some(Self { asked, layout, bytes: asked.size(), has_trailer: true })
+    }
+
+    #[inline]
+    pub(super) fn block(self, memory: NonNull<u8>, owner: u32) -> HeapBlock {
+        let size_number = Hooks::size_number(self.asked).filter(|_| owner != NOBODY);
+        let (address, size, bytes) = (memory.addr().get(), self.asked.size(), self.bytes);
+        HeapBlock { address, size, bytes, owner, size_number, resized_in: None }
     }
 
     /// Returns false if there is no memory for it.
     ///
     /// # Safety
-    /// `memory` is the caller's, and came from `Global` with this place's layout.
+    /// `memory` is the caller's, and came from `Global` with this footprint's layout.
     #[inline]
-    pub(super) unsafe fn write(self, memory: NonNull<u8>, label: Label) -> bool {
-        if self.has_trailer {
-            // SAFETY: the layout has room for it after the user's bytes.
-            unsafe { memory.add(self.bytes).cast::<Label>().write_unaligned(label) };
-            return true;
-        }
-        let NumberTags { first, second, .. } = NumberTags::of(label.owner);
-        // SAFETY: a block without a trailer is in a region.
+    pub(super) unsafe fn write(self, memory: NonNull<u8>, label: u32) -> bool {
+        // SAFETY: the layout has space for a trailer after the user's bytes. Any other block is in a region.
         unsafe {
-            tags::set(
-                memory,
-                Part::of(self.bytes),
-                first | (u16::from(label.is_sampled) * IS_SAMPLED),
-                second,
-            )
+            if self.has_trailer {
+                memory.add(self.bytes).cast().write_unaligned(label);
+                return true;
+            }
+            tags::set(memory, Part::of(self.bytes), label)
         }
     }
 
+    /// Shows the checks and the recorder a block that has been charged.
+    ///
     /// # Safety
     /// As for `write`, which has been called on it.
     #[inline]
-    pub(super) unsafe fn read(self, memory: NonNull<u8>) -> Label {
-        if checks::ARE_ON {
-            // SAFETY: the block is the caller's.
-            unsafe { checks::heap::verify(memory, Some(self.layout.size())) };
-        }
-        // SAFETY: `write` has been called, so the trailer or the table is there.
-        let (owner, is_sampled) = unsafe {
-            if self.has_trailer {
-                return memory.add(self.bytes).cast::<Label>().read_unaligned();
+    pub(super) unsafe fn announce(self, memory: NonNull<u8>, owner: u32, resized_in: Option<u32>) {
+        // SAFETY: the block is the caller's.
+        unsafe {
+            checks::heap::set_owner(memory, owner);
+            if owner != NOBODY
+                && Hooks::is_profiling()
+                && Hooks::block_allocated(HeapBlock { resized_in, ..self.block(memory, owner) })
+            {
+                self.write(memory, owner | IS_SAMPLED);
             }
-            Tag::of(memory, Part::of(self.bytes)).number()
+        }
+    }
+
+    /// Its budget's number, and whether it is sampled.
+    ///
+    /// # Safety
+    /// As for `announce`.
+    #[inline]
+    pub(super) unsafe fn read(self, memory: NonNull<u8>) -> (u32, bool) {
+        // SAFETY: the block is the caller's. `write` has been called, so the trailer or the summary is there.
+        let label = unsafe {
+            if checks::ARE_ON {
+                checks::heap::verify(memory, Some(self.layout.size()));
+            }
+            match self.has_trailer {
+                true => memory.add(self.bytes).cast().read_unaligned(),
+                false => tags::get(memory, || Part::of(self.bytes)),
+            }
         };
-        Label { owner, is_sampled }
+        (label & !IS_SAMPLED, label & IS_SAMPLED != 0)
     }
 }

@@ -1,158 +1,163 @@
 //! Heap blocks that are charged to a given budget, and refused past its limit.
 //!
-//! Far from every limit, a thread is admitted until its counters next drain, and checks nothing meanwhile.
-//! Any other call holds room as a pool's block does.
+//! A block that is within its thread's credit is within every limit. Any other is admitted as a pool's block is.
 
 #![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ptr::{NonNull, null_mut};
 
-use super::without_sizes::UNSIZED;
-use crate::budget::{Budget, limits};
+use super::label::Footprint;
+use super::without_sizes::{UNSIZED, tracked_layout_of};
+use crate::budget::{Budget, RecorderHook, count_heap_call, limits, thread_credits};
 use crate::error::Result;
-use crate::heap::tags::{self, Part, Tag};
+use crate::heap::tags::{self, Part};
 use crate::heap::{self, block_bytes, small_bytes};
+use crate::raw::with_block_provenance;
+use crate::stats::Activity;
 use crate::sys::Hooks;
 use crate::sys::thread::{self, ThreadState};
-use crate::tracked::charging::SamplerHook;
-use crate::tracked::thread::with_current;
 
-type Otherwise = extern "C" fn(&Budget, usize) -> *mut u8;
+/// It gets the chunk that was taken for the call, if any.
+type Otherwise = unsafe extern "C" fn(&Budget, usize, Option<NonNull<u8>>) -> *mut u8;
 
 const ALIGN: usize = 16;
-/// An admitted thread takes blocks of up to this much.
-const LARGEST: usize = 1024;
+/// A larger block is not allocated until it seems to fit.
+const LARGEST_UNCHECKED: usize = 4096;
 
-/// A small block that is aligned to 16, if this thread is admitted and nothing else is due. Otherwise it gives
-/// what `otherwise` does. Every call in it is a last one, so that it needs no frame.
-#[inline(always)]
-pub fn alloc_if_admitted(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
-    thread::try_peek(
-        #[inline(always)]
-        |state| Some(alloc_with(state, budget, size, otherwise)),
-    )
-    .unwrap_or_else(|| alloc_in_library(budget, size, otherwise))
-}
-
-#[cold]
-#[inline(never)]
-extern "C" fn alloc_in_library(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
-    thread::peek(
-        #[inline(always)]
-        |state| alloc_with(state, budget, size, otherwise),
-    )
-}
-
-#[inline(always)]
-fn alloc_with(state: &ThreadState, budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
-    let counters = state.tracker.for_frees.get();
-    // SAFETY: the size is small. A chunk that is popped is ours, and has this layout.
-    unsafe {
-        if let Some(layout) =
-            (size.wrapping_sub(1) < LARGEST).then(|| Layout::from_size_align_unchecked(size, ALIGN))
-            && let Some(bytes) = small_bytes(layout)
-            && budget.node().owner.is(counters.admitted.load(Relaxed))
-        {
-            let Some(memory) = heap::pop(state, layout) else {
-                return label_and_count(budget, size, otherwise, None);
-            };
-            let count = counters.with_block(bytes, false);
-            return match count
-                .filter(|_| Tag::of(memory, Part::FINEST).is_usual(&state.tracker.tags))
-            {
-                Some(count) => (count.store(), memory.as_ptr()).1,
-                None => label_and_count(budget, size, otherwise, Some(memory)),
-            };
-        }
-    }
-    otherwise(budget, size)
-}
-
-/// The rest of an admitted thread's call. Getting and labelling a chunk may wait for the OS, so it then looks
-/// again whether it is admitted.
+/// A small block that is aligned to 16, if it is within this thread's credit and nothing else is due. Otherwise
+/// it gives what `otherwise` does. Every call in it is a last one, so that it needs no frame.
 ///
 /// # Safety
-/// The size is small and not zero. `chunk`, if any, is fresh from the cache for it.
-#[inline(never)]
-unsafe extern "C" fn label_and_count(
+/// `otherwise` asks for no more than that its chunk is fresh, for this size.
+#[inline(always)]
+pub unsafe fn alloc_on_credit(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn in_library(budget: &Budget, size: usize, otherwise: Otherwise) -> *mut u8 {
+        // SAFETY: here and below, the contracts are the same.
+        thread::peek(
+            #[inline(always)]
+            |state| unsafe { alloc_with(state, budget, size, otherwise) },
+        )
+    }
+    // SAFETY: as above.
+    unsafe {
+        thread::try_peek(
+            #[inline(always)]
+            |state| Some(alloc_with(state, budget, size, otherwise)),
+        )
+        .unwrap_or_else(|| in_library(budget, size, otherwise))
+    }
+}
+
+/// # Safety
+/// As for `alloc_on_credit`.
+#[inline(always)]
+unsafe fn alloc_with(
+    state: &ThreadState,
     budget: &Budget,
     size: usize,
     otherwise: Otherwise,
-    chunk: Option<NonNull<u8>>,
 ) -> *mut u8 {
-    // SAFETY: the chunk is ours, has this layout, and is not used once it has gone back.
+    let (node, layout) =
+        (budget.node(), Layout::from_size_align(size, ALIGN).ok().filter(|_| size > 0));
+    let popped = layout.and_then(|layout| Some((small_bytes(layout)?, heap::pop(state, layout)?)));
+    // SAFETY: a chunk that is popped is ours, and in a region.
     unsafe {
-        let layout = Layout::from_size_align_unchecked(size.next_multiple_of(ALIGN), ALIGN);
-        let Some(memory) = chunk.or_else(|| NonNull::new(UNSIZED.0.alloc(layout))) else {
-            return otherwise(budget, size);
-        };
-        let is_counted = thread::peek(|state| {
-            let (part, number, counters) =
-                (Part::of(layout.size()), &state.tracker.tags, state.tracker.for_frees.get());
-            let is_ready = (tags::set_quickly(memory, part, number)
-                || tags::set(memory, part, number.get().first, number.get().second))
-                && budget.node().owner.is(counters.admitted.load(Relaxed));
-            is_ready.then(|| counters.count_alloc(counters.owner(), layout.size())).is_some()
-        });
-        if is_counted {
+        let Some((bytes, memory)) = popped else { return otherwise(budget, size, None) };
+        let number = node.number();
+        if let Some(credit) = state.parts.credits.find(number)
+            && node.is_refusing_heap()
+            && tags::set_quickly(memory, Part::of(bytes), number)
+            && credit.try_count_alloc(bytes)
+        {
             return memory.as_ptr();
         }
-        UNSIZED.0.dealloc(memory.as_ptr(), layout);
+        otherwise(budget, size, Some(memory))
     }
-    otherwise(budget, size)
 }
 
-/// Resizes a block so that no peak, and so no limit, sees both of its places.
+/// # Safety
+/// `chunk` is from `alloc_on_credit` for this size, and is not used again.
+pub unsafe fn give_back(chunk: NonNull<u8>, size: usize) {
+    // SAFETY: it was popped for this layout.
+    unsafe { UNSIZED.0.dealloc(chunk.as_ptr(), Layout::from_size_align_unchecked(size, ALIGN)) };
+}
+
+/// Null if there is no memory.
+///
+/// # Safety
+/// The size is not zero. `chunk`, if any, is from `alloc_on_credit` for this layout, and is not used again.
+pub unsafe fn alloc_within_limits(
+    budget: &Budget,
+    layout: Layout,
+    chunk: Option<NonNull<u8>>,
+    zeroed: bool,
+) -> Result<*mut u8> {
+    let node = budget.node();
+    let refuse = |refusal| limits::refuse(node, refusal);
+    // There are no chunks with checks, which alone count down.
+    limits::count_down(node).map_err(refuse)?;
+    if layout.size() > LARGEST_UNCHECKED {
+        limits::check(node, block_bytes(layout).unwrap_or(layout.size())).map_err(refuse)?;
+    }
+    Hooks::start_once();
+    count_heap_call(layout.size());
+    // SAFETY: an over-aligned block is counted under the layout that its free will find. One that is refused goes
+    // back unused.
+    unsafe {
+        let is_found_larger = layout.align() > ALIGN && block_bytes(layout).is_some();
+        let aligned = is_found_larger.then(|| NonNull::new(UNSIZED.0.alloc(layout))).flatten();
+        let Some(footprint) =
+            Footprint::of(aligned.map_or(layout, |memory| tracked_layout_of(memory)))
+        else {
+            return Ok(null_mut());
+        };
+        let Some(memory) =
+            UNSIZED.alloc_labelled(footprint, node.number(), chunk.or(aligned), zeroed)
+        else {
+            return Ok(null_mut());
+        };
+        let bytes = footprint.bytes;
+        if !node.credit_within_limits(bytes).is_some_and(|credit| credit.try_count_alloc(bytes)) {
+            let give_back = |_: &_| UNSIZED.0.dealloc(memory.as_ptr(), footprint.layout);
+            limits::admit(node, bytes, true).inspect_err(give_back).map_err(refuse)?;
+            thread_credits::charge_at_once(node, Activity::of_alloc(bytes), bytes);
+        }
+        footprint.announce(memory, node.number(), None);
+        Ok(memory.as_ptr())
+    }
+}
+
+/// Resizes a block and makes it the budget's, so that no peak, and so no limit, sees both of its places. Null if
+/// there is no memory.
 ///
 /// # Safety
 /// As for `GlobalAlloc::realloc` on `UNSIZED`.
-pub unsafe fn realloc_at_once(memory: NonNull<u8>, old: Layout, new: Layout) -> *mut u8 {
-    // SAFETY: the contracts are the same.
-    let moved = unsafe {
-        UNSIZED.realloc_slow(crate::raw::with_block_provenance(memory), (old, new), false)
-    };
-    moved.map_or(core::ptr::null_mut(), NonNull::as_ptr)
-}
-
-/// Runs `allocate` in the budget's scope, unless a limit refuses. It takes a block of this layout, in
-/// place of one of `replaced` bytes.
-pub fn within_limits<R>(
+pub unsafe fn realloc_within_limits(
     budget: &Budget,
-    layout: Layout,
-    replaced: usize,
-    allocate: impl FnOnce() -> R,
-) -> Result<R> {
-    let node = budget.node();
-    let bytes = block_bytes(layout).unwrap_or(layout.size()).saturating_sub(replaced);
-    let refuse = |refusal| limits::refuse(node, refusal);
-    let is_held = bytes > 0 && node.ancestry().any(|above| above.limit().is_some());
-    if bytes > 0 {
-        limits::count_down(node).map_err(refuse)?;
+    memory: NonNull<u8>,
+    (old, new): (Layout, Layout),
+) -> Result<*mut u8> {
+    let (node, memory) = (budget.node(), with_block_provenance(memory));
+    let Some((from, to)) = Footprint::of(old).zip(Footprint::of(new)) else {
+        return Ok(null_mut());
+    };
+    // SAFETY: the block is the caller's, and has that footprint.
+    let is_own = unsafe { from.read(memory) }.0 == node.number();
+    let freed = if is_own { Activity::of_free(from.bytes) } else { Activity::default() };
+    let change = freed + Activity::of_alloc(to.bytes);
+    let more = to.bytes.saturating_sub(freed.live_bytes.unsigned_abs());
+    if more > 0 {
+        let admitted = limits::count_down(node).and_then(|()| limits::admit(node, more, true));
+        admitted.map_err(|refusal| limits::refuse(node, refusal))?;
     }
-    if is_held {
-        limits::admit(node, bytes, true).map_err(refuse)?;
+    let charge = |_| (thread_credits::charge_at_once(node, change, more), is_own).1;
+    // SAFETY: the contracts are the same.
+    let moved = unsafe { UNSIZED.move_block(memory, (from, to), node.number(), charge) };
+    if moved.is_none() {
+        limits::cancel(node, more);
     }
-    let result = budget.scope(allocate);
-    if is_held {
-        limits::cancel(node, bytes);
-    }
-    admit(budget);
-    Ok(result)
-}
-
-/// Admits this thread, if it counts for the budget already and every limit is far.
-#[inline]
-pub fn admit(budget: &Budget) {
-    with_current(|current| {
-        let is_counting = budget.node().owner.get().is_some_and(|owner| current.counts_for(owner));
-        if let Some(counters) =
-            current.counters().filter(|_| is_counting && current.forbidden.get().is_none())
-        {
-            counters.admit_if(|| {
-                !Hooks::is_watching() && limits::has_ample_room(budget.node(), LARGEST)
-            });
-        }
-    });
+    Ok(moved.map_or(null_mut(), NonNull::as_ptr))
 }

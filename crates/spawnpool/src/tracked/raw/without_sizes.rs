@@ -5,16 +5,15 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 
-use super::label::Label;
-use crate::budget::BUILT_IN_OWNER;
-use crate::checks::heap::Owner;
+use super::global_alloc::try_free;
+use super::label::TRAILER_BYTES;
+use crate::checks::heap::BudgetNumber;
 use crate::checks::{Blame, Fault};
-use crate::heap::tags::{Part, Tag};
 use crate::heap::{
     Global, Headed, LargeBlocks, block_bytes, is_headed, is_in_region, layout_of, small_chunk_bytes,
 };
 use crate::raw::with_block_provenance;
-use crate::sys::thread;
+use crate::sys::{BUILT_IN, thread};
 use crate::tracked::heap::Tracked;
 
 /// A `Tracked` whose blocks can be freed without their sizes.
@@ -31,9 +30,9 @@ pub const UNSIZED: Unsized = Tracked(Global::WITHOUT_SIZES);
 pub unsafe fn tracked_layout_of(memory: NonNull<u8>) -> Layout {
     #[cold]
     fn foreign(memory: NonNull<u8>) -> ! {
-        Owner(BUILT_IN_OWNER).stop(Fault::Foreign, memory)
+        BudgetNumber(BUILT_IN).stop(Fault::Foreign, memory)
     }
-    let trailer = if is_in_region(memory) { 0 } else { size_of::<Label>() };
+    let trailer = if is_in_region(memory) { 0 } else { TRAILER_BYTES };
     // SAFETY: a shorter layout is valid too.
     unsafe {
         let layout = layout_of(memory).unwrap_or_else(|| foreign(memory));
@@ -47,7 +46,6 @@ pub unsafe fn tracked_layout_of(memory: NonNull<u8>) -> Layout {
 /// `memory` is null, or is as for `tracked_layout_of` and is not used again.
 #[inline(always)]
 pub unsafe fn free_unsized(memory: *mut u8) {
-    static HEAP: Unsized = UNSIZED;
     #[inline(never)]
     unsafe extern "C" fn any_block(memory: *mut u8) {
         // SAFETY: as below.
@@ -61,10 +59,8 @@ pub unsafe fn free_unsized(memory: *mut u8) {
             |state| {
                 let bytes = small_chunk_bytes(memory)?;
                 let block = with_block_provenance(NonNull::new_unchecked(memory));
-                Tag::of(block, Part::FINEST).is_usual(&state.tracker.tags).then_some(())?;
-                state.tracker.for_frees.get().with_free(bytes)?.store();
-                HEAP.free_counted(state, block, Layout::from_size_align_unchecked(bytes, 16));
-                Some(())
+                try_free(state, block, Layout::from_size_align_unchecked(bytes, 16), bytes)
+                    .then_some(())
             },
         )
         .unwrap_or_else(|| any_block(memory));

@@ -2,7 +2,7 @@
 
 use super::super::shard::SHARDS;
 use super::*;
-use crate::sys::os::ProcessFence;
+use crate::sys::os;
 
 /// The chunks of this size that the first thread has cached.
 fn cached(world: &World, size: usize) -> usize {
@@ -61,7 +61,7 @@ fn a_trim_by_another_thread_empties_a_cache_at_once_or_at_its_next_allocation() 
     // From its own stack, so that the free below finds room there and takes no slow path.
     world.alloc(0, 16, 8);
     world.visit(1).trim();
-    if ProcessFence::get().is_some() {
+    if os::has_process_fence() {
         assert_eq!((world.caches[0].holdings().len(), world.reserved()), (0, PAGE_BYTES));
     }
     // A free goes on top of what was taken.
@@ -81,7 +81,7 @@ fn the_cache_of_a_thread_that_sleeps_is_emptied_by_one_that_is_awake() {
     world.visit(1).tick_at(now + WINDOW_MS);
     assert!(cached(&world, 16) > 0);
     world.visit(1).tick_at(now + 2 * WINDOW_MS);
-    assert_eq!(world.caches[0].holdings().is_empty(), ProcessFence::get().is_some());
+    assert_eq!(world.caches[0].holdings().is_empty(), os::has_process_fence());
     world.check();
     world.end();
 }

@@ -164,7 +164,7 @@ fn only_the_part_of_a_span_that_was_used_before_needs_zeroing() {
 
 #[test]
 fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
-    use super::super::tags::{self, NumberTags, Tags};
+    use super::super::tags::{self, IS_SAMPLED, Tags};
     const LONG: u32 = (9 << 14) + 5;
     let part = tags::Part::of(16);
     let mut world = World::new(1);
@@ -172,31 +172,20 @@ fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
         [(); 6].map(|()| (world.alloc(0, 16, 8), world.blocks[world.blocks.len() - 1].0).1);
     // SAFETY: they are ours, and so is the rest of their page.
     unsafe {
-        let cell = |number| core::cell::Cell::new(NumberTags::of(number));
-        let quickly = |at: usize, number| tags::set_quickly(blocks[at], part, &cell(number));
-        let long = NumberTags::of(LONG);
-        assert!(!quickly(0, 5) && tags::set(blocks[0], part, 5, 0));
+        let quickly = |at: usize, number| tags::set_quickly(blocks[at], part, number);
+        let set = |at: usize, number| tags::set(blocks[at], part, number);
+        assert!(!quickly(0, 5) && set(0, 5));
         assert!(quickly(1, 5) && !quickly(2, 6) && !quickly(2, LONG));
-        assert!(tags::set(blocks[2], part, 5, 0) && Tags::of(blocks[0], part).is_none());
-        assert!(
-            tags::Tag::of(blocks[2], part).is_usual(&cell(5))
-                && !tags::Tag::of(blocks[2], part).is_usual(&cell(LONG))
-        );
-        assert!(
-            tags::set(blocks[3], part, long.first, long.second) && tags::set(blocks[4], part, 6, 0)
-        );
-        assert!(
-            quickly(5, 7)
-                && quickly(1, LONG + 1)
-                && !tags::Tag::of(blocks[2], part).is_usual(&cell(5))
-        );
+        assert!(set(2, 5) && Tags::of(blocks[0], part).is_none());
+        assert!(set(2, 5 | IS_SAMPLED) && set(3, LONG | IS_SAMPLED) && set(4, 6));
+        assert!(quickly(5, 7) && quickly(1, LONG + 1));
         assert_eq!(
-            blocks.map(|block| tags::Tag::of(block, part).number().0),
-            [5, LONG + 1, 5, LONG, 6, 7]
+            blocks.map(|block| tags::get(block, || part)),
+            [5, LONG + 1, 5 | IS_SAMPLED, LONG | IS_SAMPLED, 6, 7]
         );
         tags::forget_page(Page::of(blocks[0]).start());
-        assert!(tags::set(blocks[4], part, 8, 0) && tags::set(blocks[0], part, 9, 0));
-        assert_eq!([4, 0].map(|at| tags::Tag::of(blocks[at], part).number().0), [8, 9]);
+        assert!(set(4, LONG) && set(0, 9));
+        assert_eq!([4, 0].map(|at| tags::get(blocks[at], || part)), [LONG, 9]);
     }
     world.end();
 }
@@ -244,12 +233,12 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
     // SAFETY: they are ours.
     unsafe {
-        let (long, part) = (tags::NumberTags::of(40_000), tags::Part::of(70_000));
-        assert!(world.blocks.iter().all(|block| tags::set(block.0, part, long.first, long.second)));
+        let (long, part) = (40_000 | tags::IS_SAMPLED, tags::Part::of(70_000));
+        assert!(world.blocks.iter().all(|block| tags::set(block.0, part, long)));
         world.free_where(0, |at| at % 2 == 1);
         world.visit(0).trim();
         for &(memory, ..) in &world.blocks {
-            assert_eq!(tags::Tag::of(memory, part).number(), (40_000, false));
+            assert_eq!(tags::get(memory, || part), long);
         }
     }
     let live = world.heap.stats().live_bytes;

@@ -93,7 +93,7 @@ fn a_new_thread_keeps_its_cache_open() {
 #[test]
 fn a_fork_with_a_change_under_way_waits_for_its_end() {
     use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-    crate::sys::fork::register();
+    crate::sys::fork::guard_forks();
     let ((locked, is_locked), is_whole) = (channel(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| {

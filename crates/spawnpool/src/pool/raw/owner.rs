@@ -10,26 +10,28 @@ use core::ptr::NonNull;
 
 use super::class::Class;
 use super::lock_policy::LockPolicy;
-use super::run::Owner;
+use super::run::FreedBy;
 use super::share::Share;
+use super::slow_paths::{Freed, Place, Placed};
 use super::state::RawPool;
-use super::untyped::{Freed, Place, Placed};
 use crate::budget::Registered;
 use crate::checks;
 use crate::error::{Error, Result, or_panic};
 use crate::sys::unlikely;
 
-/// It points to a `Share`. Alone in a `Home`, it says that the share's fast path frees the value.
+/// It points to a `Share`. Alone in a `Owner`, it says that the share's fast path frees the value.
 const IS_SHARE: usize = 1;
-/// The value is in the fallback, and its home is its `PoolRef`.
+/// In a `PoolRef` to a pool: the recorder must learn of each value, so no call is inlined.
+const IS_RECORDED: usize = 2;
+/// The value is in the fallback, and its owner is its `PoolRef`.
 const IN_FALLBACK: usize = 2;
-/// A share's value is in one of the pool's own chunks.
+/// A share's value, or a recorded one, is in one of the pool's own chunks.
 const IN_CHUNK: usize = 4;
-/// It is in a run, but the recorder must hear of its free.
+/// It is in a run, but the recorder must learn of its free.
 const IN_RECORDED_RUN: usize = IN_FALLBACK | IN_CHUNK;
 const PLACE_TAGS: usize = IN_FALLBACK | IN_CHUNK;
 
-pub(in crate::pool) type Chunk<G> = (NonNull<u8>, Home<G>);
+pub(in crate::pool) type Chunk<G> = (NonNull<u8>, Owner<G>);
 
 /// An uncounted pointer to a pool, or to a share of one. A `PoolHandle` or a value keeps it valid.
 pub(in crate::pool) struct PoolRef<G>(NonNull<()>, PhantomData<*const G>);
@@ -38,7 +40,28 @@ impl<G: LockPolicy> PoolRef<G> {
     /// # Safety
     /// `pool` is from `Registered::as_raw` on a `RawPool<G>`, which outlives the result's use.
     pub(super) unsafe fn to_pool(pool: NonNull<()>) -> Self {
-        Self(pool, PhantomData)
+        // SAFETY: the pool is there.
+        let is_recorded =
+            unsafe { Registered::<RawPool<G>>::borrow_raw(pool) }.account.is_recorded();
+        Self(
+            pool.map_addr(|address| address | (usize::from(is_recorded) * IS_RECORDED)),
+            PhantomData,
+        )
+    }
+
+    /// Without `IS_RECORDED`.
+    #[inline(always)]
+    fn target(&self) -> NonNull<()> {
+        // SAFETY: the tag was added to an address.
+        unsafe { self.0.byte_sub(self.0.addr().get() & IS_RECORDED) }
+    }
+
+    /// # Safety
+    /// It is no share.
+    #[inline(always)]
+    pub(super) unsafe fn as_pool(&self) -> &RawPool<G> {
+        // SAFETY: it points to a pool, which whatever keeps `self` valid keeps alive.
+        unsafe { Registered::borrow_raw(self.target()) }
     }
 
     /// # Safety
@@ -64,11 +87,12 @@ impl<G: LockPolicy> PoolRef<G> {
             .then(|| unsafe { Share::from_raw(self.0.byte_sub(IS_SHARE)) })
     }
 
-    /// The pool, unless this is a share.
+    /// The pool, unless this is a share or is recorded.
     #[inline(always)]
     pub(super) fn unshared(&self) -> Option<&RawPool<G>> {
         // SAFETY: with no tag it points to a pool, which whatever keeps `self` valid keeps alive.
-        self.share().is_none().then(|| unsafe { Registered::borrow_raw(self.0) })
+        (self.0.addr().get() & (IS_SHARE | IS_RECORDED) == 0)
+            .then(|| unsafe { Registered::borrow_raw(self.0) })
     }
 
     /// The pointer to the pool that has the blocks.
@@ -80,7 +104,7 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(always)]
     pub(super) fn pool(&self) -> &RawPool<G> {
         // SAFETY: a share's root is a pool, which the share keeps alive.
-        unsafe { Registered::borrow_raw(self.root().0) }
+        unsafe { self.root().as_pool() }
     }
 
     /// The fast paths. That of a `SyncPool`'s share is not among them: it would gain little beside its
@@ -90,13 +114,13 @@ impl<G: LockPolicy> PoolRef<G> {
         if checks::ARE_ON {
             return None;
         }
-        let Some(share) = self.share() else {
-            let class = self.pool().classes.find(layout)?;
-            return Some((class.pop()?, Home(NonNull::from(class).cast(), PhantomData)));
-        };
+        if let Some(pool) = self.unshared() {
+            let class = pool.classes.find(layout)?;
+            return Some((class.pop()?, Owner(NonNull::from(class).cast(), PhantomData)));
+        }
         unlikely();
-        let memory = (!G::IS_SHARED).then(|| share.alloc_at_once(layout))??;
-        Some((memory, Home(self.0, PhantomData)))
+        let memory = self.share().filter(|_| !G::IS_SHARED)?.alloc_at_once(layout)?;
+        Some((memory, Owner(self.0, PhantomData)))
     }
 
     #[inline(always)]
@@ -112,8 +136,8 @@ impl<G: LockPolicy> PoolRef<G> {
     pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<Chunk<G>> {
         // Split and rebuilt, so that the fast path's result stays in registers.
         // SAFETY: the copy ends with the call.
-        let (memory, home) = unsafe { self.alias() }.alloc_slow(layout)?;
-        Ok((memory, home))
+        let (memory, owner) = unsafe { self.alias() }.alloc_slow(layout)?;
+        Ok((memory, owner))
     }
 
     #[inline(always)]
@@ -127,7 +151,7 @@ impl<G: LockPolicy> PoolRef<G> {
     #[track_caller]
     fn alloc_slow_or_panic(self, layout: Layout) -> Chunk<G> {
         match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
-            Some(memory) => (memory, Home(self.0, PhantomData)),
+            Some(memory) => (memory, Owner(self.0, PhantomData)),
             None => or_panic(self.alloc_or_refuse(layout)),
         }
     }
@@ -136,14 +160,14 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
         match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
-            Some(memory) => Ok((memory, Home(self.0, PhantomData))),
+            Some(memory) => Ok((memory, Owner(self.0, PhantomData))),
             None => self.alloc_or_refuse(layout),
         }
     }
 
     #[inline(always)]
     fn alloc_in_share(share: Share<G>, layout: Layout) -> Option<NonNull<u8>> {
-        share.alloc_in_any_run(layout, Owner::KnowsLayout)
+        share.alloc_in_any_run(layout, FreedBy::Layout)
     }
 
     /// Allocates by the slow path, and counts no refusal.
@@ -159,15 +183,15 @@ impl<G: LockPolicy> PoolRef<G> {
     fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
         let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
         let tags = match place {
-            Place::Chunk(class) if self.share().is_none() => {
-                return Ok((memory, Home(class.cast(), PhantomData)));
+            Place::Chunk(class) if self.unshared().is_some() => {
+                return Ok((memory, Owner(class.cast(), PhantomData)));
             }
             Place::Chunk(_) => IN_CHUNK,
             Place::Fallback => IN_FALLBACK,
             Place::Run if self.pool().account.is_recorded() => IN_RECORDED_RUN,
             Place::Run => 0,
         };
-        Ok((memory, Home(self.0.map_addr(|address| address | tags), PhantomData)))
+        Ok((memory, Owner(self.target().map_addr(|address| address | tags), PhantomData)))
     }
 
     /// # Safety
@@ -180,6 +204,12 @@ impl<G: LockPolicy> PoolRef<G> {
         unsafe {
             if let Some(share) = self.share() {
                 return share.free(memory, layout, place);
+            }
+            self.pool().note_freed(memory, place.class(), layout);
+            if self.unshared().is_none()
+                && place.class().is_some_and(|class| push(class.into(), memory))
+            {
+                return;
             }
             let Freed { _held: held, was_last } =
                 self.pool().free_slow(memory, place.class(), layout);
@@ -198,7 +228,7 @@ impl<G: LockPolicy> PoolRef<G> {
         self.pool().remove_empty_blocks(false);
         // SAFETY: nobody else can reach the pool, so this stands for the owner that was forgotten.
         drop(core::mem::ManuallyDrop::into_inner(unsafe {
-            Registered::<RawPool<G>>::from_raw(self.0)
+            Registered::<RawPool<G>>::from_raw(self.target())
         }));
     }
 
@@ -220,12 +250,30 @@ impl<G: LockPolicy> PoolRef<G> {
     }
 }
 
+/// `Class::push` for a value that may be all that keeps its pool alive. It takes a pointer, since another thread
+/// may end the pool as soon as the cache has been left.
+///
+/// # Safety
+/// As for `Stack::push`.
+#[inline(always)]
+unsafe fn push<G: LockPolicy>(class: NonNull<Class<G>>, chunk: NonNull<u8>) -> bool {
+    // SAFETY: the value keeps its class alive, and a pool ends only once its caches are left.
+    unsafe {
+        !checks::ARE_ON
+            && class
+                .as_ref()
+                .caches
+                .try_begin_own()
+                .is_some_and(|entered| entered.stack().push(chunk))
+    }
+}
+
 /// Where a value goes back to: its `Class` or, with a tag, its `PoolRef`. Either way the value
 /// keeps the pool alive until `free`.
 #[repr(transparent)]
-pub(in crate::pool) struct Home<G>(NonNull<()>, PhantomData<*const G>);
+pub(in crate::pool) struct Owner<G>(NonNull<()>, PhantomData<*const G>);
 
-impl<G: LockPolicy> Home<G> {
+impl<G: LockPolicy> Owner<G> {
     /// A copy to pass by value, so that a cold call does not force the original into memory.
     #[inline(always)]
     pub(super) fn alias(&self) -> Self {
@@ -243,32 +291,28 @@ impl<G: LockPolicy> Home<G> {
     }
 
     /// # Safety
-    /// The result is not used once this home's value has been freed.
+    /// The result is not used once this owner's value has been freed.
     #[inline(always)]
     pub(in crate::pool) unsafe fn pool(&self) -> PoolRef<G> {
         // SAFETY: a value in use keeps its class alive. A tag was added to an address.
-        let pointer = unsafe {
-            match self.class() {
-                Some(class) => class.as_ref().pool.get(),
-                None => self.0.byte_sub(self.tags() & PLACE_TAGS),
+        unsafe {
+            match (self.class(), self.0.byte_sub(self.tags() & PLACE_TAGS)) {
+                (Some(class), _) => PoolRef(class.as_ref().pool.get(), PhantomData),
+                (None, pool) if self.tags() & IS_SHARE == 0 => PoolRef::to_pool(pool),
+                (None, share) => PoolRef(share, PhantomData),
             }
-        };
-        PoolRef(pointer, PhantomData)
+        }
     }
 
     /// # Safety
     /// `memory` and `self` came from one `alloc(layout)`, and neither is used again.
     #[inline(always)]
     pub(in crate::pool) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: a value keeps its class or share alive, and a pool ends only once its lanes are left.
+        // SAFETY: a value keeps its class or share alive.
         unsafe {
             let is_done = match self.class() {
                 _ if checks::ARE_ON => false,
-                Some(class) => class
-                    .as_ref()
-                    .lanes
-                    .try_begin_own()
-                    .is_some_and(|entered| entered.stack().push(memory)),
+                Some(class) => push(class, memory),
                 None => {
                     unlikely();
                     !G::IS_SHARED
@@ -327,10 +371,13 @@ impl<G: LockPolicy> Home<G> {
             let place = match (self.class(), self.tags() & PLACE_TAGS) {
                 (Some(class), _) => Place::Chunk(class),
                 (None, IN_CHUNK) => {
-                    // Called from here, `free` is compiled for a chunk alone, which is much shorter.
-                    let share = pool.share().unwrap_unchecked();
-                    let class = share.record().pool().classes.find(layout).unwrap_unchecked();
-                    return share.free(memory, layout, Place::Chunk(class.into()));
+                    let place =
+                        Place::Chunk(pool.pool().classes.find(layout).unwrap_unchecked().into());
+                    match pool.share() {
+                        // Called from here, `free` is compiled for a chunk alone, which is much shorter.
+                        Some(share) => return share.free(memory, layout, place),
+                        None => place,
+                    }
                 }
                 (None, IN_FALLBACK) => Place::Fallback,
                 (None, _) => Place::Run,

@@ -10,7 +10,7 @@ use super::block::BlockRef;
 use super::class::Class;
 use super::lock_policy::{Inside, LockPolicy};
 use super::state::{RawPool, State};
-use crate::backing::Demand;
+use crate::budget::Demand;
 use crate::checks::{self, Blame, Fault};
 use crate::error::{Cause, Error, Result};
 use crate::pool::sizing;
@@ -22,7 +22,7 @@ use crate::sys::sync::Held;
 const MAX_WAITS_FOR_A_BLOCK: u32 = 1000;
 
 // SAFETY: a local pool is shared only with its budget, which uses counters, gauges and the sizes of
-// the classes. In a shared pool, each cell is behind the pool's lock or a lane's.
+// the classes. In a shared pool, each cell is behind the pool's lock, or belongs to a cache's owner.
 unsafe impl<G: LockPolicy> Sync for State<G> {}
 
 /// Where a value is.
@@ -81,6 +81,12 @@ impl<G: LockPolicy> RawPool<G> {
         Ok(placed)
     }
 
+    /// For a share, which leaves a value that must be recorded to `alloc_slow`.
+    #[inline(always)]
+    pub(super) fn pop_unless_recorded(&self, class: &Class<G>) -> Option<NonNull<u8>> {
+        (!self.account.is_recorded()).then(|| class.pop())?
+    }
+
     /// `class` is the layout's, if it has one.
     #[inline]
     pub(super) fn check_fits(&self, class: Option<&Class<G>>, layout: Layout) -> Result<()> {
@@ -92,15 +98,8 @@ impl<G: LockPolicy> RawPool<G> {
 
     #[inline]
     fn alloc_in(&self, class: &Class<G>, layout: Layout) -> Result<Placed<G>> {
-        if G::IS_SHARED {
-            if class.is_contended.load(Relaxed) {
-                self.relieve(class);
-            }
-            if let Some(chunk) = class.pop_by_lock() {
-                return Ok((chunk, Place::Chunk(class.into())));
-            }
-        }
-        match self.alloc_chunk(class, layout, !self.policy.grows) {
+        let popped = self.account.is_recorded().then(|| class.pop()).flatten();
+        match popped.or_else(|| self.alloc_chunk(class, layout, !self.policy.grows)) {
             Some(chunk) => Ok((chunk, Place::Chunk(class.into()))),
             None => self.alloc_in_full(class, layout),
         }
@@ -136,7 +135,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// A chunk from the blocks that there are. It takes from other lanes only if the class should
+    /// A chunk from the blocks that there are. It takes from other caches only if the class should
     /// not grow, since that stops their threads.
     pub(super) fn alloc_chunk(
         &self,
@@ -144,44 +143,44 @@ impl<G: LockPolicy> RawPool<G> {
         layout: Layout,
         is_last_resort: bool,
     ) -> Option<NonNull<u8>> {
+        self.prepare_cache(class);
         let (_held, inside) = self.lock.begin();
-        let lane = class.lanes.own();
-        let mut entered = lane.hold(inside);
-        if entered.stack().len() + class.chunks.free_count(inside) == 0 {
+        let (cache, stack) = class.hold_own(inside);
+        if let popped @ Some(_) = G::IS_SHARED.then(|| stack.pop()).flatten() {
+            return popped;
+        }
+        if stack.len() + class.chunks.free_count(inside) == 0 {
             let is_worth_taking =
                 || sizing::has_much_idle(class.chunks.capacity(), class.read_live());
-            if class.lanes.count() == 1
+            if class.caches.count() == 1
                 || !(is_last_resort || class.promised.get() > 0 || is_worth_taking())
             {
                 return None;
             }
-            drop(entered);
             self.drain(class, inside);
             if class.chunks.free_count(inside) == 0 {
                 return None;
             }
-            entered = lane.hold(inside);
         }
-        let stack = entered.stack();
         self.close(class, stack, inside);
-        self.make_way(Some(class), class.counted_bytes(), Some(lane.id), inside);
+        self.make_way(Some(class), class.counted_bytes(), Some(cache.id), inside);
         // SAFETY: the stack is the class's, and one of them has a chunk, which holds the layout.
         let chunk = unsafe {
-            let chunk = class.alloc((lane, stack), inside);
+            let chunk = class.alloc((cache, stack), inside);
             class.chunks.shape.on_alloc(chunk, layout.size(), &self.account);
             chunk
         };
-        self.open(class, lane, stack, inside);
-        self.account.watched.note_use();
+        self.open(class, cache, stack, inside);
+        self.account.dirty.mark();
         Some(chunk)
     }
 
-    /// Closes all lanes, and moves the chunks on this class's stacks to its bitmaps.
+    /// Closes all caches, and moves the chunks on this class's stacks to its bitmaps.
     pub(super) fn drain(&self, class: &Class<G>, inside: Inside<'_>) {
         self.close_all(None, inside);
-        for lane in class.lanes.iter() {
+        for cache in class.caches.iter() {
             // SAFETY: the stack is the class's, and the index is ours.
-            unsafe { class.drain((lane, lane.hold(inside).stack()), self.index.get(), inside) };
+            unsafe { class.drain((cache, cache.hold(inside)), self.index.get(), inside) };
         }
     }
 
@@ -197,13 +196,22 @@ impl<G: LockPolicy> RawPool<G> {
             self.fallback.allocs.increment();
             overflowed.inspect(|class| class.overflows.increment());
         });
-        self.account.watched.note_use();
+        self.account.dirty.mark();
         Ok((memory, Place::Fallback))
+    }
+
+    #[inline]
+    pub(super) fn note_freed(&self, memory: NonNull<u8>, class: Option<&Class<G>>, layout: Layout) {
+        self.account.note_freed(
+            memory,
+            Demand::Value(layout),
+            class.map_or(layout.size(), Class::size),
+        );
     }
 
     /// # Safety
     /// The value was placed so by this pool, for this layout, and is not used again. `memory` has
-    /// its block's provenance.
+    /// its block's provenance, and `note_freed` has been called.
     #[inline(never)]
     pub(super) unsafe fn free_slow<'a>(
         &'a self,
@@ -211,11 +219,6 @@ impl<G: LockPolicy> RawPool<G> {
         class: Option<&'a Class<G>>,
         layout: Layout,
     ) -> Freed<'a> {
-        self.account.note_freed(
-            memory,
-            Demand::Value(layout),
-            class.map_or(layout.size(), Class::size),
-        );
         // SAFETY: a chunk is of its class, and a value in the fallback came from the account.
         unsafe {
             if let Some(class) = class {
@@ -229,7 +232,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.peak.take_back(layout.size());
         self.fallback.bytes.sub(layout.size());
         self.fallback.frees.increment();
-        self.account.watched.note_use();
+        self.account.dirty.mark();
         Freed { _held, was_last: self.is_dead(inside) }
     }
 
@@ -254,7 +257,7 @@ impl<G: LockPolicy> RawPool<G> {
             self.peak.take_back(old.size() - layout.size());
             self.fallback.bytes.sub(old.size() - layout.size());
         });
-        self.account.watched.note_use();
+        self.account.dirty.mark();
         moved
     }
 
@@ -265,27 +268,24 @@ impl<G: LockPolicy> RawPool<G> {
         chunk: NonNull<u8>,
         class: &'a Class<G>,
     ) -> Freed<'a> {
-        if G::IS_SHARED {
-            let entered = class.lanes.lock_own(&class.is_contended);
-            // SAFETY: the two contracts are the same.
-            if unsafe { entered.stack().push(chunk) } {
-                return Freed { _held: entered.into_guard(), was_last: false };
-            }
-        }
+        self.prepare_cache(class);
         let (_held, inside) = self.lock.begin();
         if checks::ARE_ON {
             // SAFETY: the chunk is of this class and is in use, unless a check stops the process.
             unsafe { self.check_free(chunk, class, inside) };
         }
-        let lane = class.lanes.own();
-        let entered = lane.hold(inside);
-        self.close(class, entered.stack(), inside);
-        self.stop_rising(Some(lane.id), inside);
+        let (cache, stack) = class.hold_own(inside);
+        // SAFETY: the two contracts are the same.
+        if G::IS_SHARED && !checks::ARE_ON && unsafe { stack.push(chunk) } {
+            return Freed { _held, was_last: false };
+        }
+        self.close(class, stack, inside);
+        self.stop_rising(Some(cache.id), inside);
         // SAFETY: the chunk and the stack are the class's, and the index is ours.
-        unsafe { class.free(chunk, (lane, entered.stack()), self.index.get(), inside) };
+        unsafe { class.free(chunk, (cache, stack), self.index.get(), inside) };
         self.take_back(class, 1, inside);
-        self.open(class, lane, entered.stack(), inside);
-        self.account.watched.note_use();
+        self.open(class, cache, stack, inside);
+        self.account.dirty.mark();
         Freed { _held, was_last: self.is_dead(inside) }
     }
 
@@ -321,10 +321,10 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Every lane of an orphan is closed, so all that is granted is live.
+    /// Every cache of an orphan is closed, so all credit is live.
     pub(super) fn is_dead(&self, _inside: Inside<'_>) -> bool {
         self.is_orphan.get()
-            && self.peak.granted() == 0
+            && self.peak.credit() == 0
             && self.fallback.allocs.get() == self.fallback.frees.get()
     }
 

@@ -3,16 +3,29 @@
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
+use core::cell::Cell;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::counters::SHUT;
 use super::culprit::Culprit;
 use super::scope::uncharged;
-use super::slots::NOBODY;
-use super::thread::with_current;
 use crate::raw::Guard;
-use crate::sys::thread;
+use crate::sys::NOBODY;
+use crate::sys::thread::{self, ThreadState};
+
+/// The part of a thread's state.
+pub(crate) struct HeapCalls {
+    /// The first inside `assert_no_alloc`.
+    culprit: Cell<Option<Box<Culprit>>>,
+    /// Set by each allocation that takes the slow path.
+    has_allocated: Cell<bool>,
+}
+
+impl HeapCalls {
+    pub(crate) const fn new() -> Self {
+        Self { culprit: Cell::new(None), has_allocated: Cell::new(false) }
+    }
+}
 
 /// Runs `work`, and panics if it allocated or reallocated on the heap, on this thread.
 ///
@@ -46,53 +59,58 @@ fn describe(allocations: u32, culprit: Option<Box<Culprit>>) -> String {
     format!("code that must not allocate did so {allocations} {times}{first}")
 }
 
+/// Gives the count of the stretch around it, if any.
+fn begin(state: &ThreadState) -> Option<u32> {
+    state.parts.credits.disable_fast_paths();
+    state.forbidden.replace(Some(0))
+}
+
+/// Gives the count of the stretch that ends.
+fn end(state: &ThreadState, outer: Option<u32>) -> u32 {
+    let inner = state.forbidden.get().unwrap_or(0);
+    state.forbidden.set(outer.map(|outer| outer.saturating_add(inner)));
+    inner
+}
+
 /// Starts an `assert_no_alloc` that no closure can hold. The result is for `end_forbidding`.
 #[cfg(feature = "__unsized")]
 pub fn begin_forbidding() -> u64 {
-    with_current(|current| {
-        current.for_allocs.set(&SHUT);
-        current.counters().inspect(|counters| counters.admitted.store(NOBODY, Relaxed));
-        current.forbidden.replace(Some(0)).map_or(u64::MAX, u64::from)
-    })
+    thread::with(begin).map_or(u64::MAX, u64::from)
 }
 
 /// Says what was allocated, if anything.
 #[cfg(feature = "__unsized")]
 pub fn end_forbidding(outer: u64) -> Option<String> {
-    let (allocations, culprit) = with_current(|current| {
-        let inner = current.forbidden.get().unwrap_or(0);
-        current.forbidden.set(u32::try_from(outer).ok().map(|outer| outer.saturating_add(inner)));
-        (inner > 0).then(|| (inner, current.culprit.take()))
+    let (allocations, culprit) = thread::with(|state| {
+        let inner = end(state, outer.try_into().ok());
+        (inner > 0).then(|| (inner, state.parts.heap_calls.culprit.take()))
     })?;
     Some(uncharged(|| describe(allocations, culprit)))
 }
 
 /// `work` may go on in another thread, so the state is looked up again after it.
 fn count<R>(work: impl FnOnce() -> R) -> (R, u32, Option<Box<Culprit>>) {
-    let outer = with_current(|current| {
-        current.for_allocs.set(&SHUT);
-        (current.forbidden.replace(Some(0)), current.culprit.take())
-    });
+    let outer = thread::with(|state| (begin(state), state.parts.heap_calls.culprit.take()));
     let restore = |(outer, culprit): &mut (Option<u32>, Option<Box<Culprit>>)| {
-        let sum = |inner: Option<u32>| outer.map(|outer| outer.saturating_add(inner.unwrap_or(0)));
-        let inner = with_current(|current| {
-            current.forbidden.update(sum);
-            current.culprit.replace(culprit.take())
-        });
-        drop(inner);
+        drop(thread::with(|state| {
+            end(state, *outer);
+            state.parts.heap_calls.culprit.replace(culprit.take())
+        }));
     };
     let _outer = Guard::new(outer, restore);
     let result = work();
-    with_current(|current| (result, current.forbidden.get().unwrap_or(0), current.culprit.take()))
+    thread::with(|state| {
+        (result, state.forbidden.get().unwrap_or(0), state.parts.heap_calls.culprit.take())
+    })
 }
 
 /// Notes a call to the heap, in case this is inside `assert_no_alloc`.
 #[inline]
-pub(super) fn count_heap_call(bytes: usize) {
-    let is_first = with_current(|current| {
-        current.has_allocated.set(true);
-        let count = current.forbidden.get().filter(|_| current.owner.get() != NOBODY);
-        count.inspect(|count| current.forbidden.set(Some(count.saturating_add(1)))) == Some(0)
+pub(crate) fn count_heap_call(bytes: usize) {
+    let is_first = thread::with(|state| {
+        state.parts.heap_calls.has_allocated.set(true);
+        let count = state.forbidden.get().filter(|_| state.scope.get() != NOBODY);
+        count.inspect(|count| state.forbidden.set(Some(count.saturating_add(1)))) == Some(0)
     });
     if is_first {
         note_culprit(bytes);
@@ -104,21 +122,21 @@ pub(super) fn count_heap_call(bytes: usize) {
 fn note_culprit(bytes: usize) {
     if thread::lasting().is_some() {
         let culprit = uncharged(|| Box::new(Culprit::capture(bytes)));
-        drop(with_current(|current| current.culprit.replace(Some(culprit))));
+        drop(thread::with(|state| state.parts.heap_calls.culprit.replace(Some(culprit))));
     }
 }
 
 /// Whether a `Box` goes through a `Tracked`. One may also be in use as a mere source.
 pub fn is_tracked_global() -> bool {
     static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
-    let probe = || {
-        with_current(|current| (current.for_allocs.set(&SHUT), current.has_allocated.set(false)));
+    let probe = |state: &ThreadState| {
+        state.parts.credits.disable_fast_paths();
+        state.parts.heap_calls.has_allocated.set(false);
         drop(black_box(Box::new(0u8)));
-        with_current(|current| current.has_allocated.get())
+        state.parts.heap_calls.has_allocated.get()
     };
     if !IS_GLOBAL.load(Relaxed) {
-        // A thread that is ending keeps one state for all of this only inside `with`.
-        IS_GLOBAL.fetch_or(thread::with(|_| uncharged(probe)), Relaxed);
+        IS_GLOBAL.fetch_or(thread::with(|state| uncharged(|| probe(state))), Relaxed);
     }
     IS_GLOBAL.load(Relaxed)
 }

@@ -29,7 +29,7 @@ impl Culprit {
 /// `std` allocates under the one lock of its backtraces, so the culprit may be holding that, as it does
 /// in making an `anyhow` error. Only another thread can try the lock without the risk of a deadlock.
 fn may_capture() -> bool {
-    const PATIENCE_MS: usize = 2000;
+    const TIMEOUT_MS: usize = 2000;
     let probe = Arc::new(());
     let held = Arc::clone(&probe);
     let try_lock = move || drop((uncharged(Backtrace::force_capture), held));
@@ -39,7 +39,7 @@ fn may_capture() -> bool {
     };
     !std::thread::panicking()
         && std::thread::Builder::new().spawn(try_lock).is_ok()
-        && (0..PATIENCE_MS).any(is_done)
+        && (0..TIMEOUT_MS).any(is_done)
 }
 
 impl fmt::Display for Culprit {
@@ -77,8 +77,7 @@ fn calls_in(backtrace: &str) -> Vec<Call<'_>> {
 /// Those between the allocator and the guard, without ours and the standard library's.
 fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
     let calls = calls_in(backtrace);
-    let our_folder =
-        calls.iter().find_map(|call| Some(call.1?.split_once("tracked/culprit.rs")?.0));
+    let our_folder = calls.iter().find_map(|call| Some(call.1?.split_once("budget/culprit.rs")?.0));
     let is_library = |&(name, place): &Call<'_>| match place {
         _ if name.starts_with("__rust") && is_in_hidden_crate(name) => true,
         _ if name.starts_with("operator new")

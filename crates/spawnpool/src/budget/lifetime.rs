@@ -1,0 +1,219 @@
+//! How a budget begins and ends.
+//!
+//! It ends once it has no reference, no heap block, and no thread in its scope. Only the first of those is
+//! noticed as it happens. So a budget that outlives its references is an orphan, which is looked at again by
+//! each report, by a frame in which it did anything, and whenever the orphans have doubled.
+
+#![allow(unsafe_code)]
+
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::cursor::{self, Leaving};
+use super::hooks::{Ended, FrameHook, RecorderHook};
+use super::locks::TreeLock;
+use super::name::Name;
+use super::node::{Node, VACANT, vacant_records};
+use super::reference::Budget;
+use crate::stats::{Activity, OwnerKind, Stats};
+use crate::sys::Hooks;
+use crate::sys::sync::{Gauge, Lock};
+
+/// At least this many new orphans share the cost of a sweep.
+const LEAST_SWEEP: usize = 64;
+
+#[cfg(feature = "std")]
+static ORPHANS: crate::raw::MarkedSet = crate::raw::MarkedSet::new();
+/// The orphans still to come before the next sweep. Threads that race may count one for two.
+static UNTIL_SWEEP: Gauge = Gauge::new(LEAST_SWEEP);
+/// A report waits for it, so that it sees no budget that another thread is just ending.
+static SWEEPING: Lock = Lock::new();
+
+pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
+    Hooks::start_once();
+    let name = super::uncharged(|| Name::new(name));
+    let mut lock = TreeLock::hold();
+    let vacant = vacant_records(&lock).next();
+    let node = match vacant {
+        Some(node) => node,
+        None => {
+            drop(lock);
+            let node = new_record().expect("there is no memory or number left for another budget");
+            lock = TreeLock::hold();
+            // SAFETY: it is in no list, and is never freed.
+            unsafe { VACANT.get(&lock).push(node.into()) };
+            node
+        }
+    };
+    // SAFETY: the record is vacant, and takes over the reference to its parent.
+    unsafe { node.link(name, parent.map(|parent| ManuallyDrop::new(parent).node()), &lock) };
+    let held = node.lock.hold();
+    node.references.add_unshared();
+    node.is_alive.store(true, Relaxed);
+    drop((held, lock));
+    // SAFETY: that reference is ours.
+    let budget = unsafe { Budget::from_node(node) };
+    Hooks::number_path(&budget);
+    Hooks::note_new(&budget);
+    budget
+}
+
+#[cfg(feature = "std")]
+fn new_record() -> Option<&'static Node> {
+    use core::sync::atomic::AtomicU32;
+    static NEXT: AtomicU32 = AtomicU32::new(crate::sys::NOBODY + 1);
+    let number = NEXT.fetch_update(Relaxed, Relaxed, |number| number.checked_add(1)).ok()?;
+    let node = super::node::NODES.get_or_make(number)?;
+    super::dirty::DIRTY.reserve(2 * number).and(ORPHANS.reserve(number))?;
+    node.number.store(number, Relaxed);
+    Some(node)
+}
+
+#[cfg(not(feature = "std"))]
+fn new_record() -> Option<&'static Node> {
+    Some(alloc::boxed::Box::leak(alloc::boxed::Box::default()))
+}
+
+impl Drop for Budget {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn drop_last(node: &'static Node) {
+            if !end_if_unused(node) {
+                UNTIL_SWEEP.set(UNTIL_SWEEP.get().saturating_sub(1));
+                if UNTIL_SWEEP.get() == 0 {
+                    SWEEPING.try_hold().inspect(|_| sweep());
+                }
+            }
+        }
+        if self.node().references.remove() {
+            drop_last(self.node());
+        }
+    }
+}
+
+/// Ends every orphan that has no use left.
+pub(crate) fn end_unused() {
+    crate::sys::fork::guard_forks();
+    let _held = SWEEPING.hold();
+    sweep();
+}
+
+fn sweep() {
+    #[cfg(feature = "std")]
+    {
+        let orphans = ORPHANS.take().filter_map(Node::with_number);
+        UNTIL_SWEEP.set(orphans.filter(|node| !end_if_unused(node)).count().max(LEAST_SWEEP));
+    }
+}
+
+pub(crate) fn set_sweeps_frozen(is_frozen: bool) {
+    SWEEPING.set_frozen(is_frozen);
+}
+
+/// The same for each budget above it that only it refers to. Returns false if that leaves an orphan.
+pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
+    loop {
+        let held = node.lock.hold();
+        if !node.is_alive.load(Relaxed) || !node.has_no_reference() {
+            return true;
+        }
+        #[cfg(feature = "std")]
+        if is_in_use(node) {
+            ORPHANS.mark(node.number());
+            return false;
+        }
+        node.is_alive.store(false, Relaxed);
+        while let Some(credit) = node.threads().next() {
+            node.detach(credit);
+        }
+        drop(held);
+        if node.line.load(Relaxed) != 0 {
+            Hooks::note_ending(node);
+        }
+        // SAFETY: we have ended it, so it gets no new reference.
+        let parent = unsafe { vacate(node) }.map(|parent| ManuallyDrop::new(parent).node());
+        match parent {
+            Some(parent) if parent.references.remove() => node = parent,
+            _ => return true,
+        }
+    }
+}
+
+/// Its lock is held. The scopes are read first: a thread that has left one has counted all that it did there.
+#[cfg(feature = "std")]
+fn is_in_use(node: &Node) -> bool {
+    let mut scopes = crate::sys::thread::registry().map(|state| state.scope.observe());
+    node.was_entered.load(Relaxed) && scopes.any(|scope| scope == node.number()) || {
+        let Activity { allocs, frees, .. } = node.activity();
+        allocs != frees
+    }
+}
+
+/// Takes it out of the tree, and gives its reference to its parent, which inherits the counts.
+///
+/// # Safety
+/// The caller has just ended it.
+unsafe fn vacate(node: &'static Node) -> Option<Budget> {
+    let lock = TreeLock::hold();
+    let held = node.lock.hold();
+    let (counted, borrowed) = (node.counts.take(), node.borrowed.get());
+    let (refused, overflows) = (node.refused.get(), node.overflows.get());
+    let mut stats = Stats { refused, overflows, ..counted.stats() };
+    let (limit, has_passed_limit) = (node.limit(), node.alarm.has_rung());
+    stats.peak_bytes = node.peak_bounds().with(0);
+    clear(node);
+    drop(held);
+
+    cursor::note_leaving(Leaving::Budget(node), node.parent(), (&stats, counted.heap_bytes), &lock);
+    let seen = node.seen.get(&lock).take();
+    node.parent().inspect(|parent| parent.inherit_seen(&stats, counted.heap_bytes, seen, &lock));
+    // SAFETY: it had a reference to its parent. Iterators borrow the lock, and this one is new.
+    let (parent, name) =
+        unsafe { (node.parent().map(|parent| Budget::from_node(parent)), node.unlink(&lock)) };
+    drop(lock);
+
+    stats.add_activity(&Stats { allocs: borrowed, frees: borrowed, ..Stats::default() });
+    let (name, kind) = (name.as_str(), OwnerKind::Budget);
+    Hooks::note_ended(|| Ended {
+        parent: parent.as_ref(),
+        name,
+        kind,
+        stats,
+        limit,
+        has_passed_limit,
+    });
+    parent
+}
+
+fn clear(node: &Node) {
+    node.balance.clear();
+    node.alarm.clear();
+    node.failure.cancel();
+    node.path.set(None);
+    node.user_data.set(0);
+    [&node.refused, &node.overflows, &node.borrowed]
+        .into_iter()
+        .for_each(|counter| counter.advance_to(0));
+    [&node.is_refusing_heap, &node.was_entered]
+        .into_iter()
+        .for_each(|flag| flag.store(false, Relaxed));
+    node.generation.store(node.generation.load(Relaxed).wrapping_add(1), Relaxed);
+}
+
+impl Node {
+    /// `inherit`, for counts of which frames have `seen` a part.
+    pub(super) fn inherit_seen(
+        &self,
+        ended: &Stats,
+        heap_bytes: u64,
+        seen: Activity,
+        lock: &TreeLock,
+    ) {
+        self.inherit(ended, heap_bytes);
+        self.seen.get(lock).counts.update(|own| own + seen);
+        if seen != (Activity { heap_bytes, ..Activity::of(ended) }) {
+            self.dirty.mark();
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The thread's current budget.
+//!
+//! A scope's token says which budget to go back to. The thread also keeps the tokens of its open scopes, so that
+//! one which ends early can pass that on to the next.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::pin::Pin;
+use core::sync::atomic::Ordering::Relaxed;
+use core::task::{Context, Poll};
+
+use super::node::Node;
+use super::reference::Budget;
+use crate::raw::Guard;
+use crate::sys::thread::{self, ThreadState};
+use crate::sys::{BUILT_IN, NOBODY};
+
+/// Deeper scopes are not listed, and must end in order.
+const MOST_LISTED: usize = 32;
+const NUMBER_BITS: u32 = 26;
+const GENERATION_BITS: u32 = 12;
+/// The bits of a token that name a budget. Those above tell the scope from the thread's others, or are 0 if it is
+/// not listed.
+const BUDGET: u64 = (1 << (NUMBER_BITS + GENERATION_BITS)) - 1;
+
+/// The part of a thread's state.
+pub(crate) struct OpenScopes {
+    tokens: [Cell<u64>; MOST_LISTED],
+    depth: Cell<usize>,
+    last_id: Cell<u64>,
+    /// Fibers come and go on this thread, with tokens that it has not listed.
+    has_fibers: Cell<bool>,
+}
+
+impl OpenScopes {
+    pub(crate) const fn new() -> Self {
+        let (depth, last_id, has_fibers) = (Cell::new(0), Cell::new(0), Cell::new(false));
+        Self { tokens: [const { Cell::new(0) }; _], depth, last_id, has_fibers }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.depth.set(0);
+        self.has_fibers.set(false);
+    }
+
+    #[inline]
+    fn position(&self, token: u64) -> Option<usize> {
+        let listed = self.tokens.get(..self.depth.get())?;
+        listed.iter().rposition(|listed| (listed.get() ^ token) & !BUDGET == 0)
+    }
+}
+
+/// A token with no id. It has the generation, since in C a budget may end before the scopes within it.
+#[inline]
+fn token_of(number: u32) -> u64 {
+    let generation = Node::with_number(number).map_or(0, |node| node.generation.load(Relaxed));
+    (u64::from(generation) << NUMBER_BITS | u64::from(number)) & BUDGET
+}
+
+/// Gives a token for the scope before.
+#[inline]
+fn switch(state: &ThreadState, number: u32) -> u64 {
+    let outer = token_of(state.scope.get());
+    state.scope.set(number);
+    outer
+}
+
+/// If the token's budget has ended, no scope is left.
+#[inline]
+fn go_back(state: &ThreadState, token: u64) {
+    let number = (token % (1 << NUMBER_BITS)) as u32;
+    state.scope.set(if token_of(number) == token & BUDGET {
+        number.max(BUILT_IN)
+    } else {
+        BUILT_IN
+    });
+}
+
+/// Starts a scope that no closure can hold. The result is for `leave`.
+#[inline]
+pub fn enter(budget: &Budget) -> u64 {
+    let node = budget.node();
+    if !node.was_entered.load(Relaxed) {
+        node.was_entered.store(true, Relaxed);
+    }
+    thread::with(|state| {
+        let (scopes, outer) = (&state.parts.scopes, switch(state, node.number()));
+        let place = scopes.tokens.get(scopes.depth.get()).filter(|_| !state.is_temporary);
+        let Some(place) = place else { return outer };
+        scopes.depth.update(|depth| depth + 1);
+        scopes.last_id.update(|id| id.wrapping_add(BUDGET + 1).max(BUDGET + 1));
+        place.set(scopes.last_id.get() | outer);
+        place.get()
+    })
+}
+
+/// Ends the scope for which `enter` gave the token, and all within it. It does nothing if it has ended already.
+#[inline]
+pub fn leave(token: u64) {
+    thread::with(|state| leave_at(state, token, state.parts.scopes.position(token)));
+}
+
+#[inline]
+fn leave_at(state: &ThreadState, token: u64, position: Option<usize>) {
+    let scopes = &state.parts.scopes;
+    match position {
+        Some(position) => {
+            scopes.depth.set(position);
+            go_back(state, scopes.tokens[position].get());
+        }
+        None if token <= BUDGET || scopes.has_fibers.get() || state.is_temporary => {
+            go_back(state, token)
+        }
+        None => {}
+    }
+}
+
+/// Ends that scope alone. Those within it go on, and then go back to where it would have.
+#[inline]
+fn leave_alone(token: u64) {
+    thread::with(|state| {
+        let scopes = &state.parts.scopes;
+        let position = scopes.position(token);
+        match position.map(|position| &scopes.tokens[position..scopes.depth.get()]) {
+            Some(from_here @ [own, next, ..]) => {
+                next.set(next.get() & !BUDGET | own.get() & BUDGET);
+                from_here.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
+                scopes.depth.update(|depth| depth - 1);
+            }
+            _ => leave_at(state, token, position),
+        }
+    });
+}
+
+/// For a switch of fibers: makes this the thread's scope, and gives the one that it had.
+#[cfg(feature = "__unsized")]
+#[inline]
+pub fn swap_scope(token: u64) -> u64 {
+    thread::with(|state| {
+        state.parts.scopes.depth.set(0);
+        state.parts.scopes.has_fibers.set(true);
+        let before = token_of(state.scope.get());
+        go_back(state, token);
+        before
+    })
+}
+
+/// Runs `work` with its heap allocations charged to no budget.
+#[inline]
+pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
+    let outer = thread::with(|state| switch(state, NOBODY));
+    let _outer = Guard::new(outer, |outer| thread::with(|state| go_back(state, *outer)));
+    work()
+}
+
+/// A scope from [`Budget::enter`], which lasts until it is dropped.
+///
+/// It belongs to its thread. For a future, use [`Budget::scope_future`].
+#[derive(Debug)]
+#[must_use = "dropping it ends the scope"]
+pub struct ScopeGuard {
+    _budget: Budget,
+    token: u64,
+    is_not_send: PhantomData<*const ()>,
+}
+
+impl Drop for ScopeGuard {
+    #[inline]
+    fn drop(&mut self) {
+        leave_alone(self.token);
+    }
+}
+
+/// An `async` block would hold the future twice: before its first poll, and after.
+struct ScopedFuture<F> {
+    budget: Budget,
+    future: F,
+}
+
+impl<F: Future> Future for ScopedFuture<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        // SAFETY: the future is never moved out, and this type is `Unpin` only if the future is.
+        let (budget, future) = unsafe {
+            let Self { budget, future } = self.get_unchecked_mut();
+            (budget, Pin::new_unchecked(future))
+        };
+        budget.scope(|| future.poll(context))
+    }
+}
+
+impl Budget {
+    /// Charges this budget with what `work` allocates on this thread through [`Tracked`](crate::Tracked).
+    ///
+    /// It is credited wherever and whenever that is freed, and a `Vec` that grows stays with the
+    /// budget that it started in; one from outside every scope goes to the first that grows it.
+    /// Scopes nest and survive panics. Without `Tracked` it only runs `work`.
+    #[inline]
+    pub fn scope<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _scope = Guard::new(enter(self), |token| leave(*token));
+        work()
+    }
+
+    /// Starts a [`scope`](Self::scope) that lasts until the guard is dropped.
+    ///
+    /// Guards may be dropped in any order: the thread is in the scope of the newest one that is left. That
+    /// holds for 32 scopes within each other, and any deeper ones must end in order.
+    #[inline]
+    pub fn enter(&self) -> ScopeGuard {
+        ScopeGuard { _budget: self.clone(), token: enter(self), is_not_send: PhantomData }
+    }
+
+    /// The budget of this thread's innermost scope, or `default` outside every scope.
+    ///
+    /// A scope stays on its thread, so a job takes the budget along and enters it where it runs:
+    ///
+    /// ```
+    /// use spawnpool::Budget;
+    ///
+    /// let physics = Budget::new("physics");
+    /// let _scope = physics.enter();
+    /// let budget = Budget::current();
+    /// let job = std::thread::spawn(move || budget.scope(Budget::current));
+    /// assert_eq!(job.join().unwrap(), physics);
+    /// ```
+    pub fn current() -> Self {
+        let scope = Some(thread::with(|state| state.scope.get())).filter(|&scope| scope != NOBODY);
+        scope.and_then(Node::with_number).and_then(Node::upgrade).unwrap_or_else(Self::built_in)
+    }
+
+    /// Makes each poll of `future` a [`scope`](Self::scope), on whichever thread it happens.
+    pub fn scope_future<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        ScopedFuture { budget: self.clone(), future: future.into_future() }
+    }
+}

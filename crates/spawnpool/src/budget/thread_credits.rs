@@ -1,0 +1,292 @@
+//! A thread's credits in the budgets that it has used, and the one path by which a heap block is charged,
+//! whether it came from Rust, from the C library or from the `malloc` replacement.
+//!
+//! The thread finds a credit by its budget's number, so it serves many budgets at one speed.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use super::hooks::RecorderHook;
+use super::node::Node;
+use super::recall::{self, RecallFor};
+use super::thread_credit::ThreadCredit;
+use crate::raw::Guard;
+use crate::stats::Activity;
+use crate::sys::sync::{AtomicRef, full_fence};
+use crate::sys::thread::{self, ThreadState};
+use crate::sys::{Hooks, fork, lasting_memory, os};
+
+/// A thread that needs more hands them all in, and starts again. Only the pages that it uses are resident.
+const CREDITS: usize = if os::HAS_VIRTUAL_MEMORY { 4096 } else { 256 };
+/// A budget with more than this above it is charged without credit.
+const MOST_DEPTH: usize = 64;
+
+/// All zeroes is an empty one.
+#[repr(C)]
+struct CreditTable {
+    /// The first is never used, so that an empty place in the index leads to one that matches no number.
+    credits: [ThreadCredit; CREDITS],
+    /// By the low bits of a number. Each is below `CREDITS`.
+    index: [AtomicU16; 4 * CREDITS],
+}
+
+// SAFETY: it is all atomics, for which zeroes are valid.
+static EMPTY: CreditTable = unsafe { core::mem::zeroed() };
+
+impl CreditTable {
+    #[inline(always)]
+    fn place_of(&self, number: u32) -> &AtomicU16 {
+        &self.index[number as usize % self.index.len()]
+    }
+
+    #[inline(always)]
+    fn find(&self, number: u32) -> Option<&ThreadCredit> {
+        // SAFETY: all in the index are within the credits.
+        let credit =
+            unsafe { self.credits.get_unchecked(usize::from(self.place_of(number).load(Relaxed))) };
+        (credit.number.get() == number).then_some(credit)
+    }
+}
+
+/// The part of a thread's state.
+pub(crate) struct ThreadCredits {
+    /// What the fast paths look in: the table, or `EMPTY` to disable them. Any thread may do that.
+    enabled: AtomicRef<CreditTable>,
+    table: Cell<Option<&'static CreditTable>>,
+    used: Cell<usize>,
+    /// It may be holding a budget's lock, which a signal handler must not wait for.
+    is_booking: Cell<bool>,
+}
+
+impl ThreadCredits {
+    pub(crate) const fn new() -> Self {
+        let (table, used, is_booking) = (Cell::new(None), Cell::new(0), Cell::new(false));
+        Self { enabled: AtomicRef::to(&EMPTY), table, used, is_booking }
+    }
+
+    /// For the fast paths. A number is never 0.
+    #[inline(always)]
+    pub(crate) fn find(&self, number: u32) -> Option<&'static ThreadCredit> {
+        // SAFETY: it is only ever set to a table.
+        unsafe { self.enabled.get().unwrap_unchecked() }.find(number)
+    }
+
+    /// The same, even while the fast paths are disabled.
+    #[inline(always)]
+    pub(crate) fn find_in_any_case(&self, number: u32) -> Option<&'static ThreadCredit> {
+        self.table.get()?.find(number)
+    }
+
+    pub(crate) fn disable_fast_paths(&self) {
+        self.enabled.set(Some(&EMPTY));
+    }
+
+    #[inline]
+    pub(crate) fn is_booking(&self) -> bool {
+        self.is_booking.get()
+    }
+
+    /// `None` if it is booking already.
+    #[inline]
+    fn booking<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+        let _booking = (!self.is_booking.replace(true))
+            .then(|| Guard::new(self, |this| this.is_booking.set(false)))?;
+        Some(work())
+    }
+
+    /// Gives every credit back to its budget.
+    pub(crate) fn hand_in(&self) {
+        self.disable_fast_paths();
+        let Some(table) = self.table.get() else { return };
+        for credit in &table.credits[1..=self.used.take()] {
+            with_budget_of(credit, |node| node.detach(credit));
+        }
+    }
+
+    /// Gets a credit in the budget, and in each above it that has none. `None` if there is no memory for them.
+    #[cold]
+    fn attach(&self, budget: &'static Node) -> Option<&'static ThreadCredit> {
+        fork::guard_forks();
+        if self.table.get().is_none() {
+            // SAFETY: the memory is zeroes, and stays for as long as our code does.
+            let table = unsafe { lasting_memory::map(size_of::<CreditTable>())?.cast().as_ref() };
+            self.table.set(Some(table));
+        }
+        if self.used.get() + MOST_DEPTH + 1 >= CREDITS {
+            self.hand_in();
+        }
+        budget
+            .ancestry()
+            .nth(MOST_DEPTH)
+            .is_none()
+            .then(|| self.credit_in(self.table.get()?, budget))?
+    }
+
+    /// It recurses at most `MOST_DEPTH` deep.
+    fn credit_in(
+        &self,
+        table: &'static CreditTable,
+        budget: &'static Node,
+    ) -> Option<&'static ThreadCredit> {
+        let place = table.place_of(budget.number());
+        if let found @ Some(_) = table.find(budget.number()) {
+            return found;
+        }
+        let above = match budget.parent() {
+            Some(parent) => Some(self.credit_in(table, parent)?),
+            None => None,
+        };
+        let _held = budget.lock.hold();
+        budget.is_alive.load(Relaxed).then_some(())?;
+        // Another number may have taken its place in the index.
+        let own = budget.threads().find_map(|credit| table.credits.element_offset(credit));
+        let at = own.unwrap_or_else(|| {
+            // A budget that has ended leaves its credit to the next one with its number.
+            let left = usize::from(place.load(Relaxed));
+            let is_free =
+                (1..=self.used.get()).contains(&left) && table.credits[left].number.observe() == 0;
+            self.used.update(|used| used + usize::from(!is_free));
+            let at = if is_free { left } else { self.used.get() };
+            table.credits[at].above.set(above);
+            budget.attach(&table.credits[at]);
+            at
+        });
+        place.store(at as u16, Relaxed);
+        Some(&table.credits[at])
+    }
+}
+
+/// Runs `work` under the lock of the credit's budget, unless that has ended.
+fn with_budget_of(credit: &ThreadCredit, work: impl FnOnce(&Node)) {
+    let number = credit.number.get();
+    let Some(node) = Node::with_number(number) else { return };
+    let held = node.lock.hold();
+    if credit.number.get() == number {
+        work(node);
+        drop(held);
+        recall::review_one(node, RecallFor::Request);
+    }
+}
+
+/// For a slow path: the thread's credit in a budget, with the fast paths enabled if they may be.
+#[inline]
+fn credit_of(state: &ThreadState, number: u32) -> Option<&'static ThreadCredit> {
+    let credits = &state.parts.credits;
+    if let found @ Some(_) = credits.find(number) {
+        return found;
+    }
+    let attach = || credits.booking(|| credits.attach(Node::with_number(number)?))?;
+    let credit = credits.find_in_any_case(number).or_else(attach)?;
+    let is_enabled = credits.find(number).is_some();
+    if !is_enabled && state.forbidden.get().is_none() && !Hooks::is_profiling() {
+        credits.enabled.set(credits.table.get());
+        // Either this sees that a recording has begun, or the thread that began it disables them again.
+        full_fence();
+        if Hooks::is_profiling() {
+            credits.disable_fast_paths();
+        }
+    }
+    Some(credit)
+}
+
+/// The most that a budget's peak can be too high by.
+pub fn peak_error() -> usize {
+    2 * super::booking::THREAD_REACH * thread::registry().count()
+}
+
+/// A recording has begun, which every call must come to.
+pub(crate) fn disable_all_fast_paths() {
+    full_fence();
+    thread::registry().for_each(|state| state.parts.credits.disable_fast_paths());
+}
+
+impl ThreadCredit {
+    /// For its own thread: moves each window from here up that does not have space for `more` bytes.
+    #[cold]
+    #[inline(never)]
+    pub(crate) extern "C" fn rebook(&self, more: usize) {
+        let rebook_all = || {
+            for credit in self.chain() {
+                if credit.usage.window.is_below_floor() || !credit.usage.window.fits(more) {
+                    with_budget_of(credit, |node| node.rebook(credit));
+                }
+            }
+        };
+        thread::peek(|state| state.parts.credits.booking(rebook_all));
+    }
+}
+
+/// Counts on the thread's credit if it can have one, and otherwise under the budgets' locks.
+#[inline(always)]
+fn count(number: u32, activity: Activity, on_credit: impl FnOnce(&ThreadCredit) -> bool) {
+    match thread::lasting().and_then(|state| credit_of(state, number)) {
+        Some(credit) if !on_credit(credit) => credit.rebook(0),
+        Some(_) => {}
+        None => {
+            Node::with_number(number).into_iter().for_each(|node| charge_at_once(node, activity, 0))
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn count_alloc(number: u32, bytes: usize) {
+    count(number, Activity::of_alloc(bytes), |credit| credit.count_alloc(bytes));
+}
+
+#[inline]
+pub(crate) fn count_free(number: u32, bytes: usize) {
+    count(number, Activity::of_free(bytes), |credit| credit.count_free(bytes));
+}
+
+#[inline]
+pub(crate) fn count_resize(number: u32, old_bytes: usize, new_bytes: usize) {
+    let both = Activity::of_free(old_bytes) + Activity::of_alloc(new_bytes);
+    count(number, both, |credit| credit.count_resize(old_bytes, new_bytes));
+}
+
+/// `admitted` bytes stop being pending in the same step, so that no limit sees them twice.
+#[cold]
+pub(crate) fn charge_at_once(budget: &'static Node, activity: Activity, admitted: usize) {
+    let _locking = thread::Locking::begin();
+    // The reference keeps the chain as it is after the last free.
+    let Some(_budget) = budget.upgrade() else { return };
+    let locked = super::chain::Chain::to_top(budget).lock();
+    for node in budget.ancestry() {
+        node.balance.pending.sub(admitted);
+        node.change_heap(activity.live_bytes);
+    }
+    budget.counts.add(activity);
+    budget.dirty.mark();
+    drop(locked);
+    recall::review(budget);
+}
+
+#[cfg(feature = "__unsized")]
+impl Node {
+    #[inline(always)]
+    pub(crate) fn is_refusing_heap(&self) -> bool {
+        self.is_refusing_heap.load(Relaxed)
+    }
+
+    /// Makes `try_count_alloc` binding for it, and gives this thread's credit with space for `bytes` if it can.
+    #[inline]
+    pub(crate) fn credit_within_limits(
+        &'static self,
+        bytes: usize,
+    ) -> Option<&'static ThreadCredit> {
+        if !self.is_refusing_heap() {
+            let _locked = super::chain::Chain::to_top(self).lock();
+            for node in
+                self.ancestry().filter(|node| node.balance.most() > node.balance.limit.get())
+            {
+                node.recall_from_threads();
+            }
+            self.ancestry().for_each(|node| node.is_refusing_heap.store(true, Relaxed));
+        }
+        let credit = credit_of(thread::lasting()?, self.number())?;
+        (bytes <= super::booking::THREAD_REACH).then(|| credit.rebook(bytes))?;
+        Some(credit)
+    }
+}

@@ -1,0 +1,267 @@
+//! A class's bins.
+//!
+//! A class starts with one cache. When threads meet there, it gets a table of caches, and each thread
+//! then keeps to one of them. `handshake.rs` says who may use one.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::bin::{Bin, Slot, Stack};
+use super::block::OpenGroups;
+use super::handshake::{CACHE_BYTES, Caller, Ownership, Section};
+use super::lock_policy::{Inside, LockPolicy};
+use crate::backing::Source;
+use crate::sys::os;
+use crate::sys::sync::GrowingRun;
+
+/// Names a cache within its pool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CacheId {
+    pub(super) class: u16,
+    /// 0 is the first cache, and those of the table follow.
+    pub(super) cache: u8,
+}
+
+#[repr(C)]
+pub(super) struct ClassCache<G> {
+    pub(super) bin: Bin,
+    ownership: Ownership,
+    pub(super) id: CacheId,
+    /// Its place in the pool's list of open caches, which belongs to the holder of the pool's lock.
+    pub(super) is_listed: Cell<bool>,
+    pub(super) next_listed: Cell<Option<CacheId>>,
+    /// The groups that it was the first to free into. It refills from these before any others, so
+    /// that neighbouring chunks stay with one thread. They too belong to the holder of the pool's lock.
+    pub(super) open: OpenGroups,
+    policy: PhantomData<G>,
+}
+
+impl<G: LockPolicy> ClassCache<G> {
+    fn new(id: CacheId) -> Self {
+        Self {
+            bin: Bin::new(),
+            ownership: Ownership::new(),
+            id,
+            is_listed: Cell::new(false),
+            next_listed: Cell::new(None),
+            open: OpenGroups::new(None),
+            policy: PhantomData,
+        }
+    }
+
+    /// The stack, for a slow path.
+    #[inline]
+    pub(super) fn hold<'a>(&'a self, inside: Inside<'a>) -> Stack<'a> {
+        self.exclude_others(inside);
+        // SAFETY: it has no owner but perhaps this thread, and gets none while the pool's lock is held.
+        unsafe { self.bin.stack() }
+    }
+
+    /// Returns whether that took a fence.
+    #[inline]
+    pub(super) fn exclude_others(&self, inside: Inside<'_>) -> bool {
+        G::IS_SHARED && self.ownership.exclude_others(inside)
+    }
+}
+
+/// A cache that this thread has to itself with no lock: its pool is local, or the section keeps the others out.
+pub(super) struct Entered<'a> {
+    bin: &'a Bin,
+    _section: Option<Section>,
+}
+
+impl Entered<'_> {
+    #[inline(always)]
+    pub(super) fn stack(&self) -> Stack<'_> {
+        // SAFETY: no other thread gets in while `self` lives.
+        unsafe { self.bin.stack() }
+    }
+}
+
+/// A cache on lines of memory that no other touches.
+#[repr(C, align(128))]
+struct PaddedCache<G>(ClassCache<G>);
+
+/// Owns caches, followed by their slots, that no class has yet or has any longer. Dropping it leaks them.
+pub(super) struct CacheTable<G> {
+    caches: NonNull<[PaddedCache<G>]>,
+    room: usize,
+}
+
+impl<G: LockPolicy> CacheTable<G> {
+    fn layout(len: usize, room: usize) -> Option<Layout> {
+        let slots = Layout::array::<Slot>(len.checked_mul(room)?).ok()?;
+        Some(Layout::array::<PaddedCache<G>>(len).ok()?.extend(slots).ok()?.0)
+    }
+
+    /// `None` if the source is full.
+    pub(super) fn new(class: u16, len: usize, room: usize, source: &Source) -> Option<Self> {
+        assert!(len.is_power_of_two() && (2..u8::MAX.into()).contains(&len));
+        let first = source.alloc(Self::layout(len, room)?)?.cast::<PaddedCache<G>>();
+        for at in 0..len {
+            // SAFETY: the memory is fresh, has room for the caches and slots, and is this thread's alone.
+            unsafe {
+                let (cache, slots) = (first.add(at), first.add(len).cast::<Slot>().add(at * room));
+                cache.write(PaddedCache(ClassCache::new(CacheId { class, cache: at as u8 + 1 })));
+                cache
+                    .as_ref()
+                    .0
+                    .bin
+                    .stack()
+                    .replace_slots(NonNull::slice_from_raw_parts(slots, room));
+            }
+        }
+        Some(Self { caches: NonNull::slice_from_raw_parts(first, len), room })
+    }
+
+    /// # Safety
+    /// It came from `source`.
+    pub(super) unsafe fn free(self, source: &Source) {
+        // SAFETY: we own the memory, and `new` allocated it with this layout.
+        unsafe {
+            source.free(
+                self.caches.cast(),
+                Self::layout(self.caches.len(), self.room).unwrap_unchecked(),
+            )
+        };
+    }
+}
+
+#[repr(C)]
+pub(super) struct ClassCaches<G> {
+    /// Once there is a table it stays empty and closed, and only keeps its counts.
+    pub(super) first: ClassCache<G>,
+    /// The first cache alone, or the table.
+    in_use: GrowingRun<ClassCache<G>>,
+}
+
+impl<G: LockPolicy> ClassCaches<G> {
+    const STRIDE: usize = size_of::<PaddedCache<G>>();
+
+    /// `settle` must follow before a thread asks for its own cache.
+    pub(super) fn new(class: u16) -> Self {
+        const { assert!(Self::STRIDE == CACHE_BYTES) };
+        if G::IS_SHARED {
+            // The first call is slow, and is better made with a pool than in the middle of a frame.
+            os::can_fence_other_threads();
+        }
+        Self { first: ClassCache::new(CacheId { class, cache: 0 }), in_use: GrowingRun::new() }
+    }
+
+    /// # Safety
+    /// They never move again, and have no table yet.
+    pub(super) unsafe fn settle(&self) {
+        self.in_use.set(NonNull::from(&self.first), 0);
+    }
+
+    #[inline]
+    fn table(&self) -> &[PaddedCache<G>] {
+        match self.in_use.get() {
+            // SAFETY: only a table has more than one cache, and it is ours for good.
+            (first, last @ 1..) if G::IS_SHARED => unsafe {
+                core::slice::from_raw_parts(first.cast(), last / Self::STRIDE + 1)
+            },
+            _ => &[],
+        }
+    }
+
+    /// How many caches are in use.
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        self.table().len().max(1)
+    }
+
+    /// The stack of this thread's cache, if that needs no lock.
+    #[inline(always)]
+    pub(super) fn try_begin_own(&self) -> Option<Entered<'_>> {
+        if !G::IS_SHARED {
+            return Some(Entered { bin: &self.first.bin, _section: None });
+        }
+        Caller::with(
+            #[inline(always)]
+            |caller| {
+                // A pool that one thread uses is the commonest, and need not wait for the table's loads.
+                let cache = if self.first.ownership.is_callers(caller) {
+                    &self.first
+                } else {
+                    self.at(caller.offset())
+                };
+                Some(Entered {
+                    bin: &cache.bin,
+                    _section: Some(cache.ownership.try_enter(caller)?),
+                })
+            },
+        )
+    }
+
+    /// This thread's cache and its stack, for a slow path. If it has met another thread there, it sets
+    /// `have_met` and chooses another cache for the next time.
+    #[inline]
+    pub(super) fn hold_own<'a>(
+        &'a self,
+        have_met: &AtomicBool,
+        inside: Inside<'a>,
+    ) -> (&'a ClassCache<G>, Stack<'a>) {
+        let cache = self.own();
+        if G::IS_SHARED {
+            Caller::with(|caller| {
+                if cache.ownership.take_over(caller, inside.has_waited, inside) {
+                    have_met.store(true, Relaxed);
+                    caller.move_on();
+                }
+            });
+        }
+        // SAFETY: it has no owner but perhaps this thread, and gets none while the pool's lock is held.
+        (cache, unsafe { cache.bin.stack() })
+    }
+
+    #[inline(always)]
+    pub(super) fn own(&self) -> &ClassCache<G> {
+        if G::IS_SHARED { self.at(Caller::with(|caller| caller.offset())) } else { &self.first }
+    }
+
+    #[inline(always)]
+    fn at(&self, offset: usize) -> &ClassCache<G> {
+        let (first, last) = self.in_use.get();
+        // SAFETY: the number of caches is a power of two, so the last one's offset masks any other.
+        unsafe { &*first.byte_add(offset & last) }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, cache: u8) -> &ClassCache<G> {
+        self.table().get(usize::from(cache).wrapping_sub(1)).map_or(&self.first, |padded| &padded.0)
+    }
+
+    #[inline]
+    pub(super) fn iter(&self) -> impl Iterator<Item = &ClassCache<G>> {
+        core::iter::once(&self.first).chain(self.table().iter().map(|padded| &padded.0))
+    }
+
+    /// Gives the table back if there is one already.
+    pub(super) fn install(
+        &self,
+        table: CacheTable<G>,
+        inside: Inside<'_>,
+    ) -> Option<CacheTable<G>> {
+        if self.count() > 1 {
+            return Some(table);
+        }
+        self.first.ownership.give_up(inside);
+        self.in_use.set(table.caches.cast(), (table.caches.len() - 1) * Self::STRIDE);
+        None
+    }
+
+    /// # Safety
+    /// These caches are not used again, and their counts are not read.
+    pub(super) unsafe fn take_table(&self) -> Option<CacheTable<G>> {
+        // SAFETY: no other thread is left.
+        let room = unsafe { self.table().first()?.0.bin.stack() }.room();
+        let first = NonNull::new(self.in_use.get().0)?.cast();
+        Some(CacheTable { caches: NonNull::slice_from_raw_parts(first, self.count()), room })
+    }
+}

@@ -1,0 +1,129 @@
+//! Opens and closes caches, so that the peaks stay exact. `pool/peaks.rs` has the idea.
+//!
+//! A cache is listed when a slow path opens it, and closing all caches goes to only those listed. So
+//! that costs no more than the slow paths before it did.
+
+use super::bin::Stack;
+use super::caches::{CacheId, ClassCache};
+use super::class::Class;
+use super::lock_policy::{Inside, LockPolicy};
+use super::state::State;
+
+/// A pool gives up exact peaks once they have cost this many fences, which only threads that use it at once do.
+const MOST_FENCES: u8 = 4;
+
+impl<G: LockPolicy> State<G> {
+    /// If not, each cache has credit for its whole stack, and that counts towards the peaks.
+    #[inline]
+    fn has_exact_peaks(&self) -> bool {
+        !G::IS_SHARED || self.fences.get() < MOST_FENCES
+    }
+
+    #[inline]
+    pub(super) fn give_credit(&self, class: &Class<G>, chunks: usize, _inside: Inside<'_>) {
+        class.peak.give_credit(chunks);
+        self.peak.give_credit(chunks * class.counted_bytes());
+    }
+
+    #[inline]
+    pub(super) fn take_back(&self, class: &Class<G>, chunks: usize, _inside: Inside<'_>) {
+        class.peak.take_back(chunks);
+        self.peak.take_back(chunks * class.counted_bytes());
+    }
+
+    /// Every slow path starts with this, for the cache that it holds.
+    #[inline]
+    pub(super) fn close(&self, class: &Class<G>, stack: Stack<'_>, inside: Inside<'_>) {
+        self.take_back(class, stack.close(), inside);
+    }
+
+    /// Afterwards all credit is live, the peaks are up to date, and the pool is not rising.
+    /// `held` is a cache that the caller holds and has closed.
+    pub(super) fn close_all(&self, held: Option<CacheId>, inside: Inside<'_>) {
+        let cache_of = |id: CacheId| self.class_numbered(id.class).caches.get(id.cache);
+        let first = self.first_listed.take();
+        let listed = || core::iter::successors(first, |&id| cache_of(id).next_listed.get());
+        for id in listed().filter(|&id| Some(id) != held) {
+            self.fences
+                .update(|fences| fences.saturating_add(cache_of(id).exclude_others(inside).into()));
+            self.close(self.class_numbered(id.class), cache_of(id).hold(inside), inside);
+        }
+        for id in listed() {
+            cache_of(id).is_listed.set(false);
+            self.class_numbered(id.class).peak.settle();
+        }
+        self.earlier_listed_count.set(self.listed_count.take());
+        self.peak.settle();
+        self.rising.set(false);
+    }
+
+    /// Gives credit for one chunk of a class, or these bytes of the fallback, even past the peaks.
+    #[inline]
+    pub(super) fn make_way(
+        &self,
+        class: Option<&Class<G>>,
+        bytes: usize,
+        held: Option<CacheId>,
+        inside: Inside<'_>,
+    ) {
+        let fits =
+            || bytes <= self.peak.spare() && class.is_none_or(|class| class.peak.spare() > 0);
+        if self.has_exact_peaks() && !self.rising.get() && !fits() {
+            self.close_all(held, inside);
+            self.rising.set(self.has_exact_peaks() && !fits());
+        }
+        class.inspect(|class| class.peak.give_credit(1));
+        self.peak.give_credit(bytes);
+        self.count_credit_as_peak(class);
+    }
+
+    #[inline]
+    fn count_credit_as_peak(&self, class: Option<&Class<G>>) {
+        if !self.has_exact_peaks() {
+            class.inspect(|class| class.peak.settle());
+            self.peak.settle();
+        }
+    }
+
+    /// Must come before anything is freed on a slow path.
+    #[inline]
+    pub(super) fn stop_rising(&self, held: Option<CacheId>, inside: Inside<'_>) {
+        if self.rising.get() {
+            self.close_all(held, inside);
+        }
+    }
+
+    /// Lets the fast path go on in a closed cache, as far as the peaks allow.
+    #[inline]
+    pub(super) fn open(
+        &self,
+        class: &Class<G>,
+        cache: &ClassCache<G>,
+        stack: Stack<'_>,
+        inside: Inside<'_>,
+    ) {
+        if !cache.is_listed.replace(true) {
+            cache.next_listed.set(self.first_listed.replace(Some(cache.id)));
+            self.listed_count.set(self.listed_count.get() + 1);
+        }
+        if self.is_orphan.get() {
+            return;
+        }
+        let is_unbounded = self.rising.get() || !self.has_exact_peaks();
+        let chunks = if is_unbounded { stack.len() } else { self.fair_share(class, stack.len()) };
+        self.give_credit(class, chunks, inside);
+        self.count_credit_as_peak(Some(class));
+        stack.open(chunks, !self.rising.get());
+    }
+
+    /// How many of `wanted` chunks a cache gets, so that the other busy caches get some too.
+    #[inline]
+    fn fair_share(&self, class: &Class<G>, wanted: usize) -> usize {
+        let rivals = usize::from(self.listed_count.get().max(self.earlier_listed_count.get()));
+        let wanted = wanted.min(class.peak.spare().div_ceil(class.caches.count().min(rivals)));
+        match self.peak.spare() {
+            spare if (wanted * class.counted_bytes()).saturating_mul(rivals) <= spare => wanted,
+            spare => wanted.min((spare / class.counted_bytes()).div_ceil(rivals)),
+        }
+    }
+}
