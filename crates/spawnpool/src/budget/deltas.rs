@@ -30,6 +30,7 @@ const IDLE_FRAMES: u8 = 8;
 /// This many pools and arenas are read in every frame, and so never lose their fast paths. That covers a game's
 /// own, and leaves out a crowd of actors'.
 const MOST_ALWAYS_READ: usize = 64;
+const LEFT_OUT: &str = "pools in frames; further pools and budgets are left out of them";
 
 /// Counts the calls of `read`. It wraps.
 static FRAME: AtomicU16 = AtomicU16::new(0);
@@ -159,6 +160,9 @@ impl Node {
     /// what its ended shares had borrowed, which is the result.
     pub(crate) fn begin_deltas(&self, line: u32) -> Activity {
         let lock = &TreeLock::hold();
+        if DIRTY.reserve(2 * self.number()).is_none() {
+            PLACES.complain(LEFT_OUT);
+        }
         self.line.store(line, Relaxed);
         self.dirty.member.store(2 * self.number(), Relaxed);
         self.dirty.notify_frames();
@@ -187,7 +191,7 @@ impl Node {
         let prepare = |place| ALLOCATORS.get_or_make(place).and(DIRTY.reserve(2 * place + 1));
         let member = PLACES.alloc(prepare).map_or(0, |place| 2 * place + 1);
         let Some(seen) = SeenAllocator::at(member, lock) else {
-            return PLACES.complain("pools in frames; the others are left out of them");
+            return PLACES.complain(LEFT_OUT);
         };
         // SAFETY: a listed allocator stays while the lock is held.
         let allocator = unsafe { Registration::allocator(at) };

@@ -64,7 +64,7 @@ fn new_record() -> Option<&'static Node> {
     static NEXT: AtomicU32 = AtomicU32::new(crate::sys::NOBODY + 1);
     let number = NEXT.fetch_update(Relaxed, Relaxed, |number| number.checked_add(1)).ok()?;
     let node = super::node::NODES.get_or_make(number)?;
-    super::dirty::DIRTY.reserve(2 * number).and(ORPHANS.reserve(number))?;
+    ORPHANS.reserve(number)?;
     node.number.store(number, Relaxed);
     Some(node)
 }

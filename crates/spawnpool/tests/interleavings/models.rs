@@ -435,8 +435,8 @@ fn nobody_is_inside_a_turnstile_once_it_has_closed() {
 #[test]
 fn a_mark_is_taken_with_what_came_before_it_or_stays_for_the_next_pass() {
     let set_up = || {
-        let sum = used(SharedSum::new(), |sum| _ = sum.get());
-        ([0, 1, 1].map(|bits| used(Marks::new(), |marks| marks.add(bits))), sum)
+        let sum = used(Gauge::new(0), |sum| _ = sum.get());
+        ([0, 1, 1].map(|bits| used(Marks::default(), |marks| marks.add(bits))), sum)
     };
     race(
         set_up,

@@ -3,6 +3,8 @@
 //! It is the heap's handshake, on the thread's `pool_alerts`. A cache with no owner is used under its pool's lock.
 //! That is all there is where the system has no fence for all threads.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ptr;
 
@@ -158,7 +160,6 @@ impl Ownership {
 fn a_lone_thread_becomes_the_owner_and_each_loss_doubles_the_price() {
     use super::lock_policy::{PoolLock, Shared};
     struct Cache(Ownership, PoolLock<Shared>);
-    #[allow(unsafe_code)]
     // SAFETY: the threads below take turns.
     unsafe impl Sync for Cache {}
     let cache = &Cache(Ownership::new(), PoolLock::new());

@@ -143,7 +143,12 @@ pub(crate) fn populate(memory: NonNull<u8>, bytes: usize) {
     #[cfg(target_os = "linux")]
     // SAFETY: this advice does not change what any address holds.
     unsafe {
-        libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_POPULATE_WRITE);
+        let before = memory.addr().get() % super::page_bytes();
+        libc::madvise(
+            memory.as_ptr().wrapping_sub(before).cast(),
+            before + bytes,
+            libc::MADV_POPULATE_WRITE,
+        );
     }
     let _ = (memory, bytes);
 }
