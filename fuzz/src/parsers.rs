@@ -53,30 +53,24 @@ pub(crate) fn profile(bytes: &[u8]) {
             let source = Source::whole(path)?;
             let profile = Profile::read_quietly(&source, None)?.0;
             let mut summary = Summary::of(&profile);
-            if profile.has_events() {
-                let Code { calls, stored_names, .. } = &profile.code;
-                let names =
-                    Vec::from_iter(calls.iter().map(|call| stored_names.get(call).cloned()));
-                let (tree, frames) =
-                    (CallTree::new(&profile.code, &names), Frames::of_play(&profile));
-                let spikes = spikes::find(&profile, &Frames::ALL.range);
-                let of_interest = spikes.iter().map(|spike| spike.frame);
-                summary.add_answers(
-                    &Analysis::of((&source, &profile), tree, frames, of_interest)?,
-                    spikes,
-                );
-            }
-            Ok(summary)
+            let Code { calls, stored_names, .. } = &profile.code;
+            let names = Vec::from_iter(calls.iter().map(|call| stored_names.get(call).cloned()));
+            let (tree, frames) = (CallTree::new(&profile.code, &names), Frames::of_play(&profile));
+            let spikes = spikes::find(&profile, &Frames::ALL.range);
+            let of_interest = spikes.iter().map(|spike| spike.frame);
+            let answers = summary
+                .explain(&Analysis::of((&source, &profile), tree, frames, of_interest)?, spikes);
+            Ok((summary, answers))
         };
-        let summary = match read() {
-            Ok(summary) => summary,
+        let (summary, answers) = match read() {
+            Ok(both) => both,
             Err(Failure::Message(message)) => return Err(message),
             Err(Failure::ClosedPipe) => unreachable!("nothing is written"),
         };
         let labels = summary.owners.iter().map(|owner| owner.label() + &owner.cells().concat());
         let text: String = labels.chain(summary.leaks.iter().map(|leak| leak.sentence())).collect();
         assert!(!text.contains(char::is_control));
-        Ok(serde_json::to_string(&summary).expect("it is plain data"))
+        Ok(serde_json::to_string(&(summary, answers)).expect("it is plain data"))
     });
 }
 

@@ -45,7 +45,7 @@ impl Default for Scratch {
     fn default() -> Self {
         let config = Config::new().name("frame arena").source(&SHARED_BLOCKS);
         let config = budget_being_initialised().iter().fold(config, Config::budget);
-        let arena = Arena::new(config).expect("the heap has room for an empty arena");
+        let arena = Arena::new(config).expect("the heap has space for an empty arena");
         Self { arena, wanted_bytes: 0, first_bytes: Cell::new(None) }
     }
 }
@@ -77,7 +77,7 @@ impl Drop for FrameArena<'_> {
         let Some(first_bytes) = first_bytes.take() else { return };
         let stats = arena.stats();
         if stats.reserved_bytes > first_bytes {
-            // With room for what scopes borrow, and for a run that needs a little more.
+            // With space for what scopes borrow, and for a run that needs a little more.
             let needed = stats.peak_bytes.max(*wanted_bytes);
             *wanted_bytes = needed + (needed / 8).max(needed.min(16 * 1024));
         }

@@ -9,7 +9,7 @@ use bevy_ecs::change_detection::{MaybeLocation, Tick};
 use bevy_ecs::component::ComponentId;
 use bevy_ecs::prelude::*;
 
-/// A sparse set starts with room for this many, and doubles.
+/// A sparse set starts with space for this many, and doubles.
 const FIRST_SPARSE_CAPACITY: usize = 64;
 const MOST_LINES: usize = 12;
 const MOST_NAME_CHARS: usize = 64;
@@ -53,7 +53,7 @@ pub struct StorageUse {
     pub entities: usize,
     /// What they take.
     pub used_bytes: usize,
-    /// Room for more. For a sparse set, whose capacity Bevy hides, it is the least that this can be.
+    /// Space for more. For a sparse set, whose capacity Bevy hides, it is the least that this can be.
     pub spare_bytes: usize,
 }
 

@@ -58,22 +58,22 @@ extern "C" fn spawnpool_arena_stats(arena: &Arena) -> Stats {
 }
 
 /// As large as the header's `spawnpool_arena_scope`.
-type ScopeRoom = [u64; 64];
+type ScopeSpace = [u64; 64];
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_arena_scope_begin(
     arena: &Arena,
-    room: *mut ScopeRoom,
+    space: *mut ScopeSpace,
 ) -> *mut Arena {
     const {
         assert!(
-            size_of::<Arena>() <= size_of::<ScopeRoom>()
-                && align_of::<Arena>() <= align_of::<ScopeRoom>()
+            size_of::<Arena>() <= size_of::<ScopeSpace>()
+                && align_of::<Arena>() <= align_of::<ScopeSpace>()
         )
     };
-    // SAFETY: the room fits it, and the header asks that both stay as they are until the scope ends.
-    unsafe { room.cast::<ManuallyDrop<Arena>>().write(open_scope(arena)) };
-    room.cast()
+    // SAFETY: the space fits it, and the header asks that both stay as they are until the scope ends.
+    unsafe { space.cast::<ManuallyDrop<Arena>>().write(open_scope(arena)) };
+    space.cast()
 }
 
 #[unsafe(no_mangle)]

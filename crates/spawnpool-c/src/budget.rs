@@ -58,9 +58,13 @@ extern "C" fn spawnpool_budget_parent(budget: &Budget) -> *mut Budget {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_budget_path(budget: &Budget, out: *mut u8, room: usize) -> usize {
-    // SAFETY: there is that much room.
-    unsafe { write_text(&budget.path(), out, room) }
+unsafe extern "C" fn spawnpool_budget_path(
+    budget: &Budget,
+    out: *mut u8,
+    capacity: usize,
+) -> usize {
+    // SAFETY: there is that much space.
+    unsafe { write_text(&budget.path(), out, capacity) }
 }
 
 #[unsafe(no_mangle)]

@@ -15,8 +15,8 @@ use crate::pool::Pool;
 const SIZE_STEP: usize = 8;
 const SIZES: usize = 64;
 
-/// As a bin it has no chunk and no room, and as an arena's tally no room.
-static SHUT: [usize; 5] = [0; _];
+/// As a bin it has no chunk and no space, and as an arena's cursor no space.
+static DISABLED: [usize; 5] = [0; _];
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -25,7 +25,7 @@ pub(crate) struct Bin(NonNull<()>);
 // SAFETY: it is only an address to us.
 unsafe impl Sync for Bin {}
 
-const SHUT_BIN: Bin = Bin(NonNull::from_ref(&SHUT).cast());
+const DISABLED_BIN: Bin = Bin(NonNull::from_ref(&DISABLED).cast());
 
 /// For one layout.
 #[repr(C)]
@@ -41,14 +41,14 @@ pub(crate) struct Table {
     for_frees: [[Bin; SIZES]; 2],
 }
 
-pub(crate) static SHUT_TABLE: Table =
-    Table { for_allocs: [[SHUT_BIN; _]; _], for_frees: [[SHUT_BIN; _]; _] };
+pub(crate) static DISABLED_TABLE: Table =
+    Table { for_allocs: [[DISABLED_BIN; _]; _], for_frees: [[DISABLED_BIN; _]; _] };
 
 fn bins(pool: Pool, size: usize, align: usize) -> Bins {
     let found =
         Layout::from_size_align(size.max(1), align).ok().and_then(|layout| pool.bin_of(layout));
     let bin = |is_for_frees: bool| {
-        found.filter(|found| found.1 || !is_for_frees).map_or(SHUT_BIN, |found| Bin(found.0))
+        found.filter(|found| found.1 || !is_for_frees).map_or(DISABLED_BIN, |found| Bin(found.0))
     };
     Bins { for_allocs: bin(false), for_frees: bin(true) }
 }
@@ -60,7 +60,7 @@ unsafe extern "C" fn spawnpool_layout_2_bins(
     align: usize,
     out: *mut Bins,
 ) {
-    // SAFETY: there is room for it.
+    // SAFETY: there is space for it.
     unsafe { out.write(bins(pool, size, align)) }
 }
 
@@ -80,14 +80,14 @@ extern "C" fn spawnpool_layout_2_open_table(pool: Pool) {
     }
 }
 
-/// Gives the tally, and writes the address of the origin.
+/// Gives the cursor, and writes the address of the origin.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_layout_2_tally(
+unsafe extern "C" fn spawnpool_layout_2_cursor(
     arena: &Arena,
     origin: *mut NonNull<()>,
 ) -> NonNull<()> {
-    let [tally, own] = arena_path(arena).unwrap_or([SHUT_BIN.0; 2]);
-    // SAFETY: there is room for it.
+    let [cursor, own] = arena_path(arena).unwrap_or([DISABLED_BIN.0; 2]);
+    // SAFETY: there is space for it.
     unsafe { origin.write(own) };
-    tally
+    cursor
 }

@@ -118,7 +118,7 @@ unsafe extern "C" fn spawnpool_handles_insert(handles: &mut Handles, out: *mut u
             (object, slot.generation + 1, slot.next_vacant);
         handle = u64::from(slot.generation) << 32 | u64::from(index);
     }
-    // SAFETY: there is room for it.
+    // SAFETY: there is space for it.
     unsafe { out.write(handle) };
     object
 }

@@ -82,7 +82,7 @@ mod windows {
                 IS_SHARED.as_ptr().cast(),
                 &mut null_mut(),
             );
-            hear_of_later_modules();
+            subscribe_to_later_modules();
             let (mut modules, mut bytes) = (vec![null_mut(); MOST_MODULES], 0);
             K32EnumProcessModules(
                 GetCurrentProcess(),
@@ -100,11 +100,11 @@ mod windows {
         Ok(())
     }
 
-    fn hear_of_later_modules() {
+    fn subscribe_to_later_modules() {
         type Callback = unsafe extern "system" fn(u32, &[*mut u8; 4], *mut c_void);
         type Register =
             unsafe extern "system" fn(u32, Callback, *mut c_void, *mut *mut c_void) -> i32;
-        unsafe extern "system" fn hear(reason: u32, record: &[*mut u8; 4], _: *mut c_void) {
+        unsafe extern "system" fn on_load(reason: u32, record: &[*mut u8; 4], _: *mut c_void) {
             const LOADED: u32 = 1;
             if reason == LOADED {
                 // SAFETY: the record's fourth word is the module, which the loader holds.
@@ -119,7 +119,7 @@ mod windows {
             {
                 std::mem::transmute::<unsafe extern "system" fn() -> isize, Register>(register)(
                     0,
-                    hear,
+                    on_load,
                     null_mut(),
                     &mut null_mut(),
                 );

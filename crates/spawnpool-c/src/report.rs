@@ -73,19 +73,22 @@ unsafe extern "C" fn spawnpool_mark_frame(visit: Visit<Change>, user: *mut c_voi
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_mark_frame_active(
     visit: Visit<Change>,
-    tell: Visit<Overrun>,
+    notify: Visit<Overrun>,
     user: *mut c_void,
 ) {
     let Ok(frame) = guarded(|| Ok(spawnpool::mark_frame())) else { return };
     // SAFETY: it is the caller's function, with the caller's pointer.
     frame.active().for_each(|change| unsafe { visit_change(change, visit, user) });
-    let Some(tell) = tell else { return };
+    let Some(notify) = notify else { return };
     for overrun in frame.overruns() {
         let budget = overrun.budget().map_or(std::ptr::null(), std::ptr::from_ref);
         let (limit, peak_bytes) = (overrun.limit().unwrap_or(usize::MAX), overrun.peak_bytes());
         // SAFETY: as above.
         with_c_path(overrun.path(), |path| unsafe {
-            tell(&Overrun { path, budget, limit, peak_bytes, user_data: overrun.user_data() }, user)
+            notify(
+                &Overrun { path, budget, limit, peak_bytes, user_data: overrun.user_data() },
+                user,
+            )
         });
     }
 }
@@ -114,19 +117,19 @@ unsafe extern "C" fn spawnpool_report_visit(visit: Visit<Entry>, user: *mut c_vo
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_report(out: *mut u8, room: usize) -> usize {
+unsafe extern "C" fn spawnpool_report(out: *mut u8, capacity: usize) -> usize {
     let table = guarded(|| Ok(spawnpool::report().to_string())).unwrap_or_default();
-    // SAFETY: there is that much room.
-    unsafe { write_text(&table, out, room) }
+    // SAFETY: there is that much space.
+    unsafe { write_text(&table, out, capacity) }
 }
 
 /// Writes as much as fits, and a zero, and gives the whole length.
 ///
 /// # Safety
-/// `out` has room for `room` bytes.
-pub(crate) unsafe fn write_text(text: &str, out: *mut u8, room: usize) -> usize {
-    if let Some(length) = room.checked_sub(1).map(|most| text.floor_char_boundary(most)) {
-        // SAFETY: there is room for that and a zero.
+/// `out` has capacity for `capacity` bytes.
+pub(crate) unsafe fn write_text(text: &str, out: *mut u8, capacity: usize) -> usize {
+    if let Some(length) = capacity.checked_sub(1).map(|most| text.floor_char_boundary(most)) {
+        // SAFETY: there is capacity for that and a zero.
         unsafe {
             out.copy_from_nonoverlapping(text.as_ptr(), length);
             out.add(length).write(0);

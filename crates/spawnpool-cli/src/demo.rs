@@ -23,7 +23,7 @@ const MAX_PLAN_BYTES: u64 = 4 << 20;
     after_help = "On a terminal it shows a live HUD; press q to leave. Otherwise it prints a summary.\n\n\
     Examples:\n  spawnpool demo --pools actor --limit 512\n  spawnpool demo --leak\n  spawnpool demo --heap --json"
 )]
-pub(crate) struct Options {
+pub(crate) struct DemoOptions {
     /// A grid map in the Moving AI format [default: one made from the seed]
     #[arg(long, value_name = "FILE")]
     map: Option<PathBuf>,
@@ -73,7 +73,7 @@ enum Sharing {
 }
 
 #[derive(serde::Serialize)]
-struct Summary {
+struct DemoSummary {
     /// In hexadecimal, since JSON readers round large numbers.
     digest: String,
     actors: usize,
@@ -88,7 +88,7 @@ struct Summary {
     leaked_bytes: usize,
 }
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(options: &DemoOptions) -> Result<ExitCode, Failure> {
     let mut game = start(options)?;
     let (mut simulated, mut status) = (Duration::ZERO, ExitCode::SUCCESS);
     let mut step = |game: &mut Game| {
@@ -116,7 +116,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (frames, _budget) = (game.frames(), game.budget().clone());
     let Outcome { digest, stats, peak_live_bytes, .. } = game.finish();
     spawnpool::stop_recording();
-    let summary = Summary {
+    let summary = DemoSummary {
         digest: format!("{digest:016x}"),
         actors: options.actors,
         frames,
@@ -139,7 +139,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     Ok(status)
 }
 
-fn start(options: &Options) -> Result<Game, Failure> {
+fn start(options: &DemoOptions) -> Result<Game, Failure> {
     let map = match &options.map {
         Some(path) => read_map(path).map_err(Failure::new)?,
         None => Map::generate(options.seed),
@@ -185,8 +185,8 @@ fn read_plan(path: &Path) -> Result<Plan, Failure> {
     plan.map_err(|cause| Failure::in_file(path, 0, cause))
 }
 
-fn write_summary(out: &mut impl Write, summary: &Summary, is_on_heap: bool) -> io::Result<()> {
-    let Summary { digest, actors, frames, seconds, allocs, frees, refused, .. } = summary;
+fn write_summary(out: &mut impl Write, summary: &DemoSummary, is_on_heap: bool) -> io::Result<()> {
+    let DemoSummary { digest, actors, frames, seconds, allocs, frees, refused, .. } = summary;
     writeln!(
         out,
         "Played {frames} frames with {actors} actors in {seconds:.2} s; digest {digest}."

@@ -42,19 +42,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Play a small game on pools, arenas and budgets
-    Demo(demo::Options),
+    Demo(demo::DemoOptions),
     /// Print the shortest path length for each row of a scenario
-    Paths(paths::Options),
+    Paths(paths::PathsOptions),
     /// Run an unmodified Linux program on spawnpool's allocator
-    Run(run::Options),
+    Run(run::RunOptions),
     /// Say what held the peak of a recorded run, what leaked, spiked and churned, and what to pool
-    Report(report::Options),
+    Report(report::ReportOptions),
     /// Follow the memory of a running game
-    Top(top::Options),
+    Top(top::TopOptions),
     /// Size pools and arenas from recorded runs
-    Tune(tune::Options),
+    Tune(tune::TuneOptions),
     /// Print a script that completes this command in a shell
-    Completions(completions::Options),
+    Completions(completions::CompletionsOptions),
 }
 
 fn main() -> ExitCode {

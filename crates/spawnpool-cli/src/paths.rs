@@ -15,7 +15,7 @@ use crate::progress::Progress;
     after_help = "A row prints \"none\" if its goal cannot be reached within the node limit.\n\n\
     Example:\n  spawnpool paths arena.map arena.map.scen"
 )]
-pub(crate) struct Options {
+pub(crate) struct PathsOptions {
     /// A grid map in the Moving AI format
     map: PathBuf,
     /// Its scenario file
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     max_nodes: Option<usize>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(options: &PathsOptions) -> Result<ExitCode, Failure> {
     let map = read_map(&options.map).map_err(Failure::new)?;
     let routes = read_scenario(&options.scenario, &map).map_err(Failure::new)?;
     let mut pathfinder = Pathfinder::new(&Budget::new("paths")).map_err(Failure::new)?;

@@ -29,7 +29,7 @@ const DISPENSABLE: [usize; 4] = [8, 1, 4, 7];
     after_help = "Press q to leave, and space to pause. Off a terminal it prints a table each second, \
     until the game ends.\n\nExample:\n  SPAWNPOOL_PROFILE=game.jsonl ./game &\n  spawnpool top game.jsonl"
 )]
-pub(crate) struct Options {
+pub(crate) struct TopOptions {
     /// What a running game is recording
     profile: PathBuf,
 }
@@ -68,7 +68,7 @@ impl Follower<'_> {
     }
 }
 
-pub(crate) fn run(Options { profile: path }: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(TopOptions { profile: path }: &TopOptions) -> Result<ExitCode, Failure> {
     let mut follower = Follower {
         path,
         reader: Reader::open(&Source::live(path), None)?,

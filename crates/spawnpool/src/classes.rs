@@ -6,7 +6,7 @@ use crate::error::{Cause, Error, Result};
 
 /// Every class is a multiple of this.
 pub(crate) const CLASS_STEP: usize = 8;
-/// The room in a share's first run is a multiple of this, up to the largest.
+/// The space in a share's first run is a multiple of this, up to the largest.
 pub(crate) const FIRST_RUN_STEP: usize = 64;
 pub(crate) const LARGEST_FIRST_RUN: usize = 448;
 const MAX_CHUNK_ALIGN: usize = 64;

@@ -35,7 +35,7 @@
 //! | page, span, region | the 64 KiB that `Global` cuts into chunks, its medium blocks, and what it maps from the OS |
 //! | fallback | the general heap, which serves what no class can |
 //! | budget | a named account in a tree; each block and fallback value is charged to exactly one |
-//! | credit | room under a budget's limits that a share may spend without asking |
+//! | credit | space under a budget's limits that a share may spend without asking |
 //!
 //! Without the default `std` feature the crate needs only `core` and `alloc`, and has no `Global`,
 //! `Tracked` or recording.

@@ -187,10 +187,11 @@ fn budgets_and_the_malloc_replacement_have_no_circle_of_imports() {
 /// The names of the types and traits at the top level of each file.
 fn type_names(folder: &Path) -> Vec<(String, PathBuf)> {
     let name = |line: &str| {
-        let mut words = line.split([' ', '<', '(', ':', ';']).skip_while(|word| {
-            !["struct", "enum", "union", "trait", "type"].contains(word) && !word.is_empty()
-        });
-        words.next().filter(|word| !word.is_empty()).and(words.next()).map(str::to_owned)
+        let mut words = line
+            .split(' ')
+            .skip_while(|word| word.starts_with("pub") || word.ends_with(')') || *word == "unsafe");
+        words.next().filter(|word| ["struct", "enum", "union", "trait", "type"].contains(word))?;
+        words.next()?.split(['<', '(', ':', ';']).next().map(str::to_owned)
     };
     let names = |(path, text): (PathBuf, String)| {
         Vec::from_iter(code(&text).filter_map(name).map(|name| (name, path.clone())))
@@ -213,6 +214,8 @@ fn no_two_types_in_a_crate_share_a_name() {
     let is_stand_in = |path: &Path| {
         path.file_name().unwrap().to_str().unwrap().starts_with("no_")
             || path.starts_with(library().join("sys/os"))
+            || path.ends_with("sys/stack/portable.rs")
+            || path.ends_with("sys/stack/windows.rs")
     };
     let mut shared = Vec::new();
     for folder in library().join("../..").read_dir().unwrap() {

@@ -106,7 +106,7 @@ public:
         if (count == 0 || bytes <= chunk_size()) return count > 0 ? take() : nullptr;
         void *run = is_open() ? spawnpool_pool_alloc_aligned(pool_.get(), bytes, align()) : nullptr;
         // The fast path would take a run for a chunk, should that be freed without its length.
-        if (run && runs_++ == 0) bins_.for_frees = &shut_bin;
+        if (run && runs_++ == 0) bins_.for_frees = &disabled_bin;
         return run;
     }
     void give_back_run(void *run, std::size_t count) noexcept {
@@ -306,8 +306,8 @@ private:
     };
 
     static state &shared() {
-        alignas(state) static unsigned char room[sizeof(state)];
-        static state *const made = ::new (static_cast<void *>(room)) state;
+        alignas(state) static unsigned char storage[sizeof(state)];
+        static state *const made = ::new (static_cast<void *>(storage)) state;
         return *made;
     }
 

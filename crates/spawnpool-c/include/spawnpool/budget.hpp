@@ -119,10 +119,10 @@ inline void mark_frame() noexcept { spawnpool_mark_frame(nullptr, nullptr); }
 inline std::string report() {
     std::string text(4096, '\0');
     for (;;) {
-        const std::size_t room = text.size();
-        const std::size_t length = spawnpool_report(text.data(), room);
-        text.resize(length < room ? length : 2 * length);
-        if (length < room) return text;
+        const std::size_t capacity = text.size();
+        const std::size_t length = spawnpool_report(text.data(), capacity);
+        text.resize(length < capacity ? length : 2 * length);
+        if (length < capacity) return text;
     }
 }
 

@@ -1,6 +1,6 @@
 // The library's fast paths, for the compiler to inline. None of this is for the game to use.
 //
-// They work on words inside the library, which has a slow path for all else. It shuts a path to hear of the next
+// They work on words inside the library, which has a slow path for all else. It disables a path to learn of the next
 // call, from any thread, so those words are atomic. The functions that find them have the number of their layout
 // in their names, so this header does not link with a library that lacks that layout.
 #ifndef SPAWNPOOL_FAST_PATHS_HPP
@@ -55,13 +55,13 @@ struct bin {
 };
 static_assert(sizeof(bin) == 5 * sizeof(void *));
 
-// It has no chunk and no room.
-inline bin shut_bin{};
+// It has no chunk and no space.
+inline bin disabled_bin{};
 
-// For one size and alignment. That for frees is shut if such a value might be in the fallback.
+// For one size and alignment. That for frees is disabled if such a value might be in the fallback.
 struct bins {
-    bin *for_allocs = &shut_bin;
-    bin *for_frees = &shut_bin;
+    bin *for_allocs = &disabled_bin;
+    bin *for_frees = &disabled_bin;
 };
 
 // The same for the alignments 8 and 16, and each 8 B of size. The first word of a pool that is no share points to it.
@@ -77,7 +77,7 @@ struct bin_table {
 };
 
 // An arena's count of values above its offset, and how far that may go.
-struct tally {
+struct cursor {
     std::atomic<std::uint64_t> position;
     std::atomic<std::size_t> limit;
 };
@@ -87,7 +87,7 @@ struct tally {
 extern "C" {
 void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
 void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
-spawnpool::detail::tally *spawnpool_layout_2_tally(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
+spawnpool::detail::cursor *spawnpool_layout_2_cursor(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
 }
 
 namespace spawnpool::detail {
@@ -114,15 +114,15 @@ inline void pool_free(spawnpool_pool *pool, void *memory, std::size_t size, std:
 
 class arena_path {
 public:
-    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena) { tally_ = spawnpool_layout_2_tally(arena, &origin_); }
+    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena) { cursor_ = spawnpool_layout_2_cursor(arena, &origin_); }
 
     void *alloc(std::size_t size, std::size_t align) const noexcept {
         constexpr std::size_t largest = 1U << 30;
         if (has_fast_paths && size - 1 < largest && align - 1 < 16 && (align & (align - 1)) == 0) {
-            const std::uint64_t start = (tally_->position.load(relaxed) + (align - 1)) & ~std::uint64_t{align - 1};
+            const std::uint64_t start = (cursor_->position.load(relaxed) + (align - 1)) & ~std::uint64_t{align - 1};
             const std::uint64_t end = start + size + (std::uint64_t{1} << 32);
-            if (SPAWNPOOL_DETAIL_LIKELY(static_cast<std::uint32_t>(end) <= tally_->limit.load(relaxed))) {
-                tally_->position.store(end, relaxed);
+            if (SPAWNPOOL_DETAIL_LIKELY(static_cast<std::uint32_t>(end) <= cursor_->limit.load(relaxed))) {
+                cursor_->position.store(end, relaxed);
                 return reinterpret_cast<void *>(*origin_ + static_cast<std::uint32_t>(start)); // NOLINT(performance-no-int-to-ptr)
             }
         }
@@ -134,7 +134,7 @@ public:
 private:
     spawnpool_arena *arena_;
     const std::uintptr_t *origin_ = nullptr;
-    tally *tally_;
+    cursor *cursor_;
 };
 
 } // namespace spawnpool::detail

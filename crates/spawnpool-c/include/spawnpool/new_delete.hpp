@@ -48,9 +48,9 @@ inline void *try_new(std::size_t size, std::align_val_t align) {
     share_heap();
     for (;;) {
         if (void *memory = spawnpool_malloc_aligned(size, static_cast<std::size_t>(align))) return memory;
-        const std::new_handler make_room = std::get_new_handler();
-        if (!make_room) return nullptr;
-        make_room();
+        const std::new_handler make_space = std::get_new_handler();
+        if (!make_space) return nullptr;
+        make_space();
     }
 }
 

@@ -44,11 +44,11 @@ typedef struct spawnpool_detail_share {
 } spawnpool_detail_share;
 
 #define SPAWNPOOL_DETAIL_INLINE static inline __attribute__((always_inline, unused))
-/* Other threads read the counts, and shut the window between the floor and the ceiling. */
+/* Other threads read the counts, and close the window between the floor and the ceiling. */
 #define SPAWNPOOL_DETAIL_GET(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define SPAWNPOOL_DETAIL_SET(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
 #define SPAWNPOOL_DETAIL_COUNT(word) __atomic_store_n(&(word), (word) + 1, __ATOMIC_RELEASE)
-/* Where one thread can impose a fence on all others, the thread that shuts a window does that. */
+/* Where one thread can impose a fence on all others, the thread that closes a window does that. */
 #if (defined(__linux__) && !defined(__ANDROID__)) || defined(_WIN32)
 #define SPAWNPOOL_DETAIL_FENCE() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 #else

@@ -213,34 +213,34 @@ pub(crate) extern "C" fn spawnpool_pool_stats(pool: Pool) -> Stats {
 unsafe extern "C" fn spawnpool_pool_class_stats(
     pool: Pool,
     out: *mut ClassStats,
-    room: usize,
+    capacity: usize,
 ) -> usize {
-    // SAFETY: there is that much room.
-    unsafe { either!(pool, chunks => write_all(chunks.class_stats(), out, room)) }
+    // SAFETY: there is that much space.
+    unsafe { either!(pool, chunks => write_all(chunks.class_stats(), out, capacity)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_run_stats(
     pool: Pool,
     out: *mut ClassStats,
-    room: usize,
+    capacity: usize,
 ) -> usize {
-    // SAFETY: there is that much room.
-    unsafe { either!(pool, chunks => write_all(chunks.run_stats(), out, room)) }
+    // SAFETY: there is that much space.
+    unsafe { either!(pool, chunks => write_all(chunks.run_stats(), out, capacity)) }
 }
 
-/// Writes as many as there is room for, and counts all.
+/// Writes as many as there is capacity for, and counts all.
 ///
 /// # Safety
-/// `out` has room for `room` entries.
+/// `out` has capacity for `capacity` entries.
 unsafe fn write_all(
     classes: impl Iterator<Item = spawnpool::ClassStats>,
     out: *mut ClassStats,
-    room: usize,
+    capacity: usize,
 ) -> usize {
     classes.fold(0, |at, class| {
-        if at < room {
-            // SAFETY: there is room for it.
+        if at < capacity {
+            // SAFETY: there is capacity for it.
             unsafe { out.add(at).write(class.into()) };
         }
         at + 1

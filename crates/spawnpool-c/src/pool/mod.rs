@@ -10,7 +10,7 @@ use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::layout;
 use crate::failure::{Result, Status, guarded, note};
-use crate::fast_paths::{SHUT_TABLE, Table};
+use crate::fast_paths::{DISABLED_TABLE, Table};
 use crate::listed::{Listed, Values};
 
 enum Chunks {
@@ -55,7 +55,7 @@ impl Pool {
     fn with_blocks(chunks: Chunks) -> Self {
         let listed = Listed::new(matches!(chunks, Chunks::Shared(_)));
         let root = Root {
-            table: Cell::new((&SHUT_TABLE).into()),
+            table: Cell::new((&DISABLED_TABLE).into()),
             chunks,
             listed,
             own_table: OnceCell::new(),
@@ -234,7 +234,7 @@ impl Pool {
     /// As for `free`.
     #[inline(never)]
     unsafe extern "C" fn free_slow(self, memory: NonNull<u8>) {
-        // SAFETY: passed on from the caller; what is not plain was listed.
+        // SAFETY: passed on from the caller; what is not bare was listed.
         unsafe {
             if either!(self, chunks => chunks.free_chunk_slowly(memory)) {
                 return;
@@ -280,7 +280,7 @@ impl Pool {
                     Err(_) => destructor(memory),
                 };
                 listed.layouts.keys().copied().chain(listed.chunks()).for_each(&mut gather);
-                either!(self, chunks => chunks.each_plain_value(&mut gather));
+                either!(self, chunks => chunks.each_bare_value(&mut gather));
                 values.sort_unstable();
                 values.into_iter().for_each(|memory| destructor(memory));
             }
@@ -288,7 +288,7 @@ impl Pool {
             for (memory, layout) in listed.layouts {
                 either!(self, chunks => chunks.free_any(memory, layout));
             }
-            either!(self, chunks => chunks.free_plain_values());
+            either!(self, chunks => chunks.free_bare_values());
         }
     }
 

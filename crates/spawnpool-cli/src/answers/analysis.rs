@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::growth::checkpoint_time;
 use super::sizes::{Habits, rounded};
 use super::tally::{CHECKPOINTS, Estimate, Held, Tally};
-use super::{CallTree, Sites};
+use super::{CallTree, SampledSites};
 use crate::failure::Failure;
 use crate::profile::{Kind, Listener, Moment, Origin, Profile, Sample, Source};
 
@@ -40,7 +40,7 @@ const SAMPLED: usize = 1;
 pub(crate) struct Analysis<'a> {
     pub(crate) profile: &'a Profile,
     pub(crate) frames: Frames,
-    pub(crate) sites: Sites,
+    pub(crate) sites: SampledSites,
     /// By site.
     pub(crate) tallies: Vec<Tally>,
     /// By line.
@@ -75,7 +75,7 @@ impl<'a> Analysis<'a> {
         let (tallies, habits, samples, asked, now, sampled_peak) = Default::default();
         let (peaks, is_at_marked_peak, live_bytes, checkpoints, stage) = Default::default();
         let (sites, in_frames) =
-            (Sites::new(tree), of_interest.map(|frame| (frame, HashMap::new())).collect());
+            (SampledSites::new(tree), of_interest.map(|frame| (frame, HashMap::new())).collect());
         let mut this = Self {
             profile,
             frames,

@@ -19,14 +19,14 @@ pub(crate) struct CallTree {
 }
 
 #[derive(Default)]
-struct Builder {
+struct TreeBuilder {
     places: Vec<Place>,
     positions: HashMap<Place, u32>,
     nodes: Vec<(u32, u32)>,
     children: HashMap<(u32, u32), u32, foldhash::fast::RandomState>,
 }
 
-impl Builder {
+impl TreeBuilder {
     fn place(&mut self, place: Place) -> u32 {
         *self.positions.entry(place).or_insert_with_key(|place| {
             self.places.push(place.clone());
@@ -65,7 +65,7 @@ fn whole_names(names: &[Option<Named>]) -> impl Fn(&Place) -> Place {
 impl CallTree {
     /// `names` has one for each of the code's calls.
     pub(crate) fn new(code: &Code, names: &[Option<Named>]) -> Self {
-        let mut tree = Builder { nodes: vec![(0, 0)], ..Builder::default() };
+        let mut tree = TreeBuilder { nodes: vec![(0, 0)], ..TreeBuilder::default() };
         tree.place(bare("[no stack]".into()));
         let with_whole_name = whole_names(names);
         let describe = |(&(module, offset), named): (&(u64, u64), &Option<Named>)| {

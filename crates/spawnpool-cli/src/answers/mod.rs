@@ -19,5 +19,5 @@ mod tally;
 pub(crate) use analysis::{Analysis, Frames};
 pub(crate) use call_tree::CallTree;
 pub(crate) use entry::Entry;
-pub(crate) use sites::Sites;
+pub(crate) use sites::SampledSites;
 pub(crate) use tally::{Estimate, Tally};

@@ -13,7 +13,7 @@ const MAX_SITES: usize = 400_000;
 
 type Map<K> = HashMap<K, u32, foldhash::fast::RandomState>;
 
-pub(crate) struct Site {
+pub(crate) struct SampledSite {
     /// Its node is one of the `CallTree`.
     pub(crate) origin: Origin,
     pub(crate) line: u32,
@@ -21,9 +21,9 @@ pub(crate) struct Site {
     pub(crate) grows_a_list: bool,
 }
 
-pub(crate) struct Sites {
+pub(crate) struct SampledSites {
     pub(crate) tree: CallTree,
-    pub(crate) all: Vec<Site>,
+    pub(crate) all: Vec<SampledSite>,
     /// The calls and the source of each.
     pub(crate) lines: Vec<(Vec<u32>, Kind)>,
     by_origin: Map<(Origin, bool)>,
@@ -32,7 +32,7 @@ pub(crate) struct Sites {
     examples: Vec<u32>,
 }
 
-impl Sites {
+impl SampledSites {
     pub(crate) fn new(tree: CallTree) -> Self {
         let (all, lines, by_origin, by_calls, examples) = Default::default();
         Self { tree, all, lines, by_origin, by_calls, examples }
@@ -53,7 +53,7 @@ impl Sites {
         let node = if self.all.len() < MAX_SITES { node } else { self.examples[line as usize] };
         let origin = Origin { node, ..raw };
         *self.by_origin.entry((origin, grows_a_list)).or_insert_with(|| {
-            self.all.push(Site { origin, line, grows_a_list });
+            self.all.push(SampledSite { origin, line, grows_a_list });
             self.all.len() as u32 - 1
         })
     }

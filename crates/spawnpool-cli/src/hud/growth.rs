@@ -8,7 +8,7 @@ const SUSPICIOUS_RISES: u32 = 16;
 
 /// The game's tree keeps its shape, so an owner is known by its position in the report.
 #[derive(Default)]
-pub(super) struct Growth {
+pub(super) struct OwnerGrowth {
     owners: Vec<Trend>,
     next_look: u64,
 }
@@ -19,7 +19,7 @@ struct Trend {
     rises: u32,
 }
 
-impl Growth {
+impl OwnerGrowth {
     pub(super) fn observe(&mut self, frame: u64, entries: &[ReportEntry]) {
         if frame < self.next_look {
             return;

@@ -16,7 +16,7 @@ use spawnpool_sandbox::Game;
 
 use crate::failure::Failure;
 use crate::screen::{Input, Screen};
-use growth::Growth;
+use growth::OwnerGrowth;
 
 const FRAME_TIME: Duration = Duration::from_millis(33);
 
@@ -27,7 +27,7 @@ pub(crate) fn play(
     mut step: impl FnMut(&mut Game) -> Duration,
 ) -> Result<ExitCode, Failure> {
     let mut screen = Screen::open()?;
-    let mut growth = Growth::default();
+    let mut growth = OwnerGrowth::default();
     let (mut is_paused, mut step_time) = (false, Duration::ZERO);
     while frames.is_none_or(|frames| game.frames() < frames) {
         let deadline = Instant::now() + FRAME_TIME;
@@ -48,7 +48,7 @@ pub(crate) fn play(
 fn draw(
     frame: &mut Frame<'_>,
     game: &mut Game,
-    growth: &mut Growth,
+    growth: &mut OwnerGrowth,
     step_time: Duration,
     is_paused: bool,
 ) {

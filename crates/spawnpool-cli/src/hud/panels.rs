@@ -7,7 +7,7 @@ use ratatui::widgets::{Block, Paragraph, Row, Table};
 use spawnpool::{OwnerKind, ReportEntry};
 use spawnpool_sandbox::ClassUse;
 
-use super::growth::Growth;
+use super::growth::OwnerGrowth;
 use crate::units::{bytes, count};
 
 const BAR_WIDTH: usize = 12;
@@ -30,7 +30,7 @@ pub(super) fn classes(classes: &[ClassUse]) -> Paragraph<'static> {
 }
 
 /// Each entry comes with its position in the report.
-pub(super) fn budgets(entries: &[(usize, &ReportEntry)], growth: &Growth) -> Table<'static> {
+pub(super) fn budgets(entries: &[(usize, &ReportEntry)], growth: &OwnerGrowth) -> Table<'static> {
     let row = |name: String, numbers: [String; 6]| {
         Row::new(
             [Line::from(name)]

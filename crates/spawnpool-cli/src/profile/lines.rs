@@ -48,6 +48,8 @@ fn is_pipe(_file: &std::fs::Metadata) -> bool {
 
 /// Takes the records of one pass over a file.
 pub(super) trait Sink {
+    fn begin(&mut self, _version: u64) {}
+
     /// Whether it may have a use for a line of this type, from the process of the last `process` line.
     fn wants(&self, kind: &str) -> bool;
 
@@ -63,7 +65,7 @@ pub(super) struct Lines {
     number: usize,
     after_carriage_return: bool,
     /// 0 until the header has come.
-    pub(super) version: u64,
+    version: u64,
     /// A line that stops in the middle. That is a fault unless it is the last of its process.
     cut_line: Option<usize>,
 }
@@ -155,7 +157,7 @@ impl Lines {
         if line.is_empty() {
             return Ok(());
         } else if self.version == 0 {
-            return self.take_header(line);
+            return self.take_header(line).inspect(|()| sink.begin(self.version));
         } else if let Some(cut) = self.cut_line.take()
             && !matches!(parse(line), Ok(Record::Process(_)))
         {

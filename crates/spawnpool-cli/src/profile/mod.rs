@@ -9,8 +9,8 @@ mod processes;
 mod reader;
 mod record;
 mod series;
-mod sites;
 mod timeline;
+mod version_1;
 
 use std::collections::BTreeMap;
 
@@ -27,10 +27,10 @@ use processes::Processes;
 pub(crate) use reader::Reader;
 use record::{Record, Row, RunMarks};
 pub(crate) use series::Series;
-pub(crate) use sites::Site;
-use sites::Sites;
 pub(crate) use timeline::Column;
 use timeline::Timeline;
+use version_1::ListedSites;
+pub(crate) use version_1::Site;
 
 const MAX_OWNERS: usize = 20_000;
 const MAX_DEPTH: usize = 64;
@@ -66,7 +66,7 @@ impl Kind {
 pub(crate) struct Profile {
     pub(crate) owners: Vec<Owner>,
     pub(crate) sizes: BTreeMap<(Kind, String), Sizes>,
-    pub(crate) sites: Sites,
+    pub(crate) sites: ListedSites,
     pub(crate) samples: u64,
     pub(crate) milliseconds: u64,
     pub(crate) frames: u64,
@@ -80,7 +80,6 @@ pub(crate) struct Profile {
     version: u64,
     /// The bytes of the file that have been read.
     length: u64,
-    // From version 2 on.
     pub(crate) processes: Processes,
     pub(crate) paths: Paths,
     pub(crate) code: Code,
@@ -169,10 +168,6 @@ pub(crate) fn fits(class: u64, (size, align): (u64, u64)) -> bool {
 }
 
 impl Profile {
-    pub(crate) fn has_events(&self) -> bool {
-        self.version >= 2
-    }
-
     /// What frames and events call it.
     pub(crate) fn path_of(&self, owner: &Owner) -> Option<usize> {
         self.paths.find(&owner.path, owner.kind)
@@ -249,6 +244,7 @@ impl Profile {
             })?,
             Record::Process(_) | Record::Events { .. } => {}
         }
+        self.upgrade();
         match (
             self.name_bytes > MAX_NAME_BYTES,
             self.shapes > MAX_SHAPES || self.classes > MAX_ALL_CLASSES,

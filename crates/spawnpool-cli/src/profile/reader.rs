@@ -16,6 +16,10 @@ pub(crate) struct Reader {
 }
 
 impl Sink for Profile {
+    fn begin(&mut self, version: u64) {
+        self.version = version;
+    }
+
     fn wants(&self, kind: &str) -> bool {
         self.processes.is_at_chosen() && kind != "events"
     }
@@ -43,7 +47,7 @@ impl Reader {
 
     pub(crate) fn catch_up(&mut self) -> Result<(), Failure> {
         self.lines.catch_up("reading", u64::MAX, &mut self.profile)?;
-        (self.profile.version, self.profile.length) = (self.lines.version, self.lines.bytes_read);
+        self.profile.length = self.lines.bytes_read;
         Ok(())
     }
 
@@ -91,7 +95,6 @@ impl Profile {
         let mut reader = Reader::open(source, process)?;
         reader.catch_up()?;
         let cut_line = reader.lines.finish(&mut reader.profile)?;
-        reader.profile.version = reader.lines.version;
         Ok((reader.profile, cut_line))
     }
 }

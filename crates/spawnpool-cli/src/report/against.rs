@@ -34,9 +34,9 @@ pub(crate) struct Regression {
 }
 
 /// Its key, how to read it, and the growth that is too little to matter.
-type Measure = (&'static str, fn(&OwnerLine) -> Option<f64>, f64);
+type GatedFigure = (&'static str, fn(&OwnerLine) -> Option<f64>, f64);
 
-const MEASURES: [Measure; 7] = [
+const MEASURES: [GatedFigure; 7] = [
     ("peak_bytes", |owner| Some(owner.peak_bytes as f64), 1024.0),
     ("live_bytes", |owner| Some(owner.live_bytes as f64), 1024.0),
     ("allocs_per_frame", |owner| owner.allocs_per_frame, 0.5),
@@ -68,7 +68,7 @@ pub(super) fn regressions(
     {
         return Err("allocs_per_frame needs frames in both runs; compare allocs instead".into());
     }
-    let is_compared = |(key, ..): &Measure| match *key {
+    let is_compared = |(key, ..): &GatedFigure| match *key {
         _ if !keys.is_empty() => keys.iter().any(|wanted| wanted == key),
         // A run that was killed has not freed what a finished one has.
         "live_bytes" => run.complete == baseline.complete,

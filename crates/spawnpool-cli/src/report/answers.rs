@@ -44,16 +44,17 @@ pub(crate) struct Sampling {
 }
 
 impl Summary {
-    pub(crate) fn add_answers(&mut self, analysis: &Analysis<'_>, mut spikes: Vec<Spike>) {
+    /// Adds what the samples show to its sites, padding and leaks, and gives the rest of that.
+    pub(crate) fn explain(&mut self, analysis: &Analysis<'_>, mut spikes: Vec<Spike>) -> Answers {
         let profile = analysis.profile;
         spikes.iter_mut().for_each(|spike| spike.explain(analysis));
-        self.sites = largest_sites(analysis);
+        self.sites.extend(largest_sites(analysis));
         self.padding
             .iter_mut()
             .filter(|padding| padding.kind == Kind::Heap)
             .for_each(|heap| count_from_asked(heap, analysis));
         self.explain_leaks(analysis);
-        self.answers = Some(Answers {
+        Answers {
             process: profile.processes.chosen().cloned(),
             processes: profile
                 .processes
@@ -72,7 +73,7 @@ impl Summary {
             churn: churn::of(analysis),
             remedies: remedies::of(analysis),
             change: analysis.frames.is_chosen.then(|| Change::of(analysis)),
-        });
+        }
     }
 
     fn explain_leaks(&mut self, analysis: &Analysis<'_>) {
@@ -92,9 +93,9 @@ impl Summary {
                 line.sum.growth() >= leak.growth_bytes as f64 / 20.0 && line.sum.shares_in_growth()
             });
             lines.truncate(MOST_LINES_IN_A_LEAK);
-            leak.sites =
-                lines.iter().map(|line| grown_site(analysis, line.best.0, &line.sum)).collect();
-            leak.too_few_samples = Some(lines.is_empty());
+            leak.sites
+                .extend(lines.iter().map(|line| grown_site(analysis, line.best.0, &line.sum)));
+            leak.too_few_samples = Some(leak.sites.is_empty());
             // An owner's rate is that of its usual step, which leaves out a list's doublings.
             let (grown, span) = (
                 lines.iter().map(|line| line.sum.growth()).sum::<f64>(),

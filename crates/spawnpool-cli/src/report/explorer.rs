@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::folded::{View, values};
 use crate::answers::spikes::Spike;
-use crate::answers::{Analysis, Sites};
+use crate::answers::{Analysis, SampledSites};
 use crate::failure::Failure;
 use crate::profile::{Listener, Moment, Origin, Profile, Sample, Source};
 use crate::units;
@@ -40,7 +40,7 @@ pub(super) struct Explored {
 
 struct Slicer<'a> {
     profile: &'a Profile,
-    sites: &'a mut Sites,
+    sites: &'a mut SampledSites,
     shown: &'a [usize],
     borders: &'a [u64],
     now: Moment,

@@ -4,6 +4,7 @@ use super::answers::Answers;
 use super::summary::Summary;
 use crate::answers::Entry;
 use crate::answers::spikes::Measure;
+use crate::profile::Site;
 use crate::units::{self, bytes, count};
 
 const MOST_FINDINGS: usize = 5;
@@ -27,7 +28,7 @@ pub(super) struct Finding {
     pub(super) frame: Option<u64>,
 }
 
-fn plain(sentence: String) -> Finding {
+fn without_stack(sentence: String) -> Finding {
     Finding { sentence, ..Finding::default() }
 }
 
@@ -35,7 +36,7 @@ fn with_stack(sentence: String, stack: &[String], telling_calls: usize) -> Findi
     Finding {
         stack: stack.iter().map(|call| units::text(call)).collect(),
         telling_calls,
-        ..plain(sentence)
+        ..without_stack(sentence)
     }
 }
 
@@ -70,7 +71,7 @@ fn signed_bytes(change: i64) -> String {
 }
 
 /// Sentences about the recording itself.
-pub(super) fn preamble(answers: &Answers) -> Vec<String> {
+pub(super) fn preamble(summary: &Summary, answers: &Answers) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(own) = answers.process.as_ref().filter(|_| answers.processes.len() > 1) {
         let others = answers.processes.iter().filter(|other| other.id != own.id);
@@ -88,6 +89,9 @@ pub(super) fn preamble(answers: &Answers) -> Vec<String> {
         ));
     }
     lines.push(match (answers.sampling.samples, answers.sampling.exact) {
+        (0, _) if !summary.sites.is_empty() => {
+            "It has totals for its largest stacks, and no samples.".into()
+        }
         (0, _) => "No stacks were sampled. A Rust game needs the `sites` feature for that.".into(),
         (_, true) => "Every call was recorded, so the figures for stacks are exact.".into(),
         (samples, _) => {
@@ -104,7 +108,9 @@ pub(super) fn sections(summary: &Summary, answers: &Answers) -> Vec<Section> {
     let all = [
         change(answers),
         Some(peak(answers)),
-        Some(leaks(summary)),
+        sites(summary, answers, "Sites that held the most", |site| site.peak_bytes),
+        sites(summary, answers, "Sites that churn the most", |site| site.allocated_bytes),
+        Some(leaks(summary, answers)),
         spikes(summary, answers),
         churn(answers),
         remedies(answers),
@@ -126,7 +132,7 @@ fn peak(Answers { peak, .. }: &Answers) -> Section {
         shares.push(format!("others {}", part(rest)));
     }
     let mut findings = Vec::from_iter(
-        (shares.len() > 1).then(|| plain(format!("By budget: {}", shares.join(", ")))),
+        (shares.len() > 1).then(|| without_stack(format!("By budget: {}", shares.join(", ")))),
     );
     findings.extend(
         peak.stacks
@@ -146,15 +152,30 @@ fn peak(Answers { peak, .. }: &Answers) -> Section {
             .filter(|(amount, _)| *amount > 0)
             .map(|&(amount, what)| format!("{} {what}", part(amount))),
     );
-    findings.extend((!rest.is_empty()).then(|| plain(rest.join(", "))));
+    findings.extend((!rest.is_empty()).then(|| without_stack(rest.join(", "))));
     let when = peak.frame.map_or(String::new(), |frame| format!(" in frame {frame}"));
     Section { title: format!("At the peak, {}{when}", bytes(peak.bytes)), findings }
 }
 
-fn leaks(summary: &Summary) -> Section {
+/// Samples say the same better, by the line.
+fn sites(
+    summary: &Summary,
+    answers: &Answers,
+    title: &str,
+    rank: fn(&Site) -> u64,
+) -> Option<Section> {
+    let mut sites = Vec::from_iter(summary.sites.iter().filter(|site| rank(site) > 0));
+    sites.sort_by_key(|site| std::cmp::Reverse(rank(site)));
+    let findings =
+        sites.iter().take(MOST_FINDINGS).map(|site| with_stack(site.sentence(), &site.stack, 3));
+    (answers.sampling.samples == 0 && !sites.is_empty())
+        .then(|| Section { title: title.into(), findings: findings.collect() })
+}
+
+fn leaks(summary: &Summary, answers: &Answers) -> Section {
     let mut findings = Vec::new();
     for leak in &summary.leaks {
-        findings.push(plain(leak.sentence()));
+        findings.push(without_stack(leak.sentence()));
         findings.extend(leak.sites.iter().map(|site| {
             let sentence = format!(
                 "{} more, in {}",
@@ -164,19 +185,17 @@ fn leaks(summary: &Summary) -> Section {
             detail(with_stack(sentence, &site.stack, 6))
         }));
         if leak.too_few_samples == Some(true) {
-            let advice = match summary.answers.as_ref().map(|answers| answers.sampling.samples) {
-                Some(0) => {
-                    "To see the line, record with stacks. A Rust game needs the `sites` feature."
-                }
+            let advice = match answers.sampling.samples {
+                0 => "To see the line, record with stacks. A Rust game needs the `sites` feature.",
                 _ => {
                     "Too few samples grew to name a line. Play for longer, or record with SPAWNPOOL_SAMPLE=exact."
                 }
             };
-            findings.push(detail(plain(advice.into())));
+            findings.push(detail(without_stack(advice.into())));
         }
     }
-    findings.extend(summary.leaks.is_empty().then(|| plain(summary.no_leaks().into())));
-    let is_narrowed = summary.answers.as_ref().is_some_and(|answers| answers.change.is_some());
+    findings.extend(summary.leaks.is_empty().then(|| without_stack(summary.no_leaks().into())));
+    let is_narrowed = answers.change.is_some();
     Section {
         title: format!("Suspected leaks{}", if is_narrowed { ", in the whole run" } else { "" }),
         findings,
@@ -195,7 +214,7 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
             .as_ref()
             .map_or(String::new(), |budget| format!(" in {}", units::text(budget)));
         let sentence = format!("Frame {} {amount}{within}, where {usual} is usual", spike.frame);
-        findings.push(Finding { frame: Some(spike.frame), ..plain(sentence) });
+        findings.push(Finding { frame: Some(spike.frame), ..without_stack(sentence) });
         findings.extend(spike.stacks.iter().take(2).map(|part| {
             let times = if part.calls == 1 { "call" } else { "calls" };
             detail(at_line(
@@ -204,7 +223,8 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
             ))
         }));
     }
-    findings.extend(answers.spikes.is_empty().then(|| plain("No frame stands out.".into())));
+    findings
+        .extend(answers.spikes.is_empty().then(|| without_stack("No frame stands out.".into())));
     (summary.frames > 0).then(|| Section { title: "Frames that spiked".into(), findings })
 }
 
@@ -239,13 +259,14 @@ fn change(answers: &Answers) -> Option<Section> {
     let budgets = Vec::from_iter(budgets.map(|budget| {
         format!("{} {}", units::text(&budget.path), signed_bytes(budget.change_bytes))
     }));
-    let mut findings = vec![plain(format!(
+    let mut findings = vec![without_stack(format!(
         "The live bytes went from {} to {}",
         bytes(change.bytes_before),
         bytes(change.bytes_after)
     ))];
-    findings
-        .extend((!budgets.is_empty()).then(|| plain(format!("By budget: {}", budgets.join(", ")))));
+    findings.extend(
+        (!budgets.is_empty()).then(|| without_stack(format!("By budget: {}", budgets.join(", ")))),
+    );
     findings.extend(
         change
             .stacks
@@ -262,7 +283,7 @@ fn change(answers: &Answers) -> Option<Section> {
 pub(super) fn regressions(summary: &Summary) -> Option<Section> {
     let mut findings = Vec::new();
     for regression in summary.regressions.as_ref().filter(|all| !all.is_empty())? {
-        findings.push(plain(regression.sentence()));
+        findings.push(without_stack(regression.sentence()));
         findings.extend(regression.stacks.iter().map(|line| {
             let [before, now] = [line.baseline, line.value].map(|value| regression.show(value));
             detail(at_line(format!("from {before} to {now}"), &line.entry))

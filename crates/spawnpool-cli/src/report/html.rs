@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::answers::Answers;
 use super::charts;
 use super::explorer::Explored;
 use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
-use crate::profile::{Profile, Site};
+use crate::profile::Profile;
 use crate::units;
 
 const MOST_HISTOGRAMS: usize = 24;
 const MOST_OVER_LIMIT: usize = 10;
-const MOST_SITES: usize = 10;
 const MOST_OWNERS: usize = 2000;
 const STYLES: [&str; 2] = [
     include_str!("../../page/vendor/uPlot.min.css"),
@@ -29,9 +29,9 @@ const SCRIPTS: [&str; 5] = [
 
 pub(super) fn page(
     title: &str,
-    summary: &Summary,
+    (summary, answers): (&Summary, &Answers),
     profile: &Profile,
-    explored: Option<&Explored>,
+    explored: &Explored,
 ) -> String {
     let mut padding: Vec<_> = summary.padding.iter().collect();
     padding.sort_by_key(|padding| Reverse(padding.requested_bytes));
@@ -41,20 +41,18 @@ pub(super) fn page(
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; style-src 'unsafe-inline'" @if explored.is_some() { "; script-src 'unsafe-inline'" } };
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
                 title { "Memory of " (units::text(title)) }
-                @if explored.is_some() { @for style in STYLES { style { (PreEscaped(style)) } } }
+                @for style in STYLES { style { (PreEscaped(style)) } }
                 style { (PreEscaped(include_str!("../../page/page.css"))) }
             }
             body {
                 h1 { "Memory of " (units::text(title)) }
                 p { (summary.headline()) }
-                @for line in summary.answers.iter().flat_map(findings::preamble) { p.note { (line) } }
+                @for line in findings::preamble(summary, answers) { p.note { (line) } }
                 (alarms(summary))
-                @if let Some(answers) = &summary.answers {
-                    (explorer())
-                    @for part in findings::sections(summary, answers).iter().chain(&findings::regressions(summary)) { (section(part)) }
-                }
+                (explorer())
+                @for part in findings::sections(summary, answers).iter().chain(&findings::regressions(summary)) { (section(part)) }
                 h2 { "Live bytes by budget" }
                 (charts::timeline(profile))
                 h2 { "Owners" }
@@ -67,13 +65,9 @@ pub(super) fn page(
                         (charts::histogram(padding))
                     }
                 }
-                @if let Some(explored) = explored {
-                    script #data type="application/json" { (PreEscaped(as_script_text(explored))) }
-                    (PreEscaped(format!("<!--\n{}-->", include_str!("../../page/vendor/NOTICE"))))
-                    @for script in SCRIPTS { script { (PreEscaped(script)) } }
-                } @else {
-                    (sites(&summary.sites))
-                }
+                script #data type="application/json" { (PreEscaped(as_script_text(explored))) }
+                (PreEscaped(format!("<!--\n{}-->", include_str!("../../page/vendor/NOTICE"))))
+                @for script in SCRIPTS { script { (PreEscaped(script)) } }
             }
         }
     }
@@ -134,12 +128,8 @@ fn section(Section { title, findings }: &Section) -> Markup {
 fn alarms(summary: &Summary) -> Markup {
     let warnings = summary.owners.iter().filter_map(|owner| Some((owner, owner.limit_warning()?)));
     html! {
-        @if summary.leaks.is_empty() && summary.answers.is_none() { p.fine { (summary.no_leaks()) } }
         @for leak in &summary.leaks {
-            section.alarm {
-                strong { "Suspected leak: " } (leak.sentence())
-                @for site in leak.sites.iter().filter(|_| summary.answers.is_none()) { (stack(site)) }
-            }
+            section.alarm { strong { "Suspected leak: " } (leak.sentence()) }
         }
         @for (owner, warning) in warnings.take(MOST_OVER_LIMIT) {
             section.alarm { strong { (warning) ": " } (units::text(&owner.path)) }
@@ -164,24 +154,5 @@ fn tree(owners: &[OwnerLine]) -> Markup {
             }
         }
         @if owners.len() > MOST_OWNERS { p.note { (owners.len() - MOST_OWNERS) " smaller owners are in the JSON report." } }
-    }
-}
-
-fn sites(sites: &[Site]) -> Markup {
-    html! {
-        @if sites.is_empty() { h2 { "Sites" } p.note { "No call stacks were sampled." } }
-        @for (title, sites) in Site::rankings(sites) {
-            @if !sites.is_empty() { h2 { (title) } }
-            @for site in sites.iter().take(MOST_SITES) { (stack(site)) }
-        }
-    }
-}
-
-fn stack(site: &Site) -> Markup {
-    html! {
-        details {
-            summary { (site.sentence()) " " code { (site.stack.first().map_or(String::new(), |call| units::text(call))) } }
-            @for call in site.stack.iter().skip(1) { code.caller { (units::text(call)) } }
-        }
     }
 }

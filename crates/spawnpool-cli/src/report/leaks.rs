@@ -23,10 +23,8 @@ pub(super) struct Growth<'a> {
 
 /// The owners that grow steadily, fastest first, but for those that the growth below them explains.
 pub(super) fn suspects(profile: &Profile) -> Vec<Growth<'_>> {
-    // A profile of version 1 keeps the answers that it has had.
-    let stretches = &STRETCHES[..if profile.has_events() { 3 } else { 2 }];
     let growth = |owner| {
-        let (rate, bytes) = steady_growth(profile.live_bytes(owner), profile.end(), stretches)?;
+        let (rate, bytes) = steady_growth(profile.live_bytes(owner), profile.end())?;
         Some(Growth { owner, rate, bytes })
     };
     let tree = profile.tree().into_iter().filter(|_| profile.readings() >= LEAST_SAMPLES);
@@ -44,8 +42,8 @@ pub(super) fn suspects(profile: &Profile) -> Vec<Growth<'_>> {
 }
 
 /// The rate, and what that comes to over the stretch.
-fn steady_growth(series: &Series, end: u64, stretches: &[(f64, f64)]) -> Option<(f64, f64)> {
-    in_even_steps(series, end, stretches).or_else(|| by_doubling(series, end))
+fn steady_growth(series: &Series, end: u64) -> Option<(f64, f64)> {
+    in_even_steps(series, end).or_else(|| by_doubling(series, end))
 }
 
 /// A list that grows steadily doubles its memory, ever more seldom.
@@ -62,8 +60,8 @@ fn by_doubling(series: &Series, end: u64) -> Option<(f64, f64)> {
     })
 }
 
-fn in_even_steps(series: &Series, end: u64, stretches: &[(f64, f64)]) -> Option<(f64, f64)> {
-    stretches.iter().find_map(|&(from, to)| {
+fn in_even_steps(series: &Series, end: u64) -> Option<(f64, f64)> {
+    STRETCHES.iter().find_map(|&(from, to)| {
         let width = (to - from) * end as f64 / WINDOWS as f64;
         let border = |window: usize| (from * end as f64 + width * window as f64) as u64;
         let floors: [f64; WINDOWS] = std::array::from_fn(|window| {
@@ -103,7 +101,7 @@ mod tests {
     fn rate(value: impl Fn(u64) -> u64) -> Option<f64> {
         let mut series = Series::default();
         (0..10_000).for_each(|frame| series.push(frame, value(frame)));
-        steady_growth(&series, 10_000, &STRETCHES).map(|(rate, _)| rate.round())
+        steady_growth(&series, 10_000).map(|(rate, _)| rate.round())
     }
 
     fn noise(frame: u64) -> u64 {

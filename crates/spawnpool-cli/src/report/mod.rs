@@ -29,7 +29,7 @@ use summary::Summary;
     Examples:\n  spawnpool demo --leak --json --profile leak.jsonl\n  \
     spawnpool report leak.jsonl --html leak.html\n  spawnpool report leak.jsonl --from 100 --to 200\n  \
     spawnpool report leak.jsonl --folded growth\n  spawnpool report today.jsonl --against good.jsonl --tolerance 5")]
-pub(crate) struct Options {
+pub(crate) struct ReportOptions {
     /// What a game recorded under SPAWNPOOL_PROFILE or `spawnpool run --profile`
     profile: PathBuf,
     /// Print one JSON object
@@ -69,7 +69,7 @@ pub(crate) struct Options {
     narrowing: against::Narrowing,
 }
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(options: &ReportOptions) -> Result<ExitCode, Failure> {
     let source = Source::whole(&options.profile)?;
     let profile = Profile::read_process(&source, options.process.as_deref())?;
     let chosen = options.check(&profile)?;
@@ -101,31 +101,26 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         }
     }
 
-    let (mut summary, mut analysis) = (Summary::of(&profile), None);
-    if profile.has_events() {
-        let spikes = spikes::find(&profile, &chosen.as_ref().unwrap_or(&Frames::ALL).range);
-        let analysis = analysis.insert(analyse(&Frames::of_play(&profile), &spikes)?);
-        summary.add_answers(analysis, spikes);
-    }
+    let spikes = spikes::find(&profile, &chosen.as_ref().unwrap_or(&Frames::ALL).range);
+    let mut analysis = analyse(&Frames::of_play(&profile), &spikes)?;
+    let mut summary = Summary::of(&profile);
+    let answers = summary.explain(&analysis, spikes);
     if let Some(path) = &options.against {
-        summary.regressions =
-            Some(options.compare(&summary, (&profile, analysis.as_ref()), path)?);
+        summary.regressions = Some(options.compare(&summary, &analysis, path)?);
     }
     if let Some(path) = &options.html {
         let title = options.profile.file_name().unwrap_or_default().to_string_lossy();
-        let both = analysis.as_mut().zip(summary.answers.as_ref());
-        let explored =
-            both.map(|(analysis, answers)| Explored::of(&source, analysis, &answers.spikes));
+        let explored = Explored::of(&source, &mut analysis, &answers.spikes)?;
         output::save(
             path,
-            html::page(&title, &summary, &profile, explored.transpose()?.as_ref()),
+            html::page(&title, (&summary, &answers), &profile, &explored),
             inputs(),
         )?;
     }
     let status = ExitCode::from(u8::from(summary.regressions.iter().flatten().next().is_some()));
     match options
         .folded
-        .map_or_else(|| print(&summary, options.json), |_| Ok(()))
+        .map_or_else(|| print(&summary, &answers, options.json), |_| Ok(()))
         .map_err(Failure::from)
     {
         // A gate must not pass because nobody read its reasons.
@@ -134,7 +129,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     }
 }
 
-impl Options {
+impl ReportOptions {
     /// Refuses what this profile cannot answer, and gives the frames that were chosen.
     fn check(&self, profile: &Profile) -> Result<Option<Frames>, Failure> {
         let refuse = |cause: String| Err(Failure::in_file(&self.profile, 0, cause));
@@ -162,10 +157,10 @@ impl Options {
     fn compare(
         &self,
         summary: &Summary,
-        (profile, analysis): (&Profile, Option<&Analysis<'_>>),
+        run: &Analysis<'_>,
         path: &Path,
     ) -> Result<Vec<against::Regression>, Failure> {
-        let source = Source::whole(path)?;
+        let (source, profile) = (Source::whole(path)?, run.profile);
         // The same process of another run has another id.
         let process = profile.processes.chosen().filter(|_| self.process.is_some());
         let baseline = Profile::read_process(&source, process.map(|process| &*process.name))?;
@@ -176,7 +171,8 @@ impl Options {
         let mut found =
             against::regressions(summary, &Summary::of(&baseline), self.tolerance, &self.narrowing)
                 .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
-        if let Some(run) = analysis.filter(|_| baseline.has_events() && !found.is_empty()) {
+        // Against a baseline with no stacks, every line would seem new.
+        if !baseline.code.nodes.is_empty() && !found.is_empty() {
             let tree = CallTree::new(
                 &baseline.code,
                 &symbols::name_calls(&baseline.code, &self.debug_dir),
@@ -191,11 +187,22 @@ impl Options {
     }
 }
 
-fn print(summary: &Summary, as_json: bool) -> io::Result<()> {
+fn print(summary: &Summary, answers: &answers::Answers, as_json: bool) -> io::Result<()> {
+    #[derive(serde::Serialize)]
+    struct Joined<A, B> {
+        #[serde(flatten)]
+        summary: A,
+        #[serde(flatten)]
+        answers: B,
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     match as_json {
-        true => writeln!(out, "{}", units::without_controls(&serde_json::to_string(summary)?))?,
-        false => text::write(&mut out, summary)?,
+        true => writeln!(
+            out,
+            "{}",
+            units::without_controls(&serde_json::to_string(&Joined { summary, answers })?)
+        )?,
+        false => text::write(&mut out, summary, answers)?,
     }
     out.flush()
 }

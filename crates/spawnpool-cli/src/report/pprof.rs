@@ -1,4 +1,4 @@
-//! Stacks in pprof's format: a `Profile` of its `profile.proto`, compressed with gzip.
+//! Stacks in pprof's format: a `PprofProfile` of its `profile.proto`, compressed with gzip.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -20,15 +20,15 @@ const COLUMNS: [(View, &str, &str); 5] = [
 ];
 
 #[derive(Message)]
-struct Profile {
+struct PprofProfile {
     #[prost(message, repeated, tag = "1")]
     sample_types: Vec<Pair>,
     #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
+    samples: Vec<PprofSample>,
     #[prost(message, repeated, tag = "4")]
     locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
-    functions: Vec<Function>,
+    functions: Vec<PprofFunction>,
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
     #[prost(uint64, tag = "10")]
@@ -45,7 +45,7 @@ struct Pair {
 }
 
 #[derive(Message)]
-struct Sample {
+struct PprofSample {
     #[prost(uint64, repeated, tag = "1")]
     locations: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -63,7 +63,7 @@ struct Location {
 }
 
 #[derive(Message)]
-struct Function {
+struct PprofFunction {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(uint64, tag = "2")]
@@ -73,13 +73,13 @@ struct Function {
 }
 
 #[derive(Default)]
-struct Builder {
-    profile: Profile,
+struct PprofBuilder {
+    profile: PprofProfile,
     strings: HashMap<String, u64>,
     functions: HashMap<(u64, u64), u64>,
 }
 
-impl Builder {
+impl PprofBuilder {
     fn string(&mut self, text: &str) -> u64 {
         *self.strings.entry(crate::units::text(text)).or_insert_with_key(|text| {
             self.profile.strings.push(text.clone());
@@ -96,7 +96,7 @@ impl Builder {
         let Pair { first: name, second: file } = self.pair(function, file);
         let function = *self.functions.entry((name, file)).or_insert_with(|| {
             let id = self.profile.functions.len() as u64 + 1;
-            self.profile.functions.push(Function { id, name, file });
+            self.profile.functions.push(PprofFunction { id, name, file });
             id
         });
         let id = self.profile.locations.len() as u64 + 1;
@@ -108,7 +108,7 @@ impl Builder {
 }
 
 pub(super) fn encode(analysis: &Analysis<'_>) -> io::Result<Vec<u8>> {
-    let (mut builder, tree) = (Builder::default(), &analysis.sites.tree);
+    let (mut builder, tree) = (PprofBuilder::default(), &analysis.sites.tree);
     builder.string("");
     builder.profile.sample_types = COLUMNS.map(|(_, name, unit)| builder.pair(name, unit)).into();
     builder.profile.duration_nanos = analysis.profile.milliseconds.saturating_mul(1_000_000);
@@ -124,12 +124,12 @@ pub(super) fn encode(analysis: &Analysis<'_>) -> io::Result<Vec<u8>> {
             vec![builder.pair("budget", &analysis.profile.paths.name(site.origin.path as usize))];
         let locations = tree.stack(site.origin.node).map(|place| u64::from(place) + 1).collect();
         let values = columns.iter().map(|(values, _)| values[at].round() as i64).collect();
-        builder.profile.samples.push(Sample { locations, values, labels });
+        builder.profile.samples.push(PprofSample { locations, values, labels });
     }
     for &(name, bytes) in &columns[COLUMNS.len() - 1].1 {
         let (locations, values) =
             (vec![builder.add_location(name, ("", 0))], vec![0, 0, 0, 0, bytes as i64]);
-        builder.profile.samples.push(Sample { locations, values, labels: Vec::new() });
+        builder.profile.samples.push(PprofSample { locations, values, labels: Vec::new() });
     }
     let mut file = GzEncoder::new(Vec::new(), Compression::fast());
     file.write_all(&builder.profile.encode_to_vec())?;

@@ -1,11 +1,8 @@
-//! What a report says. Its JSON form is this, and is part of the API.
-
-use std::collections::HashMap;
+//! What a report says. Its JSON form is this with the `Answers`, and is part of the API.
 
 use serde::Serialize;
 
 use super::against::Regression;
-use super::answers::Answers;
 use super::leaks::{self, Growth};
 use crate::profile::{Kind, Most, Owner, Profile, Site, Sizes, fits};
 use crate::units;
@@ -23,8 +20,6 @@ pub(crate) struct Summary {
     pub(crate) sites: Vec<Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) regressions: Option<Vec<Regression>>,
-    #[serde(flatten)]
-    pub(crate) answers: Option<Answers>,
     #[serde(skip)]
     pub(crate) can_judge_leaks: bool,
 }
@@ -115,7 +110,6 @@ impl Summary {
                 .collect(),
             sites: profile.sites.last().to_vec(),
             regressions: None,
-            answers: None,
             can_judge_leaks: profile.readings() >= leaks::LEAST_SAMPLES,
         }
     }
@@ -269,25 +263,11 @@ impl Leak {
 
     fn of(&Growth { owner, rate, bytes }: &Growth<'_>, profile: &Profile) -> Self {
         let budget = owner.budget().join("/");
-        let is_within = |site: &&Site| {
-            let rest = site.budget.strip_prefix(&budget);
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        // A game that cleans up as it ends leaves only the peaks to go by.
-        let is_still_there = profile.live_bytes(owner).before(u64::MAX) as f64 >= bytes / 2.0;
-        let held = |site: &Site| if is_still_there { site.live_bytes } else { site.peak_bytes };
-        let earlier = profile.sites.halfway().iter().filter(is_within);
-        let earlier: HashMap<_, _> =
-            earlier.map(|site| ((&site.budget, &site.stack), held(site))).collect();
-        let growth = |site: &Site| {
-            held(site)
-                .saturating_sub(earlier.get(&(&site.budget, &site.stack)).copied().unwrap_or(0))
-        };
-        let within = profile.sites.last().iter().filter(is_within);
-        let mut sites: Vec<_> = within.filter(|site| growth(site) as f64 > bytes / 50.0).collect();
-        sites.sort_by_cached_key(|site| std::cmp::Reverse(growth(site)));
+        let is_gone = (profile.live_bytes(owner).before(u64::MAX) as f64) < bytes / 2.0;
+        let sites = profile.sites.grown(&budget, is_gone).into_iter();
+        let matters = |site: &Site| site.grown_bytes > Some((bytes / 50.0) as u64);
         Self {
-            sites: sites.into_iter().take(Self::MOST_SITES).cloned().collect(),
+            sites: sites.take_while(matters).take(Self::MOST_SITES).collect(),
             owner: profile.path_of(owner),
             ..Self::new(profile, (owner.path.join("/"), budget), rate, bytes)
         }

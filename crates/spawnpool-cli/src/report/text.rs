@@ -3,33 +3,25 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use super::answers::Answers;
 use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
-use crate::profile::Site;
 use crate::units;
 
 const MOST_OWNERS: usize = 60;
-const MOST_SITES: usize = 5;
 
-pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+pub(super) fn write(out: &mut impl Write, summary: &Summary, answers: &Answers) -> io::Result<()> {
     writeln!(out, "{}", summary.headline())?;
-    summary
-        .answers
-        .iter()
-        .flat_map(findings::preamble)
-        .try_for_each(|line| writeln!(out, "{line}"))?;
+    findings::preamble(summary, answers).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out)?;
     write_owners(out, summary)?;
     if !summary.padding.is_empty() {
         writeln!(out, "\nPadding, with each size at its peak:")?;
         summary.padding.iter().try_for_each(|padding| writeln!(out, "  {}", padding.sentence()))?;
     }
-    match &summary.answers {
-        Some(answers) => findings::sections(summary, answers)
-            .iter()
-            .try_for_each(|section| write_section(out, section))?,
-        None => write_sites_and_leaks(out, summary)?,
-    }
+    findings::sections(summary, answers)
+        .iter()
+        .try_for_each(|section| write_section(out, section))?;
     match findings::regressions(summary) {
         Some(section) => write_section(out, &section),
         None if summary.regressions.is_some() => {
@@ -66,27 +58,6 @@ fn shortened(call: &str) -> String {
     }
 }
 
-/// For a profile of version 1.
-fn write_sites_and_leaks(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    for (title, sites) in Site::rankings(&summary.sites) {
-        if !sites.is_empty() {
-            writeln!(out, "\n{title}:")?;
-            sites.iter().take(MOST_SITES).try_for_each(|site| write_site(out, site, "  ", 3))?;
-        }
-    }
-    writeln!(out, "\nSuspected leaks:")?;
-    for leak in &summary.leaks {
-        writeln!(out, "  {}", leak.sentence())?;
-        leak.sites.iter().try_for_each(|site| write_site(out, site, "    ", usize::MAX))?;
-    }
-    if summary.leaks.is_empty() {
-        writeln!(out, "  {}", summary.no_leaks())?;
-    } else if summary.sites.is_empty() {
-        writeln!(out, "  To see the lines, record with the `sites` feature.")?;
-    }
-    Ok(())
-}
-
 /// Those with the highest peaks, in the order of the tree.
 pub(crate) fn largest(owners: &[OwnerLine], most: usize) -> Vec<&OwnerLine> {
     // No owner may rank above its parent, or it would be shown without it.
@@ -120,12 +91,4 @@ pub(crate) fn write_owners(out: &mut impl Write, summary: &Summary) -> io::Resul
         0 => Ok(()),
         more => writeln!(out, "({more} smaller owners are in `report --json`)"),
     }
-}
-
-fn write_site(out: &mut impl Write, site: &Site, indent: &str, calls: usize) -> io::Result<()> {
-    writeln!(out, "{indent}{}", site.sentence())?;
-    site.stack
-        .iter()
-        .take(calls)
-        .try_for_each(|call| writeln!(out, "{indent}    {}", units::text(call)))
 }

@@ -10,11 +10,11 @@ use std::process::{Command, ExitCode};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-use super::{Options, inherited, library, program};
+use super::{RunOptions, inherited, library, program};
 use crate::failure::Failure;
 use crate::{output, units};
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(options: &RunOptions) -> Result<ExitCode, Failure> {
     let (name, arguments) = options.command.split_first().expect("the parser requires a program");
     let path = program::find(name)
         .ok_or_else(|| Failure::in_file(Path::new(name), 0, "there is no such program"))?;

@@ -20,7 +20,7 @@ pub(crate) use launch::run;
     after_help = "The game takes this command's place, so its status, signals, input and output are its own.\n\n\
     Example:\n  spawnpool run --profile game.jsonl -- ./game --level 3\n  spawnpool report game.jsonl"
 )]
-pub(crate) struct Options {
+pub(crate) struct RunOptions {
     /// Record the game's heap, and that of every program it starts, for report, top and tune
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
@@ -39,6 +39,8 @@ pub(crate) struct Options {
 }
 
 #[cfg(not(has_preload))]
-pub(crate) fn run(_options: &Options) -> Result<std::process::ExitCode, crate::failure::Failure> {
+pub(crate) fn run(
+    _options: &RunOptions,
+) -> Result<std::process::ExitCode, crate::failure::Failure> {
     Err(crate::failure::Failure::new("this command is for Linux with glibc, on x86-64 or AArch64"))
 }

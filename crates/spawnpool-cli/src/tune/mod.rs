@@ -34,7 +34,7 @@ const PREFACE: &str = "# Written by `spawnpool tune`. Load it with `Plan::parse`
 #[derive(clap::Args)]
 #[command(after_help = "Give it several runs, with different seeds and lengths.\n\n\
     Example:\n  spawnpool tune one.jsonl two.jsonl three.jsonl --output plan.toml\n  spawnpool demo --plan plan.toml")]
-pub(crate) struct Options {
+pub(crate) struct TuneOptions {
     /// What games recorded under SPAWNPOOL_PROFILE
     #[arg(required = true, value_name = "PROFILE")]
     profiles: Vec<PathBuf>,
@@ -49,7 +49,7 @@ pub(crate) struct Options {
     output: Option<PathBuf>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
+pub(crate) fn run(options: &TuneOptions) -> Result<ExitCode, Failure> {
     let (mut text, mut notes, mut limits) =
         (PREFACE.to_string(), String::new(), limits::Limits::default());
     let mut planned = BTreeMap::new();
@@ -57,9 +57,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let entries = merged.filter_map(|((kind, name), sizes)| {
         let entry = options.entry(kind, &sizes)?;
         let text = format!("\n[{}]\n{}\n", heading(kind, &name), entry.text);
-        Some(((kind, name), Entry { text, ..entry }))
+        Some(((kind, name), PlanEntry { text, ..entry }))
     });
-    for ((kind, name), Entry { text: entry, note, bytes }) in that_fit(entries.collect()) {
+    for ((kind, name), PlanEntry { text: entry, note, bytes }) in that_fit(entries.collect()) {
         text += &entry;
         notes += &format!("{}{}: {note}\n", units::short_text(&name), kind.tag());
         planned.insert((kind, name), bytes);
@@ -86,7 +86,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
 }
 
 /// Leaves out those that reserve least, if the library would not read a plan with all.
-fn that_fit(mut entries: BTreeMap<limits::Key, Entry>) -> BTreeMap<limits::Key, Entry> {
+fn that_fit(mut entries: BTreeMap<limits::Key, PlanEntry>) -> BTreeMap<limits::Key, PlanEntry> {
     let mut length = PREFACE.len() + entries.values().map(|entry| entry.text.len()).sum::<usize>();
     let (count, mut order) = (
         entries.len(),
@@ -144,14 +144,14 @@ fn merge(
     Ok(merged)
 }
 
-struct Entry {
+struct PlanEntry {
     text: String,
     /// What to say about it.
     note: String,
     bytes: u64,
 }
 
-impl Options {
+impl TuneOptions {
     /// Small counts vary more from run to run, so by default they get `spread` times their square root.
     fn with_headroom(&self, count: u64, spread: f64) -> u64 {
         let part = |percent: f64| count as f64 * percent / 100.0;
@@ -161,10 +161,10 @@ impl Options {
         count.saturating_add(room.ceil() as u64).min(i64::MAX as u64)
     }
 
-    fn entry(&self, kind: Kind, sizes: &Sizes) -> Option<Entry> {
+    fn entry(&self, kind: Kind, sizes: &Sizes) -> Option<PlanEntry> {
         let (&(size, _), &peak) = sizes.peaks.iter().max_by_key(|&(_, peak)| peak)?;
         let most = self.with_headroom(peak, 2.0);
-        let simple = |text, note| Some(Entry { text, note, bytes: most.saturating_mul(size) });
+        let simple = |text, note| Some(PlanEntry { text, note, bytes: most.saturating_mul(size) });
         match kind {
             Kind::ObjectPool => simple(format!("capacity = {most}"), format!("{most} objects")),
             Kind::Arena => simple(format!("bytes = {most}"), units::bytes(most)),
@@ -175,7 +175,7 @@ impl Options {
 
     /// The classes are chosen for all values, since each is charged by its class. But chunks are reserved
     /// only for those that will not be in runs.
-    fn classes_and_runs(&self, sizes: &Sizes) -> Option<Entry> {
+    fn classes_and_runs(&self, sizes: &Sizes) -> Option<PlanEntry> {
         let (all, in_runs) = (demand(sizes, &sizes.peaks), demand(sizes, &sizes.runs.peaks));
         let classes = classes::best_classes(&all, self.classes);
         let (loads, mut loads_in_runs) =
@@ -195,7 +195,7 @@ impl Options {
             (self.with_headroom(shares, 2.0), self.with_headroom(further, CLASS_SPREAD));
         let runs = PlannedRuns { shares, first_bytes, further };
         let bytes = classes::bytes(&classes, &capacities).saturating_add(runs.bytes());
-        Some(Entry {
+        Some(PlanEntry {
             text: format!(
                 "classes = {classes:?}\ncapacities = {capacities:?}\n\
                 runs = {{ shares = {shares}, first_bytes = {first_bytes}, further = {further} }}"
@@ -210,7 +210,7 @@ impl Options {
         })
     }
 
-    fn classes(&self, demand: &Demand) -> Option<Entry> {
+    fn classes(&self, demand: &Demand) -> Option<PlanEntry> {
         let size = |classes: &[u64]| {
             let loads = classes::loads(demand, classes).filter(|loads| !loads.is_empty())?;
             let capacities: Vec<_> =
@@ -238,7 +238,7 @@ impl Options {
             // Each class has headroom of its own, which the choice of classes does not weigh.
             true => ", so try fewer --classes",
         };
-        Some(Entry {
+        Some(PlanEntry {
             text: format!("classes = {classes:?}\ncapacities = {capacities:?}"),
             note: note + advice,
             bytes: tuned,

@@ -1,20 +1,20 @@
 //! The numbers of an arena that its budget reads.
 
-use super::tally::Tally;
+use super::cursor::Cursor;
 use crate::stats::Stats;
 use crate::sys::sync::{Counter, Gauge};
 
-/// The arena itself and this many scopes, less one, have a tally each, and so a fast path.
-pub(super) const FAST_LEVELS: usize = 6;
+/// The arena itself and this many scopes, less one, have a cursor each, and so a fast path.
+pub(super) const FAST_DEPTHS: usize = 6;
 
-/// A bit for each tally that a scope can have. The first is the arena's own.
-pub(super) const ALL_IDLE: usize = (1 << FAST_LEVELS) - 2;
+/// A bit for each cursor that a scope can have. The first is the arena's own.
+pub(super) const ALL_IDLE: usize = (1 << FAST_DEPTHS) - 2;
 
-/// The live bytes are the offsets of the tallies, plus the other bytes.
+/// The live bytes are the offsets of the cursors, plus the other bytes.
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct ArenaCounts {
     /// The last is for all deeper scopes together, and its offset stays 0.
-    pub(super) tallies: [Tally; FAST_LEVELS + 1],
+    pub(super) cursors: [Cursor; FAST_DEPTHS + 1],
     pub(super) other_bytes: Gauge,
     pub(super) frees: Counter,
     pub(super) overflows: Counter,
@@ -22,10 +22,10 @@ pub(super) struct Counts {
     pub(super) earlier_peak: Gauge,
 }
 
-impl Counts {
+impl ArenaCounts {
     #[inline(always)]
     pub(super) fn live_bytes(&self) -> usize {
-        let offsets = self.tallies[..FAST_LEVELS].iter().map(|tally| tally.get().offset());
+        let offsets = self.cursors[..FAST_DEPTHS].iter().map(|cursor| cursor.get().offset());
         offsets.fold(self.other_bytes.get(), usize::wrapping_add)
     }
 
@@ -44,7 +44,7 @@ impl Counts {
         // Frees first: every one that we see has its allocation counted already.
         let (frees, live_bytes) = (self.frees.get(), self.live_bytes());
         Stats {
-            allocs: self.tallies.iter().map(Tally::allocs).sum(),
+            allocs: self.cursors.iter().map(Cursor::allocs).sum(),
             frees,
             overflows: self.overflows.get(),
             live_bytes,

@@ -1,8 +1,8 @@
 //! Values that are all freed at once.
 
 mod counts;
+mod cursor;
 mod raw;
-mod tally;
 mod text;
 
 use core::alloc::Layout;

@@ -35,7 +35,7 @@ impl Arena {
         if let Some(text) = arguments.as_str() {
             return self.try_alloc_str(text);
         }
-        let mut writer = Writer { bytes: self.0.builder(0)?, refusal: None };
+        let mut writer = TextWriter { bytes: self.0.builder(0)?, refusal: None };
         let outcome = fmt::write(&mut writer, arguments);
         if let Some(refusal) = writer.refusal {
             return Err(refusal);
@@ -51,13 +51,13 @@ impl Arena {
     }
 }
 
-struct Writer<'a> {
+struct TextWriter<'a> {
     bytes: Builder<'a, u8>,
     /// Kept, since a `Display` may ignore the error that it is given.
     refusal: Option<Error>,
 }
 
-impl fmt::Write for Writer<'_> {
+impl fmt::Write for TextWriter<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.refusal.is_none() {
             self.refusal = self.bytes.extend_from_slice(text.as_bytes()).err();

@@ -45,7 +45,7 @@ impl Buffer {
         buffer
     }
 
-    pub(super) fn room(&self, align: usize) -> usize {
+    pub(super) fn space(&self, align: usize) -> usize {
         (self.units as usize * UNIT).saturating_sub(self.base.addr().get().wrapping_neg() % align)
     }
 
@@ -54,7 +54,7 @@ impl Buffer {
     }
 
     pub(super) fn contains(&self, memory: NonNull<u8>) -> bool {
-        memory.addr().get().wrapping_sub(self.base.addr().get()) < self.room(1)
+        memory.addr().get().wrapping_sub(self.base.addr().get()) < self.space(1)
     }
 
     pub(super) fn alloc(&self, layout: Layout) -> Option<NonNull<u8>> {

@@ -32,7 +32,7 @@ pub struct Config {
     plan: Option<Plan>,
 }
 
-/// What an allocator may do when its blocks have no room.
+/// What an allocator may do when its blocks have no space.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub(crate) grows: bool,

@@ -30,10 +30,10 @@ impl Source {
     }
 
     /// The most that the caller's buffer can give at this alignment, if that is what this is.
-    pub(crate) fn buffer_room(&self, align: usize) -> Option<usize> {
+    pub(crate) fn buffer_space(&self, align: usize) -> Option<usize> {
         match self {
             Self::Heap(_) => None,
-            Self::Buffer(buffer) => Some(buffer.room(align)),
+            Self::Buffer(buffer) => Some(buffer.space(align)),
         }
     }
 

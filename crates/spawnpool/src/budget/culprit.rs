@@ -57,10 +57,10 @@ impl fmt::Display for Culprit {
 }
 
 /// A function, with its file and line if it has them.
-type Call<'a> = (&'a str, Option<&'a str>);
+type NamedCall<'a> = (&'a str, Option<&'a str>);
 
-fn calls_in(backtrace: &str) -> Vec<Call<'_>> {
-    let mut calls: Vec<Call<'_>> = Vec::new();
+fn calls_in(backtrace: &str) -> Vec<NamedCall<'_>> {
+    let mut calls: Vec<NamedCall<'_>> = Vec::new();
     for line in backtrace.lines().map(str::trim) {
         match (line.strip_prefix("at "), calls.last_mut()) {
             (Some(place), Some(call)) => call.1 = Some(place),
@@ -75,10 +75,10 @@ fn calls_in(backtrace: &str) -> Vec<Call<'_>> {
 }
 
 /// Those between the allocator and the guard, without ours and the standard library's.
-fn users_calls(backtrace: &str) -> Vec<Call<'_>> {
+fn users_calls(backtrace: &str) -> Vec<NamedCall<'_>> {
     let calls = calls_in(backtrace);
     let our_folder = calls.iter().find_map(|call| Some(call.1?.split_once("budget/culprit.rs")?.0));
-    let is_library = |&(name, place): &Call<'_>| match place {
+    let is_library = |&(name, place): &NamedCall<'_>| match place {
         _ if name.starts_with("__rust") && is_in_hidden_crate(name) => true,
         _ if name.starts_with("operator new")
             || place.is_none() && name.starts_with("spawnpool_") && !name.contains("::") =>

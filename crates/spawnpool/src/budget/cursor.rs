@@ -44,7 +44,7 @@ pub(super) enum Step<'a> {
 
 /// The next thing to meet: a node, or else one of its allocators.
 #[derive(Clone, Copy)]
-struct Cursor {
+struct WalkCursor {
     node: &'static Node,
     allocator: Option<NonNull<Registration>>,
     depth: usize,
@@ -52,9 +52,9 @@ struct Cursor {
 }
 
 // SAFETY: it is followed only under the tree's lock.
-unsafe impl Send for Cursor {}
+unsafe impl Send for WalkCursor {}
 
-impl Cursor {
+impl WalkCursor {
     /// # Safety
     /// What it points to is in the tree.
     unsafe fn next(self, lock: &TreeLock) -> Option<Self> {
@@ -111,7 +111,7 @@ impl Cursor {
 
 struct Parking {
     is_taken: Cell<bool>,
-    cursor: Cell<Option<Cursor>>,
+    cursor: Cell<Option<WalkCursor>>,
     /// For each depth: values, refusals, overflows and heap turnover.
     missed: [Cell<[u64; 4]>; DEPTHS],
 }
@@ -162,8 +162,8 @@ pub(super) fn walk(top: Option<&'static Node>, mut meet: impl FnMut(Step<'_>, &T
     let (mut lock, mut steps) = (TreeLock::hold(), 0);
     let node = top.unwrap_or_else(|| first_top(&lock));
     let mut next =
-        Some(Cursor { node, allocator: None, depth: 0, goes_past_its_top: top.is_none() });
-    while let Some(cursor @ Cursor { depth, .. }) = next {
+        Some(WalkCursor { node, allocator: None, depth: 0, goes_past_its_top: top.is_none() });
+    while let Some(cursor @ WalkCursor { depth, .. }) = next {
         // SAFETY: the cursor was found under this hold of the lock, or has been parked since.
         unsafe {
             let step = match cursor.allocator {
@@ -182,7 +182,7 @@ pub(super) fn walk(top: Option<&'static Node>, mut meet: impl FnMut(Step<'_>, &T
 
 #[cold]
 fn give_way(
-    cursor: &mut Option<Cursor>,
+    cursor: &mut Option<WalkCursor>,
     lock: TreeLock,
     meet: &mut dyn FnMut(Step<'_>, &TreeLock),
 ) -> TreeLock {

@@ -56,7 +56,9 @@ pub(crate) use path_number::PathNumber;
 pub use reference::Budget;
 pub(crate) use registered::Registered;
 pub(crate) use share_credit::{Review, Terms};
-pub(crate) use walk::{Finding, Owner, for_each_owner, set_frozen};
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub(crate) use thread_credit::ThreadCredit;
+pub(crate) use walk::{Finding, OwnerRow, for_each_owner, set_frozen};
 #[cfg(feature = "std")]
 pub use {charge::Reservation, forbid::assert_no_alloc, scope::ScopeGuard};
 #[cfg(feature = "std")]
@@ -66,7 +68,6 @@ pub(crate) use {
     lifetime::{end_if_unused, set_sweeps_frozen},
     node::Node,
     scope::uncharged,
-    thread_credit::ThreadCredit,
     walk::{list_budgets, list_unfreed},
 };
 

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 const IS_FOLDED: u16 = 1 << 15;
 
-/// A folded one is that of the nearest path above, for an owner that found no room.
+/// A folded one is that of the nearest path above, for an owner that found no space.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PathNumber(NonZeroU16);
 

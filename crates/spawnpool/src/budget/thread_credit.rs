@@ -33,54 +33,37 @@ impl ThreadCredit {
         core::iter::successors(Some(self), |credit| credit.above.get())
     }
 
-    /// Counts an allocation. Unless it returns true, `rebook` must follow.
+    /// Gives the first whose window it leaves. That one has been raised, and those above it have not.
     #[inline(always)]
-    pub(crate) fn count_alloc(&self, bytes: usize) -> bool {
-        self.counts.add_alloc(bytes);
-        self.raise(bytes)
-    }
-
-    /// The same for a free. The budget may end as soon as that is counted.
-    #[inline(always)]
-    pub(crate) fn count_free(&self, bytes: usize) -> bool {
-        self.lower(bytes, bytes)
-    }
-
-    /// The same for both, with no peak that has both blocks.
-    #[inline(always)]
-    pub(crate) fn count_resize(&self, old_bytes: usize, new_bytes: usize) -> bool {
-        self.counts.add_alloc(new_bytes);
-        self.raise(new_bytes.saturating_sub(old_bytes))
-            & self.lower(old_bytes.saturating_sub(new_bytes), old_bytes)
-    }
-
-    #[inline(always)]
-    fn raise(&self, bytes: usize) -> bool {
-        let mut is_within = true;
-        for Usage { window, high } in self.chain().map(|credit| &credit.usage) {
-            match window.raise(bytes, false) {
-                Some(live) => high.raise_to(live),
-                None => (crate::sys::unlikely(), is_within = false).1,
-            }
+    pub(super) fn raise_while_within(&self, bytes: usize) -> Option<&Self> {
+        let mut credit = self;
+        loop {
+            let (live, true) = credit.usage.window.raise(bytes, false) else { return Some(credit) };
+            credit.usage.high.raise_to(live);
+            credit = credit.above.get()?;
         }
-        is_within
     }
 
+    /// The same for a fall.
     #[inline(always)]
-    fn lower(&self, bytes: usize, freed_bytes: usize) -> bool {
-        let mut is_within = true;
-        for credit in self.chain().skip(1) {
-            if !credit.usage.window.lower(bytes, false) {
-                crate::sys::unlikely();
-                is_within = false;
-            }
+    pub(super) fn lower_while_within(&self, bytes: usize) -> Option<&Self> {
+        let mut credit = self;
+        while credit.usage.window.lower(bytes, false) {
+            credit = credit.above.get()?;
         }
-        // The floor is read after the count, so a frame that closes the window cannot miss both.
-        let window = &self.usage.window;
-        window.set_live(window.live().wrapping_sub(bytes));
+        Some(credit)
+    }
+
+    /// Counts a free of `freed_bytes`, by which the live bytes fall by `bytes`. It comes after those above, since
+    /// the budget may end as soon as it is done. Returns whether the count is still within the window.
+    #[inline(always)]
+    pub(super) fn lower_and_count(&self, bytes: usize, freed_bytes: usize) -> bool {
+        let (window, live) = (&self.usage.window, self.usage.window.live().wrapping_sub(bytes));
+        window.set_live(live);
         self.counts.add_free(freed_bytes);
+        // The floor is read after the count, so a frame that closes the window cannot miss both.
         light_fence();
-        is_within && !window.is_below_floor()
+        live >= window.floor()
     }
 
     /// Counts an allocation only if it is within every window, and so within the limits of a budget that
@@ -88,15 +71,26 @@ impl ThreadCredit {
     #[cfg(feature = "__unsized")]
     #[inline(always)]
     pub(crate) fn try_count_alloc(&self, bytes: usize) -> bool {
-        let usages = || self.chain().map(|credit| &credit.usage);
-        if let Some(full) = usages().find(|usage| usage.window.try_raise(bytes, false).is_none()) {
-            crate::sys::unlikely();
-            for Usage { window, .. } in usages().take_while(|&usage| !core::ptr::eq(usage, full)) {
-                window.set_live(window.live() - bytes);
+        let Some(live) = self.usage.window.try_raise(bytes, false) else { return false };
+        let mut next = self.above.get();
+        while let Some(credit) = next {
+            if credit.usage.window.try_raise(bytes, false).is_none() {
+                crate::sys::unlikely();
+                let mut raised = self;
+                while !core::ptr::eq(raised, credit) {
+                    raised.usage.window.set_live(raised.usage.window.live() - bytes);
+                    raised = raised.above.get().unwrap_or(credit);
+                }
+                return false;
             }
-            return false;
+            next = credit.above.get();
         }
-        usages().for_each(|usage| usage.high.raise_to(usage.window.live()));
+        self.usage.high.raise_to(live);
+        next = self.above.get();
+        while let Some(credit) = next {
+            credit.usage.high.raise_to(credit.usage.window.live());
+            next = credit.above.get();
+        }
         self.counts.add_alloc(bytes);
         true
     }

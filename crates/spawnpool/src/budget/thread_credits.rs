@@ -6,7 +6,8 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::hooks::RecorderHook;
 use super::node::Node;
@@ -28,8 +29,8 @@ const MOST_DEPTH: usize = 64;
 struct CreditTable {
     /// The first is never used, so that an empty place in the index leads to one that matches no number.
     credits: [ThreadCredit; CREDITS],
-    /// By the low bits of a number. Each is below `CREDITS`.
-    index: [AtomicU16; 4 * CREDITS],
+    /// By the low bits of a number. Each is a credit's offset in bytes.
+    index: [AtomicU32; 4 * CREDITS],
 }
 
 // SAFETY: it is all atomics, for which zeroes are valid.
@@ -37,16 +38,20 @@ static EMPTY: CreditTable = unsafe { core::mem::zeroed() };
 
 impl CreditTable {
     #[inline(always)]
-    fn place_of(&self, number: u32) -> &AtomicU16 {
+    fn place_of(&self, number: u32) -> &AtomicU32 {
         &self.index[number as usize % self.index.len()]
     }
 
     #[inline(always)]
     fn find(&self, number: u32) -> Option<&ThreadCredit> {
-        // SAFETY: all in the index are within the credits.
-        let credit =
-            unsafe { self.credits.get_unchecked(usize::from(self.place_of(number).load(Relaxed))) };
-        (credit.number.get() == number).then_some(credit)
+        let offset = self.place_of(number).load(Relaxed) as usize;
+        // SAFETY: each offset in the index is that of one of the credits.
+        let credit = unsafe { &*self.credits.as_ptr().byte_add(offset) };
+        if credit.number.get() != number {
+            crate::sys::unlikely();
+            return None;
+        }
+        Some(credit)
     }
 }
 
@@ -144,7 +149,7 @@ impl ThreadCredits {
         let own = budget.threads().find_map(|credit| table.credits.element_offset(credit));
         let at = own.unwrap_or_else(|| {
             // A budget that has ended leaves its credit to the next one with its number.
-            let left = usize::from(place.load(Relaxed));
+            let left = place.load(Relaxed) as usize / size_of::<ThreadCredit>();
             let is_free =
                 (1..=self.used.get()).contains(&left) && table.credits[left].number.observe() == 0;
             self.used.update(|used| used + usize::from(!is_free));
@@ -153,7 +158,7 @@ impl ThreadCredits {
             budget.attach(&table.credits[at]);
             at
         });
-        place.store(at as u16, Relaxed);
+        place.store((at * size_of::<ThreadCredit>()) as u32, Relaxed);
         Some(&table.credits[at])
     }
 }
@@ -202,11 +207,67 @@ pub(crate) fn disable_all_fast_paths() {
     thread::registry().for_each(|state| state.parts.credits.disable_fast_paths());
 }
 
+/// For the credit's own thread. What is cold is `extern "C"`, so that callers know that it cannot unwind.
 impl ThreadCredit {
-    /// For its own thread: moves each window from here up that does not have space for `more` bytes.
+    /// It gives `block`, so that its cold part can be a last call.
+    #[inline(always)]
+    pub(crate) fn count_alloc(&self, bytes: usize, block: *mut u8) -> *mut u8 {
+        self.counts.add_alloc(bytes);
+        match self.raise_while_within(bytes) {
+            Some(left) => left.finish_rise(bytes, block),
+            None => block,
+        }
+    }
+
     #[cold]
     #[inline(never)]
-    pub(crate) extern "C" fn rebook(&self, more: usize) {
+    extern "C" fn finish_rise(&self, bytes: usize, block: *mut u8) -> *mut u8 {
+        let mut left = self;
+        while let Some(above) = left.above.get().and_then(|above| above.raise_while_within(bytes)) {
+            left = above;
+        }
+        self.rebook(0);
+        // Otherwise the caller would keep it in a register across this call.
+        core::hint::black_box(block)
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_free(&self, bytes: usize) {
+        self.count_fall(bytes, bytes);
+    }
+
+    #[inline(always)]
+    fn count_fall(&self, bytes: usize, freed_bytes: usize) {
+        if let Some(above) = self.above.get()
+            && let Some(left) = above.lower_while_within(bytes)
+        {
+            return self.finish_fall(left, bytes, freed_bytes);
+        }
+        if !self.lower_and_count(bytes, freed_bytes) {
+            self.rebook(0);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn finish_fall(&self, left: &Self, bytes: usize, freed_bytes: usize) {
+        left.chain().skip(1).for_each(|credit| _ = credit.usage.window.lower(bytes, false));
+        self.lower_and_count(bytes, freed_bytes);
+        self.rebook(0);
+    }
+
+    /// Counts an allocation and a free, with no peak that has both blocks.
+    fn count_resize(&self, old_bytes: usize, new_bytes: usize) {
+        let rise = new_bytes.saturating_sub(old_bytes);
+        self.counts.add_alloc(new_bytes);
+        self.raise_while_within(rise).map(|left| left.finish_rise(rise, null_mut()));
+        self.count_fall(old_bytes.saturating_sub(new_bytes), old_bytes);
+    }
+
+    /// Moves each window from here up that does not have space for `more` bytes.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn rebook(&self, more: usize) {
         let rebook_all = || {
             for credit in self.chain() {
                 if credit.usage.window.is_below_floor() || !credit.usage.window.fits(more) {
@@ -220,19 +281,16 @@ impl ThreadCredit {
 
 /// Counts on the thread's credit if it can have one, and otherwise under the budgets' locks.
 #[inline(always)]
-fn count(number: u32, activity: Activity, on_credit: impl FnOnce(&ThreadCredit) -> bool) {
+fn count(number: u32, activity: Activity, on_credit: impl FnOnce(&ThreadCredit)) {
     match thread::lasting().and_then(|state| credit_of(state, number)) {
-        Some(credit) if !on_credit(credit) => credit.rebook(0),
-        Some(_) => {}
-        None => {
-            Node::with_number(number).into_iter().for_each(|node| charge_at_once(node, activity, 0))
-        }
+        Some(credit) => on_credit(credit),
+        None => _ = Node::with_number(number).map(|node| charge_at_once(node, activity, 0)),
     }
 }
 
 #[inline]
 pub(crate) fn count_alloc(number: u32, bytes: usize) {
-    count(number, Activity::of_alloc(bytes), |credit| credit.count_alloc(bytes));
+    count(number, Activity::of_alloc(bytes), |credit| _ = credit.count_alloc(bytes, null_mut()));
 }
 
 #[inline]

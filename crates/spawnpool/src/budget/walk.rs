@@ -12,7 +12,7 @@ use crate::stats::{OwnerKind, Stats};
 
 /// A budget or a named allocator, as `for_each_owner` shows it.
 #[derive(Clone, Copy)]
-pub(crate) struct Owner {
+pub(crate) struct OwnerRow {
     pub(crate) kind: OwnerKind,
     /// For a budget, a number of its own.
     pub(crate) serial: u32,
@@ -30,7 +30,7 @@ pub(crate) struct Owner {
 }
 
 pub(crate) enum Finding<'a> {
-    Owner(&'a str, Owner),
+    Owner(&'a str, OwnerRow),
     /// More activity and turnover for the budget that was last shown at this depth.
     More(usize, Stats, u64),
     /// A share that is charged to the budgets that were last shown at these depths.
@@ -69,7 +69,7 @@ fn charged_depths(share: ShareCredit<'_>, depth: usize) -> Range<usize> {
     depth + 1 - share.chain().nodes().take(depth + 1).count()..depth + 1
 }
 
-impl Owner {
+impl OwnerRow {
     #[inline(always)]
     fn of_budget(node: &Node, depth: usize) -> Self {
         let _held = node.lock.hold();
@@ -109,7 +109,7 @@ impl Owner {
 impl Node {
     /// It walks all below it only if shares have had a part in that.
     pub(crate) fn peak_bytes(&'static self) -> usize {
-        let bounds = Owner::of_budget(self, 0).shares.bounds;
+        let bounds = OwnerRow::of_budget(self, 0).shares.bounds;
         bounds.without_shares().unwrap_or_else(|| total(self).peak_bytes)
     }
 }
@@ -119,9 +119,9 @@ pub(super) fn total(top: &'static Node) -> Stats {
     let (mut total, mut shares, mut has_shares) = (Stats::default(), ShareSums::default(), false);
     walk(Some(top), |step, _| match step {
         Step::Budget { node, depth: 0 } => {
-            Owner { stats: total, shares, .. } = Owner::of_budget(node, 0)
+            OwnerRow { stats: total, shares, .. } = OwnerRow::of_budget(node, 0)
         }
-        Step::Budget { node, depth } => total.add_activity(&Owner::of_budget(node, depth).stats),
+        Step::Budget { node, depth } => total.add_activity(&OwnerRow::of_budget(node, depth).stats),
         Step::Allocator { allocator, depth } => {
             total.add_activity(&allocator.read().stats);
             if let Some(share) = allocator.credit()
@@ -135,7 +135,7 @@ pub(super) fn total(top: &'static Node) -> Stats {
     });
     if has_shares || shares.bounds.without_shares().is_none() {
         // Read again, for the shares that have grown or ended during the walk.
-        shares.bounds = Owner::of_budget(top, 0).shares.bounds;
+        shares.bounds = OwnerRow::of_budget(top, 0).shares.bounds;
     }
     shares.complete(&mut total);
     total
@@ -160,7 +160,7 @@ pub(super) fn unspent_credit(top: &'static Node) -> usize {
 pub(crate) fn for_each_owner(top: Option<&'static Node>, mut show: impl FnMut(Finding<'_>)) {
     walk(top, |step, lock| match step {
         Step::Budget { node, depth } => {
-            show(Finding::Owner(node.name_in_tree(lock), Owner::of_budget(node, depth)));
+            show(Finding::Owner(node.name_in_tree(lock), OwnerRow::of_budget(node, depth)));
         }
         Step::Allocator { allocator, depth } => {
             show(Finding::More(depth, allocator.read().stats, 0));
@@ -170,7 +170,7 @@ pub(crate) fn for_each_owner(top: Option<&'static Node>, mut show: impl FnMut(Fi
             if let Some(name) = allocator.name() {
                 show(Finding::Owner(
                     name,
-                    Owner::of_allocator(allocator.read_whole(lock), depth + 1),
+                    OwnerRow::of_allocator(allocator.read_whole(lock), depth + 1),
                 ));
             }
         }

@@ -1,6 +1,6 @@
 //! Guards between the values of an arena.
 //!
-//! A guard takes none of the arena's counted room. Each block is longer than it says, and the arena
+//! A guard takes none of the arena's counted space. Each block is longer than it says, and the arena
 //! shifts its origin past each guard. The guards form a list, which a reset checks.
 
 #![allow(unsafe_code)]
@@ -14,11 +14,11 @@ use super::{Blame, IfOn};
 /// Half has the pattern, and half links to the guard before. It keeps the origin aligned.
 pub(crate) const GUARD_BYTES: usize = 16;
 const LINK_OFFSET: usize = GUARD_BYTES / 2;
-/// Guards leave this much of their room for aligning values.
+/// Guards leave this much of their space for aligning values.
 const ALIGNING_BYTES: usize = 256;
 
-/// The room for guards in a block of `bytes`: enough for values of 4 B, or of 16 B in a long one.
-pub(crate) fn room_for_guards(bytes: usize) -> usize {
+/// The space for guards in a block of `bytes`: enough for values of 4 B, or of 16 B in a long one.
+pub(crate) fn space_for_guards(bytes: usize) -> usize {
     bytes.saturating_add(512 + 3 * bytes.min(1 << 20))
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct ArenaGuards(IfOn<State>);
 struct State {
     newest: Cell<Option<NonNull<u8>>>,
     /// The bytes of the current block that are left for guards.
-    room: Cell<usize>,
+    space: Cell<usize>,
     /// How far the guards in the current block have moved the origin.
     shift: Cell<usize>,
     /// The value that ends at the cursor, if it has no guard yet.
@@ -38,7 +38,7 @@ struct State {
 
 impl State {
     fn spend(&self, bytes: usize) -> usize {
-        self.room.update(|room| room - bytes);
+        self.space.update(|space| space - bytes);
         self.shift.update(|shift| shift + bytes);
         bytes
     }
@@ -46,9 +46,9 @@ impl State {
 
 impl ArenaGuards {
     #[inline(always)]
-    pub(crate) fn begin_block(&self, room_for_guards: usize) {
+    pub(crate) fn begin_block(&self, space_for_guards: usize) {
         if let Some(state) = self.0.first() {
-            state.room.set(room_for_guards);
+            state.space.set(space_for_guards);
             state.shift.set(0);
             state.unguarded.set(None);
         }
@@ -67,10 +67,10 @@ impl ArenaGuards {
         arena: &impl Blame,
     ) -> usize {
         let Some(state) = self.0.first() else { return 0 };
-        let has_room = state.room.get() >= GUARD_BYTES + ALIGNING_BYTES;
+        let has_space = state.space.get() >= GUARD_BYTES + ALIGNING_BYTES;
         let mut shift = 0;
-        if let Some(value) = state.unguarded.take().filter(|_| has_room) {
-            // SAFETY: the block has room for a guard after the cursor, and that room is poisoned.
+        if let Some(value) = state.unguarded.take().filter(|_| has_space) {
+            // SAFETY: the block has space for a guard after the cursor, and that space is poisoned.
             unsafe {
                 let guard = NonNull::new_unchecked(cursor);
                 check_guard(value, guard, GUARD_BYTES, arena);
@@ -79,11 +79,11 @@ impl ArenaGuards {
             shift = state.spend(GUARD_BYTES);
         }
         let missing = state.shift.get().wrapping_neg() & (align - 1);
-        shift + if missing <= state.room.get() { state.spend(missing) } else { 0 }
+        shift + if missing <= state.space.get() { state.spend(missing) } else { 0 }
     }
 
     /// # Safety
-    /// The `bytes` at `memory` were poisoned room of a block, and are now part of `value`.
+    /// The `bytes` at `memory` were poisoned space of a block, and are now part of `value`.
     #[inline(always)]
     pub(crate) unsafe fn after_alloc(
         &self,

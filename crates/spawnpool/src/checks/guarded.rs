@@ -55,7 +55,7 @@ pub(crate) unsafe fn arm(
     owner: u32,
 ) -> NonNull<u8> {
     let bits = layout.size() as u64 | u64::from(layout.align().ilog2()) << SIZE_BITS;
-    // SAFETY: the whole has room for the header, the value and the guard.
+    // SAFETY: the whole has space for the header, the value and the guard.
     unsafe {
         let memory = start.add(layout.align().max(size_of::<GuardHeader>()));
         GuardHeader { layout: bits, seal: seal(bits, memory, key), owner }.write(memory);

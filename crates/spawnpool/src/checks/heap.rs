@@ -62,21 +62,21 @@ impl Blame for BudgetNumber {
 
 /// Threads use different ones, so that they seldom meet.
 static QUARANTINES: [Quarantine; QUARANTINE_COUNT] =
-    [const { Quarantine { short: Ring::new(), long: Ring::new() } }; _];
+    [const { Quarantine { short: QuarantineRing::new(), long: QuarantineRing::new() } }; _];
 
 #[repr(align(128))]
 struct Quarantine {
-    short: Ring<256>,
-    long: Ring<8>,
+    short: QuarantineRing<256>,
+    long: QuarantineRing<8>,
 }
 
 /// The blocks that were freed last. Threads that race for a place only cut a block's stay short.
-struct Ring<const PLACES: usize> {
+struct QuarantineRing<const PLACES: usize> {
     blocks: [AtomicBlock; PLACES],
     pushes: Gauge,
 }
 
-impl<const PLACES: usize> Ring<PLACES> {
+impl<const PLACES: usize> QuarantineRing<PLACES> {
     const fn new() -> Self {
         Self { blocks: [const { AtomicBlock::new() }; PLACES], pushes: Gauge::new(0) }
     }
@@ -186,7 +186,7 @@ unsafe fn arm<H: BareHeap>(
     if !LISTS_AT_EXIT.load(Relaxed) && !LISTS_AT_EXIT.swap(true, Relaxed) {
         os::at_exit(list_unfreed);
     }
-    // SAFETY: the block is ours, with room for its guards, and keeps its region mapped.
+    // SAFETY: the block is ours, with space for its guards, and keeps its region mapped.
     unsafe {
         let memory = guarded::arm(start, layout, KEY, owner);
         live_blocks::add(memory);

@@ -56,7 +56,7 @@ fn call(function: Option<RangeCall>, memory: NonNull<u8>, bytes: usize) {
     function.inspect(|function| unsafe { function(memory.as_ptr(), bytes) });
 }
 
-/// Tells the leak checker of a mapping, or it would not see the pointers in our pages.
+/// Notifies the leak checker of a mapping, or it would not see the pointers in our pages.
 #[cfg(feature = "std")]
 pub(crate) fn note_mapping(memory: NonNull<u8>, bytes: usize, is_mapped: bool) {
     let function = match is_mapped {
@@ -96,12 +96,12 @@ fn is_tool_present() -> bool {
 #[inline(always)]
 pub(super) fn set_access(memory: NonNull<u8>, bytes: usize, access: Access) {
     if is_profiling() {
-        tell(memory, bytes, access);
+        notify(memory, bytes, access);
     }
 }
 
 #[cold]
-fn tell(memory: NonNull<u8>, bytes: usize, access: Access) {
+fn notify(memory: NonNull<u8>, bytes: usize, access: Access) {
     let function = match access {
         Access::None => weak!("__asan_poison_memory_region"),
         _ => weak!("__asan_unpoison_memory_region"),

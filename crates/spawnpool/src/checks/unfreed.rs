@@ -37,7 +37,7 @@ impl UnfreedValues {
 
 /// Blocks of one size and owner.
 #[derive(Clone, Copy)]
-struct Group {
+struct LeakGroup {
     size: usize,
     owner: u32,
     count: usize,
@@ -46,25 +46,25 @@ struct Group {
 
 /// Sums the heap's blocks by size and owner, in a hash table that never allocates.
 pub(super) struct UnfreedBlocks {
-    groups: [Group; MOST_GROUPS],
+    groups: [LeakGroup; MOST_GROUPS],
     count: usize,
     bytes: usize,
 }
 
 impl UnfreedBlocks {
     pub(super) const fn new() -> Self {
-        let unused = Group { size: 0, owner: 0, count: 0, example: 0 };
+        let unused = LeakGroup { size: 0, owner: 0, count: 0, example: 0 };
         Self { groups: [unused; MOST_GROUPS], count: 0, bytes: 0 }
     }
 
-    /// A block whose group finds no room shows only in the totals.
+    /// A block whose group finds no space shows only in the totals.
     pub(super) fn add(&mut self, address: usize, size: usize, owner: u32) {
         (self.count, self.bytes) = (self.count + 1, self.bytes + size);
         let hash = size.wrapping_mul(31).wrapping_add(owner as usize * 257);
         for step in 0..16 {
             let group = &mut self.groups[hash.wrapping_add(step) % MOST_GROUPS];
             if group.count == 0 || (group.size, group.owner) == (size, owner) {
-                *group = Group { size, owner, count: group.count + 1, example: address };
+                *group = LeakGroup { size, owner, count: group.count + 1, example: address };
                 return;
             }
         }
@@ -79,7 +79,7 @@ impl UnfreedBlocks {
                 "spawnpool: never freed on the heap: {count} blocks, {bytes} B{more}"
             ));
         }
-        for &Group { size, owner, count, example } in
+        for &LeakGroup { size, owner, count, example } in
             groups.iter().take(SHOWN_LINES).filter(|group| group.count > 0)
         {
             let budget = blame(owner).budget_path();

@@ -8,11 +8,11 @@ use core::fmt::{self, Display};
 use core::mem::MaybeUninit;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
-type Room = MaybeUninit<*const ()>;
+type Space = MaybeUninit<*const ()>;
 
 /// Like a boxed `dyn Display + Clone`, for a value that fits in one pointer and is kept in place.
 pub(super) struct InlineDisplay {
-    value: UnsafeCell<Room>,
+    value: UnsafeCell<Space>,
     calls: &'static Calls,
 }
 
@@ -26,31 +26,31 @@ impl RefUnwindSafe for InlineDisplay {}
 /// Each needs a pointer to a value of the type that it was made for.
 struct Calls {
     type_id: fn() -> TypeId,
-    print: unsafe fn(*mut Room, &mut fmt::Formatter<'_>) -> fmt::Result,
-    clone: unsafe fn(*mut Room) -> InlineDisplay,
-    drop: unsafe fn(*mut Room),
+    print: unsafe fn(*mut Space, &mut fmt::Formatter<'_>) -> fmt::Result,
+    clone: unsafe fn(*mut Space) -> InlineDisplay,
+    drop: unsafe fn(*mut Space),
 }
 
 impl InlineDisplay {
     pub(super) fn new<T: Display + Clone + Send + Sync + 'static>(value: T) -> Self {
-        const { assert!(size_of::<T>() <= size_of::<Room>() && align_of::<T>() <= align_of::<Room>()) };
-        let mut room = Room::uninit();
-        // SAFETY: the value fits the room, and the calls stay with that room.
+        const { assert!(size_of::<T>() <= size_of::<Space>() && align_of::<T>() <= align_of::<Space>()) };
+        let mut space = Space::uninit();
+        // SAFETY: the value fits the space, and the calls stay with that space.
         unsafe {
-            room.as_mut_ptr().cast::<T>().write(value);
+            space.as_mut_ptr().cast::<T>().write(value);
             let calls = &Calls {
                 type_id: TypeId::of::<T>,
                 print: |value, f| (*value.cast::<T>()).fmt(f),
                 clone: |value| Self::new((*value.cast::<T>()).clone()),
                 drop: |value| value.cast::<T>().drop_in_place(),
             };
-            Self { value: UnsafeCell::new(room), calls }
+            Self { value: UnsafeCell::new(space), calls }
         }
     }
 
     pub(super) fn downcast_ref<T: 'static>(&self) -> Option<&T> {
         let is_a_t = (self.calls.type_id)() == TypeId::of::<T>();
-        // SAFETY: the room holds a value of the type that the calls were made for.
+        // SAFETY: the space holds a value of the type that the calls were made for.
         is_a_t.then(|| unsafe { &*self.value.get().cast::<T>() })
     }
 }

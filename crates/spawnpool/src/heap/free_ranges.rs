@@ -8,7 +8,7 @@ use super::quota::{Age, Quota};
 const CAPACITY: usize = 1024;
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct RangeEntry {
     start: usize,
     end: usize,
     /// The window of time in which it was freed.
@@ -17,16 +17,16 @@ struct Entry {
 
 /// In order of address.
 pub(super) struct FreeRanges {
-    entries: [Entry; CAPACITY],
+    entries: [RangeEntry; CAPACITY],
     len: usize,
 }
 
 impl FreeRanges {
     pub(super) const fn new() -> Self {
-        Self { entries: [Entry { start: 0, end: 0, window: 0 }; CAPACITY], len: 0 }
+        Self { entries: [RangeEntry { start: 0, end: 0, window: 0 }; CAPACITY], len: 0 }
     }
 
-    fn entries(&self) -> &[Entry] {
+    fn entries(&self) -> &[RangeEntry] {
         &self.entries[..self.len.min(CAPACITY)]
     }
 
@@ -38,7 +38,7 @@ impl FreeRanges {
     ) -> Option<Range<usize>> {
         let evicted = (self.len == CAPACITY).then(|| self.take_shortest()).flatten();
         let at = self.entries().partition_point(|entry| entry.start < start);
-        let merges = |index: usize, touches: &dyn Fn(&Entry) -> bool| {
+        let merges = |index: usize, touches: &dyn Fn(&RangeEntry) -> bool| {
             self.entries().get(index).is_some_and(|entry| touches(entry) && entry.window == window)
         };
         let before = merges(at.wrapping_sub(1), &|entry| entry.end == start);
@@ -51,7 +51,7 @@ impl FreeRanges {
             (false, true) => self.entries[at].start = start,
             (false, false) => {
                 self.entries.copy_within(at..self.len, at + 1);
-                self.entries[at] = Entry { start, end, window };
+                self.entries[at] = RangeEntry { start, end, window };
                 self.len += 1;
             }
         }
@@ -100,14 +100,14 @@ impl FreeRanges {
     /// Takes as much as the quota's next piece, in whole `unit`s, from the end of the shortest run
     /// with something old enough. That run is the least likely to serve another block.
     pub(super) fn take_to_purge(&mut self, quota: &Quota, unit: usize) -> Option<Range<usize>> {
-        let is_old = |entry: &Entry| {
+        let is_old = |entry: &RangeEntry| {
             quota.age == Age::Any || quota.window.wrapping_sub(entry.window).cast_signed() >= 2
         };
         let runs = self.entries().chunk_by(|first, second| first.end == second.start);
         let candidates = runs.filter_map(|run| {
             Some((run.last()?.end - run.first()?.start, run.iter().rfind(|entry| is_old(entry))?))
         });
-        let (_, &Entry { start, end, .. }) = candidates.min_by_key(|&(bytes, _)| bytes)?;
+        let (_, &RangeEntry { start, end, .. }) = candidates.min_by_key(|&(bytes, _)| bytes)?;
         let from = end - quota.piece().min(end - start).next_multiple_of(unit);
         let at = self.entries().partition_point(|entry| entry.start < start);
         match from == start {

@@ -61,7 +61,7 @@ const MEDIUM_CLASSES: &[u8; MAX_CACHED / MEDIUM_STEP] = &{
 
 /// Always less than `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Class(usize);
+pub(super) struct HeapClass(usize);
 
 /// A size and an alignment, both in the units of a tier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Shape {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Route {
     /// A chunk of a page or a short span, through the thread's cache.
-    Cached(Class),
+    Cached(HeapClass),
     /// A chunk of a page whose alignment is too rare for a class.
     Uncached(Shape),
     /// A run of a region.
@@ -124,11 +124,11 @@ impl Route {
         let (size, align) = (layout.size(), layout.align());
         let last = size.saturating_sub(1);
         if align <= CHUNK_UNIT && size <= MAX_SMALL {
-            Self::Cached(Class(last / CHUNK_UNIT))
+            Self::Cached(HeapClass(last / CHUNK_UNIT))
         } else if size <= MAX_CACHED && align <= if size > MAX_CHUNK { LINE } else { CHUNK_UNIT } {
-            Self::Cached(Class(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
+            Self::Cached(HeapClass(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
         } else if align <= LINE && size <= MAX_SMALL {
-            Self::Cached(Class(FIRST_LINED + last / LINE))
+            Self::Cached(HeapClass(FIRST_LINED + last / LINE))
         } else if align <= SPAN_UNIT && size <= MAX_CHUNK {
             Self::Uncached(Shape::of(layout, CHUNK_UNIT))
         } else if align <= PAGE_BYTES && size <= MAX_SPAN {
@@ -139,7 +139,7 @@ impl Route {
     }
 }
 
-impl Class {
+impl HeapClass {
     /// The common case of `Route::of`, in two comparisons. With checks there is no such case.
     #[inline(always)]
     pub(super) fn small(size: usize, align: usize) -> Option<Self> {
@@ -162,7 +162,7 @@ impl Class {
         Self::medium(size, align).or_else(|| Self::small(size, align))
     }
 
-    /// The plain class of exactly this size.
+    /// The ordinary class of exactly this size.
     pub(super) fn of_bytes(bytes: usize) -> Option<Self> {
         match Route::of(Layout::from_size_align(bytes, 1).ok()?) {
             Route::Cached(class) if class.bytes() == bytes => Some(class),
@@ -211,7 +211,7 @@ impl Class {
 /// The size of a layout's chunk, if it has the fast path.
 #[inline(always)]
 pub(crate) fn small_bytes(layout: Layout) -> Option<usize> {
-    Class::small(layout.size(), layout.align()).map(|class| (class.index() + 1) * CHUNK_UNIT)
+    HeapClass::small(layout.size(), layout.align()).map(|class| (class.index() + 1) * CHUNK_UNIT)
 }
 
 /// The size of a layout's block, unless that is outside the regions.
@@ -230,16 +230,16 @@ fn every_cached_layout_gets_the_smallest_class_that_holds_it() {
         .flat_map(|size| (0..8).map(move |shift| (size, 1 << shift)))
     {
         let route = Route::of(Layout::from_size_align(size, align).unwrap());
-        let aligned_to = |class: &Class| match class.is_span() {
+        let aligned_to = |class: &HeapClass| match class.is_span() {
             true => LINE * usize::from(size > MAX_CHUNK),
             false => class.shape().align * CHUNK_UNIT,
         };
-        let fits = |class: &Class| class.bytes() >= size && aligned_to(class) >= align;
-        match Class::all().find(fits) {
+        let fits = |class: &HeapClass| class.bytes() >= size && aligned_to(class) >= align;
+        match HeapClass::all().find(fits) {
             Some(class) => assert_eq!(route, Route::Cached(class)),
             None => assert!(!matches!(route, Route::Cached(_))),
         }
-        let quick = Class::small(size, align).or(Class::medium(size, align));
+        let quick = HeapClass::small(size, align).or(HeapClass::medium(size, align));
         assert!(quick.is_none_or(|class| route == Route::Cached(class)));
         assert!(size < 512 || route.bytes().unwrap() - size < size.max(align * 8) / 8 + 1);
     }

@@ -10,13 +10,13 @@ const PUBLISH_CALLS: u64 = 4096;
 
 /// What one thread has done since it last published.
 #[derive(Clone, Copy)]
-pub(super) struct Tally {
+pub(super) struct CallCounts {
     pub(super) allocs: u64,
     pub(super) frees: u64,
     pub(super) live_bytes: isize,
 }
 
-impl Tally {
+impl CallCounts {
     pub(super) const ZERO: Self = Self { allocs: 0, frees: 0, live_bytes: 0 };
 
     /// For blocks of `bytes` each.
@@ -31,7 +31,7 @@ impl Tally {
     }
 }
 
-impl core::ops::Add for Tally {
+impl core::ops::Add for CallCounts {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -43,7 +43,7 @@ impl core::ops::Add for Tally {
     }
 }
 
-/// A tally that one thread writes, and any may read.
+/// A counts that one thread writes, and any may read.
 pub(super) struct Unpublished {
     allocs: Gauge,
     frees: Gauge,
@@ -56,29 +56,29 @@ impl Unpublished {
     }
 
     #[inline]
-    pub(super) fn get(&self) -> Tally {
+    pub(super) fn get(&self) -> CallCounts {
         let (allocs, frees) = (self.allocs.get() as u64, self.frees.get() as u64);
-        Tally { allocs, frees, live_bytes: self.live_bytes.get().cast_signed() }
+        CallCounts { allocs, frees, live_bytes: self.live_bytes.get().cast_signed() }
     }
 
     /// Returns whether it is time to publish.
     #[inline]
-    pub(super) fn add(&self, tally: Tally) -> bool {
-        let sum = self.get() + tally;
+    pub(super) fn add(&self, counts: CallCounts) -> bool {
+        let sum = self.get() + counts;
         self.set(sum);
         sum.live_bytes.unsigned_abs() >= PUBLISH_BYTES || sum.allocs + sum.frees >= PUBLISH_CALLS
     }
 
     #[inline]
-    pub(super) fn take(&self) -> Tally {
-        (self.get(), self.set(Tally::ZERO)).0
+    pub(super) fn take(&self) -> CallCounts {
+        (self.get(), self.set(CallCounts::ZERO)).0
     }
 
     #[inline]
-    fn set(&self, tally: Tally) {
-        self.allocs.set(tally.allocs as usize);
-        self.frees.set(tally.frees as usize);
-        self.live_bytes.set(tally.live_bytes.cast_unsigned());
+    fn set(&self, counts: CallCounts) {
+        self.allocs.set(counts.allocs as usize);
+        self.frees.set(counts.frees as usize);
+        self.live_bytes.set(counts.live_bytes.cast_unsigned());
     }
 }
 
@@ -101,13 +101,13 @@ impl Totals {
         }
     }
 
-    pub(super) fn publish(&self, tally: Tally) {
-        self.allocs.fetch_add(tally.allocs, Ordering::Relaxed);
-        self.frees.fetch_add(tally.frees, Ordering::Relaxed);
+    pub(super) fn publish(&self, counts: CallCounts) {
+        self.allocs.fetch_add(counts.allocs, Ordering::Relaxed);
+        self.frees.fetch_add(counts.frees, Ordering::Relaxed);
         let live = self
             .live_bytes
-            .fetch_add(tally.live_bytes, Ordering::Relaxed)
-            .wrapping_add(tally.live_bytes);
+            .fetch_add(counts.live_bytes, Ordering::Relaxed)
+            .wrapping_add(counts.live_bytes);
         if live > self.peak_bytes.load(Ordering::Relaxed) {
             self.peak_bytes.fetch_max(live, Ordering::Relaxed);
         }
@@ -118,15 +118,15 @@ impl Totals {
     }
 
     /// The sums and the peak, made consistent with each other. `pending` gives what threads have yet to
-    /// publish. It comes second, so that a tally which is published meanwhile never counts twice.
-    pub(super) fn read(&self, pending: impl FnOnce() -> Tally) -> (Tally, usize) {
+    /// publish. It comes second, so that a counts which is published meanwhile never counts twice.
+    pub(super) fn read(&self, pending: impl FnOnce() -> CallCounts) -> (CallCounts, usize) {
         let (allocs, frees) =
             (self.allocs.load(Ordering::Relaxed), self.frees.load(Ordering::Relaxed));
-        let Tally { allocs, frees, live_bytes } =
-            Tally { allocs, frees, live_bytes: self.live_bytes.load(Ordering::Relaxed) }
+        let CallCounts { allocs, frees, live_bytes } =
+            CallCounts { allocs, frees, live_bytes: self.live_bytes.load(Ordering::Relaxed) }
                 + pending();
         let (frees, live_bytes) = (frees.min(allocs), live_bytes.max(0));
         let peak_bytes = self.peak_bytes.fetch_max(live_bytes, Ordering::Relaxed).max(live_bytes);
-        (Tally { allocs, frees, live_bytes }, peak_bytes.cast_unsigned())
+        (CallCounts { allocs, frees, live_bytes }, peak_bytes.cast_unsigned())
     }
 }

@@ -145,9 +145,7 @@ impl<'a> MallocTracker<'a> {
             && self.sampler().stacks.is_current()
             && self.sampler().count_size_quickly(number, 1)
         {
-            if !credit.count_alloc(bytes) {
-                credit.rebook(0);
-            }
+            credit.count_alloc(bytes, memory.as_ptr());
             // SAFETY: the tag belongs to the chunk.
             unsafe { tag.write(code_of(number, bytes) as u8) };
             return match self.sampler().stacks.choose_now(size, BUILT_IN) {
@@ -195,9 +193,7 @@ impl<'a> MallocTracker<'a> {
                 Some(tag.read()).filter(|code| (NO_NUMBER + 1..IS_SAMPLED).contains(code))?;
             self.sampler().count_size_quickly(code_of(code, bytes) as u8, -1).then_some(())?;
             tag.write(0);
-            if !credit.count_free(bytes) {
-                credit.rebook(0);
-            }
+            credit.count_free(bytes);
             Some(bytes)
         }
     }

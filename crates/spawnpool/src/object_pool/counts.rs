@@ -5,7 +5,7 @@ use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::{Counter, Gauge};
 
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct ObjectCounts {
     pub(super) allocs: Counter,
     pub(super) frees: Counter,
     pub(super) peak: Gauge,
@@ -14,12 +14,12 @@ pub(super) struct Counts {
     pub(super) slot_align: usize,
 }
 
-impl Backed<Counts> {
+impl Backed<ObjectCounts> {
     #[inline(always)]
     pub(super) fn count_alloc(&self, slot: *mut u8) {
         self.allocs.increment();
         if self.account.dirty.is_clean() {
-            self.tell_of_alloc(slot);
+            self.record_alloc(slot);
         }
     }
 
@@ -27,7 +27,7 @@ impl Backed<Counts> {
     pub(super) fn count_free(&self, slot: *mut u8) {
         self.frees.increment();
         if self.account.dirty.is_clean() {
-            self.tell_of_free(slot.addr());
+            self.record_free(slot.addr());
         }
     }
 
@@ -35,21 +35,21 @@ impl Backed<Counts> {
 
     #[cold]
     #[inline(never)]
-    extern "C" fn tell_of_alloc(&self, slot: *mut u8) {
+    extern "C" fn record_alloc(&self, slot: *mut u8) {
         self.account.dirty.mark();
-        self.account.note_value(Counts::KIND, slot.addr(), self.slot_size, self.slot_size);
+        self.account.note_value(ObjectCounts::KIND, slot.addr(), self.slot_size, self.slot_size);
     }
 
     #[cold]
     #[inline(never)]
-    extern "C" fn tell_of_free(&self, slot: usize) {
+    extern "C" fn record_free(&self, slot: usize) {
         self.account.dirty.mark();
-        self.account.note_end(Counts::KIND, slot);
+        self.account.note_end(ObjectCounts::KIND, slot);
         self.account.note_live_bytes(-self.slot_size.cast_signed());
     }
 }
 
-impl AllocatorState for Counts {
+impl AllocatorState for ObjectCounts {
     const KIND: OwnerKind = OwnerKind::ObjectPool;
 
     fn unit(&self) -> Option<(usize, usize)> {

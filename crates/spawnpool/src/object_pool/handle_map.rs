@@ -10,7 +10,7 @@ use core::ops::{Index, IndexMut};
 use super::handle::Handle;
 
 /// A value, and the generation of the handle that it is for.
-pub(super) type Entry<V> = Option<(NonZeroU32, V)>;
+pub(super) type MapSlot<V> = Option<(NonZeroU32, V)>;
 
 /// A `V` for some of the objects of an [`ObjectPool<T>`](crate::ObjectPool), by their handles.
 ///
@@ -32,7 +32,7 @@ pub(super) type Entry<V> = Option<(NonZeroU32, V)>;
 /// assert_eq!(names.get(elf), None);
 /// ```
 pub struct HandleMap<T, V> {
-    pub(super) entries: Vec<Entry<V>>,
+    pub(super) entries: Vec<MapSlot<V>>,
     len: usize,
     of: PhantomData<fn() -> T>,
 }
@@ -44,7 +44,7 @@ impl<T, V> HandleMap<T, V> {
     }
 
     #[cfg(feature = "serde")]
-    pub(super) fn from_entries(entries: Vec<Entry<V>>) -> Self {
+    pub(super) fn from_entries(entries: Vec<MapSlot<V>>) -> Self {
         Self { len: entries.iter().flatten().count(), entries, of: PhantomData }
     }
 
@@ -200,17 +200,17 @@ macro_rules! map_iterator {
 
 map_iterator! {
     /// The iterator of [`HandleMap::iter`].
-    MapEntries<'a>, core::slice::Iter<'a, Entry<V>>, &'a V
+    MapEntries<'a>, core::slice::Iter<'a, MapSlot<V>>, &'a V
 }
 
 map_iterator! {
     /// The iterator of [`HandleMap::iter_mut`].
-    MapEntriesMut<'a>, core::slice::IterMut<'a, Entry<V>>, &'a mut V
+    MapEntriesMut<'a>, core::slice::IterMut<'a, MapSlot<V>>, &'a mut V
 }
 
 map_iterator! {
     /// The iterator of a [`HandleMap`] that is given up.
-    IntoMapEntries<>, alloc::vec::IntoIter<Entry<V>>, V
+    IntoMapEntries<>, alloc::vec::IntoIter<MapSlot<V>>, V
 }
 
 impl<'a, T, V> IntoIterator for &'a HandleMap<T, V> {

@@ -59,7 +59,7 @@ impl<T: UnwindSafe> UnwindSafe for ObjectPool<T> {}
 impl<T: RefUnwindSafe> RefUnwindSafe for ObjectPool<T> {}
 
 impl<T> ObjectPool<T> {
-    /// Room for `count` objects, taken now. It never grows and has no fallback.
+    /// Space for `count` objects, taken now. It never grows and has no fallback.
     pub fn fixed(count: usize) -> Result<Self> {
         Self::fixed_with(count, Config::new())
     }

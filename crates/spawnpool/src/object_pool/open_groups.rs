@@ -7,7 +7,7 @@ const WORD_BITS: usize = u64::BITS as usize;
 /// Enough for all the groups that 32-bit indices can name.
 const MAX_LEVELS: usize = 5;
 
-pub(super) struct OpenGroups<'a> {
+pub(super) struct OpenSlotGroups<'a> {
     pub(super) words: &'a mut [u64],
     pub(super) groups: usize,
 }
@@ -23,7 +23,7 @@ pub(super) fn words_for(groups: usize) -> usize {
     levels(groups).map(|(_, len)| len).sum()
 }
 
-impl OpenGroups<'_> {
+impl OpenSlotGroups<'_> {
     #[inline]
     pub(super) fn insert(&mut self, group: usize) {
         let mut at = group;
@@ -58,7 +58,7 @@ impl OpenGroups<'_> {
 #[test]
 fn groups_come_out_lowest_first_at_each_depth() {
     for groups in [1, 64, 65, 4096, 4097, 300_000] {
-        let mut set = OpenGroups { words: &mut std::vec![0; words_for(groups)], groups };
+        let mut set = OpenSlotGroups { words: &mut std::vec![0; words_for(groups)], groups };
         let chosen =
             std::collections::BTreeSet::from_iter((0..500usize).map(|n| n * n * 7919 % groups));
         chosen.iter().rev().for_each(|&group| set.insert(group));

@@ -28,8 +28,8 @@ pub(super) struct Capacity<Blocks> {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Block {
+#[serde(rename_all = "lowercase", rename = "Block")]
+pub(super) enum SavedBlock {
     /// The first slot, and how many there are.
     Reserved(u32, u32),
     Overflow(u32),
@@ -44,8 +44,8 @@ pub(super) struct SavedMap<Slots> {
 
 /// Each has its generation. There is one for every index, so a save is as long as what it makes.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Slot<T> {
+#[serde(rename_all = "lowercase", rename = "Slot")]
+pub(super) enum SavedSlot<T> {
     Free(u32),
     Used(u32, T),
 }
@@ -70,9 +70,9 @@ impl<'de> Deserialize<'de> for Version {
 }
 
 /// Writes the items that a function gives. Binary formats need their number first.
-pub(super) struct View<F>(pub(super) usize, pub(super) F);
+pub(super) struct ItemWriter<F>(pub(super) usize, pub(super) F);
 
-impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for View<F> {
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for ItemWriter<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeSeq;
         let mut sequence = serializer.serialize_seq(Some(self.0))?;
@@ -98,7 +98,7 @@ impl<T> Sink for Vec<T> {
     }
 }
 
-/// Slots as they are read. The objects are apart, so that a free slot takes no room for one.
+/// Slots as they are read. The objects are apart, so that a free slot takes no space for one.
 pub(super) struct Slots<T> {
     pub(super) generations: Vec<u32>,
     /// One for each odd generation.
@@ -112,12 +112,12 @@ impl<T> Default for Slots<T> {
 }
 
 impl<T> Sink for Slots<T> {
-    type Item = Slot<T>;
+    type Item = SavedSlot<T>;
 
-    fn add<E: Error>(&mut self, slot: Slot<T>) -> Result<(), E> {
+    fn add<E: Error>(&mut self, slot: SavedSlot<T>) -> Result<(), E> {
         match slot {
-            Slot::Free(generation) if generation % 2 == 0 => self.generations.add(generation),
-            Slot::Used(generation, object) if generation % 2 == 1 && generation < u32::MAX => {
+            SavedSlot::Free(generation) if generation % 2 == 0 => self.generations.add(generation),
+            SavedSlot::Used(generation, object) if generation % 2 == 1 && generation < u32::MAX => {
                 self.objects.add(object).and_then(|()| self.generations.add(generation))
             }
             _ => {

@@ -8,9 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::raw::{LoadError, RawObjects};
 use super::saved_form::{
-    Block, Capacity, Read, SavedMap, SavedPool, Slot, Slots, Version, View, damaged,
+    Capacity, ItemWriter, Read, SavedBlock, SavedMap, SavedPool, SavedSlot, Slots, Version, damaged,
 };
-use super::span::Span;
+use super::span::SlotRange;
 use super::{Handle, HandleMap, ObjectPool};
 use crate::backing::Config;
 
@@ -38,21 +38,21 @@ impl<T: Serialize> Serialize for ObjectPool<T> {
             .iter()
             .rposition(|&generation| generation > 0)
             .map_or(0, |last| last + 1);
-        let len = used.max(blocks().last().map_or(0, Span::end));
+        let len = used.max(blocks().last().map_or(0, SlotRange::end));
         let slot = |(&generation, index)| match self.get(Handle::new(index, generation)) {
-            Some(object) => Slot::Used(generation, object),
-            None => Slot::Free(generation),
+            Some(object) => SavedSlot::Used(generation, object),
+            None => SavedSlot::Free(generation),
         };
-        let block = |span: Span| match span.is_overflow {
-            true => Block::Overflow(span.first as u32),
-            false => Block::Reserved(span.first as u32, span.len as u32),
+        let block = |span: SlotRange| match span.is_overflow {
+            true => SavedBlock::Overflow(span.first as u32),
+            false => SavedBlock::Reserved(span.first as u32, span.len as u32),
         };
         let capacity = (!rules.policy.grows).then(|| Capacity {
             fixed: rules.is_fixed,
             fallback: rules.policy.falls_back,
-            blocks: View(blocks().count(), || blocks().map(block)),
+            blocks: ItemWriter(blocks().count(), || blocks().map(block)),
         });
-        let saved = View(len, || slots.generations()[..len].iter().zip(0..).map(slot));
+        let saved = ItemWriter(len, || slots.generations()[..len].iter().zip(0..).map(slot));
         SavedPool { version: Version, slots: saved, recent: slots.recent(), capacity }
             .serialize(serializer)
     }
@@ -96,7 +96,7 @@ impl<T> ObjectPool<T> {
             recent: Read(recent),
             capacity,
             ..
-        } = SavedPool::<Read<Slots<T>>, Read<Vec<u32>>, Read<Vec<Block>>>::deserialize(
+        } = SavedPool::<Read<Slots<T>>, Read<Vec<u32>>, Read<Vec<SavedBlock>>>::deserialize(
             deserializer,
         )?;
         if let Some(capacity) = &capacity {
@@ -121,18 +121,20 @@ impl<T> ObjectPool<T> {
     }
 }
 
-fn span_of(block: Block) -> Span {
+fn span_of(block: SavedBlock) -> SlotRange {
     match block {
-        Block::Reserved(first, len) => {
-            Span { first: first as usize, len: len as usize, is_overflow: false }
+        SavedBlock::Reserved(first, len) => {
+            SlotRange { first: first as usize, len: len as usize, is_overflow: false }
         }
-        Block::Overflow(first) => Span { first: first as usize, len: 1, is_overflow: true },
+        SavedBlock::Overflow(first) => {
+            SlotRange { first: first as usize, len: 1, is_overflow: true }
+        }
     }
 }
 
 /// Blocks of up to `most` slots for the objects and the recent slots of a pool that grows. They leave
 /// out each long run of vacant slots, which may have been trimmed in the original.
-fn spans_for(slots: &[u32], recent: &[u32], most: usize) -> Vec<Span> {
+fn spans_for(slots: &[u32], recent: &[u32], most: usize) -> Vec<SlotRange> {
     let mut needed = Vec::from_iter((0..slots.len()).filter(|&index| slots[index] % 2 == 1));
     needed.extend(recent.iter().map(|&index| index as usize).filter(|&index| index < slots.len()));
     needed.sort();
@@ -141,7 +143,7 @@ fn spans_for(slots: &[u32], recent: &[u32], most: usize) -> Vec<Span> {
     for run in needed.chunk_by(|earlier, later| later - earlier <= LONG_RUN) {
         let (mut first, end) = (if run[0] < LONG_RUN { 0 } else { run[0] }, run[run.len() - 1] + 1);
         while first < end {
-            spans.push(Span::block(first..(first + 1).next_multiple_of(most).min(end)));
+            spans.push(SlotRange::block(first..(first + 1).next_multiple_of(most).min(end)));
             first += spans[spans.len() - 1].len;
         }
     }
@@ -153,11 +155,11 @@ impl<T, V: Serialize> Serialize for HandleMap<T, V> {
         let len = self.entries.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let slots = || {
             self.entries[..len].iter().map(|entry| match entry {
-                Some((generation, value)) => Slot::Used(generation.get(), value),
-                None => Slot::Free(0),
+                Some((generation, value)) => SavedSlot::Used(generation.get(), value),
+                None => SavedSlot::Free(0),
             })
         };
-        SavedMap { version: Version, slots: View(len, slots) }.serialize(serializer)
+        SavedMap { version: Version, slots: ItemWriter(len, slots) }.serialize(serializer)
     }
 }
 

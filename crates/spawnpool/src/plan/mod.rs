@@ -29,7 +29,7 @@ pub(crate) enum Planned {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PlannedRuns {
     pub(crate) shares: usize,
-    /// The room in each one's first run, which is one of the sizes that there are.
+    /// The space in each one's first run, which is one of the sizes that there are.
     pub(crate) first_run: usize,
     pub(crate) further_runs: usize,
 }

@@ -19,9 +19,9 @@ const VERSION: u64 = 2;
 const MAX_BYTES: usize = 4 << 20;
 
 /// An offset in the text, and the cause.
-struct Fault(usize, String);
+struct ParseFault(usize, String);
 
-impl From<toml::de::Error> for Fault {
+impl From<toml::de::Error> for ParseFault {
     fn from(error: toml::de::Error) -> Self {
         Self(error.span().map_or(0, |span| span.start), error.message().into())
     }
@@ -54,12 +54,12 @@ struct File {
 struct Classes {
     classes: Vec<usize>,
     capacities: Vec<usize>,
-    runs: Option<Spanned<Runs>>,
+    runs: Option<Spanned<RunsTable>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Runs {
+struct RunsTable {
     shares: usize,
     first_bytes: usize,
     further: usize,
@@ -98,14 +98,14 @@ impl Plan {
             return Err(Error::in_plan(format!("the plan is over {} MiB", MAX_BYTES >> 20)));
         }
         let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
-        read(&text).map_err(|Fault(offset, cause)| {
+        read(&text).map_err(|ParseFault(offset, cause)| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             Error::in_plan(format!("line {line}: {}", cause.replace(char::is_control, " ")))
         })
     }
 }
 
-fn read(text: &str) -> Result<Plan, Fault> {
+fn read(text: &str) -> Result<Plan, ParseFault> {
     let mut document = DeTable::parse(text)?;
     lower_keys(document.get_mut(), false)?;
     check(Heading::deserialize(Deserializer::from(document.clone()))?)?;
@@ -117,10 +117,10 @@ fn read(text: &str) -> Result<Plan, Fault> {
     for (name, table) in file.heap.map(|heap| ("heap".into(), heap)).into_iter().chain(file.pool) {
         let (offset, Classes { classes, capacities, runs }) =
             (table.span().start, table.into_inner());
-        SizeClasses::try_new(&classes).map_err(|error| Fault(offset, error.to_string()))?;
+        SizeClasses::try_new(&classes).map_err(|error| ParseFault(offset, error.to_string()))?;
         if classes.len() != capacities.len() {
             let (classes, found) = (classes.len(), capacities.len());
-            return Err(Fault(
+            return Err(ParseFault(
                 offset,
                 format!("{classes} classes need as many capacities, found {found}"),
             ));
@@ -137,24 +137,25 @@ fn read(text: &str) -> Result<Plan, Fault> {
     Ok(Plan(entries.into()))
 }
 
-fn check_runs(runs: Spanned<Runs>) -> Result<PlannedRuns, Fault> {
-    let (offset, Runs { shares, first_bytes, further }) = (runs.span().start, runs.into_inner());
+fn check_runs(runs: Spanned<RunsTable>) -> Result<PlannedRuns, ParseFault> {
+    let (offset, RunsTable { shares, first_bytes, further }) =
+        (runs.span().start, runs.into_inner());
     if first_bytes > LARGEST_FIRST_RUN || !first_bytes.is_multiple_of(FIRST_RUN_STEP) {
         let rule = format!("a multiple of {FIRST_RUN_STEP} up to {LARGEST_FIRST_RUN}");
-        return Err(Fault(offset, format!("first_bytes must be {rule}, found {first_bytes}")));
+        return Err(ParseFault(offset, format!("first_bytes must be {rule}, found {first_bytes}")));
     }
     Ok(PlannedRuns { shares, first_run: first_bytes, further_runs: further })
 }
 
-fn check(Heading { format, version }: Heading) -> Result<(), Fault> {
+fn check(Heading { format, version }: Heading) -> Result<(), ParseFault> {
     let is_ours = format.is_some_and(|format| format.eq_ignore_ascii_case("spawnpool-plan"));
     match version.filter(|_| is_ours).map(|version| (version.span().start, version.into_inner())) {
-        None => Err(Fault(
+        None => Err(ParseFault(
             0,
             r#"not a plan: it must have format = "spawnpool-plan" and a version"#.into(),
         )),
         Some((_, 1..=VERSION)) => Ok(()),
-        Some((offset, other)) => Err(Fault(
+        Some((offset, other)) => Err(ParseFault(
             offset,
             format!("the plan has version {other}, and this library reads up to {VERSION}"),
         )),
@@ -162,7 +163,7 @@ fn check(Heading { format, version }: Heading) -> Result<(), Fault> {
 }
 
 /// Our keys may be in any letter case. The names of pools are the user's, and stay as they are.
-fn lower_keys(table: &mut DeTable<'_>, has_names: bool) -> Result<(), Fault> {
+fn lower_keys(table: &mut DeTable<'_>, has_names: bool) -> Result<(), ParseFault> {
     for (mut key, mut value) in core::mem::take(table) {
         if !has_names {
             key.get_mut().to_mut().make_ascii_lowercase();
@@ -175,7 +176,7 @@ fn lower_keys(table: &mut DeTable<'_>, has_names: bool) -> Result<(), Fault> {
         }
         if let Some((other, _)) = table.get_key_value(&key) {
             let offset = key.span().start.max(other.span().start);
-            return Err(Fault(
+            return Err(ParseFault(
                 offset,
                 format!("{:?} is given twice, in different letter case", key.get_ref()),
             ));

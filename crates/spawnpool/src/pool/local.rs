@@ -219,7 +219,7 @@ impl Pool {
     }
 
     /// The same for the runs of its shares, whose values are in no class's chunks. There is an entry for
-    /// each size of run that the pool has, and its `chunk_size` is the room in such a run.
+    /// each size of run that the pool has, and its `chunk_size` is the space in such a run.
     pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.run_stats()
     }

@@ -7,9 +7,9 @@ const MAX_BLOCK_BYTES: usize = 64 * 1024;
 /// About twice what one more block costs in headers.
 const BLOCK_OVERHEAD: usize = 192;
 
-const MAX_STACK_ROOM: usize = 256;
-/// A class of up to this many chunks has room for them all, and so never flushes.
-const SMALL_STACK_ROOM: usize = 64;
+const MAX_STACK_CAPACITY: usize = 256;
+/// A class of up to this many chunks has space for them all, and so never flushes.
+const SMALL_STACK_CAPACITY: usize = 64;
 /// The free chunks in one of several caches are out of the other threads' reach, so they are bounded.
 const MAX_CACHE_BYTES: usize = 32 * 1024;
 
@@ -23,27 +23,28 @@ pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
     (bytes.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES) / chunk_size).max(1)
 }
 
-/// The room in the stack of a class that has one cache.
-pub(super) fn stack_room(capacity: usize) -> usize {
-    let room = capacity.min(SMALL_STACK_ROOM).max(capacity / 4);
+/// The capacity of the stack of a class that has one cache.
+pub(super) fn stack_capacity(capacity: usize) -> usize {
+    let space = capacity.min(SMALL_STACK_CAPACITY).max(capacity / 4);
     // In steps, so that not every new block moves the stack.
-    room.min(MAX_STACK_ROOM)
-        .next_multiple_of((room.next_power_of_two() / 4).clamp(1, MAX_STACK_ROOM))
+    space
+        .min(MAX_STACK_CAPACITY)
+        .next_multiple_of((space.next_power_of_two() / 4).clamp(1, MAX_STACK_CAPACITY))
 }
 
 /// How many chunks move to or from a stack at once.
-pub(super) fn batch(room: usize) -> usize {
-    room - room / 2
+pub(super) fn batch(space: usize) -> usize {
+    space - space / 2
 }
 
-/// The room in each stack of a class that has several caches.
-pub(super) fn cache_room(chunk_size: usize) -> usize {
-    (MAX_CACHE_BYTES / chunk_size).clamp(4, MAX_STACK_ROOM)
+/// The capacity of each stack of a class that has several caches.
+pub(super) fn cache_capacity(chunk_size: usize) -> usize {
+    (MAX_CACHE_BYTES / chunk_size).clamp(4, MAX_STACK_CAPACITY)
 }
 
 /// The most caches that a class which cannot grow has chunks for.
 pub(super) fn caches_for(capacity: usize) -> usize {
-    1 << (capacity / MAX_STACK_ROOM).max(1).ilog2()
+    1 << (capacity / MAX_STACK_CAPACITY).max(1).ilog2()
 }
 
 /// Whether so many of a class's chunks wait in other caches that it should take those, and not grow.
@@ -53,29 +54,29 @@ pub(super) fn has_much_idle(capacity: usize, live: usize) -> bool {
 
 /// Whether a flush would spend too long searching a class's blocks. A small class seldom flushes.
 pub(super) fn is_worth_an_index(blocks: u32, capacity: usize) -> bool {
-    blocks > 8 && capacity > 2 * SMALL_STACK_ROOM || blocks > 32
+    blocks > 8 && capacity > 2 * SMALL_STACK_CAPACITY || blocks > 32
 }
 
-/// The room in a share's first run, until the pool's shares have shown what they need. It holds a tree
+/// The space in a share's first run, until the pool's shares have shown what they need. It holds a tree
 /// of some eight small tasks.
 pub(super) const USUAL_FIRST_RUN: usize = 384;
 
 /// The first run with which shares that have had these peaks take the least memory. `None` if too few
 /// have been used to tell.
-pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_room: usize) -> Option<usize> {
+pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_space: usize) -> Option<usize> {
     const LEAST_SHARES: usize = 8;
     const SIZES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP;
-    let room = |at: usize| (at + 1) * FIRST_RUN_STEP;
+    let space = |at: usize| (at + 1) * FIRST_RUN_STEP;
     let (mut used, mut bytes) = (0, [0usize; SIZES]);
     for peak in peaks.filter(|&peak| peak > 0) {
         used += 1;
         for (at, bytes) in bytes.iter_mut().enumerate() {
             // A share that needs many runs is served as well by any first one.
-            let further_runs = peak.saturating_sub(room(at)).div_ceil(further_room).min(2);
-            *bytes += room(at) + further_runs * further_room;
+            let further_runs = peak.saturating_sub(space(at)).div_ceil(further_space).min(2);
+            *bytes += space(at) + further_runs * further_space;
         }
     }
-    (0..SIZES).min_by_key(|&at| bytes[at]).map(room).filter(|_| used >= LEAST_SHARES)
+    (0..SIZES).min_by_key(|&at| bytes[at]).map(space).filter(|_| used >= LEAST_SHARES)
 }
 
 /// Up to these live bytes, a share gives up some density to keep its values together.
@@ -85,14 +86,14 @@ const SMALL_SHARE: usize = 32 * 1024;
 /// squad's share a search finds small holes among other actors' values, and the next value must search
 /// again. So it does without, while its runs are at least half full.
 #[inline]
-pub(super) fn prefers_spare_run(runs: usize, room: usize, live: usize) -> bool {
+pub(super) fn prefers_spare_run(runs: usize, space: usize, live: usize) -> bool {
     const QUICKLY_SEARCHED: usize = 3;
-    runs > QUICKLY_SEARCHED && live <= SMALL_SHARE && runs * room <= 2 * live
+    runs > QUICKLY_SEARCHED && live <= SMALL_SHARE && runs * space <= 2 * live
 }
 
 /// Whether a share that holds `live` bytes should start a run for a value of this class. A large share
 /// is better off with the pool's chunks than with runs that such values fill badly.
 #[inline]
-pub(super) fn is_worth_a_run(class: usize, room: usize, live: usize) -> bool {
-    live <= SMALL_SHARE || room % class <= room / 10
+pub(super) fn is_worth_a_run(class: usize, space: usize, live: usize) -> bool {
+    live <= SMALL_SHARE || space % class <= space / 10
 }

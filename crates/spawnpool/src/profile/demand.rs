@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
-use super::json::{List, Text, kind_name};
+use super::json::{JsonArray, Text, kind_name};
 use super::sizes;
 use super::state::{is_fork_child, is_recording};
 use crate::budget::uncharged;
@@ -23,10 +23,10 @@ use crate::sys::os;
 use crate::sys::sync::Mutex;
 
 /// A size and an alignment, each at least 8.
-pub(super) type Shape = (usize, usize);
+pub(super) type ValueShape = (usize, usize);
 
 /// Sizes above 1 KiB are rounded to an eighth of a doubling, so that their number is bounded.
-pub(super) fn shape_of(layout: Layout) -> Shape {
+pub(super) fn shape_of(layout: Layout) -> ValueShape {
     let step = match layout.size() {
         ..=1024 => CLASS_STEP,
         size => 1 << (size.ilog2() - 3),
@@ -37,8 +37,8 @@ pub(super) fn shape_of(layout: Layout) -> Shape {
 /// What one high-water mark counts. Each kind has a key of its own in a profile.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mark {
-    Values(Shape),
-    ValuesInRuns(Shape),
+    Values(ValueShape),
+    ValuesInRuns(ValueShape),
     Shares,
     SharesOver(usize),
     FurtherRuns,
@@ -249,7 +249,7 @@ impl WrittenSizes {
                 OwnerKind::Pool => ("pool", CLASSES.lock().get(name).cloned().unwrap_or_default()),
                 _ => (kind_name(kind), Vec::new()),
             };
-            let (name, classes) = (Text(name), List(classes.iter()));
+            let (name, classes) = (Text(name), JsonArray(classes.iter()));
             write!(lines, r#"{{"type":"sizes","kind":"{kind}","name":{name},"classes":{classes}"#)?;
             write_marks(&peaks, lines)?;
         }
@@ -270,10 +270,10 @@ fn write_marks(marks: &[(Mark, usize)], line: &mut Vec<u8>) -> io::Result<()> {
             Mark::FurtherRuns => further = count,
         }
     }
-    write!(line, r#","peaks":{}"#, List(values.iter().map(|peak| List(peak.iter()))))?;
+    write!(line, r#","peaks":{}"#, JsonArray(values.iter().map(|peak| JsonArray(peak.iter()))))?;
     if marks.len() > values.len() {
-        let peaks = List(in_runs.iter().map(|peak| List(peak.iter())));
-        let over = List(over.iter().map(|peak| List(peak.iter())));
+        let peaks = JsonArray(in_runs.iter().map(|peak| JsonArray(peak.iter())));
+        let over = JsonArray(over.iter().map(|peak| JsonArray(peak.iter())));
         write!(
             line,
             r#","runs":{{"peaks":{peaks},"shares":{shares},"over":{over},"further":{further}}}"#

@@ -26,7 +26,7 @@ pub(super) struct Remains {
     pub(super) limit: Option<usize>,
 }
 
-/// It is bounded, since a profile is. The tops and the overruns have room of their own.
+/// It is bounded, since a profile is. The tops and the overruns have space of their own.
 #[derive(Default)]
 pub(super) struct EndedOwners {
     pub(super) remains: BTreeMap<Key, Remains>,
@@ -35,8 +35,8 @@ pub(super) struct EndedOwners {
 
 impl EndedOwners {
     pub(super) fn add(&mut self, key: Key, more: Remains) {
-        let room = if key.0.len() == 1 || more.count_ever_over > 0 { 2 } else { 1 } * MAX_OWNERS;
-        if self.remains.len() >= room && !self.remains.contains_key(&key) {
+        let space = if key.0.len() == 1 || more.count_ever_over > 0 { 2 } else { 1 } * MAX_OWNERS;
+        if self.remains.len() >= space && !self.remains.contains_key(&key) {
             self.has_left_out = true;
             return;
         }

@@ -63,7 +63,7 @@ struct Log {
 
 /// Ends a frame, and gives what each budget did in it. A recording gets the same.
 ///
-/// It also tells of [overruns](Changes::overruns). It takes time for the budgets and pools that were
+/// It also lists [overruns](Changes::overruns). It takes time for the budgets and pools that were
 /// used, and none for the idle. Once warm it does not allocate. The first call visits every budget, and
 /// gives all that those which still live have done so far. So does the first call of a recording.
 ///
@@ -89,9 +89,9 @@ pub fn end_frame() -> Stats {
     frames::total()
 }
 
-fn mark(tells_overruns: bool) -> Changes {
+fn mark(takes_overruns: bool) -> Changes {
     let mut is_first = false;
-    let changes = frames::end_frame(tells_overruns, |lines| {
+    let changes = frames::end_frame(takes_overruns, |lines| {
         if is_recording() {
             sampler::publish();
             is_first = LOG.lock().as_mut().is_some_and(|log| log.add(lines) == 0);

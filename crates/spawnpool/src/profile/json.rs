@@ -31,9 +31,9 @@ impl fmt::Display for Text<'_> {
 }
 
 /// Prints as a JSON array.
-pub(super) struct List<I>(pub(super) I);
+pub(super) struct JsonArray<I>(pub(super) I);
 
-impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for List<I> {
+impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for JsonArray<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('[')?;
         self.0
@@ -47,7 +47,7 @@ impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for List<I> {
 #[test]
 fn text_is_escaped_and_cut_and_a_list_has_commas() {
     let (long, odd) = ("é".repeat(401), Text("a\"\\\n"));
-    assert_eq!(std::format!("{}", List([1, 2].iter())), "[1,2]");
+    assert_eq!(std::format!("{}", JsonArray([1, 2].iter())), "[1,2]");
     assert_eq!(std::format!("{odd}"), r#""a\"\\\u000a""#);
     assert_eq!(std::format!("{}", Text(&long)).chars().count(), 402);
 }

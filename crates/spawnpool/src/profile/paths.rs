@@ -37,7 +37,7 @@ struct Paths {
 static PATHS: Mutex<Paths> =
     Mutex::new(Paths { paths: Vec::new(), children: BTreeMap::new(), allocators: 0 });
 
-/// If there is no room, it is the parent's, folded.
+/// If there is no space, it is the parent's, folded.
 pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumber {
     let name = as_recorded(name);
     let find_or_add = || {
@@ -48,8 +48,8 @@ pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumb
         }
         let depth = parent.index().checked_sub(1).map_or(0, |above| paths[above].depth + 1);
         let is_allocator = kind != OwnerKind::Budget;
-        let has_room = depth < MAX_PATH_NAMES && !(is_allocator && *allocators == MOST_ALLOCATORS);
-        let number = PathNumber::new(paths.len() + 1).filter(|_| has_room)?;
+        let has_space = depth < MAX_PATH_NAMES && !(is_allocator && *allocators == MOST_ALLOCATORS);
+        let number = PathNumber::new(paths.len() + 1).filter(|_| has_space)?;
         peak::prepare(number, parent)?;
         paths.push(Path { parent, kind, name: name.into(), depth });
         children.entry(family).or_default().insert(name.into(), number);

@@ -4,7 +4,7 @@
 //! a new peak only raises a count. A path that is about to change, and finds that count new, first keeps
 //! what it has. Each thread can be late by what it has not published, a few KiB.
 //!
-//! A pool or arena from before the first recording tells of no values, so its blocks count as full.
+//! A pool or arena from before the first recording records no values, so its blocks count as full.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicIsize, AtomicU16, AtomicUsize, Ordering::Relaxed};
@@ -18,7 +18,7 @@ const PUBLISH_BYTES: usize = 8 * 1024;
 
 /// A path with all below it.
 #[derive(Default)]
-struct Level {
+struct PathBytes {
     bytes: AtomicIsize,
     /// What it had at the peak of this number.
     kept: AtomicIsize,
@@ -26,7 +26,7 @@ struct Level {
     parent: AtomicU16,
 }
 
-static LEVELS: Table<Level, 128> = Table::new();
+static PATHS: Table<PathBytes, 128> = Table::new();
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 /// How many times the total has been higher than ever.
 static PEAKS: AtomicUsize = AtomicUsize::new(0);
@@ -51,11 +51,11 @@ impl Highest {
 
 /// Must come before a number is used. `None` if there is no memory.
 pub(super) fn prepare(path: PathNumber, parent: PathNumber) -> Option<()> {
-    LEVELS.get_or_make(path.index() as u32)?.parent.store(parent.index() as u16, Relaxed);
+    PATHS.get_or_make(path.index() as u32)?.parent.store(parent.index() as u16, Relaxed);
     Some(())
 }
 
-impl Level {
+impl PathBytes {
     fn add(&self, bytes: isize) {
         let peaks = PEAKS.load(Relaxed);
         if self.kept_at.load(Relaxed) != peaks {
@@ -66,9 +66,9 @@ impl Level {
     }
 }
 
-/// For this path alone, since the caller tells of those above it too.
+/// For this path alone, since the caller also adds to those above it.
 pub(super) fn add(path: PathNumber, bytes: isize, is_top: bool) {
-    LEVELS.get(path.index() as u32).filter(|_| !path.is_folded()).inspect(|level| level.add(bytes));
+    PATHS.get(path.index() as u32).filter(|_| !path.is_folded()).inspect(|held| held.add(bytes));
     if is_top {
         add_to_total(bytes);
     }
@@ -76,9 +76,9 @@ pub(super) fn add(path: PathNumber, bytes: isize, is_top: bool) {
 
 pub(super) fn add_upwards(path: PathNumber, bytes: isize) {
     let mut index = path.index() as u32;
-    while let Some(level) = LEVELS.get(index).filter(|_| index != 0) {
-        level.add(bytes);
-        index = level.parent.load(Relaxed).into();
+    while let Some(held) = PATHS.get(index).filter(|_| index != 0) {
+        held.add(bytes);
+        index = held.parent.load(Relaxed).into();
     }
     add_to_total(bytes);
 }
@@ -116,17 +116,17 @@ pub(super) fn of_run() -> (usize, usize) {
 
 /// What the path of this index had at the run's peak.
 pub(super) fn share_of(index: usize) -> usize {
-    let share = |level: &Level| match level.kept_at.load(Relaxed) == PEAKS.load(Relaxed) {
-        true => level.kept.load(Relaxed),
-        false => level.bytes.load(Relaxed),
+    let share = |held: &PathBytes| match held.kept_at.load(Relaxed) == PEAKS.load(Relaxed) {
+        true => held.kept.load(Relaxed),
+        false => held.bytes.load(Relaxed),
     };
-    LEVELS.get(index as u32).map_or(0, share).max(0).cast_unsigned()
+    PATHS.get(index as u32).map_or(0, share).max(0).cast_unsigned()
 }
 
 /// What one thread's values of one path have changed, and it has yet to publish.
-pub(super) struct Unpublished(Cell<(PathNumber, isize)>);
+pub(super) struct UnpublishedBytes(Cell<(PathNumber, isize)>);
 
-impl Unpublished {
+impl UnpublishedBytes {
     pub(super) const fn new() -> Self {
         Self(Cell::new((PathNumber::ROOT, 0)))
     }

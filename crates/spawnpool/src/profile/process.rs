@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::json::{List, Text};
+use super::json::{JsonArray, Text};
 use crate::sys::os;
 
 const MOST_ARGUMENTS: usize = 32;
@@ -30,7 +30,7 @@ impl RunRequest {
 
 /// Whose memory a recording has.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum ProcessPart {
     /// The budgets of a program that links us.
     Budgets,
     /// What the `malloc` replacement serves.
@@ -46,12 +46,12 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn this(part: Part) -> Self {
+    pub(super) fn this(part: ProcessPart) -> Self {
         let (pid, now) = (std::process::id(), SystemTime::now().duration_since(UNIX_EPOCH));
         let nanoseconds = now.map_or(0, |now| now.as_nanos() as u64);
         let words = Vec::from_iter(os::arguments().into_iter().take(MOST_ARGUMENTS));
-        let (name, command) = (name(), List(words.iter().map(|word| Text(word))));
-        let part = if part == Part::Malloc { "malloc" } else { "budgets" };
+        let (name, command) = (name(), JsonArray(words.iter().map(|word| Text(word))));
+        let part = if part == ProcessPart::Malloc { "malloc" } else { "budgets" };
         Self {
             id: ((u64::from(pid) << 31) + nanoseconds % (1 << 31)) % (1 << 53),
             introduction: format!(

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use super::file::ProfileFile;
-use super::process::{Part, RunRequest};
+use super::process::{ProcessPart, RunRequest};
 use super::state::{follow_budgets, is_fork_child, set_recording};
 use super::writer::{Writer, complain};
 use super::writer_thread::{WriterThread, spawn_with_std};
@@ -17,7 +17,7 @@ use crate::sys::{fork, os};
 
 /// How long `exit` waits for a writer that gets nowhere: if it is known to wait for the calling thread's
 /// own lock, and otherwise.
-const PATIENCE: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1500)];
+const TIMEOUT: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1500)];
 
 /// The child of a `fork` only ever tries it.
 static CURRENT: Mutex<Option<Recording>> = Mutex::new(None);
@@ -52,7 +52,7 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
         let file = open()?;
         current.take().inspect(|other| other.thread.finish(Duration::MAX));
         begin();
-        let thread = WriterThread::start(Writer::new(file, Part::Budgets), spawn_with_std);
+        let thread = WriterThread::start(Writer::new(file, ProcessPart::Budgets), spawn_with_std);
         *current =
             Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
         os::at_exit(finish_at_exit);
@@ -87,7 +87,7 @@ extern "C" fn finish_at_exit() {
     }
     let current = CURRENT.lock_soon().filter(|_| !is_fork_child());
     if let Some(Some(current)) = current.as_deref() {
-        current.thread.finish(PATIENCE[usize::from(!fork::is_interrupted())]);
+        current.thread.finish(TIMEOUT[usize::from(!fork::is_interrupted())]);
     }
 }
 
@@ -155,7 +155,7 @@ pub(crate) mod under_run {
         }
 
         fn open(&self, is_leader: bool) -> io::Result<Writer> {
-            Ok(Writer::new(ProfileFile::join(&self.0, is_leader)?, Part::Malloc))
+            Ok(Writer::new(ProfileFile::join(&self.0, is_leader)?, ProcessPart::Malloc))
         }
 
         /// Opens the file, and starts the thread.

@@ -11,7 +11,7 @@ use crate::stats::Stats;
 
 /// Most samples have only the owners that changed most.
 const MAX_ROWS: usize = 100;
-/// Further owners find no room. A reader takes twice as much.
+/// Further owners find no space. A reader takes twice as much.
 const MAX_NAME_BYTES: usize = 32 << 20;
 /// Owners beyond this many show only in the sums above them.
 pub(super) const MAX_OWNERS: usize = 20_000;
@@ -47,7 +47,7 @@ pub(super) struct Rows {
     /// Each owner's number, and its row as last written.
     written: BTreeMap<Key, (usize, Row)>,
     ended: EndedOwners,
-    /// Some owner has found no room.
+    /// Some owner has found no space.
     pub(super) has_left_out: bool,
 }
 
@@ -75,14 +75,14 @@ impl Rows {
         let (mut new_owners, mut rows) = (Vec::new(), Vec::new());
         for (key, row) in changed {
             let is_urgent = is_last || key.0.len() == 1 || row.counts[2] > 0;
-            let (next, room) =
+            let (next, space) =
                 (self.written.len(), MAX_OWNERS - usize::from(!is_urgent) * KEPT_OWNERS);
             let id = match self.written.get(&key) {
                 _ if rows.len() == MAX_ROWS && thoroughness == Thoroughness::LargestChanges => {
                     break;
                 }
                 Some(&(id, _)) => id,
-                None if next >= room || self.name_bytes > MAX_NAME_BYTES => {
+                None if next >= space || self.name_bytes > MAX_NAME_BYTES => {
                     self.has_left_out = true;
                     continue;
                 }

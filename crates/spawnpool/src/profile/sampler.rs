@@ -2,8 +2,8 @@
 
 use core::cell::Cell;
 
-use super::peak::Unpublished;
-use super::sizes::Tally;
+use super::peak::UnpublishedBytes;
+use super::sizes::SizeChanges;
 use super::stacks::{self, Allocation, Stacks};
 use super::state::is_profiling;
 use crate::budget::{HeapBlock, Node, PathNumber, Value};
@@ -12,8 +12,8 @@ use crate::sys::thread;
 
 pub(crate) struct ThreadSampler {
     pub(crate) stacks: Stacks,
-    sizes: Tally,
-    values: Unpublished,
+    sizes: SizeChanges,
+    values: UnpublishedBytes,
     /// What the C library has added to the size of the next block.
     rounding: Cell<u8>,
 }
@@ -26,8 +26,8 @@ impl ThreadSampler {
     pub(crate) const fn new() -> Self {
         Self {
             stacks: Stacks::new(),
-            sizes: Tally::new(),
-            values: Unpublished::new(),
+            sizes: SizeChanges::new(),
+            values: UnpublishedBytes::new(),
             rounding: Cell::new(0),
         }
     }

@@ -7,7 +7,7 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
-use super::demand::Shape;
+use super::demand::ValueShape;
 use crate::classes::CLASS_STEP;
 
 pub(crate) const LARGEST_SIZE: usize = 512;
@@ -38,9 +38,9 @@ pub(crate) fn bound_for(bytes: usize) -> usize {
 }
 
 /// What one thread has yet to add.
-pub(super) struct Tally([Cell<i8>; SHAPES]);
+pub(super) struct SizeChanges([Cell<i8>; SHAPES]);
 
-impl Tally {
+impl SizeChanges {
     pub(super) const fn new() -> Self {
         Self([const { Cell::new(0) }; SHAPES])
     }
@@ -93,7 +93,7 @@ pub(super) fn restart() {
     LIVE.iter().chain(&PEAKS).for_each(|count| count.store(0, Relaxed));
 }
 
-pub(super) fn peaks() -> impl Iterator<Item = (Shape, usize)> {
+pub(super) fn peaks() -> impl Iterator<Item = (ValueShape, usize)> {
     let shape = |at| ((at / ALIGNS + 1) * CLASS_STEP, CLASS_STEP << (at % ALIGNS));
     (0..SHAPES).map(move |at| (shape(at), PEAKS[at].load(Relaxed).cast_unsigned()))
 }
@@ -108,9 +108,11 @@ pub(super) fn classes() -> impl Iterator<Item = usize> {
 fn a_peak_is_exact_for_one_thread_and_shared_in_steps() {
     let number = |size, align| number_of(Layout::from_size_align(size, align).unwrap());
     assert_eq!([number(513, 8), number(8, 128)], [None; 2]);
-    let (ours, theirs, shape) = (Tally::new(), Tally::new(), number(505, 64).unwrap());
+    let (ours, theirs, shape) = (SizeChanges::new(), SizeChanges::new(), number(505, 64).unwrap());
     let peak = || peaks().find(|&(shape, _)| shape == (512, 64)).unwrap().1;
-    let count = |tally: &Tally, times, change| (0..times).for_each(|_| tally.count(shape, change));
+    let count = |changes: &SizeChanges, times, change| {
+        (0..times).for_each(|_| changes.count(shape, change))
+    };
     count(&ours, 300, 1);
     count(&ours, 290, -1);
     ours.publish_all();

@@ -24,13 +24,13 @@ pub(super) fn set_recording(is_recording: bool) {
     update_profiling();
 }
 
-/// Whether the recorder wants to hear of every call.
+/// Whether the recorder wants to learn of every call.
 #[inline(always)]
 pub fn is_profiling() -> bool {
     IS_PROFILING.load(Relaxed)
 }
 
-/// From then on, every budget has a path number, and `peak` hears of every change.
+/// From then on, every budget has a path number, and `peak` learns of every change.
 #[inline(always)]
 pub(super) fn has_ever_profiled() -> bool {
     HAS_EVER_PROFILED.load(Relaxed)
@@ -47,7 +47,7 @@ pub(super) fn update_profiling() {
     thread_credits::disable_all_fast_paths();
 }
 
-/// The first call numbers the budgets, and tells `peak` what they hold.
+/// The first call numbers the budgets, and gives `peak` what they hold.
 pub(super) fn follow_budgets() {
     if !HAS_EVER_PROFILED.swap(true, Relaxed) {
         uncharged(|| {
@@ -60,7 +60,7 @@ pub(super) fn follow_budgets() {
     }
 }
 
-/// Whether this is the child of a process that watched. A thread that the child does not have may hold
+/// Whether this is the child of a process that was profiled. A thread that the child does not have may hold
 /// the locks of its pools' sizes, so the child leaves the recorder alone.
 pub(super) fn is_fork_child() -> bool {
     IS_FORK_CHILD.load(Relaxed)

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use super::demand::WrittenSizes;
 use super::file::ProfileFile;
 use super::frame_log::Unwritten;
-use super::json::{List, Text, kind_name};
+use super::json::{JsonArray, Text, kind_name};
 use super::packed::Packed;
-use super::process::{Part, Process};
+use super::process::{Process, ProcessPart};
 use super::rows::{MAX_OWNERS, Row, Rows, Sample, Thoroughness};
 use super::{paths, peak, stacks};
 use crate::sys::os;
@@ -46,7 +46,7 @@ pub(super) fn complain(path: &Path, error: &io::Error) {
 }
 
 impl Writer {
-    pub(super) fn new(file: ProfileFile, part: Part) -> Self {
+    pub(super) fn new(file: ProfileFile, part: ProcessPart) -> Self {
         let (rows, sizes, stacks, frame_log, lines) = Default::default();
         let (next_sample, next_thorough, paths, frames, allocs, peak_bytes) = Default::default();
         let (process, started) = (Process::this(part), super::frame_log::started());
@@ -163,7 +163,7 @@ impl Writer {
     fn add_sample(&mut self, sample: Sample, is_last: bool) -> io::Result<()> {
         let (Sample { report, new_owners, rows, is_newly_full }, lines) = (sample, &mut self.lines);
         for (id, (path, kind)) in new_owners {
-            let (kind, path) = (kind_name(kind), List(path.iter().map(|name| Text(name))));
+            let (kind, path) = (kind_name(kind), JsonArray(path.iter().map(|name| Text(name))));
             writeln!(lines, r#"{{"type":"owner","id":{id},"kind":"{kind}","path":{path}}}"#)?;
         }
         self.sizes.add_risen(&report, lines)?;
@@ -175,7 +175,7 @@ impl Writer {
             let numbers =
                 (bytes.map(|n| n as u64).into_iter().chain(calls)).chain(counts.map(|n| n as u64));
             let limit = limit.map_or("null".into(), |limit| limit.to_string());
-            List(numbers.map(|number| number.to_string()).chain([limit]))
+            JsonArray(numbers.map(|number| number.to_string()).chain([limit]))
         };
         if is_newly_full {
             os::say(format_args!(
@@ -188,7 +188,7 @@ impl Writer {
             more += &format!(r#","lost":{lost}"#);
         }
         let (ms, frame, rows) =
-            (self.started.elapsed().as_millis(), self.frames, List(rows.iter().map(cells)));
+            (self.started.elapsed().as_millis(), self.frames, JsonArray(rows.iter().map(cells)));
         writeln!(
             lines,
             r#"{{"type":"sample","ms":{ms},"frame":{frame},"last":{is_last}{more},"rows":{rows}}}"#

@@ -55,15 +55,15 @@ impl WriterThread {
         self.signals.has_ended.load(Relaxed)
     }
 
-    /// Has it write the end, and waits for that unless it gets nowhere for as long as `patience`.
-    pub(super) fn finish(&self, patience: Duration) {
+    /// Has it write the end, and waits for that unless it gets nowhere for as long as `timeout`.
+    pub(super) fn finish(&self, timeout: Duration) {
         self.signals.must_end.store(true, Relaxed);
         self.signals.thread.get().inspect(|thread| thread.unpark());
         let mut last_step = (0, Instant::now());
         for round in (0..=u32::MAX).take_while(|_| !self.has_ended()) {
             match self.signals.steps.load(Relaxed) {
                 steps if steps != last_step.0 => last_step = (steps, Instant::now()),
-                _ if last_step.1.elapsed() > patience => return,
+                _ if last_step.1.elapsed() > timeout => return,
                 _ => relax(round),
             }
         }

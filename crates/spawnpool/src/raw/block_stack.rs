@@ -6,24 +6,24 @@ use core::ops::Deref;
 use core::ptr::NonNull;
 
 #[repr(C)]
-struct Node<H> {
+struct StackNode<H> {
     next: Option<OwnedHeader<H>>,
     header: H,
 }
 
 /// Owns the header at the start of some memory. Dropping it leaks that memory.
-pub(crate) struct OwnedHeader<H>(NonNull<Node<H>>);
+pub(crate) struct OwnedHeader<H>(NonNull<StackNode<H>>);
 
 impl<H> OwnedHeader<H> {
     /// The bytes that the header takes, with its link.
-    pub(crate) const BYTES: usize = size_of::<Node<H>>();
-    pub(crate) const ALIGN: usize = align_of::<Node<H>>();
+    pub(crate) const BYTES: usize = size_of::<StackNode<H>>();
+    pub(crate) const ALIGN: usize = align_of::<StackNode<H>>();
 
     /// # Safety
     /// `memory` has `BYTES` at `ALIGN`, which nothing else uses while the result lives.
     pub(crate) unsafe fn write(memory: NonNull<u8>, header: H) -> Self {
-        // SAFETY: the caller vouches for the room.
-        unsafe { memory.cast().write(Node { next: None, header }) };
+        // SAFETY: the caller vouches for the space.
+        unsafe { memory.cast().write(StackNode { next: None, header }) };
         Self(memory.cast())
     }
 
@@ -39,7 +39,7 @@ impl<H> OwnedHeader<H> {
         unsafe { NonNull::new_unchecked(&raw mut (*self.0.as_ptr()).header) }
     }
 
-    fn node(&self) -> &Node<H> {
+    fn node(&self) -> &StackNode<H> {
         // SAFETY: we own the node, and the reference covers nothing after it.
         unsafe { self.0.as_ref() }
     }

@@ -25,7 +25,7 @@ impl Numbers {
         }
     }
 
-    /// `prepare` makes room for a number that is new.
+    /// `prepare` makes space for a number that is new.
     pub(crate) fn alloc(&self, prepare: impl FnOnce(u32) -> Option<()>) -> Option<u32> {
         if let Some(top) = self.returned_count.load(Relaxed).checked_sub(1) {
             self.returned_count.store(top, Relaxed);
@@ -44,12 +44,12 @@ impl Numbers {
         self.returned_count.store(top + 1, Relaxed);
     }
 
-    /// Tells the user, once, what follows from a failed `alloc`.
+    /// Says to the user, once, what follows from a failed `alloc`.
     #[cold]
     pub(crate) fn complain(&self, consequence: &str) {
         if !self.has_run_out.swap(true, Relaxed) {
             let count = self.end.load(Relaxed);
-            os::say(format_args!("spawnpool: no room for more than {count} {consequence}"));
+            os::say(format_args!("spawnpool: no space for more than {count} {consequence}"));
         }
     }
 }

@@ -20,7 +20,7 @@ impl fmt::Display for Report {
         let titles = ["owner", "live", "reserved", "peak", "limit", "allocs", "frees", "refused"];
         let mut rows = alloc::vec![titles.map(String::from)];
         rows.extend(choose_lines(&self.entries).into_iter().map(
-            |Line { label, entry, .. }| {
+            |TableLine { label, entry, .. }| {
                 let stats = entry.stats;
                 let [live, reserved, peak] =
                     [stats.live_bytes, stats.reserved_bytes, stats.peak_bytes].map(bytes);
@@ -53,7 +53,7 @@ impl fmt::Display for Report {
     }
 }
 
-struct Line {
+struct TableLine {
     /// Sorts it into the order of the tree.
     position: (usize, Reverse<usize>),
     label: String,
@@ -61,7 +61,7 @@ struct Line {
 }
 
 /// Goes level by level, so that the top of the tree is always there.
-fn choose_lines(entries: &[ReportEntry]) -> Vec<Line> {
+fn choose_lines(entries: &[ReportEntry]) -> Vec<TableLine> {
     let mut lines = Vec::new();
     let mut families = alloc::collections::VecDeque::from([(0..entries.len(), 0)]);
     while let Some((span, depth)) = families.pop_front()
@@ -79,7 +79,11 @@ fn choose_lines(entries: &[ReportEntry]) -> Vec<Line> {
             let entry = entries[at].clone();
             let below = entries[at + 1..].iter().take_while(|other| other.depth > depth).count();
             families.push_back((at + 1..at + 1 + below, depth + 1));
-            lines.push(Line { position: (at, Reverse(usize::MAX)), label: label(&entry), entry });
+            lines.push(TableLine {
+                position: (at, Reverse(usize::MAX)),
+                label: label(&entry),
+                entry,
+            });
         }
         if let Some((&first, others)) = rest.split_first() {
             let mut entry = entries[first].clone();
@@ -87,7 +91,7 @@ fn choose_lines(entries: &[ReportEntry]) -> Vec<Line> {
                 entry.absorb(other);
             }
             let label = format!("{}({} more)", "  ".repeat(depth), entry.count);
-            lines.push(Line { position: (span.end - 1, Reverse(depth)), label, entry });
+            lines.push(TableLine { position: (span.end - 1, Reverse(depth)), label, entry });
         }
     }
     lines.sort_by_key(|line| line.position);

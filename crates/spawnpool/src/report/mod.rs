@@ -13,7 +13,7 @@ use core::hint::black_box;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
-use crate::budget::{self, Budget, Finding, Owner, uncharged};
+use crate::budget::{self, Budget, Finding, OwnerRow, uncharged};
 use crate::stats::{OwnerKind, Stats};
 pub use changes::{Change, Changes, Checkpoint, checkpoint};
 pub use overrun::Overrun;
@@ -51,14 +51,14 @@ pub struct ReportEntry {
     /// Those, and the ones that did.
     pub(crate) count_ever_over: usize,
     /// For a budget, each of those that were folded into it.
-    members: Vec<Member>,
+    members: Vec<BudgetTotals>,
     /// The highest of any one of them.
     pub(crate) demand: Option<((usize, usize), usize)>,
 }
 
 /// What one budget and all below it have done so far.
 #[derive(Clone, Copy, Debug, Default)]
-struct Member {
+struct BudgetTotals {
     serial: u32,
     allocs: u64,
     frees: u64,
@@ -115,7 +115,7 @@ pub(crate) fn read(top: Option<&Budget>) -> Report {
 /// A copy of the tree, parents first.
 struct Snapshot {
     /// Each with the place of its name.
-    rows: Vec<(Range<usize>, Owner)>,
+    rows: Vec<(Range<usize>, OwnerRow)>,
     names: String,
 }
 
@@ -124,7 +124,7 @@ impl Snapshot {
     fn take(top: Option<&Budget>) -> Self {
         let (mut row_count, mut name_bytes, mut depths) = (32, 512, 8);
         loop {
-            let mut rows: Vec<(_, Owner)> = Vec::with_capacity(row_count + row_count / 8);
+            let mut rows: Vec<(_, OwnerRow)> = Vec::with_capacity(row_count + row_count / 8);
             let mut names = String::with_capacity(name_bytes + name_bytes / 8);
             // A page fault under the tree's lock would hold up other threads, most of all a huge page's.
             black_box(rows.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
@@ -191,7 +191,7 @@ impl Snapshot {
             alloc::vec![(None, Children::new())];
         let mut path = alloc::vec![0];
         for (name, owner) in &self.rows {
-            let Owner { kind, serial, depth, limit, stats, turnover, demand, .. } = *owner;
+            let OwnerRow { kind, serial, depth, limit, stats, turnover, demand, .. } = *owner;
             let (name, fresh) = (&self.names[name.clone()], folded.len());
             path.truncate(depth + 1);
             let index = *folded[path[depth]].1.entry((name, kind)).or_insert(fresh);
@@ -216,7 +216,7 @@ impl Snapshot {
                 }
             }
             if let (OwnerKind::Budget, Some(entry)) = (kind, &mut folded[index].0) {
-                entry.members.push(Member {
+                entry.members.push(BudgetTotals {
                     serial,
                     allocs: stats.allocs,
                     frees: stats.frees,

@@ -12,7 +12,7 @@ use super::sync::AtomicBlock;
 
 /// It comes before each piece, and gives that its alignment.
 #[repr(align(128))]
-struct Piece {
+struct PieceHeader {
     earlier: Option<NonNull<u8>>,
     layout: Layout,
     is_mapped: bool,
@@ -21,10 +21,12 @@ struct Piece {
 static NEWEST: AtomicBlock = AtomicBlock::new();
 
 fn take(bytes: usize, is_mapped: bool) -> Option<NonNull<u8>> {
-    let layout =
-        Layout::from_size_align(size_of::<Piece>().checked_add(bytes)?, align_of::<Piece>())
-            .ok()?;
-    // SAFETY: the size is not zero, and the memory is fresh and starts with room for the header.
+    let layout = Layout::from_size_align(
+        size_of::<PieceHeader>().checked_add(bytes)?,
+        align_of::<PieceHeader>(),
+    )
+    .ok()?;
+    // SAFETY: the size is not zero, and the memory is fresh and starts with space for the header.
     unsafe {
         let start = match is_mapped {
             true => os::map(layout.size(), layout.align())?,
@@ -33,8 +35,8 @@ fn take(bytes: usize, is_mapped: bool) -> Option<NonNull<u8>> {
         if is_mapped {
             os::prefer_huge_pages(start, layout.size(), false);
         }
-        start.cast().write(Piece { earlier: NEWEST.swap(Some(start)), layout, is_mapped });
-        Some(start.add(size_of::<Piece>()))
+        start.cast().write(PieceHeader { earlier: NEWEST.swap(Some(start)), layout, is_mapped });
+        Some(start.add(size_of::<PieceHeader>()))
     }
 }
 
@@ -44,7 +46,7 @@ pub(crate) fn map(bytes: usize) -> Option<NonNull<u8>> {
 }
 
 fn defaults<T: Default>(len: usize, is_mapped: bool) -> Option<&'static mut [T]> {
-    const { assert!(align_of::<T>() <= align_of::<Piece>()) };
+    const { assert!(align_of::<T>() <= align_of::<PieceHeader>()) };
     let first = take(size_of::<T>().checked_mul(len)?, is_mapped)?.cast::<T>();
     // SAFETY: every item is written before the reference is made. One by one, a long array needs no long stack.
     unsafe {
@@ -74,7 +76,7 @@ pub(super) unsafe fn free_all() {
     while let Some(start) = next {
         // SAFETY: `take` wrote this header, and got the memory in the way that it says.
         unsafe {
-            let Piece { earlier, layout, is_mapped } = start.cast().read();
+            let PieceHeader { earlier, layout, is_mapped } = start.cast().read();
             match is_mapped {
                 true => os::unmap(start, layout.size()),
                 false => System.dealloc(start.as_ptr(), layout),

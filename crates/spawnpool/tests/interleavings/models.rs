@@ -4,7 +4,7 @@ use loom::cell::Cell;
 use loom::thread;
 
 use crate::sync::*;
-use crate::totals::{Tally, Totals};
+use crate::totals::{CallCounts, Totals};
 
 /// Tries each way for two threads, numbered 0 and 1, to run `work`. `check` gets their results.
 fn race<S: 'static, R: 'static>(
@@ -301,16 +301,16 @@ fn totals_lose_nothing_and_read_sensibly_when_a_free_is_published_first() {
     builder.preemption_bound = Some(2);
     builder.check(|| {
         let totals = std::rc::Rc::new(Totals::new());
-        totals.publish(Tally::ZERO);
+        totals.publish(CallCounts::ZERO);
         let publish = |allocs, frees, live_bytes| {
             let totals = totals.clone();
-            thread::spawn(move || totals.publish(Tally { allocs, frees, live_bytes }))
+            thread::spawn(move || totals.publish(CallCounts { allocs, frees, live_bytes }))
         };
         let threads = [publish(2, 0, 64), publish(0, 1, -32)];
-        let (sums, peak) = totals.read(|| Tally::ZERO);
+        let (sums, peak) = totals.read(|| CallCounts::ZERO);
         assert!(sums.frees <= sums.allocs && (0..=peak as isize).contains(&sums.live_bytes));
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        let (sums, peak) = totals.read(|| Tally::ZERO);
+        let (sums, peak) = totals.read(|| CallCounts::ZERO);
         assert_eq!((sums.allocs, sums.frees, sums.live_bytes), (2, 1, 32));
         assert!(peak == 32 || peak == 64);
     });

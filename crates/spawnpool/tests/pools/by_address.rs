@@ -23,8 +23,8 @@ fn a_pool_lists_its_chunks_and_frees_them_all() {
         // SAFETY: each is a plain chunk that is not used again.
         unsafe {
             assert!(held.drain(1000..).all(|chunk| pool.free_chunk_slowly(chunk)));
-            pool.each_plain_value(&mut |chunk| assert!(listed.insert(chunk)));
-            pool.free_plain_values();
+            pool.each_bare_value(&mut |chunk| assert!(listed.insert(chunk)));
+            pool.free_bare_values();
         }
         let stats = pool.stats();
         assert_eq!(listed, held.into_iter().collect());

@@ -42,7 +42,7 @@ unsafe impl Allocator for &Arena {
         Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
     }
 
-    /// The last allocation gives its room back. The reset frees any other.
+    /// The last allocation gives its space back. The reset frees any other.
     #[inline]
     unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: it is a value of this arena with this layout, and is not used again.

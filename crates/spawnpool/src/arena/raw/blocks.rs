@@ -1,4 +1,4 @@
-//! An arena's blocks. Each starts with its header, and the rest is room for values.
+//! An arena's blocks. Each starts with its header, and the rest is space for values.
 
 #![allow(unsafe_code)]
 
@@ -7,13 +7,13 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use crate::backing::Account;
-use crate::checks::{arena::room_for_guards, poison};
+use crate::checks::{arena::space_for_guards, poison};
 use crate::error::{Cause, Result};
 use crate::raw::{BlockStack, OwnedHeader};
 
-/// The room in a block starts at a multiple of this.
+/// The space in a block starts at a multiple of this.
 pub(super) const BLOCK_ALIGN: usize = 16;
-pub(super) const HEADER_BYTES: usize = Block::BYTES.next_multiple_of(BLOCK_ALIGN);
+pub(super) const HEADER_BYTES: usize = ArenaBlock::BYTES.next_multiple_of(BLOCK_ALIGN);
 
 pub(super) struct ArenaHeader {
     /// What the block is charged, its header included.
@@ -21,14 +21,14 @@ pub(super) struct ArenaHeader {
 }
 
 /// Dropping it leaks it; `free` returns it to the source.
-pub(super) type Block = OwnedHeader<ArenaHeader>;
+pub(super) type ArenaBlock = OwnedHeader<ArenaHeader>;
 
 /// What a block of `bytes` has for guards, beyond those bytes.
 fn guard_bytes(bytes: usize, account: &Account) -> usize {
-    if account.has_guards() { room_for_guards(bytes) } else { 0 }
+    if account.has_guards() { space_for_guards(bytes) } else { 0 }
 }
 
-impl Block {
+impl ArenaBlock {
     /// `bytes` includes the header.
     pub(super) fn new(bytes: usize, account: &Account) -> Result<Self> {
         let bytes = bytes.max(HEADER_BYTES);
@@ -61,7 +61,7 @@ impl Block {
         self.bytes
     }
 
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn space(&self) -> usize {
         self.bytes - HEADER_BYTES
     }
 
@@ -70,16 +70,16 @@ impl Block {
     }
 
     pub(super) fn start(&self) -> NonNull<u8> {
-        // SAFETY: the room follows the header in one allocation.
+        // SAFETY: the space follows the header in one allocation.
         unsafe { self.memory().add(HEADER_BYTES) }
     }
 }
 
 /// A stack of blocks that can be changed through a shared reference.
 #[derive(Default)]
-pub(super) struct Blocks(Cell<BlockStack<ArenaHeader>>);
+pub(super) struct ArenaBlocks(Cell<BlockStack<ArenaHeader>>);
 
-impl Blocks {
+impl ArenaBlocks {
     #[inline]
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut BlockStack<ArenaHeader>) -> R) -> R {
         let mut stack = self.0.take();
@@ -88,15 +88,15 @@ impl Blocks {
         result
     }
 
-    pub(super) fn push(&self, block: Block) {
+    pub(super) fn push(&self, block: ArenaBlock) {
         self.with(|stack| stack.push(block));
     }
 
-    pub(super) fn pop(&self) -> Option<Block> {
+    pub(super) fn pop(&self) -> Option<ArenaBlock> {
         self.with(Iterator::next)
     }
 
-    pub(super) fn pop_if(&self, is_wanted: impl FnOnce(&Block) -> bool) -> Option<Block> {
+    pub(super) fn pop_if(&self, is_wanted: impl FnOnce(&ArenaBlock) -> bool) -> Option<ArenaBlock> {
         self.with(|stack| stack.iter().next().is_some_and(is_wanted)).then(|| self.pop())?
     }
 
@@ -104,11 +104,14 @@ impl Blocks {
         self.with(|stack| stack.is_empty())
     }
 
-    pub(super) fn remove_first(&self, is_wanted: impl FnMut(&Block) -> bool) -> Option<Block> {
+    pub(super) fn remove_first(
+        &self,
+        is_wanted: impl FnMut(&ArenaBlock) -> bool,
+    ) -> Option<ArenaBlock> {
         self.with(|stack| stack.remove_first(is_wanted))
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.with(|stack| stack.iter().map(Block::bytes).sum())
+        self.with(|stack| stack.iter().map(ArenaBlock::bytes).sum())
     }
 }

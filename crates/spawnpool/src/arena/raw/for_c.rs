@@ -24,7 +24,7 @@ pub unsafe fn close_scope(scratch: &Arena) {
     unsafe { scratch.0.end_scope() }
 }
 
-/// The addresses of the tally and the origin, which are good until it moves. `None` if there is no fast path.
+/// The addresses of the cursor and the origin, which are good until it moves. `None` if there is no fast path.
 #[inline]
 pub fn arena_path(arena: &Arena) -> Option<[NonNull<()>; 2]> {
     (!checks::ARE_ON && usize::BITS == 64).then(|| arena.0.bump().fast_path())

@@ -1,4 +1,4 @@
-//! The arena's unsafe core: `values` on `bump`, whose room comes from `rooms`, `supply` and `blocks`.
+//! The arena's unsafe core: `values` on `bump`, whose space comes from `free_space`, `state` and `blocks`.
 
 #[cfg(feature = "allocator-api2")]
 mod allocator;
@@ -6,8 +6,8 @@ mod blocks;
 mod bump;
 #[cfg(feature = "__unsized")]
 pub(crate) mod for_c;
-mod rooms;
-mod supply;
+mod free_space;
+mod state;
 mod values;
 
 pub(super) use values::{Builder, Values};

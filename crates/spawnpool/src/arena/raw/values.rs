@@ -8,7 +8,7 @@ use core::mem::{ManuallyDrop, needs_drop};
 use core::ptr::NonNull;
 
 use super::bump::Bump;
-use super::supply::{Shared, Supply};
+use super::state::{ArenaState, RawArena};
 use crate::arena::Arena;
 use crate::backing::{Config, register};
 use crate::budget::Registered;
@@ -18,7 +18,7 @@ use crate::raw::Guard;
 pub(in crate::arena) struct Values {
     bump: Bump,
     /// What the bump points to. A scope has none of its own.
-    supply: Option<Registered<Supply>>,
+    arena: Option<Registered<RawArena>>,
     /// The values whose destructors have yet to run, newest first.
     owned: Cell<Option<NonNull<Finaliser>>>,
 }
@@ -51,11 +51,11 @@ impl<T> Owned<T> {
 impl Values {
     pub(in crate::arena) fn new(config: Config) -> Result<Self> {
         let policy = config.policy;
-        let supply = register(config, || Some(Shared::new(policy)))?;
-        supply.open_fast_paths();
-        // SAFETY: the supply is on the heap, and is dropped after the bump's last use.
-        let bump = unsafe { Bump::new(Registered::borrow_raw(supply.as_raw()), 0, None) };
-        Ok(Self { bump, supply: Some(supply), owned: Cell::new(None) })
+        let arena = register(config, || Some(ArenaState::new(policy)))?;
+        arena.open_fast_paths();
+        // SAFETY: the arena is on the heap, and is dropped after the bump's last use.
+        let bump = unsafe { Bump::new(Registered::borrow_raw(arena.as_raw()), 0, None) };
+        Ok(Self { bump, arena: Some(arena), owned: Cell::new(None) })
     }
 
     #[inline(always)]
@@ -77,7 +77,7 @@ impl Values {
     #[inline(always)]
     pub(super) unsafe fn open_scope(&self) -> Self {
         // SAFETY: the contracts are the same.
-        Self { bump: unsafe { self.bump.open_scope() }, supply: None, owned: Cell::new(None) }
+        Self { bump: unsafe { self.bump.open_scope() }, arena: None, owned: Cell::new(None) }
     }
 
     /// # Safety
@@ -161,7 +161,7 @@ impl Values {
         let first = self.bump.alloc(self.bump.array::<T>(len)?)?.cast::<T>().as_ptr();
         for index in 0..len {
             let item = make(index);
-            // SAFETY: the memory has room for `len` items, whatever else `make` has allocated.
+            // SAFETY: the memory has space for `len` items, whatever else `make` has allocated.
             unsafe { first.add(index).write(item) };
         }
         // SAFETY: all are initialised, and the memory is nobody else's until a reset.
@@ -212,7 +212,7 @@ impl Drop for Values {
     fn drop(&mut self) {
         Guard::new(self, |values| {
             values.bump.trim();
-            values.supply = None;
+            values.arena = None;
         })
         .reset();
     }
@@ -222,7 +222,7 @@ impl Drop for Values {
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 
 /// A slice that grows in place while it is the last value, and moves when it is not. The items'
-/// destructors never run. Dropping it gives its room back, if it can.
+/// destructors never run. Dropping it gives its space back, if it can.
 pub(in crate::arena) struct Builder<'a, T> {
     bump: &'a Bump,
     first: NonNull<T>,
@@ -235,7 +235,7 @@ impl<'a, T> Builder<'a, T> {
     #[inline]
     pub(in crate::arena) fn push(&mut self, item: T) -> Result<()> {
         self.reserve(1)?;
-        // SAFETY: there is room for it.
+        // SAFETY: there is space for it.
         unsafe { self.first.add(self.len).write(item) };
         self.len += 1;
         Ok(())
@@ -247,7 +247,7 @@ impl<'a, T> Builder<'a, T> {
         T: Copy,
     {
         self.reserve(items.len())?;
-        // SAFETY: there is room for them, which nothing else refers to.
+        // SAFETY: there is space for them, which nothing else refers to.
         unsafe {
             self.first.add(self.len).as_ptr().copy_from_nonoverlapping(items.as_ptr(), items.len())
         };
@@ -273,7 +273,7 @@ impl<'a, T> Builder<'a, T> {
         };
         let in_place = wanted.min(self.capacity + self.bump.free_bytes() / size);
         let (memory, old) = (self.first.cast(), self.capacity * size);
-        // SAFETY: it is a value of this level, and gives up no byte.
+        // SAFETY: it is a value of this scope, and gives up no byte.
         if in_place >= least && unsafe { self.bump.resize_last(memory, old, in_place * size) } {
             self.capacity = in_place;
             return Ok(());
@@ -294,7 +294,7 @@ impl<'a, T> Builder<'a, T> {
     /// # Safety
     /// The items from `len` on are not used again.
     unsafe fn shrink_to(&mut self, len: usize) {
-        // SAFETY: it is a value of this level, of its capacity.
+        // SAFETY: it is a value of this scope, of its capacity.
         unsafe {
             self.bump.resize_last(
                 self.first.cast(),

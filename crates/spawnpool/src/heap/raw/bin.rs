@@ -22,15 +22,15 @@ const EMPTY: u32 = 1 << 16;
 
 /// Only its owner changes it, but for `taken`.
 #[repr(C, align(32))]
-pub(super) struct Bin {
+pub(super) struct CacheBin {
     /// The pops since the last tick, above the length.
     state: PublishedWord,
     capacity: Cell<u16>,
-    /// The length and the pops when they were last added to the tally.
+    /// The length and the pops when they were last added to the counts.
     settled_len: AtomicU16,
     settled_pops: AtomicU8,
     /// How many slots it has.
-    room: Cell<u16>,
+    slot_count: Cell<u16>,
     /// A scavenger has freed the chunks below this.
     taken: AtomicU16,
     /// What the highest slot in use holds. A pop that reads it here need not wait for the length.
@@ -38,14 +38,14 @@ pub(super) struct Bin {
     slots: Cell<*mut NonNull<u8>>,
 }
 
-impl Bin {
+impl CacheBin {
     pub(super) const fn new() -> Self {
         Self {
             state: PublishedWord::new(0),
             capacity: Cell::new(0),
             settled_len: AtomicU16::new(0),
             settled_pops: AtomicU8::new(0),
-            room: Cell::new(0),
+            slot_count: Cell::new(0),
             taken: AtomicU16::new(0),
             top: Cell::new(core::ptr::null_mut()),
             slots: Cell::new(core::ptr::null_mut()),
@@ -67,15 +67,15 @@ impl Bin {
         self.len() > self.taken.load(Relaxed).into()
     }
 
-    pub(super) fn room(&self) -> usize {
-        self.room.get().into()
+    pub(super) fn slot_count(&self) -> usize {
+        self.slot_count.get().into()
     }
 
     /// Moves its chunks to a longer run of slots.
     ///
     /// # Safety
-    /// From `front` on there are `room` slots and one more, for good. No scavenger is at work.
-    pub(super) unsafe fn move_to(&self, front: NonNull<NonNull<u8>>, room: usize) {
+    /// From `front` on there are `slot_count` slots and one more, for good. No scavenger is at work.
+    pub(super) unsafe fn move_to(&self, front: NonNull<NonNull<u8>>, slot_count: usize) {
         // SAFETY: the slot in front is what a pop of the last chunk takes for the next top.
         unsafe {
             front.write(front.cast());
@@ -84,7 +84,7 @@ impl Bin {
                 new.copy_from_nonoverlapping(old, self.len());
             }
         }
-        self.room.set(room as u16);
+        self.slot_count.set(slot_count as u16);
     }
 
     /// # Safety
@@ -113,21 +113,21 @@ impl Bin {
         Some(chunk)
     }
 
-    /// Returns false, having done nothing, if there is no room.
+    /// Returns false, having done nothing, if there is no slot_count.
     ///
     /// # Safety
     /// `chunk` is of this bin's class and heap, has its block's provenance, and is not used again.
     #[inline(always)]
     pub(super) unsafe fn push(&self, chunk: NonNull<u8>) -> bool {
         let state = self.state.get();
-        let has_room = (state as u16) < self.capacity.get();
-        if has_room {
+        let has_space = (state as u16) < self.capacity.get();
+        if has_space {
             // SAFETY: there are slots up to the capacity.
             unsafe { self.slots.get().add(usize::from(state as u16)).write(chunk) };
             self.top.set(chunk.as_ptr());
             self.state.set(state + 1);
         }
-        has_room
+        has_space
     }
 
     /// The pops and pushes since it was last settled. Any thread may ask, and gets the truth unless

@@ -6,21 +6,21 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::bin::Bin;
+use super::bin::CacheBin;
 use super::heap::Heap;
 use super::pages::{Batch, SHARED};
 use super::upkeep::Upkeep;
 use crate::heap::capacities::{self, Capacities, Miss};
-use crate::heap::route::{CHUNK_UNIT, CLASSES, Class};
-use crate::heap::totals::{Tally, Unpublished};
+use crate::heap::route::{CHUNK_UNIT, CLASSES, HeapClass};
+use crate::heap::totals::{CallCounts, Unpublished};
 use crate::sys::sync::{Alerts, Chained, OncePointer, OwnerSection, ThreadRecords};
 use crate::sys::thread::Locking;
 use crate::sys::{invariant, lasting_memory, os};
 
-/// Room for every stack at its usual size, and again at its largest. Only what is used becomes resident.
+/// Space for every stack at its usual size, and again at its largest. Only what is used becomes resident.
 const SLOT_BYTES: usize = {
     let (mut count, mut index) = (0, 0);
-    while let Some(class) = Class::at(index) {
+    while let Some(class) = HeapClass::at(index) {
         (count, index) =
             (count + 2 + capacities::usual(class) + capacities::most(class), index + 1);
     }
@@ -33,11 +33,11 @@ const MAX_BATCH: usize = 128;
 /// It starts as all zeroes. One that is not open is both empty and full, and is only read.
 #[repr(C)]
 pub(crate) struct Cache {
-    bins: [Bin; CLASSES],
+    bins: [CacheBin; CLASSES],
     pub(super) alerts: Alerts,
     pub(super) unpublished: Unpublished,
     is_open: Cell<bool>,
-    home: Cell<usize>,
+    own_shard: Cell<usize>,
     /// The slots of all bins, from its first opening on, and how many of them bins have taken.
     slots: OncePointer<NonNull<u8>>,
     used_slots: Cell<usize>,
@@ -58,11 +58,11 @@ impl Chained for Cache {
 impl Cache {
     pub(crate) const fn new() -> Self {
         Self {
-            bins: [const { Bin::new() }; CLASSES],
+            bins: [const { CacheBin::new() }; CLASSES],
             alerts: Alerts::new(),
             unpublished: Unpublished::new(),
             is_open: Cell::new(false),
-            home: Cell::new(0),
+            own_shard: Cell::new(0),
             slots: OncePointer::new(),
             used_slots: Cell::new(0),
             capacities: Capacities::new(),
@@ -72,23 +72,23 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn bin(&self, class: Class) -> &Bin {
+    fn bin(&self, class: HeapClass) -> &CacheBin {
         // SAFETY: there is a bin for each class.
         unsafe { self.bins.get_unchecked(class.index()) }
     }
 
     #[inline(always)]
-    pub(super) fn pop(&self, class: Class) -> Option<NonNull<u8>> {
+    pub(super) fn pop(&self, class: HeapClass) -> Option<NonNull<u8>> {
         self.bin(class).pop(&self.alerts, class.index() * CHUNK_UNIT)
     }
 
-    /// Returns false, having done nothing, if there is no room.
+    /// Returns false, having done nothing, if there is no space.
     ///
     /// # Safety
     /// `chunk` is of this class and of this cache's heap, has its block's provenance, and is not
     /// used again.
     #[inline(always)]
-    pub(super) unsafe fn push(&self, class: Class, chunk: NonNull<u8>) -> bool {
+    pub(super) unsafe fn push(&self, class: HeapClass, chunk: NonNull<u8>) -> bool {
         // SAFETY: the two contracts are the same.
         unsafe { self.bin(class).push(chunk) }
     }
@@ -111,7 +111,7 @@ impl Cache {
                 self.populate();
             }
         }
-        self.home.set(heap.join());
+        self.own_shard.set(heap.join());
         self.upkeep.restart();
         self.is_open.set(true);
     }
@@ -123,34 +123,34 @@ impl Cache {
 
     pub(super) fn close(&self, heap: &Heap) {
         if self.is_open() {
-            self.enter_patiently(heap).empty();
+            self.enter_blocking(heap).empty();
             self.is_open.set(false);
-            heap.leave(self.home.get());
+            heap.leave(self.own_shard.get());
         }
     }
 
-    /// Starts a slow path. While a scavenger is at work, the visit goes without the cache.
+    /// Starts a slow path. While a scavenger is at work, the slow path goes without the cache.
     #[inline(always)]
-    pub(super) fn enter<'a>(&'a self, heap: &'a Heap) -> Visit<'a> {
+    pub(super) fn enter<'a>(&'a self, heap: &'a Heap) -> SlowPath<'a> {
         let section = self.is_open().then(|| self.alerts.enter()).flatten();
         let was_wanted = section.as_ref().is_some_and(|section| section.was_wanted);
         let _locking = section.is_none().then(Locking::begin);
         let own = section.map(|section| (self, section));
-        let visit = Visit { heap, home: self.home.get(), own, _locking };
+        let slow_path = SlowPath { heap, own_shard: self.own_shard.get(), own, _locking };
         if was_wanted {
-            visit.empty();
+            slow_path.empty();
             self.upkeep.restart();
         }
         heap.catch_up();
-        visit
+        slow_path
     }
 
     /// The same, but it waits for a scavenger.
-    pub(super) fn enter_patiently<'a>(&'a self, heap: &'a Heap) -> Visit<'a> {
+    pub(super) fn enter_blocking<'a>(&'a self, heap: &'a Heap) -> SlowPath<'a> {
         let mut round = 0u32;
         loop {
             match self.enter(heap) {
-                visit if visit.own.is_some() || !self.is_open() => return visit,
+                slow_path if slow_path.own.is_some() || !self.is_open() => return slow_path,
                 _ => crate::sys::relax(round),
             }
             round = round.saturating_add(1);
@@ -158,12 +158,12 @@ impl Cache {
     }
 
     /// What it has done that the heap's totals lack. Any thread may ask.
-    pub(super) fn pending(&self) -> Tally {
-        let add = |tally: Tally, (class, bin): (Class, &Bin)| {
+    pub(super) fn pending(&self) -> CallCounts {
+        let add = |counts: CallCounts, (class, bin): (HeapClass, &CacheBin)| {
             let (pops, pushes) = bin.unsettled();
-            tally + Tally::of_calls(pops, pushes, class.bytes())
+            counts + CallCounts::of_calls(pops, pushes, class.bytes())
         };
-        Class::all().zip(&self.bins).fold(self.unpublished.get(), add)
+        HeapClass::all().zip(&self.bins).fold(self.unpublished.get(), add)
     }
 
     /// Whether its thread is in a slow path.
@@ -173,7 +173,7 @@ impl Cache {
 
     /// Any thread may ask.
     pub(super) fn has_chunks(&self) -> bool {
-        self.bins.iter().any(Bin::has_chunks)
+        self.bins.iter().any(CacheBin::has_chunks)
     }
 
     /// Frees its chunks from another thread, unless its own is awake.
@@ -182,7 +182,7 @@ impl Cache {
     /// As `Alerts::scavenge` requires, and it is a cache of this heap.
     pub(super) unsafe fn scavenge(&self, heap: &Heap) {
         self.alerts.scavenge(|| {
-            for (class, bin) in Class::all().zip(&self.bins) {
+            for (class, bin) in HeapClass::all().zip(&self.bins) {
                 // SAFETY: the chunks are ours now. They are copied, since the owner may be reading one
                 // to prefetch it, and freeing reorders them.
                 unsafe {
@@ -200,9 +200,9 @@ impl Cache {
 
     /// Each chunk that it holds, with its class.
     #[cfg(all(test, not(feature = "checks")))]
-    pub(super) fn holdings(&self) -> std::vec::Vec<(NonNull<u8>, Class)> {
+    pub(super) fn holdings(&self) -> std::vec::Vec<(NonNull<u8>, HeapClass)> {
         let mut holdings = std::vec::Vec::new();
-        for (class, bin) in Class::all().zip(&self.bins) {
+        for (class, bin) in HeapClass::all().zip(&self.bins) {
             assert!(bin.len() <= bin.capacity() && bin.capacity() <= capacities::most(class));
             // SAFETY: a test's one thread stands for the owner.
             holdings.extend(unsafe { bin.chunks() }.iter().map(|&chunk| (chunk, class)));
@@ -212,22 +212,22 @@ impl Cache {
 }
 
 /// A slow path of one thread. No code of the user's may run while it lives.
-pub(super) struct Visit<'a> {
+pub(super) struct SlowPath<'a> {
     pub(super) heap: &'a Heap,
-    pub(super) home: usize,
+    pub(super) own_shard: usize,
     own: Option<(&'a Cache, OwnerSection<'a>)>,
-    /// With no section, this tells a `fork` of the visit.
+    /// With no section, this notifies a `fork` of the slow path.
     _locking: Option<Locking>,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> SlowPath<'a> {
     #[inline(always)]
     pub(super) fn cache(&self) -> Option<&'a Cache> {
         self.own.as_ref().map(|(cache, _)| *cache)
     }
 
     /// For when `pop` fails. Also says how many of the first bytes may not be zero.
-    pub(super) fn alloc(&self, class: Class) -> Option<(NonNull<u8>, usize)> {
+    pub(super) fn alloc(&self, class: HeapClass) -> Option<(NonNull<u8>, usize)> {
         let (chunk, is_tick) = match self.cache() {
             Some(cache) => {
                 let bin = cache.settle(class);
@@ -242,9 +242,9 @@ impl<'a> Visit<'a> {
         };
         let block = match chunk {
             Some(chunk) => (chunk, usize::MAX),
-            None => self.heap.alloc_of_class(self.home, class)?,
+            None => self.heap.alloc_of_class(self.own_shard, class)?,
         };
-        self.count(Tally::of_calls(1, 0, class.bytes()));
+        self.count(CallCounts::of_calls(1, 0, class.bytes()));
         if is_tick {
             self.tick();
         }
@@ -253,7 +253,7 @@ impl<'a> Visit<'a> {
 
     /// Spans come one at a time, since a batch of them would save nothing.
     #[inline]
-    fn refill(&self, cache: &Cache, class: Class) {
+    fn refill(&self, cache: &Cache, class: HeapClass) {
         let bin = cache.bin(class);
         let is_busy = bin.capacity() >= capacities::usual(class);
         cache.resize(self.heap, class, cache.capacity_after(self.heap, class, Miss::Empty));
@@ -263,7 +263,7 @@ impl<'a> Visit<'a> {
         let fill = |slots: &mut [_]| {
             let cursor = if is_busy { class.index() } else { SHARED };
             let mut batch = Batch::new(slots, class.shape(), cursor);
-            self.heap.alloc_chunks(self.home, &mut batch);
+            self.heap.alloc_chunks(self.own_shard, &mut batch);
             batch.missing()
         };
         // SAFETY: it is empty, a class of chunks has a capacity after a miss, and the shape is its own.
@@ -274,7 +274,7 @@ impl<'a> Visit<'a> {
     ///
     /// # Safety
     /// As for `push`.
-    pub(super) unsafe fn free(&self, class: Class, chunk: NonNull<u8>) {
+    pub(super) unsafe fn free(&self, class: HeapClass, chunk: NonNull<u8>) {
         // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
         unsafe {
             if let Some(cache) = self.cache() {
@@ -291,24 +291,24 @@ impl<'a> Visit<'a> {
                 }
                 cache.resize(self.heap, class, capacity);
                 if bin.push(chunk) {
-                    return self.count(Tally::ZERO);
+                    return self.count(CallCounts::ZERO);
                 }
             }
             self.heap.free_of_class(&mut [chunk], class);
         }
-        self.count(Tally::of_calls(0, 1, class.bytes()));
+        self.count(CallCounts::of_calls(0, 1, class.bytes()));
     }
 
     /// Counts calls that no bin has counted.
     #[inline]
-    pub(super) fn count(&self, tally: Tally) {
+    pub(super) fn count(&self, counts: CallCounts) {
         match self.cache() {
-            Some(cache) if cache.unpublished.add(tally) => {
+            Some(cache) if cache.unpublished.add(counts) => {
                 self.heap.totals.publish(cache.unpublished.take());
                 self.tick();
             }
             Some(_) => {}
-            None => self.heap.totals.publish(tally),
+            None => self.heap.totals.publish(counts),
         }
     }
 
@@ -316,13 +316,13 @@ impl<'a> Visit<'a> {
     pub(super) fn empty(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        Class::all().for_each(|class| cache.forget(self.heap, class));
+        HeapClass::all().for_each(|class| cache.forget(self.heap, class));
     }
 
     /// Makes the heap's totals exact as far as this thread goes.
     pub(super) fn publish_all(&self) {
         if let Some(cache) = self.cache() {
-            Class::all().for_each(|class| _ = cache.settle(class));
+            HeapClass::all().for_each(|class| _ = cache.settle(class));
             self.heap.totals.publish(cache.unpublished.take());
         }
     }
@@ -333,7 +333,7 @@ impl<'a> Visit<'a> {
     pub(super) fn sweep(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        Class::all()
+        HeapClass::all()
             .filter(|&class| !cache.capacities.take_use(class))
             .for_each(|class| cache.forget(self.heap, class));
     }
@@ -341,29 +341,29 @@ impl<'a> Visit<'a> {
 
 /// These are for the owner, within its section.
 impl Cache {
-    /// Moves what the fast paths have done in a bin into the tally.
+    /// Moves what the fast paths have done in a bin into the counts.
     #[inline]
-    fn settle(&self, class: Class) -> &Bin {
+    fn settle(&self, class: HeapClass) -> &CacheBin {
         let (pops, pushes) = self.bin(class).settle();
         if pops + pushes > 0 {
             self.capacities.note_use(class);
-            self.unpublished.add(Tally::of_calls(pops, pushes, class.bytes()));
+            self.unpublished.add(CallCounts::of_calls(pops, pushes, class.bytes()));
         }
         self.bin(class)
     }
 
     /// Frees the oldest chunks of a bin that is settled.
     #[inline]
-    fn flush(&self, heap: &Heap, class: Class, kept: usize) {
+    fn flush(&self, heap: &Heap, class: HeapClass, kept: usize) {
         // SAFETY: a bin holds free chunks of its class and heap.
         self.bin(class).flush(kept, |chunks| unsafe { heap.free_of_class(chunks, class) });
     }
 
     /// The capacity that a class should have after a miss. Another class may have to give way.
     #[inline]
-    fn capacity_after(&self, heap: &Heap, class: Class, miss: Miss) -> usize {
+    fn capacity_after(&self, heap: &Heap, class: HeapClass, miss: Miss) -> usize {
         if let Some((other, capacity)) =
-            self.capacities.make_room(|class| self.bin(class).capacity())
+            self.capacities.make_space(|class| self.bin(class).capacity())
         {
             self.settle(other);
             self.resize(heap, other, capacity);
@@ -372,13 +372,13 @@ impl Cache {
     }
 
     /// Empties a bin that is settled, and lets it start small again.
-    fn forget(&self, heap: &Heap, class: Class) {
+    fn forget(&self, heap: &Heap, class: HeapClass) {
         self.resize(heap, class, self.capacities.forget(class, self.bin(class).capacity()));
     }
 
     /// For a bin that is settled.
     #[inline]
-    fn resize(&self, heap: &Heap, class: Class, capacity: usize) {
+    fn resize(&self, heap: &Heap, class: HeapClass, capacity: usize) {
         let bin = self.bin(class);
         if capacity == bin.capacity() {
             return;
@@ -386,12 +386,12 @@ impl Cache {
         self.flush(heap, class, capacity);
         let (usual, most) = (capacities::usual(class), capacities::most(class));
         let capacity = capacity.min(most);
-        // SAFETY: an open cache has slots enough for each bin to take each of these rooms once.
+        // SAFETY: an open cache has slots enough for each bin to take each of these lengths once.
         unsafe {
-            if capacity > bin.room() {
-                let room = if capacity > usual { most } else { usual };
-                let used = self.used_slots.replace(self.used_slots.get() + 1 + room);
-                bin.move_to(self.slots.get().unwrap_unchecked().add(used), room);
+            if capacity > bin.slot_count() {
+                let space = if capacity > usual { most } else { usual };
+                let used = self.used_slots.replace(self.used_slots.get() + 1 + space);
+                bin.move_to(self.slots.get().unwrap_unchecked().add(used), space);
             }
             bin.set_capacity(capacity);
         }

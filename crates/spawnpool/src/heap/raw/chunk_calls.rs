@@ -12,7 +12,7 @@ use super::region::{Page, View};
 use super::shard::Shard;
 use super::spans::{PAGE, Span};
 use crate::heap::density::FRAME_BYTES;
-use crate::heap::route::{Class, LINE, PAGE_BYTES, Shape};
+use crate::heap::route::{HeapClass, LINE, PAGE_BYTES, Shape};
 use crate::sys::os;
 
 /// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
@@ -21,20 +21,20 @@ const WORTH_BORROWING: usize = 16;
 impl Heap {
     /// Fills at least one slot of the batch, unless memory has run out.
     #[inline]
-    pub(super) fn alloc_chunks(&self, home: usize, batch: &mut Batch<'_>) {
-        self.lock_near(home, |shard| &shard.pages).1.fill(batch);
+    pub(super) fn alloc_chunks(&self, own_shard: usize, batch: &mut Batch<'_>) {
+        self.lock_near(own_shard, |shard| &shard.pages).1.fill(batch);
         if batch.is_empty() {
-            self.alloc_chunks_elsewhere(home, batch);
+            self.alloc_chunks_elsewhere(own_shard, batch);
         }
     }
 
     #[cold]
-    fn alloc_chunks_elsewhere(&self, home: usize, batch: &mut Batch<'_>) {
+    fn alloc_chunks_elsewhere(&self, own_shard: usize, batch: &mut Batch<'_>) {
         batch.is_last_resort = true;
-        let mut span = self.alloc_in_view(home, PAGE, View::Dirty);
+        let mut span = self.alloc_in_view(own_shard, PAGE, View::Dirty);
         if span.is_none() {
             let is_rich = |(_, shard): &(usize, &Shard)| shard.pages.hint.get() >= WORTH_BORROWING;
-            for (_, shard) in self.shards_from(home).skip(1).filter(is_rich) {
+            for (_, shard) in self.shards_from(own_shard).skip(1).filter(is_rich) {
                 if let Some(mut pages) = shard.pages.lock_soon() {
                     pages.fill(batch);
                 }
@@ -43,11 +43,11 @@ impl Heap {
                 }
             }
             self.make_way_for(PAGE_BYTES);
-            span = self.alloc_clean(home, PAGE);
+            span = self.alloc_clean(own_shard, PAGE);
         }
         let Some(Span { memory, clean_bytes, .. }) = span else {
             // Before giving up, look at every page that might do, whichever class it waits for.
-            for (_, shard) in self.shards_from(home) {
+            for (_, shard) in self.shards_from(own_shard) {
                 let mut pages = shard.pages.lock();
                 for cursor in core::iter::once(batch.cursor).chain(0..=SHARED) {
                     batch.cursor = cursor;
@@ -68,30 +68,34 @@ impl Heap {
         // SAFETY: it is a whole page that is ours alone, and it goes to the shard that it is reset for.
         unsafe {
             let (page, (index, mut pages)) =
-                (Page::of(memory), self.lock_near(home, |shard| &shard.pages));
+                (Page::of(memory), self.lock_near(own_shard, |shard| &shard.pages));
             page.reset(index);
             pages.fill_from_new(page, batch);
         }
     }
 
-    pub(super) fn alloc_chunk(&self, home: usize, shape: Shape) -> Option<NonNull<u8>> {
-        one_chunk(shape, SHARED, |batch| self.alloc_chunks(home, batch))
+    pub(super) fn alloc_chunk(&self, own_shard: usize, shape: Shape) -> Option<NonNull<u8>> {
+        one_chunk(shape, SHARED, |batch| self.alloc_chunks(own_shard, batch))
     }
 
     /// Also says how many of its first bytes may not be zero.
-    pub(super) fn alloc_of_class(&self, home: usize, class: Class) -> Option<(NonNull<u8>, usize)> {
+    pub(super) fn alloc_of_class(
+        &self,
+        own_shard: usize,
+        class: HeapClass,
+    ) -> Option<(NonNull<u8>, usize)> {
         match class.is_span() {
-            true => {
-                self.alloc_span(home, class.shape(), LINE).map(|span| (span.memory, span.zero_from))
-            }
-            false => Some((self.alloc_chunk(home, class.shape())?, usize::MAX)),
+            true => self
+                .alloc_span(own_shard, class.shape(), LINE)
+                .map(|span| (span.memory, span.zero_from)),
+            false => Some((self.alloc_chunk(own_shard, class.shape())?, usize::MAX)),
         }
     }
 
     /// # Safety
     /// Each block is of this heap and class, and is not used again.
     #[inline]
-    pub(super) unsafe fn free_of_class(&self, blocks: &mut [NonNull<u8>], class: Class) {
+    pub(super) unsafe fn free_of_class(&self, blocks: &mut [NonNull<u8>], class: HeapClass) {
         let units = class.shape().units;
         // SAFETY: the class gives their tier and units.
         unsafe {

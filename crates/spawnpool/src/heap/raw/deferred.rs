@@ -20,7 +20,7 @@ pub(super) enum Piece {
     Large { pages: u32 },
 }
 
-struct Node {
+struct DeferredNode {
     next: Option<NonNull<u8>>,
     piece: Piece,
 }
@@ -30,11 +30,11 @@ impl Heap {
     /// `memory` could be freed as this piece, and is not used again.
     #[cold]
     pub(super) unsafe fn defer(&self, memory: NonNull<u8>, piece: Piece) {
-        const { assert!(size_of::<Node>() <= CHUNK_UNIT) };
+        const { assert!(size_of::<DeferredNode>() <= CHUNK_UNIT) };
         loop {
             let next = self.deferred.peek();
-            // SAFETY: the memory is ours until it is listed, and any piece has room for a node.
-            unsafe { memory.cast().write(Node { next, piece }) };
+            // SAFETY: the memory is ours until it is listed, and any piece has space for a node.
+            unsafe { memory.cast().write(DeferredNode { next, piece }) };
             if self.deferred.replace(next, Some(memory)) {
                 return;
             }
@@ -49,7 +49,7 @@ impl Heap {
             let Some(memory) = self.deferred.inspect() else { break };
             // SAFETY: a listed block holds its node, and once it is unlisted it is ours to free.
             unsafe {
-                let Node { next, piece } = memory.cast().read();
+                let DeferredNode { next, piece } = memory.cast().read();
                 let is_freed = !self.deferred.replace(Some(memory), next)
                     || match piece {
                         Piece::Chunk { units } => self.free_chunks(&mut [memory], units as usize),

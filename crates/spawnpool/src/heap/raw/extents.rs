@@ -18,7 +18,7 @@ use super::headed::FallbackHeader;
 use super::pages::PAGE_UNITS;
 use super::region::{Page, REGION_BYTES, Region};
 use crate::checks;
-use crate::heap::route::{CHUNK_UNIT, CLASSES, Class, MAX_CHUNK, SPAN_UNIT};
+use crate::heap::route::{CHUNK_UNIT, CLASSES, HeapClass, MAX_CHUNK, SPAN_UNIT};
 use crate::raw::set_bits;
 use crate::raw::with_block_provenance;
 use crate::sys::{read_unaligned_word, unlikely};
@@ -119,7 +119,8 @@ pub(super) fn note_chunks(page: Page, units: Range<usize>, each: usize) {
     // SAFETY: a page is in use within its region.
     let (extents, first) = unsafe { extents(page.start()) };
     if (SHORT_UNITS + 1..=MAX_CHUNK / CHUNK_UNIT).contains(&each) {
-        let entry = Class::of_bytes(each * CHUNK_UNIT).map_or(ODD_CHUNK + each, Class::index);
+        let entry =
+            HeapClass::of_bytes(each * CHUNK_UNIT).map_or(ODD_CHUNK + each, HeapClass::index);
         for unit in units.clone().step_by(each) {
             extents.entry(first + unit).store(entry as u16, Relaxed);
         }
@@ -145,10 +146,10 @@ pub(super) fn note_dissolved(page: Page) {
 /// `memory` is the caller's span, with this many units.
 pub(super) unsafe fn note_span(memory: NonNull<u8>, units: usize) {
     if ARE_KEPT {
-        let class = Class::of_bytes(units * SPAN_UNIT).filter(|class| class.is_span());
+        let class = HeapClass::of_bytes(units * SPAN_UNIT).filter(|class| class.is_span());
         // SAFETY: a span is in use within a region.
         let (extents, unit) = unsafe { extents(memory) };
-        extents.entry(unit).store(class.map_or(ODD_SPAN + units, Class::index) as u16, Relaxed);
+        extents.entry(unit).store(class.map_or(ODD_SPAN + units, HeapClass::index) as u16, Relaxed);
     }
 }
 
@@ -157,7 +158,7 @@ pub(super) unsafe fn note_span(memory: NonNull<u8>, units: usize) {
 /// # Safety
 /// `memory` is null, is a block in use, or is in no region.
 #[inline(always)]
-pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
+pub(super) unsafe fn class_of(memory: *mut u8) -> Option<HeapClass> {
     if checks::ARE_ON || !is_address_in_region(memory.addr()) {
         return None;
     }
@@ -166,9 +167,9 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<Class> {
     match extents.ends_from(unit) {
         0 => {
             unlikely();
-            Class::at(extents.entry(unit).load(Relaxed).into())
+            HeapClass::at(extents.entry(unit).load(Relaxed).into())
         }
-        ends => Class::at(ends.trailing_zeros() as usize),
+        ends => HeapClass::at(ends.trailing_zeros() as usize),
     }
 }
 
@@ -190,7 +191,7 @@ pub(crate) unsafe fn small_chunk_bytes(memory: *mut u8) -> Option<usize> {
 /// # Safety
 /// As for `class_of`, and `class` is that of a small size.
 #[inline(always)]
-pub(super) unsafe fn has_small_class(memory: *mut u8, class: Class) -> bool {
+pub(super) unsafe fn has_small_class(memory: *mut u8, class: HeapClass) -> bool {
     is_address_in_region(memory.addr()) && {
         // SAFETY: it is in a region, so it is a block in use.
         let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };

@@ -8,7 +8,7 @@ use core::ptr::{NonNull, null_mut};
 use super::process::{HEAP, OwnCache};
 use super::tiers::Tiers;
 use crate::heap::global::Global;
-use crate::heap::route::Class;
+use crate::heap::route::HeapClass;
 use crate::raw::with_block_provenance;
 use crate::sys::thread::{self, ThreadState};
 
@@ -71,7 +71,7 @@ impl<F: GlobalAlloc> Global<F> {
     #[inline(never)]
     unsafe extern "C" fn alloc_cached(size: usize, align: usize, this: &Self) -> *mut u8 {
         thread::peek(move |state| {
-            match Class::common(size, align).and_then(|class| state.parts.heap.pop(class)) {
+            match HeapClass::common(size, align).and_then(|class| state.parts.heap.pop(class)) {
                 Some(block) => block.as_ptr(),
                 // SAFETY: the two contracts are the same.
                 None => unsafe { Self::alloc_slow(size, align, this, false) },
@@ -86,7 +86,8 @@ impl<F: GlobalAlloc> Global<F> {
     unsafe extern "C" fn free_cached(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
         // SAFETY: such a layout was served from its class.
         thread::peek(move |state| unsafe {
-            if !Class::common(size, align).is_some_and(|class| state.parts.heap.push(class, memory))
+            if !HeapClass::common(size, align)
+                .is_some_and(|class| state.parts.heap.push(class, memory))
             {
                 Self::free_slow(memory, size, align, this);
             }
@@ -206,7 +207,8 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
         // SAFETY: both chunks hold the smaller size, rounded up to 16.
         unsafe {
             let old = with_block_provenance(NonNull::new_unchecked(memory));
-            let (Some(from), Some(to)) = (Class::small(size, align), Class::small(new_size, align))
+            let (Some(from), Some(to)) =
+                (HeapClass::small(size, align), HeapClass::small(new_size, align))
             else {
                 return Self::realloc_slow(old, size, align, new_size, self);
             };
@@ -238,7 +240,7 @@ unsafe fn copy_ends<const N: usize>(from: NonNull<u8>, to: NonNull<u8>, bytes: u
 /// The fast path of an allocation.
 #[inline(always)]
 pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
-    Class::small(layout.size(), layout.align()).and_then(|class| state.parts.heap.pop(class))
+    HeapClass::small(layout.size(), layout.align()).and_then(|class| state.parts.heap.pop(class))
 }
 
 /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
@@ -249,5 +251,5 @@ pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
 pub(crate) unsafe fn push(state: &ThreadState, memory: NonNull<u8>, layout: Layout) -> bool {
     // SAFETY: a small layout was served from its class.
     let push = |class| unsafe { state.parts.heap.push(class, memory) };
-    Class::small(layout.size(), layout.align()).is_some_and(push)
+    HeapClass::small(layout.size(), layout.align()).is_some_and(push)
 }

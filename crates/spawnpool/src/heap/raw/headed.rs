@@ -59,7 +59,7 @@ fn with_header(layout: Layout) -> Option<Layout> {
 unsafe fn headed(layout: Layout, alloc: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
     let Some(whole) = with_header(layout) else { return null_mut() };
     let Some(start) = NonNull::new(alloc(whole)) else { return null_mut() };
-    // SAFETY: there is room for the header before the block.
+    // SAFETY: there is space for the header before the block.
     unsafe {
         let (memory, align_log) = (start.add(whole.align()), layout.align().ilog2() as u8);
         FallbackHeader::of(memory).write(FallbackHeader {

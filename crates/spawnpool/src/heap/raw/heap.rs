@@ -11,8 +11,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use super::cache::Cache;
 use super::large::Large;
 use super::residency::Residency;
-use super::shard::{Guard, Hinted, HintedMutex, SHARDS, Shard};
-use crate::heap::totals::{Tally, Totals};
+use super::shard::{Hinted, HintedGuard, HintedMutex, SHARDS, Shard};
+use crate::heap::totals::{CallCounts, Totals};
 use crate::stats::Stats;
 use crate::sys::sync::{AtomicBlock, ThreadRecords};
 
@@ -76,26 +76,27 @@ impl Heap {
     #[inline]
     pub(super) fn lock_near<T: Hinted>(
         &self,
-        home: usize,
+        own_shard: usize,
         part: fn(&Shard) -> &HintedMutex<T>,
-    ) -> (usize, Guard<'_, T>) {
-        match part(self.shard(home)).lock_soon() {
-            Some(guard) => (home, guard),
-            None => self.lock_another(home, part),
+    ) -> (usize, HintedGuard<'_, T>) {
+        match part(self.shard(own_shard)).lock_soon() {
+            Some(guard) => (own_shard, guard),
+            None => self.lock_another(own_shard, part),
         }
     }
 
     #[cold]
     fn lock_another<T: Hinted>(
         &self,
-        home: usize,
+        own_shard: usize,
         part: fn(&Shard) -> &HintedMutex<T>,
-    ) -> (usize, Guard<'_, T>) {
+    ) -> (usize, HintedGuard<'_, T>) {
         // Running ahead of a `fork` would only hold it up at each shard in turn.
         let steps = if self.is_freezing() { 0..0 } else { 1..SHARDS };
-        let mut others = steps.map(|step| (home + step) % SHARDS);
+        let mut others = steps.map(|step| (own_shard + step) % SHARDS);
         let found = others.find_map(|index| Some((index, part(self.shard(index)).try_lock()?)));
-        let (index, guard) = found.unwrap_or_else(|| (home, part(self.shard(home)).lock()));
+        let (index, guard) =
+            found.unwrap_or_else(|| (own_shard, part(self.shard(own_shard)).lock()));
         self.note_used(index);
         (index, guard)
     }
@@ -125,13 +126,14 @@ impl Heap {
         index
     }
 
-    pub(super) fn leave(&self, home: usize) {
-        self.shard(home).threads.fetch_sub(1, Relaxed);
+    pub(super) fn leave(&self, own_shard: usize) {
+        self.shard(own_shard).threads.fetch_sub(1, Relaxed);
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let pending = || self.caches.iter().fold(Tally::ZERO, |sum, cache| sum + cache.pending());
-        let (Tally { allocs, frees, live_bytes }, peak_bytes) = self.totals.read(pending);
+        let pending =
+            || self.caches.iter().fold(CallCounts::ZERO, |sum, cache| sum + cache.pending());
+        let (CallCounts { allocs, frees, live_bytes }, peak_bytes) = self.totals.read(pending);
         Stats {
             allocs,
             frees,

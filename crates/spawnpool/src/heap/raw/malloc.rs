@@ -14,7 +14,7 @@ use super::large;
 use super::process::{HEAP, OwnCache};
 use super::tiers::Tiers;
 use crate::heap::global::{Global, Role};
-use crate::heap::route::{CHUNK_UNIT, Class};
+use crate::heap::route::{CHUNK_UNIT, HeapClass};
 use crate::raw::with_block_provenance;
 use crate::sys::thread::ThreadState;
 
@@ -92,13 +92,13 @@ impl<'a> ThreadCache<'a> {
     /// A chunk of up to 1 KiB that is aligned to 16, if there is one at hand.
     #[inline(always)]
     pub fn pop(&self, size: usize) -> Option<NonNull<u8>> {
-        self.0.pop(Class::small(size, CHUNK_UNIT)?)
+        self.0.pop(HeapClass::small(size, CHUNK_UNIT)?)
     }
 
     /// The same for the larger sizes that have a class.
     #[inline(always)]
     pub fn pop_medium(&self, size: usize) -> Option<NonNull<u8>> {
-        self.0.pop(Class::medium(size, CHUNK_UNIT)?)
+        self.0.pop(HeapClass::medium(size, CHUNK_UNIT)?)
     }
 
     /// Returns false, having done nothing, unless it is a block of a class that there is space for.
@@ -120,7 +120,7 @@ impl<'a> ThreadCache<'a> {
     pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
         // SAFETY: a block in a region is in use, and has this class if its extent says so.
         let push = |class| unsafe { has_small_class(memory, class) && self.push_in(class, memory) };
-        Class::small(size, CHUNK_UNIT).is_some_and(push)
+        HeapClass::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
     /// The same for a chunk that is known to have this size.
@@ -130,13 +130,14 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     pub unsafe fn push_small(&self, memory: *mut u8, bytes: usize) -> bool {
         // SAFETY: its size gives its class.
-        Class::small(bytes, CHUNK_UNIT).is_some_and(|class| unsafe { self.push_in(class, memory) })
+        HeapClass::small(bytes, CHUNK_UNIT)
+            .is_some_and(|class| unsafe { self.push_in(class, memory) })
     }
 
     /// # Safety
     /// `memory` is a block of this class that is not used again.
     #[inline(always)]
-    unsafe fn push_in(&self, class: Class, memory: *mut u8) -> bool {
+    unsafe fn push_in(&self, class: HeapClass, memory: *mut u8) -> bool {
         // SAFETY: a block is not null.
         unsafe { self.0.push(class, with_block_provenance(NonNull::new_unchecked(memory))) }
     }
@@ -149,7 +150,7 @@ impl<'a> ThreadCache<'a> {
     pub unsafe fn realloc_quickly(&self, memory: NonNull<u8>, size: usize) -> Option<NonNull<u8>> {
         // SAFETY: the extent gives the block's class, and the new block is apart from it.
         unsafe {
-            let (from, to) = (class_of(memory.as_ptr())?, Class::common(size, CHUNK_UNIT)?);
+            let (from, to) = (class_of(memory.as_ptr())?, HeapClass::common(size, CHUNK_UNIT)?);
             if from == to {
                 // A closed cache may stand for one whose calls are recorded.
                 return self.0.is_open().then_some(memory);

@@ -8,7 +8,7 @@
 //! chunk_calls  span_calls   choose a shard, with `deferred` for the frees that could not wait for one
 //! heap                      all the shards
 //! residency  reserve        how much stays resident, with `scavenger` for sleeping threads
-//! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to tell the OS
+//! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to notify the OS
 //! region  lists             the bookkeeping at the start of each mapping
 //! tags  extents  headed     side tables: a block's owner, and its size for C's `free`
 //! ```

@@ -23,7 +23,7 @@ use crate::sys::{invariant, os};
 
 pub(super) const PAGE_UNITS: usize = ChunkBits::BITS;
 const EIGHTH: usize = PAGE_UNITS / 8;
-const ROOMY: usize = 6 * EIGHTH;
+const SPACIOUS: usize = 6 * EIGHTH;
 
 /// The cursor of classes that are little used, which would waste most of a page each. Its list is
 /// the one that anyone may take from.
@@ -42,7 +42,7 @@ const GROWTH_ALLOWANCE: usize = 32;
 const MAX_PASSES: usize = 12;
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
+pub(super) struct PageCursor {
     pub(super) page: Option<Page>,
     position: u16,
     /// Free units that it has passed over in this page, and the most in one hole.
@@ -50,7 +50,7 @@ pub(super) struct Cursor {
     longest_skipped: u16,
 }
 
-impl Cursor {
+impl PageCursor {
     const fn at_start_of(page: Option<Page>) -> Self {
         Self { page, position: 0, skipped: 0, longest_skipped: 0 }
     }
@@ -94,7 +94,7 @@ impl<'a> Batch<'a> {
 }
 
 pub(super) struct Pages {
-    pub(super) cursors: [Cursor; SPANS_IN_PAGES + 1],
+    pub(super) cursors: [PageCursor; SPANS_IN_PAGES + 1],
     pub(super) lists: Lists<Page, LISTS>,
     /// The shard whose pages these are, once it has had one.
     shard: Option<u8>,
@@ -120,7 +120,7 @@ impl PageState {
 impl Pages {
     pub(super) const fn new() -> Self {
         Self {
-            cursors: [Cursor::at_start_of(None); SPANS_IN_PAGES + 1],
+            cursors: [PageCursor::at_start_of(None); SPANS_IN_PAGES + 1],
             lists: Lists::new(),
             shard: None,
             page_count: 0,
@@ -184,7 +184,7 @@ impl Pages {
         let cursor = batch.cursor.min(SPANS_IN_PAGES);
         // Another thread of the shard may have given the cursor a page meanwhile.
         if let Some(earlier) = self.cursors[cursor].page.take() {
-            self.list_by_room(earlier);
+            self.list_by_space(earlier);
         }
         self.begin(cursor, page);
         self.cut(cursor, batch);
@@ -222,7 +222,7 @@ impl Pages {
     }
 
     fn begin(&mut self, cursor: usize, page: Page) {
-        self.cursors[cursor] = Cursor::at_start_of(Some(page));
+        self.cursors[cursor] = PageCursor::at_start_of(Some(page));
         let state = self.state(page).0;
         state.cursor = cursor as u8;
         state.sleep(state.free_units(), PAGE_UNITS);
@@ -231,7 +231,7 @@ impl Pages {
     /// Cuts chunks until the batch is full or the page ends.
     #[inline]
     fn cut(&mut self, cursor: usize, batch: &mut Batch<'_>) {
-        let Cursor { page: Some(page), position, mut skipped, mut longest_skipped } =
+        let PageCursor { page: Some(page), position, mut skipped, mut longest_skipped } =
             self.cursors[cursor]
         else {
             return;
@@ -249,7 +249,7 @@ impl Pages {
             position = start;
             while position + shape.units <= end {
                 missing -= 1;
-                // SAFETY: `end` leaves room for no more chunks than are missing, all within the page.
+                // SAFETY: `end` leaves space for no more chunks than are missing, all within the page.
                 unsafe {
                     batch
                         .slots
@@ -269,12 +269,13 @@ impl Pages {
         state.until_wake += ((batch.missing - missing) * shape.units) as i16;
         batch.missing = missing;
         self.cursors[cursor] =
-            Cursor { page: Some(page), position: position as u16, skipped, longest_skipped };
+            PageCursor { page: Some(page), position: position as u16, skipped, longest_skipped };
     }
 
     /// The cursor has reached the end of its page.
     fn pass(&mut self, cursor: usize) {
-        let Cursor { page: Some(page), skipped, longest_skipped, .. } = self.cursors[cursor] else {
+        let PageCursor { page: Some(page), skipped, longest_skipped, .. } = self.cursors[cursor]
+        else {
             return;
         };
         self.cursors[cursor].page = None;
@@ -283,7 +284,7 @@ impl Pages {
         // The last few frees of a page merge the most holes, so it wakes sooner when nearly empty.
         let wake_at = skipped + EIGHTH.min((PAGE_UNITS - skipped).div_ceil(2));
         if free >= wake_at {
-            return self.list_by_room(page);
+            return self.list_by_space(page);
         }
         state.sleep(free, wake_at);
         if let Some(length) = longest_skipped.checked_ilog2().filter(|_| skipped >= EIGHTH / 2) {
@@ -291,13 +292,13 @@ impl Pages {
         }
     }
 
-    fn list_by_room(&mut self, page: Page) {
+    fn list_by_space(&mut self, page: Page) {
         let state = self.state(page).0;
         let free = state.free_units();
-        let (list, wake_at) = if free >= ROOMY {
+        let (list, wake_at) = if free >= SPACIOUS {
             (SHARED, PAGE_UNITS)
         } else {
-            (SHARED.min(state.cursor.into()), ROOMY)
+            (SHARED.min(state.cursor.into()), SPACIOUS)
         };
         state.sleep(free, wake_at);
         self.place(page, Some(list));
@@ -346,7 +347,7 @@ impl Pages {
     fn wake(&mut self, page: Page) -> bool {
         let state = self.state(page).0;
         if state.free_units() < PAGE_UNITS {
-            self.list_by_room(page);
+            self.list_by_space(page);
             return false;
         }
         let cursor = usize::from(state.cursor).min(SPANS_IN_PAGES);

@@ -60,8 +60,8 @@ pub(in crate::heap) fn stats() -> Stats {
 }
 
 pub(in crate::heap) fn reserve(bytes: usize, has_tags: bool) -> bool {
-    let visit = OwnCache.cache().enter_patiently(&HEAP);
-    HEAP.reserve(visit.home, bytes, has_tags)
+    let slow_path = OwnCache.cache().enter_blocking(&HEAP);
+    HEAP.reserve(slow_path.own_shard, bytes, has_tags)
 }
 
 /// For a thread that is ending.
@@ -92,9 +92,9 @@ impl HeapHook for Hooks {
         is_in_region(memory).then(|| work(unsafe { Region::of(memory).live_blocks() }))
     }
 
-    unsafe fn each_map(mut visit: impl FnMut(NonNull<u8>, &RegionMap)) {
+    unsafe fn each_map(mut slow_path: impl FnMut(NonNull<u8>, &RegionMap)) {
         // SAFETY: the caller keeps every region mapped.
-        regions().for_each(|start| visit(start, unsafe { Region::of(start).live_blocks() }));
+        regions().for_each(|start| slow_path(start, unsafe { Region::of(start).live_blocks() }));
     }
 
     #[inline]

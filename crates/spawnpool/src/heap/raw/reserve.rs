@@ -16,16 +16,16 @@ use crate::sys::os;
 
 impl Heap {
     /// Makes `bytes` of free memory resident, and keeps the heap at least that large until a trim.
-    pub(in crate::heap) fn reserve(&self, home: usize, bytes: usize, has_tags: bool) -> bool {
+    pub(in crate::heap) fn reserve(&self, own_shard: usize, bytes: usize, has_tags: bool) -> bool {
         // Pages, so that each one's bookkeeping is touched as well. They are chained through
         // their first word, and all freed at the end.
-        let (mut chain, mut next_shard) = (None::<NonNull<u8>>, home);
+        let (mut chain, mut next_shard) = (None::<NonNull<u8>>, own_shard);
         let was_reserved = self.reserved_bytes();
         let is_complete = os_could_hold(bytes)
             && (0..bytes.div_ceil(PAGE_BYTES)).all(|_| {
                 let existing = [View::Dirty, View::Free]
                     .into_iter()
-                    .find_map(|view| self.alloc_from_any(home, PAGE, view, || true));
+                    .find_map(|view| self.alloc_from_any(own_shard, PAGE, view, || true));
                 let Some(span) = existing.or_else(|| {
                     // Spread over the shards, so that the threads that use them do not share a lock.
                     next_shard = (next_shard + 1) % SHARDS;
@@ -36,7 +36,7 @@ impl Heap {
                 // SAFETY: the page is ours alone. The writes are volatile since they are the purpose.
                 unsafe {
                     let page = Page::of(span.memory);
-                    page.reset(home);
+                    page.reset(own_shard);
                     page.dissolve();
                     for offset in (0..PAGE_BYTES).step_by(PAGE_BYTES / 2).filter(|_| has_tags) {
                         Part::all()

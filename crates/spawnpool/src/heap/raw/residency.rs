@@ -6,7 +6,7 @@
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::cache::{Cache, Visit};
+use super::cache::{Cache, SlowPath};
 use super::heap::Heap;
 use crate::heap::quota::{Age, Quota};
 use crate::sys::sync::{Gauge, Mutex};
@@ -239,7 +239,7 @@ impl Heap {
     }
 }
 
-impl Visit<'_> {
+impl SlowPath<'_> {
     /// Returns whether any memory went back.
     pub(super) fn trim(&self) -> bool {
         self.heap.residency.floor.store(0, Relaxed);

@@ -81,17 +81,17 @@ impl<T: Hinted> HintedMutex<T> {
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> Guard<'_, T> {
+    pub(super) fn lock(&self) -> HintedGuard<'_, T> {
         self.guard(self.value.lock())
     }
 
     /// `None` if the holder takes more than a few microseconds.
     #[inline]
-    pub(super) fn lock_soon(&self) -> Option<Guard<'_, T>> {
+    pub(super) fn lock_soon(&self) -> Option<HintedGuard<'_, T>> {
         self.value.lock_soon().map(|value| self.guard(value))
     }
 
-    pub(super) fn lock_if(&self, waits: bool) -> Option<Guard<'_, T>> {
+    pub(super) fn lock_if(&self, waits: bool) -> Option<HintedGuard<'_, T>> {
         if waits { Some(self.lock()) } else { self.try_lock() }
     }
 
@@ -99,7 +99,7 @@ impl<T: Hinted> HintedMutex<T> {
         self.dirty_bytes.get()
     }
 
-    pub(super) fn try_lock(&self) -> Option<Guard<'_, T>> {
+    pub(super) fn try_lock(&self) -> Option<HintedGuard<'_, T>> {
         self.value.try_lock().map(|value| self.guard(value))
     }
 
@@ -108,18 +108,18 @@ impl<T: Hinted> HintedMutex<T> {
     }
 
     #[inline]
-    fn guard<'a>(&'a self, value: MutexGuard<'a, T>) -> Guard<'a, T> {
+    fn guard<'a>(&'a self, value: MutexGuard<'a, T>) -> HintedGuard<'a, T> {
         self.acquisitions.increment();
-        Guard { value, mutex: self }
+        HintedGuard { value, mutex: self }
     }
 }
 
-pub(super) struct Guard<'a, T: Hinted> {
+pub(super) struct HintedGuard<'a, T: Hinted> {
     value: MutexGuard<'a, T>,
     mutex: &'a HintedMutex<T>,
 }
 
-impl<T: Hinted> Deref for Guard<'_, T> {
+impl<T: Hinted> Deref for HintedGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -128,14 +128,14 @@ impl<T: Hinted> Deref for Guard<'_, T> {
     }
 }
 
-impl<T: Hinted> DerefMut for Guard<'_, T> {
+impl<T: Hinted> DerefMut for HintedGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.value
     }
 }
 
-impl<T: Hinted> Drop for Guard<'_, T> {
+impl<T: Hinted> Drop for HintedGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let hint = T::hint(self);

@@ -21,13 +21,13 @@ pub(super) const CHUNK_UNITS_IN_A_SPAN_UNIT: usize = SPAN_UNIT / CHUNK_UNIT;
 
 impl Heap {
     /// `align` is in bytes, which is finer than the shape can say.
-    pub(super) fn alloc_span(&self, home: usize, shape: Shape, align: usize) -> Option<Span> {
+    pub(super) fn alloc_span(&self, own_shard: usize, shape: Shape, align: usize) -> Option<Span> {
         let span = self
-            .alloc_in_view(home, shape, View::Dirty)
-            .or_else(|| self.alloc_span_in_page(home, shape, align))
+            .alloc_in_view(own_shard, shape, View::Dirty)
+            .or_else(|| self.alloc_span_in_page(own_shard, shape, align))
             .or_else(|| {
                 self.make_way_for(shape.units * SPAN_UNIT);
-                self.alloc_clean(home, shape)
+                self.alloc_clean(own_shard, shape)
             })?;
         // SAFETY: it was just allocated.
         unsafe { note_span(span.memory, shape.units) };
@@ -36,7 +36,7 @@ impl Heap {
 
     /// Puts a span in a hole of a page. Without this, a few small survivors would keep whole pages
     /// from serving larger sizes.
-    fn alloc_span_in_page(&self, home: usize, span: Shape, align: usize) -> Option<Span> {
+    fn alloc_span_in_page(&self, own_shard: usize, span: Shape, align: usize) -> Option<Span> {
         if span.units > MAX_UNITS_IN_A_PAGE || span.align > 1 {
             return None;
         }
@@ -46,7 +46,7 @@ impl Heap {
             align: align.max(LINE) / CHUNK_UNIT,
         };
         let memory = one_chunk(shape, SPANS_IN_PAGES, |batch| {
-            _ = self.lock_near(home, |shard| &shard.pages).1.fill(batch)
+            _ = self.lock_near(own_shard, |shard| &shard.pages).1.fill(batch)
         })?;
         Some(Span { memory, clean_bytes: 0, zero_from: usize::MAX })
     }
@@ -66,27 +66,27 @@ impl Heap {
     /// A thread that finds the locks busy goes on to get a region of its own, and so stops meeting the
     /// others. After a `reserve` there should be no system call, so an ordinary thread waits instead.
     #[inline]
-    pub(super) fn alloc_in_view(&self, home: usize, shape: Shape, view: View) -> Option<Span> {
+    pub(super) fn alloc_in_view(&self, own_shard: usize, shape: Shape, view: View) -> Option<Span> {
         let waits = || self.is_freezing() || self.residency.is_reserved() && !os::is_real_time();
-        self.alloc_from_any(home, shape, view, waits)
+        self.alloc_from_any(own_shard, shape, view, waits)
     }
 
     /// `waits` is asked when a lock stays busy.
     #[inline]
     pub(super) fn alloc_from_any(
         &self,
-        home: usize,
+        own_shard: usize,
         shape: Shape,
         view: View,
         waits: impl Fn() -> bool,
     ) -> Option<Span> {
         let ranks = ranks_for(shape);
         let mut stocked = self
-            .shards_from(home)
+            .shards_from(own_shard)
             .filter(|(_, shard)| hinted_ranks(shard.spans.hint.get(), view) & ranks != 0);
         stocked.find_map(|(index, shard)| {
-            let is_patient = index == home || self.residency.is_reserved();
-            let spans = if is_patient { shard.spans.lock_soon() } else { shard.spans.try_lock() };
+            let may_wait = index == own_shard || self.residency.is_reserved();
+            let spans = if may_wait { shard.spans.lock_soon() } else { shard.spans.try_lock() };
             let mut spans = spans.or_else(|| waits().then(|| shard.spans.lock()))?;
             let span = spans.alloc(shape, view)?;
             self.admit(&mut spans, &span, shape.units);
@@ -110,15 +110,15 @@ impl Heap {
     }
 
     #[cold]
-    pub(super) fn alloc_clean(&self, home: usize, shape: Shape) -> Option<Span> {
-        self.alloc_in_view(home, shape, View::Free)
-            .or_else(|| self.alloc_from_new_region(home, shape))
-            .or_else(|| self.alloc_from_any(home, shape, View::Free, || true))
+    pub(super) fn alloc_clean(&self, own_shard: usize, shape: Shape) -> Option<Span> {
+        self.alloc_in_view(own_shard, shape, View::Free)
+            .or_else(|| self.alloc_from_new_region(own_shard, shape))
+            .or_else(|| self.alloc_from_any(own_shard, shape, View::Free, || true))
     }
 
-    pub(super) fn alloc_from_new_region(&self, home: usize, shape: Shape) -> Option<Span> {
+    pub(super) fn alloc_from_new_region(&self, own_shard: usize, shape: Shape) -> Option<Span> {
         let region = Region::map()?;
-        let (index, mut spans) = self.lock_near(home, |shard| &shard.spans);
+        let (index, mut spans) = self.lock_near(own_shard, |shard| &shard.spans);
         self.note_used(index);
         // SAFETY: it has just been mapped, and these are that shard's regions.
         let span = unsafe { spans.add(index, region, shape, self.allows_huge_pages()) };

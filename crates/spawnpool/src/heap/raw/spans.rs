@@ -24,7 +24,7 @@ pub(super) const VIEWS: [View; 2] = [View::Dirty, View::Free];
 const PAGE_RANK: usize = 5;
 const TOP_RANK: usize = rank_of_length(MAX_SPAN / SPAN_UNIT + PAGE_UNITS);
 /// Regions of a rank that are searched in vain before a higher rank is tried.
-const PATIENCE: usize = 6;
+const MOST_TRIES: usize = 6;
 /// The listing by which a region is in the list of those to purge.
 const PURGE_LISTING: usize = VIEWS.len();
 
@@ -175,13 +175,13 @@ impl Spans {
         while ranks != 0 {
             let rank = ranks.trailing_zeros() as usize;
             ranks &= ranks - 1;
-            let (mut next, mut patience) = (self.regions[view as usize].first(rank), PATIENCE);
-            while let Some(region) = next.filter(|_| patience > 0) {
+            let (mut next, mut tries_left) = (self.regions[view as usize].first(rank), MOST_TRIES);
+            while let Some(region) = next.filter(|_| tries_left > 0) {
                 next = self.next(region, view);
                 if let Some(start) = self.state(region).units[view as usize].first_fit(shape) {
                     return Some(self.occupy(region, start..start + shape.units));
                 }
-                patience -= usize::from(self.correct_rank(region, view, shape) == Some(rank));
+                tries_left -= usize::from(self.correct_rank(region, view, shape) == Some(rank));
             }
         }
         None

@@ -6,13 +6,13 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::cache::{Cache, Visit};
+use super::cache::{Cache, SlowPath};
 use super::heap::Heap;
 use super::large::LargeBlocks;
 use crate::checks::{self, heap::BareHeap};
 use crate::heap::global::Role;
 use crate::heap::route::{CHUNK_UNIT, Route, SPAN_UNIT};
-use crate::heap::totals::Tally;
+use crate::heap::totals::CallCounts;
 use crate::stats::Stats;
 
 /// Finds the calling thread's cache. It is asked anew after each call to a fallback, since that is the
@@ -39,28 +39,28 @@ pub(super) struct Tiers<'a, C> {
 
 impl<C: Caches> Tiers<'_, C> {
     #[inline(always)]
-    fn visit(&self) -> Visit<'_> {
+    fn slow_path(&self) -> SlowPath<'_> {
         self.caches.cache().enter(self.heap)
     }
 
     /// Calls whatever serves the blocks outside regions, which are about to grow by `more`.
     fn outside<R>(self, more: usize, call: impl FnOnce(&dyn GlobalAlloc) -> R) -> R {
-        let visit = self.visit();
+        let slow_path = self.slow_path();
         match self.role {
             Role::Unused => call(&LargeBlocks(self.heap)),
             #[cfg(feature = "__unsized")]
             Role::Own => call(self.fallback),
             Role::Foreign => {
                 self.heap.make_way_for(more);
-                drop(visit);
+                drop(slow_path);
                 call(self.fallback)
             }
         }
     }
 
     /// Large blocks make the peaks that people look for, and are rare enough to read every thread for.
-    fn count_growth_outside(self, tally: Tally) {
-        self.visit().count(tally);
+    fn count_growth_outside(self, counts: CallCounts) {
+        self.slow_path().count(counts);
         if self.heap.totals.is_at_peak() {
             self.heap.stats();
         }
@@ -69,12 +69,12 @@ impl<C: Caches> Tiers<'_, C> {
     /// Returns whether any memory went back.
     pub(super) fn trim(self) -> bool {
         self.empty_quarantine();
-        self.caches.cache().enter_patiently(self.heap).trim()
+        self.caches.cache().enter_blocking(self.heap).trim()
     }
 
     pub(super) fn stats(self) -> Stats {
         self.empty_quarantine();
-        self.visit().publish_all();
+        self.slow_path().publish_all();
         self.heap.stats()
     }
 
@@ -87,7 +87,7 @@ impl<C: Caches> Tiers<'_, C> {
                 None if is_last => _ = self.heap.refused.fetch_add(1, Relaxed),
                 None => {
                     self.empty_quarantine();
-                    self.caches.cache().enter_patiently(self.heap).purge_all();
+                    self.caches.cache().enter_blocking(self.heap).purge_all();
                 }
                 success => return success,
             }
@@ -102,20 +102,20 @@ impl<C: Caches> Tiers<'_, C> {
     #[inline]
     unsafe fn try_alloc(self, layout: Layout, zeroed: bool) -> Option<(NonNull<u8>, usize)> {
         let heap = self.heap;
-        let (visit, memory, bytes, dirty_bytes) = match Route::of(layout) {
+        let (slow_path, memory, bytes, dirty_bytes) = match Route::of(layout) {
             Route::Cached(class) => {
                 let cached = self.caches.cache().pop(class).map(|chunk| (chunk, usize::MAX));
-                return cached.or_else(|| self.visit().alloc(class));
+                return cached.or_else(|| self.slow_path().alloc(class));
             }
             Route::Uncached(shape) => {
-                let visit = self.visit();
-                let chunk = heap.alloc_chunk(visit.home, shape)?;
-                (visit, chunk, shape.units * CHUNK_UNIT, usize::MAX)
+                let slow_path = self.slow_path();
+                let chunk = heap.alloc_chunk(slow_path.own_shard, shape)?;
+                (slow_path, chunk, shape.units * CHUNK_UNIT, usize::MAX)
             }
             Route::Span(shape) => {
-                let visit = self.visit();
-                let span = heap.alloc_span(visit.home, shape, layout.align())?;
-                (visit, span.memory, shape.units * SPAN_UNIT, span.zero_from)
+                let slow_path = self.slow_path();
+                let span = heap.alloc_span(slow_path.own_shard, shape, layout.align())?;
+                (slow_path, span.memory, shape.units * SPAN_UNIT, span.zero_from)
             }
             Route::Outside => {
                 // SAFETY: the size is not zero.
@@ -124,11 +124,11 @@ impl<C: Caches> Tiers<'_, C> {
                 }))?;
                 memory.expose_provenance();
                 heap.count_outside(0, layout.size());
-                self.count_growth_outside(Tally::of_calls(1, 0, layout.size()));
+                self.count_growth_outside(CallCounts::of_calls(1, 0, layout.size()));
                 return Some((memory, 0));
             }
         };
-        visit.count(Tally::of_calls(1, 0, bytes));
+        slow_path.count(CallCounts::of_calls(1, 0, bytes));
         Some((memory, dirty_bytes))
     }
 
@@ -201,28 +201,28 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
     unsafe fn free_bare(self, memory: NonNull<u8>, layout: Layout) {
         let heap = self.heap;
         // SAFETY: the layout leads to the tier that gave the memory.
-        let (visit, bytes) = unsafe {
+        let (slow_path, bytes) = unsafe {
             match Route::of(layout) {
                 Route::Cached(class) if self.caches.cache().push(class, memory) => return,
-                Route::Cached(class) => return self.visit().free(class, memory),
+                Route::Cached(class) => return self.slow_path().free(class, memory),
                 Route::Uncached(shape) => {
-                    let visit = self.visit();
+                    let slow_path = self.slow_path();
                     heap.free_chunks(&mut [memory], shape.units);
-                    (visit, shape.units * CHUNK_UNIT)
+                    (slow_path, shape.units * CHUNK_UNIT)
                 }
                 Route::Span(shape) => {
-                    let visit = self.visit();
+                    let slow_path = self.slow_path();
                     heap.free_span(memory, shape.units);
-                    (visit, shape.units * SPAN_UNIT)
+                    (slow_path, shape.units * SPAN_UNIT)
                 }
                 Route::Outside => {
                     heap.count_outside(layout.size(), 0);
                     self.outside(0, |outside| outside.dealloc(memory.as_ptr(), layout));
-                    (self.visit(), layout.size())
+                    (self.slow_path(), layout.size())
                 }
             }
         };
-        visit.count(Tally::of_calls(0, 1, bytes));
+        slow_path.count(CallCounts::of_calls(0, 1, bytes));
     }
 
     /// Resizes in place, or has whatever is outside resize its own.
@@ -241,23 +241,24 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
                         outside.realloc(memory.as_ptr(), old, new.size())
                     }))
                 };
-                // Our own dirty memory may be in the way, and a copy would need room for both sizes.
+                // Our own dirty memory may be in the way, and a copy would need space for both sizes.
                 let moved = attempt().or_else(|| {
                     let is_own = !matches!(self.role, Role::Foreign);
-                    (is_own && self.caches.cache().enter_patiently(self.heap).purge_all())
+                    (is_own && self.caches.cache().enter_blocking(self.heap).purge_all())
                         .then(attempt)?
                 })?;
                 moved.expose_provenance();
                 self.heap.count_outside(old.size(), new.size());
-                self.count_growth_outside(Tally::of_resize(old.size(), new.size()));
+                self.count_growth_outside(CallCounts::of_resize(old.size(), new.size()));
                 Some(moved)
             }
             (from, to) if from == to => Some(memory),
             (from, to) => {
-                let (from, to, visit) = (from.span()?.units, to.span()?.units, self.visit());
+                let (from, to, slow_path) =
+                    (from.span()?.units, to.span()?.units, self.slow_path());
                 // SAFETY: the old layout leads to a span of this many units.
                 unsafe { self.heap.resize_span(memory, from, to) }.then(|| {
-                    visit.count(Tally::of_resize(from * SPAN_UNIT, to * SPAN_UNIT));
+                    slow_path.count(CallCounts::of_resize(from * SPAN_UNIT, to * SPAN_UNIT));
                     memory
                 })
             }
@@ -269,7 +270,7 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
     }
 
     fn correct_live_bytes(self, change: isize) {
-        self.visit().count(Tally { live_bytes: change, ..Tally::ZERO });
+        self.slow_path().count(CallCounts { live_bytes: change, ..CallCounts::ZERO });
     }
 
     fn count_refusal(self) {
@@ -277,6 +278,6 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
     }
 
     fn shard(self) -> usize {
-        self.visit().home
+        self.slow_path().own_shard
     }
 }

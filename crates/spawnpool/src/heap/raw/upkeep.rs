@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::cache::Visit;
+use super::cache::SlowPath;
 use super::residency::WINDOW_MS;
 use crate::sys::os;
 use crate::sys::sync::Gauge;
@@ -37,7 +37,7 @@ impl Upkeep {
     }
 }
 
-impl Visit<'_> {
+impl SlowPath<'_> {
     #[inline(never)]
     pub(super) fn tick(&self) {
         let Some(cache) = self.cache() else { return };

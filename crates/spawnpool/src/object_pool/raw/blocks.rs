@@ -11,7 +11,7 @@ use super::tables::{Addresses, GROUP_SLOTS, Generations, MAX_SLOTS, RETIRED, occ
 use crate::backing::Source;
 use crate::checks::poison;
 use crate::error::{Cause, Error, Result};
-use crate::object_pool::span::Span;
+use crate::object_pool::span::SlotRange;
 use crate::raw::set_bits;
 use crate::sys::invariant;
 
@@ -68,12 +68,13 @@ impl Slots {
                 slots.end -= slots.end % GROUP_SLOTS;
             }
             let growth = self.counts.account.growth(size, 1, slots.len());
-            growth
-                .attempt(|len| self.add_block(Span { first: slots.start, len, is_overflow: false }))
+            growth.attempt(|len| {
+                self.add_block(SlotRange { first: slots.start, len, is_overflow: false })
+            })
         } else if self.has_free_bit() {
             Ok(())
         } else if policy.falls_back {
-            let overflow = Span { first: self.first_hole, len: 1, is_overflow: true };
+            let overflow = SlotRange { first: self.first_hole, len: 1, is_overflow: true };
             self.add_block(overflow).map(|()| self.counts.overflows.increment())
         } else {
             Err(self.counts.account.error(Cause::Full { chunk_size: size, capacity: self.usable }))
@@ -107,20 +108,20 @@ impl Slots {
 
     pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
         while let missing @ 1.. = count.saturating_sub(self.capacity() - self.len()) {
-            let span = Span::block(self.hole(self.first_hole, missing));
+            let span = SlotRange::block(self.hole(self.first_hole, missing));
             self.add_block(span).map_err(|error| self.refuse(error))?;
         }
         Ok(())
     }
 
     /// Gives memory to those of the span's slots that have none. It counts no refusal.
-    pub(super) fn back(&mut self, span: Span) -> Result<()> {
+    pub(super) fn back(&mut self, span: SlotRange) -> Result<()> {
         let mut from = self.first_hole.max(span.first);
         while from < span.end() {
             let first = self.next_hole(from).max(from);
             let hole = self.hole(first, span.end().saturating_sub(first));
             if !hole.is_empty() {
-                self.add_block(Span { first, len: hole.len(), ..span })?;
+                self.add_block(SlotRange { first, len: hole.len(), ..span })?;
             }
             from = hole.end;
         }
@@ -139,7 +140,7 @@ impl Slots {
     }
 
     /// None of the slots may have memory yet.
-    pub(super) fn add_block(&mut self, span: Span) -> Result<()> {
+    pub(super) fn add_block(&mut self, span: SlotRange) -> Result<()> {
         assert!(
             span.len > 0
                 && self.hole(span.first, span.len).end >= span.first.saturating_add(span.len)
@@ -187,7 +188,7 @@ impl Slots {
     }
 
     /// Gives a group a table of addresses, if it needs one to take its part of the span.
-    fn make_way(&mut self, at: usize, span: Span) -> Result<()> {
+    fn make_way(&mut self, at: usize, span: SlotRange) -> Result<()> {
         let (group, size) = (&self.tables.groups()[at], self.slot.size());
         if group.addresses.is_some() || (group.backed == 0 && !span.is_overflow) {
             return Ok(());
@@ -204,20 +205,20 @@ impl Slots {
     }
 
     /// The first block that starts at this slot or later.
-    fn block_from(&self, from: usize) -> Option<Span> {
+    fn block_from(&self, from: usize) -> Option<SlotRange> {
         let first = (from < self.backed_end)
             .then(|| self.tables.find_from(from, |group| group.starts))??;
         let end = self.tables.find_from(first + 1, |group| group.starts | !group.backed);
         let is_overflow =
             self.tables.groups()[first / GROUP_SLOTS].overflows >> (first % GROUP_SLOTS) & 1 == 1;
-        Some(Span {
+        Some(SlotRange {
             first,
             len: end.unwrap_or(self.tables.generations().len()) - first,
             is_overflow,
         })
     }
 
-    pub(in crate::object_pool) fn blocks(&self) -> impl Iterator<Item = Span> + Clone {
+    pub(in crate::object_pool) fn blocks(&self) -> impl Iterator<Item = SlotRange> + Clone {
         core::iter::successors(self.block_from(0), |span| self.block_from(span.end()))
     }
 
@@ -232,7 +233,7 @@ impl Slots {
         }
         if self.tables.groups()[index / GROUP_SLOTS].overflows >> (index % GROUP_SLOTS) & 1 == 1 {
             // SAFETY: an overflow is a block of its own.
-            unsafe { self.free_block(Span { first: index, len: 1, is_overflow: true }) };
+            unsafe { self.free_block(SlotRange { first: index, len: 1, is_overflow: true }) };
         }
     }
 
@@ -240,7 +241,7 @@ impl Slots {
     ///
     /// # Safety
     /// It is a block, and none of its slots is occupied or recent.
-    unsafe fn free_block(&mut self, span: Span) {
+    unsafe fn free_block(&mut self, span: SlotRange) {
         let size = self.slot.size();
         let memory =
             self.tables.groups()[span.first / GROUP_SLOTS].address(span.first % GROUP_SLOTS, size);
@@ -285,7 +286,7 @@ impl Slots {
     }
 
     /// Frees each block that has no object and `is_unwanted`.
-    pub(super) fn free_empty_blocks(&mut self, is_unwanted: impl Fn(Span) -> bool) {
+    pub(super) fn free_empty_blocks(&mut self, is_unwanted: impl Fn(SlotRange) -> bool) {
         self.forget_recent();
         let (mut next, mut end) = (self.block_from(0), 0);
         while let Some(span) = next {

@@ -218,7 +218,7 @@ impl<T> RawObjects<T> {
     pub(in crate::object_pool) fn load(
         &mut self,
         (generations, objects): (&[u32], &mut dyn Iterator<Item = T>),
-        blocks: &[crate::object_pool::span::Span],
+        blocks: &[crate::object_pool::span::SlotRange],
         recent: &[u32],
     ) -> Result<(), LoadError> {
         assert!(self.slots.tables.len() == 0, "only a new pool is loaded");

@@ -7,8 +7,8 @@ use core::iter::FusedIterator;
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::slots::{Place, Slots};
-use super::tables::{GROUP_SLOTS, Generations, Group};
+use super::slots::{OccupiedSlot, Slots};
+use super::tables::{GROUP_SLOTS, Generations, SlotGroup};
 use crate::backing::Config;
 use crate::error::Result;
 use crate::object_pool::handle::Handle;
@@ -61,7 +61,7 @@ impl<T> RawObjects<T> {
 
     /// A handle's generation is odd, so a slot that matches it is occupied.
     #[inline(always)]
-    fn place(&self, handle: Handle<T>) -> Option<Place> {
+    fn place(&self, handle: Handle<T>) -> Option<OccupiedSlot> {
         self.slots.find(handle.index, handle.generation.get(), size_of::<T>())
     }
 
@@ -172,7 +172,7 @@ struct Walk<'a> {
     slots: &'a Slots,
     groups: Range<usize>,
     /// These are of the group before those.
-    group: Option<&'a Group>,
+    group: Option<&'a SlotGroup>,
     generations: &'a Generations,
     unvisited: u64,
 }

@@ -1,4 +1,4 @@
-//! Untyped slots: which are occupied, and which is handed out next.
+//! Slots of bytes: which are occupied, and which is handed out next.
 //!
 //! That is the one vacated last, from a short stack, or else the lowest that is vacant. The choice
 //! does not depend on how the slots are cut into blocks, and so not on the type's size or on limits.
@@ -13,13 +13,13 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::tables::{GROUP_SLOTS, Group, RETIRED, Tables, occupied};
+use super::tables::{GROUP_SLOTS, RETIRED, SlotGroup, Tables, occupied};
 use crate::backing::{Backed, Config, register};
 use crate::budget::Registered;
 use crate::checks::poison;
 use crate::error::Result;
-use crate::object_pool::counts::Counts;
-use crate::object_pool::span::Rules;
+use crate::object_pool::counts::ObjectCounts;
+use crate::object_pool::span::PoolRules;
 use crate::stats::Stats;
 use crate::sys::invariant;
 
@@ -31,7 +31,7 @@ const NO_GROUP: usize = usize::MAX;
 #[repr(C)]
 pub(in crate::object_pool) struct Slots {
     pub(super) tables: Tables,
-    pub(super) counts: Registered<Backed<Counts>>,
+    pub(super) counts: Registered<Backed<ObjectCounts>>,
     /// The block that starts at slot 0, and its length or 0. It is all of a fixed or planned pool,
     /// whose lookups then need no group.
     pub(super) first_block: (*mut u8, usize),
@@ -40,7 +40,7 @@ pub(in crate::object_pool) struct Slots {
     pub(super) has_retired: bool,
     /// Whether it was fixed when it was made, which decided where its tables are.
     pub(super) was_fixed: bool,
-    pub(super) rules: Rules,
+    pub(super) rules: PoolRules,
     /// The slots that were vacated last, which are probably still in the cache.
     recent_len: usize,
     recent: [u32; MAX_RECENT],
@@ -56,7 +56,7 @@ pub(in crate::object_pool) struct Slots {
 
 /// An occupied slot.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct OccupiedSlot {
     pub(super) index: u32,
     pub(super) generation: u32,
     pub(super) address: *mut u8,
@@ -65,9 +65,13 @@ pub(super) struct Place {
 
 impl Slots {
     pub(super) fn new(slot: Layout, is_fixed: bool, config: Config) -> Result<Self> {
-        let rules = Rules { policy: config.policy, is_fixed };
+        let rules = PoolRules { policy: config.policy, is_fixed };
         let counts = register(config, || {
-            Some(Counts { slot_size: slot.size(), slot_align: slot.align(), ..Counts::default() })
+            Some(ObjectCounts {
+                slot_size: slot.size(),
+                slot_align: slot.align(),
+                ..ObjectCounts::default()
+            })
         })?;
         Ok(Self {
             tables: Tables::new(),
@@ -98,7 +102,7 @@ impl Slots {
     }
 
     #[cfg(feature = "serde")]
-    pub(in crate::object_pool) fn rules(&self) -> Rules {
+    pub(in crate::object_pool) fn rules(&self) -> PoolRules {
         self.rules
     }
 
@@ -129,7 +133,7 @@ impl Slots {
     /// Occupies a vacant slot, whose size this is. The caller fills it or vacates it before anyone
     /// else looks.
     #[inline(always)]
-    pub(super) fn occupy(&mut self, size: usize) -> Result<Place> {
+    pub(super) fn occupy(&mut self, size: usize) -> Result<OccupiedSlot> {
         let account = &self.counts.account;
         account.count_down().map_err(|error| account.refuse(error))?;
         let (index, address) = match self.recent_len.checked_sub(1) {
@@ -154,13 +158,14 @@ impl Slots {
             *generation
         };
         self.counts.count_alloc(address);
-        Ok(Place { index, generation, address, may_be_overflow: true })
+        Ok(OccupiedSlot { index, generation, address, may_be_overflow: true })
     }
 
     #[inline(always)]
     fn take_lowest(&mut self, size: usize) -> Result<(u32, *mut u8)> {
-        let lowest =
-            |group: &Group| self.lowest_open * GROUP_SLOTS + group.free.trailing_zeros() as usize;
+        let lowest = |group: &SlotGroup| {
+            self.lowest_open * GROUP_SLOTS + group.free.trailing_zeros() as usize
+        };
         if self
             .tables
             .groups()
@@ -207,13 +212,18 @@ impl Slots {
 
     /// The slot, if it is in this generation. `size` is its own.
     #[inline(always)]
-    pub(super) fn find(&self, index: u32, generation: u32, size: usize) -> Option<Place> {
+    pub(super) fn find(&self, index: u32, generation: u32, size: usize) -> Option<OccupiedSlot> {
         if (index as usize) < self.first_block.1 {
             // SAFETY: a slot that has memory is in the tables.
             let is_live =
                 *unsafe { self.tables.generations().get_unchecked(index as usize) } == generation;
             let address = self.first_block.0.wrapping_add(index as usize * size);
-            return is_live.then_some(Place { index, generation, address, may_be_overflow: false });
+            return is_live.then_some(OccupiedSlot {
+                index,
+                generation,
+                address,
+                may_be_overflow: false,
+            });
         }
         if *self.tables.generations().get(index as usize)? != generation {
             return None;
@@ -221,13 +231,18 @@ impl Slots {
         // SAFETY: there is a group for each 64 generations.
         let group = unsafe { self.tables.groups().get_unchecked(index as usize / GROUP_SLOTS) };
         let address = group.address(index as usize % GROUP_SLOTS, size);
-        Some(Place { index, generation, address, may_be_overflow: group.addresses.is_some() })
+        Some(OccupiedSlot {
+            index,
+            generation,
+            address,
+            may_be_overflow: group.addresses.is_some(),
+        })
     }
 
     /// # Safety
     /// This slot of this group is occupied, and `size` is its own.
     #[inline(always)]
-    pub(super) unsafe fn place_in(&self, at: usize, slot: usize, size: usize) -> Place {
+    pub(super) unsafe fn place_in(&self, at: usize, slot: usize, size: usize) -> OccupiedSlot {
         let index = at * GROUP_SLOTS + slot;
         // SAFETY: an occupied slot is in the tables, and its generation is odd.
         let (group, generation) = unsafe {
@@ -236,13 +251,13 @@ impl Slots {
             (self.tables.groups().get_unchecked(at), generation)
         };
         let (address, may_be_overflow) = (group.address(slot, size), group.addresses.is_some());
-        Place { index: index as u32, generation, address, may_be_overflow }
+        OccupiedSlot { index: index as u32, generation, address, may_be_overflow }
     }
 
     /// # Safety
     /// The slot is still occupied, and its memory is not used again.
     #[inline(always)]
-    pub(super) unsafe fn vacate(&mut self, place: Place) {
+    pub(super) unsafe fn vacate(&mut self, place: OccupiedSlot) {
         invariant!(place.generation % 2 == 1, "an occupied slot's generation is odd");
         let (index, generation) = (place.index as usize, place.generation + 1);
         let (at, bit) = (index / GROUP_SLOTS, 1 << (index % GROUP_SLOTS));
@@ -275,7 +290,7 @@ impl Slots {
     }
 
     /// Makes a slot the most recent. Returns false, having done nothing, unless it is free and there
-    /// is room. `relist` must follow.
+    /// is space. `relist` must follow.
     pub(super) fn make_recent(&mut self, index: u32) -> bool {
         let (size, slot) = (self.slot.size(), index as usize % GROUP_SLOTS);
         let group = self.tables.parts().0.get_mut(index as usize / GROUP_SLOTS);

@@ -9,7 +9,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use crate::backing::Source;
-use crate::object_pool::open_groups::{OpenGroups, words_for};
+use crate::object_pool::open_groups::{OpenSlotGroups, words_for};
 use crate::raw::MASK_BITS;
 
 pub(super) const GROUP_SLOTS: usize = MASK_BITS;
@@ -23,7 +23,7 @@ pub(super) type Addresses = [*mut u8; GROUP_SLOTS];
 pub(super) type Generations = [u32; GROUP_SLOTS];
 
 /// All zeroes is one that has no memory. Each mask has a bit for each slot.
-pub(super) struct Group {
+pub(super) struct SlotGroup {
     /// Where slot 0 is or would be, if all its memory is in one block.
     pub(super) base: *mut u8,
     /// Used instead, if it is in several blocks or has an overflow.
@@ -36,7 +36,7 @@ pub(super) struct Group {
     pub(super) overflows: u64,
 }
 
-impl Group {
+impl SlotGroup {
     /// In bounds if the slot is backed, and `size` is that of the pool's type.
     #[inline(always)]
     pub(super) fn address(&self, slot: usize, size: usize) -> *mut u8 {
@@ -61,7 +61,7 @@ pub(super) fn occupied(generations: &Generations, candidates: u64) -> u64 {
 
 /// One allocation, which can be in the caller's buffer: the groups, the open set, the generations.
 pub(super) struct Tables {
-    groups: NonNull<Group>,
+    groups: NonNull<SlotGroup>,
     generations: NonNull<u32>,
     /// A multiple of `GROUP_SLOTS`.
     slots: usize,
@@ -69,8 +69,9 @@ pub(super) struct Tables {
 }
 
 fn layout(groups: usize) -> Option<(Layout, usize)> {
-    let front =
-        Layout::array::<Group>(groups).ok()?.extend(Layout::array::<u64>(words_for(groups)).ok()?);
+    let front = Layout::array::<SlotGroup>(groups)
+        .ok()?
+        .extend(Layout::array::<u64>(words_for(groups)).ok()?);
     front.ok()?.0.extend(Layout::array::<Generations>(groups).ok()?).ok()
 }
 
@@ -90,7 +91,7 @@ impl Tables {
     }
 
     #[inline(always)]
-    pub(super) fn groups(&self) -> &[Group] {
+    pub(super) fn groups(&self) -> &[SlotGroup] {
         // SAFETY: we own that many, and all are initialised.
         unsafe { NonNull::slice_from_raw_parts(self.groups, self.len()).as_ref() }
     }
@@ -107,7 +108,7 @@ impl Tables {
     }
 
     #[inline(always)]
-    pub(super) fn parts(&mut self) -> (&mut [Group], &mut [u32], OpenGroups<'_>) {
+    pub(super) fn parts(&mut self) -> (&mut [SlotGroup], &mut [u32], OpenSlotGroups<'_>) {
         // SAFETY: the three are ours and apart. The words follow the groups, which are as aligned.
         unsafe {
             let mut words =
@@ -115,13 +116,13 @@ impl Tables {
             (
                 NonNull::slice_from_raw_parts(self.groups, self.len()).as_mut(),
                 NonNull::slice_from_raw_parts(self.generations, self.slots).as_mut(),
-                OpenGroups { words: words.as_mut(), groups: self.len() },
+                OpenSlotGroups { words: words.as_mut(), groups: self.len() },
             )
         }
     }
 
     /// The first slot from this one on whose bit is set in `mask`, if it is in the tables.
-    pub(super) fn find_from(&self, from: usize, mask: impl Fn(&Group) -> u64) -> Option<usize> {
+    pub(super) fn find_from(&self, from: usize, mask: impl Fn(&SlotGroup) -> u64) -> Option<usize> {
         let mut wanted = u64::MAX << (from % GROUP_SLOTS);
         self.groups().iter().enumerate().skip(from / GROUP_SLOTS).find_map(|(at, group)| {
             let bits = mask(group) & core::mem::replace(&mut wanted, u64::MAX);

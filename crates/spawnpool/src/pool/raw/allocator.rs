@@ -55,7 +55,7 @@ unsafe fn resize(
     }
     let moved = match has_both.then(|| pool.is_in_class_of(memory, new)).flatten() {
         Some(true) => return Ok(in_place()),
-        // A smaller class is only better if there is room in it.
+        // A smaller class is only better if there is space in it.
         Some(false) => match pool.alloc_if_possible(new) {
             Some(moved) => moved,
             None => return Ok(in_place()),

@@ -3,7 +3,7 @@
 //! ```text
 //! live = allocs - frees
 //!
-//!        taken - room         live                taken
+//!        taken - capacity         live                taken
 //! origin + | . . . empty . . . | top . . . oldest |
 //!          ^ floor, if open           ^ ceiling
 //!
@@ -42,7 +42,7 @@ pub(super) struct Bin {
     origin: Cell<*mut NonNull<u8>>,
     /// `live`, plus the chunks on the stack.
     taken: Cell<usize>,
-    room: Cell<usize>,
+    capacity: Cell<usize>,
     /// The ceiling, as it was before any `disable`.
     booked_ceiling: Cell<usize>,
 }
@@ -72,7 +72,7 @@ impl Bin {
             floor: Gauge::new(0),
             origin: Cell::new(NonNull::dangling().as_ptr()),
             taken: Cell::new(0),
-            room: Cell::new(0),
+            capacity: Cell::new(0),
             booked_ceiling: Cell::new(0),
         }
     }
@@ -179,7 +179,7 @@ impl Stack<'_> {
     }
 
     /// # Safety
-    /// As for `push`. The stack has room, and these are the bin's counts.
+    /// As for `push`. The stack has space, and these are the bin's counts.
     #[inline(always)]
     unsafe fn push_at(self, chunk: NonNull<u8>, live: usize, frees: usize) {
         // SAFETY: that slot is next to the top.
@@ -190,10 +190,10 @@ impl Stack<'_> {
     /// Pushes whatever the floor is, and closes the stack.
     ///
     /// # Safety
-    /// As for `push`, and the stack has room.
+    /// As for `push`, and the stack has space.
     #[inline]
     pub(super) unsafe fn force_push(self, chunk: NonNull<u8>) {
-        // SAFETY: the caller vouches for the chunk and the room.
+        // SAFETY: the caller vouches for the chunk and the capacity.
         unsafe { self.push_at(chunk, self.live(), self.0.frees.low()) };
         self.open(0, false);
     }
@@ -209,17 +209,17 @@ impl Stack<'_> {
     }
 
     #[inline]
-    pub(super) fn room(self) -> usize {
-        self.0.room.get()
+    pub(super) fn capacity(self) -> usize {
+        self.0.capacity.get()
     }
 
-    /// Lets `credit` chunks be popped, and if `takes_frees`, as many be pushed as there is room for.
+    /// Lets `credit` chunks be popped, and if `takes_frees`, as many be pushed as there is space for.
     #[inline]
     pub(super) fn open(self, credit: usize, takes_frees: bool) {
         invariant!(credit <= self.len(), "a credit is of chunks on the stack");
         self.0.booked_ceiling.set(self.live().wrapping_add(credit.min(self.len())));
         self.0.ceiling.set(self.0.booked_ceiling.get());
-        let depth = if takes_frees { self.room() } else { 0 };
+        let depth = if takes_frees { self.capacity() } else { 0 };
         self.0.floor.set(self.0.taken.get().wrapping_sub(depth));
     }
 
@@ -233,7 +233,7 @@ impl Stack<'_> {
 
     #[inline]
     fn slots(self) -> *mut NonNull<u8> {
-        self.0.origin.get().wrapping_add(self.0.taken.get()).wrapping_sub(self.room())
+        self.0.origin.get().wrapping_add(self.0.taken.get()).wrapping_sub(self.capacity())
     }
 
     /// Makes the last `len` slots the stack, and closes it.
@@ -241,21 +241,21 @@ impl Stack<'_> {
     fn lay_out(self, slots: *mut NonNull<u8>, len: usize) {
         let taken = self.live().wrapping_add(len);
         self.0.taken.set(taken);
-        self.0.origin.set(slots.wrapping_add(self.room()).wrapping_sub(taken));
+        self.0.origin.set(slots.wrapping_add(self.capacity()).wrapping_sub(taken));
         self.open(0, false);
     }
 
     /// Fills an empty stack with `count` chunks, and closes it. The first is popped first.
     ///
     /// # Safety
-    /// `count` is at most the room. `fill` writes a free chunk of this class into each slot.
+    /// `count` is at most the capacity. `fill` writes a free chunk of this class into each slot.
     #[inline]
     pub(super) unsafe fn refill(self, count: usize, fill: impl FnOnce(&mut [Slot])) {
-        invariant!(self.len() == 0 && count <= self.room(), "a refill fits an empty stack");
+        invariant!(self.len() == 0 && count <= self.capacity(), "a refill fits an empty stack");
         let slots = self.slots();
         // SAFETY: these are the last of the slots, and nobody else uses them.
         fill(unsafe {
-            core::slice::from_raw_parts_mut(slots.add(self.room() - count).cast(), count)
+            core::slice::from_raw_parts_mut(slots.add(self.capacity() - count).cast(), count)
         });
         self.lay_out(slots, count);
     }
@@ -267,8 +267,8 @@ impl Stack<'_> {
         let count = count.min(len);
         // SAFETY: the last `len` slots hold chunks.
         unsafe {
-            free(core::slice::from_raw_parts(slots.add(self.room() - count), count));
-            let top = slots.add(self.room() - len);
+            free(core::slice::from_raw_parts(slots.add(self.capacity() - count), count));
+            let top = slots.add(self.capacity() - len);
             top.copy_to(top.add(count), len - count);
         }
         self.lay_out(slots, len - count);
@@ -289,8 +289,8 @@ impl Stack<'_> {
     pub(super) unsafe fn replace_slots(self, slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
         invariant!(self.len() == 0, "a stack is emptied before it moves");
         let old = NonNull::new(self.slots().cast()).unwrap_or(NonNull::dangling());
-        let old_room = self.0.room.replace(slots.len());
+        let old_capacity = self.0.capacity.replace(slots.len());
         self.lay_out(slots.cast().as_ptr(), 0);
-        NonNull::slice_from_raw_parts(old, old_room)
+        NonNull::slice_from_raw_parts(old, old_capacity)
     }
 }

@@ -81,7 +81,7 @@ pub(super) type Block = OwnedHeader<PoolHeader>;
 pub(super) type Blocks = BlockStack<PoolHeader>;
 
 impl Block {
-    /// A block of `chunks` free chunks, at least one. Chunks with no room for values are bookkeeping, and
+    /// A block of `chunks` free chunks, at least one. Chunks with no space for values are bookkeeping, and
     /// come from `metadata` as the header does.
     pub(super) fn new<G: LockPolicy>(
         class: &Class<G>,
@@ -91,7 +91,7 @@ impl Block {
     ) -> Result<Self> {
         let stride = class.chunks.shape.stride();
         let layout = account.array(chunks, stride, class.block_align())?;
-        let charged = chunks * class.room();
+        let charged = chunks * class.space();
         account.check(charged)?;
         let header_layout = header_layout(chunks);
         let no_memory = || account.error(Cause::OutOfMemory { asked: layout.size() });
@@ -102,7 +102,7 @@ impl Block {
         };
         // SAFETY: the header was just allocated with this layout.
         let start = start.inspect_err(|_| unsafe { metadata.free(header, header_layout) })?;
-        // SAFETY: both pieces are fresh. The header has room for itself and its groups, and each
+        // SAFETY: both pieces are fresh. The header has space for itself and its groups, and each
         // group's first chunk is within the block.
         unsafe {
             poison::poison(start, layout.size());
@@ -131,7 +131,7 @@ impl Block {
         unsafe {
             let layout = Layout::from_size_align_unchecked(self.bytes, class.block_align());
             shape.check_all_free(self.start, chunks, account);
-            match chunks * class.room() {
+            match chunks * class.space() {
                 0 => {
                     poison::unpoison(self.start, self.bytes);
                     metadata.free(self.start, layout);

@@ -103,7 +103,7 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
             NonNull::slice_from_raw_parts(first, *made).drop_in_place()
         });
         while *made < len {
-            // SAFETY: the memory has room for `len` items.
+            // SAFETY: the memory has space for `len` items.
             unsafe { first.add(*made).write(make(*made)) };
             *made += 1;
         }

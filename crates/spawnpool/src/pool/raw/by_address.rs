@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::with_block_provenance;
 
-/// A plain value is one that the pool can free and list by itself: it is in one of the pool's own
+/// A bare value is one that the pool can free by its bare address, and list by itself: it is in one of the pool's own
 /// chunks or, for a share, in a run, and the pool is not recorded. Every `free` needs memory from an
 /// `alloc` of this pool that is not used again.
 #[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
@@ -24,14 +24,14 @@ pub trait ByAddress: Sized {
     /// Prepares now what the first `alloc_any` would.
     fn index_blocks(&self);
 
-    /// A plain chunk, if the pool's fast path has one and the blocks are indexed. A share has none.
+    /// A bare chunk, if the pool's fast path has one and the blocks are indexed. A share has none.
     fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// A plain chunk of the smallest class, if the fast path has one, for any two numbers.
+    /// A bare chunk of the smallest class, if the fast path has one, for any two numbers.
     fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
 
     /// The bin of this layout's class, for a caller that inlines the fast path, and whether every value of
-    /// this layout is a chunk of that class. `None` unless it is a local pool whose chunks are plain.
+    /// this layout is a chunk of that class. `None` unless it is a local pool whose chunks are bare.
     fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)>;
 
     /// Whether any address is in one of the pool's chunks, in use or not. For a share, whether it is in a
@@ -63,10 +63,10 @@ pub trait ByAddress: Sized {
     /// nothing, if it is in no run or would have to move. The new size is not zero.
     unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> bool;
 
-    /// Returns false, having done nothing, unless it is a plain chunk and the pool's fast path takes it.
+    /// Returns false, having done nothing, unless it is a bare chunk and the pool's fast path takes it.
     unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool;
 
-    /// Returns false, having done nothing, unless it is plain.
+    /// Returns false, having done nothing, unless it is bare.
     unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool;
 
     /// `layout` is the one that it was allocated with.
@@ -78,7 +78,7 @@ pub trait ByAddress: Sized {
     /// With the `checks` feature, stops the process if the address is within a free chunk.
     fn check_in_use(&self, address: NonNull<u8>);
 
-    /// Tells the checks and the recorder that a chunk's value now has another layout, which it holds.
+    /// Notifies the checks and the recorder that a chunk's value now has another layout, which it holds.
     unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout);
 
     /// Stops the process, for a value that was allocated for `allocated` bytes, if at all.
@@ -101,10 +101,10 @@ pub trait ByAddress: Sized {
     fn has_class_for(&self, layout: Layout) -> bool;
 
     /// Nothing else may change the pool meanwhile. Unless it is a share, its shares have no value.
-    unsafe fn each_plain_value(&self, visit: &mut dyn FnMut(NonNull<u8>));
+    unsafe fn each_bare_value(&self, visit: &mut dyn FnMut(NonNull<u8>));
 
-    /// No plain value is used again. Unless it is a share, it and its shares have no other.
-    unsafe fn free_plain_values(&self);
+    /// No bare value is used again. Unless it is a share, it and its shares have no other.
+    unsafe fn free_bare_values(&self);
 
     /// For a share: the address of its own words, which `spawnpool/share_paths.h` inlines the fast paths
     /// on. It is aligned to 32.
@@ -134,7 +134,7 @@ macro_rules! by_address {
             fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>> {
                 let pool =
                     self.0.unshared().filter(|pool| pool.is_used_by_address.load(Relaxed))?;
-                pool.classes.find(layout)?.pop()
+                pool.classes.find_unless_recorded(layout)?.pop()
             }
 
             #[inline(always)]
@@ -198,16 +198,16 @@ macro_rules! by_address {
             unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool {
                 // SAFETY: passed on from the caller.
                 unsafe {
-                    self.0.free_in_plain_share(memory)
+                    self.0.free_in_bare_share(memory)
                         || self.free_chunk(memory)
-                        || self.0.free_if_plain(memory)
+                        || self.0.free_if_bare(memory)
                 }
             }
 
             unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
                 // SAFETY: the caller gives up a value of this pool, which has this layout.
                 unsafe {
-                    if !self.0.free_in_plain_share(memory) {
+                    if !self.0.free_in_bare_share(memory) {
                         self.0.free_any(memory, layout);
                     }
                 }
@@ -258,7 +258,7 @@ macro_rules! by_address {
                 self.0.pool().account.stop(fault, memory)
             }
 
-            unsafe fn each_plain_value(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
+            unsafe fn each_bare_value(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
                 // SAFETY: nothing changes the pool meanwhile.
                 unsafe {
                     match self.0.share() {
@@ -277,8 +277,8 @@ macro_rules! by_address {
                 });
             }
 
-            unsafe fn free_plain_values(&self) {
-                // SAFETY: the caller has given up every plain value.
+            unsafe fn free_bare_values(&self) {
+                // SAFETY: the caller has given up every bare value.
                 unsafe {
                     match self.0.share() {
                         _ if self.0.pool().account.is_recorded() => {}

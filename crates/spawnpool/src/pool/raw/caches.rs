@@ -90,33 +90,34 @@ struct PaddedCache<G>(ClassCache<G>);
 /// Owns caches, followed by their slots, that no class has yet or has any longer. Dropping it leaks them.
 pub(super) struct CacheTable<G> {
     caches: NonNull<[PaddedCache<G>]>,
-    room: usize,
+    capacity: usize,
 }
 
 impl<G: LockPolicy> CacheTable<G> {
-    fn layout(len: usize, room: usize) -> Option<Layout> {
-        let slots = Layout::array::<Slot>(len.checked_mul(room)?).ok()?;
+    fn layout(len: usize, capacity: usize) -> Option<Layout> {
+        let slots = Layout::array::<Slot>(len.checked_mul(capacity)?).ok()?;
         Some(Layout::array::<PaddedCache<G>>(len).ok()?.extend(slots).ok()?.0)
     }
 
     /// `None` if the source is full.
-    pub(super) fn new(class: u16, len: usize, room: usize, source: &Source) -> Option<Self> {
+    pub(super) fn new(class: u16, len: usize, capacity: usize, source: &Source) -> Option<Self> {
         assert!(len.is_power_of_two() && (2..u8::MAX.into()).contains(&len));
-        let first = source.alloc(Self::layout(len, room)?)?.cast::<PaddedCache<G>>();
+        let first = source.alloc(Self::layout(len, capacity)?)?.cast::<PaddedCache<G>>();
         for at in 0..len {
-            // SAFETY: the memory is fresh, has room for the caches and slots, and is this thread's alone.
+            // SAFETY: the memory is fresh, has space for the caches and slots, and is this thread's alone.
             unsafe {
-                let (cache, slots) = (first.add(at), first.add(len).cast::<Slot>().add(at * room));
+                let (cache, slots) =
+                    (first.add(at), first.add(len).cast::<Slot>().add(at * capacity));
                 cache.write(PaddedCache(ClassCache::new(CacheId { class, cache: at as u8 + 1 })));
                 cache
                     .as_ref()
                     .0
                     .bin
                     .stack()
-                    .replace_slots(NonNull::slice_from_raw_parts(slots, room));
+                    .replace_slots(NonNull::slice_from_raw_parts(slots, capacity));
             }
         }
-        Some(Self { caches: NonNull::slice_from_raw_parts(first, len), room })
+        Some(Self { caches: NonNull::slice_from_raw_parts(first, len), capacity })
     }
 
     /// # Safety
@@ -126,7 +127,7 @@ impl<G: LockPolicy> CacheTable<G> {
         unsafe {
             source.free(
                 self.caches.cast(),
-                Self::layout(self.caches.len(), self.room).unwrap_unchecked(),
+                Self::layout(self.caches.len(), self.capacity).unwrap_unchecked(),
             )
         };
     }
@@ -185,12 +186,7 @@ impl<G: LockPolicy> ClassCaches<G> {
         Caller::with(
             #[inline(always)]
             |caller| {
-                // A pool that one thread uses is the commonest, and need not wait for the table's loads.
-                let cache = if self.first.ownership.is_callers(caller) {
-                    &self.first
-                } else {
-                    self.at(caller.offset())
-                };
+                let cache = self.at(caller.offset());
                 Some(Entered {
                     bin: &cache.bin,
                     _section: Some(cache.ownership.try_enter(caller)?),
@@ -260,8 +256,8 @@ impl<G: LockPolicy> ClassCaches<G> {
     /// These caches are not used again, and their counts are not read.
     pub(super) unsafe fn take_table(&self) -> Option<CacheTable<G>> {
         // SAFETY: no other thread is left.
-        let room = unsafe { self.table().first()?.0.bin.stack() }.room();
+        let capacity = unsafe { self.table().first()?.0.bin.stack() }.capacity();
         let first = NonNull::new(self.in_use.get().0)?.cast();
-        Some(CacheTable { caches: NonNull::slice_from_raw_parts(first, self.count()), room })
+        Some(CacheTable { caches: NonNull::slice_from_raw_parts(first, self.count()), capacity })
     }
 }

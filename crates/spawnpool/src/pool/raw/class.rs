@@ -17,7 +17,7 @@ use super::caches::{ClassCache, ClassCaches};
 use super::chunks::Chunks;
 use super::index::Index;
 use super::lock_policy::{Inside, LockPolicy};
-use super::run::{RUN_BYTES, RUN_ROOM};
+use super::run::{RUN_BYTES, RUN_SPACE};
 use super::share::CELL_HEADER_BYTES;
 use crate::checks;
 use crate::checks::chunks::ChunkShape;
@@ -37,7 +37,7 @@ pub(super) enum Purpose {
     FurtherRuns,
 }
 
-/// The cells belong to the holder of the pool's lock. Its alignment leaves a `Owner` room for tags.
+/// The cells belong to the holder of the pool's lock. Its alignment leaves an `Owner` space for tags.
 #[repr(C, align(8))]
 pub(super) struct Class<G> {
     pub(super) caches: ClassCaches<G>,
@@ -46,7 +46,7 @@ pub(super) struct Class<G> {
     pub(super) chunks: Chunks,
     pub(super) peak: Peak,
     pub(super) overflows: Counter,
-    /// The capacity that it has been promised. It keeps that when the pool is short of room, and with
+    /// The capacity that it has been promised. It keeps that when the pool is short of space, and with
     /// any, it takes other caches' free chunks before it grows.
     pub(super) promised: Gauge,
     pub(super) block_count: Cell<u32>,
@@ -88,11 +88,11 @@ impl<G: LockPolicy> Class<G> {
 
     /// The bytes of a chunk that are for values. The rest is bookkeeping, which no budget is charged.
     #[inline]
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn space(&self) -> usize {
         match self.purpose {
             Purpose::Values => self.size(),
             Purpose::Cells => self.size() - CELL_HEADER_BYTES,
-            Purpose::FurtherRuns => RUN_ROOM,
+            Purpose::FurtherRuns => RUN_SPACE,
         }
     }
 
@@ -159,9 +159,9 @@ impl<G: LockPolicy> Class<G> {
         inside: Inside<'_>,
     ) -> NonNull<u8> {
         let lists = core::iter::once(cache).chain(self.caches.iter()).map(|cache| &cache.open);
-        // SAFETY: no more chunks are asked for than there are bits, or than the stack has room for.
+        // SAFETY: no more chunks are asked for than there are bits, or than the stack has space for.
         unsafe {
-            if stack.room() == 0 {
+            if stack.capacity() == 0 {
                 let mut chunk = [MaybeUninit::uninit()];
                 self.chunks.alloc(&mut chunk, lists, inside);
                 stack.count(1, 0);
@@ -169,7 +169,7 @@ impl<G: LockPolicy> Class<G> {
             }
             if stack.len() == 0 {
                 let fair_share = self.chunks.free_count(inside).div_ceil(self.caches.count());
-                let count = sizing::batch(stack.room()).min(fair_share);
+                let count = sizing::batch(stack.capacity()).min(fair_share);
                 stack.refill(count, |slots| self.chunks.alloc(slots, lists, inside));
             }
             stack.force_pop()
@@ -191,12 +191,12 @@ impl<G: LockPolicy> Class<G> {
         // SAFETY: the chunk and those on the stack are of this class, and their bits are clear.
         unsafe {
             let free = |chunks: &[_]| self.chunks.free(chunks, &cache.open, index, inside);
-            if stack.room() == 0 {
+            if stack.capacity() == 0 {
                 free(&[chunk]);
                 return stack.count(0, 1);
             }
-            if stack.len() == stack.room() {
-                stack.flush(sizing::batch(stack.room()), free);
+            if stack.len() == stack.capacity() {
+                stack.flush(sizing::batch(stack.capacity()), free);
             }
             stack.force_push(chunk);
         }

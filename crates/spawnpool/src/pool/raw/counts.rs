@@ -49,7 +49,7 @@ impl<G: LockPolicy> State<G> {
     fn stats_of(&self, class: &Class<G>) -> ClassStats {
         let (live, peak) = class.peak.read(&self.rising, || class.read_live());
         let (capacity, overflows) = (class.chunks.capacity(), class.overflows.get());
-        ClassStats { chunk_size: class.room(), live, peak, capacity, overflows }
+        ClassStats { chunk_size: class.space(), live, peak, capacity, overflows }
     }
 
     pub(in crate::pool) fn class_stats(&self) -> impl Iterator<Item = ClassStats> {

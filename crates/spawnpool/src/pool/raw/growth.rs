@@ -30,9 +30,9 @@ impl<G: LockPolicy> RawPool<G> {
         self.account.metadata_source(self.is_fixed)
     }
 
-    /// Cells with no room are all bookkeeping, so they leave the caller's buffer to values.
+    /// Cells with no space are all bookkeeping, so they leave the caller's buffer to values.
     fn metadata_source_of(&self, class: &Class<G>) -> &Source {
-        self.account.metadata_source(self.is_fixed || class.room() == 0)
+        self.account.metadata_source(self.is_fixed || class.space() == 0)
     }
 
     /// The checks and the recorder must.
@@ -54,7 +54,7 @@ impl<G: LockPolicy> RawPool<G> {
         let wanted = class.read_live().saturating_add(count);
         let missing = self.lock.enter(|_| wanted.saturating_sub(class.chunks.capacity()));
         if missing > 0 {
-            self.making_room(Some(class), || self.add_block(class, missing))?;
+            self.making_space(Some(class), || self.add_block(class, missing))?;
         }
         if count > 0 {
             self.lock.enter(|_| class.promised.raise_to(wanted));
@@ -65,7 +65,7 @@ impl<G: LockPolicy> RawPool<G> {
     /// Calls `attempt`, and once more if it fails and the pool then has empty blocks to give up. Those of
     /// the class that it is for stay.
     #[inline]
-    pub(super) fn making_room<R>(
+    pub(super) fn making_space<R>(
         &self,
         class: Option<&Class<G>>,
         attempt: impl Fn() -> Result<R>,
@@ -87,7 +87,7 @@ impl<G: LockPolicy> RawPool<G> {
                 self.drain(class, inside);
                 class.chunks.may_have_empty_block(inside)
             };
-            if has_spare && class.room() > 0 && self.lock.enter(may_have_empty_block) {
+            if has_spare && class.space() > 0 && self.lock.enter(may_have_empty_block) {
                 has_given |= self.remove_empty_blocks_of(class, self.is_fixed);
             }
         }
@@ -97,7 +97,7 @@ impl<G: LockPolicy> RawPool<G> {
     pub(super) fn add_block(&self, class: &Class<G>, chunks: usize) -> Result<()> {
         let block = Block::new(class, chunks, &self.account, self.metadata_source_of(class))?;
         let (full_index, wants_index) = self.lock.enter(|inside| {
-            if self.is_fixed && self.own_block.1.get() == 0 {
+            if self.is_fixed && self.own_block.1.get() == 0 && !self.account.is_recorded() {
                 self.own_block.0.set(block.start());
                 self.own_block.1.set(block.bytes());
             }
@@ -163,7 +163,7 @@ impl<G: LockPolicy> RawPool<G> {
         if blocks <= usize::from(self.is_fixed) {
             return;
         }
-        let Some(index) = Index::with_room(blocks, bytes, self.metadata_source()) else { return };
+        let Some(index) = Index::with_space(blocks, bytes, self.metadata_source()) else { return };
         // It can be too small only if another thread has added a block, and that one builds the next.
         let unused = self.lock.enter(|inside| {
             // SAFETY: the index is ours alone, and is installed or freed before a block can go.
@@ -177,19 +177,19 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     fn enlarge_stack(&self, class: &Class<G>) {
-        let room = sizing::stack_room(class.chunks.capacity());
+        let space = sizing::stack_capacity(class.chunks.capacity());
         let is_wanted = |inside: Inside<'_>| {
-            class.caches.count() == 1 && class.caches.first.hold(inside).room() < room
+            class.caches.count() == 1 && class.caches.first.hold(inside).capacity() < space
         };
         if checks::ARE_ON || !self.lock.enter(is_wanted) {
             return;
         }
-        let layout = Layout::array::<Slot>(room).ok();
+        let layout = Layout::array::<Slot>(space).ok();
         let Some(memory) = layout.and_then(|layout| self.metadata_source_of(class).alloc(layout))
         else {
             return;
         };
-        let slots = NonNull::slice_from_raw_parts(memory.cast(), room);
+        let slots = NonNull::slice_from_raw_parts(memory.cast(), space);
         // SAFETY: the slots are fresh, and whichever are left over came from here.
         unsafe {
             let unused = self.lock.enter(|inside| match is_wanted(inside) {
@@ -237,9 +237,10 @@ impl<G: LockPolicy> RawPool<G> {
         if checks::ARE_ON || most == 1 || class.caches.count() > 1 {
             return;
         }
-        let (len, room) = (handshake::most_caches().min(most), sizing::cache_room(class.size()));
+        let (len, space) =
+            (handshake::most_caches().min(most), sizing::cache_capacity(class.size()));
         let (position, source) = (class.caches.first.id.class, self.metadata_source_of(class));
-        let table = (len > 1).then(|| CacheTable::new(position, len, room, source));
+        let table = (len > 1).then(|| CacheTable::new(position, len, space, source));
         let Some(table) = table.flatten() else { return };
         // SAFETY: the table and the old slots came from this source, and the class lets go of them.
         unsafe {
@@ -288,7 +289,7 @@ impl<G: LockPolicy> RawPool<G> {
     fn refill_index(&self, inside: Inside<'_>) -> Option<Index> {
         let index = self.index.get()?;
         self.without_readers(inside, || {
-            // SAFETY: nobody else is in the index. It had room for these blocks before.
+            // SAFETY: nobody else is in the index. It had space for these blocks before.
             unsafe {
                 index.clear();
                 self.all_blocks(inside, |block| index.insert(block));
@@ -309,7 +310,7 @@ impl<G: LockPolicy> State<G> {
         unsafe {
             self.index.take().inspect(|index| index.free(source));
             for class in self.all_classes() {
-                let source = account.metadata_source(self.is_fixed || class.room() == 0);
+                let source = account.metadata_source(self.is_fixed || class.space() == 0);
                 free_slots(class.caches.first.bin.stack().replace_slots(NO_SLOTS), source);
                 class.caches.take_table().into_iter().for_each(|table| table.free(source));
             }

@@ -70,7 +70,7 @@ impl<G: LockPolicy> PoolHandle<G> {
         let state = ManuallyDrop::new(register(config, make)?);
         // SAFETY: the pool is on the heap. It starts with one handle, and goes only after that.
         let this = unsafe {
-            state.classes.settle(state.as_raw());
+            state.classes.settle(state.as_raw(), state.account.is_recorded());
             Self(PoolRef::to_pool(state.as_raw()))
         };
         let pool = this.pool();

@@ -85,15 +85,10 @@ impl Ownership {
         Self { owner: AtomicRef::new(), last_user, streak, doublings }
     }
 
-    #[inline(always)]
-    pub(super) fn is_callers(&self, caller: Caller<'_>) -> bool {
-        self.owner.get().is_some_and(|owner| ptr::eq(owner, caller.0))
-    }
-
     /// The cache is the caller's alone until the section is dropped.
     #[inline(always)]
     pub(super) fn try_enter(&self, caller: Caller<'_>) -> Option<Section> {
-        self.owner.get().filter(|&owner| ptr::eq(owner, caller.0))?.pool_alerts.try_enter()
+        self.owner.get_if(caller.0)?.pool_alerts.try_enter()
     }
 
     /// For a slow call of the caller's own: takes the cache from any other thread, and makes the caller its owner
@@ -131,7 +126,8 @@ impl Ownership {
     /// whether that took a fence.
     #[inline]
     pub(super) fn exclude_others(&self, _inside: Inside<'_>) -> bool {
-        let other = self.owner.get().filter(|_| !Caller::with(|caller| self.is_callers(caller)));
+        let other =
+            self.owner.get().filter(|&owner| !Caller::with(|caller| ptr::eq(owner, caller.0)));
         other.is_some_and(|owner| self.revoke(owner))
     }
 

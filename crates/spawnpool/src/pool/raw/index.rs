@@ -19,7 +19,7 @@ const GRANULES_IN_A_BLOCK: usize = 8;
 const GRANULE_BYTES: Range<usize> = 256..16 * 1024;
 
 /// All zeroes is an empty one.
-type Entry = OncePointer<PoolHeader>;
+type IndexEntry = OncePointer<PoolHeader>;
 
 /// Its entries follow it.
 #[repr(align(8))]
@@ -38,19 +38,19 @@ struct IndexHeader {
 pub(super) struct Index(NonNull<IndexHeader>);
 
 fn layout(slots: usize) -> Option<Layout> {
-    Some(Layout::new::<IndexHeader>().extend(Layout::array::<Entry>(slots).ok()?).ok()?.0)
+    Some(Layout::new::<IndexHeader>().extend(Layout::array::<IndexEntry>(slots).ok()?).ok()?.0)
 }
 
 impl Index {
-    /// An empty one, with room for this many blocks of this many bytes in all, and a quarter more.
-    pub(super) fn with_room(blocks: usize, bytes: usize, metadata: &Source) -> Option<Self> {
+    /// An empty one, with space for this many blocks of this many bytes in all, and a quarter more.
+    pub(super) fn with_space(blocks: usize, bytes: usize, metadata: &Source) -> Option<Self> {
         let granule = bytes / blocks.max(1) / GRANULES_IN_A_BLOCK;
         let granule_shift = granule.clamp(GRANULE_BYTES.start, GRANULE_BYTES.end).ilog2();
         let entries = (bytes >> granule_shift) + 2 * blocks;
         let slots = (2 * entries + entries / 2).max(2).checked_next_power_of_two()?;
         let header = metadata.alloc(layout(slots)?)?.cast::<IndexHeader>();
         let (mask, hash_shift) = (slots - 1, u64::BITS - slots.ilog2());
-        // SAFETY: the memory is fresh, with room for the header and the slots.
+        // SAFETY: the memory is fresh, with space for the header and the slots.
         unsafe {
             header.write(IndexHeader { mask, hash_shift, granule_shift, used: Cell::new(0) });
             Self(header).clear();
@@ -61,7 +61,7 @@ impl Index {
     /// # Safety
     /// It came from `metadata`, and no copy of this handle is used again.
     pub(super) unsafe fn free(self, metadata: &Source) {
-        // SAFETY: `with_room` checked the layout, and allocated the table with it.
+        // SAFETY: `with_space` checked the layout, and allocated the table with it.
         unsafe { metadata.free(self.0.cast(), layout(self.header().mask + 1).unwrap_unchecked()) };
     }
 
@@ -72,9 +72,9 @@ impl Index {
     }
 
     #[inline(always)]
-    fn entry(&self, position: usize) -> &Entry {
+    fn entry(&self, position: usize) -> &IndexEntry {
         // SAFETY: the masked position is within the table.
-        unsafe { self.0.add(1).cast::<Entry>().add(position & self.header().mask).as_ref() }
+        unsafe { self.0.add(1).cast::<IndexEntry>().add(position & self.header().mask).as_ref() }
     }
 
     /// Multiplying by the golden ratio spreads neighbours evenly.
@@ -87,11 +87,11 @@ impl Index {
     /// No other thread uses the table meanwhile.
     pub(super) unsafe fn clear(self) {
         // SAFETY: the table is ours, and has this many slots.
-        unsafe { self.0.add(1).cast::<Entry>().write_bytes(0, self.header().mask + 1) };
+        unsafe { self.0.add(1).cast::<IndexEntry>().write_bytes(0, self.header().mask + 1) };
         self.header().used.set(0);
     }
 
-    /// Returns false, having done nothing, if there is no room. Other threads may `find` meanwhile.
+    /// Returns false, having done nothing, if there is no space. Other threads may `find` meanwhile.
     ///
     /// # Safety
     /// No other thread inserts meanwhile. The block is not freed before the table is cleared or freed.

@@ -19,10 +19,8 @@ use crate::checks;
 use crate::error::{Error, Result, or_panic};
 use crate::sys::unlikely;
 
-/// It points to a `Share`. Alone in a `Owner`, it says that the share's fast path frees the value.
+/// It points to a `Share`. Alone in an `Owner`, it says that the share's fast path frees the value.
 const IS_SHARE: usize = 1;
-/// In a `PoolRef` to a pool: the recorder must learn of each value, so no call is inlined.
-const IS_RECORDED: usize = 2;
 /// The value is in the fallback, and its owner is its `PoolRef`.
 const IN_FALLBACK: usize = 2;
 /// A share's value, or a recorded one, is in one of the pool's own chunks.
@@ -40,28 +38,7 @@ impl<G: LockPolicy> PoolRef<G> {
     /// # Safety
     /// `pool` is from `Registered::as_raw` on a `RawPool<G>`, which outlives the result's use.
     pub(super) unsafe fn to_pool(pool: NonNull<()>) -> Self {
-        // SAFETY: the pool is there.
-        let is_recorded =
-            unsafe { Registered::<RawPool<G>>::borrow_raw(pool) }.account.is_recorded();
-        Self(
-            pool.map_addr(|address| address | (usize::from(is_recorded) * IS_RECORDED)),
-            PhantomData,
-        )
-    }
-
-    /// Without `IS_RECORDED`.
-    #[inline(always)]
-    fn target(&self) -> NonNull<()> {
-        // SAFETY: the tag was added to an address.
-        unsafe { self.0.byte_sub(self.0.addr().get() & IS_RECORDED) }
-    }
-
-    /// # Safety
-    /// It is no share.
-    #[inline(always)]
-    pub(super) unsafe fn as_pool(&self) -> &RawPool<G> {
-        // SAFETY: it points to a pool, which whatever keeps `self` valid keeps alive.
-        unsafe { Registered::borrow_raw(self.target()) }
+        Self(pool, PhantomData)
     }
 
     /// # Safety
@@ -87,12 +64,11 @@ impl<G: LockPolicy> PoolRef<G> {
             .then(|| unsafe { Share::from_raw(self.0.byte_sub(IS_SHARE)) })
     }
 
-    /// The pool, unless this is a share or is recorded.
+    /// The pool, unless this is a share.
     #[inline(always)]
     pub(super) fn unshared(&self) -> Option<&RawPool<G>> {
         // SAFETY: with no tag it points to a pool, which whatever keeps `self` valid keeps alive.
-        (self.0.addr().get() & (IS_SHARE | IS_RECORDED) == 0)
-            .then(|| unsafe { Registered::borrow_raw(self.0) })
+        self.share().is_none().then(|| unsafe { Registered::borrow_raw(self.0) })
     }
 
     /// The pointer to the pool that has the blocks.
@@ -104,7 +80,7 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(always)]
     pub(super) fn pool(&self) -> &RawPool<G> {
         // SAFETY: a share's root is a pool, which the share keeps alive.
-        unsafe { self.root().as_pool() }
+        unsafe { Registered::borrow_raw(self.root().0) }
     }
 
     /// The fast paths. That of a `SyncPool`'s share is not among them: it would gain little beside its
@@ -114,12 +90,12 @@ impl<G: LockPolicy> PoolRef<G> {
         if checks::ARE_ON {
             return None;
         }
-        if let Some(pool) = self.unshared() {
-            let class = pool.classes.find(layout)?;
+        let Some(share) = self.share() else {
+            let class = self.pool().classes.find_unless_recorded(layout)?;
             return Some((class.pop()?, Owner(NonNull::from(class).cast(), PhantomData)));
-        }
+        };
         unlikely();
-        let memory = self.share().filter(|_| !G::IS_SHARED)?.alloc_at_once(layout)?;
+        let memory = if G::IS_SHARED { None } else { share.alloc_at_once(layout) }?;
         Some((memory, Owner(self.0, PhantomData)))
     }
 
@@ -183,7 +159,7 @@ impl<G: LockPolicy> PoolRef<G> {
     fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
         let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
         let tags = match place {
-            Place::Chunk(class) if self.unshared().is_some() => {
+            Place::Chunk(class) if self.share().is_none() && !self.pool().account.is_recorded() => {
                 return Ok((memory, Owner(class.cast(), PhantomData)));
             }
             Place::Chunk(_) => IN_CHUNK,
@@ -191,7 +167,7 @@ impl<G: LockPolicy> PoolRef<G> {
             Place::Run if self.pool().account.is_recorded() => IN_RECORDED_RUN,
             Place::Run => 0,
         };
-        Ok((memory, Owner(self.target().map_addr(|address| address | tags), PhantomData)))
+        Ok((memory, Owner(self.0.map_addr(|address| address | tags), PhantomData)))
     }
 
     /// # Safety
@@ -206,7 +182,7 @@ impl<G: LockPolicy> PoolRef<G> {
                 return share.free(memory, layout, place);
             }
             self.pool().note_freed(memory, place.class(), layout);
-            if self.unshared().is_none()
+            if self.pool().account.is_recorded()
                 && place.class().is_some_and(|class| push(class.into(), memory))
             {
                 return;
@@ -228,7 +204,7 @@ impl<G: LockPolicy> PoolRef<G> {
         self.pool().remove_empty_blocks(false);
         // SAFETY: nobody else can reach the pool, so this stands for the owner that was forgotten.
         drop(core::mem::ManuallyDrop::into_inner(unsafe {
-            Registered::<RawPool<G>>::from_raw(self.target())
+            Registered::<RawPool<G>>::from_raw(self.0)
         }));
     }
 
@@ -295,13 +271,13 @@ impl<G: LockPolicy> Owner<G> {
     #[inline(always)]
     pub(in crate::pool) unsafe fn pool(&self) -> PoolRef<G> {
         // SAFETY: a value in use keeps its class alive. A tag was added to an address.
-        unsafe {
-            match (self.class(), self.0.byte_sub(self.tags() & PLACE_TAGS)) {
-                (Some(class), _) => PoolRef(class.as_ref().pool.get(), PhantomData),
-                (None, pool) if self.tags() & IS_SHARE == 0 => PoolRef::to_pool(pool),
-                (None, share) => PoolRef(share, PhantomData),
+        let pointer = unsafe {
+            match self.class() {
+                Some(class) => class.as_ref().pool.get(),
+                None => self.0.byte_sub(self.tags() & PLACE_TAGS),
             }
-        }
+        };
+        PoolRef(pointer, PhantomData)
     }
 
     /// # Safety

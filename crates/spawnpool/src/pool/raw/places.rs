@@ -22,7 +22,7 @@ use crate::raw::with_block_provenance;
 /// What the caller must remember of a value, to free it later and to free all at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Remember {
-    /// It is plain.
+    /// It is bare.
     Nothing,
     /// It is a share's, in one of the pool's own chunks.
     Address,
@@ -31,12 +31,13 @@ pub enum Remember {
 }
 
 impl<G: LockPolicy> RawPool<G> {
-    /// The class of the chunk at `address`, if finding it needs no lock.
+    /// The class of the chunk at `address`, if finding it needs no lock and the pool is not recorded.
     #[inline(always)]
     fn class_at_once(&self, address: NonNull<u8>) -> Option<&Class<G>> {
         if address.addr().get().wrapping_sub(self.own_block.0.get()) < self.own_block.1.get() {
             return Some(self.classes.first());
         }
+        (!self.account.is_recorded()).then_some(())?;
         let _reading = self.classes.first().caches.try_begin_own()?;
         // SAFETY: we are in a cache of the first class.
         unsafe { self.class_in_index(address) }?
@@ -56,7 +57,7 @@ impl<G: LockPolicy> RawPool<G> {
     pub(super) fn class_at(&self, address: NonNull<u8>) -> Option<&Class<G>> {
         self.class_at_once(address).or_else(|| {
             let first = self.classes.first();
-            // A value in the fallback is in no index, and should not wait for the lock either.
+            // Neither a value in the fallback nor a recorded one should wait for the lock.
             // SAFETY: we are in a cache of the first class.
             let indexed = first
                 .caches
@@ -115,7 +116,7 @@ impl<G: LockPolicy> RawPool<G> {
     pub(super) fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
         let class = self
             .classes
-            .find(layout)
+            .find_unless_recorded(layout)
             .filter(|_| !G::IS_SHARED && !checks::ARE_ON && usize::BITS == 64)?;
         Some((
             NonNull::from(&class.caches.first.bin).cast(),
@@ -129,7 +130,7 @@ impl<G: LockPolicy> RawPool<G> {
         // Only a power of two that divides the class, up to 64, has no bit in common with both.
         let fits = size.wrapping_sub(1) < class.size()
             && align.wrapping_sub(1) & (align | class.size() | 64) == 0;
-        fits.then(|| class.pop())?
+        (fits && !self.account.is_recorded()).then(|| class.pop())?
     }
 
     /// # Safety
@@ -142,7 +143,7 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     /// # Safety
-    /// As for `ByAddress::each_plain_value`.
+    /// As for `ByAddress::each_bare_value`.
     pub(super) unsafe fn each_chunk(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
         for class in self.classes.iter() {
             self.lock.enter(|inside| self.drain(class, inside));
@@ -177,7 +178,7 @@ impl<G: LockPolicy> PoolHandle<G> {
     #[inline]
     fn place_of(&self, address: NonNull<u8>) -> Place<G> {
         match self.share() {
-            Some(share) if share.has_only_plain_values() => Place::Run,
+            Some(share) if share.has_only_bare_values() => Place::Run,
             _ => self.pool().place_at(address),
         }
     }
@@ -216,7 +217,7 @@ impl<G: LockPolicy> PoolHandle<G> {
             Place::Chunk(_) if self.share().is_some() => Remember::Address,
             Place::Chunk(_) | Place::Run => Remember::Nothing,
         };
-        // A share that has only plain values finds them by their addresses alone.
+        // A share that has only bare values finds them by their addresses alone.
         if self.share().is_none() || remember != Remember::Nothing {
             self.pool().index_blocks();
         }
@@ -287,13 +288,13 @@ impl<G: LockPolicy> PoolHandle<G> {
         }
     }
 
-    /// Returns false, having done nothing, unless it is a share whose values are all plain.
+    /// Returns false, having done nothing, unless it is a share whose values are all bare.
     ///
     /// # Safety
     /// `memory` is one of its values, and is not used again.
     #[inline(always)]
-    pub(super) unsafe fn free_in_plain_share(&self, memory: NonNull<u8>) -> bool {
-        let Some(share) = self.share().filter(|share| share.has_only_plain_values()) else {
+    pub(super) unsafe fn free_in_bare_share(&self, memory: NonNull<u8>) -> bool {
+        let Some(share) = self.share().filter(|share| share.has_only_bare_values()) else {
             return false;
         };
         // SAFETY: any value of such a share is in a run.
@@ -303,7 +304,7 @@ impl<G: LockPolicy> PoolHandle<G> {
 
     /// # Safety
     /// As for `ByAddress::free_chunk_slowly`.
-    pub(super) unsafe fn free_if_plain(&self, memory: NonNull<u8>) -> bool {
+    pub(super) unsafe fn free_if_bare(&self, memory: NonNull<u8>) -> bool {
         let (pool, memory) = (self.pool(), with_block_provenance(memory));
         // SAFETY: the value is at this place, and is not used again.
         unsafe {

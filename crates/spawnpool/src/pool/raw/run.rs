@@ -25,13 +25,13 @@ use crate::sys::invariant;
 const GRANULE: usize = CLASS_STEP;
 /// The size and alignment of a further run, and what it has for values.
 pub(super) const RUN_BYTES: usize = 512;
-pub(super) const RUN_ROOM: usize = 480;
+pub(super) const RUN_SPACE: usize = 480;
 /// A value of a larger class or alignment is never in a run.
 pub(super) const LARGEST_IN_RUN: usize = 256;
 pub(super) const MOST_ALIGNED: usize = 16;
 
 /// A first run is shorter than a further one, so its `free` is always below this.
-const EMPTY: u64 = (1 << (RUN_ROOM / GRANULE)) - 1;
+const EMPTY: u64 = (1 << (RUN_SPACE / GRANULE)) - 1;
 /// In `free`: a search has passed the run over, and nothing in it has been freed since. As the highest
 /// bit, it lets a free test for this and for `EMPTY` at once.
 const IS_PASSED: u64 = 1 << 63;
@@ -53,7 +53,7 @@ pub(super) struct Fit {
 const STEPS: usize = (LARGEST_IN_RUN / GRANULE).ilog2() as usize;
 
 impl Fit {
-    /// No run has room for it.
+    /// No run has space for it.
     pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0, steps: [0; _] };
 
     /// `bytes` is a class of up to `LARGEST_IN_RUN`.
@@ -107,8 +107,8 @@ pub(super) struct RunHeader {
 
 impl RunHeader {
     /// An empty one with this many bytes for values.
-    pub(super) fn new(room: usize) -> Self {
-        Self { free: Cell::new((1 << (room / GRANULE)) - 1), ends: Cell::new(0) }
+    pub(super) fn new(space: usize) -> Self {
+        Self { free: Cell::new((1 << (space / GRANULE)) - 1), ends: Cell::new(0) }
     }
 }
 
@@ -226,13 +226,13 @@ impl Run {
     }
 
     /// Whether the granules after a value are free, as far as a longer fit needs them.
-    pub(super) fn has_room_after(self, memory: NonNull<u8>, old: Fit, new: Fit) -> bool {
+    pub(super) fn has_space_after(self, memory: NonNull<u8>, old: Fit, new: Fit) -> bool {
         let free = (self.header().free.get() & EMPTY) >> self.position_of(memory);
         new.mask & !(old.mask | free) == 0
     }
 
     /// # Safety
-    /// A value of this run and the fit `old` starts at `memory`. If the new fit is longer there is room
+    /// A value of this run and the fit `old` starts at `memory`. If the new fit is longer there is space
     /// after it, and if it is shorter the rest is not used again.
     pub(super) unsafe fn resize(self, memory: NonNull<u8>, old: Fit, new: Fit) {
         let (free, position) = (&self.header().free, self.position_of(memory));
@@ -250,9 +250,9 @@ impl Run {
         }
     }
 
-    /// Frees all its values. `room` is its own.
-    pub(super) fn clear(self, room: usize) {
-        let RunHeader { free, ends } = RunHeader::new(room);
+    /// Frees all its values. `space` is its own.
+    pub(super) fn clear(self, space: usize) {
+        let RunHeader { free, ends } = RunHeader::new(space);
         self.header().free.set(free.get());
         self.header().ends.set(ends.get());
     }
@@ -264,7 +264,7 @@ struct RunLinks {
     next: Cell<FurtherRun>,
 }
 
-const _: () = assert!(size_of::<RunLinks>() + size_of::<RunHeader>() + RUN_ROOM == RUN_BYTES);
+const _: () = assert!(size_of::<RunLinks>() + size_of::<RunHeader>() + RUN_SPACE == RUN_BYTES);
 
 /// Points to the start of a further run that is in a ring.
 #[derive(Clone, Copy, PartialEq)]
@@ -327,10 +327,10 @@ impl Ring {
     #[inline]
     pub(super) unsafe fn add(&self, chunk: NonNull<u8>) -> Run {
         let further = FurtherRun(chunk.cast());
-        // SAFETY: the chunk starts with room for the links and the header.
+        // SAFETY: the chunk starts with space for the links and the header.
         unsafe {
             further.0.write(RunLinks { previous: Cell::new(further), next: Cell::new(further) });
-            further.run().0.write(RunHeader::new(RUN_ROOM));
+            further.run().0.write(RunHeader::new(RUN_SPACE));
         }
         self.push_front(further);
         further.run()

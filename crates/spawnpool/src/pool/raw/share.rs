@@ -25,7 +25,7 @@ use super::class::Class;
 use super::handle::PoolHandle;
 use super::lock_policy::LockPolicy;
 use super::owner::PoolRef;
-use super::run::{Fit, FreedBy, LARGEST_IN_RUN, MOST_ALIGNED, RUN_ROOM, Run, RunHeader};
+use super::run::{Fit, FreedBy, LARGEST_IN_RUN, MOST_ALIGNED, RUN_SPACE, Run, RunHeader};
 use super::share_record::ShareRecord;
 use super::shares::Fits;
 use super::slow_paths::{Place, Placed};
@@ -107,7 +107,7 @@ impl<G> Deref for Share<G> {
 /// The share's lock, if its pool is shared.
 type Locked<'a> = Option<Held<'a>>;
 /// A new value that is in the live bytes, but in no count yet.
-type Charged<'a, G> = (Locked<'a>, Review, Placed<G>);
+type Uncounted<'a, G> = (Locked<'a>, Review, Placed<G>);
 
 /// The bytes that a value is charged. An overflow is charged for the chunk that it would have had, so
 /// that what an actor may hold does not depend on the others.
@@ -121,9 +121,9 @@ impl<G: LockPolicy> Share<G> {
     pub(super) fn new(pool: &PoolRef<G>, budget: &Budget) -> Result<Self> {
         let (root, pool) = (pool.root(), pool.pool());
         let shares = pool.prepare_for_shares(None)?;
-        let (cell, room) = pool.alloc_cell(shares)?;
+        let (cell, space) = pool.alloc_cell(shares)?;
         let this = Self(cell.cast(), PhantomData);
-        // SAFETY: the cell is ours, and has the size and alignment of the words, and then the room.
+        // SAFETY: the cell is ours, and has the size and alignment of the words, and then the space.
         unsafe {
             this.0.write(ShareWords {
                 usage: Usage::new(),
@@ -132,20 +132,20 @@ impl<G: LockPolicy> Share<G> {
                 current: Cell::new(this.first_run()),
                 fits: NonNull::from(&shares.fits),
                 entry: Cell::new(NonNull::dangling()),
-                cell_bytes: (CELL_HEADER_BYTES + room) as u16,
+                cell_bytes: (CELL_HEADER_BYTES + space) as u16,
                 is_mixed: AtomicBool::new(pool.sees_every_call()),
                 call_lock: Lock::new(),
                 handles: Cell::new(1),
                 #[cfg(not(target_pointer_width = "64"))]
                 padding: [0; _],
-                first_run: RunHeader::new(room),
+                first_run: RunHeader::new(space),
             });
         }
         let Some(record) =
             Registered::new(budget, ShareRecord::new(this, PoolHandle::another(root)))
         else {
             // SAFETY: nothing leads to the cell.
-            unsafe { pool.free_cell(shares, cell, room) };
+            unsafe { pool.free_cell(shares, cell, space) };
             return Err(budget
                 .node()
                 .error(Cause::OutOfMemory { asked: size_of::<ShareRecord<G>>() }));
@@ -184,11 +184,11 @@ impl<G: LockPolicy> Share<G> {
 
     #[inline(always)]
     fn first_run(self) -> Run {
-        // SAFETY: the header is the last of the words, and the cell's room follows them.
+        // SAFETY: the header is the last of the words, and the cell's space follows them.
         unsafe { Run::at(self.0.byte_add(offset_of!(ShareWords, first_run)).cast()) }
     }
 
-    fn room(self) -> usize {
+    fn space(self) -> usize {
         usize::from(self.cell_bytes) - CELL_HEADER_BYTES
     }
 
@@ -207,7 +207,7 @@ impl<G: LockPolicy> Share<G> {
 
     /// Whether every value that the calling thread can have is in a run, and needs no recorder.
     #[inline(always)]
-    pub(super) fn has_only_plain_values(self) -> bool {
+    pub(super) fn has_only_bare_values(self) -> bool {
         !self.is_mixed.load(Relaxed)
     }
 
@@ -224,8 +224,11 @@ impl<G: LockPolicy> Share<G> {
         let (last, align) = (layout.size().wrapping_sub(1), layout.align());
         // SAFETY: the pool has the table, and the share keeps the pool.
         let fits = unsafe { self.fits.as_ref() };
-        (last < LARGEST_IN_RUN && align <= MOST_ALIGNED)
-            .then(|| &fits[align / MOST_ALIGNED][last / CLASS_STEP])
+        // A closure here would not be inlined, since a share's paths are laid out as unlikely.
+        if last >= LARGEST_IN_RUN || align > MOST_ALIGNED {
+            return None;
+        }
+        Some(&fits[align / MOST_ALIGNED][last / CLASS_STEP])
     }
 
     /// The fast path of a box's allocation.
@@ -283,7 +286,7 @@ impl<G: LockPolicy> Share<G> {
         let ring = &self.record().ring;
         // A plan has no more runs than a pool that always searches needed.
         let is_spare_better =
-            sizing::prefers_spare_run(ring.len(), RUN_ROOM, self.usage.window.live())
+            sizing::prefers_spare_run(ring.len(), RUN_SPACE, self.usage.window.live())
                 && !self.record().pool().is_planned;
         let mut found = if is_spare_better { self.add_spare_run() } else { None };
         if found.is_none() {
@@ -340,7 +343,7 @@ impl<G: LockPolicy> Share<G> {
     #[inline(never)]
     fn alloc_slow(self, class: Option<&Class<G>>, layout: Layout) -> Result<Placed<G>> {
         let (record, pool) = (self.record(), self.record().pool());
-        // Before any room is held for it, which would turn other threads away meanwhile.
+        // Before any space is held for it, which would turn other threads away meanwhile.
         pool.check_fits(class, layout)?;
         limits::count_down(record.budget().node())?;
         let (bytes, high) = (charge(class, layout), self.usage.high.get());
@@ -397,7 +400,7 @@ impl<G: LockPolicy> Share<G> {
         self.ask_budgets(locked, |credit| credit.spend(bytes, self.terms()))
     }
 
-    /// Asks again as long as the budgets can make room. The share is unlocked while they do.
+    /// Asks again as long as the budgets can make space. The share is unlocked while they do.
     #[inline(never)]
     fn ask_budgets<'a, R>(
         self,
@@ -422,7 +425,7 @@ impl<G: LockPolicy> Share<G> {
         self,
         class: &Class<G>,
         layout: Layout,
-    ) -> Result<Option<Charged<'a, G>>> {
+    ) -> Result<Option<Uncounted<'a, G>>> {
         let (locked, review) = self.spend(class.size())?;
         let placed = match self.record().shares().fit_of(class, layout) {
             Some(fit) => {
@@ -442,13 +445,17 @@ impl<G: LockPolicy> Share<G> {
 
     /// The same by the pool's slow paths, during which the share is unlocked.
     #[inline(never)]
-    fn charge_slowly<'a>(self, class: Option<&Class<G>>, layout: Layout) -> Result<Charged<'a, G>> {
+    fn charge_slowly<'a>(
+        self,
+        class: Option<&Class<G>>,
+        layout: Layout,
+    ) -> Result<Uncounted<'a, G>> {
         let (credit, pool) = (self.record().own_credit(), self.record().pool());
         let bytes = charge(class, layout);
         if class.is_none() {
-            // A large request that is bound to fail must hold no room, which would turn others away.
+            // A large request that is bound to fail must hold no space, which would turn others away.
             self.ask_budgets(self.lock(), |credit| credit.admits(bytes))?;
-            pool.making_room(None, || pool.account.check(bytes))?;
+            pool.making_space(None, || pool.account.check(bytes))?;
         }
         self.ask_budgets(self.lock(), |credit| credit.hold(bytes))?;
         let (locked, placed) = self.place_slowly(class, layout);
@@ -462,10 +469,10 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// Whether a value of this class should get a new run, if no run has room for it.
+    /// Whether a value of this class should get a new run, if no run has space for it.
     #[inline]
     fn wants_run(self, fit: Fit) -> bool {
-        sizing::is_worth_a_run(fit.bytes(), RUN_ROOM, self.usage.window.live())
+        sizing::is_worth_a_run(fit.bytes(), RUN_SPACE, self.usage.window.live())
     }
 
     /// Finds memory by the pool's slow paths, and then locks the share.
@@ -482,7 +489,7 @@ impl<G: LockPolicy> Share<G> {
         {
             pool.account.note_demand(Demand::FurtherRun, 1);
             let locked = self.lock();
-            // SAFETY: it is a chunk of the class for further runs, and an empty run has room for any fit.
+            // SAFETY: it is a chunk of the class for further runs, and an empty run has space for any fit.
             let memory = unsafe {
                 self.current.set(record.ring.add(chunk));
                 self.current.get().occupy(0, fit, FreedBy::Address)
@@ -504,14 +511,14 @@ impl<G: LockPolicy> Share<G> {
     unsafe fn begin_free(self, memory: NonNull<u8>, fit: impl FnOnce(Run) -> Fit) -> bool {
         let locked = self.lock();
         // SAFETY: the caller vouches for the value.
-        let (run, fit, is_news_to_ring) = unsafe {
+        let (run, fit, concerns_ring) = unsafe {
             let run = self.run_of(memory);
             let fit = fit(run);
             (run, fit, run.vacate(memory, fit))
         };
         self.current.set(run);
         self.frees.increment();
-        let is_done = self.usage.window.lower(fit.bytes(), G::IS_SHARED) & !is_news_to_ring;
+        let is_done = self.usage.window.lower(fit.bytes(), G::IS_SHARED) & !concerns_ring;
         if !is_done {
             core::mem::forget(locked);
         }
@@ -623,7 +630,7 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// Gives a value in a run another fit, where it is. Returns false, having done nothing, if it would
-    /// grow and there is no room for that in the run or under a limit.
+    /// grow and there is no space for that in the run or under a limit.
     ///
     /// # Safety
     /// A value of the fit `old` starts at `memory`, in one of its runs, with its block's provenance. If it
@@ -632,7 +639,7 @@ impl<G: LockPolicy> Share<G> {
         // SAFETY: the value is in one of its runs, and keeps that.
         let run = unsafe { self.run_of(memory) };
         let (locked, more) = (self.lock(), new.bytes().saturating_sub(old.bytes()));
-        if !run.has_room_after(memory, old, new) {
+        if !run.has_space_after(memory, old, new) {
             return false;
         }
         drop(locked);
@@ -641,18 +648,18 @@ impl<G: LockPolicy> Share<G> {
         else {
             return false;
         };
-        // Another thread may have taken the room while the share was unlocked.
-        let has_room = run.has_room_after(memory, old, new);
+        // Another thread may have taken the space while the share was unlocked.
+        let has_space = run.has_space_after(memory, old, new);
         let mut live = self.usage.window.live() - more;
-        if has_room {
-            // SAFETY: there is room, and the caller gives up the rest of a value that shrinks.
+        if has_space {
+            // SAFETY: there is space, and the caller gives up the rest of a value that shrinks.
             unsafe { run.resize(memory, old, new) };
             live = live + new.bytes() - old.bytes();
             self.usage.high.raise_to(live);
         }
         self.set_live_and_unlock(locked, live);
         review.carry_out();
-        has_room
+        has_space
     }
 
     #[inline(always)]
@@ -688,7 +695,7 @@ impl<G: LockPolicy> Share<G> {
     /// The start of the value that `address` is in, if that is in use.
     ///
     /// # Safety
-    /// `address` is in the room of one of its runs, and has its block's provenance.
+    /// `address` is in the space of one of its runs, and has its block's provenance.
     pub(super) unsafe fn start_of(self, address: NonNull<u8>) -> Option<NonNull<u8>> {
         let _locked = self.lock();
         // SAFETY: the caller vouches for the address.
@@ -698,11 +705,11 @@ impl<G: LockPolicy> Share<G> {
     /// Whether any address is in one of its values in a run. It searches the further runs.
     pub(super) fn has_in_runs(self, address: NonNull<u8>) -> bool {
         let _locked = self.lock();
-        let further = self.record().ring.iter().map(|run| (run, RUN_ROOM));
-        let mut runs = core::iter::once((self.first_run(), self.room())).chain(further);
-        runs.any(|(run, room)| {
-            // SAFETY: the address is within the run's room.
-            run.offset_of(address) < room && unsafe { run.start_of(address) }.is_some()
+        let further = self.record().ring.iter().map(|run| (run, RUN_SPACE));
+        let mut runs = core::iter::once((self.first_run(), self.space())).chain(further);
+        runs.any(|(run, space)| {
+            // SAFETY: the address is within the run's space.
+            run.offset_of(address) < space && unsafe { run.start_of(address) }.is_some()
         })
     }
 
@@ -721,7 +728,7 @@ impl<G: LockPolicy> Share<G> {
     /// None is used again, the pool is not recorded, and the share has a handle.
     pub(super) unsafe fn clear_runs(self) {
         let (record, locked) = (self.record(), self.lock());
-        self.first_run().clear(self.room());
+        self.first_run().clear(self.space());
         self.current.set(self.first_run());
         self.frees.advance_to(self.allocs.get());
         self.usage
@@ -780,7 +787,7 @@ impl<G: LockPolicy> Share<G> {
     /// No handle and no value refers to it.
     #[inline(never)]
     unsafe fn end(self) {
-        let (high, room) = (self.usage.high.get(), self.room());
+        let (high, space) = (self.usage.high.get(), self.space());
         // SAFETY: `new` left the record to the entry. Once that is unlisted nothing leads to the cell, and
         // the record's handle keeps the pool until the cell is back.
         unsafe {
@@ -789,7 +796,7 @@ impl<G: LockPolicy> Share<G> {
             let record = entry.into_inner();
             record.pool().account.note_share_peak(high, 0);
             record.pool().account.note_demand(Demand::Share, -1);
-            record.pool().free_cell(record.shares(), self.0.cast(), room);
+            record.pool().free_cell(record.shares(), self.0.cast(), space);
         }
     }
 }

@@ -59,7 +59,7 @@ impl<G: LockPolicy> ShareRecord<G> {
     #[inline(always)]
     pub(super) fn pool(&self) -> &RawPool<G> {
         // SAFETY: the root is never a share.
-        unsafe { self.root.as_pool() }
+        unsafe { self.root.unshared().unwrap_unchecked() }
     }
 
     #[inline(always)]

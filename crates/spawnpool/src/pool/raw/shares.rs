@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 
 use super::class::{Class, Purpose};
 use super::lock_policy::LockPolicy;
-use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, RUN_BYTES, RUN_ROOM};
+use super::run::{Fit, LARGEST_IN_RUN, MOST_ALIGNED, RUN_BYTES, RUN_SPACE};
 use super::share::{CELL_HEADER_BYTES, Share};
 use super::share_record::ShareRecord;
 use super::state::{RawPool, State};
@@ -29,7 +29,7 @@ use crate::stats::Stats;
 use crate::sys::os;
 use crate::sys::sync::Gauge;
 
-/// The first has no room for values.
+/// The first has no space for values.
 const CELL_CLASSES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP + 1;
 /// Our classes are numbered after the most that a pool can have for values.
 pub(super) const FIRST_POSITION: u16 = 256;
@@ -43,7 +43,7 @@ pub(super) type Fits = [[Fit; LARGEST_IN_RUN / CLASS_STEP]; MOST_ALIGNED / CLASS
 pub(super) struct Shares<G: LockPolicy> {
     /// What the fast path may put in a run.
     pub(super) fits: Fits,
-    /// The cells by their room, and then the further runs.
+    /// The cells by their space, and then the further runs.
     classes: [Class<G>; CELL_CLASSES + 1],
     /// If not, every value is in the pool's own chunks.
     has_runs: bool,
@@ -184,8 +184,8 @@ impl<G: LockPolicy> Shares<G> {
             peaks = peaks.saturating_add(in_runs.peak_bytes);
         }
         // Shares do not tell each other when they peak, but no more was ever live than their runs held.
-        let room = self.classes.iter().map(|class| class.peak.bound() * class.room()).sum();
-        stats.peak_bytes = stats.peak_bytes.saturating_add(peaks.min(room)).max(stats.live_bytes);
+        let space = self.classes.iter().map(|class| class.peak.bound() * class.space()).sum();
+        stats.peak_bytes = stats.peak_bytes.saturating_add(peaks.min(space)).max(stats.live_bytes);
     }
 
     /// The class of cells that should get the next block.
@@ -196,8 +196,8 @@ impl<G: LockPolicy> Shares<G> {
                 .records(lock)
                 .take(SHARES_ASKED)
                 .map(|share| share.counts_in_runs().peak_bytes);
-            if let Some(room) = sizing::first_run(peaks, RUN_ROOM) {
-                self.growing_cells.set(room / FIRST_RUN_STEP);
+            if let Some(space) = sizing::first_run(peaks, RUN_SPACE) {
+                self.growing_cells.set(space / FIRST_RUN_STEP);
             }
         }
         self.growing_cells.get()
@@ -261,12 +261,12 @@ impl<G: LockPolicy> RawPool<G> {
         self.reserve_in(shares.further_runs(), plan.further_runs)
     }
 
-    /// A cell for a new share, and the room that it has for values.
+    /// A cell for a new share, and the space that it has for values.
     #[inline]
     pub(super) fn alloc_cell(&self, shares: &Shares<G>) -> Result<(NonNull<u8>, usize)> {
         let class = &shares.classes[shares.recent_cells.get()];
         match class.pop() {
-            Some(cell) => Ok((cell, class.room())),
+            Some(cell) => Ok((cell, class.space())),
             None => self.find_cell(shares),
         }
     }
@@ -282,7 +282,7 @@ impl<G: LockPolicy> RawPool<G> {
             if at > 0 || shares.growing_cells.get() == 0 {
                 shares.recent_cells.set(at);
             }
-            Some((cell, class.room()))
+            Some((cell, class.space()))
         };
         let mut sizes = core::iter::once(shares.recent_cells.get()).chain((1..CELL_CLASSES).rev());
         sizes
@@ -295,12 +295,12 @@ impl<G: LockPolicy> RawPool<G> {
     /// # Safety
     /// `alloc_cell` gave both, and the cell is not used again.
     #[inline]
-    pub(super) unsafe fn free_cell(&self, shares: &Shares<G>, cell: NonNull<u8>, room: usize) {
-        if room > 0 {
-            shares.recent_cells.set(room / FIRST_RUN_STEP);
+    pub(super) unsafe fn free_cell(&self, shares: &Shares<G>, cell: NonNull<u8>, space: usize) {
+        if space > 0 {
+            shares.recent_cells.set(space / FIRST_RUN_STEP);
         }
         // SAFETY: the cell is a chunk of this class.
-        unsafe { self.free_run(&shares.classes[room / FIRST_RUN_STEP], cell) }
+        unsafe { self.free_run(&shares.classes[space / FIRST_RUN_STEP], cell) }
     }
 
     /// A chunk of one of the classes for runs. Going without is no refusal, since the pool's own
@@ -314,15 +314,15 @@ impl<G: LockPolicy> RawPool<G> {
             }
             let wanted = sizing::block_chunks(class.size(), class.chunks.capacity());
             let add = |chunks: usize| {
-                // Room in a run serves one share alone, so the second half of a limit is left to chunks.
+                // Space in a run serves one share alone, so the second half of a limit is left to chunks.
                 let is_allowed = self.policy.grows
                     && limits::is_half_free_after(
                         self.account.budget().node(),
-                        chunks * class.room(),
+                        chunks * class.space(),
                     );
-                (is_allowed || class.room() == 0).then(|| self.add_block(class, chunks).ok())?
+                (is_allowed || class.space() == 0).then(|| self.add_block(class, chunks).ok())?
             };
-            let most = self.account.growth(class.room(), 1, wanted).first();
+            let most = self.account.growth(class.space(), 1, wanted).first();
             add(most).or_else(|| add(1))?;
         }
     }

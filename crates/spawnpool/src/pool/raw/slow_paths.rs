@@ -122,7 +122,7 @@ impl<G: LockPolicy> RawPool<G> {
                     .attempt(|chunks| self.add_block(class, chunks))
             };
             class.growing.fetch_add(1, Relaxed);
-            let grown = self.making_room(Some(class), grow);
+            let grown = self.making_space(Some(class), grow);
             class.growing.fetch_sub(1, Relaxed);
             // Another thread's block may have taken the last of a limit, and still be on its way.
             let is_awaited = |_: &u32| grown.is_err() && class.growing.load(Relaxed) > 0;
@@ -189,7 +189,7 @@ impl<G: LockPolicy> RawPool<G> {
         layout: Layout,
         overflowed: Option<&Class<G>>,
     ) -> Result<Placed<G>> {
-        let memory = self.making_room(None, || self.account.alloc(layout, layout.size()))?;
+        let memory = self.making_space(None, || self.account.alloc(layout, layout.size()))?;
         self.lock.enter(|inside| {
             self.make_way(None, layout.size(), None, inside);
             self.fallback.bytes.add(layout.size());

@@ -19,7 +19,8 @@ pub(super) type RawPool<G> = Backed<State<G>>;
 /// slow paths write comes last, so that threads seldom share a cache line that changes.
 #[repr(C)]
 pub(in crate::pool) struct State<G: LockPolicy> {
-    /// The start and length of the block that a fixed pool was made with, which stays through a trim.
+    /// The start and length of the block that a fixed pool was made with, which stays through a trim. It is
+    /// for the fast paths, so a recorded pool has zeroes.
     pub(super) own_block: (Gauge, Gauge),
     /// If there is one, it has every block. Changing it also takes the first class's caches from their owners,
     /// so that a thread in one of them may read it.

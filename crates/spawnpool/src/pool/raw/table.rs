@@ -20,11 +20,13 @@ const DIRECT_STEPS: usize = 16;
 
 #[repr(C)]
 pub(super) struct ClassTable<G> {
-    /// For each size from one step up, the first class that is large enough. `settle` fills it in.
+    /// For each size from one step up, the first class that is large enough. `settle` fills it in, unless the
+    /// pool is recorded.
     direct: [Cell<Option<NonNull<Class<G>>>>; DIRECT_STEPS],
     /// Absent from a pool of one class, which is thus small.
     others: Option<Box<Others<G>>>,
     first: Class<G>,
+    is_recorded: Cell<bool>,
 }
 
 struct Others<G> {
@@ -42,7 +44,12 @@ impl<G: LockPolicy> ClassTable<G> {
         let first = Class::new(0, sizes.next()?, Purpose::Values, has_guards);
         let last = u8::try_from(sizes.len()).ok()?;
         if last == 0 {
-            return Some(Self { direct: Default::default(), first, others: None });
+            return Some(Self {
+                direct: Default::default(),
+                is_recorded: Cell::new(false),
+                first,
+                others: None,
+            });
         }
         let mut classes = Vec::new();
         classes.try_reserve_exact(sizes.len()).ok()?;
@@ -55,15 +62,16 @@ impl<G: LockPolicy> ClassTable<G> {
             |steps| classes.partition_point(|class| class.size() < steps * CLASS_STEP) as u8;
         let index = core::array::from_fn(position);
         let others = Some(try_box(Others { classes: classes.into(), index })?);
-        Some(Self { direct: Default::default(), first, others })
+        Some(Self { direct: Default::default(), is_recorded: Cell::new(false), first, others })
     }
 
     /// Sets the pointers that lead to the table's own parts, and from its classes to their pool.
     ///
     /// # Safety
     /// The table never moves again, and no other thread uses it yet but to read its counts.
-    pub(super) unsafe fn settle(&self, pool: NonNull<()>) {
-        for (direct, steps) in self.direct.iter().zip(1..) {
+    pub(super) unsafe fn settle(&self, pool: NonNull<()>, is_recorded: bool) {
+        self.is_recorded.set(is_recorded);
+        for (direct, steps) in self.direct.iter().zip(1..).filter(|_| !is_recorded) {
             direct.set(
                 self.iter().find(|class| class.size() >= steps * CLASS_STEP).map(NonNull::from),
             );
@@ -95,16 +103,35 @@ impl<G: LockPolicy> ClassTable<G> {
     /// compiles away.
     #[inline(always)]
     pub(super) fn find(&self, layout: Layout) -> Option<&Class<G>> {
-        let (size, align) = (layout.size(), layout.align());
-        if size == 0 {
+        match self.find_unless_recorded(layout) {
+            None if self.is_recorded.get() && layout.size() > 0 => self.search_if_recorded(layout),
+            found => found,
+        }
+    }
+
+    #[inline(never)]
+    fn search_if_recorded(&self, layout: Layout) -> Option<&Class<G>> {
+        self.search(layout)
+    }
+
+    /// For the fast paths, which the recorder does not learn of. That costs the commonest sizes no test.
+    #[inline(always)]
+    pub(super) fn find_unless_recorded(&self, layout: Layout) -> Option<&Class<G>> {
+        if layout.size() == 0 {
             return None;
-        } else if let Some(direct) = self.direct.get((size - 1) / CLASS_STEP) {
+        } else if let Some(direct) = self.direct.get((layout.size() - 1) / CLASS_STEP) {
             // SAFETY: it points to one of our classes, which have not moved since.
             let class = unsafe { direct.get()?.as_ref() };
-            if class.is_aligned_to(align) {
+            if class.is_aligned_to(layout.align()) {
                 return Some(class);
             }
         }
+        if self.is_recorded.get() { None } else { self.search(layout) }
+    }
+
+    #[inline(always)]
+    fn search(&self, layout: Layout) -> Option<&Class<G>> {
+        let (size, align) = (layout.size(), layout.align());
         if size <= self.first.size() && self.first.is_aligned_to(align) {
             return Some(&self.first);
         }

@@ -100,9 +100,9 @@ impl Scratch {
                 }
                 let number = offsets.first().and_then(|&offset| modules::number_of(module, offset));
                 let Some(number) = number else { return false };
-                let room = calls[depth..].iter_mut().zip(offsets);
-                depth += room.len();
-                room.for_each(|(call, &offset)| *call = events::call(number, offset));
+                let space = calls[depth..].iter_mut().zip(offsets);
+                depth += space.len();
+                space.for_each(|(call, &offset)| *call = events::call(number, offset));
                 depth < MAX_DEPTH
             },
         );

@@ -1,7 +1,7 @@
 //! Takes events from the game's threads to the reader, and decides what gives way when that is behind.
 //!
-//! At the default rate no thread waits. What finds no room goes to a spare queue, and small samples are
-//! thinned as that fills. At a rate that the user has chosen, a thread first waits for room.
+//! At the default rate no thread waits. What finds no space goes to a spare queue, and small samples are
+//! thinned as that fills. At a rate that the user has chosen, a thread first waits for space.
 
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -20,7 +20,7 @@ const WAKES_READER: usize = WORDS / 4;
 const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
 /// Of these, only as many are touched as have been needed.
 const SPARE_WORDS: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 static QUEUE: Queue<WORDS> = Queue::new();
 /// Each of its events comes after the position that it would have had.
@@ -29,7 +29,7 @@ static READER: Mutex<Option<Thread>> = Mutex::new(None);
 /// That thread may itself call `malloc`.
 static READER_ID: AtomicUsize = AtomicUsize::new(usize::MAX);
 static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
-/// Waiting for room was in vain, so nobody waits again until the reader has moved.
+/// Waiting for space was in vain, so nobody waits again until the reader has moved.
 static IS_STALLED: AtomicBool = AtomicBool::new(false);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static LOST: AtomicUsize = AtomicUsize::new(0);
@@ -45,7 +45,7 @@ pub(super) fn now() -> u64 {
     }
 }
 
-/// Returns whether it was queued. A sample leaves room for the events without which others would mislead.
+/// Returns whether it was queued. A sample leaves space for the events without which others would mislead.
 #[inline]
 pub(super) fn send(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
     match QUEUE.push(start, rest, WORDS) {
@@ -70,14 +70,14 @@ fn spare_words() -> usize {
     SPARE.end().saturating_sub(SPARE.start()) as usize
 }
 
-pub(super) fn has_room() -> bool {
+pub(super) fn has_space() -> bool {
     spare_words() < SPARE_WORDS / 4 * 3
 }
 
 #[cold]
 #[inline(never)]
 fn push_later(start: &[u64], rest: &[u64]) -> bool {
-    let end = now() + PATIENCE.as_nanos() as u64;
+    let end = now() + TIMEOUT.as_nanos() as u64;
     let is_reader = is_reader();
     for round in (0..).take_while(|_| now() < end && !IS_STALLED.load(Relaxed) && !is_reader) {
         call_reader();
@@ -131,7 +131,7 @@ pub(crate) fn is_reader() -> bool {
     os::thread_id() != 0 && READER_ID.load(Relaxed) == os::thread_id()
 }
 
-/// How many events have found no room.
+/// How many events have found no space.
 pub(in crate::profile) fn lost() -> usize {
     LOST.load(Relaxed)
 }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::events::{Allocation, Moment, module_and_offset};
 use super::rate::has_interval;
-use super::reader::Stack;
+use super::reader::SenderStack;
 use crate::profile::packed::Packed;
 
 const ALLOCATION: u64 = 0;
@@ -54,7 +54,7 @@ impl Encoder {
         moment: Moment,
         allocation: &Allocation,
         weight: f32,
-        stack: &Stack,
+        stack: &SenderStack,
     ) {
         self.advance_to(moment);
         let &Allocation { size, bytes, source, path, resized_in, .. } = allocation;
@@ -100,7 +100,7 @@ impl Encoder {
 
     /// Writes the nodes that are new. The root is 0.
     #[inline]
-    fn node_of(&mut self, Stack { calls, hashes }: &Stack) -> u64 {
+    fn node_of(&mut self, SenderStack { calls, hashes }: &SenderStack) -> u64 {
         let most = PLACES[1 + usize::from(has_interval())];
         if self.known.len() < most && self.nodes >= self.known.len() as u64 / 2 {
             self.grow();

@@ -1,4 +1,4 @@
-//! What the game's threads tell the reader, and the words of each event.
+//! What the game's threads send to the reader, and the words of each event.
 
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};

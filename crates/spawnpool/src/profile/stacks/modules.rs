@@ -52,7 +52,8 @@ pub(super) fn number_of(module: &Module<'_>, offset: usize) -> Option<u32> {
 #[inline(never)]
 fn announce(module: &Module<'_>, offset: usize) -> Option<u32> {
     let next = |count| (count < 1 << NUMBER_BITS).then_some(count + 1);
-    let number = channel::has_room().then(|| COUNT.fetch_update(Relaxed, Relaxed, next).ok())??;
+    let number =
+        channel::has_space().then(|| COUNT.fetch_update(Relaxed, Relaxed, next).ok())??;
     events::note_module(number, module, offset).then_some(number)
 }
 

@@ -48,13 +48,13 @@ pub(super) type Map<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
 
 /// The last stack of one sender, from its outermost call.
 #[derive(Default)]
-pub(super) struct Stack {
+pub(super) struct SenderStack {
     pub(super) calls: Vec<Call>,
     /// Each is that of all calls up to there.
     pub(super) hashes: Vec<u64>,
 }
 
-impl Stack {
+impl SenderStack {
     #[inline]
     fn apply(&mut self, StackChange { kept, new, .. }: StackChange<'_>) {
         self.calls.truncate(kept);
@@ -67,7 +67,7 @@ impl Stack {
 
 #[derive(Default)]
 pub(super) struct Reader {
-    stacks: Vec<Stack>,
+    stacks: Vec<SenderStack>,
     words: Vec<u64>,
     /// Samples are numbered in the order of the queue.
     samples: u64,
@@ -124,7 +124,7 @@ impl Reader {
         }
         self.samples += 1;
         let sender = usize::from(change.sender);
-        self.stacks.resize_with(self.stacks.len().max(sender + 1), Stack::default);
+        self.stacks.resize_with(self.stacks.len().max(sender + 1), SenderStack::default);
         let stack = &mut self.stacks[sender];
         stack.apply(change);
         self.encoder.iter_mut().for_each(|encoder| encoder.add(moment, allocation, weight, stack));
@@ -156,7 +156,7 @@ pub(super) fn read_unless_busy() {
     uncharged(|| READER.try_lock().map(|mut reader| reader.get_or_insert_default().read()));
 }
 
-/// Whether `sites()` needs to hear of frees, also once sampling has stopped.
+/// Whether `sites()` needs to learn of frees, also once sampling has stopped.
 pub(super) fn has_sites() -> bool {
     sites::are_wanted() && HAS_SITES.load(Relaxed) && !crate::profile::state::is_fork_child()
 }

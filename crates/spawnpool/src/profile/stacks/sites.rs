@@ -59,7 +59,7 @@ pub(super) fn are_wanted() -> bool {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Totals {
+struct StackTotals {
     live: usize,
     peak: usize,
     allocated: u64,
@@ -67,7 +67,7 @@ struct Totals {
 
 #[derive(Default)]
 pub(super) struct SiteTotals {
-    stacks: Vec<(Vec<Call>, PathNumber, Totals)>,
+    stacks: Vec<(Vec<Call>, PathNumber, StackTotals)>,
     /// The position in `stacks`, by the hash of a stack and a path.
     positions: Map<usize>,
     /// For each live sample, that position and the bytes that it stands for.
@@ -91,7 +91,7 @@ impl SiteTotals {
             (calls, path) = (&[], PathNumber::ROOT);
         }
         let position = *self.positions.entry(hash(calls, path)).or_insert_with(|| {
-            self.stacks.push((calls.iter().rev().copied().collect(), path, Totals::default()));
+            self.stacks.push((calls.iter().rev().copied().collect(), path, StackTotals::default()));
             self.stacks.len() - 1
         });
         let bytes = (allocation.bytes as f64 * f64::from(weight)) as usize;
@@ -120,17 +120,17 @@ pub fn sites() -> Vec<Site> {
     }
     uncharged(|| {
         let stacks = with_reader(|reader| reader.sites.stacks.clone());
-        let (mut names, mut merged) = (Names::new(), BTreeMap::<_, Totals>::new());
-        for (calls, path, Totals { live, peak, allocated }) in stacks {
+        let (mut names, mut merged) = (Names::new(), BTreeMap::<_, StackTotals>::new());
+        for (calls, path, StackTotals { live, peak, allocated }) in stacks {
             let sum =
                 merged.entry((names.of(&calls, SHOWN_CALLERS), budget_name(path))).or_default();
-            *sum = Totals {
+            *sum = StackTotals {
                 live: sum.live.saturating_add(live),
                 peak: sum.peak.saturating_add(peak),
                 allocated: sum.allocated.saturating_add(allocated),
             };
         }
-        let site = |((stack, budget), Totals { live, peak, allocated })| Site {
+        let site = |((stack, budget), StackTotals { live, peak, allocated })| Site {
             stack,
             budget,
             live_bytes: live,

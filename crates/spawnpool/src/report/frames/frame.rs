@@ -32,7 +32,7 @@ impl ChangeList {
         let mut text = core::mem::take(&mut change.path);
         text.clear();
         if text.capacity() < path.len() {
-            // With room to spare, since the next frame may put a longer path here.
+            // With space to spare, since the next frame may put a longer path here.
             text.reserve_exact((path.len() + 8).next_multiple_of(16));
         }
         text.push_str(path);

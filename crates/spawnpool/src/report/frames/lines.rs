@@ -53,7 +53,7 @@ pub(crate) struct Lines {
     lines: Vec<Line>,
     families: Vec<Family>,
     vacant: Vec<u32>,
-    /// Parents come first. It has room for every line.
+    /// Parents come first. It has space for every line.
     active: Vec<u32>,
     /// Those that have had no budget at some time, oldest first.
     ended: VecDeque<u32>,

@@ -55,7 +55,7 @@ pub(crate) const HAS_VIRTUAL_MEMORY: bool =
 #[cfg(feature = "std")]
 pub(crate) const REGION_BYTES: usize = if HAS_VIRTUAL_MEMORY { 16 << 20 } else { 2 << 20 };
 
-/// The end of a mapping that is not ours. The system allocator needs room there for the next one's
+/// The end of a mapping that is not ours. The system allocator needs space there for the next one's
 /// header, or it would leave a gap as large as a mapping.
 #[cfg(feature = "std")]
 pub(crate) const MISSING_TAIL_BYTES: usize = if HAS_VIRTUAL_MEMORY { 0 } else { 64 };

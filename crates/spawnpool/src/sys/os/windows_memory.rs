@@ -47,7 +47,7 @@ pub(crate) fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
 
 /// Zeroed memory that is aligned to its size, a power of two.
 pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
-    // Part of a reservation cannot be released, so find room for twice as much and map within that.
+    // Part of a reservation cannot be released, so find space for twice as much and map within that.
     for _ in 0..MAP_ATTEMPTS {
         // SAFETY: reserving fails on addresses that are in use, and only our own probe is released.
         let memory = unsafe {

@@ -72,15 +72,15 @@ impl Image {
 }
 
 /// A module's path in UTF-8, and its fingerprint.
-struct Name(u64, [u8; NAME_BYTES], usize);
+struct ModuleName(u64, [u8; NAME_BYTES], usize);
 
-impl Default for Name {
+impl Default for ModuleName {
     fn default() -> Self {
         Self(0, [0; _], 0)
     }
 }
 
-impl Name {
+impl ModuleName {
     #[cold]
     fn read(&mut self, image: &Image) {
         let mut wide = [0; NAME_BYTES];
@@ -90,8 +90,8 @@ impl Name {
         };
         (self.0, self.2) = (image.fingerprint(), 0);
         for character in char::decode_utf16(wide.into_iter().take(length as usize)).flatten() {
-            if let Some(room) = self.1.get_mut(self.2..self.2 + character.len_utf8()) {
-                self.2 += character.encode_utf8(room).len();
+            if let Some(space) = self.1.get_mut(self.2..self.2 + character.len_utf8()) {
+                self.2 += character.encode_utf8(space).len();
             }
         }
     }
@@ -99,7 +99,7 @@ impl Name {
 
 #[derive(Default)]
 pub(crate) struct Walker {
-    names: [Name; KNOWN_MODULES],
+    names: [ModuleName; KNOWN_MODULES],
     oldest: usize,
 }
 
@@ -113,7 +113,7 @@ impl Walker {
         mut visit: impl FnMut(&Module<'_>, &[usize]) -> bool,
     ) {
         let mut calls = [0; MOST_CALLS];
-        // SAFETY: there is room for that many.
+        // SAFETY: there is space for that many.
         let count = unsafe {
             RtlCaptureStackBackTrace(0, MOST_CALLS as u32, calls.as_mut_ptr(), null_mut())
         };

@@ -11,20 +11,20 @@ const LEN_BITS: u32 = 12;
 const SCRAMBLE: u64 = 0x9E37_79B9_7F4A_7C15;
 
 #[repr(align(128))]
-struct Position(AtomicU64);
+struct QueueEnd(AtomicU64);
 
 /// `WORDS` is a power of two. Positions count words, and never wrap.
 pub(crate) struct Queue<const WORDS: usize> {
-    head: Position,
-    tail: Position,
+    head: QueueEnd,
+    tail: QueueEnd,
     words: [AtomicU64; WORDS],
 }
 
 impl<const WORDS: usize> Queue<WORDS> {
     pub(crate) const fn new() -> Self {
         Self {
-            head: Position(AtomicU64::new(0)),
-            tail: Position(AtomicU64::new(0)),
+            head: QueueEnd(AtomicU64::new(0)),
+            tail: QueueEnd(AtomicU64::new(0)),
             words: [const { AtomicU64::new(0) }; WORDS],
         }
     }
@@ -40,14 +40,14 @@ impl<const WORDS: usize> Queue<WORDS> {
         self.head.0.load(Ordering::Relaxed)
     }
 
-    /// Adds both parts as one record of under 4096 words, unless more than `room` would then be in
+    /// Adds both parts as one record of under 4096 words, unless more than `space` would then be in
     /// use. Gives how many are.
     #[inline]
-    pub(crate) fn push(&self, start: &[u64], rest: &[u64], room: usize) -> Option<usize> {
+    pub(crate) fn push(&self, start: &[u64], rest: &[u64], space: usize) -> Option<usize> {
         let len = (start.len() + rest.len()) as u64;
         let tail = self.tail.0.load(Ordering::Acquire);
         let used = |head: u64| (head + 1 + len).saturating_sub(tail) as usize;
-        let claim = |head| (used(head) <= room.min(WORDS)).then_some(head + 1 + len);
+        let claim = |head| (used(head) <= space.min(WORDS)).then_some(head + 1 + len);
         let at = self.head.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?;
         for (first, part) in [(at + 1, start), (at + 1 + start.len() as u64, rest)] {
             for (position, &word) in (first..).zip(part) {

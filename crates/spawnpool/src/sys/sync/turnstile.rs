@@ -5,7 +5,7 @@ use crate::sys::sync::atomic::{AtomicUsize, Ordering};
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
 /// Rounds of `relax`, which come to about a tenth of a second.
-const PATIENCE: u32 = 1000;
+const MOST_ROUNDS: u32 = 1000;
 
 /// The number of threads that are inside, and whether it is closed.
 pub(crate) struct Turnstile(AtomicUsize);
@@ -27,7 +27,7 @@ impl Turnstile {
     /// the calling thread, interrupted by a signal.
     pub(crate) fn close(&self) -> bool {
         self.0.fetch_or(CLOSED, Ordering::Relaxed);
-        (0..PATIENCE).any(|round| {
+        (0..MOST_ROUNDS).any(|round| {
             let is_empty = self.0.load(Ordering::Acquire) == CLOSED;
             if !is_empty {
                 relax(round);

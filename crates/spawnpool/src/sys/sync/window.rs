@@ -69,23 +69,24 @@ impl Window {
         self.live.store(live, Ordering::Relaxed);
     }
 
-    /// Raises the count in any case, and gives it if it is still at or below the ceiling.
+    /// Raises the count in any case. Gives it, and whether it is still at or below the ceiling.
     #[inline(always)]
-    pub(crate) fn raise(&self, bytes: usize, is_locked: bool) -> Option<usize> {
+    pub(crate) fn raise(&self, bytes: usize, is_locked: bool) -> (usize, bool) {
         let live = self.live().wrapping_add(bytes);
         self.set_live(live);
         order_store_before_load(is_locked);
-        (live <= self.ceiling.load(Ordering::Relaxed)).then_some(live)
+        (live, live <= self.ceiling.load(Ordering::Relaxed))
     }
 
-    /// `raise`, but it leaves the old count if the new one would pass the ceiling. `bytes` is at most `isize::MAX`.
+    /// Gives the new count, or leaves the old one if that would pass the ceiling. `bytes` is at most `isize::MAX`.
     #[inline(always)]
     pub(crate) fn try_raise(&self, bytes: usize, is_locked: bool) -> Option<usize> {
-        let raised = self.raise(bytes, is_locked);
-        if raised.is_none() {
-            self.set_live(self.live().wrapping_sub(bytes));
+        let (live, is_within) = self.raise(bytes, is_locked);
+        if is_within {
+            return Some(live);
         }
-        raised
+        self.set_live(live.wrapping_sub(bytes));
+        None
     }
 
     /// For the owner. Whether `try_raise` would succeed, unless the window is closed meanwhile.
@@ -104,10 +105,15 @@ impl Window {
         live >= self.floor.load(Ordering::Relaxed)
     }
 
+    #[inline(always)]
+    pub(crate) fn floor(&self) -> usize {
+        self.floor.load(Ordering::Relaxed)
+    }
+
     /// For the owner.
     #[inline]
     pub(crate) fn is_below_floor(&self) -> bool {
-        self.live() < self.floor.load(Ordering::Relaxed)
+        self.live() < self.floor()
     }
 
     /// For the owner's slow path.

@@ -6,7 +6,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 
 use super::label::Footprint;
-use crate::budget::{HeapBlock, RecorderHook, ThreadCredit, count_heap_call, thread_credits};
+use crate::budget::{HeapBlock, RecorderHook, count_heap_call, thread_credits};
 use crate::heap::tags::{self, Part};
 use crate::heap::{self, small_bytes};
 use crate::raw::with_block_provenance;
@@ -17,15 +17,6 @@ use crate::tracked::heap::Tracked;
 #[inline]
 fn current_scope() -> u32 {
     thread::with(|state| state.scope.get())
-}
-
-/// It gives `memory`, so that it can be a last call.
-#[cold]
-#[inline(never)]
-extern "C" fn rebook_and_give(credit: &ThreadCredit, memory: NonNull<u8>) -> *mut u8 {
-    credit.rebook(0);
-    // Otherwise the caller would keep it in a register across this call.
-    core::hint::black_box(memory).as_ptr()
 }
 
 /// The fast path of a free. Returns false, having done nothing, if the slow one is needed.
@@ -47,9 +38,7 @@ pub(super) unsafe fn try_free(
         if !heap::push(state, memory, layout) {
             return false;
         }
-        if !credit.count_free(bytes) {
-            credit.rebook(0);
-        }
+        credit.count_free(bytes);
         true
     }
 }
@@ -70,10 +59,7 @@ impl<F: GlobalAlloc> Tracked<F> {
             if let Some(credit) = state.parts.credits.find(scope)
                 && tags::set_quickly(memory, Part::of(bytes), scope)
             {
-                return match credit.count_alloc(bytes) {
-                    true => memory.as_ptr(),
-                    false => rebook_and_give(credit, memory),
-                };
+                return credit.count_alloc(bytes, memory.as_ptr());
             }
             Self::alloc_slow(layout.size(), layout.align(), self, Some(memory), false)
         }
@@ -116,12 +102,8 @@ impl<F: GlobalAlloc> Tracked<F> {
                 self.0.dealloc(new.as_ptr(), to);
                 return None;
             }
-            if !credit.count_alloc(new_bytes) {
-                credit.rebook(0);
-            }
-            if !credit.count_free(old_bytes) {
-                credit.rebook(0);
-            }
+            credit.count_alloc(new_bytes, new.as_ptr());
+            credit.count_free(old_bytes);
             Some(self.0.finish_move(state, (old, from), new, old_bytes.min(new_bytes)))
         }
     }

@@ -34,7 +34,7 @@ fn a_stack_that_goes_unused_is_emptied_by_time_or_by_growth() {
             world.alloc(0, 32, 8);
             match is_growing {
                 true => (0..5).for_each(|_| world.alloc(0, 300_000, 8)),
-                false => world.visit(0).tick_at(now + sweep * WINDOW_MS),
+                false => world.slow_path(0).tick_at(now + sweep * WINDOW_MS),
             }
             assert!(sweep == 3 || is_growing || cached(&world, 32) > 0);
         }
@@ -58,9 +58,9 @@ fn fill_cache(world: &mut World) {
 fn a_trim_by_another_thread_empties_a_cache_at_once_or_at_its_next_allocation() {
     let mut world = World::new(1);
     fill_cache(&mut world);
-    // From its own stack, so that the free below finds room there and takes no slow path.
+    // From its own stack, so that the free below finds space there and takes no slow path.
     world.alloc(0, 16, 8);
-    world.visit(1).trim();
+    world.slow_path(1).trim();
     if os::has_process_fence() {
         assert_eq!((world.caches[0].holdings().len(), world.reserved()), (0, PAGE_BYTES));
     }
@@ -78,9 +78,9 @@ fn the_cache_of_a_thread_that_sleeps_is_emptied_by_one_that_is_awake() {
     let mut world = World::new(1);
     fill_cache(&mut world);
     let now = world.caches[0].upkeep.last_tick.get();
-    world.visit(1).tick_at(now + WINDOW_MS);
+    world.slow_path(1).tick_at(now + WINDOW_MS);
     assert!(cached(&world, 16) > 0);
-    world.visit(1).tick_at(now + 2 * WINDOW_MS);
+    world.slow_path(1).tick_at(now + 2 * WINDOW_MS);
     assert_eq!(world.caches[0].holdings().is_empty(), os::has_process_fence());
     world.check();
     world.end();
@@ -139,5 +139,5 @@ fn a_new_thread_gets_the_first_of_the_least_busy_shards() {
     assert_eq!(heap.shards_from(5).count(), SHARDS);
     let world = World::new(1);
     world.caches[1].close(&world.heap);
-    assert_eq!((world.visit(2).home, world.heap.join()), (2, 1));
+    assert_eq!((world.slow_path(2).own_shard, world.heap.join()), (2, 1));
 }

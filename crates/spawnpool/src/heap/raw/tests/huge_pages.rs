@@ -62,7 +62,7 @@ fn pages_get_them_in_a_large_heap_until_it_refuses_them_or_gives_some_back() {
     let refused = Vec::from_iter((0..8 * 1024).map(|_| world.place(0, 1024)));
     assert_eq!(advised(&refused[FRAME_BYTES / 1024..]), 0);
     world.free_where(0, |at| at % 1000 > 0);
-    world.visit(0).trim();
+    world.slow_path(0).trim();
     assert_eq!(advised(&Vec::from_iter(world.blocks.iter().map(|block| block.0.addr().get()))), 0);
     world.end();
 }

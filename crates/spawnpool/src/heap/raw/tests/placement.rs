@@ -13,7 +13,7 @@ fn memory_freed_in_one_size_or_thread_serves_any_other() {
         (0..LEVEL / size).for_each(|_| world.alloc(level % 3, size, 8));
         assert!(world.heap.stats().reserved_bytes < LEVEL * 5 / 4, "at {size} B");
         world.free(level % 3, usize::MAX);
-        world.visit(level % 3).empty();
+        world.slow_path(level % 3).empty();
     }
     world.end();
 }
@@ -23,7 +23,7 @@ fn a_span_in_a_hole_of_a_page_keeps_its_alignment() {
     let mut world = World::new(1);
     (0..100_000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, 99_700);
-    world.visit(0).trim();
+    world.slow_path(0).trim();
     for align in (0..=12).map(|shift| 1 << shift) {
         (0..10).for_each(|_| world.alloc(0, 9_600, align));
     }
@@ -79,7 +79,7 @@ fn chunks_come_in_address_order_however_they_were_freed() {
     let mut world = World::new(1);
     (0..1000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, 999);
-    world.visit(0).empty();
+    world.slow_path(0).empty();
     let addresses = Vec::from_iter((0..900).map(|_| world.place(0, 48)));
     assert!(addresses.windows(2).filter(|pair| pair[1] != pair[0] + 48).count() <= 4);
     world.end();
@@ -196,7 +196,7 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     let mut world = World::new(1);
     (0..5000).for_each(|_| world.alloc(0, 48, 8));
     world.free(0, usize::MAX);
-    world.visit(0).empty();
+    world.slow_path(0).empty();
     (0..20).for_each(|_| world.alloc(0, 9 * 1024, 8));
     for &(memory, layout, _) in &world.blocks {
         // SAFETY: it is in use.
@@ -236,7 +236,7 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
         let (long, part) = (40_000 | tags::IS_SAMPLED, tags::Part::of(70_000));
         assert!(world.blocks.iter().all(|block| tags::set(block.0, part, long)));
         world.free_where(0, |at| at % 2 == 1);
-        world.visit(0).trim();
+        world.slow_path(0).trim();
         for &(memory, ..) in &world.blocks {
             assert_eq!(tags::get(memory, || part), long);
         }

@@ -15,7 +15,7 @@ fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() 
             (0..blocks).for_each(|_| world.alloc(0, 1 << 20, 8));
             world.free(0, usize::MAX);
             now += WINDOW_MS / 20;
-            world.visit(0).tick_at(now);
+            world.slow_path(0).tick_at(now);
             world.heap.stats().reserved_bytes >> 20
         };
         (0..frames).map(&mut frame).collect::<Vec<_>>()
@@ -90,7 +90,7 @@ fn a_free_os_page_goes_back_though_only_a_part_of_it_was_used() {
     world.alloc(0, PAGE_BYTES, 8);
     (0..10).for_each(|_| world.alloc(0, 9 * 1024, PAGE_BYTES));
     world.free_where(0, |at| at > 0);
-    world.visit(0).trim();
+    world.slow_path(0).trim();
     assert_eq!(world.reserved(), PAGE_BYTES);
     world.end();
 }
@@ -102,7 +102,7 @@ fn a_call_that_is_out_of_time_purges_one_piece_however_much_is_idle() {
         let mut world = World::new(1);
         (0..60 * MIB / size).for_each(|_| world.alloc(0, size, 8));
         world.free(0, usize::MAX);
-        world.visit(0).empty();
+        world.slow_path(0).empty();
         let mut calls = 0;
         while world.reserved() > 0 {
             let purged = world.heap.purge(&mut Quota::already_late(0), 0);
@@ -120,7 +120,7 @@ fn a_region_with_nothing_that_can_go_back_is_not_looked_at_again() {
     (0..3000).for_each(|_| world.alloc(0, 9 * 1024, 8));
     world.free_where(0, |at| at % 2 == 0);
     assert!(world.heap.shard(0).spans.lock().purgeable.total() > 1);
-    world.visit(0).trim();
+    world.slow_path(0).trim();
     assert!(
         world.heap.dirty_bytes() > 0 && world.heap.shard(0).spans.lock().purgeable.total() == 0
     );

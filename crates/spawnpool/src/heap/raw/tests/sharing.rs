@@ -21,12 +21,12 @@ fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
     unsafe { heap.free_span(free, shape.units) };
     assert!(!is_reserved || heap.reserve(shard, 1, false));
     let ((locked, is_locked), (done, is_done)) = (channel(), channel::<()>());
-    let patience = Duration::from_millis(if is_reserved { 30 } else { 20_000 });
+    let timeout = Duration::from_millis(if is_reserved { 30 } else { 20_000 });
     let span = std::thread::scope(|scope| {
         scope.spawn(move || {
             let _spans = heap.shard(shard).spans.lock();
             locked.send(()).unwrap();
-            is_done.recv_timeout(patience).ok();
+            is_done.recv_timeout(timeout).ok();
         });
         is_locked.recv().unwrap();
         (heap.alloc_span(0, shape, 8).unwrap().memory, drop(done)).0
@@ -80,8 +80,9 @@ fn a_reserve_is_spread_over_shards_that_all_threads_and_a_trim_reach() {
 
 #[test]
 fn a_thread_that_ends_leaves_its_shard_to_the_next() {
-    let home = |_| std::thread::spawn(|| OwnCache.cache().enter(&HEAP).home).join().unwrap();
-    assert_eq!(BTreeSet::from_iter((0..5).map(home)).len(), 1);
+    let own_shard =
+        |_| std::thread::spawn(|| OwnCache.cache().enter(&HEAP).own_shard).join().unwrap();
+    assert_eq!(BTreeSet::from_iter((0..5).map(own_shard)).len(), 1);
 }
 
 #[test]
@@ -117,8 +118,8 @@ fn a_fork_with_a_change_under_way_waits_for_its_end() {
 
 #[test]
 fn a_fork_from_within_a_call_to_the_heap_does_not_wait_for_that_call() {
-    let visit = OwnCache.cache().enter_patiently(&HEAP);
-    let _pages = HEAP.shard(visit.home).pages.lock();
+    let slow_path = OwnCache.cache().enter_blocking(&HEAP);
+    let _pages = HEAP.shard(slow_path.own_shard).pages.lock();
     let mut status = -1;
     // SAFETY: the child only exits.
     unsafe {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::vec::Vec;
 
 use crate::heap::global::Role;
-use crate::heap::raw::cache::{Cache, Visit};
+use crate::heap::raw::cache::{Cache, SlowPath};
 use crate::heap::raw::heap::Heap;
 use crate::heap::raw::large::IS_POSSIBLE;
 use crate::heap::raw::lists::{Lists, Member};
@@ -55,7 +55,7 @@ impl World {
         Tiers { heap: &self.heap, caches: self.caches[thread], fallback: &System, role }
     }
 
-    pub(super) fn visit(&self, thread: usize) -> Visit<'_> {
+    pub(super) fn slow_path(&self, thread: usize) -> SlowPath<'_> {
         self.caches[thread].enter(&self.heap)
     }
 
@@ -171,9 +171,9 @@ impl World {
             }
             93..97 => {
                 *now += self.below(WINDOW_MS);
-                self.visit(thread).tick_at(*now);
+                self.slow_path(thread).tick_at(*now);
             }
-            97 => _ = self.visit(thread).trim(),
+            97 => _ = self.slow_path(thread).trim(),
             98 => assert!(self.heap.reserve(thread, size * 10, true)),
             _ => {
                 // The thread ends and allocates once more, and another starts.
@@ -260,7 +260,7 @@ impl World {
             assert!(state.free_units() == bits.count(0..PAGE_UNITS) && state.until_wake > 0);
             assert!(
                 placed.contains(&start) || state.free_units() < PAGE_UNITS / 4,
-                "a roomy page sleeps"
+                "a spacious page sleeps"
             );
         }
         held.into_keys().collect()
@@ -319,7 +319,7 @@ impl World {
     pub(super) fn end(mut self) {
         self.free(0, usize::MAX);
         self.caches.iter().for_each(|cache| cache.close(&self.heap));
-        self.visit(0).trim();
+        self.slow_path(0).trim();
         self.check();
         assert!(
             self.heap.shards_from(0).all(|(_, shard)| shard.spans.lock().ranks(View::Free) == 0

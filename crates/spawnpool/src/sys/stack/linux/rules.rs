@@ -68,7 +68,7 @@ impl Rule {
     }
 }
 
-/// Room for the registers that a function saves, so that nothing is allocated.
+/// Space for the registers that a function saves, so that nothing is allocated.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {

@@ -48,7 +48,7 @@ impl Position {
 /// `spawnpool/fast_paths.hpp` has its first two words.
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct Tally {
+pub(super) struct Cursor {
     #[cfg(target_pointer_width = "64")]
     word: core::sync::atomic::AtomicU64,
     #[cfg(not(target_pointer_width = "64"))]
@@ -59,7 +59,7 @@ pub(super) struct Tally {
     settled: Counter,
 }
 
-impl Tally {
+impl Cursor {
     #[inline(always)]
     pub(super) fn get(&self) -> Position {
         #[cfg(target_pointer_width = "64")]
