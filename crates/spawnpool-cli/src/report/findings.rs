@@ -225,7 +225,7 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
     }
     findings
         .extend(answers.spikes.is_empty().then(|| without_stack("No frame stands out.".into())));
-    (summary.frames > 0).then(|| Section { title: "Frames that spiked".into(), findings })
+    summary.can_judge_spikes.then(|| Section { title: "Frames that spiked".into(), findings })
 }
 
 fn churn(answers: &Answers) -> Option<Section> {

@@ -22,6 +22,8 @@ pub(crate) struct Summary {
     pub(crate) regressions: Option<Vec<Regression>>,
     #[serde(skip)]
     pub(crate) can_judge_leaks: bool,
+    #[serde(skip)]
+    pub(crate) can_judge_spikes: bool,
 }
 
 #[derive(Serialize)]
@@ -110,6 +112,7 @@ impl Summary {
                 .collect(),
             sites: profile.sites.last().to_vec(),
             regressions: None,
+            can_judge_spikes: profile.by_frame.end() > 0,
             can_judge_leaks: profile.readings() >= leaks::LEAST_SAMPLES,
         }
     }

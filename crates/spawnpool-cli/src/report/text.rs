@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use super::answers::Answers;
 use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
-use crate::units;
 
 const MOST_OWNERS: usize = 60;
 

@@ -148,8 +148,10 @@ fn names_stay_text_in_every_output() {
     for text in outputs.into_iter().chain([folder.read("page"), folder.read("plan")]) {
         assert!(!text.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{text}");
     }
+    stdout(folder.write("clean", VERSION_1).run("report clean --html clean_page"));
+    let scripts = |page| folder.read(page).matches("<script").count();
     assert!(
-        !folder.read("page").contains("<script") && folder.read("page").contains("&lt;script&gt;")
+        scripts("page") == scripts("clean_page") && folder.read("page").contains("&lt;script&gt;")
     );
     assert_eq!(folder.json("report p")["owners"][0]["name"], name);
     assert!(spawnpool::Plan::parse(&folder.read("plan")).unwrap().contains(name));

@@ -23,10 +23,10 @@ pub(crate) fn space_for_guards(bytes: usize) -> usize {
 }
 
 #[derive(Default)]
-pub(crate) struct ArenaGuards(IfOn<State>);
+pub(crate) struct ArenaGuards(IfOn<GuardState>);
 
 #[derive(Default)]
-struct State {
+struct GuardState {
     newest: Cell<Option<NonNull<u8>>>,
     /// The bytes of the current block that are left for guards.
     space: Cell<usize>,
@@ -36,7 +36,7 @@ struct State {
     unguarded: Cell<Option<NonNull<u8>>>,
 }
 
-impl State {
+impl GuardState {
     fn spend(&self, bytes: usize) -> usize {
         self.space.update(|space| space - bytes);
         self.shift.update(|shift| shift + bytes);

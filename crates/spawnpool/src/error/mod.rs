@@ -120,7 +120,7 @@ impl fmt::Display for Error {
                 write!(f, "the pool is full, with {capacity} {chunks} of {chunk_size} B in use")
             }
             Cause::ArenaFull { asked, reserved } => {
-                write!(f, "the arena has no space for {asked} B in its {reserved} B")
+                write!(f, "the arena has no room for {asked} B in its {reserved} B")
             }
             Cause::DoesNotFit { value, largest } => write!(
                 f,

@@ -99,19 +99,19 @@ impl<T> Sink for Vec<T> {
 }
 
 /// Slots as they are read. The objects are apart, so that a free slot takes no space for one.
-pub(super) struct Slots<T> {
+pub(super) struct SavedSlots<T> {
     pub(super) generations: Vec<u32>,
     /// One for each odd generation.
     pub(super) objects: Vec<T>,
 }
 
-impl<T> Default for Slots<T> {
+impl<T> Default for SavedSlots<T> {
     fn default() -> Self {
         Self { generations: Vec::new(), objects: Vec::new() }
     }
 }
 
-impl<T> Sink for Slots<T> {
+impl<T> Sink for SavedSlots<T> {
     type Item = SavedSlot<T>;
 
     fn add<E: Error>(&mut self, slot: SavedSlot<T>) -> Result<(), E> {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::raw::{LoadError, RawObjects};
 use super::saved_form::{
-    Capacity, ItemWriter, Read, SavedBlock, SavedMap, SavedPool, SavedSlot, Slots, Version, damaged,
+    Capacity, ItemWriter, Read, SavedBlock, SavedMap, SavedPool, SavedSlot, SavedSlots, Version,
+    damaged,
 };
 use super::span::SlotRange;
 use super::{Handle, HandleMap, ObjectPool};
@@ -92,11 +93,11 @@ impl<T> ObjectPool<T> {
         T: Deserialize<'de>,
     {
         let SavedPool {
-            slots: Read(Slots { generations, objects }),
+            slots: Read(SavedSlots { generations, objects }),
             recent: Read(recent),
             capacity,
             ..
-        } = SavedPool::<Read<Slots<T>>, Read<Vec<u32>>, Read<Vec<SavedBlock>>>::deserialize(
+        } = SavedPool::<Read<SavedSlots<T>>, Read<Vec<u32>>, Read<Vec<SavedBlock>>>::deserialize(
             deserializer,
         )?;
         if let Some(capacity) = &capacity {
@@ -165,8 +166,8 @@ impl<T, V: Serialize> Serialize for HandleMap<T, V> {
 
 impl<'de, T, V: Deserialize<'de>> Deserialize<'de> for HandleMap<T, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let SavedMap { slots: Read(Slots { generations, objects }), .. } =
-            SavedMap::<Read<Slots<V>>>::deserialize(deserializer)?;
+        let SavedMap { slots: Read(SavedSlots { generations, objects }), .. } =
+            SavedMap::<Read<SavedSlots<V>>>::deserialize(deserializer)?;
         let (mut values, mut entries) = (objects.into_iter(), Vec::new());
         let len = generations
             .iter()

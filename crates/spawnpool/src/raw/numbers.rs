@@ -49,7 +49,7 @@ impl Numbers {
     pub(crate) fn complain(&self, consequence: &str) {
         if !self.has_run_out.swap(true, Relaxed) {
             let count = self.end.load(Relaxed);
-            os::say(format_args!("spawnpool: no space for more than {count} {consequence}"));
+            os::say(format_args!("spawnpool: no room for more than {count} {consequence}"));
         }
     }
 }

@@ -8,7 +8,7 @@
 use core::ptr::NonNull;
 
 use super::heap::Heap;
-use super::large::LargeBlocks;
+use super::large::MappedBlocks;
 use super::residency::Schedule;
 use crate::heap::route::CHUNK_UNIT;
 use crate::sys::os;
@@ -56,7 +56,7 @@ impl Heap {
                         Piece::OfRegion { units } => self.free_units(memory, units as usize),
                         Piece::Large { pages } => {
                             let start = memory.addr().get();
-                            LargeBlocks(self)
+                            MappedBlocks(self)
                                 .release(start..start + pages as usize * os::page_bytes())
                         }
                     };

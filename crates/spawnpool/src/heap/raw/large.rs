@@ -86,9 +86,9 @@ unsafe fn unmap(range: Range<usize>) {
 /// A heap's large blocks, as an allocator. No call waits for another thread: an allocation does without
 /// the free ranges instead, and a free is deferred.
 #[derive(Clone, Copy)]
-pub(in crate::heap) struct LargeBlocks<'a>(pub(in crate::heap) &'a Heap);
+pub(in crate::heap) struct MappedBlocks<'a>(pub(in crate::heap) &'a Heap);
 
-impl LargeBlocks<'_> {
+impl MappedBlocks<'_> {
     /// `take` gives the start of `bytes` that it has taken from the free ranges.
     fn reuse(
         self,
@@ -228,7 +228,7 @@ impl LargeBlocks<'_> {
 
 // SAFETY: a block is fresh from the OS or leaves the free ranges, so nobody else has it, and its layout
 // gives its length again.
-unsafe impl GlobalAlloc for LargeBlocks<'_> {
+unsafe impl GlobalAlloc for MappedBlocks<'_> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         noted(self.allocate(layout, false), layout.size())
     }

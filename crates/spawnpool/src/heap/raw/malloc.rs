@@ -23,7 +23,7 @@ pub struct LargeBlocks;
 
 impl LargeBlocks {
     const INNER: &dyn GlobalAlloc =
-        if large::IS_POSSIBLE { &large::LargeBlocks(&HEAP) } else { &System };
+        if large::IS_POSSIBLE { &large::MappedBlocks(&HEAP) } else { &System };
     const ROLE: Role = if large::IS_POSSIBLE { Role::Own } else { Role::Foreign };
 }
 

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::cache::{Cache, SlowPath};
 use super::heap::Heap;
-use super::large::LargeBlocks;
+use super::large::MappedBlocks;
 use crate::checks::{self, heap::BareHeap};
 use crate::heap::global::Role;
 use crate::heap::route::{CHUNK_UNIT, Route, SPAN_UNIT};
@@ -47,7 +47,7 @@ impl<C: Caches> Tiers<'_, C> {
     fn outside<R>(self, more: usize, call: impl FnOnce(&dyn GlobalAlloc) -> R) -> R {
         let slow_path = self.slow_path();
         match self.role {
-            Role::Unused => call(&LargeBlocks(self.heap)),
+            Role::Unused => call(&MappedBlocks(self.heap)),
             #[cfg(feature = "__unsized")]
             Role::Own => call(self.fallback),
             Role::Foreign => {

@@ -206,7 +206,7 @@ impl<G: LockPolicy> ClassCaches<G> {
         let cache = self.own();
         if G::IS_SHARED {
             Caller::with(|caller| {
-                if cache.ownership.take_over(caller, inside.has_waited, inside) {
+                if cache.ownership.take_over(caller, inside) {
                     have_met.store(true, Relaxed);
                     caller.move_on();
                 }

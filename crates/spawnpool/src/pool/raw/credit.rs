@@ -11,9 +11,11 @@ use super::state::State;
 
 /// A pool gives up exact peaks once they have cost this many fences, which only threads that use it at once do.
 const MOST_FENCES: u8 = 4;
+/// After that a cache may pass the peak by this fraction of its class, so that it seldom asks.
+const STEPS_IN_A_PEAK: usize = 16;
 
 impl<G: LockPolicy> State<G> {
-    /// If not, each cache has credit for its whole stack, and that counts towards the peaks.
+    /// If not, a cache may get credit beyond the peaks, which rise with that.
     #[inline]
     fn has_exact_peaks(&self) -> bool {
         !G::IS_SHARED || self.fences.get() < MOST_FENCES
@@ -109,8 +111,12 @@ impl<G: LockPolicy> State<G> {
         if self.is_orphan.get() {
             return;
         }
-        let is_unbounded = self.rising.get() || !self.has_exact_peaks();
-        let chunks = if is_unbounded { stack.len() } else { self.fair_share(class, stack.len()) };
+        let beyond_peak =
+            if self.has_exact_peaks() { 0 } else { class.peak.credit() / STEPS_IN_A_PEAK };
+        let chunks = match self.rising.get() {
+            true => stack.len(),
+            false => self.fair_share(class, stack.len()).max(beyond_peak.min(stack.len())),
+        };
         self.give_credit(class, chunks, inside);
         self.count_credit_as_peak(Some(class));
         stack.open(chunks, !self.rising.get());

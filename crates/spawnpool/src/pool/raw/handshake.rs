@@ -92,14 +92,9 @@ impl Ownership {
     }
 
     /// For a slow call of the caller's own: takes the cache from any other thread, and makes the caller its owner
-    /// if it has earned that. Returns whether the two should part, having met here again and again or just now.
+    /// if it has earned that. Returns whether it has met another thread here, so that they should part.
     #[inline]
-    pub(super) fn take_over(
-        &self,
-        caller: Caller<'_>,
-        has_waited: bool,
-        inside: Inside<'_>,
-    ) -> bool {
+    pub(super) fn take_over(&self, caller: Caller<'_>, inside: Inside<'_>) -> bool {
         if caller.0.is_temporary {
             self.exclude_others(inside);
             return false;
@@ -112,7 +107,7 @@ impl Ownership {
             let was_fenced = self.exclude_others(inside);
             self.doublings.set((self.doublings.get() + u8::from(was_fenced)).min(MAX_DOUBLINGS));
             self.streak.set(0);
-            return last_user != 0 && (has_waited || was_fenced && self.doublings.get() > 2);
+            return last_user != 0 && inside.has_waited;
         }
         if self.streak.get() < FIRST_STREAK << self.doublings.get() {
             self.streak.update(|streak| streak + 1);
@@ -161,7 +156,7 @@ fn a_lone_thread_becomes_the_owner_and_each_loss_doubles_the_price() {
     let cache = &Cache(Ownership::new(), PoolLock::new());
     let slow_call = move || {
         Caller::prepare();
-        cache.1.enter(|inside| Caller::with(|caller| cache.0.take_over(caller, false, inside)))
+        cache.1.enter(|inside| Caller::with(|caller| cache.0.take_over(caller, inside)))
     };
     let is_slow = |_: &u32| Caller::with(|caller| cache.0.try_enter(caller).is_none());
     let price = || (0..100_000).take_while(is_slow).map(|_| slow_call()).count();
@@ -170,8 +165,10 @@ fn a_lone_thread_becomes_the_owner_and_each_loss_doubles_the_price() {
     }
     for doublings in [0, 1, 2, 3, 4, 4] {
         assert_eq!(price(), (128 << doublings) + 2);
-        let should_part = std::thread::scope(|threads| threads.spawn(slow_call).join().unwrap());
-        assert_eq!(should_part, doublings >= 2);
+        assert!(
+            !std::thread::scope(|threads| threads.spawn(slow_call).join().unwrap()),
+            "they have only taken turns"
+        );
     }
     price();
     let exclude = move || cache.1.enter(|inside| cache.0.exclude_others(inside));

@@ -38,12 +38,7 @@ impl Ownership {
         None
     }
 
-    pub(super) fn take_over(
-        &self,
-        _caller: Caller,
-        _has_waited: bool,
-        _inside: Inside<'_>,
-    ) -> bool {
+    pub(super) fn take_over(&self, _caller: Caller, _inside: Inside<'_>) -> bool {
         false
     }
 

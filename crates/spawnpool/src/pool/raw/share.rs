@@ -302,7 +302,8 @@ impl<G: LockPolicy> Share<G> {
     /// The caller must put a value at the position that it gives.
     #[inline(always)]
     fn add_spare_run(self) -> Option<(Run, usize)> {
-        let chunk = self.record().shares().further_runs().pop()?;
+        let chunk =
+            self.record().pool().pop_unless_recorded(self.record().shares().further_runs())?;
         // SAFETY: it is a chunk of the class for further runs.
         Some((unsafe { self.record().ring.add(chunk) }, 0))
     }

@@ -81,7 +81,7 @@ impl<G: LockPolicy> RawPool<G> {
         Ok(placed)
     }
 
-    /// For a share, which leaves a value that must be recorded to `alloc_slow`.
+    /// For a share, which leaves what must be recorded to its slow path.
     #[inline(always)]
     pub(super) fn pop_unless_recorded(&self, class: &Class<G>) -> Option<NonNull<u8>> {
         (!self.account.is_recorded()).then(|| class.pop())?
