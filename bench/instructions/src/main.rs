@@ -40,6 +40,17 @@ fn heap(heap: impl GlobalAlloc, grows: bool) {
     });
 }
 
+/// Each block of a batch is for the next of three budgets, which includes entering its scope.
+fn by_turns() {
+    let (heap, budgets) = (Tracked::new(), ["ai", "audio", "physics"].map(Budget::new));
+    let mut turns = budgets.iter().cycle();
+    // SAFETY: each block is freed once, with its layout.
+    run(|| unsafe {
+        let blocks = batch(|| turns.next().expect("they go round").scope(|| heap.alloc(LAYOUT)));
+        blocks.into_iter().for_each(|block| heap.dealloc(black_box(block), LAYOUT));
+    });
+}
+
 fn main() -> spawnpool::Result<()> {
     let (classes, name) = (&SizeClasses::POWERS_OF_TWO, std::env::args().nth(1));
     let (fixed, growing) = (Pool::fixed(32, 1000)?, Pool::new(classes, Config::new())?);
@@ -51,6 +62,7 @@ fn main() -> spawnpool::Result<()> {
         "global" => heap(Global::new(), false),
         "global-realloc" => heap(Global::new(), true),
         "tracked" => Budget::new("actor").scope(|| heap(Tracked::new(), false)),
+        "tracked-by-turns" => by_turns(),
         "pool" => run(|| drop(batch(|| fixed.alloc(VALUE)))),
         "pool-of-classes" => run(|| drop(batch(|| growing.alloc(VALUE)))),
         "pool-for-budget" => run(|| drop(batch(|| share.alloc(VALUE)))),

@@ -36,12 +36,22 @@ impl ThreadCredit {
     /// Gives the first whose window it leaves. That one has been raised, and those above it have not.
     #[inline(always)]
     pub(super) fn raise_while_within(&self, bytes: usize) -> Option<&Self> {
-        let mut credit = self;
-        loop {
-            let (live, true) = credit.usage.window.raise(bytes, false) else { return Some(credit) };
-            credit.usage.high.raise_to(live);
+        if !self.raise(bytes) {
+            return Some(self);
+        }
+        let mut credit = self.above.get()?;
+        while credit.raise(bytes) {
             credit = credit.above.get()?;
         }
+        Some(credit)
+    }
+
+    #[inline(always)]
+    fn raise(&self, bytes: usize) -> bool {
+        let (live, is_within) = self.usage.window.raise(bytes, false);
+        // Whether it is a new high is hard to predict, so there is no branch on that.
+        self.usage.high.set(self.usage.high.get().max(live));
+        is_within
     }
 
     /// The same for a fall.

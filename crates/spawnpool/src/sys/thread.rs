@@ -51,7 +51,7 @@ pub struct ThreadState {
 }
 
 // SAFETY: the cells of a registered state belong to the holder of its claim, and other threads use only its
-// atomics. The two states below are never written, since only `peek` and `try_peek` hand them out.
+// atomics. Of the two states below only those are written, since only `peek` and `try_peek` hand them out.
 unsafe impl Sync for ThreadState {}
 
 /// What a thread points to before its first call.

@@ -213,7 +213,12 @@ fn work_under_the_lock(pool @ (alerts, owner, lock, _, contents): &Owned) {
 }
 
 fn work_as_the_owner((alerts, owner, _, _, contents): &Owned) -> usize {
-    owner.get().and_then(|_| alerts.try_enter()).map(|_section| add_one(contents)).iter().count()
+    alerts
+        .try_enter()
+        .filter(|_| owner.get().is_some())
+        .map(|_section| add_one(contents))
+        .iter()
+        .count()
 }
 
 #[test]

@@ -102,21 +102,24 @@ pub(crate) unsafe fn set(memory: NonNull<u8>, part: Part, number: u32) -> bool {
     if usual & IS_MIXED == 0 {
         summary.add(IS_MIXED);
     }
-    tags.set_difference(number ^ (usual & !IS_MIXED));
+    tags.set_difference((number & !IS_SAMPLED) ^ (usual & !IS_MIXED));
+    if number & IS_SAMPLED != 0 {
+        tags.set(false, tags.get(false) | FIRST_IS_SAMPLED);
+    }
     true
 }
 
 /// # Safety
-/// `memory` is the caller's block in a region, and has been given a number.
+/// `memory` is the caller's block in a region, and has been given a number in the part for these bytes.
 #[inline(always)]
-pub(crate) unsafe fn get(memory: NonNull<u8>, part: impl FnOnce() -> Part) -> u32 {
+pub(crate) unsafe fn get(memory: NonNull<u8>, bytes: usize) -> u32 {
     // SAFETY: the block keeps its region mapped, and a mixed summary has a table.
     unsafe {
         let summary = Region::summary(memory).get();
         if summary & IS_MIXED == 0 {
             return summary;
         }
-        summary ^ IS_MIXED ^ Tags::of(memory, part()).unwrap_unchecked().difference()
+        summary ^ IS_MIXED ^ Tags::of(memory, Part::of(bytes)).unwrap_unchecked().difference()
     }
 }
 
@@ -204,21 +207,16 @@ impl Tags {
         sampled | (u32::from(high) * u32::from(HAS_SECOND) + u32::from(first % HAS_SECOND))
     }
 
+    /// It is not sampled.
     #[inline(always)]
     fn set_difference(self, difference: u32) {
-        if difference < HAS_SECOND.into() {
-            return self.set(false, difference as u16);
+        let mut first = difference as u16;
+        if difference >= HAS_SECOND.into() {
+            crate::sys::unlikely();
+            self.set(true, (difference / u32::from(HAS_SECOND)) as u16);
+            first = (first % HAS_SECOND) | HAS_SECOND;
         }
-        crate::sys::unlikely();
-        let mut first = difference as u16 % HAS_SECOND;
-        if let high @ 1.. = ((difference & !IS_SAMPLED) / u32::from(HAS_SECOND)) as u16 {
-            self.set(true, high);
-            first |= HAS_SECOND;
-        }
-        self.set(
-            false,
-            if difference & IS_SAMPLED != 0 { first | FIRST_IS_SAMPLED } else { first },
-        );
+        self.set(false, first);
     }
 
     #[inline(always)]

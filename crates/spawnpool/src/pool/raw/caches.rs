@@ -135,10 +135,11 @@ impl<G: LockPolicy> CacheTable<G> {
 
 #[repr(C)]
 pub(super) struct ClassCaches<G> {
-    /// Once there is a table it stays empty and closed, and only keeps its counts.
+    /// Once threads have spread over a table it stays empty and closed, and only keeps its counts.
     pub(super) first: ClassCache<G>,
     /// The first cache alone, or the table.
     in_use: GrowingRun<ClassCache<G>>,
+    is_spread: AtomicBool,
 }
 
 impl<G: LockPolicy> ClassCaches<G> {
@@ -151,7 +152,11 @@ impl<G: LockPolicy> ClassCaches<G> {
             // The first call is slow, and is better made with a pool than in the middle of a frame.
             os::can_fence_other_threads();
         }
-        Self { first: ClassCache::new(CacheId { class, cache: 0 }), in_use: GrowingRun::new() }
+        Self {
+            first: ClassCache::new(CacheId { class, cache: 0 }),
+            in_use: GrowingRun::new(),
+            is_spread: AtomicBool::new(false),
+        }
     }
 
     /// # Safety
@@ -174,7 +179,11 @@ impl<G: LockPolicy> ClassCaches<G> {
     /// How many caches are in use.
     #[inline]
     pub(super) fn count(&self) -> usize {
-        self.table().len().max(1)
+        if G::IS_SHARED && self.is_spread.load(Relaxed) { self.table().len() } else { 1 }
+    }
+
+    pub(super) fn has_table(&self) -> bool {
+        !self.table().is_empty()
     }
 
     /// The stack of this thread's cache, if that needs no lock.
@@ -186,7 +195,12 @@ impl<G: LockPolicy> ClassCaches<G> {
         Caller::with(
             #[inline(always)]
             |caller| {
-                let cache = self.at(caller.offset());
+                // A pool that one thread uses need not wait for the table's loads.
+                let cache = if self.first.ownership.is_callers(caller) {
+                    &self.first
+                } else {
+                    self.at(caller.offset())
+                };
                 Some(Entered {
                     bin: &cache.bin,
                     _section: Some(cache.ownership.try_enter(caller)?),
@@ -218,7 +232,7 @@ impl<G: LockPolicy> ClassCaches<G> {
 
     #[inline(always)]
     pub(super) fn own(&self) -> &ClassCache<G> {
-        if G::IS_SHARED { self.at(Caller::with(|caller| caller.offset())) } else { &self.first }
+        if self.count() > 1 { self.at(Caller::with(|caller| caller.offset())) } else { &self.first }
     }
 
     #[inline(always)]
@@ -242,14 +256,19 @@ impl<G: LockPolicy> ClassCaches<G> {
     pub(super) fn install(
         &self,
         table: CacheTable<G>,
-        inside: Inside<'_>,
+        _inside: Inside<'_>,
     ) -> Option<CacheTable<G>> {
-        if self.count() > 1 {
+        if self.has_table() {
             return Some(table);
         }
-        self.first.ownership.give_up(inside);
         self.in_use.set(table.caches.cast(), (table.caches.len() - 1) * Self::STRIDE);
         None
+    }
+
+    /// Sends every thread to the table from now on. Returns false if there is none, or they go there already.
+    pub(super) fn spread(&self, inside: Inside<'_>) -> bool {
+        let is_due = self.has_table() && !self.is_spread.swap(true, Relaxed);
+        is_due.then(|| self.first.ownership.give_up(inside)).is_some()
     }
 
     /// # Safety
@@ -258,6 +277,9 @@ impl<G: LockPolicy> ClassCaches<G> {
         // SAFETY: no other thread is left.
         let capacity = unsafe { self.table().first()?.0.bin.stack() }.capacity();
         let first = NonNull::new(self.in_use.get().0)?.cast();
-        Some(CacheTable { caches: NonNull::slice_from_raw_parts(first, self.count()), capacity })
+        Some(CacheTable {
+            caches: NonNull::slice_from_raw_parts(first, self.table().len()),
+            capacity,
+        })
     }
 }

@@ -219,22 +219,33 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Must come before a slow path that is to hold the thread's own cache. It gives more caches to a growing
-    /// class in which threads have met.
+    /// Must come before a slow path that is to hold the thread's own cache. If threads have met in the class,
+    /// each then gets a cache of its own.
     #[inline]
     pub(super) fn prepare_cache(&self, class: &Class<G>) {
         if G::IS_SHARED {
             handshake::Caller::prepare();
-            if class.is_contended.load(Relaxed) && self.policy.grows {
-                class.is_contended.store(false, Relaxed);
-                self.add_caches(class, usize::MAX);
+            if class.is_contended.load(Relaxed) {
+                self.spread_threads(class);
             }
+        }
+    }
+
+    #[cold]
+    fn spread_threads(&self, class: &Class<G>) {
+        class.is_contended.store(false, Relaxed);
+        if self.policy.grows {
+            self.add_caches(class, usize::MAX);
+        }
+        if class.caches.has_table() && class.caches.count() == 1 {
+            self.lock
+                .enter(|inside| class.caches.spread(inside).then(|| self.drain(class, inside)));
         }
     }
 
     /// Gives a class a table of up to `most` caches, unless it has one.
     fn add_caches(&self, class: &Class<G>, most: usize) {
-        if checks::ARE_ON || most == 1 || class.caches.count() > 1 {
+        if checks::ARE_ON || most == 1 || class.caches.has_table() {
             return;
         }
         let (len, space) =
@@ -242,14 +253,9 @@ impl<G: LockPolicy> RawPool<G> {
         let (position, source) = (class.caches.first.id.class, self.metadata_source_of(class));
         let table = (len > 1).then(|| CacheTable::new(position, len, space, source));
         let Some(table) = table.flatten() else { return };
-        // SAFETY: the table and the old slots came from this source, and the class lets go of them.
-        unsafe {
-            let (unused, slots) = self.lock.enter(|inside| {
-                (class.caches.install(table, inside), self.replace_slots(class, NO_SLOTS, inside))
-            });
-            free_slots(slots, source);
-            unused.into_iter().for_each(|table| table.free(source));
-        }
+        let unused = self.lock.enter(|inside| class.caches.install(table, inside));
+        // SAFETY: it came from this source, and the class does not have it.
+        unused.into_iter().for_each(|table| unsafe { table.free(source) });
     }
 
     /// Also ends the promises of `reserve` and of a plan.

@@ -85,10 +85,17 @@ impl Ownership {
         Self { owner: AtomicRef::new(), last_user, streak, doublings }
     }
 
+    #[inline(always)]
+    pub(super) fn is_callers(&self, caller: Caller<'_>) -> bool {
+        self.owner.is(caller.0)
+    }
+
     /// The cache is the caller's alone until the section is dropped.
     #[inline(always)]
     pub(super) fn try_enter(&self, caller: Caller<'_>) -> Option<Section> {
-        self.owner.get_if(caller.0)?.pool_alerts.try_enter()
+        // SAFETY: a state lasts for the rest of the call in which its thread has found it.
+        let section = unsafe { &*ptr::from_ref(&caller.0.pool_alerts) }.try_enter()?;
+        self.is_callers(caller).then_some(section)
     }
 
     /// For a slow call of the caller's own: takes the cache from any other thread, and makes the caller its owner

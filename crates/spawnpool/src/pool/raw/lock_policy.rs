@@ -38,8 +38,20 @@ impl<G: LockPolicy> PoolLock<G> {
 
     #[inline]
     pub(super) fn begin(&self) -> (Option<Held<'_>>, Inside<'_>) {
+        self.begin_with(|| false)
+    }
+
+    /// `is_taken_for_each_value` is asked only if the lock is held. Its holder is then best left alone for a while.
+    #[inline]
+    pub(super) fn begin_with(
+        &self,
+        is_taken_for_each_value: impl FnOnce() -> bool,
+    ) -> (Option<Held<'_>>, Inside<'_>) {
         let mut has_waited = false;
-        let wait = || (has_waited = true, self.0.hold_backing_off()).1;
+        let wait = || {
+            has_waited = true;
+            if is_taken_for_each_value() { self.0.hold_backing_off() } else { self.0.hold() }
+        };
         let held = G::IS_SHARED.then(|| self.0.try_hold().unwrap_or_else(wait));
         (held, Inside { has_waited, lock: PhantomData })
     }

@@ -34,6 +34,10 @@ impl Ownership {
         Self
     }
 
+    pub(super) fn is_callers(&self, _caller: Caller) -> bool {
+        false
+    }
+
     pub(super) fn try_enter(&self, _caller: Caller) -> Option<Section> {
         None
     }

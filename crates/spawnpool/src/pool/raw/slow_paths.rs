@@ -144,7 +144,7 @@ impl<G: LockPolicy> RawPool<G> {
         is_last_resort: bool,
     ) -> Option<NonNull<u8>> {
         self.prepare_cache(class);
-        let (_held, inside) = self.lock.begin();
+        let (_held, inside) = self.lock.begin_with(|| class.caches.count() == 1);
         let (cache, stack) = class.hold_own(inside);
         if let popped @ Some(_) = G::IS_SHARED.then(|| stack.pop()).flatten() {
             return popped;
@@ -269,7 +269,7 @@ impl<G: LockPolicy> RawPool<G> {
         class: &'a Class<G>,
     ) -> Freed<'a> {
         self.prepare_cache(class);
-        let (_held, inside) = self.lock.begin();
+        let (_held, inside) = self.lock.begin_with(|| class.caches.count() == 1);
         if checks::ARE_ON {
             // SAFETY: the chunk is of this class and is in use, unless a check stops the process.
             unsafe { self.check_free(chunk, class, inside) };

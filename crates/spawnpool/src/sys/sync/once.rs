@@ -100,16 +100,10 @@ impl<T> AtomicRef<T> {
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
     }
 
-    /// `get`, if that gives this very value.
     #[cfg(feature = "std")]
     #[inline(always)]
-    pub(crate) fn get_if(&self, value: &T) -> Option<&'static T> {
-        let pointer = self.0.load(Ordering::Acquire);
-        if !core::ptr::eq(pointer, value) {
-            return None;
-        }
-        // SAFETY: it is not null, so `set` made it from such a reference.
-        Some(unsafe { &*pointer })
+    pub(crate) fn is(&self, value: &T) -> bool {
+        core::ptr::eq(self.0.load(Ordering::Acquire), value)
     }
 
     #[inline]

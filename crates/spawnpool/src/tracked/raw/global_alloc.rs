@@ -32,7 +32,7 @@ pub(super) unsafe fn try_free(
 ) -> bool {
     // SAFETY: a small chunk is in a region, and has been labelled. A sampled one's label matches no credit.
     unsafe {
-        let Some(credit) = state.parts.credits.find(tags::get(memory, || Part::of(bytes))) else {
+        let Some(credit) = state.parts.credits.find(tags::get(memory, bytes)) else {
             return false;
         };
         if !heap::push(state, memory, layout) {
@@ -52,16 +52,15 @@ impl<F: GlobalAlloc> Tracked<F> {
     unsafe fn alloc_with(&self, state: &ThreadState, layout: Layout) -> *mut u8 {
         // SAFETY: a chunk that is popped is ours.
         unsafe {
-            let Some((bytes, memory)) = small_bytes(layout).zip(heap::pop(state, layout)) else {
-                return Self::alloc_slow(layout.size(), layout.align(), self, None, false);
-            };
-            let scope = state.scope.get();
-            if let Some(credit) = state.parts.credits.find(scope)
+            let popped = heap::pop(state, layout);
+            if let Some((bytes, memory)) = small_bytes(layout).zip(popped)
+                && let scope = state.scope.get()
+                && let Some(credit) = state.parts.credits.find(scope)
                 && tags::set_quickly(memory, Part::of(bytes), scope)
             {
                 return credit.count_alloc(bytes, memory.as_ptr());
             }
-            Self::alloc_slow(layout.size(), layout.align(), self, Some(memory), false)
+            Self::alloc_slow(layout.size(), layout.align(), self, popped, false)
         }
     }
 
@@ -71,8 +70,9 @@ impl<F: GlobalAlloc> Tracked<F> {
     unsafe fn free_with(&self, state: &ThreadState, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the contracts are the same.
         unsafe {
-            if !small_bytes(layout).is_some_and(|bytes| try_free(state, memory, layout, bytes)) {
-                Self::free_slow(memory, layout.size(), layout.align(), self);
+            match small_bytes(layout) {
+                Some(bytes) if try_free(state, memory, layout, bytes) => {}
+                _ => Self::free_slow(memory, layout.size(), layout.align(), self),
             }
         }
     }
@@ -91,7 +91,7 @@ impl<F: GlobalAlloc> Tracked<F> {
         let (old_bytes, new_bytes) = (small_bytes(from)?, small_bytes(to)?);
         // SAFETY: a small block has been labelled, and the new one is apart from it.
         unsafe {
-            let owner = tags::get(old, || Part::of(old_bytes));
+            let owner = tags::get(old, old_bytes);
             (owner != BUILT_IN || state.scope.get() == BUILT_IN).then_some(())?;
             let credit = state.parts.credits.find(owner)?;
             if old_bytes == new_bytes {

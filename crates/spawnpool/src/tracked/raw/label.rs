@@ -88,7 +88,7 @@ impl Footprint {
             }
             match self.has_trailer {
                 true => memory.add(self.bytes).cast().read_unaligned(),
-                false => tags::get(memory, || Part::of(self.bytes)),
+                false => tags::get(memory, self.bytes),
             }
         };
         (label & !IS_SAMPLED, label & IS_SAMPLED != 0)

@@ -180,12 +180,12 @@ fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
         assert!(set(2, 5 | IS_SAMPLED) && set(3, LONG | IS_SAMPLED) && set(4, 6));
         assert!(quickly(5, 7) && quickly(1, LONG + 1));
         assert_eq!(
-            blocks.map(|block| tags::get(block, || part)),
+            blocks.map(|block| tags::get(block, 16)),
             [5, LONG + 1, 5 | IS_SAMPLED, LONG | IS_SAMPLED, 6, 7]
         );
         tags::forget_page(Page::of(blocks[0]).start());
         assert!(set(4, LONG) && set(0, 9));
-        assert_eq!([4, 0].map(|at| tags::get(blocks[at], || part)), [LONG, 9]);
+        assert_eq!([4, 0].map(|at| tags::get(blocks[at], 16)), [LONG, 9]);
     }
     world.end();
 }
@@ -238,7 +238,7 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
         world.free_where(0, |at| at % 2 == 1);
         world.slow_path(0).trim();
         for &(memory, ..) in &world.blocks {
-            assert_eq!(tags::get(memory, || part), long);
+            assert_eq!(tags::get(memory, 70_000), long);
         }
     }
     let live = world.heap.stats().live_bytes;
