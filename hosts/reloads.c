@@ -42,5 +42,5 @@ int main(void) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     printf("%ld KiB for each reload\n", usage.ru_maxrss / 1100);
-    assert(pthread_key_create(&key, NULL) == 0 && usage.ru_maxrss / 1100 < 400);
+    assert(pthread_key_create(&key, NULL) == 0 && usage.ru_maxrss / 1100 < 16);
 }

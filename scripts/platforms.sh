@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests or type-checks the library for each platform in docs/platforms.md, from x86-64 Debian.
 # It installs what it needs, so run it as root, with micromamba on the PATH.
-# Usage: platforms.sh [windows|windows_c|aarch64|wasm|emscripten|others|bare|portable|emulated]...
+# Usage: platforms.sh [windows|windows_c|windows_instructions|aarch64|wasm|emscripten|others|bare|portable|emulated]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
@@ -29,6 +29,15 @@ windows() {
     under_wine=$(with_std_source run "${target[@]}" "${demo[@]}" | cut -d, -f1-3,5,6)
     native=$(cargo run "${demo[@]}" | cut -d, -f1-3,5,6)
     diff - <(echo "$native") <<<"$under_wine"
+}
+
+# Prints what fast-paths.sh counts on Linux. Under Wine, `sync-pool` and `pool-for-budget` have no fast path.
+windows_instructions() {
+    with_wine
+    for name in global global-realloc tracked pool object-pool arena; do
+        echo "$name: $(with_std_source run --quiet --release --manifest-path bench/Cargo.toml --package instructions \
+            --target x86_64-pc-windows-gnu -Zbuild-std -- $name | tr -d '\r') instructions"
+    done
 }
 
 # The C library through CMake, its tests, and a recording that is named from DWARF and from a PDB.

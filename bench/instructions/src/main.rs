@@ -1,5 +1,8 @@
 //! Runs the fast path that is named 100,000 times, for `scripts/fast-paths.sh` to count its instructions.
 
+#[cfg(windows)]
+mod stepping;
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
 use std::ptr::NonNull;
@@ -7,7 +10,8 @@ use std::ptr::NonNull;
 use spawnpool::__private::ByAddress;
 use spawnpool::{Arena, Budget, Config, Global, ObjectPool, Pool, SizeClasses, SyncPool, Tracked};
 
-const CALLS: usize = 100_000;
+/// Windows counts each instruction by an exception, which is slow.
+const CALLS: usize = if cfg!(windows) { 2000 } else { 100_000 };
 /// Fewer than any stack of free chunks holds.
 const BATCH: usize = 8;
 
@@ -22,6 +26,9 @@ fn measured(batch: &mut dyn FnMut()) {
 
 fn run(mut batch: impl FnMut()) {
     (0..1000).for_each(|_| batch());
+    #[cfg(windows)]
+    println!("{:.1}", stepping::count(|| measured(&mut batch)) as f64 / CALLS as f64);
+    #[cfg(not(windows))]
     measured(&mut batch);
 }
 

@@ -70,7 +70,7 @@ impl Activity {
         Self { allocs: 0, frees: 1, heap_bytes: 0, live_bytes: -bytes.cast_signed() }
     }
 
-    /// While threads are at work, one may have published a free before another its allocation.
+    /// While threads are at work, a reader may have added up a free before its allocation.
     pub(crate) fn stats(self) -> Stats {
         let live_bytes = self.live_bytes.max(0).cast_unsigned();
         let (allocs, frees) = (self.allocs, self.frees.min(self.allocs));

@@ -393,3 +393,79 @@ fn neighbours_of_every_size_and_alignment_keep_their_own_owners() {
         }
     }
 }
+
+#[test]
+fn guards_drop_in_any_order() {
+    let budgets = ["first", "second", "third"].map(Budget::new);
+    let outside = Budget::new("outside");
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        outside.scope(|| {
+            let mut guards = budgets.each_ref().map(|budget| Some(budget.enter()));
+            for at in order {
+                guards[at] = None;
+                let newest = guards.iter().rposition(Option::is_some);
+                assert_eq!(
+                    Budget::current(),
+                    *newest.map_or(&outside, |at| &budgets[at]),
+                    "{order:?}"
+                );
+            }
+        });
+        assert_eq!(Budget::current().name(), "default");
+    }
+}
+
+#[test]
+fn a_guard_may_end_inside_a_later_closure_or_outlast_an_earlier_one() {
+    let [ai, audio] = ["ai", "audio"].map(Budget::new);
+    let guard = ai.enter();
+    audio.scope(|| (drop(guard), assert_eq!(Budget::current(), audio)));
+    assert_eq!(Budget::current().name(), "default");
+    let escaped = audio.scope(|| ai.enter());
+    ai.scope(|| (drop(escaped), assert_eq!(Budget::current(), ai)));
+    assert_eq!(Budget::current().name(), "default");
+}
+
+#[test]
+fn a_scope_adds_one_word_to_a_future() {
+    let script = || async { (black_box(&[0u64; 30]), std::future::ready(()).await) };
+    let scoped = Budget::new("script").scope_future(script());
+    assert!(size_of_val(&scoped) <= size_of_val(&script()) + 8);
+}
+
+#[test]
+fn one_threads_peak_is_exact_whether_or_not_it_is_read() {
+    let peaks = [false, true].map(|is_read| {
+        let (ai, mut rng) = (Budget::new("peaks"), Rng(3));
+        let actors = [(); 3].map(|()| ai.child("actor"));
+        let (mut held, mut live, mut highest) = (Vec::with_capacity(3000), 0, 0);
+        for step in 0..3000 {
+            if rng.below(100) < 45 + step / 200 && !held.is_empty() {
+                let block: Vec<u8> = held.swap_remove(rng.below(held.len()));
+                live -= block.len();
+            } else {
+                held.push(actors[step % 3].scope(|| bytes(16 + 16 * rng.below(60))));
+                live += held[held.len() - 1].len();
+            }
+            highest = highest.max(live);
+            assert!(!is_read || ai.stats().peak_bytes == highest);
+        }
+        (ai.stats().peak_bytes, highest)
+    });
+    assert_eq!(peaks, [(peaks[0].1, peaks[0].1); 2]);
+}
+
+#[test]
+fn a_thread_serves_more_budgets_than_it_has_credits_and_deeper_ones_too() {
+    let top = Budget::new("crowd");
+    let deep = (0..100).fold(top.clone(), |above, _| above.child("deep"));
+    let mut budgets = Vec::from_iter((0..20_000).map(|_| top.child("actor")));
+    budgets.push(deep);
+    let held =
+        [16, 32].map(|size| Vec::from_iter(budgets.iter().map(|one| one.scope(|| bytes(size)))));
+    assert!(budgets.iter().all(|one| live(one) == 48));
+    let all = 48 * budgets.len();
+    assert_eq!((top.stats().reserved_bytes, top.stats().peak_bytes), (all, all));
+    drop((budgets, held));
+    assert_eq!((top.stats().reserved_bytes, top.stats().frees), (0, 40_002));
+}

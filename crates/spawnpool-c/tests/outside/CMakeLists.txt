@@ -75,7 +75,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     target_compile_options(new_and_delete PRIVATE -fsanitize=address)
     target_link_options(new_and_delete PRIVATE -fsanitize=address)
 endif()
-program(fork_static ../fork.c spawnpool::spawnpool)
+program(fork_static ../fork.c spawnpool::spawnpool pthread)
 program(fork_shared ../fork.c spawnpool::shared pthread)
 program(fibers ../../examples/fibers.c spawnpool::shared pthread)
 

@@ -23,10 +23,13 @@ use super::hooks::RecorderHook;
 use super::node::Node;
 use super::thread_credit::{ORIGIN, ThreadCredit};
 use crate::stats::{Activity, Stats};
-use crate::sys::{Hooks, invariant, os};
+use crate::sys::sync::full_fence;
+use crate::sys::{Hooks, invariant, os, relax};
 
 /// Each bound of a thread's window is at most this far from its live bytes.
 pub(super) const THREAD_REACH: usize = 12 * 1024;
+/// Rounds of spinning, in which a processor has all but surely let go of its stores.
+const BRIEF_WAIT: u32 = 5;
 
 /// Two bounds on a budget's peak. One has the shares' unspent credit in it, and the other takes the peaks
 /// of the shares as if they had come at once with that of the rest. So the lower is exact for one share,
@@ -286,11 +289,11 @@ impl Node {
     /// A thread gets half of the way to a limit, so that there is some for the next.
     fn leeway_of_a_thread(&self) -> (usize, usize) {
         let balance = &self.balance;
-        let is_past_limit = balance.committed() > balance.limit.get();
-        if is_past_limit && self.is_refusing_heap.load(Relaxed)
+        let must_ask =
+            || balance.committed() > balance.limit.get() || !os::can_fence_other_threads();
+        if self.is_refusing_heap.load(Relaxed) && must_ask()
             || self.may_cross()
             || !balance.contention.allows_slack()
-            || !os::can_fence_other_threads()
         {
             return (0, 0);
         }
@@ -309,7 +312,13 @@ impl Node {
         let with_slack = || self.threads().filter(|credit| credit.booked.slack() > 0);
         with_slack().for_each(|credit| credit.usage.window.close());
         if with_slack().any(|credit| credit.thread.get() != this_thread()) {
-            os::fence_other_threads();
+            if self.is_refusing_heap.load(Relaxed) || os::can_fence_other_threads() {
+                os::fence_other_threads();
+            } else {
+                // The heap is not refused here, so a call that this misses is only booked late.
+                full_fence();
+                (0..BRIEF_WAIT).for_each(relax);
+            }
             self.balance.contention.begin_among_threads();
         }
         self.keep_peaks(0);

@@ -25,7 +25,7 @@ use crate::raw::{Numbers, Table};
 use crate::stats::Activity;
 use crate::sys::{prefetch, prefetch_value};
 
-/// Reading one in this many frames costs about as much as its way back from being clean.
+/// Reading one in this many frames costs about as much as enabling its fast paths again.
 const IDLE_FRAMES: u8 = 8;
 /// This many pools and arenas are read in every frame, and so never lose their fast paths. That covers a game's
 /// own, and leaves out a crowd of actors'.

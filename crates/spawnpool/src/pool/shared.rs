@@ -18,10 +18,12 @@ use crate::stats::{ClassStats, Stats};
 
 /// A [`Pool`](crate::Pool) that is `Send + Sync`, as `Arc` is to `Rc`.
 ///
-/// Threads that use it at once each get a stack of free chunks of their own. Every chunk is still
-/// open to every thread before the pool refuses, and the counts stay exact. On Linux and Windows, a
-/// thread that has its stack to itself takes no lock. A `fork` waits for every such pool, so the
-/// child can use them.
+/// Threads that use it at once each get a stack of free chunks of their own, and take no lock for that. Every chunk
+/// is still open to every thread before the pool refuses, and the counts stay exact. A `fork` waits for every such
+/// pool, so the child can use them.
+///
+/// Its peaks are exact until several threads make it grow at once. From then on they can include free chunks on
+/// those stacks: at most 256 of each class for each thread.
 ///
 /// ```
 /// use spawnpool::{Config, SizeClasses, SyncPool};

@@ -245,6 +245,27 @@ fn an_owner_that_was_asked_for_another_cache_needs_no_second_fence() {
 }
 
 #[test]
+fn an_eager_owner_needs_only_a_fence_of_the_other_threads_own() {
+    race(
+        || used(owned(), |pool| pool.0.set_eager(true)),
+        |(alerts, owner, _, _, contents), thread| {
+            if thread == 0 {
+                let section = alerts.enter_if_eager().filter(|_| owner.get().is_some());
+                return section.map(|_section| add_one(contents)).iter().count();
+            }
+            owner.set(None);
+            assert!(alerts.is_eager());
+            full_fence();
+            while alerts.is_busy() {
+                thread::yield_now();
+            }
+            (add_one(contents), 1).1
+        },
+        |pool, [first, second]| assert_eq!(pool.4.get(), first + second),
+    );
+}
+
+#[test]
 fn an_inspector_never_looks_at_a_block_that_is_being_written() {
     const BLOCK: Option<NonNull<u8>> = Some(NonNull::dangling());
     fn inspection() -> Inspection {

@@ -41,7 +41,7 @@ fn a_refusal_lets_no_racing_charge_pass() {
 
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
-fn a_pool_serves_more_threads_at_once_than_can_skip_its_lock() {
+fn a_pool_serves_more_threads_at_once_than_it_has_caches() {
     const THREADS: u64 = 200;
     let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
     let all_alive = std::sync::Barrier::new(THREADS as usize);
@@ -129,7 +129,7 @@ fn a_thread_waits_for_the_block_that_has_taken_the_last_of_a_limit() {
 /// does nothing, as under Wine, the two then count over each other.
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
-fn a_lane_changes_hands_while_it_is_in_use() {
+fn a_cache_changes_hands_while_it_is_in_use() {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
     let pools = Vec::from_iter((0..300).map(|_| SyncPool::fixed(16, 4).unwrap()));
     let (warmed, visited) = (AtomicUsize::new(0), AtomicUsize::new(0));
@@ -168,7 +168,7 @@ fn every_chunk_of_a_fixed_pool_is_open_to_the_next_thread() {
 
 #[test]
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
-fn a_pool_that_was_promised_room_neither_refuses_nor_grows_among_threads() {
+fn a_pool_that_was_promised_chunks_neither_refuses_nor_grows_among_threads() {
     const EACH: usize = 400;
     let reserved = SyncPool::new(&SizeClasses::new(&[8]), Config::new()).unwrap();
     reserved.reserve(Layout::new::<u64>(), 3 * EACH).unwrap();
@@ -316,7 +316,7 @@ fn a_fork_with_a_budget_or_pool_lock_held_lets_the_child_allocate() {
 
 #[cfg(all(target_os = "linux", not(miri)))]
 #[test]
-fn a_fork_while_another_thread_is_in_its_lane_lets_the_child_trim() {
+fn a_fork_while_another_thread_is_in_its_cache_lets_the_child_trim() {
     let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
     let is_done = AtomicBool::new(false);
     let trims = || {
@@ -386,4 +386,24 @@ fn a_request_that_the_source_refuses_never_shows_in_the_peak() {
         (0..50_000).for_each(|_| drop(pool.alloc([0u8; 1000])));
     });
     assert_eq!(budget.stats().peak_bytes, 1000);
+}
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn the_peak_of_a_pool_that_grows_under_threads_is_never_low_and_at_most_their_stacks_high() {
+    const KEPT: usize = 20_000;
+    let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
+    let object = |id: u64| {
+        (0..20).for_each(|step| drop(pool.alloc([id, step])));
+        pool.alloc([id; 8])
+    };
+    let kept = thread::scope(|scope| {
+        let workers =
+            [(); 4].map(|()| scope.spawn(|| Vec::from_iter((0..KEPT as u64).map(object))));
+        workers.map(|worker| worker.join().unwrap())
+    });
+    let (stats, live) = (pool.stats(), 4 * KEPT * 64);
+    assert_eq!((stats.live_bytes, stats.allocs - stats.frees), (live, 4 * KEPT as u64));
+    assert!((live..=live + 4 * 257 * (64 + 16)).contains(&stats.peak_bytes), "{stats:?}");
+    drop(kept);
 }

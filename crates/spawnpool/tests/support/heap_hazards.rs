@@ -536,3 +536,44 @@ fn blocks_with_a_large_alignment_do_not_take_a_mapping_each() {
         assert!(mappings() < before + 100);
     });
 }
+
+#[test]
+fn threads_go_on_once_a_sandbox_has_forbidden_their_fence() {
+    use spawnpool::{Budget, Config, SizeClasses, SyncPool};
+    alone("", || {
+        let budget = Budget::new("server");
+        let pool =
+            SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&budget)).unwrap();
+        let work = || {
+            budget.scope(|| Vec::from_iter((0..20_000).map(|n| (pool.alloc(n), pool.alloc(n)).1)))
+        };
+        let before = work();
+        let step = |code, jf, k| libc::sock_filter { code, jt: 0, jf, k };
+        let mut steps = [
+            step(0x20, 0, 0),
+            step(0x15, 1, libc::SYS_membarrier as u32),
+            step(0x06, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(0x06, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let filter = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
+        // SAFETY: the filter lives through the call, and only makes one system call fail.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+            let is_emulated = std::env::var_os("EMULATOR").is_some();
+            assert!(
+                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) == 0
+                    || is_emulated
+            );
+        }
+        thread::scope(|scope| {
+            scope.spawn(|| drop(before));
+            (0..3).for_each(|_| {
+                _ = scope.spawn(|| assert!(work().iter().map(|n| **n).eq(0..20_000)))
+            });
+            budget.set_limit(Some(1 << 30));
+            HEAP.trim();
+        });
+        pool.trim();
+        assert_eq!((pool.stats().frees, budget.stats().reserved_bytes), (160_000, 0));
+    });
+}

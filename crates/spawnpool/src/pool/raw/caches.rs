@@ -72,7 +72,7 @@ impl<G: LockPolicy> ClassCache<G> {
 /// A cache that this thread has to itself with no lock: its pool is local, or the section keeps the others out.
 pub(super) struct Entered<'a> {
     bin: &'a Bin,
-    _section: Option<Section>,
+    pub(super) section: Option<Section>,
 }
 
 impl Entered<'_> {
@@ -190,7 +190,7 @@ impl<G: LockPolicy> ClassCaches<G> {
     #[inline(always)]
     pub(super) fn try_begin_own(&self) -> Option<Entered<'_>> {
         if !G::IS_SHARED {
-            return Some(Entered { bin: &self.first.bin, _section: None });
+            return Some(Entered { bin: &self.first.bin, section: None });
         }
         Caller::with(
             #[inline(always)]
@@ -201,12 +201,17 @@ impl<G: LockPolicy> ClassCaches<G> {
                 } else {
                     self.at(caller.offset())
                 };
-                Some(Entered {
-                    bin: &cache.bin,
-                    _section: Some(cache.ownership.try_enter(caller)?),
-                })
+                Some(Entered { bin: &cache.bin, section: Some(cache.ownership.try_enter(caller)?) })
             },
         )
+    }
+
+    /// The same for the start of a slow path, in a thread whose fast path always declines.
+    #[inline]
+    pub(super) fn try_begin_eagerly(&self) -> Option<Entered<'_>> {
+        let cache = G::IS_SHARED.then(|| self.own())?;
+        let section = Caller::with(|caller| cache.ownership.try_enter_eagerly(caller))?;
+        Some(Entered { bin: &cache.bin, section: Some(section) })
     }
 
     /// This thread's cache and its stack, for a slow path. If it has met another thread there, it sets

@@ -1,7 +1,8 @@
 //! Lets one thread use a cache of a `SyncPool` with no lock, and lets any other take that right away.
 //!
 //! It is the heap's handshake, on the thread's `pool_alerts`. A cache with no owner is used under its pool's lock.
-//! That is all there is where the system has no fence for all threads.
+//! Where the system has no fence for all threads, an owner is *eager*: its fast path declines, and the slow one
+//! begins with a fence of its own.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +10,7 @@ use core::cell::Cell;
 use core::ptr;
 
 use super::lock_policy::Inside;
-use crate::sys::sync::{AtomicRef, FastSection, Lock};
+use crate::sys::sync::{AtomicRef, FastSection, Lock, full_fence};
 use crate::sys::thread::{self, ThreadState};
 use crate::sys::{os, relax};
 
@@ -73,8 +74,8 @@ pub(super) fn most_caches() -> usize {
 /// The cells belong to the holder of the pool's lock.
 pub(super) struct Ownership {
     owner: AtomicRef<ThreadState>,
-    /// The address of the state whose thread made the last slow calls, and how many in a row.
-    last_user: Cell<usize>,
+    /// Some bits of the address of the state whose thread made the last slow calls, and how many in a row.
+    last_user: Cell<u32>,
     streak: Cell<u16>,
     doublings: Cell<u8>,
 }
@@ -98,6 +99,14 @@ impl Ownership {
         self.is_callers(caller).then_some(section)
     }
 
+    /// The same for an eager owner.
+    #[inline]
+    pub(super) fn try_enter_eagerly(&self, caller: Caller<'_>) -> Option<Section> {
+        // SAFETY: as above.
+        let section = unsafe { &*ptr::from_ref(&caller.0.pool_alerts) }.enter_if_eager()?;
+        self.is_callers(caller).then_some(section)
+    }
+
     /// For a slow call of the caller's own: takes the cache from any other thread, and makes the caller its owner
     /// if it has earned that. Returns whether it has met another thread here, so that they should part.
     #[inline]
@@ -108,17 +117,20 @@ impl Ownership {
         }
         // It may have been asked on account of another cache.
         drop(caller.0.pool_alerts.enter());
-        let address = ptr::from_ref(caller.0).addr();
+        let address = (ptr::from_ref(caller.0).addr() / align_of::<ThreadState>()) as u32 | 1;
         let last_user = self.last_user.replace(address);
+        let was_fenced = self.exclude_others(inside);
         if last_user != address {
-            let was_fenced = self.exclude_others(inside);
             self.doublings.set((self.doublings.get() + u8::from(was_fenced)).min(MAX_DOUBLINGS));
             self.streak.set(0);
             return last_user != 0 && inside.has_waited;
         }
         if self.streak.get() < FIRST_STREAK << self.doublings.get() {
             self.streak.update(|streak| streak + 1);
-        } else if self.owner.get().is_none() && os::can_fence_other_threads() {
+        } else if self.owner.get().is_none() {
+            if !os::can_fence_other_threads() {
+                caller.0.pool_alerts.set_eager(true);
+            }
             self.owner.set(thread::lasting());
         }
         false
@@ -143,10 +155,12 @@ impl Ownership {
     fn revoke(&self, owner: &ThreadState) -> bool {
         self.owner.set(None);
         let asking = ASKING.hold();
-        let needs_fence = owner.pool_alerts.ask();
-        if needs_fence {
+        let is_eager = owner.pool_alerts.is_eager();
+        let needs_fence = is_eager || owner.pool_alerts.ask();
+        if needs_fence && !is_eager {
             os::fence_other_threads();
         }
+        full_fence();
         drop(asking);
         (0..u32::MAX).take_while(|_| owner.pool_alerts.is_busy()).for_each(relax);
         needs_fence
@@ -168,7 +182,7 @@ fn a_lone_thread_becomes_the_owner_and_each_loss_doubles_the_price() {
     let is_slow = |_: &u32| Caller::with(|caller| cache.0.try_enter(caller).is_none());
     let price = || (0..100_000).take_while(is_slow).map(|_| slow_call()).count();
     if !os::can_fence_other_threads() {
-        return assert_eq!(price(), 100_000);
+        return assert_eq!(price(), 100_000, "an eager owner has no fast path");
     }
     for doublings in [0, 1, 2, 3, 4, 4] {
         assert_eq!(price(), (128 << doublings) + 2);

@@ -42,6 +42,10 @@ impl Ownership {
         None
     }
 
+    pub(super) fn try_enter_eagerly(&self, _caller: Caller) -> Option<Section> {
+        None
+    }
+
     pub(super) fn take_over(&self, _caller: Caller, _inside: Inside<'_>) -> bool {
         false
     }

@@ -187,9 +187,8 @@ impl<G: LockPolicy> PoolRef<G> {
             {
                 return;
             }
-            let Freed { _held: held, was_last } =
-                self.pool().free_slow(memory, place.class(), layout);
-            drop(held);
+            let Freed { guards, was_last } = self.pool().free_slow(memory, place.class(), layout);
+            drop(guards);
             if was_last {
                 self.destroy();
             }

@@ -58,11 +58,9 @@ impl<G: LockPolicy> RawPool<G> {
         self.class_at_once(address).or_else(|| {
             let first = self.classes.first();
             // Neither a value in the fallback nor a recorded one should wait for the lock.
+            let reading = first.caches.try_begin_own().or_else(|| first.caches.try_begin_eagerly());
             // SAFETY: we are in a cache of the first class.
-            let indexed = first
-                .caches
-                .try_begin_own()
-                .and_then(|_reading| unsafe { self.class_in_index(address) });
+            let indexed = reading.and_then(|_reading| unsafe { self.class_in_index(address) });
             indexed.unwrap_or_else(|| {
                 self.prepare_cache(first);
                 let (_held, inside) = self.lock.begin();

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::block::BlockRef;
 use super::class::Class;
+use super::handshake::Section;
 use super::lock_policy::{Inside, LockPolicy};
 use super::state::{RawPool, State};
 use crate::budget::Demand;
@@ -60,7 +61,7 @@ pub(super) type Placed<G> = (NonNull<u8>, Place<G>);
 /// the caller does that once its own borrow of the pool is over.
 #[must_use]
 pub(super) struct Freed<'a> {
-    pub(super) _held: Option<Held<'a>>,
+    pub(super) guards: (Option<Held<'a>>, Option<Section>),
     /// No handle and no value is left.
     pub(super) was_last: bool,
 }
@@ -143,6 +144,11 @@ impl<G: LockPolicy> RawPool<G> {
         layout: Layout,
         is_last_resort: bool,
     ) -> Option<NonNull<u8>> {
+        if let popped @ Some(_) =
+            class.caches.try_begin_eagerly().and_then(|entered| entered.stack().pop())
+        {
+            return popped;
+        }
         self.prepare_cache(class);
         let (_held, inside) = self.lock.begin_with(|| class.caches.count() == 1);
         let (cache, stack) = class.hold_own(inside);
@@ -227,13 +233,13 @@ impl<G: LockPolicy> RawPool<G> {
             }
             self.account.free(memory, layout, layout.size());
         }
-        let (_held, inside) = self.lock.begin();
+        let (held, inside) = self.lock.begin();
         self.stop_rising(None, inside);
         self.peak.take_back(layout.size());
         self.fallback.bytes.sub(layout.size());
         self.fallback.frees.increment();
         self.account.dirty.mark();
-        Freed { _held, was_last: self.is_dead(inside) }
+        Freed { guards: (held, None), was_last: self.is_dead(inside) }
     }
 
     /// Makes a value in the fallback smaller.
@@ -268,8 +274,14 @@ impl<G: LockPolicy> RawPool<G> {
         chunk: NonNull<u8>,
         class: &'a Class<G>,
     ) -> Freed<'a> {
+        if let Some(entered) = class.caches.try_begin_eagerly()
+            // SAFETY: the two contracts are the same.
+            && !checks::ARE_ON && unsafe { entered.stack().push(chunk) }
+        {
+            return Freed { guards: (None, entered.section), was_last: false };
+        }
         self.prepare_cache(class);
-        let (_held, inside) = self.lock.begin_with(|| class.caches.count() == 1);
+        let (held, inside) = self.lock.begin_with(|| class.caches.count() == 1);
         if checks::ARE_ON {
             // SAFETY: the chunk is of this class and is in use, unless a check stops the process.
             unsafe { self.check_free(chunk, class, inside) };
@@ -277,7 +289,7 @@ impl<G: LockPolicy> RawPool<G> {
         let (cache, stack) = class.hold_own(inside);
         // SAFETY: the two contracts are the same.
         if G::IS_SHARED && !checks::ARE_ON && unsafe { stack.push(chunk) } {
-            return Freed { _held, was_last: false };
+            return Freed { guards: (held, None), was_last: false };
         }
         self.close(class, stack, inside);
         self.stop_rising(Some(cache.id), inside);
@@ -286,7 +298,7 @@ impl<G: LockPolicy> RawPool<G> {
         self.take_back(class, 1, inside);
         self.open(class, cache, stack, inside);
         self.account.dirty.mark();
-        Freed { _held, was_last: self.is_dead(inside) }
+        Freed { guards: (held, None), was_last: self.is_dead(inside) }
     }
 
     /// # Safety

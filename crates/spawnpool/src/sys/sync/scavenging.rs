@@ -16,7 +16,7 @@
 //! Pushes go on regardless, since they only add above the length.
 
 use crate::sys::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence};
-use crate::sys::sync::{PublishedWord, light_fence};
+use crate::sys::sync::{PublishedWord, full_fence, light_fence};
 
 const WANTED: u32 = 1;
 const TAKING: u32 = 2;
@@ -97,6 +97,22 @@ impl Alerts {
         (self.alerts.load(Ordering::Relaxed) == 0).then_some(section)
     }
 
+    /// The same for an eager owner, which runs its own fence. It is not stopped by an alert, so it must look
+    /// afterwards at whatever the other thread has changed.
+    #[inline]
+    pub(crate) fn enter_if_eager(&self) -> Option<FastSection<'_>> {
+        (self.alerts.load(Ordering::Relaxed) & EAGER != 0).then(|| {
+            self.busy.store(1, Ordering::Relaxed);
+            full_fence();
+            FastSection(&self.busy)
+        })
+    }
+
+    /// For other threads.
+    pub(crate) fn is_eager(&self) -> bool {
+        self.alerts.load(Ordering::Acquire) & EAGER != 0
+    }
+
     /// For the child of a `fork`, which does not have the owner.
     pub(crate) fn forget_owner(&self) {
         self.busy.store(0, Ordering::Relaxed);
@@ -110,7 +126,7 @@ impl Alerts {
     #[inline]
     pub(crate) fn set_eager(&self, is_eager: bool) {
         if (self.alerts.load(Ordering::Relaxed) & EAGER != 0) != is_eager {
-            self.alerts.fetch_xor(EAGER, Ordering::Relaxed);
+            self.alerts.fetch_xor(EAGER, Ordering::Release);
         }
     }
 
