@@ -35,8 +35,9 @@ windows() {
 windows_instructions() {
     with_wine
     for name in global global-realloc tracked pool object-pool arena; do
-        echo "$name: $(with_std_source run --quiet --release --manifest-path bench/Cargo.toml --package instructions \
-            --target x86_64-pc-windows-gnu -Zbuild-std -- $name | tr -d '\r') instructions"
+        count=$(with_std_source run --quiet --release --manifest-path bench/Cargo.toml --package instructions \
+            --target x86_64-pc-windows-gnu -Zbuild-std -- $name)
+        echo "$name: ${count%$'\r'} instructions"
     done
 }
 

@@ -32,8 +32,7 @@ pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge, PublishedWord};
 pub(crate) use lock::{Held, Lock, Mutex, PoliteLock, SpinLock};
-#[cfg(all(feature = "std", unix))]
-#[allow(unused_imports, reason = "not every Unix needs it")]
+#[allow(unused_imports, reason = "not every system needs it")]
 pub(crate) use once::OnceNumber;
 pub(crate) use once::{AtomicRef, GrowingRun, OncePointer, OnceRef};
 pub(crate) use owners::OwnerCounts;
