@@ -469,3 +469,24 @@ fn a_thread_serves_more_budgets_than_it_has_credits_and_deeper_ones_too() {
     drop((budgets, held));
     assert_eq!((top.stats().reserved_bytes, top.stats().frees), (0, 40_002));
 }
+
+#[test]
+#[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
+fn a_brief_peak_is_not_lost_to_another_threads_charges() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    let (budget, is_done) = (Budget::new("brief"), AtomicBool::new(false));
+    let lost = std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !is_done.load(Relaxed) {
+                drop(budget.charge(1));
+            }
+        });
+        let is_lost = |_: &u32| {
+            budget.reset_peak();
+            budget.scope(|| drop((bytes(16), bytes(8192))));
+            budget.stats().peak_bytes < 8192
+        };
+        ((0..5000).filter(is_lost).count(), is_done.store(true, Relaxed)).0
+    });
+    assert_eq!(lost, 0);
+}

@@ -142,17 +142,14 @@ impl Node {
             let PeakBounds { booked, settled } = self.peak_bounds();
             peak.set(booked);
             settled_peak.set(settled);
-            self.forget_highs();
+            // Another thread's stays until that rebooks, or a high that it is just reaching would be lost.
+            let own = self.threads().find(|credit| credit.thread.get() == this_thread());
+            own.inspect(|credit| credit.usage.high.set(credit.live()));
         }
     }
 
-    #[inline]
-    fn forget_highs(&self) {
-        self.threads().for_each(|credit| credit.usage.high.set(credit.live()));
-    }
-
     pub(super) fn reset_peaks(&self) {
-        self.forget_highs();
+        self.recall_from_threads();
         [&self.balance.peak, &self.balance.settled_peak].into_iter().for_each(|peak| peak.set(0));
     }
 

@@ -1,7 +1,10 @@
 //! The thread's current budget.
 //!
-//! A scope's token says which budget to go back to. The thread also keeps the tokens of its open scopes, so that
-//! one which ends early can pass that on to the next.
+//! A scope's token says which budget to go back to. The thread also lists its open scopes, so that a guard which
+//! is dropped early can pass that on to the next.
+//!
+//! A scheduler's guard is dropped early too, when a fiber has yielded within scopes of its own. Those must end with
+//! it, and go on when the fiber does. They are told apart by being on another stack.
 
 #![allow(unsafe_code)]
 
@@ -25,31 +28,71 @@ const GENERATION_BITS: u32 = 12;
 /// not listed.
 const BUDGET: u64 = (1 << (NUMBER_BITS + GENERATION_BITS)) - 1;
 
+/// Two calls that are further apart than this are taken to be on different stacks. No fiber has a smaller one.
+const SAME_STACK_BYTES: usize = 8 * 1024;
+
+#[derive(Clone, Copy)]
+struct OpenScope {
+    token: u64,
+    /// Where on the stack it began.
+    stack: usize,
+}
+
+impl OpenScope {
+    fn is_on_stack_of(self, address: usize) -> bool {
+        self.stack.abs_diff(address) <= SAME_STACK_BYTES
+    }
+}
+
 /// The part of a thread's state.
 pub(crate) struct OpenScopes {
-    tokens: [Cell<u64>; MOST_LISTED],
+    listed: [Cell<OpenScope>; MOST_LISTED],
     depth: Cell<usize>,
     last_id: Cell<u64>,
-    /// Fibers come and go on this thread, with tokens that it has not listed.
-    has_fibers: Cell<bool>,
+    /// `swap_scope` brings it tokens that it has not listed.
+    has_swapped: Cell<bool>,
 }
 
 impl OpenScopes {
     pub(crate) const fn new() -> Self {
-        let (depth, last_id, has_fibers) = (Cell::new(0), Cell::new(0), Cell::new(false));
-        Self { tokens: [const { Cell::new(0) }; _], depth, last_id, has_fibers }
+        let (depth, last_id, has_swapped) = (Cell::new(0), Cell::new(0), Cell::new(false));
+        Self {
+            listed: [const { Cell::new(OpenScope { token: 0, stack: 0 }) }; _],
+            depth,
+            last_id,
+            has_swapped,
+        }
     }
 
     pub(crate) fn clear(&self) {
         self.depth.set(0);
-        self.has_fibers.set(false);
+        self.has_swapped.set(false);
+    }
+
+    #[inline]
+    fn open(&self) -> &[Cell<OpenScope>] {
+        self.listed.get(..self.depth.get()).unwrap_or_default()
     }
 
     #[inline]
     fn position(&self, token: u64) -> Option<usize> {
-        let listed = self.tokens.get(..self.depth.get())?;
-        listed.iter().rposition(|listed| (listed.get() ^ token) & !BUDGET == 0)
+        self.open().iter().rposition(|scope| (scope.get().token ^ token) & !BUDGET == 0)
     }
+
+    /// Each thread starts from its own, since a fiber may take a token to another.
+    #[inline]
+    fn next_id(&self) -> u64 {
+        let next = self.last_id.get().wrapping_add(BUDGET + 1);
+        let seed = || (core::ptr::from_ref(self).addr() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        self.last_id.set(if next > BUDGET + 1 { next } else { seed() & !BUDGET | (BUDGET + 1) });
+        self.last_id.get()
+    }
+}
+
+#[inline(always)]
+fn stack_address() -> usize {
+    let here = core::mem::MaybeUninit::<u8>::uninit();
+    here.as_ptr().addr()
 }
 
 /// A token with no id. It has the generation, since in C a budget may end before the scopes within it.
@@ -87,50 +130,62 @@ pub fn enter(budget: &Budget) -> u64 {
     }
     thread::with(|state| {
         let (scopes, outer) = (&state.parts.scopes, switch(state, node.number()));
-        let place = scopes.tokens.get(scopes.depth.get()).filter(|_| !state.is_temporary);
+        let place = scopes.listed.get(scopes.depth.get()).filter(|_| !state.is_temporary);
         let Some(place) = place else { return outer };
         scopes.depth.update(|depth| depth + 1);
-        scopes.last_id.update(|id| id.wrapping_add(BUDGET + 1).max(BUDGET + 1));
-        place.set(scopes.last_id.get() | outer);
-        place.get()
+        place.set(OpenScope { token: scopes.next_id() | outer, stack: stack_address() });
+        place.get().token
     })
 }
 
 /// Ends the scope for which `enter` gave the token, and all within it. It does nothing if it has ended already.
 #[inline]
 pub fn leave(token: u64) {
-    thread::with(|state| leave_at(state, token, state.parts.scopes.position(token)));
+    thread::with(|state| leave_at(state, token, state.parts.scopes.position(token), || false));
 }
 
+/// A scope that is not listed has ended already, unless it never was or it `is_of_a_fiber`.
 #[inline]
-fn leave_at(state: &ThreadState, token: u64, position: Option<usize>) {
+fn leave_at(
+    state: &ThreadState,
+    token: u64,
+    position: Option<usize>,
+    is_of_a_fiber: impl FnOnce() -> bool,
+) {
     let scopes = &state.parts.scopes;
-    match position {
-        Some(position) => {
-            scopes.depth.set(position);
-            go_back(state, scopes.tokens[position].get());
-        }
-        None if token <= BUDGET || scopes.has_fibers.get() || state.is_temporary => {
-            go_back(state, token)
-        }
-        None => {}
+    if let Some(position) = position {
+        scopes.depth.set(position);
+        go_back(state, scopes.listed[position].get().token);
+    } else if token <= BUDGET || scopes.has_swapped.get() || state.is_temporary || is_of_a_fiber() {
+        go_back(state, token);
     }
 }
 
-/// Ends that scope alone. Those within it go on, and then go back to where it would have.
+/// Ends a guard's scope alone. Those within it go on, and then go back to where it would have.
 #[inline]
-fn leave_alone(token: u64) {
+fn leave_alone(token: u64, budget: &Budget) {
     thread::with(|state| {
-        let scopes = &state.parts.scopes;
-        let position = scopes.position(token);
-        match position.map(|position| &scopes.tokens[position..scopes.depth.get()]) {
-            Some(from_here @ [own, next, ..]) => {
-                next.set(next.get() & !BUDGET | own.get() & BUDGET);
-                from_here.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
-                scopes.depth.update(|depth| depth - 1);
-            }
-            _ => leave_at(state, token, position),
+        let (scopes, position) = (&state.parts.scopes, state.parts.scopes.position(token));
+        if let Some(from_here @ [own, next, ..]) =
+            position.map(|position| &scopes.open()[position..])
+            && next.get().is_on_stack_of(own.get().stack)
+        {
+            next.update(|next| OpenScope {
+                token: next.token & !BUDGET | own.get().token & BUDGET,
+                ..next
+            });
+            from_here.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
+            return scopes.depth.update(|depth| depth - 1);
         }
+        // A scheduler has resumed this stack in the guard's budget.
+        let is_of_a_fiber = || {
+            state.scope.get() == budget.node().number()
+                && scopes
+                    .open()
+                    .last()
+                    .is_some_and(|scope| !scope.get().is_on_stack_of(stack_address()))
+        };
+        leave_at(state, token, position, is_of_a_fiber);
     });
 }
 
@@ -140,7 +195,7 @@ fn leave_alone(token: u64) {
 pub fn swap_scope(token: u64) -> u64 {
     thread::with(|state| {
         state.parts.scopes.depth.set(0);
-        state.parts.scopes.has_fibers.set(true);
+        state.parts.scopes.has_swapped.set(true);
         let before = token_of(state.scope.get());
         go_back(state, token);
         before
@@ -161,7 +216,7 @@ pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
 #[derive(Debug)]
 #[must_use = "dropping it ends the scope"]
 pub struct ScopeGuard {
-    _budget: Budget,
+    budget: Budget,
     token: u64,
     is_not_send: PhantomData<*const ()>,
 }
@@ -169,7 +224,7 @@ pub struct ScopeGuard {
 impl Drop for ScopeGuard {
     #[inline]
     fn drop(&mut self) {
-        leave_alone(self.token);
+        leave_alone(self.token, &self.budget);
     }
 }
 
@@ -200,17 +255,23 @@ impl Budget {
     /// Scopes nest and survive panics. Without `Tracked` it only runs `work`.
     #[inline]
     pub fn scope<R>(&self, work: impl FnOnce() -> R) -> R {
-        let _scope = Guard::new(enter(self), |token| leave(*token));
+        // A closure ends in order, so only a fiber's is no longer listed then.
+        let leave = |&mut token: &mut u64| {
+            thread::with(|state| {
+                leave_at(state, token, state.parts.scopes.position(token), || true)
+            });
+        };
+        let _scope = Guard::new(enter(self), leave);
         work()
     }
 
     /// Starts a [`scope`](Self::scope) that lasts until the guard is dropped.
     ///
-    /// Guards may be dropped in any order: the thread is in the scope of the newest one that is left. That
-    /// holds for 32 scopes within each other, and any deeper ones must end in order.
+    /// Guards may be dropped in any order: the thread is in the scope of the newest one that is left. Their scopes
+    /// also end with a [`scope`](Self::scope) that they began in.
     #[inline]
     pub fn enter(&self) -> ScopeGuard {
-        ScopeGuard { _budget: self.clone(), token: enter(self), is_not_send: PhantomData }
+        ScopeGuard { budget: self.clone(), token: enter(self), is_not_send: PhantomData }
     }
 
     /// The budget of this thread's innermost scope, or `default` outside every scope.

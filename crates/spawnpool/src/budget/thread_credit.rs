@@ -76,35 +76,6 @@ impl ThreadCredit {
         live >= window.floor()
     }
 
-    /// Counts an allocation only if it is within every window, and so within the limits of a budget that
-    /// refuses heap blocks. `bytes` is at most `isize::MAX`.
-    #[cfg(feature = "__unsized")]
-    #[inline(always)]
-    pub(crate) fn try_count_alloc(&self, bytes: usize) -> bool {
-        let Some(live) = self.usage.window.try_raise(bytes, false) else { return false };
-        let mut next = self.above.get();
-        while let Some(credit) = next {
-            if credit.usage.window.try_raise(bytes, false).is_none() {
-                crate::sys::unlikely();
-                let mut raised = self;
-                while !core::ptr::eq(raised, credit) {
-                    raised.usage.window.set_live(raised.usage.window.live() - bytes);
-                    raised = raised.above.get().unwrap_or(credit);
-                }
-                return false;
-            }
-            next = credit.above.get();
-        }
-        self.usage.high.raise_to(live);
-        next = self.above.get();
-        while let Some(credit) = next {
-            credit.usage.high.raise_to(credit.usage.window.live());
-            next = credit.above.get();
-        }
-        self.counts.add_alloc(bytes);
-        true
-    }
-
     /// From any thread. An allocation that has yet to be booked is left out.
     #[inline]
     pub(super) fn live(&self) -> usize {

@@ -166,7 +166,7 @@ impl ThreadCredits {
 /// Runs `work` under the lock of the credit's budget, unless that has ended.
 fn with_budget_of(credit: &ThreadCredit, work: impl FnOnce(&Node)) {
     let number = credit.number.get();
-    let Some(node) = Node::with_number(number) else { return };
+    let Some(node) = Node::with_number(number).filter(|_| number != 0) else { return };
     let held = node.lock.hold();
     if credit.number.get() == number {
         work(node);
@@ -229,6 +229,36 @@ impl ThreadCredit {
         self.rebook(0);
         // Otherwise the caller would keep it in a register across this call.
         core::hint::black_box(block)
+    }
+
+    /// Counts an allocation only if it is within every window, and so within the limits of a budget that
+    /// refuses heap blocks. `bytes` is at most `isize::MAX`.
+    #[cfg(feature = "__unsized")]
+    #[inline(always)]
+    pub(crate) fn try_count_alloc(&self, bytes: usize) -> bool {
+        // All are asked first, since other threads would see bytes that are taken off again.
+        let mut next = Some(self);
+        while let Some(credit) = next {
+            if !credit.usage.window.fits(bytes) {
+                return false;
+            }
+            next = credit.above.get();
+        }
+        match self.raise_while_within(bytes) {
+            None => (self.counts.add_alloc(bytes), true).1,
+            Some(closed) => self.undo_rise(closed, bytes),
+        }
+    }
+
+    /// Another thread has just closed that window. It gives false.
+    #[cfg(feature = "__unsized")]
+    #[cold]
+    #[inline(never)]
+    extern "C" fn undo_rise(&self, closed: &Self, bytes: usize) -> bool {
+        let below = self.chain().take_while(|&credit| !core::ptr::eq(credit, closed));
+        below.chain([closed]).for_each(|credit| _ = credit.usage.window.lower(bytes, false));
+        self.rebook(0);
+        false
     }
 
     #[inline(always)]

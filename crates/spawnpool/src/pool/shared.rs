@@ -22,7 +22,7 @@ use crate::stats::{ClassStats, Stats};
 /// is still open to every thread before the pool refuses, and the counts stay exact. A `fork` waits for every such
 /// pool, so the child can use them.
 ///
-/// Its peaks are exact until several threads make it grow at once. From then on they can include free chunks on
+/// Its peaks are exact until several threads make it grow. From then on they can include free chunks on
 /// those stacks: at most 256 of each class for each thread.
 ///
 /// ```
