@@ -231,7 +231,8 @@ pub(crate) fn read(mut add: impl FnMut(&[Delta])) {
     DIRTY.take_in_batches(|members| {
         let lock = TreeLock::hold_after_others();
         let allocator = |member: u32| SeenAllocator::at(member, &lock);
-        let budget = |member: u32| Node::with_number(member / 2).filter(|_| member % 2 == 0);
+        let budget =
+            |member: u32| Node::with_number(member / 2).filter(|_| member.is_multiple_of(2));
         let prefetch_counts = |&member: &u32| match allocator(member) {
             Some(seen) => seen.prefetch_allocator(),
             None => budget(member).into_iter().for_each(|node| prefetch_value(node)),

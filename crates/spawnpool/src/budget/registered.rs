@@ -138,7 +138,7 @@ impl<A: Allocator> Registered<A> {
         self.note_unlisted(&lock);
         drop(lock);
         review.carry_out();
-        last_delta.map(Hooks::note_last_delta);
+        last_delta.into_iter().for_each(Hooks::note_last_delta);
         if let Some((name, stats)) = whole {
             let (parent, limit, has_passed_limit) = (Some(self.budget()), None, false);
             Hooks::note_ended(|| Ended { parent, name, kind, stats, limit, has_passed_limit });

@@ -21,7 +21,7 @@ impl Heap {
         caches: impl Fn() -> I,
         _: &mut Schedule,
     ) -> bool {
-        let is_any = caches().map(|cache| cache.alerts.ask()).count() > 0;
+        let is_any = caches().inspect(|cache| _ = cache.alerts.ask()).count() > 0;
         let is_fenced = is_any && os::try_fence_all_threads();
         if is_fenced {
             // SAFETY: they are ours, and nobody has asked for any cache since the fence.

@@ -180,7 +180,7 @@ fn a_lone_thread_becomes_the_owner_and_each_loss_doubles_the_price() {
         cache.1.enter(|inside| Caller::with(|caller| cache.0.take_over(caller, inside)))
     };
     let is_slow = |_: &u32| Caller::with(|caller| cache.0.try_enter(caller).is_none());
-    let price = || (0..100_000).take_while(is_slow).map(|_| slow_call()).count();
+    let price = || (0..100_000).take_while(is_slow).inspect(|_| _ = slow_call()).count();
     if !os::can_fence_other_threads() {
         return assert_eq!(price(), 100_000, "an eager owner has no fast path");
     }

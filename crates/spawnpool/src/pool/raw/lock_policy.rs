@@ -25,6 +25,7 @@ impl LockPolicy for Shared {
 #[derive(Clone, Copy)]
 pub(super) struct Inside<'a> {
     /// Another thread had the lock at first.
+    #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "threads have no caches then"))]
     pub(super) has_waited: bool,
     lock: PhantomData<&'a ()>,
 }

@@ -10,7 +10,7 @@ mod inspection;
 mod lock;
 #[cfg(feature = "std")]
 mod marks;
-#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only budgets and pools use it then"))]
+#[allow(dead_code, reason = "not every system needs each")]
 mod once;
 mod owners;
 #[cfg(feature = "sites")]
