@@ -114,6 +114,8 @@ pub(crate) fn set_sweeps_frozen(is_frozen: bool) {
 /// The same for each budget above it that only it refers to. Returns false if that leaves an orphan.
 pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
     loop {
+        #[cfg(feature = "std")]
+        check_freed_blocks(node);
         let held = node.lock.hold();
         if !node.is_alive.load(Relaxed) || !node.has_no_reference() {
             return true;
@@ -137,6 +139,19 @@ pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
             Some(parent) if parent.references.remove() => node = parent,
             _ => return true,
         }
+    }
+}
+
+/// With checks, a write to one of its freed blocks must be found while the fault can still name it.
+#[cfg(feature = "std")]
+fn check_freed_blocks(node: &Node) {
+    use crate::checks::{ARE_ON, live_blocks::HeapHook};
+    let is_about_to_end = || {
+        let _held = node.lock.hold();
+        node.has_no_reference() && node.activity().heap_bytes > 0 && !is_in_use(node)
+    };
+    if ARE_ON && is_about_to_end() {
+        Hooks::empty_quarantine();
     }
 }
 

@@ -259,7 +259,7 @@ pub(crate) unsafe fn free(heap: impl BareHeap, memory: NonNull<u8>, layout: Layo
         let size = layout.size();
         poison::poison(
             memory,
-            if sanitizers::is_profiling() { size } else { size.min(POISONED_BYTES) },
+            if sanitizers::is_running() { size } else { size.min(POISONED_BYTES) },
         );
         let Quarantine { short, long } = &QUARANTINES[heap.shard() % QUARANTINE_COUNT];
         evict(

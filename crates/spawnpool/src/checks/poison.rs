@@ -7,7 +7,7 @@
 
 use core::ptr::NonNull;
 
-use super::sanitizers::{Access, is_profiling, set_access};
+use super::sanitizers::{Access, is_running, set_access};
 use super::{ARE_ON, Blame, Fault};
 
 /// Repeated, it is no likely number and no valid pointer.
@@ -17,7 +17,7 @@ const PATTERN: u8 = 0xDB;
 /// The range is ours, and nothing in it is needed.
 #[inline(always)]
 pub(crate) unsafe fn poison(memory: NonNull<u8>, bytes: usize) {
-    if is_profiling() {
+    if is_running() {
         set_access(memory, bytes, Access::None);
     } else if ARE_ON {
         // SAFETY: the caller has given up the range's contents.
@@ -43,7 +43,7 @@ pub(super) fn unpoison_as_is(memory: NonNull<u8>, bytes: usize) {
 /// The range is ours, and has been poisoned.
 #[inline]
 pub(super) unsafe fn first_write(memory: NonNull<u8>, bytes: usize) -> Option<usize> {
-    if !ARE_ON || is_profiling() {
+    if !ARE_ON || is_running() {
         return None;
     }
     // SAFETY: without a sanitizer, poisoning has initialised the range.

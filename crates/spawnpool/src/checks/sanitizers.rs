@@ -76,7 +76,7 @@ pub(super) enum Access {
 
 /// Whether a tool reports bad accesses as they happen.
 #[inline(always)]
-pub(super) fn is_profiling() -> bool {
+pub(super) fn is_running() -> bool {
     ARE_ON && is_tool_present()
 }
 
@@ -86,16 +86,16 @@ fn is_tool_present() -> bool {
     /// 0 until it is known.
     static ANSWER: AtomicU8 = AtomicU8::new(0);
     if ANSWER.load(Relaxed) == 0 {
-        let is_profiling = weak!("__asan_poison_memory_region").is_some()
+        let is_running = weak!("__asan_poison_memory_region").is_some()
             || ask_valgrind(RUNNING_ON_VALGRIND, 0, 0) != 0;
-        ANSWER.store(1 + u8::from(is_profiling), Relaxed);
+        ANSWER.store(1 + u8::from(is_running), Relaxed);
     }
     ANSWER.load(Relaxed) == 2
 }
 
 #[inline(always)]
 pub(super) fn set_access(memory: NonNull<u8>, bytes: usize, access: Access) {
-    if is_profiling() {
+    if is_running() {
         notify(memory, bytes, access);
     }
 }
