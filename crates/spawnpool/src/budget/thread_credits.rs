@@ -84,6 +84,11 @@ impl ThreadCredits {
         self.table.get()?.find(number)
     }
 
+    #[inline]
+    pub(crate) fn has_had_any(&self) -> bool {
+        self.table.get().is_some()
+    }
+
     pub(crate) fn disable_fast_paths(&self) {
         self.enabled.set(Some(&EMPTY));
     }

@@ -227,7 +227,9 @@ pub(crate) unsafe fn alloc(
         return None;
     };
     // SAFETY: the whole has a size, and the block is fresh.
-    let memory = unsafe { arm(heap, (heap.alloc_bare(whole, zeroed)?, whole), layout, BUILT_IN) };
+    let memory = unsafe {
+        arm(heap, (heap.alloc_bare(whole, zeroed)?, whole), layout, Hooks::current_budget())
+    };
     if !zeroed {
         poison::unpoison(memory, layout.size());
     }

@@ -69,6 +69,14 @@ impl ProcessHook for Hooks {
         }
     }
 
+    /// Only a `Tracked` keeps a budget alive for its blocks.
+    #[inline]
+    fn current_budget() -> u32 {
+        thread::peek(|state| {
+            if state.parts.credits.has_had_any() { state.scope.get() } else { crate::sys::BUILT_IN }
+        })
+    }
+
     fn budget_path(number: u32) -> String {
         let budget = Node::with_number(number).and_then(Node::upgrade);
         budget

@@ -45,6 +45,10 @@ pub(crate) trait ProcessHook {
     #[allow(dead_code, reason = "only some systems unload us")]
     fn before_unload();
 
+    /// The budget that the checks blame for a heap block that is allocated now.
+    #[cfg(feature = "std")]
+    fn current_budget() -> u32;
+
     /// For the message of a check that has failed.
     #[cfg(feature = "std")]
     fn budget_path(number: u32) -> alloc::string::String;
