@@ -113,13 +113,9 @@ pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
 unsafe extern "C" fn release_recorded(memory: *mut u8) {
     // SAFETY: it is null or a block in use. If the tracker is notified twice, it counts once.
     unsafe {
-        let push = |tracker: MallocTracker<'_>| {
-            tracker
-                .freeing_quickly(memory)
-                .is_some_and(|bytes| tracker.cache().push_small(memory, bytes))
-        };
-        if !quick_tracker().is_some_and(push) {
-            release_slow(memory);
+        match quick_tracker() {
+            Some(tracker) => tracker.free_quickly(memory, release_slow),
+            None => release_slow(memory),
         }
     }
 }

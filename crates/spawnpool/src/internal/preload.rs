@@ -45,14 +45,13 @@ impl<'a> MallocTracker<'a> {
         thread::with(|state| work(MallocTracker(state, PhantomData)))
     }
 
-    /// For the fast paths. `None` until a slow one has counted on this thread, and while it is at our own work.
+    /// For the fast paths. `None` for a thread with no state of its own, and while it is at our own work.
     ///
     /// # Safety
     /// It is the state that the calling thread points to.
     #[inline(always)]
     pub unsafe fn of(state: &'a ThreadState) -> Option<Self> {
-        Some(Self(state, PhantomData))
-            .filter(|this| this.credit().is_some() && !this.is_at_own_work())
+        Some(Self(state, PhantomData)).filter(|this| !state.is_temporary && !this.is_at_own_work())
     }
 
     #[inline(always)]
@@ -126,7 +125,7 @@ impl<'a> MallocTracker<'a> {
     }
 
     /// Does all that `allocated` does for most small chunks, and then gives the chunk. For any other it
-    /// gives what `otherwise` does.
+    /// gives what `otherwise` does. All its calls are last ones, so that it needs no frame.
     ///
     /// # Safety
     /// As for `allocated`, and `asked` is aligned to at most 16.
@@ -145,13 +144,15 @@ impl<'a> MallocTracker<'a> {
             && self.sampler().stacks.is_current()
             && self.sampler().count_size_quickly(number, 1)
         {
-            credit.count_alloc(bytes, memory.as_ptr());
             // SAFETY: the tag belongs to the chunk.
             unsafe { tag.write(code_of(number, bytes) as u8) };
             return match self.sampler().stacks.choose_now(size, BUILT_IN) {
                 // SAFETY: as above.
-                Some(weight) => unsafe { self.sample(memory, size, tag, weight) },
-                None => memory,
+                Some(weight) => unsafe { self.sample(memory, size, tag, weight, credit) },
+                // SAFETY: it gives the same pointer back.
+                None => unsafe {
+                    NonNull::new_unchecked(credit.count_alloc(bytes, memory.as_ptr()))
+                },
             };
         }
         otherwise()
@@ -167,8 +168,10 @@ impl<'a> MallocTracker<'a> {
         size: usize,
         tag: NonNull<u8>,
         weight: f32,
+        credit: &ThreadCredit,
     ) -> NonNull<u8> {
         let block = block_at(memory.addr().get(), size.next_multiple_of(CHUNK_UNIT), None);
+        credit.count_alloc(block.bytes, memory.as_ptr());
         if self.sampler().sample(HeapBlock { size, ..block }, weight) {
             // SAFETY: it is the caller's.
             unsafe { tag.write(tag.read() | IS_SAMPLED) };
@@ -177,24 +180,41 @@ impl<'a> MallocTracker<'a> {
         core::hint::black_box(memory)
     }
 
-    /// Does all that `freeing` does for most small chunks, and gives the chunk's size. For any other block
-    /// it does nothing.
+    /// Counts and frees most small chunks. It leaves any other block, or the free alone, to `otherwise`. Here too all
+    /// calls are last ones.
     ///
     /// # Safety
-    /// Checks are off. `memory` is null, is the caller's block, or is in none of our regions.
+    /// Checks are off. `memory` is null, is the caller's block, or is in none of our regions. It is not used again, and
+    /// `otherwise` asks for no more.
     #[inline(always)]
-    pub unsafe fn freeing_quickly(self, memory: *mut u8) -> Option<usize> {
+    pub unsafe fn free_quickly(self, memory: *mut u8, otherwise: unsafe extern "C" fn(*mut u8)) {
+        #[cold]
+        #[inline(never)]
+        unsafe extern "C" fn count_and_leave(
+            memory: *mut u8,
+            bytes: usize,
+            otherwise: unsafe extern "C" fn(*mut u8),
+        ) {
+            thread_credits::count_free(BUILT_IN, bytes);
+            // SAFETY: passed on from the caller.
+            unsafe { otherwise(memory) }
+        }
         // SAFETY: a chunk with a class is the caller's block in a region, and so is its tag.
         unsafe {
-            let bytes = small_chunk_bytes(memory).filter(|&bytes| bytes <= sizes::LARGEST_SIZE)?;
-            let credit = self.credit()?;
-            let tag = Tags::byte_of(NonNull::new_unchecked(memory), bytes)?;
-            let code =
-                Some(tag.read()).filter(|code| (NO_NUMBER + 1..IS_SAMPLED).contains(code))?;
-            self.sampler().count_size_quickly(code_of(code, bytes) as u8, -1).then_some(())?;
-            tag.write(0);
-            credit.count_free(bytes);
-            Some(bytes)
+            if let Some(bytes) =
+                small_chunk_bytes(memory).filter(|&bytes| bytes <= sizes::LARGEST_SIZE)
+                && let Some(credit) = self.credit()
+                && let Some(tag) = Tags::byte_of(NonNull::new_unchecked(memory), bytes)
+                && (NO_NUMBER + 1..IS_SAMPLED).contains(&tag.read())
+                && self.sampler().count_size_quickly(code_of(tag.read(), bytes) as u8, -1)
+            {
+                tag.write(0);
+                return match self.cache().push_small(memory, bytes) {
+                    true => credit.count_free(bytes),
+                    false => count_and_leave(memory, bytes, otherwise),
+                };
+            }
+            otherwise(memory);
         }
     }
 
