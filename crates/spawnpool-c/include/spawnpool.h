@@ -98,8 +98,8 @@ size_t spawnpool_budget_remaining(const spawnpool_budget *budget) SPAWNPOOL_NOEX
 /* A new handle to the budget above it. NULL at the top, which is no failure. */
 spawnpool_budget *spawnpool_budget_parent(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* Writes its name after those above it, joined by '/'. As with snprintf, it gives the whole length, and `out` may be
- * NULL if `capacity` is 0. */
-size_t spawnpool_budget_path(const spawnpool_budget *budget, char *out, size_t capacity) SPAWNPOOL_NOEXCEPT;
+ * NULL if `room` is 0. */
+size_t spawnpool_budget_path(const spawnpool_budget *budget, char *out, size_t room) SPAWNPOOL_NOEXCEPT;
 /* A number or pointer of the game's, such as its actor, which overruns and failures carry. It starts as 0. */
 void spawnpool_budget_set_user_data(const spawnpool_budget *budget, uintptr_t data) SPAWNPOOL_NOEXCEPT;
 uintptr_t spawnpool_budget_user_data(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
@@ -210,10 +210,10 @@ spawnpool_status spawnpool_pool_reserve(spawnpool_pool *pool, size_t size, size_
 /* Returns every empty block, but the one that a fixed pool was made with. */
 void spawnpool_pool_trim(spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_pool_stats(const spawnpool_pool *pool) SPAWNPOOL_NOEXCEPT;
-/* Fills up to `capacity` entries, smallest class first, and gives the number of classes. */
-size_t spawnpool_pool_class_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t capacity) SPAWNPOOL_NOEXCEPT;
+/* Fills up to `room` entries, smallest class first, and gives the number of classes. */
+size_t spawnpool_pool_class_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t room) SPAWNPOOL_NOEXCEPT;
 /* The same for each size of run that its shares have. `chunk_size` is the space in such a run. */
-size_t spawnpool_pool_run_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t capacity) SPAWNPOOL_NOEXCEPT;
+size_t spawnpool_pool_run_stats(const spawnpool_pool *pool, spawnpool_class_stats *out, size_t room) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Handles: objects of one size, behind numbers that go stale. One thread at a time. ---- */
 
@@ -372,8 +372,8 @@ typedef struct spawnpool_report_entry {
 /* `visit` gets each entry of the tree, for the time of that call. */
 void spawnpool_report_visit(void (*visit)(const spawnpool_report_entry *, void *user), void *user) SPAWNPOOL_NOEXCEPT;
 /* Writes the tree as a table. As with snprintf, it gives the whole length, and `out` may be NULL if
- * `capacity` is 0. */
-size_t spawnpool_report(char *out, size_t capacity) SPAWNPOOL_NOEXCEPT;
+ * `room` is 0. */
+size_t spawnpool_report(char *out, size_t room) SPAWNPOOL_NOEXCEPT;
 
 /* Records the rest of the run, as setting SPAWNPOOL_PROFILE=FILE does. Call it before making pools. */
 spawnpool_status spawnpool_record(const char *path) SPAWNPOOL_NOEXCEPT;
