@@ -14,11 +14,9 @@ use crate::{recording, tls};
 /// What a profile says was asked for: a type's alignment divides its size.
 #[inline(always)]
 fn as_asked(layout: Layout) -> Layout {
-    let align = if layout.align() > ALIGN {
-        layout.align()
-    } else {
-        1 << (layout.size() | ALIGN).trailing_zeros()
-    };
+    // A profile does not distinguish the alignments up to 8.
+    let is_kept = layout.align() > ALIGN || layout.size().is_multiple_of(ALIGN);
+    let align = if is_kept { layout.align() } else { ALIGN / 2 };
     // SAFETY: it is a power of two, and no higher than before.
     unsafe { Layout::from_size_align_unchecked(layout.size(), align) }
 }
@@ -54,16 +52,19 @@ extern "C" fn alloc_other(size: usize) -> *mut u8 {
 
 #[inline(never)]
 extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
-    if let Some(tracker) = quick_tracker()
-        && let Some(chunk) = tracker.cache().pop(size)
-    {
-        // SAFETY: the chunk is fresh, for this size, which is small and not zero.
-        return unsafe {
-            let asked = as_asked(Layout::from_size_align_unchecked(size, ALIGN));
-            tracker.allocated_quickly(chunk, asked, || count_chunk(tracker, chunk, size)).as_ptr()
-        };
+    pop_recorded(size).map_or_else(|| alloc_slow(size, ALIGN, false), NonNull::as_ptr)
+}
+
+/// A small chunk that has been counted, if the run is recorded and the cache has one.
+#[inline(always)]
+pub(crate) fn pop_recorded(size: usize) -> Option<NonNull<u8>> {
+    let tracker = quick_tracker()?;
+    let chunk = tracker.cache().pop(size)?;
+    // SAFETY: the chunk is fresh, for this size, which is small and not zero.
+    unsafe {
+        let asked = as_asked(Layout::from_size_align_unchecked(size, ALIGN));
+        Some(tracker.allocated_quickly(chunk, asked, || count_chunk(tracker, chunk, size)))
     }
-    alloc_slow(size, ALIGN, false)
 }
 
 /// # Safety

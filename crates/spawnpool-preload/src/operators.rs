@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering::Relaxed};
 
-use crate::blocks::{aligned, alloc, release, release_sized};
+use crate::blocks::{aligned, alloc, pop_recorded, release, release_sized};
 use crate::glibc::{hidden, keeping_errno};
 use crate::tls;
 
@@ -101,10 +101,17 @@ fn standard_operator(name: &CStr) -> *mut c_void {
     libraries.into_iter().find_map(find).map_or(null_mut(), NonNull::as_ptr)
 }
 
-/// Each row has a symbol, its parameters, a quick way that may decline, and a way that does not.
+/// The size, if the fast paths may serve it.
+#[inline(always)]
+fn direct_size(unaligned: Option<usize>) -> Option<usize> {
+    unaligned.filter(|_| MODE.load(Relaxed) == DIRECT)
+}
+
+/// Each row has a symbol and its parameters. A `new` then has its size if it asks for no alignment, the way to
+/// allocate, and what to do if that fails and nothing can throw.
 macro_rules! operators {
     (
-        new { $($new:literal ($($new_argument:ident),*) $quick:expr, $full:expr, $on_failure:expr;)* }
+        new { $($new:literal ($($new_argument:ident),*) $unaligned:expr, $full:expr, $on_failure:expr;)* }
         delete { $($delete:literal ($memory:ident $(, $delete_argument:ident)*) $free:expr;)* }
     ) => {
         const NAMES: &[&CStr] = &[$(c_string(concat!($new, "\0")),)* $(c_string(concat!($delete, "\0")),)*];
@@ -128,10 +135,15 @@ macro_rules! operators {
                 }
             }
 
+            #[inline(never)]
+            extern "C-unwind" fn recorded($($new_argument: usize),*) -> *mut u8 {
+                direct_size($unaligned).and_then(pop_recorded).map_or_else(|| slow($($new_argument),*), NonNull::as_ptr)
+            }
+
             #[unsafe(export_name = $new)]
             extern "C-unwind" fn new($($new_argument: usize),*) -> *mut u8 {
-                let quick: Option<NonNull<u8>> = if MODE.load(Relaxed) == DIRECT { $quick } else { None };
-                quick.map_or_else(|| slow($($new_argument),*), NonNull::as_ptr)
+                let quick = direct_size($unaligned).and_then(|size| tls::quick_cache().pop(size));
+                quick.map_or_else(|| recorded($($new_argument),*), NonNull::as_ptr)
             }
         };)*
 
@@ -174,10 +186,10 @@ fn abort() -> *mut u8 {
 // `nothrow_t` is passed by reference, and `align_val_t` is a `size_t`.
 operators! {
     new {
-        "_Znwm" (size) tls::quick_cache().pop(size), alloc(size), abort;
-        "_Znam" (size) tls::quick_cache().pop(size), alloc(size), abort;
-        "_ZnwmRKSt9nothrow_t" (size, nothrow) tls::quick_cache().pop(size), alloc(size), null_mut;
-        "_ZnamRKSt9nothrow_t" (size, nothrow) tls::quick_cache().pop(size), alloc(size), null_mut;
+        "_Znwm" (size) Some(size), alloc(size), abort;
+        "_Znam" (size) Some(size), alloc(size), abort;
+        "_ZnwmRKSt9nothrow_t" (size, nothrow) Some(size), alloc(size), null_mut;
+        "_ZnamRKSt9nothrow_t" (size, nothrow) Some(size), alloc(size), null_mut;
         "_ZnwmSt11align_val_t" (size, align) None, aligned(align, size), abort;
         "_ZnamSt11align_val_t" (size, align) None, aligned(align, size), abort;
         "_ZnwmSt11align_val_tRKSt9nothrow_t" (size, align, nothrow) None, aligned(align, size), null_mut;

@@ -11,7 +11,7 @@ pub(crate) const CHUNK_UNIT: usize = 16;
 pub(super) const SPAN_UNIT: usize = 1024;
 pub(super) const PAGE_BYTES: usize = 64 * 1024;
 
-const MAX_SMALL: usize = 1024;
+pub(super) const MAX_SMALL: usize = 1024;
 pub(super) const MAX_CHUNK: usize = 8 * 1024;
 pub(super) const MAX_SPAN: usize = crate::sys::os::REGION_BYTES / 4;
 pub(super) const LINE: usize = 64;

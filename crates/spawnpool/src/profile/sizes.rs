@@ -23,10 +23,8 @@ static PEAKS: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
 /// A layout's number, if it is among those that are counted.
 #[inline(always)]
 pub(crate) fn number_of(layout: Layout) -> Option<u8> {
-    let (size, align) = (
-        layout.size().wrapping_sub(1) / CLASS_STEP,
-        (layout.align() / CLASS_STEP).max(1).ilog2() as usize,
-    );
+    let size = layout.size().wrapping_sub(1) / CLASS_STEP;
+    let align = layout.align().trailing_zeros().saturating_sub(CLASS_STEP.ilog2()) as usize;
     (size < SIZES && align < ALIGNS).then(|| (size * ALIGNS + align) as u8)
 }
 

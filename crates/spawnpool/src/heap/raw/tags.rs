@@ -13,7 +13,7 @@ use core::ptr::NonNull;
 
 use super::region::{REGION_BYTES, Region};
 use crate::checks;
-use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
+use crate::heap::route::{CHUNK_UNIT, MAX_SMALL, PAGE_BYTES, SPAN_UNIT};
 use crate::sys::os;
 
 /// Without virtual memory all of the table is resident, so it has only the finest part. The same
@@ -48,15 +48,23 @@ impl Part {
     /// same part.
     #[inline(always)]
     pub(crate) fn of(bytes: usize) -> Self {
-        const BY_UNITS: [u8; 1 << (PARTS - 1)] = {
-            let (mut parts, mut at) = ([0; _], 0);
-            while at < parts.len() {
-                parts[at] = Part::FINEST.0 + (at + 1).ilog2() as u8;
-                at += 1;
+        Self::among_first::<PARTS>(bytes)
+    }
+
+    #[inline(always)]
+    fn among_first<const COUNT: u32>(bytes: usize) -> Self {
+        // It covers every small size, so that the fast paths need no bound.
+        const UNITS: usize = MAX_SMALL / CHUNK_UNIT;
+        let by_units = &const {
+            let (mut parts, mut units) = ([Part::FINEST.0; UNITS + 1], 1);
+            while units <= UNITS {
+                let coarser = if units.ilog2() < COUNT { units.ilog2() } else { COUNT - 1 };
+                parts[units] += coarser as u8;
+                units += 1;
             }
             parts
         };
-        Self(BY_UNITS[(bytes.saturating_sub(CHUNK_UNIT) / CHUNK_UNIT).min(BY_UNITS.len() - 1)])
+        Self(by_units[(bytes / CHUNK_UNIT).min(UNITS)])
     }
 
     /// `offset` is within a region, or at its end.
@@ -187,7 +195,7 @@ impl Tags {
     #[cfg(all(feature = "__unsized", feature = "sites"))]
     #[inline(always)]
     pub(crate) unsafe fn byte_of(memory: NonNull<u8>, bytes: usize) -> Option<NonNull<u8>> {
-        let part = Part::of(bytes.min(CHUNK_UNIT << PARTS.saturating_sub(2)));
+        let part = Part::among_first::<{ if PARTS > 1 { PARTS - 1 } else { 1 } }>(bytes);
         // SAFETY: the table has two bytes for each index.
         unsafe {
             let table = Region::of(memory).tags().get()?;
