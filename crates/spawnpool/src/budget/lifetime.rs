@@ -48,7 +48,7 @@ pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
     // SAFETY: the record is vacant, and takes over the reference to its parent.
     unsafe { node.link(name, parent.map(|parent| ManuallyDrop::new(parent).node()), &lock) };
     let held = node.lock.hold();
-    node.references.add_unshared();
+    node.references.add(false);
     node.is_alive.store(true, Relaxed);
     drop((held, lock));
     // SAFETY: that reference is ours.
@@ -86,7 +86,7 @@ impl Drop for Budget {
                 }
             }
         }
-        if self.node().references.remove() {
+        if self.node().references.remove(true) {
             drop_last(self.node());
         }
     }
@@ -136,7 +136,7 @@ pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
         // SAFETY: we have ended it, so it gets no new reference.
         let parent = unsafe { vacate(node) }.map(|parent| ManuallyDrop::new(parent).node());
         match parent {
-            Some(parent) if parent.references.remove() => node = parent,
+            Some(parent) if parent.references.remove(true) => node = parent,
             _ => return true,
         }
     }

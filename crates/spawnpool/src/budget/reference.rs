@@ -55,7 +55,7 @@ impl Budget {
     /// The node cannot end during the call.
     #[inline]
     fn another(node: &'static Node) -> Self {
-        node.references.add();
+        node.references.add(true);
         Self(node)
     }
 

@@ -84,20 +84,21 @@ fn whoever_sees_a_free_counted_sees_its_allocation_and_bytes() {
 
 #[test]
 fn the_last_reference_sees_what_was_done_through_the_others() {
-    let set_up = || (used(References::new(1), References::add), [Cell::new(0), Cell::new(0)]);
+    let set_up =
+        || (used(References::new(1), |count| count.add(true)), [Cell::new(0), Cell::new(0)]);
     race(
         set_up,
         |(references, cells), thread| {
             add_one(&cells[thread]);
-            references.remove().then(|| cells[1 - thread].get())
+            references.remove(true).then(|| cells[1 - thread].get())
         },
         |_, results| assert!(results.iter().flatten().eq(&[1])),
     );
     race(
         set_up,
         |(references, [cell, _]), thread| match thread {
-            0 => _ = (references.remove(), assert!(!references.is_zero() || cell.get() == 1)),
-            _ => _ = (add_one(cell), references.remove()),
+            0 => _ = (references.remove(true), assert!(!references.is_zero() || cell.get() == 1)),
+            _ => _ = (add_one(cell), references.remove(true)),
         },
         |(references, _), _| assert!(references.is_zero()),
     );

@@ -10,8 +10,6 @@ mod lock;
 mod marks;
 #[path = "../../src/sys/sync/once.rs"]
 mod once;
-#[path = "../../src/sys/sync/owners.rs"]
-mod owners;
 #[path = "../../src/sys/sync/queue.rs"]
 mod queue;
 #[path = "../../src/sys/sync/records.rs"]
@@ -28,8 +26,8 @@ mod turnstile;
 mod window;
 
 pub(crate) use {
-    counter::*, inspection::*, lock::*, marks::*, once::*, owners::*, queue::*, records::*,
-    references::*, scavenging::*, summary::*, turnstile::*, window::*,
+    counter::*, inspection::*, lock::*, marks::*, once::*, queue::*, records::*, references::*,
+    scavenging::*, summary::*, turnstile::*, window::*,
 };
 
 fn alone(test: fn()) {

@@ -101,8 +101,7 @@ impl<G: LockPolicy> PoolHandle<G> {
     pub(super) fn another(target: &PoolRef<G>) -> Self {
         match target.share() {
             Some(share) => share.add_handle(),
-            None if G::IS_SHARED => target.pool().handles.add(),
-            None => target.pool().handles.add_unshared(),
+            None => target.pool().handles.add(G::IS_SHARED),
         }
         // SAFETY: the handle that was just counted keeps the target alive.
         Self(unsafe { target.alias() })
@@ -180,9 +179,7 @@ impl<G: LockPolicy> Drop for PoolHandle<G> {
             return unsafe { share.remove_handle() };
         }
         let pool = self.pool();
-        let was_last =
-            if G::IS_SHARED { pool.handles.remove() } else { pool.handles.remove_unshared() };
-        if !was_last {
+        if !pool.handles.remove(G::IS_SHARED) {
             return;
         }
         // Nobody can trim after this. What is in use now stays until the last value goes.

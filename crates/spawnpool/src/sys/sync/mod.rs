@@ -12,7 +12,6 @@ mod lock;
 mod marks;
 #[allow(dead_code, reason = "not every system needs each")]
 mod once;
-mod owners;
 #[cfg(feature = "sites")]
 mod queue;
 #[cfg(feature = "std")]
@@ -35,12 +34,11 @@ pub(crate) use lock::{Held, Lock, Mutex, PoliteLock, SpinLock};
 #[allow(unused_imports, reason = "not every system needs it")]
 pub(crate) use once::OnceNumber;
 pub(crate) use once::{AtomicRef, GrowingRun, OncePointer, OnceRef};
-pub(crate) use owners::OwnerCounts;
 #[cfg(feature = "sites")]
 pub(crate) use queue::Queue;
 #[cfg(feature = "std")]
 pub(crate) use records::{Chained, ThreadRecords};
-pub(crate) use references::References;
+pub(crate) use references::{OwnerCounts, References};
 #[cfg(all(feature = "std", unix, not(target_os = "emscripten"), not(miri)))]
 pub(crate) use turnstile::Turnstile;
 pub(crate) use window::{Window, full_fence, light_fence};
