@@ -40,14 +40,20 @@ struct Options {
 
 impl Account {
     /// `None` if the heap is full.
-    pub(super) fn new(budget: &Budget, config: Config, kind: OwnerKind) -> Option<Self> {
+    pub(super) fn new(
+        budget: &Budget,
+        config: Config,
+        kind: OwnerKind,
+        is_shared: bool,
+    ) -> Option<Self> {
         let path = Hooks::path_of(budget, config.name.as_deref(), kind);
         let options = match (config.name, config.source) {
             (None, None) => None,
             (name, source) => {
                 let recorded_pool =
                     name.as_deref().filter(|_| kind == OwnerKind::Pool && path.is_some());
-                let demand = recorded_pool.and_then(Hooks::new_demand_counter);
+                let demand =
+                    recorded_pool.and_then(|name| Hooks::new_demand_counter(name, is_shared));
                 Some(try_box(Options { name, source, demand })?)
             }
         };

@@ -12,6 +12,8 @@ use crate::sys::Hooks;
 /// The part of a pool or arena that its budget reads. The rules of [`Allocator`] hold here too.
 pub(crate) trait AllocatorState: Sync + 'static {
     const KIND: OwnerKind;
+    /// Whether several threads may allocate from it at once.
+    const IS_SHARED: bool = false;
 
     /// All but `refused` and `reserved_bytes`, which the account keeps.
     fn counts(&self) -> Stats;
@@ -45,7 +47,7 @@ pub(crate) fn register<S: AllocatorState>(
 ) -> Result<Registered<Backed<S>>> {
     Hooks::start_once();
     let budget = config.budget.take().unwrap_or_else(Budget::built_in);
-    let registered = Account::new(&budget, config, S::KIND)
+    let registered = Account::new(&budget, config, S::KIND, S::IS_SHARED)
         .and_then(|account| Registered::new(&budget, Backed { state: make()?, account }));
     registered
         .ok_or_else(|| budget.node().error(Cause::OutOfMemory { asked: size_of::<Backed<S>>() }))

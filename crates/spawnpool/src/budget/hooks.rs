@@ -122,7 +122,7 @@ pub(crate) trait RecorderHook {
     }
 
     /// The same for a new named pool.
-    fn new_demand_counter(_name: &str) -> Option<Arc<dyn DemandCounter>> {
+    fn new_demand_counter(_name: &str, _is_shared: bool) -> Option<Arc<dyn DemandCounter>> {
         None
     }
 

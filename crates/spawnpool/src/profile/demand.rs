@@ -110,6 +110,7 @@ pub(super) fn set_frozen(is_frozen: bool) {
 /// The counts of one pool. Its calls only add to them, and the writer comes to read the peaks.
 struct PoolDemand {
     name: Box<str>,
+    is_shared: bool,
     marks: MarkTable,
 }
 
@@ -150,10 +151,13 @@ impl MarkTable {
     }
 }
 
-pub(super) fn new_counter(name: &str) -> Arc<dyn DemandCounter> {
+pub(super) fn new_counter(name: &str, is_shared: bool) -> Arc<dyn DemandCounter> {
     uncharged(|| {
-        let pool =
-            Arc::new(PoolDemand { name: as_recorded(name).into(), marks: MarkTable::default() });
+        let pool = Arc::new(PoolDemand {
+            name: as_recorded(name).into(),
+            is_shared,
+            marks: MarkTable::default(),
+        });
         let mut living = LIVING.lock();
         if living.len() == living.capacity() {
             living.retain(|pool| pool.strong_count() > 0);
@@ -201,7 +205,12 @@ impl DemandCounter for PoolDemand {
     fn count(&self, demand: Demand, change: isize) {
         if !is_fork_child() {
             let MarkCount { live, peak, .. } = self.marks.count_of(demand.into());
-            let live = live.fetch_add(change, Relaxed) + change;
+            let live = if self.is_shared {
+                live.fetch_add(change, Relaxed) + change
+            } else {
+                live.store(live.load(Relaxed) + change, Relaxed);
+                live.load(Relaxed)
+            };
             if live > peak.load(Relaxed) {
                 peak.fetch_max(live, Relaxed);
             }

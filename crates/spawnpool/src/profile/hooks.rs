@@ -61,8 +61,8 @@ impl RecorderHook for Hooks {
         ended::keep_peaks(top);
     }
 
-    fn new_demand_counter(name: &str) -> Option<Arc<dyn DemandCounter>> {
-        state::is_profiling().then(|| demand::new_counter(name))
+    fn new_demand_counter(name: &str, is_shared: bool) -> Option<Arc<dyn DemandCounter>> {
+        state::is_profiling().then(|| demand::new_counter(name, is_shared))
     }
 
     fn note_last_demand(name: &str, last: &Reading) {

@@ -9,6 +9,7 @@ use crate::stats::{ClassStats, OwnerKind, Stats};
 
 impl<G: LockPolicy> AllocatorState for State<G> {
     const KIND: OwnerKind = OwnerKind::Pool;
+    const IS_SHARED: bool = G::IS_SHARED;
 
     fn set_frozen(&self, is_frozen: bool) {
         // An owner's call changes its stack in one store, so the child needs none of them to have finished.

@@ -14,7 +14,7 @@ use super::run::FreedBy;
 use super::share::Share;
 use super::slow_paths::{Freed, Place, Placed};
 use super::state::RawPool;
-use crate::budget::Registered;
+use crate::budget::{Demand, Registered};
 use crate::checks;
 use crate::error::{Error, Result, or_panic};
 use crate::sys::unlikely;
@@ -23,7 +23,7 @@ use crate::sys::unlikely;
 const IS_SHARE: usize = 1;
 /// The value is in the fallback, and its owner is its `PoolRef`.
 const IN_FALLBACK: usize = 2;
-/// A share's value, or a recorded one, is in one of the pool's own chunks.
+/// A share's value is in one of the pool's own chunks. Alone, it is on the `Class` of a recorded value.
 const IN_CHUNK: usize = 4;
 /// It is in a run, but the recorder must learn of its free.
 const IN_RECORDED_RUN: usize = IN_FALLBACK | IN_CHUNK;
@@ -92,7 +92,7 @@ impl<G: LockPolicy> PoolRef<G> {
         }
         let Some(share) = self.share() else {
             let class = self.pool().classes.find_unless_recorded(layout)?;
-            return Some((class.pop()?, Owner(NonNull::from(class).cast(), PhantomData)));
+            return Some((class.pop()?, Owner::of_class(class.into(), 0)));
         };
         unlikely();
         let memory = if G::IS_SHARED { None } else { share.alloc_at_once(layout) }?;
@@ -126,8 +126,8 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(never)]
     #[track_caller]
     fn alloc_slow_or_panic(self, layout: Layout) -> Chunk<G> {
-        match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
-            Some(memory) => (memory, Owner(self.0, PhantomData)),
+        match self.alloc_out_of_line(layout) {
+            Some(chunk) => chunk,
             None => or_panic(self.alloc_or_refuse(layout)),
         }
     }
@@ -135,15 +135,25 @@ impl<G: LockPolicy> PoolRef<G> {
     /// It is not marked as cold, which would have it compiled for size: a squad's share often comes here.
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
-        match self.share().and_then(|share| Self::alloc_in_share(share, layout)) {
-            Some(memory) => Ok((memory, Owner(self.0, PhantomData))),
+        match self.alloc_out_of_line(layout) {
+            Some(chunk) => Ok(chunk),
             None => self.alloc_or_refuse(layout),
         }
     }
 
+    /// The fast paths that are too long to inline: a share's search of its runs, and a recorded pool's.
     #[inline(always)]
-    fn alloc_in_share(share: Share<G>, layout: Layout) -> Option<NonNull<u8>> {
-        share.alloc_in_any_run(layout, FreedBy::Layout)
+    fn alloc_out_of_line(&self, layout: Layout) -> Option<Chunk<G>> {
+        if let Some(share) = self.share() {
+            let memory = share.alloc_in_any_run(layout, FreedBy::Layout)?;
+            return Some((memory, Owner(self.0, PhantomData)));
+        }
+        let pool =
+            Some(self.pool()).filter(|pool| !checks::ARE_ON && pool.account.is_recorded())?;
+        let class = pool.classes.search(layout).filter(|_| layout.size() > 0)?;
+        let memory = class.pop()?;
+        pool.account.note_allocated(memory, Demand::Value(layout), class.size());
+        Some((memory, Owner::of_class(class.into(), IN_CHUNK)))
     }
 
     /// Allocates by the slow path, and counts no refusal.
@@ -159,8 +169,9 @@ impl<G: LockPolicy> PoolRef<G> {
     fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
         let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
         let tags = match place {
-            Place::Chunk(class) if self.share().is_none() && !self.pool().account.is_recorded() => {
-                return Ok((memory, Owner(class.cast(), PhantomData)));
+            Place::Chunk(class) if self.share().is_none() => {
+                let tag = if self.pool().account.is_recorded() { IN_CHUNK } else { 0 };
+                return Ok((memory, Owner::of_class(class, tag)));
             }
             Place::Chunk(_) => IN_CHUNK,
             Place::Fallback => IN_FALLBACK,
@@ -243,12 +254,17 @@ unsafe fn push<G: LockPolicy>(class: NonNull<Class<G>>, chunk: NonNull<u8>) -> b
     }
 }
 
-/// Where a value goes back to: its `Class` or, with a tag, its `PoolRef`. Either way the value
+/// Where a value goes back to: its `Class` or its `PoolRef`, as the tags say. Either way the value
 /// keeps the pool alive until `free`.
 #[repr(transparent)]
 pub(in crate::pool) struct Owner<G>(NonNull<()>, PhantomData<*const G>);
 
 impl<G: LockPolicy> Owner<G> {
+    #[inline(always)]
+    fn of_class(class: NonNull<Class<G>>, tag: usize) -> Self {
+        Self(class.cast().map_addr(|address| address | tag), PhantomData)
+    }
+
     /// A copy to pass by value, so that a cold call does not force the original into memory.
     #[inline(always)]
     pub(super) fn alias(&self) -> Self {
@@ -262,7 +278,8 @@ impl<G: LockPolicy> Owner<G> {
 
     #[inline(always)]
     fn class(&self) -> Option<NonNull<Class<G>>> {
-        (self.tags() == 0).then(|| self.0.cast())
+        // SAFETY: the tag was added to the address of a class.
+        (self.tags() & !IN_CHUNK == 0).then(|| unsafe { self.0.byte_sub(self.tags()).cast() })
     }
 
     /// # Safety
@@ -285,10 +302,10 @@ impl<G: LockPolicy> Owner<G> {
     pub(in crate::pool) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: a value keeps its class or share alive.
         unsafe {
-            let is_done = match self.class() {
+            let is_done = match self.tags() {
                 _ if checks::ARE_ON => false,
-                Some(class) => push(class, memory),
-                None => {
+                0 => push(self.0.cast::<Class<G>>(), memory),
+                _ => {
                     unlikely();
                     !G::IS_SHARED
                         && self.tags() == IS_SHARE
@@ -340,19 +357,16 @@ impl<G: LockPolicy> Owner<G> {
     #[inline(never)]
     unsafe fn free_by_layout(self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the value is still in use, this is where it came from, and it is not used again. Its
-        // layout leads to the same class as at first.
+        // layout leads to the same class as at first, and only a share's value is in a chunk without naming that.
         unsafe {
             let pool = self.pool();
             let place = match (self.class(), self.tags() & PLACE_TAGS) {
                 (Some(class), _) => Place::Chunk(class),
                 (None, IN_CHUNK) => {
-                    let place =
-                        Place::Chunk(pool.pool().classes.find(layout).unwrap_unchecked().into());
-                    match pool.share() {
-                        // Called from here, `free` is compiled for a chunk alone, which is much shorter.
-                        Some(share) => return share.free(memory, layout, place),
-                        None => place,
-                    }
+                    let class = pool.pool().classes.find(layout).unwrap_unchecked();
+                    // Called from here, `free` is compiled for a chunk alone, which is much shorter.
+                    let share = pool.share().unwrap_unchecked();
+                    return share.free(memory, layout, Place::Chunk(class.into()));
                 }
                 (None, IN_FALLBACK) => Place::Fallback,
                 (None, _) => Place::Run,

@@ -129,8 +129,9 @@ impl<G: LockPolicy> ClassTable<G> {
         if self.is_recorded.get() { None } else { self.search(layout) }
     }
 
+    /// It gives the first class for a size of zero.
     #[inline(always)]
-    fn search(&self, layout: Layout) -> Option<&Class<G>> {
+    pub(super) fn search(&self, layout: Layout) -> Option<&Class<G>> {
         let (size, align) = (layout.size(), layout.align());
         if size <= self.first.size() && self.first.is_aligned_to(align) {
             return Some(&self.first);
