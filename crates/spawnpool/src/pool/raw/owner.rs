@@ -277,6 +277,11 @@ impl<G: LockPolicy> Owner<G> {
     }
 
     #[inline(always)]
+    fn unrecorded_class(&self) -> Option<NonNull<Class<G>>> {
+        (self.tags() == 0).then(|| self.0.cast())
+    }
+
+    #[inline(always)]
     fn class(&self) -> Option<NonNull<Class<G>>> {
         // SAFETY: the tag was added to the address of a class.
         (self.tags() & !IN_CHUNK == 0).then(|| unsafe { self.0.byte_sub(self.tags()).cast() })
@@ -302,10 +307,10 @@ impl<G: LockPolicy> Owner<G> {
     pub(in crate::pool) unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: a value keeps its class or share alive.
         unsafe {
-            let is_done = match self.tags() {
+            let is_done = match self.unrecorded_class() {
                 _ if checks::ARE_ON => false,
-                0 => push(self.0.cast::<Class<G>>(), memory),
-                _ => {
+                Some(class) => push(class, memory),
+                None => {
                     unlikely();
                     !G::IS_SHARED
                         && self.tags() == IS_SHARE
