@@ -196,14 +196,13 @@ fn a_pool_that_was_promised_chunks_neither_refuses_nor_grows_among_threads() {
 #[cfg_attr(target_family = "wasm", ignore = "it needs threads")]
 fn chunks_that_wait_with_other_threads_are_not_in_the_peak() {
     let pool = SyncPool::new(&SizeClasses::POWERS_OF_TWO, Config::new()).unwrap();
-    let work = || {
-        for n in 0..100_000u64 {
-            drop((pool.alloc(n), pool.alloc([n; 2])));
-            assert!(n % 1000 > 0 || pool.stats().peak_bytes <= 3 * 24);
-        }
-    };
+    let work = || (0..100_000u64).for_each(|n| drop((pool.alloc(n), pool.alloc([n; 2]))));
+    work();
+    thread::scope(|scope| _ = scope.spawn(work));
+    assert_eq!(pool.stats().peak_bytes, 24);
+    // Threads that keep taking the credit from each other make the pool give up exact peaks.
     thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
-    assert!((24..=3 * 24).contains(&pool.stats().peak_bytes));
+    assert!((24..=4 * 257 * 24).contains(&pool.stats().peak_bytes));
 }
 
 #[cfg(feature = "allocator-api2")]

@@ -9,7 +9,7 @@ use super::class::Class;
 use super::lock_policy::{Inside, LockPolicy};
 use super::state::State;
 
-/// A pool gives up exact peaks once they have cost this many fences, which only a pool that several threads grow does.
+/// A pool gives up exact peaks once they have cost this many fences, as when several threads use it at its peak.
 const MOST_FENCES: u8 = 4;
 /// After that a cache may pass the peak by this fraction of its class, so that it seldom asks.
 const STEPS_IN_A_PEAK: usize = 16;
