@@ -249,10 +249,11 @@ impl ThreadCredit {
             }
             next = credit.above.get();
         }
-        match self.raise_while_within(bytes) {
-            None => (self.counts.add_alloc(bytes), true).1,
-            Some(closed) => self.undo_rise(closed, bytes),
+        if let Some(closed) = self.raise_while_within(bytes) {
+            return self.undo_rise(closed, bytes);
         }
+        self.counts.add_alloc(bytes);
+        true
     }
 
     /// Another thread has just closed that window. It gives false.
@@ -295,7 +296,9 @@ impl ThreadCredit {
     fn count_resize(&self, old_bytes: usize, new_bytes: usize) {
         let rise = new_bytes.saturating_sub(old_bytes);
         self.counts.add_alloc(new_bytes);
-        self.raise_while_within(rise).map(|left| left.finish_rise(rise, null_mut()));
+        if let Some(left) = self.raise_while_within(rise) {
+            left.finish_rise(rise, null_mut());
+        }
         self.count_fall(old_bytes.saturating_sub(new_bytes), old_bytes);
     }
 

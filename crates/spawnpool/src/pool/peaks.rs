@@ -6,8 +6,8 @@
 //! A pool that is past its peak is *rising*. Credit is then unbounded but every free takes the slow
 //! path, so the live amount only goes up, and is itself the peak. The first free ends that.
 //!
-//! Each change between the two stops every other thread in the pool. So a `SyncPool` that grows under several
-//! threads soon counts their unspent credit towards its peaks instead.
+//! Each change between the two stops every other thread in the pool. So a `SyncPool` that several threads use
+//! at its peak soon counts their unspent credit towards its peaks instead.
 
 use crate::sys::sync::{Counter, Gauge};
 

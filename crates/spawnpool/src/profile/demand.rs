@@ -208,8 +208,9 @@ impl DemandCounter for PoolDemand {
             let live = if self.is_shared {
                 live.fetch_add(change, Relaxed) + change
             } else {
-                live.store(live.load(Relaxed) + change, Relaxed);
-                live.load(Relaxed)
+                let sum = live.load(Relaxed) + change;
+                live.store(sum, Relaxed);
+                sum
             };
             if live > peak.load(Relaxed) {
                 peak.fetch_max(live, Relaxed);
