@@ -59,6 +59,8 @@ static void (*show_frame)(void);
 
 static void fork_again_soon(int signal) {
     fork_and_wait(signal);
+    /* Where a page fault takes longer than the delay, the thread gets on only once the signals stop. */
+    if (stage >= 2000) return;
     timer_settime(forker, 0, &(struct itimerspec){.it_value.tv_nsec = 2000 + stage * 7919L % 40000}, NULL);
 }
 

@@ -237,8 +237,10 @@ fn it_holds_among_cancellations_signals_and_small_stacks_and_its_statistics_are_
         "least_stack",
         "rare_functions",
     ] {
-        stdout(folder.run(&format!("run ./game {case}")));
-        stdout(folder.run(&format!("run --profile p ./game {case}")));
+        for command in ["run", "run --profile p"] {
+            let output = folder.run(&format!("{command} ./game {case}"));
+            assert!(output.status.success(), "{command} {case}: {output:?}");
+        }
     }
     stdout(folder.run("run ./game true_statistics"));
     assert_eq!(stdout(folder.run("run --no-huge-pages ./game huge_pages")), "0\n");

@@ -34,7 +34,7 @@ fn may_capture() -> bool {
     let held = Arc::clone(&probe);
     let try_lock = move || drop((uncharged(Backtrace::force_capture), held));
     let is_done = |_| {
-        std::thread::sleep(Duration::from_millis(1));
+        crate::sys::os::sleep(Duration::from_millis(1));
         Arc::strong_count(&probe) == 1
     };
     !std::thread::panicking()

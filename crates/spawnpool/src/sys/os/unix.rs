@@ -51,7 +51,16 @@ fn membarrier(_command: Membarrier) -> bool {
 }
 
 /// It is no cancellation point, since `malloc` must not be one.
+///
+/// A signal ends it early. `std` would sleep again for the time left, to which Linux adds the timer's slack, so
+/// under frequent signals that time would grow for ever.
 pub(crate) fn sleep(time: core::time::Duration) {
+    // SAFETY: zeroes are a valid `timespec`, and the call only reads it.
+    let sleep_once = || unsafe {
+        let mut request: libc::timespec = core::mem::zeroed();
+        (request.tv_sec, request.tv_nsec) = (time.as_secs() as _, time.subsec_nanos() as _);
+        libc::nanosleep(&request, core::ptr::null_mut());
+    };
     #[cfg(not(target_os = "android"))]
     // SAFETY: the pointer is to our own variable, and the state is put back as it was.
     unsafe {
@@ -61,12 +70,12 @@ pub(crate) fn sleep(time: core::time::Duration) {
         const DISABLE: libc::c_int = if cfg!(target_vendor = "apple") { 0 } else { 1 };
         let mut state = 0;
         pthread_setcancelstate(DISABLE, &mut state);
-        std::thread::sleep(time);
+        sleep_once();
         pthread_setcancelstate(state, &mut state);
     }
     // It has no cancellation.
     #[cfg(target_os = "android")]
-    std::thread::sleep(time);
+    sleep_once();
 }
 
 /// Whether the calling thread is scheduled ahead of all ordinary ones.
@@ -229,4 +238,20 @@ pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> 
         let path = core::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy();
         Some((path.into(), found.dli_fbase.addr()))
     }
+}
+
+#[test]
+fn a_signal_ends_a_sleep() {
+    use std::os::unix::thread::JoinHandleExt;
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and no other test uses this signal.
+    unsafe { libc::signal(libc::SIGURG, ignore as *const () as libc::sighandler_t) };
+    let sleeper = std::thread::spawn(|| sleep(core::time::Duration::from_secs(3600)));
+    let is_awake = |_| {
+        // SAFETY: the thread has not been joined.
+        unsafe { libc::pthread_kill(sleeper.as_pthread_t() as _, libc::SIGURG) };
+        sleep(core::time::Duration::from_millis(1));
+        sleeper.is_finished()
+    };
+    assert!((0..60_000).any(is_awake));
 }
