@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 use std::backtrace::{Backtrace, BacktraceStatus};
+use std::time::Instant;
 
 use super::scope::uncharged;
 use crate::hidden::{is_hidden_file, is_in_hidden_crate};
@@ -29,17 +30,21 @@ impl Culprit {
 /// `std` allocates under the one lock of its backtraces, so the culprit may be holding that, as it does
 /// in making an `anyhow` error. Only another thread can try the lock without the risk of a deadlock.
 fn may_capture() -> bool {
-    const TIMEOUT_MS: usize = 2000;
+    const TIMEOUT: Duration = Duration::from_secs(2);
     let probe = Arc::new(());
     let held = Arc::clone(&probe);
     let try_lock = move || drop((uncharged(Backtrace::force_capture), held));
-    let is_done = |_| {
+    if std::thread::panicking() || std::thread::Builder::new().spawn(try_lock).is_err() {
+        return false;
+    }
+    let start = Instant::now();
+    while Arc::strong_count(&probe) > 1 {
+        if start.elapsed() > TIMEOUT {
+            return false;
+        }
         crate::sys::os::sleep(Duration::from_millis(1));
-        Arc::strong_count(&probe) == 1
-    };
-    !std::thread::panicking()
-        && std::thread::Builder::new().spawn(try_lock).is_ok()
-        && (0..TIMEOUT_MS).any(is_done)
+    }
+    true
 }
 
 impl fmt::Display for Culprit {
