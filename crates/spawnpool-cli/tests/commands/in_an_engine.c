@@ -53,6 +53,7 @@ static void fork_in_a_handler(void) {
     signal(SIGVTALRM, SIG_IGN);
 }
 
+enum { FORKS = 2000 };
 static timer_t forker;
 static pthread_key_t last_words;
 static void (*show_frame)(void);
@@ -60,7 +61,7 @@ static void (*show_frame)(void);
 static void fork_again_soon(int signal) {
     fork_and_wait(signal);
     /* Where a page fault takes longer than the delay, the thread gets on only once the signals stop. */
-    if (stage >= 2000) return;
+    if (stage >= FORKS) return;
     timer_settime(forker, 0, &(struct itimerspec){.it_value.tv_nsec = 2000 + stage * 7919L % 40000}, NULL);
 }
 
@@ -97,7 +98,7 @@ static void fork_at_any_moment(void) {
     signal(SIGUSR1, fork_again_soon);
     timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1}, &forker);
     fork_again_soon(0);
-    while (stage < 2000) {
+    while (stage < FORKS) {
         pthread_t worker;
         assert(!pthread_create(&worker, NULL, do_a_short_job, NULL) && !pthread_join(worker, NULL));
     }

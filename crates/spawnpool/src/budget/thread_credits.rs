@@ -256,7 +256,8 @@ impl ThreadCredit {
         true
     }
 
-    /// Another thread has just closed that window. It gives false.
+    /// Takes back a rise that reached a window which another thread had just closed. It always returns false, so
+    /// that `try_count_alloc` can end with this call.
     #[cfg(feature = "__unsized")]
     #[cold]
     #[inline(never)]

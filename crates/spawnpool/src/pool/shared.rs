@@ -22,8 +22,8 @@ use crate::stats::{ClassStats, Stats};
 /// is still open to every thread before the pool refuses, and the counts stay exact. A `fork` waits for every such
 /// pool, so the child can use them.
 ///
-/// Its peaks are exact until several threads make it grow. From then on they can include free chunks on
-/// those stacks: at most 256 of each class for each thread.
+/// Its peaks are exact until several threads use it at its peak, as when they make it grow. From then on they can
+/// include free chunks on those stacks: at most 256 of each class for each thread.
 ///
 /// ```
 /// use spawnpool::{Config, SizeClasses, SyncPool};

@@ -51,7 +51,8 @@ pub struct ThreadState {
 }
 
 // SAFETY: the cells of a registered state belong to the holder of its claim, and other threads use only its
-// atomics. Of the two states below only those are written, since only `peek` and `try_peek` hand them out.
+// atomics. All threads share the two states below, but only `peek` and `try_peek` hand those out, and their
+// callers write nothing but atomics there.
 unsafe impl Sync for ThreadState {}
 
 /// What a thread points to before its first call.

@@ -215,7 +215,7 @@ impl Tags {
         sampled | (u32::from(high) * u32::from(HAS_SECOND) + u32::from(first % HAS_SECOND))
     }
 
-    /// It is not sampled.
+    /// `difference` does not have the bit `IS_SAMPLED`.
     #[inline(always)]
     fn set_difference(self, difference: u32) {
         let mut first = difference as u16;

@@ -273,7 +273,10 @@ impl<G: LockPolicy> ClassCaches<G> {
     /// Sends every thread to the table from now on. Returns false if there is none, or they go there already.
     pub(super) fn spread(&self, inside: Inside<'_>) -> bool {
         let is_due = self.has_table() && !self.is_spread.swap(true, Relaxed);
-        is_due.then(|| self.first.ownership.give_up(inside)).is_some()
+        if is_due {
+            self.first.ownership.give_up(inside);
+        }
+        is_due
     }
 
     /// # Safety

@@ -238,8 +238,11 @@ impl<G: LockPolicy> RawPool<G> {
             self.add_caches(class, usize::MAX);
         }
         if class.caches.has_table() && class.caches.count() == 1 {
-            self.lock
-                .enter(|inside| class.caches.spread(inside).then(|| self.drain(class, inside)));
+            self.lock.enter(|inside| {
+                if class.caches.spread(inside) {
+                    self.drain(class, inside);
+                }
+            });
         }
     }
 
