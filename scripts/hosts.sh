@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the programs in hosts/: fibers in optimised builds, a plugin that is reloaded, and C++'s operators.
+# Runs the programs in hosts/: fibers in optimised builds, a dynamic standard library, and C++'s operators.
 # Usage: hosts.sh SPAWNPOOL
 set -euo pipefail
 spawnpool=$(realpath "$1")
@@ -13,15 +13,13 @@ cargo run --quiet --release --package spawnpool-hosts
 cargo run --quiet --release --package spawnpool-hosts --target-dir "$built/lto" \
     --config profile.release.lto=true --config profile.release.codegen-units=1
 
-cargo build --quiet --release --package spawnpool-c
-cd "$work"
-for version in 1 2; do
-    cc -shared -fPIC -DVERSION=$version "-I$root/crates/spawnpool-c/include" "$root/hosts/plugin.c" \
-        "$built/release/libspawnpool_c.a" -lpthread -ldl -lm -o plugin$version.so
-done
-cc "$root/hosts/reloads.c" -pthread -ldl -o reloads
-./reloads
+# With the standard library as a dylib, a game that has our allocator stops and says why.
+if RUSTFLAGS=-Cprefer-dynamic cargo run --quiet --package spawnpool-hosts --target-dir "$built/dynamic" 2>"$work/said"; then
+    exit 1
+fi
+grep -qF '#[cfg(not(feature = "dynamic_linking"))]' "$work/said"
 
+cd "$work"
 for own in -UOWN -DOWN; do
     c++ -std=c++17 -O1 -w $own "$root/hosts/operators.cpp" -ldl -o operators
     XDG_CACHE_HOME=$work "$spawnpool" run -- ./operators

@@ -6,6 +6,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
 source scripts/toolchains.sh
+# shellcheck source=scripts/checking.sh
+source scripts/checking.sh
 library=(--package spawnpool --features "allocator-api2,plan,serde")
 
 with_wine() {
@@ -41,7 +43,7 @@ windows_instructions() {
     done
 }
 
-# The C library through CMake, its tests, and a recording that is named from DWARF and from a PDB.
+# The archive for MinGW, the C library's tests, and a recording that is named from DWARF and from a PDB.
 windows_c() {
     with_wine
     debian clang cmake lld
@@ -50,17 +52,20 @@ windows_c() {
     runtime=$(dirname "$(x86_64-w64-mingw32-g++-posix -print-file-name=libstdc++-6.dll)")
     WINEPATH+=";$runtime;/usr/x86_64-w64-mingw32/lib;$work/prefix/bin"
     rm -rf "$work"
-    in_std_source cmake -S . -B "$work/library" "$toolchain" -DSPAWNPOOL_CARGO_FLAGS=-Zbuild-std \
-        -DSPAWNPOOL_CARGO_TARGET_DIR="$tools/target-source"
-    in_std_source cmake --build "$work/library"
-    cmake --install "$work/library" --prefix "$work/prefix"
+    local archive
+    archive=$(in_std_source scripts/archive.sh "$work" "$toolchain" -DSPAWNPOOL_CARGO_FLAGS=-Zbuild-std \
+        -DSPAWNPOOL_CARGO_TARGET_DIR="$tools/target-source")
+    (cd "$work" && cmake -E tar xf "$archive" && mv "${archive%.zip}" prefix)
+    defines_only_ours x86_64-w64-mingw32-nm "$work/prefix/lib/libspawnpool_c.a"
+    cmake -S "$crate/tests/guest" -B "$work/guest" "$toolchain" -DARCHIVE="$archive"
+    cmake --build "$work/guest" --target game
+    wine "$work/guest/game.exe"
     cmake -S "$crate/tests/outside" -B "$work/outside" "$toolchain" -DCMAKE_PREFIX_PATH="$work/prefix"
     cmake --build "$work/outside" --parallel 2
     ctest --test-dir "$work/outside" --output-on-failure --no-tests=error
 
     cargo build
-    with_std_source build --target x86_64-pc-windows-gnu -Zbuild-std
-    local linux windows=$tools/target-source/x86_64-pc-windows-gnu/debug/spawnpool.exe
+    local linux windows=$work/prefix/bin/spawnpool.exe
     local game=("$crate/tests/recorded.c" -I"$work/prefix/include" -L"$work/prefix/lib" -lspawnpool_c -g)
     linux=$(realpath "${CARGO_TARGET_DIR:-target}/debug/spawnpool")
     cd "$work"

@@ -3,8 +3,8 @@
 # `spawnpool_malloc`, linked each way. Needs valgrind.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-cargo build --quiet --release --package spawnpool-c
-built=$(realpath "${CARGO_TARGET_DIR:-target}/release")
+# shellcheck source=bench/cpp/library.sh
+source bench/cpp/library.sh
 for library in libspawnpool_c.a libspawnpool_c.so; do
     c++ -std=c++17 -O2 -Icrates/spawnpool-c/include bench/cpp/malloc_in.cpp "$built/$library" -Wl,-rpath,"$built" -o "$built/malloc_in_bench"
     for arguments in 1 2 1000 "1 scope" "1000 scope"; do

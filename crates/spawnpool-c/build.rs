@@ -7,7 +7,9 @@ fn main() {
     match var("CARGO_CFG_TARGET_OS").as_deref() {
         // An Android package may hold no file with a version in its name.
         Ok("android") => {
-            println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libspawnpool_c.so,-z,nodelete")
+            println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libspawnpool_c.so,-z,nodelete");
+            // Newer devices have pages of 16 KiB, and load no library that is aligned to less.
+            println!("cargo::rustc-link-arg-cdylib=-Wl,-z,max-page-size=16384");
         }
         Ok("linux" | "freebsd") => {
             println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libspawnpool_c.so.0,-z,nodelete");

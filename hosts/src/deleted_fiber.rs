@@ -1,4 +1,4 @@
-//! Windows calls the callbacks of fiber-local storage when a fiber is deleted, too.
+//! Windows calls the callbacks of fiber-local storage when a fiber is deleted, too, so they cannot tell a thread's end.
 
 use std::ffi::c_void;
 use std::hint::black_box;
@@ -63,4 +63,26 @@ pub(crate) fn leaves_its_threads_cache_open() {
         WaitForSingleObject(thread, u32::MAX);
     }
     assert!(taken < 100, "{taken} locks");
+}
+
+unsafe extern "system" fn end_as_a_fiber(_: Pointer) -> u32 {
+    // SAFETY: the thread is no fiber yet.
+    unsafe { ConvertThreadToFiber(null_mut()) };
+    drop(black_box(Vec::from_iter((1..2000).map(|size| vec![1u8; size / 2]))));
+    0
+}
+
+pub(crate) fn a_thread_that_ends_as_one_leaves_nothing_behind() {
+    let wave = |threads| {
+        for _ in 0..threads {
+            // SAFETY: the thread takes no argument.
+            unsafe {
+                let thread = CreateThread(null_mut(), 0, end_as_a_fiber, null_mut(), 0, null_mut());
+                WaitForSingleObject(thread, u32::MAX);
+            }
+        }
+        HEAP.stats().reserved_bytes
+    };
+    let (before, after) = (wave(10), wave(300));
+    assert!(after < before + (1 << 20), "{before} {after}");
 }

@@ -16,6 +16,8 @@ fn main() {
     short_threads::leave_nothing_behind();
     #[cfg(windows)]
     deleted_fiber::leaves_its_threads_cache_open();
+    #[cfg(windows)]
+    deleted_fiber::a_thread_that_ends_as_one_leaves_nothing_behind();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     moving_fiber::uses_the_state_of_the_thread_that_it_is_on();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -9,11 +9,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
+#if defined(__cplusplus) && (__cplusplus >= 201103L || defined(_MSC_VER))
 #define SPAWNPOOL_NOEXCEPT noexcept
-extern "C" {
 #else
 #define SPAWNPOOL_NOEXCEPT
+#endif
+
+#ifdef __cplusplus
+extern "C" {
 #endif
 
 #define SPAWNPOOL_VERSION_MAJOR 0
@@ -286,7 +289,7 @@ void *spawnpool_calloc_in(const spawnpool_budget *budget, size_t count, size_t s
 /* `memory` is NULL or a block of this budget. Only what it adds must fit, so shrinking is never refused. */
 void *spawnpool_realloc_in(const spawnpool_budget *budget, void *memory, size_t size) SPAWNPOOL_NOEXCEPT;
 
-/* Whether it is a block of this heap. `memory` is NULL, or a block of this heap or of the system's. */
+/* Whether it is a block of this heap. `memory` is NULL, or a block in use of any allocator. */
 int spawnpool_heap_owns(const void *memory) SPAWNPOOL_NOEXCEPT;
 /* Maps and touches memory now, and keeps it until a trim. */
 spawnpool_status spawnpool_heap_reserve(size_t bytes) SPAWNPOOL_NOEXCEPT;

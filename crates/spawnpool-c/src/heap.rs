@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
     HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, alloc_on_credit, alloc_within_limits, check_size,
-    free_unsized, give_back, is_profiling, is_tracked_block, realloc_within_limits,
+    free_small_or_else, give_back, is_profiling, is_tracked_block, realloc_within_limits,
     tracked_layout_of, with_rounding,
 };
 
@@ -86,10 +86,64 @@ unsafe extern "C" fn spawnpool_realloc(memory: Option<NonNull<u8>>, size: usize)
     take(size, old.align(), |new| unsafe { HEAP.realloc(memory.as_ptr(), old, new.size()) })
 }
 
+fn as_pointer(memory: Option<NonNull<u8>>) -> *mut u8 {
+    memory.map_or(null_mut(), NonNull::as_ptr)
+}
+
+/// # Safety
+/// It is null, or a block of this heap that is not used again.
+#[inline(never)]
+unsafe extern "C" fn free_any_block(memory: Option<NonNull<u8>>) {
+    if let Some(block) = memory {
+        // SAFETY: that layout frees it.
+        unsafe { HEAP.dealloc(block.as_ptr(), tracked_layout_of(block)) };
+    }
+}
+
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn spawnpool_free(memory: Option<NonNull<u8>>) {
     // SAFETY: it is null, or a block of this heap that is not used again.
-    unsafe { free_unsized(memory.map_or(null_mut(), NonNull::as_ptr)) }
+    unsafe { free_small_or_else(as_pointer(memory), || free_any_block(memory)) }
+}
+
+/// # Safety
+/// It is null, or a block of any allocator that is not used again.
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+#[inline(always)]
+pub(crate) unsafe fn free_or_pass_on(memory: Option<NonNull<u8>>, pass_on: impl FnOnce()) {
+    // SAFETY: only a block of this heap is freed here.
+    unsafe {
+        match spawnpool_heap_owns(memory) {
+            0 => pass_on(),
+            _ => spawnpool_free(memory),
+        }
+    }
+}
+
+/// For `operator delete`, which gives `usize::MAX` if it has no size.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_detail_delete(
+    memory: Option<NonNull<u8>>,
+    size: usize,
+    free_foreign: unsafe extern "C" fn(Option<NonNull<u8>>),
+) {
+    #[inline(never)]
+    unsafe extern "C" fn slowly(
+        memory: Option<NonNull<u8>>,
+        size: usize,
+        free_foreign: unsafe extern "C" fn(Option<NonNull<u8>>),
+    ) {
+        // SAFETY: each block goes to its own allocator.
+        unsafe {
+            match (spawnpool_heap_owns(memory), size) {
+                (0, _) => free_foreign(memory),
+                (_, usize::MAX) => free_any_block(memory),
+                _ => spawnpool_free_sized(memory, size),
+            }
+        }
+    }
+    // SAFETY: it is null, or a block of this heap or of that function, and is not used again.
+    unsafe { free_small_or_else(as_pointer(memory), || slowly(memory, size, free_foreign)) }
 }
 
 #[unsafe(no_mangle)]
@@ -192,8 +246,8 @@ unsafe extern "C" fn spawnpool_usable_size(memory: Option<NonNull<u8>>) -> usize
 }
 
 #[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn spawnpool_heap_owns(memory: Option<NonNull<u8>>) -> c_int {
-    // SAFETY: it is a block of ours or of the system's heap, which has a header before it.
+unsafe extern "C" fn spawnpool_heap_owns(memory: Option<NonNull<u8>>) -> c_int {
+    // SAFETY: it is a block in use.
     memory.is_some_and(|memory| unsafe { is_tracked_block(memory) }).into()
 }
 

@@ -1,4 +1,4 @@
-// Built without exceptions or RTTI, and with AddressSanitizer, which has every form of `new` too.
+// Built without exceptions or RTTI.
 
 #define SPAWNPOOL_REPLACE_NEW_DELETE
 #include <spawnpool.hpp>

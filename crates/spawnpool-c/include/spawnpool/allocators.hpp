@@ -2,14 +2,18 @@
 #ifndef SPAWNPOOL_ALLOCATORS_HPP
 #define SPAWNPOOL_ALLOCATORS_HPP
 
-#if __has_include(<memory_resource>)
+// Apple's C++ library has the header for every target, but the code only from macOS 14 and iOS 17.
+#if __has_include(<memory_resource>) && \
+    !(defined(__ENVIRONMENT_MAC_OS_X_VERSION_MIN_REQUIRED__) && __ENVIRONMENT_MAC_OS_X_VERSION_MIN_REQUIRED__ < 140000) && \
+    !(defined(__ENVIRONMENT_IPHONE_OS_VERSION_MIN_REQUIRED__) && __ENVIRONMENT_IPHONE_OS_VERSION_MIN_REQUIRED__ < 170000)
+#define SPAWNPOOL_HAS_MEMORY_RESOURCE 1
 #include <memory_resource>
 #endif
 
 #include "arena.hpp"
 #include "pool.hpp"
 
-namespace spawnpool {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
 
 // Puts a standard container in a pool, which must outlive it.
 template <class T> class allocator {
@@ -62,7 +66,7 @@ private:
     detail::arena_path path_;
 };
 
-#if __has_include(<memory_resource>)
+#ifdef SPAWNPOOL_HAS_MEMORY_RESOURCE
 // Puts `std::pmr` containers in a pool or an arena, which must outlive them.
 class memory_resource final : public std::pmr::memory_resource {
 public:

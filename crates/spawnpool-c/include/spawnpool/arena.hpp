@@ -5,7 +5,7 @@
 #include "budget.hpp"
 #include "fast_paths.hpp"
 
-namespace spawnpool {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
 
 // What an arena and its scopes have in common.
 class basic_arena {

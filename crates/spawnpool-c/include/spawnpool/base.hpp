@@ -2,6 +2,10 @@
 #ifndef SPAWNPOOL_BASE_HPP
 #define SPAWNPOOL_BASE_HPP
 
+#if __cplusplus < 201703L && !(defined(_MSVC_LANG) && _MSVC_LANG >= 201703L)
+#error "spawnpool's C++ headers need C++17. In CMake: target_compile_features(game PRIVATE cxx_std_17)"
+#endif
+
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -12,14 +16,21 @@
 
 #include "../spawnpool.h"
 
-namespace spawnpool {
+// Each module may have its own copy of the library, so it must also call its own copies of these inline functions. If
+// they were hidden, gcc would warn of every class that has one of ours as a member.
+#ifdef __ELF__
+#define SPAWNPOOL_DETAIL_OWN_COPY [[gnu::visibility("protected")]]
+#else
+#define SPAWNPOOL_DETAIL_OWN_COPY
+#endif
 
-using stats = spawnpool_stats;
+// This type is one for all modules, so that any can catch it.
+namespace spawnpool {
 
 // The calling thread's last failure.
 class error : public std::bad_alloc {
 public:
-    error() noexcept { std::snprintf(message_, sizeof message_, "%s", spawnpool_last_message()); }
+    SPAWNPOOL_DETAIL_OWN_COPY error() noexcept { std::snprintf(message_, sizeof message_, "%s", spawnpool_last_message()); }
     spawnpool_status status() const noexcept { return status_; }
     // That of the budget which refused, or 0.
     std::uintptr_t user_data() const noexcept { return user_data_; }
@@ -30,6 +41,12 @@ private:
     std::uintptr_t user_data_ = spawnpool_last_user_data();
     char message_[256];
 };
+
+} // namespace spawnpool
+
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
+
+using stats = spawnpool_stats;
 
 namespace detail {
 

@@ -11,7 +11,13 @@
 
 #include "pool.hpp"
 
-namespace spawnpool::boost_pool {
+// The modules that share one library also share its singletons.
+#ifdef SPAWNPOOL_STATIC
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
+#else
+namespace spawnpool {
+#endif
+namespace boost_pool {
 
 struct default_user_allocator_new_delete {
     using size_type = std::size_t;
@@ -399,5 +405,6 @@ public:
     static void deallocate(T *memory) { deallocate(memory, 1); }
 };
 
-} // namespace spawnpool::boost_pool
+} // namespace boost_pool
+} // namespace spawnpool
 #endif

@@ -9,7 +9,7 @@
 
 #include "base.hpp"
 
-namespace spawnpool {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
 
 // A named account in a tree. Pools that charge it may outlive this handle.
 class budget {

@@ -19,7 +19,8 @@
 #define SPAWNPOOL_DETAIL_COLD __declspec(noinline)
 #endif
 
-namespace spawnpool::detail {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
+namespace detail {
 
 constexpr bool has_fast_paths = sizeof(void *) == 8;
 constexpr std::memory_order relaxed = std::memory_order_relaxed;
@@ -82,7 +83,8 @@ struct cursor {
     std::atomic<std::size_t> limit;
 };
 
-} // namespace spawnpool::detail
+} // namespace detail
+} // namespace spawnpool
 
 extern "C" {
 void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
@@ -90,7 +92,8 @@ void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
 spawnpool::detail::cursor *spawnpool_layout_2_cursor(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
 }
 
-namespace spawnpool::detail {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
+namespace detail {
 
 // A type's alignment divides its size.
 constexpr std::size_t natural_align(std::size_t size) noexcept {
@@ -137,5 +140,6 @@ private:
     cursor *cursor_;
 };
 
-} // namespace spawnpool::detail
+} // namespace detail
+} // namespace spawnpool
 #endif

@@ -4,7 +4,7 @@
 
 #include "budget.hpp"
 
-namespace spawnpool {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
 
 // Names an object of a `handle_pool<T>`. One that is made empty names none.
 template <class T> struct object_handle {

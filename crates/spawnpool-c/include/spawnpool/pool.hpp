@@ -10,7 +10,7 @@
 // The start of the value that holds this address.
 extern "C" void *spawnpool_detail_start_of(const spawnpool_pool *, const void *address) noexcept;
 
-namespace spawnpool {
+namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
 
 namespace detail {
 

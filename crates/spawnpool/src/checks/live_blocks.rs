@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::ARE_ON;
 use crate::raw::{MASK_BITS, set_bits};
@@ -43,6 +43,8 @@ pub(crate) trait HeapHook {
 
 /// The blocks in a fallback. They are large, so they are few.
 static LARGE: [AtomicBlock; 4096] = [const { AtomicBlock::new() }; 4096];
+/// No entry of `LARGE` from this one on has been used.
+static LARGE_END: AtomicUsize = AtomicUsize::new(0);
 /// Set once `LARGE` has overflowed. An address outside the regions can then no longer be checked.
 static HAS_TOO_MANY_LARGE: AtomicBool = AtomicBool::new(false);
 
@@ -63,7 +65,8 @@ unsafe fn with_bit<R>(memory: NonNull<u8>, work: impl FnOnce(&AtomicBits, u64) -
 }
 
 fn replace_large(old: Option<NonNull<u8>>, new: Option<NonNull<u8>>) -> bool {
-    LARGE.iter().any(|entry| entry.replace(old, new))
+    let found = LARGE.iter().position(|entry| entry.replace(old, new));
+    found.inspect(|at| _ = LARGE_END.fetch_max(at + 1, Relaxed)).is_some()
 }
 
 #[inline]
@@ -76,12 +79,12 @@ pub(super) unsafe fn add(memory: NonNull<u8>) {
 }
 
 #[inline]
-pub(super) unsafe fn contains(memory: NonNull<u8>) -> bool {
+pub(crate) unsafe fn contains(memory: NonNull<u8>) -> bool {
     // SAFETY: the two contracts are the same.
     match unsafe { with_bit(memory, AtomicBits::has) } {
         Some(is_marked) => is_marked && memory.addr().get().is_multiple_of(UNIT),
         None => {
-            LARGE.iter().any(|entry| entry.peek() == Some(memory))
+            LARGE[..LARGE_END.load(Relaxed)].iter().any(|entry| entry.peek() == Some(memory))
                 || HAS_TOO_MANY_LARGE.load(Relaxed)
         }
     }

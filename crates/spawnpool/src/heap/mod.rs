@@ -18,7 +18,7 @@ pub(crate) use raw::global_alloc::{pop, push};
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) use raw::headed::FallbackHeader;
 #[cfg(feature = "__unsized")]
-pub(crate) use raw::headed::is_headed;
+pub(crate) use raw::headed::headed_layout;
 pub(crate) use raw::{
     cache::Cache,
     process::{close, trim_for_unload},

@@ -2,6 +2,11 @@
 
 pub use crate::checks::ARE_ON as HAS_CHECKS;
 pub use crate::pool::{ByAddress, Remember};
+#[cfg(all(
+    feature = "__bindings",
+    any(target_os = "linux", target_os = "android", target_os = "freebsd")
+))]
+pub use crate::sys::bindings::{Definition, LoadedModule, for_each_module, rebind};
 pub use crate::sys::fork::{guard_forks, with_outer_lock};
 #[cfg(feature = "__unsized")]
 pub use crate::{
@@ -16,7 +21,7 @@ pub use crate::{
         alloc_on_credit, alloc_within_limits, give_back, realloc_within_limits,
     },
     tracked::raw::without_sizes::{
-        UNSIZED, Unsized, alloc_aligned, free_unsized, is_tracked_block, tracked_layout_of,
+        UNSIZED, Unsized, alloc_aligned, free_small_or_else, is_tracked_block, tracked_layout_of,
     },
 };
 

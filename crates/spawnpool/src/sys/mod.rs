@@ -1,6 +1,13 @@
 //! The machine and the OS: system calls, locks and atomics, `fork`, stacks, and per-thread state.
 
+#[cfg(all(
+    feature = "__bindings",
+    any(target_os = "linux", target_os = "android", target_os = "freebsd")
+))]
+pub(crate) mod bindings;
 mod cpu;
+#[cfg(feature = "std")]
+pub(crate) mod dynamic_std;
 pub(crate) mod fork;
 mod invariant;
 #[cfg(feature = "std")]

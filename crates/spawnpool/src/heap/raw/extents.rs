@@ -14,7 +14,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 
-use super::headed::FallbackHeader;
+use super::headed::headed_layout;
 use super::pages::PAGE_UNITS;
 use super::region::{Page, REGION_BYTES, Region};
 use crate::checks;
@@ -204,7 +204,7 @@ pub(super) unsafe fn has_small_class(memory: *mut u8, class: HeapClass) -> bool 
 /// Its alignment is not the block's own, but one that leads to its tier.
 ///
 /// # Safety
-/// `memory` is in use. It came from `Global` with a `Headed` fallback, or has 16 readable bytes before it.
+/// `memory` is in use. It came from `Global` with a `Headed` fallback, or from another allocator.
 #[inline]
 pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     let memory = with_block_provenance(memory);
@@ -212,7 +212,7 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
         // SAFETY: the caller keeps the block in use.
         return Some(unsafe { checks::heap::verify(memory, None) });
     }
-    // SAFETY: it is a block in use, or has readable bytes before it.
+    // SAFETY: it is a block in use.
     let (size, align) = unsafe {
         if let Some(class) = class_of(memory.as_ptr()) {
             (class.bytes(), CHUNK_UNIT)
@@ -226,7 +226,7 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
                 }
             }
         } else {
-            return FallbackHeader::of(memory).read().layout(memory);
+            return headed_layout(memory);
         }
     };
     // SAFETY: the alignment is a power of two, and the size that of a block.

@@ -4,12 +4,15 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::sys::os;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
 pub(crate) struct FallbackHeader {
     size: usize,
-    /// Made from the address, to tell our blocks from another allocator's.
+    /// Made from its address and one of ours, to tell our blocks from those of another allocator or another copy of us.
     seal: u32,
     /// The block's tag. A block in a region has its own in `Tags`.
     pub(crate) tag: u16,
@@ -25,10 +28,10 @@ impl FallbackHeader {
     }
 
     fn seal(memory: NonNull<u8>) -> u32 {
-        (memory.addr().get() >> 4) as u32 | 1 << 31
+        ((memory.addr().get() ^ AT_PAGE_START.as_ptr().addr()) >> 4) as u32 | 1 << 31
     }
 
-    pub(super) fn layout(self, memory: NonNull<u8>) -> Option<Layout> {
+    fn layout(self, memory: NonNull<u8>) -> Option<Layout> {
         let align = 1usize
             .checked_shl(self.align_log.into())
             .filter(|_| self.seal == Self::seal(memory))?;
@@ -36,13 +39,28 @@ impl FallbackHeader {
     }
 }
 
-/// Whether a block outside the regions is ours.
+/// The smallest page that any system has.
+const PAGE_BYTES: usize = 4096;
+
+/// How many of our blocks in use begin a page. Other allocators have many such, often with nothing mapped before them.
+static AT_PAGE_START: AtomicUsize = AtomicUsize::new(0);
+
+fn begins_page(memory: *mut u8) -> bool {
+    memory.addr().is_multiple_of(PAGE_BYTES)
+}
+
+/// The layout of a block outside the regions, if it is ours.
 ///
 /// # Safety
-/// There are 16 readable bytes before `memory`.
-pub(crate) unsafe fn is_headed(memory: NonNull<u8>) -> bool {
-    // SAFETY: the caller vouches for those bytes, and any bits are a header.
-    unsafe { FallbackHeader::of(memory).read_unaligned() }.layout(memory).is_some()
+/// `memory` is a block in use, of any allocator.
+#[inline]
+pub(crate) unsafe fn headed_layout(memory: NonNull<u8>) -> Option<Layout> {
+    let address = memory.addr().get();
+    let has_header = address.is_multiple_of(size_of::<FallbackHeader>())
+        && (!begins_page(memory.as_ptr())
+            || AT_PAGE_START.load(Relaxed) > 0 && os::is_readable(address - PAGE_BYTES));
+    // SAFETY: these bytes are in the block's own page or in one that can be read, and any bits are a header.
+    has_header.then(|| unsafe { FallbackHeader::of(memory).read() }.layout(memory))?
 }
 
 /// A fallback that keeps each block's layout in front of it.
@@ -68,7 +86,16 @@ unsafe fn headed(layout: Layout, alloc: impl FnOnce(Layout) -> *mut u8) -> *mut 
             tag: 0,
             align_log,
         });
+        if begins_page(memory.as_ptr()) {
+            AT_PAGE_START.fetch_add(1, Relaxed);
+        }
         memory.as_ptr()
+    }
+}
+
+fn note_gone(memory: *mut u8) {
+    if begins_page(memory) {
+        AT_PAGE_START.fetch_sub(1, Relaxed);
     }
 }
 
@@ -88,8 +115,11 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
         // SAFETY: it was allocated with this layout, which therefore has a whole.
         unsafe {
             let whole = with_header(layout).unwrap_unchecked();
+            // The same address may become another allocator's block.
+            FallbackHeader::of(NonNull::new_unchecked(memory)).as_mut().seal = 0;
             self.0.dealloc(memory.sub(whole.align()), whole);
         }
+        note_gone(memory);
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
@@ -97,7 +127,15 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
         // SAFETY: as above; the alignment, and so the block's offset, stays the same.
         unsafe {
             let old = with_header(layout).unwrap_unchecked();
-            headed(new, |whole| self.0.realloc(memory.sub(old.align()), old, whole.size()))
+            let header = FallbackHeader::of(NonNull::new_unchecked(memory)).as_ptr();
+            let seal = core::mem::take(&mut (*header).seal);
+            let moved =
+                headed(new, |whole| self.0.realloc(memory.sub(old.align()), old, whole.size()));
+            match moved.is_null() {
+                true => (*header).seal = seal,
+                false => note_gone(memory),
+            }
+            moved
         }
     }
 }
@@ -110,4 +148,24 @@ fn a_seal_holds_for_one_address() {
         FallbackHeader { size: 100, seal: FallbackHeader::seal(address(0)), tag: 0, align_log: 4 };
     assert_eq!([0, 16].map(|offset| header.layout(address(offset)).is_some()), [true, false]);
     assert!(header.seal >= 1 << 31, "a small number of another allocator is no seal");
+}
+
+#[cfg(all(unix, not(miri)))]
+#[test]
+fn a_foreign_block_with_nothing_before_it_is_not_read() {
+    let (heap, page) = (Headed(std::alloc::System), os::page_bytes());
+    let layout = Layout::from_size_align(page, page).unwrap();
+    let mapping = os::map(2 * page, page).unwrap();
+    // SAFETY: the second page stands in for another allocator's block, and ours is freed once.
+    unsafe {
+        assert_eq!(libc::mprotect(mapping.as_ptr().cast(), page, libc::PROT_NONE), 0);
+        assert_eq!(headed_layout(mapping.add(page)), None);
+        let ours = NonNull::new(heap.alloc(layout)).unwrap();
+        assert_eq!(
+            [mapping.add(page), ours].map(|block| headed_layout(block)),
+            [None, Some(layout)]
+        );
+        heap.dealloc(ours.as_ptr(), layout);
+        os::unmap(mapping, 2 * page);
+    }
 }

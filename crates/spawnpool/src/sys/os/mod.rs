@@ -20,7 +20,8 @@ mod memory;
 
 #[cfg(feature = "std")]
 #[cfg_attr(all(unix, not(target_os = "emscripten"), not(miri)), path = "unix_exit.rs")]
-#[cfg_attr(any(miri, target_os = "emscripten", not(unix)), path = "std_exit.rs")]
+#[cfg_attr(all(windows, not(miri)), path = "windows_exit.rs")]
+#[cfg_attr(any(miri, target_os = "emscripten", not(any(unix, windows))), path = "std_exit.rs")]
 mod exit;
 
 #[cfg(feature = "std")]

@@ -24,7 +24,10 @@ pub(crate) fn is_real_time() -> bool {
     false
 }
 
-pub(super) fn stay_loaded() {}
+/// All is one module here.
+pub(crate) fn module_start(_address: usize) -> usize {
+    0
+}
 
 pub(crate) fn is_process_ending() -> bool {
     false

@@ -1,6 +1,4 @@
 //! A call at a thread's end, by the destructor of one of `std`'s thread-locals.
-//!
-//! On Windows, a callback of fiber-local storage would also come when a fiber is deleted.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +11,7 @@ struct Pending(Cell<Option<Call>>);
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Some((callback, argument)) = self.0.take().filter(|_| !super::is_process_ending()) {
+        if let Some((callback, argument)) = self.0.take() {
             // SAFETY: whoever stored them vouched for this call.
             unsafe { callback(argument) };
         }
@@ -31,9 +29,8 @@ pub(crate) unsafe fn call_at_thread_exit(
     callback: unsafe fn(NonNull<()>),
     argument: NonNull<()>,
 ) -> bool {
-    super::stay_loaded();
     PENDING.try_with(|pending| pending.0.set(Some((callback, argument)))).is_ok()
 }
 
-/// Windows is asked to keep us loaded, and the other systems unload nothing.
+/// These systems unload nothing.
 pub(crate) fn prepare_for_unload() {}

@@ -240,6 +240,16 @@ pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> 
     }
 }
 
+/// The start of the program or library that an address is in, or 0.
+pub(crate) fn module_start(address: usize) -> usize {
+    // SAFETY: zeroes are a valid `Dl_info`, and the address is only compared.
+    unsafe {
+        let mut found: libc::Dl_info = core::mem::zeroed();
+        libc::dladdr(core::ptr::without_provenance(address), &mut found);
+        found.dli_fbase.addr()
+    }
+}
+
 #[test]
 fn a_signal_ends_a_sleep() {
     use std::os::unix::thread::JoinHandleExt;

@@ -152,3 +152,31 @@ pub(crate) fn populate(memory: NonNull<u8>, bytes: usize) {
     }
     let _ = (memory, bytes);
 }
+
+/// Asks the kernel, by a call that reads a word and moves no waiter. Every sandbox allows it.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+#[cold]
+pub(crate) fn is_readable(page: usize) -> bool {
+    #[cfg(target_os = "android")]
+    use libc::__errno as errno_location;
+    #[cfg(target_os = "linux")]
+    use libc::__errno_location as errno_location;
+
+    let command = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel checks the address. `errno` is this thread's own, and is put back.
+    unsafe {
+        let (errno, before) = (errno_location(), *errno_location());
+        let status = libc::syscall(libc::SYS_futex, page, command, 0usize, 0usize, page, 0usize);
+        let cause = errno.replace(before);
+        status == 0 || cause == libc::EAGAIN
+    }
+}
+
+/// Asks the kernel, by a call that reads a path from there and changes nothing.
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+#[cold]
+pub(crate) fn is_readable(page: usize) -> bool {
+    // SAFETY: the kernel checks the address.
+    let status = unsafe { libc::access(core::ptr::without_provenance(page), libc::F_OK) };
+    status == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}

@@ -5,8 +5,9 @@
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use windows_sys::Win32::System::LibraryLoader::{
-    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleA,
-    GetModuleHandleExW, GetProcAddress,
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN,
+    GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleHandleA, GetModuleHandleExW,
+    GetProcAddress,
 };
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::Threading::{
@@ -55,6 +56,16 @@ pub(super) fn stay_loaded() {
         // SAFETY: the pointers are to our own data.
         unsafe { GetModuleHandleExW(pin, IS_PINNED.as_ptr().cast(), &mut core::ptr::null_mut()) };
     }
+}
+
+/// The start of the program or library that an address is in, or 0.
+pub(crate) fn module_start(address: usize) -> usize {
+    let flags =
+        GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    let mut module = core::ptr::null_mut();
+    // SAFETY: the address is only compared, and the result goes to our own variable.
+    unsafe { GetModuleHandleExW(flags, core::ptr::without_provenance(address), &mut module) };
+    module.addr()
 }
 
 /// The other threads have then been killed, perhaps with our locks held.

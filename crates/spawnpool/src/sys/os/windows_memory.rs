@@ -113,3 +113,8 @@ pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Op
 pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<bool> {
     None
 }
+
+/// For the page before a block of the system's heap, which here always has a header of its own.
+pub(crate) fn is_readable(_page: usize) -> bool {
+    true
+}

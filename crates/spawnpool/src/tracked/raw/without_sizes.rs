@@ -8,9 +8,10 @@ use core::ptr::{NonNull, null_mut};
 use super::global_alloc::try_free;
 use super::label::TRAILER_BYTES;
 use crate::checks::heap::BudgetNumber;
-use crate::checks::{Blame, Fault};
+use crate::checks::{ARE_ON, Blame, Fault, live_blocks};
 use crate::heap::{
-    Global, Headed, LargeBlocks, block_bytes, is_headed, is_in_region, layout_of, small_chunk_bytes,
+    Global, Headed, LargeBlocks, block_bytes, headed_layout, is_in_region, layout_of,
+    small_chunk_bytes,
 };
 use crate::raw::with_block_provenance;
 use crate::sys::{BUILT_IN, thread};
@@ -25,7 +26,7 @@ pub const UNSIZED: Unsized = Tracked(Global::WITHOUT_SIZES);
 /// A layout that frees a block of `Tracked`, and whose size is all usable. It aborts if that is not ours.
 ///
 /// # Safety
-/// `memory` is in use, and is ours or has 16 readable bytes before it.
+/// `memory` is a block in use, of any allocator.
 #[inline(always)]
 pub unsafe fn tracked_layout_of(memory: NonNull<u8>) -> Layout {
     #[cold]
@@ -40,18 +41,13 @@ pub unsafe fn tracked_layout_of(memory: NonNull<u8>) -> Layout {
     }
 }
 
-/// Frees a block of `UNSIZED`. Every call in it is a last one, so that it needs no frame.
+/// Frees a small chunk of `UNSIZED` if that is quick, and leaves all else to `otherwise`. Every call in it is a last
+/// one, so that it needs no frame.
 ///
 /// # Safety
 /// `memory` is null, or is as for `tracked_layout_of` and is not used again.
 #[inline(always)]
-pub unsafe fn free_unsized(memory: *mut u8) {
-    #[inline(never)]
-    unsafe extern "C" fn any_block(memory: *mut u8) {
-        // SAFETY: as below.
-        NonNull::new(memory)
-            .inspect(|&block| unsafe { UNSIZED.dealloc(memory, tracked_layout_of(block)) });
-    }
+pub unsafe fn free_small_or_else(memory: *mut u8, otherwise: impl FnOnce()) {
     // SAFETY: a small chunk has tags, and its size is that of its class.
     unsafe {
         thread::try_peek(
@@ -63,7 +59,7 @@ pub unsafe fn free_unsized(memory: *mut u8) {
                     .then_some(())
             },
         )
-        .unwrap_or_else(|| any_block(memory));
+        .unwrap_or_else(otherwise);
     }
 }
 
@@ -73,8 +69,12 @@ pub unsafe fn free_unsized(memory: *mut u8) {
 /// As for `tracked_layout_of`.
 #[inline(always)]
 pub unsafe fn is_tracked_block(memory: NonNull<u8>) -> bool {
-    // SAFETY: a block outside the regions has 16 readable bytes before it.
-    is_in_region(memory) || unsafe { is_headed(memory) }
+    // SAFETY: the caller gives a block in use.
+    is_in_region(memory)
+        || unsafe {
+            // With checks, a guard lies between a block and its header.
+            if ARE_ON { live_blocks::contains(memory) } else { headed_layout(memory).is_some() }
+        }
 }
 
 /// Counts an over-aligned block under the layout that its free will find.

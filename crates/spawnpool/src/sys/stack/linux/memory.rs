@@ -5,6 +5,8 @@
 use core::arch::asm;
 use core::ops::Range;
 
+use crate::sys::os::is_readable;
+
 /// The smallest that any system has.
 const PAGE_BYTES: usize = 4096;
 /// A stack pointer that is further below the thread's top is taken for a fiber's.
@@ -47,19 +49,6 @@ impl Registers {
 #[inline(always)]
 pub(super) fn without_signature(code: usize) -> usize {
     if cfg!(target_arch = "aarch64") { code & ((1 << 48) - 1) } else { code }
-}
-
-/// Asks the kernel, by a call that reads a word and moves no waiter. Every sandbox allows it.
-#[cold]
-fn is_readable(page: usize) -> bool {
-    let command = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
-    // SAFETY: the kernel checks the address. `errno` is this thread's own, and is put back.
-    unsafe {
-        let (errno, before) = (libc::__errno_location(), *libc::__errno_location());
-        let status = libc::syscall(libc::SYS_futex, page, command, 0usize, 0usize, page, 0usize);
-        let cause = errno.replace(before);
-        status == 0 || cause == libc::EAGAIN
-    }
 }
 
 /// The pages of a thread's own stack stay while it lives, so each is checked once. A fiber's can be

@@ -1,0 +1,21 @@
+# A game in C that takes spawnpool from the archive in ARCHIVE, from the checkout in SOURCE, or by find_package.
+cmake_minimum_required(VERSION 3.24)
+project(game LANGUAGES C)
+
+if(ARCHIVE)
+    include(FetchContent)
+    FetchContent_Declare(spawnpool URL "${ARCHIVE}")
+    FetchContent_MakeAvailable(spawnpool)
+elseif(SOURCE)
+    add_subdirectory("${SOURCE}" spawnpool)
+else()
+    find_package(spawnpool 0.1 REQUIRED)
+endif()
+if(CMAKE_PROJECT_VERSION)
+    message(FATAL_ERROR "the game has been given a version")
+endif()
+
+add_executable(game small_game.c)
+target_link_libraries(game PRIVATE spawnpool::spawnpool m)
+install(TARGETS game)
+add_subdirectory(tool)

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20)
+project(example LANGUAGES C)
+find_package(spawnpool REQUIRED)
+add_executable(astar ../../../crates/spawnpool-c/examples/astar.c)
+target_link_libraries(astar PRIVATE spawnpool::spawnpool)
