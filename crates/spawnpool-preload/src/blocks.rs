@@ -9,7 +9,7 @@ use spawnpool::__private::{HAS_CHECKS, MallocTracker, ThreadCache, check_size, l
 
 use crate::counting::{note_allocated, note_freeing, quick_tracker, slow_path};
 use crate::glibc::{ALIGN, foreign, set_errno};
-use crate::{recording, tls};
+use crate::{recording, swaps, tls};
 
 /// What a profile says was asked for: a type's alignment divides its size.
 #[inline(always)]
@@ -23,6 +23,9 @@ fn as_asked(layout: Layout) -> Layout {
 
 /// The end of each slow path that allocates.
 fn finish_allocation(memory: Option<NonNull<u8>>) -> *mut u8 {
+    if swaps::is_loading() {
+        swaps::wrap_newly_loaded();
+    }
     recording::after_allocation();
     if memory.is_none() {
         set_errno(libc::ENOMEM);
@@ -52,7 +55,8 @@ extern "C" fn alloc_other(size: usize) -> *mut u8 {
 
 #[inline(never)]
 extern "C" fn alloc_recorded(size: usize) -> *mut u8 {
-    pop_recorded(size).map_or_else(|| alloc_slow(size, ALIGN, false), NonNull::as_ptr)
+    let quick = if swaps::is_loading() { None } else { pop_recorded(size) };
+    quick.map_or_else(|| alloc_slow(size, ALIGN, false), NonNull::as_ptr)
 }
 
 /// A small chunk that has been counted, if the run is recorded and the cache has one.

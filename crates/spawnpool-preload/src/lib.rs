@@ -15,6 +15,8 @@
 mod blocks;
 mod calls;
 mod counting;
+mod deep_binding;
+mod exec;
 mod fork;
 mod glibc;
 mod history;

@@ -106,10 +106,15 @@ fn destination() -> Option<&'static Destination> {
     DESTINATION.get()?.as_ref()
 }
 
+/// For the constructor, until it calls `start`.
+pub(crate) fn is_asked_for() -> bool {
+    before_call();
+    STAGE.load(Relaxed) == BEFORE_CONSTRUCTOR
+}
+
 /// For the constructor.
 pub(crate) fn start() {
-    before_call();
-    if STAGE.load(Relaxed) == BEFORE_CONSTRUCTOR {
+    if is_asked_for() {
         // SAFETY: both are plain functions. A handler of no module that is registered this early runs
         // after the destructors of all.
         unsafe {

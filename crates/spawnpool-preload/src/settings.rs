@@ -9,9 +9,14 @@ extern "C" fn start() {
         spawnpool::Global::new().set_huge_pages(false);
     }
     crate::tls::uncounted(|| {
-        crate::operators::is_direct();
         crate::glibc::foreign::find_functions();
+        crate::deep_binding::redirect_glibc();
+        crate::operators::replace();
         crate::history::start();
+        if crate::recording::is_asked_for() {
+            crate::swaps::wrap_loaded();
+            crate::exec::intercept();
+        }
         crate::recording::start();
     });
 }

@@ -1,53 +1,60 @@
 //! Marks a frame at each call that shows one on the screen, and passes the call on.
+//!
+//! A wrapper takes the place of each such function in the library that has it. So the game finds the functions that
+//! it would find alone, and a call is seen however it was looked up.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use spawnpool::__private::{end_frame, is_recording};
+use spawnpool::__private::{LoadedModule, end_frame, for_each_module, is_recording, rebind};
 
-use crate::{glibc, recording, tls};
+use crate::{recording, tls};
+
+const NAMES: [&CStr; 9] = [
+    c"SDL_GL_SwapWindow",
+    c"SDL_RenderPresent",
+    c"SDL_UpdateWindowSurface",
+    c"SDL_GL_SwapBuffers",
+    c"SDL_Flip",
+    c"glXSwapBuffers",
+    c"eglSwapBuffers",
+    c"glfwSwapBuffers",
+    c"vkQueuePresentKHR",
+];
 
 /// Each has up to four arguments and perhaps a result, all of them integers or pointers.
 type Swap = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize;
+
+macro_rules! wrappers {
+    ($($at:literal)*) => { [$(wrapper::<$at>),*] };
+}
+
+/// An overlay, a driver and the library that chooses between drivers can each have a function of one name.
+static WRAPPERS: [Swap; 32] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+/// The function that each wrapper calls, or 0. These two change only under the loader's lock.
+static WRAPPED: [AtomicUsize; WRAPPERS.len()] = [const { AtomicUsize::new(0) }; _];
+static LOADS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// One library's call may be made by another's, and is then the same frame.
     static IS_SWAPPING: Cell<bool> = const { Cell::new(false) };
 }
 
-macro_rules! swaps {
-    ($($name:ident),*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name(first: usize, second: usize, third: usize, fourth: usize) -> usize {
-            static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-            let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
-            if REAL.load(Relaxed).is_null() {
-                REAL.store(name.map_or(null_mut(), find), Relaxed);
-            }
-            // SAFETY: it is the function of this name, and gets the caller's arguments as they came.
-            swap(|| unsafe {
-                let real = std::mem::transmute::<*mut c_void, Option<Swap>>(REAL.load(Relaxed));
-                real.map_or(0, |real| real(first, second, third, fourth))
-            })
-        }
-    )*};
+unsafe extern "C-unwind" fn wrapper<const AT: usize>(
+    first: usize,
+    second: usize,
+    third: usize,
+    fourth: usize,
+) -> usize {
+    // SAFETY: it was stored before this wrapper could be found, and gets the caller's arguments as they came.
+    swap(&|| unsafe {
+        std::mem::transmute::<usize, Swap>(WRAPPED[AT].load(Relaxed))(first, second, third, fourth)
+    })
 }
 
-swaps!(
-    SDL_GL_SwapWindow,
-    SDL_RenderPresent,
-    SDL_UpdateWindowSurface,
-    SDL_GL_SwapBuffers,
-    SDL_Flip,
-    glXSwapBuffers,
-    eglSwapBuffers,
-    glfwSwapBuffers,
-    vkQueuePresentKHR
-);
-
-fn swap(real: impl FnOnce() -> usize) -> usize {
+#[inline(never)]
+fn swap(real: &dyn Fn() -> usize) -> usize {
     if !is_recording() || IS_SWAPPING.replace(true) {
         return real();
     }
@@ -60,41 +67,92 @@ fn swap(real: impl FnOnce() -> usize) -> usize {
     result
 }
 
-/// The function that ours hides, or null. Its library then stays loaded.
-///
-/// One that a plugin has brought along is not in the global scope, so every library is asked in turn.
-#[cold]
-fn find(name: &CStr) -> *mut c_void {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-        // SAFETY: these are the loader's record, which has a C string, and the list below.
-        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
-        0
+fn is_loaded(address: usize) -> bool {
+    let mut is_found = false;
+    for_each_module(|module| is_found |= module.contains(address));
+    is_found
+}
+
+/// The wrapper that already calls this function, or else one whose function is gone.
+fn wrapper_for(function: usize) -> Option<usize> {
+    let find = |is_fit: &dyn Fn(usize) -> bool| {
+        WRAPPED.iter().position(|wrapped| is_fit(wrapped.load(Relaxed)))
+    };
+    let at = find(&|wrapped| wrapped == function)
+        .or_else(|| find(&|wrapped| wrapped == 0))
+        .or_else(|| find(&|wrapped| !is_loaded(wrapped)))?;
+    WRAPPED[at].store(function, Relaxed);
+    Some(WRAPPERS[at] as usize)
+}
+
+/// `on_wrapped` gets each name, its function and its wrapper.
+fn wrap_in(module: &LoadedModule, mut on_wrapped: impl FnMut((&'static CStr, usize, usize))) {
+    for name in NAMES {
+        // A definition that leads elsewhere has its wrapper already.
+        if let Some(definition) = module.definition(name)
+            && module.contains(definition.address)
+            && let Some(wrapper) = wrapper_for(definition.address)
+        {
+            // SAFETY: the wrapper passes the call on, and we are never unloaded.
+            unsafe { definition.redirect(wrapper) };
+            on_wrapped((name, definition.address, wrapper));
+        }
     }
-    let mut libraries = Vec::<CString>::new();
-    // SAFETY: the names are C strings, and a handle is used only if it was given.
-    tls::uncounted(|| unsafe {
-        libc::dl_iterate_phdr(Some(add), (&raw mut libraries).cast());
-        let module_of = |function: *const c_void| {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(function, &mut info);
-            info.dli_fbase
-        };
-        let in_library = |library: &CString| {
-            let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            let function =
-                if handle.is_null() { handle } else { libc::dlsym(handle, name.as_ptr()) };
-            let is_real =
-                !function.is_null() && module_of(function) != module_of(find as *const c_void);
-            if !is_real && !handle.is_null() {
-                libc::dlclose(handle);
-            }
-            is_real.then_some(function)
-        };
-        let next = glibc::hidden(name);
-        let mut others =
-            libraries.iter().filter(|library| !library.is_empty()).filter_map(in_library);
-        let found = others.find(|&function| next.is_null() || function == next);
-        libc::dlerror();
-        found.unwrap_or(next)
-    })
+}
+
+/// For the constructor.
+pub(crate) fn wrap_loaded() {
+    let mut changes = Vec::new();
+    for_each_module(|module| {
+        LOADS_SEEN.store(module.loads_in_process(), Relaxed);
+        if let Some(state) = module.loader_state() {
+            LOADER.store(std::ptr::with_exposed_provenance_mut(state), Relaxed);
+        }
+        wrap_in(module, |change| changes.push(change));
+    });
+    if !changes.is_empty() {
+        // SAFETY: each wrapper passes its call on, and the game has not begun.
+        unsafe { rebind(&changes) };
+    }
+}
+
+/// The start of `r_debug` in `link.h`, by which the loader tells a debugger what it is doing.
+#[repr(C)]
+struct LoaderState {
+    version: c_int,
+    modules: usize,
+    breakpoint: usize,
+    activity: c_int,
+}
+
+static IDLE: LoaderState = LoaderState { version: 0, modules: 0, breakpoint: 0, activity: 0 };
+/// It stays `IDLE` in a process that is not recorded.
+static LOADER: AtomicPtr<LoaderState> = AtomicPtr::new((&raw const IDLE).cast_mut());
+
+/// Whether `dlopen` is mapping libraries. It then calls `malloc` once more before it binds anything to them.
+#[inline(always)]
+pub(crate) fn is_loading() -> bool {
+    const RT_ADD: c_int = 1;
+    // SAFETY: the loader keeps its state for good, for reading at any time.
+    unsafe { (&raw const (*LOADER.load(Relaxed)).activity).read_volatile() == RT_ADD }
+}
+
+/// For an allocation while `is_loading`.
+#[cold]
+pub(crate) fn wrap_newly_loaded() {
+    // The outer walk holds the loader's lock over both inner ones. The newest modules are the last.
+    for_each_module(|any| {
+        let loads = any.loads_in_process();
+        let new = loads.wrapping_sub(LOADS_SEEN.swap(loads, Relaxed));
+        if new > 0 {
+            let mut left = 0;
+            for_each_module(|_| left += 1);
+            for_each_module(|module| {
+                if left <= new {
+                    wrap_in(module, drop);
+                }
+                left -= 1;
+            });
+        }
+    });
 }

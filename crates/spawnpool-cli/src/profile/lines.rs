@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::processes::WHY_NOT_RECORDED;
 use super::record::{Header, Record, parse, type_at_a_glance};
 use crate::failure::Failure;
 use crate::progress::Progress;
@@ -136,7 +137,11 @@ impl Lines {
     pub(super) fn require_header(&self) -> Result<(), Failure> {
         match (self.version, self.line.is_empty()) {
             (1.., _) => Ok(()),
-            (_, true) => Err(Failure::in_file(&self.path, 0, "the file is empty")),
+            (_, true) => Err(Failure::in_file(
+                &self.path,
+                0,
+                format_args!("the file is empty. If `run` made it, {WHY_NOT_RECORDED}"),
+            )),
             _ => Err(self.foreign()),
         }
     }

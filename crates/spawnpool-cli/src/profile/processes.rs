@@ -11,6 +11,10 @@ const MAX_PROCESSES: usize = 20_000;
 /// In weighing a process, a call counts as this many bytes of its peak.
 const BYTES_FOR_A_CALL: u64 = 64;
 
+/// What can keep a game out of a profile that `run` makes.
+pub(crate) const WHY_NOT_RECORDED: &str = "the game was not recorded: it is static, 32-bit or setuid, \
+    or a launcher of that kind dropped LD_PRELOAD";
+
 /// It starts each write. Only the first of a process has its name.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -30,6 +34,11 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn weight(&self) -> u64 {
         self.peak_bytes.saturating_add(self.allocs.saturating_mul(BYTES_FOR_A_CALL))
+    }
+
+    /// Whether it is as small as a shell or a tool under `run`.
+    pub(crate) fn is_minor(&self) -> bool {
+        self.part == "malloc" && self.frames == 0 && self.peak_bytes < 4 << 20
     }
 
     /// What `--process` takes for it.

@@ -4,7 +4,7 @@ use super::answers::Answers;
 use super::summary::Summary;
 use crate::answers::Entry;
 use crate::answers::spikes::Measure;
-use crate::profile::Site;
+use crate::profile::{Process, Site, WHY_NOT_RECORDED};
 use crate::units::{self, bytes, count};
 
 const MOST_FINDINGS: usize = 5;
@@ -86,6 +86,13 @@ pub(super) fn preamble(summary: &Summary, answers: &Answers) -> Vec<String> {
             "This is {}. --process chooses another: {}.",
             own.label(),
             others.join(", ")
+        ));
+    }
+    // A profile of version 1 has owners and no processes, and a shell that ends at once leaves neither.
+    let is_from_run = !answers.processes.is_empty() || summary.owners.is_empty();
+    if is_from_run && answers.processes.iter().all(Process::is_minor) {
+        lines.push(format!(
+            "No process took 4 MiB or showed a frame. If these are only its launchers, {WHY_NOT_RECORDED}."
         ));
     }
     lines.push(match (answers.sampling.samples, answers.sampling.exact) {

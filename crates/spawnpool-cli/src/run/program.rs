@@ -1,6 +1,6 @@
 //! Finds a program, and sees whether a preload can reach it.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -32,11 +32,20 @@ pub(super) fn find(name: &OsStr) -> Option<PathBuf> {
         .find(is_runnable)
 }
 
-/// The program or its interpreter, and what about it keeps a preload out.
-pub(super) fn obstacle(program: &Path) -> Option<(PathBuf, &'static str)> {
+/// What about a program keeps a preload out.
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    /// The program ignores `LD_PRELOAD` and keeps it, so it may be a launcher that passes us on.
+    PassesOn(&'static str),
+    /// `LD_PRELOAD` would harm the program, or be removed.
+    Blocks(&'static str),
+}
+
+/// The program or its interpreter, and its obstacle.
+pub(super) fn obstacle(program: &Path) -> Option<(PathBuf, Obstacle)> {
     let path = runner(program)?;
-    let cause = privilege(&path).or_else(|| linking(&path))?;
-    Some((path, cause))
+    let obstacle = privilege(&path).map(Obstacle::Blocks).or_else(|| linking(&path))?;
+    Some((path, obstacle))
 }
 
 /// The program or its interpreter, and a library of its that has a `malloc` and is not glibc.
@@ -58,7 +67,8 @@ pub(super) fn linked_allocator(program: &Path) -> Option<(PathBuf, PathBuf)> {
     let is_allocator = |library: &&Path| {
         !library.ends_with("libc.so.6")
             && library.has_root()
-            && with_elf(library, defines_malloc) == Some(true)
+            && !library.to_string_lossy().contains("/libspawnpool_preload")
+            && with_elf(library, |elf| defines(elf, c"malloc")) == Some(true)
     };
     libraries.find(is_allocator).map(|library| (path, library.into()))
 }
@@ -95,19 +105,28 @@ fn privilege(path: &Path) -> Option<&'static str> {
     }
 }
 
-fn linking(path: &Path) -> Option<&'static str> {
+fn linking(path: &Path) -> Option<Obstacle> {
+    use Obstacle::{Blocks, PassesOn};
+
     let start = start_of(path).filter(|start| start.starts_with(b"\x7fELF"))?;
     if start.get(4) == Some(&1) {
-        return Some("is a 32-bit program");
+        return Some(PassesOn("is a 32-bit program"));
     }
     with_elf(path, |elf| match loader_of(elf) {
-        _ if elf.architecture() != OURS => Some("is for another processor"),
+        _ if elf.architecture() != OURS => Some(Blocks("is for another processor")),
         // The loader itself has none, and can be run with a program's name.
         None if path.file_name()?.as_bytes().starts_with(b"ld-linux") => None,
-        None => Some("is statically linked"),
-        Some(loader) if loader.to_string_lossy().contains("musl") => Some("does not use glibc"),
-        Some(_) => defines_malloc(elf).then_some("has a malloc of its own"),
+        None => Some(PassesOn("is statically linked")),
+        Some(loader) if loader.to_string_lossy().contains("musl") => {
+            Some(Blocks("does not use glibc"))
+        }
+        Some(_) => defines(elf, c"malloc").then_some(Blocks("has a malloc of its own")),
     })?
+}
+
+/// Whether this library is the runtime of a sanitizer that watches the heap.
+pub(super) fn is_sanitizer(library: &Path) -> bool {
+    with_elf(library, |elf| defines(elf, c"__sanitizer_get_allocated_size")) == Some(true)
 }
 
 type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
@@ -123,13 +142,14 @@ fn loader_of(elf: &Elf<'_>) -> Option<PathBuf> {
     Some(OsStr::from_bytes(name).into())
 }
 
-fn defines_malloc(elf: &Elf<'_>) -> bool {
+fn defines(elf: &Elf<'_>, function: &CStr) -> bool {
     let table = elf.elf_dynamic_symbol_table();
     // One read of all the names, since a library can have a hundred thousand.
     let names = elf.section_by_index(table.string_section()).and_then(|section| section.data());
-    let is_malloc = |symbol: &Sym64<Endianness>| {
+    let is_function = |symbol: &Sym64<Endianness>| {
         let name = names.ok().and_then(|names| names.get(symbol.st_name(elf.endian()) as usize..));
-        !symbol.is_undefined(elf.endian()) && name.is_some_and(|name| name.starts_with(b"malloc\0"))
+        !symbol.is_undefined(elf.endian())
+            && name.is_some_and(|name| name.starts_with(function.to_bytes_with_nul()))
     };
-    table.iter().any(is_malloc)
+    table.iter().any(is_function)
 }

@@ -88,6 +88,9 @@ static void *do_a_short_job(void *unused) {
     return unused;
 }
 
+/* The game exports it, so a lookup finds the wrapper that marks a frame. */
+void SDL_RenderPresent(void) {}
+
 /* The signals fall all over the life of a thread: its first call, a frame, a trim and its end. */
 static void fork_at_any_moment(void) {
     *(void **)&show_frame = dlsym(RTLD_DEFAULT, "SDL_RenderPresent");

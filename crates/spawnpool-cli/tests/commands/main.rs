@@ -3,6 +3,8 @@
 #[cfg(has_preload)]
 mod answers;
 mod game;
+#[cfg(has_preload)]
+mod guest;
 #[cfg(target_os = "linux")]
 mod oversized;
 mod profiles;

@@ -229,7 +229,7 @@ fn with_checks_a_correct_program_passes_and_each_fault_is_named() {
 #[test]
 fn it_holds_among_cancellations_signals_and_small_stacks_and_its_statistics_are_true() {
     let folder = Folder::new();
-    folder.compile(include_str!("in_an_engine.c"), "-O1");
+    folder.compile(include_str!("in_an_engine.c"), "-O1 -rdynamic");
     for case in [
         "no_cancellation_point",
         "fork_in_a_handler",
