@@ -4,6 +4,8 @@
 set -euo pipefail
 spawnpool=$(realpath "$1")
 cd "$(dirname "$0")/.."
+# shellcheck source=scripts/checking.sh
+source scripts/checking.sh
 root=$PWD
 built=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 work=$(mktemp -d)
@@ -13,11 +15,10 @@ cargo run --quiet --release --package spawnpool-hosts
 cargo run --quiet --release --package spawnpool-hosts --target-dir "$built/lto" \
     --config profile.release.lto=true --config profile.release.codegen-units=1
 
-# With the standard library as a dylib, a game that has our allocator stops and says why.
-if RUSTFLAGS=-Cprefer-dynamic cargo run --quiet --package spawnpool-hosts --target-dir "$built/dynamic" 2>"$work/said"; then
-    exit 1
-fi
-grep -qF '#[cfg(not(feature = "dynamic_linking"))]' "$work/said"
+# With the standard library as a dylib, pools work, and a game that has our global allocator stops and says why.
+dynamic=(env RUSTFLAGS=-Cprefer-dynamic cargo run --quiet --package spawnpool-hosts --target-dir "$built/dynamic")
+"${dynamic[@]}" --example pools_alone
+refused 'cfg(not(feature = "dynamic_linking"))' "${dynamic[@]}"
 
 cd "$work"
 for own in -UOWN -DOWN; do

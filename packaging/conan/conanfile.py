@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from conan import ConanFile
 from conan.tools.cmake import CMake, CMakeToolchain, cmake_layout
@@ -15,7 +15,8 @@ class SpawnpoolRecipe(ConanFile):
     license = ("MIT", "Apache-2.0")
     topics = ("allocator", "pool", "arena", "gamedev")
     package_type = "library"
-    settings = ("os", "arch", "compiler", "build_type")
+    # Conan replaces the names with an object that has their values.
+    settings: Any = ("os", "arch", "compiler", "build_type")
     options: ClassVar = {"shared": [True, False], "checks": [True, False]}
     default_options: ClassVar = {"shared": False, "checks": False}
 

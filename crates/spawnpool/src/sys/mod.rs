@@ -6,8 +6,6 @@
 ))]
 pub(crate) mod bindings;
 mod cpu;
-#[cfg(feature = "std")]
-pub(crate) mod dynamic_std;
 pub(crate) mod fork;
 mod invariant;
 #[cfg(feature = "std")]

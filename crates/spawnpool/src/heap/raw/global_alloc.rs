@@ -7,20 +7,14 @@ use core::ptr::{NonNull, null_mut};
 
 use super::process::{HEAP, OwnCache};
 use super::tiers::Tiers;
-use crate::heap::global::{Global, Role};
+use crate::heap::global::Global;
 use crate::heap::route::HeapClass;
 use crate::raw::with_block_provenance;
-use crate::sys::dynamic_std;
 use crate::sys::thread::{self, ThreadState};
 
 impl<F: GlobalAlloc> Global<F> {
     #[inline(always)]
     fn tiers(&self) -> Tiers<'_, OwnCache> {
-        // The C library and the `malloc` replacement have their own standard library, and may be called too early to
-        // ask the loader.
-        if matches!(self.role, Role::Unused | Role::Foreign) {
-            dynamic_std::require_one_allocator();
-        }
         Tiers { heap: &HEAP, caches: OwnCache, fallback: &self.fallback, role: self.role }
     }
 

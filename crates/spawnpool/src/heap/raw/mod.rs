@@ -1,7 +1,7 @@
 //! The heap's unsafe core. From the top down:
 //!
 //! ```text
-//! global_alloc  malloc      the entry points for Rust and for C
+//! global_alloc  malloc      the entry points for Rust and for C, with `dynamic_std` to stop where they cannot work
 //! process                   the one heap of the process, and each thread's cache
 //! tiers                     sends a layout to a cache, a page, a span, `large` or the fallback
 //! cache  bin  upkeep        a thread's stacks of chunks, and its share of the chores
@@ -17,6 +17,7 @@ mod bin;
 pub(super) mod cache;
 mod chunk_calls;
 mod deferred;
+mod dynamic_std;
 #[cfg_attr(
     not(feature = "__unsized"),
     allow(dead_code, unreachable_pub, reason = "only C has no sizes")
