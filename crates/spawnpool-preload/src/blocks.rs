@@ -9,7 +9,11 @@ use spawnpool::__private::{HAS_CHECKS, MallocTracker, ThreadCache, check_size, l
 
 use crate::counting::{note_allocated, note_freeing, quick_tracker, slow_path};
 use crate::glibc::{ALIGN, foreign, set_errno};
-use crate::{recording, swaps, tls};
+use crate::{operators, recording, swaps, tls};
+
+/// Which call releases a block. They differ only in where another allocator's block goes.
+pub(crate) const FREE: bool = false;
+pub(crate) const DELETE: bool = true;
 
 /// What a profile says was asked for: a type's alignment divides its size.
 #[inline(always)]
@@ -115,12 +119,12 @@ pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
 /// # Safety
 /// As for `free`.
 #[inline(never)]
-unsafe extern "C" fn release_recorded(memory: *mut u8) {
+unsafe extern "C" fn release_recorded<const IS_DELETE: bool>(memory: *mut u8) {
     // SAFETY: it is null or a block in use. If the tracker is notified twice, it counts once.
     unsafe {
         match quick_tracker() {
-            Some(tracker) => tracker.free_quickly(memory, release_slow),
-            None => release_slow(memory),
+            Some(tracker) => tracker.free_quickly(memory, release_slow::<IS_DELETE>),
+            None => release_slow::<IS_DELETE>(memory),
         }
     }
 }
@@ -128,11 +132,17 @@ unsafe extern "C" fn release_recorded(memory: *mut u8) {
 /// # Safety
 /// As for `free`.
 #[inline(never)]
-unsafe extern "C" fn release_slow(memory: *mut u8) {
+unsafe extern "C" fn release_slow<const IS_DELETE: bool>(memory: *mut u8) {
     let Some(memory) = NonNull::new(memory) else { return };
     // SAFETY: it is a block in use. If the tracker is notified twice, it counts once.
     unsafe {
-        let Some(layout) = layout_of(memory) else { return foreign::free(memory) };
+        let Some(layout) = layout_of(memory) else {
+            return if IS_DELETE {
+                operators::delete_foreign(memory)
+            } else {
+                foreign::free(memory)
+            };
+        };
         if let Some(tracker) = quick_tracker() {
             tracker.freeing(memory, layout.size());
             if tracker.cache().push(memory.as_ptr()) {
@@ -149,11 +159,11 @@ unsafe extern "C" fn release_slow(memory: *mut u8) {
 /// # Safety
 /// As for `free`.
 #[inline(always)]
-pub(crate) unsafe fn release(memory: *mut u8) {
+pub(crate) unsafe fn release<const IS_DELETE: bool>(memory: *mut u8) {
     // SAFETY: it is null or a block in use, which is not used again.
     unsafe {
         if !tls::quick_cache().push(memory) {
-            release_recorded(memory);
+            release_recorded::<IS_DELETE>(memory);
         }
     }
 }
@@ -163,11 +173,11 @@ pub(crate) unsafe fn release(memory: *mut u8) {
 /// # Safety
 /// As for `free`.
 #[inline(always)]
-pub(crate) unsafe fn release_sized(memory: *mut u8, size: usize) {
+pub(crate) unsafe fn release_sized<const IS_DELETE: bool>(memory: *mut u8, size: usize) {
     #[inline(never)]
-    unsafe extern "C" fn without_size(memory: *mut u8) {
+    unsafe extern "C" fn without_size<const IS_DELETE: bool>(memory: *mut u8) {
         // SAFETY: as below.
-        unsafe { release(memory) }
+        unsafe { release::<IS_DELETE>(memory) }
     }
     // SAFETY: it is null or a block in use, which is not used again.
     unsafe {
@@ -175,7 +185,7 @@ pub(crate) unsafe fn release_sized(memory: *mut u8, size: usize) {
             check_size(memory, size.max(1));
         }
         if !tls::quick_cache().push_sized(memory, size) {
-            without_size(memory);
+            without_size::<IS_DELETE>(memory);
         }
     }
 }
@@ -199,7 +209,7 @@ unsafe extern "C" fn resize_slow(memory: NonNull<u8>, size: usize) -> *mut u8 {
     // SAFETY: it is a block in use, and the size that it gets is not zero.
     unsafe {
         if size == 0 {
-            release(memory.as_ptr());
+            release::<FREE>(memory.as_ptr());
             return null_mut();
         }
         let Some(old) = layout_of(memory) else { return foreign::realloc(memory, size) };

@@ -3,7 +3,9 @@
 use std::ffi::c_int;
 use std::ptr::NonNull;
 
-use crate::blocks::{aligned, alloc, alloc_zeroed, release, release_sized, resize, usable_size};
+use crate::blocks::{
+    FREE, aligned, alloc, alloc_zeroed, release, release_sized, resize, usable_size,
+};
 
 #[unsafe(no_mangle)]
 extern "C" fn malloc(size: usize) -> *mut u8 {
@@ -13,26 +15,26 @@ extern "C" fn malloc(size: usize) -> *mut u8 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(memory: *mut u8) {
     // SAFETY: here and below, the caller keeps the function's contract.
-    unsafe { release(memory) }
+    unsafe { release::<FREE>(memory) }
 }
 
 /// Programs from before glibc 2.26 may call it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cfree(memory: *mut u8) {
     // SAFETY: as above.
-    unsafe { release(memory) }
+    unsafe { release::<FREE>(memory) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_sized(memory: *mut u8, size: usize) {
     // SAFETY: as above.
-    unsafe { release_sized(memory, size) }
+    unsafe { release_sized::<FREE>(memory, size) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_aligned_sized(memory: *mut u8, _align: usize, size: usize) {
     // SAFETY: as above.
-    unsafe { release_sized(memory, size) }
+    unsafe { release_sized::<FREE>(memory, size) }
 }
 
 #[unsafe(no_mangle)]

@@ -28,14 +28,14 @@ extern "C" fn register_ours() {
         crate::tls::in_library(guard_forks);
         // `fork` takes this lock after all handlers, and its holder may wait for one who allocates.
         // SAFETY: the lock is recursive, and these are the calls that `fork` itself makes.
-        unsafe {
-            libc::pthread_atfork(
-                Some(_IO_list_lock),
-                Some(_IO_list_unlock),
-                Some(_IO_list_resetlock),
-            )
-        };
+        unsafe { libc::pthread_atfork(Some(_IO_list_lock), Some(_IO_list_unlock), Some(in_child)) };
     }
+}
+
+unsafe extern "C" fn in_child() {
+    // SAFETY: the child has one thread, which took this lock before the `fork`.
+    unsafe { _IO_list_resetlock() };
+    crate::swaps::note_fork_in_child();
 }
 
 /// What `pthread_atfork` calls.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use spawnpool::__private::{LoadedModule, for_each_module, rebind};
 
-use crate::blocks::{aligned, alloc, pop_recorded, release, release_sized};
+use crate::blocks::{DELETE, aligned, alloc, pop_recorded, release, release_sized};
 use crate::tls;
 
 /// For each of `NAMES`, the operator that ours has replaced. A `new` that fails goes on to it, for the
@@ -39,7 +39,8 @@ pub(crate) fn replace() {
             }
         }
     });
-    if changes.is_empty() || !are_plain || is_malloc_ours != Some(true) {
+    let has_delete = changes.iter().any(|(name, ..)| *name == c"_ZdlPv");
+    if !has_delete || !are_plain || is_malloc_ours != Some(true) {
         return;
     }
     // SAFETY: ours have the same types and contracts, and take any block of the others. We are never unloaded.
@@ -53,6 +54,17 @@ pub(crate) fn replace() {
         });
         rebind(&changes);
     }
+}
+
+/// The operator that we replaced calls `free`, which a plugin with its own heap may have led to itself.
+///
+/// # Safety
+/// It is a block from another `new`, which is not used again.
+pub(crate) unsafe fn delete_foreign(memory: NonNull<u8>) {
+    type Delete = unsafe extern "C" fn(NonNull<u8>);
+    let replaced = REPLACED[const { position(c"_ZdlPv") }].load(Relaxed);
+    // SAFETY: it has this type, and was stored before ours could be called.
+    unsafe { transmute::<usize, Delete>(replaced)(memory) }
 }
 
 /// An operator's place in `NAMES`, `OURS` and `REPLACED`.
@@ -122,17 +134,17 @@ operators! {
         c"_ZnamSt11align_val_tRKSt9nothrow_t" (size, align, nothrow) None, aligned(align, size);
     }
     delete {
-        c"_ZdlPv" (memory) release(memory);
-        c"_ZdaPv" (memory) release(memory);
-        c"_ZdlPvm" (memory, size) release_sized(memory, size);
-        c"_ZdaPvm" (memory, size) release_sized(memory, size);
-        c"_ZdlPvRKSt9nothrow_t" (memory, _nothrow) release(memory);
-        c"_ZdaPvRKSt9nothrow_t" (memory, _nothrow) release(memory);
-        c"_ZdlPvSt11align_val_t" (memory, _align) release(memory);
-        c"_ZdaPvSt11align_val_t" (memory, _align) release(memory);
-        c"_ZdlPvmSt11align_val_t" (memory, _size, _align) release(memory);
-        c"_ZdaPvmSt11align_val_t" (memory, _size, _align) release(memory);
-        c"_ZdlPvSt11align_val_tRKSt9nothrow_t" (memory, _align, _nothrow) release(memory);
-        c"_ZdaPvSt11align_val_tRKSt9nothrow_t" (memory, _align, _nothrow) release(memory);
+        c"_ZdlPv" (memory) release::<DELETE>(memory);
+        c"_ZdaPv" (memory) release::<DELETE>(memory);
+        c"_ZdlPvm" (memory, size) release_sized::<DELETE>(memory, size);
+        c"_ZdaPvm" (memory, size) release_sized::<DELETE>(memory, size);
+        c"_ZdlPvRKSt9nothrow_t" (memory, _nothrow) release::<DELETE>(memory);
+        c"_ZdaPvRKSt9nothrow_t" (memory, _nothrow) release::<DELETE>(memory);
+        c"_ZdlPvSt11align_val_t" (memory, _align) release::<DELETE>(memory);
+        c"_ZdaPvSt11align_val_t" (memory, _align) release::<DELETE>(memory);
+        c"_ZdlPvmSt11align_val_t" (memory, _size, _align) release::<DELETE>(memory);
+        c"_ZdaPvmSt11align_val_t" (memory, _size, _align) release::<DELETE>(memory);
+        c"_ZdlPvSt11align_val_tRKSt9nothrow_t" (memory, _align, _nothrow) release::<DELETE>(memory);
+        c"_ZdaPvSt11align_val_tRKSt9nothrow_t" (memory, _align, _nothrow) release::<DELETE>(memory);
     }
 }

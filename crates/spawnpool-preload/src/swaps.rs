@@ -5,41 +5,62 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
+use std::mem::transmute;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use spawnpool::__private::{LoadedModule, end_frame, for_each_module, is_recording, rebind};
 
 use crate::{recording, tls};
 
-const NAMES: [&CStr; 9] = [
-    c"SDL_GL_SwapWindow",
-    c"SDL_RenderPresent",
-    c"SDL_UpdateWindowSurface",
-    c"SDL_GL_SwapBuffers",
-    c"SDL_Flip",
-    c"glXSwapBuffers",
-    c"eglSwapBuffers",
-    c"glfwSwapBuffers",
-    c"vkQueuePresentKHR",
+#[derive(Clone, Copy)]
+enum Role {
+    Swap,
+    /// It gives a driver's function, which is in no table of the loader. Its argument at this place is the name.
+    Lookup(usize),
+}
+
+const FUNCTIONS: [(&CStr, Role); 14] = [
+    (c"SDL_GL_SwapWindow", Role::Swap),
+    (c"SDL_RenderPresent", Role::Swap),
+    (c"SDL_UpdateWindowSurface", Role::Swap),
+    (c"SDL_GL_SwapBuffers", Role::Swap),
+    (c"SDL_Flip", Role::Swap),
+    (c"glXSwapBuffers", Role::Swap),
+    (c"eglSwapBuffers", Role::Swap),
+    (c"glfwSwapBuffers", Role::Swap),
+    (c"vkQueuePresentKHR", Role::Swap),
+    (c"glXGetProcAddress", Role::Lookup(0)),
+    (c"glXGetProcAddressARB", Role::Lookup(0)),
+    (c"eglGetProcAddress", Role::Lookup(0)),
+    (c"vkGetInstanceProcAddr", Role::Lookup(1)),
+    (c"vkGetDeviceProcAddr", Role::Lookup(1)),
 ];
 
 /// Each has up to four arguments and perhaps a result, all of them integers or pointers.
-type Swap = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize;
+type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize;
 
 macro_rules! wrappers {
-    ($($at:literal)*) => { [$(wrapper::<$at>),*] };
+    ($($eight:literal)*) => { [$(wrappers!($eight: 0 1 2 3 4 5 6 7)),*].as_flattened() };
+    ($eight:literal: $($at:literal)*) => { [$(wrapper::<{ 8 * $eight + $at }> as Function),*] };
 }
 
-/// An overlay, a driver and the library that chooses between drivers can each have a function of one name.
-static WRAPPERS: [Swap; 32] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-/// The function that each wrapper calls, or 0. These two change only under the loader's lock.
-static WRAPPED: [AtomicUsize; WRAPPERS.len()] = [const { AtomicUsize::new(0) }; _];
+/// Overlays, layers, drivers and the library that chooses between drivers can each have a function of one name.
+const WRAPPERS: &[Function] = wrappers!(0 1 2 3 4 5 6 7);
+
+/// What a wrapper stands in for. It changes only under the loader's lock.
+struct Wrapped {
+    /// 0 if the wrapper is unused.
+    address: AtomicUsize,
+    /// The place of its name in `FUNCTIONS`.
+    row: AtomicUsize,
+}
+
+static WRAPPED: [Wrapped; WRAPPERS.len()] =
+    [const { Wrapped { address: AtomicUsize::new(0), row: AtomicUsize::new(0) } }; _];
 static LOADS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
-thread_local! {
-    /// One library's call may be made by another's, and is then the same frame.
-    static IS_SWAPPING: Cell<bool> = const { Cell::new(false) };
-}
+thread_local!(static FRAMES_ENDED: Cell<usize> = const { Cell::new(0) });
 
 unsafe extern "C-unwind" fn wrapper<const AT: usize>(
     first: usize,
@@ -47,24 +68,48 @@ unsafe extern "C-unwind" fn wrapper<const AT: usize>(
     third: usize,
     fourth: usize,
 ) -> usize {
-    // SAFETY: it was stored before this wrapper could be found, and gets the caller's arguments as they came.
-    swap(&|| unsafe {
-        std::mem::transmute::<usize, Swap>(WRAPPED[AT].load(Relaxed))(first, second, third, fourth)
-    })
+    // SAFETY: these are the caller's arguments, as they came.
+    unsafe { pass_on(&WRAPPED[AT], [first, second, third, fourth]) }
 }
 
+/// # Safety
+/// The arguments suit the wrapped function.
 #[inline(never)]
-fn swap(real: &dyn Fn() -> usize) -> usize {
-    if !is_recording() || IS_SWAPPING.replace(true) {
-        return real();
+unsafe fn pass_on(wrapped: &Wrapped, arguments: [usize; 4]) -> usize {
+    let (frames_before, [first, second, third, fourth]) = (FRAMES_ENDED.get(), arguments);
+    // SAFETY: the function was stored before its wrapper could be found.
+    let result = unsafe {
+        transmute::<usize, Function>(wrapped.address.load(Relaxed))(first, second, third, fourth)
+    };
+    match FUNCTIONS[wrapped.row.load(Relaxed)].1 {
+        // One library's call may be made by another's, and is then the same frame.
+        Role::Swap if is_recording() && FRAMES_ENDED.get() == frames_before => {
+            FRAMES_ENDED.set(frames_before.wrapping_add(1));
+            tls::uncounted(|| {
+                recording::start_thread(false);
+                end_frame();
+            });
+            result
+        }
+        Role::Lookup(name_at) if result != 0 && arguments[name_at] != 0 => {
+            // SAFETY: a lookup has found something by this C string.
+            let name = unsafe { CStr::from_ptr(with_exposed_provenance(arguments[name_at])) };
+            wrap_found(name, result)
+        }
+        _ => result,
     }
-    let result = real();
-    tls::uncounted(|| {
-        recording::start_thread(false);
-        end_frame();
-    });
-    IS_SWAPPING.set(false);
-    result
+}
+
+/// What to give the game for a function that it has looked up.
+fn wrap_found(name: &CStr, function: usize) -> usize {
+    let Some(row) = FUNCTIONS.iter().position(|(known, _)| *known == name) else { return function };
+    if WRAPPERS.iter().any(|&wrapper| wrapper as usize == function) {
+        return function;
+    }
+    let mut wrapper = None;
+    // The walk is only for the loader's lock.
+    for_each_module(|_| wrapper = wrapper.or_else(|| wrapper_for(function, row)));
+    wrapper.unwrap_or(function)
 }
 
 fn is_loaded(address: usize) -> bool {
@@ -74,24 +119,25 @@ fn is_loaded(address: usize) -> bool {
 }
 
 /// The wrapper that already calls this function, or else one whose function is gone.
-fn wrapper_for(function: usize) -> Option<usize> {
-    let find = |is_fit: &dyn Fn(usize) -> bool| {
-        WRAPPED.iter().position(|wrapped| is_fit(wrapped.load(Relaxed)))
+fn wrapper_for(function: usize, row: usize) -> Option<usize> {
+    let find = |is_fit: &dyn Fn(usize, usize) -> bool| {
+        WRAPPED.iter().position(|it| is_fit(it.address.load(Relaxed), it.row.load(Relaxed)))
     };
-    let at = find(&|wrapped| wrapped == function)
-        .or_else(|| find(&|wrapped| wrapped == 0))
-        .or_else(|| find(&|wrapped| !is_loaded(wrapped)))?;
-    WRAPPED[at].store(function, Relaxed);
+    let at = find(&|address, its_row| (address, its_row) == (function, row))
+        .or_else(|| find(&|address, _| address == 0))
+        .or_else(|| find(&|address, _| !is_loaded(address)))?;
+    WRAPPED[at].address.store(function, Relaxed);
+    WRAPPED[at].row.store(row, Relaxed);
     Some(WRAPPERS[at] as usize)
 }
 
 /// `on_wrapped` gets each name, its function and its wrapper.
 fn wrap_in(module: &LoadedModule, mut on_wrapped: impl FnMut((&'static CStr, usize, usize))) {
-    for name in NAMES {
+    for (row, (name, _)) in FUNCTIONS.into_iter().enumerate() {
         // A definition that leads elsewhere has its wrapper already.
         if let Some(definition) = module.definition(name)
             && module.contains(definition.address)
-            && let Some(wrapper) = wrapper_for(definition.address)
+            && let Some(wrapper) = wrapper_for(definition.address, row)
         {
             // SAFETY: the wrapper passes the call on, and we are never unloaded.
             unsafe { definition.redirect(wrapper) };
@@ -106,12 +152,12 @@ pub(crate) fn wrap_loaded() {
     for_each_module(|module| {
         LOADS_SEEN.store(module.loads_in_process(), Relaxed);
         if let Some(state) = module.loader_state() {
-            LOADER.store(std::ptr::with_exposed_provenance_mut(state), Relaxed);
+            LOADER.store(with_exposed_provenance_mut(state), Relaxed);
         }
         wrap_in(module, |change| changes.push(change));
     });
     if !changes.is_empty() {
-        // SAFETY: each wrapper passes its call on, and the game has not begun.
+        // SAFETY: each wrapper passes its call on, and has taken its definition.
         unsafe { rebind(&changes) };
     }
 }
@@ -135,6 +181,13 @@ pub(crate) fn is_loading() -> bool {
     const RT_ADD: c_int = 1;
     // SAFETY: the loader keeps its state for good, for reading at any time.
     unsafe { (&raw const (*LOADER.load(Relaxed)).activity).read_volatile() == RT_ADD }
+}
+
+/// A child that is forked during another thread's `dlopen` has a loader that stays busy, and perhaps locked, for good.
+pub(crate) fn note_fork_in_child() {
+    if is_loading() {
+        LOADER.store((&raw const IDLE).cast_mut(), Relaxed);
+    }
 }
 
 /// For an allocation while `is_loading`.

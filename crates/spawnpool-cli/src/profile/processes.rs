@@ -12,8 +12,8 @@ const MAX_PROCESSES: usize = 20_000;
 const BYTES_FOR_A_CALL: u64 = 64;
 
 /// What can keep a game out of a profile that `run` makes.
-pub(crate) const WHY_NOT_RECORDED: &str = "the game was not recorded: it is static, 32-bit or setuid, \
-    or a launcher of that kind dropped LD_PRELOAD";
+pub(crate) const WHY_NOT_RECORDED: &str = "the game is static, 32-bit or setuid, \
+    or a launcher out of our reach dropped LD_PRELOAD, so it was not recorded";
 
 /// It starts each write. Only the first of a process has its name.
 #[derive(Clone, Default, Deserialize, Serialize)]

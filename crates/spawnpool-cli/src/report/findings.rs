@@ -92,7 +92,7 @@ pub(super) fn preamble(summary: &Summary, answers: &Answers) -> Vec<String> {
     let is_from_run = !answers.processes.is_empty() || summary.owners.is_empty();
     if is_from_run && answers.processes.iter().all(Process::is_minor) {
         lines.push(format!(
-            "No process took 4 MiB or showed a frame. If these are only its launchers, {WHY_NOT_RECORDED}."
+            "No process took 4 MiB or showed a frame. If only launchers are here, and not the game, then {WHY_NOT_RECORDED}."
         ));
     }
     lines.push(match (answers.sampling.samples, answers.sampling.exact) {

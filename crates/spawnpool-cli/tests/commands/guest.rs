@@ -89,6 +89,59 @@ fn a_frame_is_seen_once_however_its_function_is_found() {
 }
 
 #[test]
+fn a_frame_is_seen_through_a_drivers_own_lookup_and_after_an_exception() {
+    let folder = Folder::new();
+    let driver = r#"
+        #include <cstring>
+        static int present(int frame) { return frame == 3 ? throw frame : frame + 1; }
+        static void *of_device(void *, const char *name) { return strcmp(name, "vkQueuePresentKHR") ? nullptr : (void *)present; }
+        extern "C" void *vkGetInstanceProcAddr(void *, const char *) { return (void *)of_device; }
+        extern "C" void *eglGetProcAddress(const char *) { return (void *)present; }"#;
+    let game = r#"
+        #include <dlfcn.h>
+        using Lookup = void *(*)(void *, const char *);
+        int main() {
+            void *driver = dlopen("./driver.so", RTLD_NOW);
+            auto of_device = (Lookup)((Lookup)dlsym(driver, "vkGetInstanceProcAddr"))(nullptr, "vkGetDeviceProcAddr");
+            auto of_egl = (void *(*)(const char *))dlsym(driver, "eglGetProcAddress");
+            for (int frame = 0; frame < 200; frame++) try {
+                void *show = frame % 2 ? of_device(nullptr, "vkQueuePresentKHR") : of_egl("eglSwapBuffers");
+                if (((int (*)(int))show)(frame) != frame + 1) return 1;
+            } catch (int) {}
+            return of_device(nullptr, "eglSwapBuffers") || ((int (*)(int))of_egl("glFinish"))(0) != 1;
+        }"#;
+    folder.compile_cpp(driver, "-shared -fPIC -o driver.so").compile_cpp(game, "-o game");
+    stdout(folder.run("run --profile p ./game"));
+    assert_eq!(folder.json("report p")["process"]["frames"], 199);
+}
+
+#[test]
+fn a_child_that_is_forked_during_a_dlopen_can_allocate() {
+    let folder = Folder::new();
+    let game = r#"
+        #include <dlfcn.h>
+        #include <pthread.h>
+        #include <stdlib.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        static void allocate(void) { void *volatile block = malloc(64); free(block); }
+        static void *load(void *unused) { for (;;) dlclose(dlopen("./plugin.so", RTLD_NOW)); }
+        static void *work(void *unused) { for (;;) allocate(); }
+        int main(void) {
+            pthread_t thread;
+            pthread_create(&thread, NULL, load, NULL), pthread_create(&thread, NULL, work, NULL);
+            int status = 0;
+            for (int round = 0; round < 300 && status == 0; round++) {
+                if (fork() == 0) alarm(60), allocate(), _exit(0);
+                wait(&status);
+            }
+            _exit(status != 0);
+        }"#;
+    folder.compile("int plugin;", "-shared -fPIC -o plugin.so").compile(game, "-pthread");
+    stdout(folder.run("run --profile p ./game"));
+}
+
+#[test]
 fn a_plugin_with_deep_binding_shares_the_heap_and_has_its_leaks_recorded() {
     let folder = Folder::new();
     let plugin = r#"
@@ -156,16 +209,22 @@ fn a_game_is_recorded_when_its_launcher_drops_our_variables() {
     for start in [
         r#"execl("./game", "game", NULL)"#,
         r#"execve("./game", words, NULL)"#,
+        r#"fexecve(open("game", O_RDONLY), words, words + count)"#,
+        r#"execveat(AT_FDCWD, "game", words, NULL, 0)"#,
         r#"system("./game")"#,
         r#"posix_spawn(NULL, "./game", NULL, NULL, words, NULL) || wait(NULL) < 0"#,
     ] {
-        let headers =
-            ["spawn", "stdlib", "sys/wait", "unistd"].map(|name| format!("#include <{name}.h>\n"));
+        let headers = ["fcntl", "spawn", "stdlib", "sys/wait", "unistd"]
+            .map(|name| format!("#include <{name}.h>\n"));
         let launcher = format!(
             "{}int main(int count, char **words) {{ clearenv(); return {start}; }}",
             headers.concat()
         );
-        stdout(folder.compile(&launcher, "-w -o launcher").run("run --profile p ./launcher"));
+        stdout(
+            folder
+                .compile(&launcher, "-w -D_GNU_SOURCE -o launcher")
+                .run("run --profile p ./launcher"),
+        );
         assert_eq!(folder.peak_mib(), 64, "{start}");
     }
     let seen = |options| {
@@ -180,6 +239,25 @@ fn a_game_is_recorded_when_its_launcher_drops_our_variables() {
     assert!(
         output.status.success() && String::from_utf8_lossy(&output.stderr).contains("not recorded")
     );
+}
+
+#[test]
+fn a_crash_handler_starts_its_reporter_from_a_small_stack() {
+    let game = r#"
+        #include <sys/mman.h>
+        #include <ucontext.h>
+        #include <unistd.h>
+        static void report(void) { execve("/bin/true", (char *[]){"true", NULL}, NULL); }
+        int main(void) {
+            char *stack = (char *)mmap(NULL, 1 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + (1 << 19);
+            mprotect(stack, 4096, PROT_READ | PROT_WRITE);
+            ucontext_t handler;
+            getcontext(&handler);
+            handler.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 4096};
+            makecontext(&handler, report, 0);
+            return setcontext(&handler);
+        }"#;
+    stdout(Folder::new().compile(game, "-Wl,-z,now").run("run --profile p ./game"));
 }
 
 #[test]

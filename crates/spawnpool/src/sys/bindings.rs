@@ -53,8 +53,11 @@ pub fn for_each_module(mut visit: impl FnMut(&LoadedModule)) {
 /// Gives each binding of one of these names that holds its first address the second.
 ///
 /// # Safety
-/// The second function can stand in for the first, and stays loaded. No other thread is loading a module.
+/// The second function can stand in for the first, and stays loaded. The first one's definition has been redirected.
 pub unsafe fn rebind(changes: &[(&CStr, usize, usize)]) {
+    // A module must not have its pages protected while another thread is binding it. This call waits for the loader's
+    // lock, and so for any `dlopen` that has seen the old definition. A later one leaves nothing here to change.
+    os::module_start(0);
     for_each_module(|module| {
         let Some((symbols, names)) = module.symbols() else { return };
         for (place, symbol) in module.bindings() {
