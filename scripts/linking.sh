@@ -22,9 +22,12 @@ ln -s /usr/bin/* tools
 rm -f tools/{cargo,rustc,rustup}*
 without_rust() { env PATH="$work/tools" HOME="$work" "$@"; }
 
+under_run() { XDG_CACHE_HOME=$work cargo run --quiet --manifest-path "$root/Cargo.toml" -- run "$@"; }
+
 builds_without_rust() {
-    for way in -DARCHIVE="$archive" -DCMAKE_PREFIX_PATH="$work/prefix"; do
-        quietly without_rust cmake -S "$sources" -B game "$way" -DCMAKE_BUILD_TYPE=Release
+    local ways=(-DARCHIVE="$archive" -DCMAKE_PREFIX_PATH="$work/prefix") turn=0
+    for linker in bfd lld gold; do
+        quietly without_rust LDFLAGS=-fuse-ld=$linker cmake -S "$sources" -B game "${ways[turn++ % 2]}" -DCMAKE_BUILD_TYPE=Release
         quietly without_rust cmake --build game
         quietly without_rust cmake --install game --prefix installed --strip
         installed/bin/game
@@ -87,8 +90,21 @@ blocks_cross_to_another_runtime() {
     for ours in "$library" "$work/prefix/lib/libspawnpool_c.so"; do
         "${build[@]}" -Iprefix/include "$ours" -L. -llinked -ldl -Wl,-rpath,"$work:$work/prefix/lib" -o other_runtime
         ./other_runtime ./loaded.so ./deep.so
-        XDG_CACHE_HOME=$work cargo run --quiet --manifest-path "$root/Cargo.toml" -- run ./other_runtime ./loaded.so ./deep.so
+        under_run ./other_runtime ./loaded.so ./deep.so
     done
+
+    c++ -std=c++17 -DPLUGIN -shared -fPIC -Wl,-Bsymbolic "$sources/replacing_plugin.cpp" "${with_library[@]}" -o replacing.so
+    c++ -std=c++17 "$sources/replacing_plugin.cpp" -ldl -o host
+    ./host ./replacing.so
+    under_run ./host ./replacing.so
+}
+
+starts_while_a_thread_loads_plugins() {
+    cc -shared -fPIC -DPLUGIN "$sources/early_loader.c" -o slow.so
+    cc -shared -fPIC "$sources/early_loader.c" -pthread -ldl -o libearly.so
+    c++ -std=c++17 -DSPAWNPOOL_REPLACE_NEW_DELETE -include spawnpool.hpp -x c++ - -x none "${with_library[@]}" \
+        -L. -learly -Wl,-rpath,"$work" -o early <<<'extern "C" void stop_loading(); int main() { stop_loading(); }'
+    for _ in {1..50}; do ./early; done
 }
 
 sanitizers_see_each_block() {
@@ -99,6 +115,11 @@ sanitizers_see_each_block() {
     refused "Direct leak" ./buggy
     "${build[@]}"
     refused "Invalid write of size 8" valgrind --quiet --error-exitcode=1 ./buggy
+    for flags in "g++ -O3" "clang++ -O2" "g++ -O2 -s -static-libstdc++"; do
+        $flags "${build[@]:1}" -gdwarf-4 -DLEAK
+        valgrind --quiet --error-exitcode=1 --leak-check=no ./buggy
+        refused "definitely lost" valgrind --quiet --error-exitcode=1 --leak-check=full ./buggy
+    done
 }
 
 headers_say_what_they_need() {
@@ -110,7 +131,8 @@ headers_say_what_they_need() {
 }
 
 for check in builds_without_rust adds_nothing_to_an_install links_by_pkg_config_alone leaves_other_names_alone \
-    each_plugin_has_its_own_copy blocks_cross_to_another_runtime sanitizers_see_each_block headers_say_what_they_need; do
+    each_plugin_has_its_own_copy blocks_cross_to_another_runtime starts_while_a_thread_loads_plugins \
+    sanitizers_see_each_block headers_say_what_they_need; do
     echo "linking: $check"
     $check
 done

@@ -67,7 +67,7 @@ class SpawnpoolRecipe(ConanFile):
             rm(self, pattern, package, recursive=True)
 
     def package_info(self) -> None:
-        """As in spawnpool-targets.cmake, which Conan replaces with a file of its own."""
+        """As in spawnpool-targets.cmake, which Conan replaces, but for the flags that depend on the game's linker."""
         info, system = self.cpp_info, str(self.settings.os)
         is_msvc = self.settings.compiler == "msvc"
         info.libs = ["spawnpool_c.dll" if is_msvc and self.has("shared") else "spawnpool_c"]
@@ -83,7 +83,6 @@ class SpawnpoolRecipe(ConanFile):
             flags = ["-Wl,-dead_strip"]
         elif system != "Emscripten":
             info.system_libs = ["dl", "m"] if system == "Android" else ["pthread", "dl", "m"]
-            flags = ["-Wl,--gc-sections"]
         info.exelinkflags, info.sharedlinkflags = flags, flags
 
     def has(self, option: str) -> bool:

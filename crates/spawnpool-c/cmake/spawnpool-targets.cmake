@@ -24,6 +24,22 @@ else()
 endif()
 set(SPAWNPOOL_LIBRARY_FILES "${SPAWNPOOL_STATIC_FILE}" ${spawnpool_shared})
 
+function(spawnpool_add_if_linker_takes flag)
+    get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+    list(FILTER languages INCLUDE REGEX "^(C|CXX)$")
+    list(POP_BACK languages language)
+    get_directory_property(CMAKE_REQUIRED_LINK_OPTIONS LINK_OPTIONS)
+    list(APPEND CMAKE_REQUIRED_LINK_OPTIONS -Wl,--fatal-warnings ${flag})
+    set(CMAKE_REQUIRED_QUIET ON)
+    if(language)
+        include(CheckSourceCompiles)
+        check_source_compiles(${language} "int main(void) { return 0; }" SPAWNPOOL_LINKER_TAKES_FLAG)
+    endif()
+    if(SPAWNPOOL_LINKER_TAKES_FLAG)
+        set(SPAWNPOOL_LINK_OPTIONS ${SPAWNPOOL_LINK_OPTIONS} ${flag} PARENT_SCOPE)
+    endif()
+endfunction()
+
 # The static library is one object, so only the linker can leave out what the game does not call. MSVC's and
 # Emscripten's do that unasked in a release build.
 set(SPAWNPOOL_LINK_OPTIONS "")
@@ -34,6 +50,8 @@ elseif(MINGW)
     set(SPAWNPOOL_LINK_OPTIONS -Wl,--exclude-libs,libspawnpool_c.a)
 elseif(NOT WIN32 AND NOT EMSCRIPTEN)
     set(SPAWNPOOL_LINK_OPTIONS -Wl,--gc-sections)
+    # lld would then also drop a table that the game finds by `__start_NAME`. A linker that refuses this flag keeps those.
+    spawnpool_add_if_linker_takes(-Wl,-z,nostart-stop-gc)
 endif()
 
 if(NOT TARGET spawnpool::spawnpool)

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::Ordering::Relaxed;
 
 use spawnpool::__private::{
     HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, alloc_on_credit, alloc_within_limits, check_size,
@@ -14,6 +15,7 @@ use spawnpool::Budget;
 
 use crate::config::layout;
 use crate::failure::{Status, guarded, note, status};
+use crate::modules::HAS_SANITIZER;
 use crate::stats::Stats;
 
 const ALIGN: usize = 16;
@@ -135,10 +137,13 @@ unsafe extern "C" fn spawnpool_detail_delete(
     ) {
         // SAFETY: each block goes to its own allocator.
         unsafe {
-            match (spawnpool_heap_owns(memory), size) {
-                (0, _) => free_foreign(memory),
-                (_, usize::MAX) => free_any_block(memory),
-                _ => spawnpool_free_sized(memory, size),
+            // To tell whose a block is, we may read the bytes before it, which valgrind would report.
+            if HAS_SANITIZER.load(Relaxed) || spawnpool_heap_owns(memory) == 0 {
+                free_foreign(memory);
+            } else if size == usize::MAX {
+                free_any_block(memory);
+            } else {
+                spawnpool_free_sized(memory, size);
             }
         }
     }
@@ -240,13 +245,13 @@ unsafe extern "C" fn spawnpool_realloc_in(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_usable_size(memory: Option<NonNull<u8>>) -> usize {
+pub(crate) unsafe extern "C" fn spawnpool_usable_size(memory: Option<NonNull<u8>>) -> usize {
     // SAFETY: it is a block of this heap.
     memory.map_or(0, |memory| unsafe { tracked_layout_of(memory) }.size())
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_heap_owns(memory: Option<NonNull<u8>>) -> c_int {
+pub(crate) unsafe extern "C" fn spawnpool_heap_owns(memory: Option<NonNull<u8>>) -> c_int {
     // SAFETY: it is a block in use.
     memory.is_some_and(|memory| unsafe { is_tracked_block(memory) }).into()
 }

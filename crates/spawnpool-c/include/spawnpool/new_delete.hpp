@@ -7,7 +7,7 @@
 #define SPAWNPOOL_DETAIL_IS_SANITIZED
 #elif defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(hwaddress_sanitizer) || __has_feature(thread_sanitizer) || \
-    __has_feature(memory_sanitizer)
+    __has_feature(memory_sanitizer) || __has_feature(leak_sanitizer)
 #define SPAWNPOOL_DETAIL_IS_SANITIZED
 #endif
 #endif
@@ -48,8 +48,7 @@ heap_in_use choose_heap() noexcept {
     return chosen;
 }
 
-// The choice is made before the game has threads. It goes through the operator, so that none is made where another
-// one hides ours, as valgrind's does.
+// The choice is made at start-up. It goes through the operator, so that none is made where another one hides ours.
 const struct first_new {
     first_new() {
         void *volatile memory = ::operator new(1);
@@ -102,26 +101,55 @@ template <class... Args> void *new_or_null(Args... args) noexcept {
 } // namespace
 } // namespace spawnpool::detail
 
+// valgrind replaces the operators by their names, so no call may be inlined or go to a clone.
+#if defined(__clang__)
+#define SPAWNPOOL_DETAIL_OPERATOR __attribute__((noinline))
+#elif defined(__GNUC__)
+#define SPAWNPOOL_DETAIL_OPERATOR __attribute__((noipa))
+#else
+#define SPAWNPOOL_DETAIL_OPERATOR
+#endif
+
 // Every form, since an allocator that is linked too may have its own of each, which do not lead to the plain ones.
-void *operator new(std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
-void *operator new(std::size_t size, std::align_val_t align) { return spawnpool::detail::checked(spawnpool::detail::try_new(size, align)); }
-void *operator new(std::size_t size, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size); }
-void *operator new(std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size, align); }
-void *operator new[](std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
-void *operator new[](std::size_t size, std::align_val_t align) { return spawnpool::detail::checked(spawnpool::detail::try_new(size, align)); }
-void *operator new[](std::size_t size, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size); }
-void *operator new[](std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept { return spawnpool::detail::new_or_null(size, align); }
-void operator delete(void *memory) noexcept { spawnpool::detail::release(memory); }
-void operator delete(void *memory, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory); }
-void operator delete(void *memory, const std::nothrow_t &) noexcept { spawnpool::detail::release(memory); }
-void operator delete(void *memory, std::align_val_t, const std::nothrow_t &) noexcept { spawnpool::detail::release_aligned(memory); }
-void operator delete(void *memory, std::size_t size) noexcept { spawnpool::detail::release(memory, size); }
-void operator delete(void *memory, std::size_t size, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory, size); }
-void operator delete[](void *memory) noexcept { spawnpool::detail::release(memory); }
-void operator delete[](void *memory, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory); }
-void operator delete[](void *memory, const std::nothrow_t &) noexcept { spawnpool::detail::release(memory); }
-void operator delete[](void *memory, std::align_val_t, const std::nothrow_t &) noexcept { spawnpool::detail::release_aligned(memory); }
-void operator delete[](void *memory, std::size_t size) noexcept { spawnpool::detail::release(memory, size); }
-void operator delete[](void *memory, std::size_t size, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory, size); }
+SPAWNPOOL_DETAIL_OPERATOR void *operator new(std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
+SPAWNPOOL_DETAIL_OPERATOR void *operator new(std::size_t size, std::align_val_t align) {
+    return spawnpool::detail::checked(spawnpool::detail::try_new(size, align));
+}
+SPAWNPOOL_DETAIL_OPERATOR void *operator new(std::size_t size, const std::nothrow_t &) noexcept {
+    return spawnpool::detail::new_or_null(size);
+}
+SPAWNPOOL_DETAIL_OPERATOR void *operator new(std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept {
+    return spawnpool::detail::new_or_null(size, align);
+}
+SPAWNPOOL_DETAIL_OPERATOR void *operator new[](std::size_t size) { return spawnpool::detail::checked(spawnpool::detail::try_new(size)); }
+SPAWNPOOL_DETAIL_OPERATOR void *operator new[](std::size_t size, std::align_val_t align) {
+    return spawnpool::detail::checked(spawnpool::detail::try_new(size, align));
+}
+SPAWNPOOL_DETAIL_OPERATOR void *operator new[](std::size_t size, const std::nothrow_t &) noexcept {
+    return spawnpool::detail::new_or_null(size);
+}
+SPAWNPOOL_DETAIL_OPERATOR void *operator new[](std::size_t size, std::align_val_t align, const std::nothrow_t &) noexcept {
+    return spawnpool::detail::new_or_null(size, align);
+}
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory) noexcept { spawnpool::detail::release(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory, const std::nothrow_t &) noexcept { spawnpool::detail::release(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory, std::align_val_t, const std::nothrow_t &) noexcept {
+    spawnpool::detail::release_aligned(memory);
+}
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory, std::size_t size) noexcept { spawnpool::detail::release(memory, size); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete(void *memory, std::size_t size, std::align_val_t) noexcept {
+    spawnpool::detail::release_aligned(memory, size);
+}
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory) noexcept { spawnpool::detail::release(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory, std::align_val_t) noexcept { spawnpool::detail::release_aligned(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory, const std::nothrow_t &) noexcept { spawnpool::detail::release(memory); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory, std::align_val_t, const std::nothrow_t &) noexcept {
+    spawnpool::detail::release_aligned(memory);
+}
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory, std::size_t size) noexcept { spawnpool::detail::release(memory, size); }
+SPAWNPOOL_DETAIL_OPERATOR void operator delete[](void *memory, std::size_t size, std::align_val_t) noexcept {
+    spawnpool::detail::release_aligned(memory, size);
+}
 #endif
 #endif

@@ -8,15 +8,30 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use spawnpool::__private::{for_each_module, rebind};
 
-use crate::heap::free_or_pass_on;
+use crate::heap::{free_or_pass_on, spawnpool_heap_owns, spawnpool_usable_size};
 
-/// The `free` that the process had, which may be that of another copy of us.
-static HIDDEN: AtomicUsize = AtomicUsize::new(0);
+/// The functions that the process had, which may be those of another copy of us.
+static HIDDEN_FREE: AtomicUsize = AtomicUsize::new(0);
+static HIDDEN_USABLE_SIZE: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" fn free(memory: Option<NonNull<u8>>) {
     type Free = unsafe extern "C" fn(Option<NonNull<u8>>);
     // SAFETY: it is a block of ours or of that function, which was stored before this could be called.
-    unsafe { free_or_pass_on(memory, || transmute::<usize, Free>(HIDDEN.load(Relaxed))(memory)) }
+    unsafe {
+        free_or_pass_on(memory, || transmute::<usize, Free>(HIDDEN_FREE.load(Relaxed))(memory))
+    }
+}
+
+/// Some libraries measure their objects with it, since the standard `new` is `malloc`.
+unsafe extern "C" fn malloc_usable_size(memory: Option<NonNull<u8>>) -> usize {
+    type UsableSize = unsafe extern "C" fn(Option<NonNull<u8>>) -> usize;
+    // SAFETY: it is a block of ours or of that function, which was stored before this could be called.
+    unsafe {
+        match spawnpool_heap_owns(memory) {
+            0 => transmute::<usize, UsableSize>(HIDDEN_USABLE_SIZE.load(Relaxed))(memory),
+            _ => spawnpool_usable_size(memory),
+        }
+    }
 }
 
 /// What a lookup gives, if the function came with the program.
@@ -31,7 +46,7 @@ fn stay_loaded() {
     type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
     let (mut own_path, mut is_program) = (None, true);
     for_each_module(|module| {
-        if !std::mem::take(&mut is_program) && module.contains(HIDDEN.as_ptr().addr()) {
+        if !std::mem::take(&mut is_program) && module.contains(HIDDEN_FREE.as_ptr().addr()) {
             own_path = CString::new(module.path()).ok();
         }
     });
@@ -46,27 +61,33 @@ fn stay_loaded() {
 pub(super) fn share() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        // A static program has none, and no other modules.
-        let Some(hidden) = first_definition(c"free") else { return };
-        HIDDEN.store(hidden, Relaxed);
         stay_loaded();
-        let ours = free as *const () as usize;
-        // SAFETY: our function passes on all that is not ours, and stays loaded. This runs among the constructors,
-        // when no other thread loads a module.
-        unsafe {
+        let functions = [
+            (c"free", &HIDDEN_FREE, free as *const ()),
+            (c"malloc_usable_size", &HIDDEN_USABLE_SIZE, malloc_usable_size as _),
+        ];
+        let mut changes = Vec::new();
+        for (name, kept, ours) in functions {
+            // A static program has none, and no other modules.
+            let Some(hidden) = first_definition(name) else { continue };
+            kept.store(hidden, Relaxed);
             for_each_module(|module| {
-                if let Some(definition) =
-                    module.definition(c"free").filter(|it| it.address == hidden)
+                if let Some(definition) = module.definition(name).filter(|it| it.address == hidden)
                 {
-                    definition.redirect(ours);
+                    // SAFETY: our function passes on all that is not ours, and stays loaded.
+                    unsafe { definition.redirect(ours.expose_provenance()) };
                 }
             });
-            rebind(&[(c"free", hidden, ours)]);
+            changes.push((name, hidden, ours.expose_provenance()));
         }
+        // SAFETY: these are the definitions that were redirected above.
+        unsafe { rebind(&changes) };
     });
 }
 
-/// Every sanitizer that watches the heap has this function.
 pub(super) fn has_sanitizer() -> bool {
-    first_definition(c"__sanitizer_get_allocated_size").is_some()
+    let mut has_valgrind = false;
+    for_each_module(|module| has_valgrind |= module.file_name().starts_with(b"vgpreload_memcheck"));
+    // Every sanitizer that watches the heap has this function.
+    has_valgrind || first_definition(c"__sanitizer_get_allocated_size").is_some()
 }

@@ -10,6 +10,7 @@ mod elf;
 mod windows;
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::failure::status;
 
@@ -24,11 +25,13 @@ extern "C" fn spawnpool_detail_share_heap() -> c_int {
     })
 }
 
+/// Whether the replaced operators leave all blocks to a sanitizer.
+pub(crate) static HAS_SANITIZER: AtomicBool = AtomicBool::new(false);
+
 /// For a sanitizer that the header cannot see, such as one that is only linked.
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_detail_has_sanitizer() -> c_int {
     #[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
-    return elf::has_sanitizer().into();
-    #[cfg(not(any(target_os = "linux", target_os = "android", target_os = "freebsd")))]
-    0
+    HAS_SANITIZER.store(elf::has_sanitizer(), Relaxed);
+    HAS_SANITIZER.load(Relaxed).into()
 }

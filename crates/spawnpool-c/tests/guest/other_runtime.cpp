@@ -3,6 +3,7 @@
 #ifndef PLUGIN
 #define SPAWNPOOL_REPLACE_NEW_DELETE
 #include <dlfcn.h>
+#include <malloc.h>
 
 #include <spawnpool.hpp>
 #endif
@@ -41,7 +42,9 @@ int main(int count, char **plugins) {
     for (const auto each : exchanges) {
         auto *ours = new Parcel;
         CHECK(spawnpool_heap_owns(ours) && game.stats().live_bytes >> 20 == 8);
+        CHECK(malloc_usable_size(ours->medium.data()) >= 100000);
         Parcel *theirs = each(ours);
+        CHECK(malloc_usable_size(theirs->medium.data()) >= 100000);
         CHECK(!spawnpool_heap_owns(theirs->large.data()) && game.stats().live_bytes == 0);
         delete theirs;
     }

@@ -1,11 +1,20 @@
-/* A small game, for its size and for whose maths it gets. */
+/* A small game, for its size, for whose maths it gets, and for what the linker keeps of it. */
 #include <errno.h>
 #include <math.h>
 #include <spawnpool.h>
 
 #include "../check.h"
 
+#ifdef __ELF__
+/* A table that the game fills through the linker, which nothing else refers to. */
+static const char *const command __attribute__((used, section("commands"))) = "noclip";
+extern const char *const first_command[] __asm__("__start_commands") __attribute__((weak));
+#endif
+
 int main(void) {
+#ifdef __ELF__
+    CHECK(first_command && first_command[0][0] == 'n');
+#endif
     volatile double negative = -1;
     spawnpool_budget *budget = spawnpool_budget_new("ai", NULL);
     spawnpool_free(spawnpool_malloc_in(budget, 64));
