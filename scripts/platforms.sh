@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests or type-checks the library for each platform in docs/platforms.md, from x86-64 Debian.
 # It installs what it needs, so run it as root, with micromamba on the PATH.
-# Usage: platforms.sh [windows|windows_c|windows_instructions|aarch64|wasm|emscripten|others|bare|portable|emulated]...
+# Usage: platforms.sh [windows|windows_c|windows_instructions|aarch64|wasm|emscripten|others|msvc_object|bare|portable|emulated]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/toolchains.sh
@@ -106,6 +106,10 @@ aarch64() {
     for case in symbols sizes calloc_zero realloc_keeps aligned usable_size free_errno early_late; do
         qemu-aarch64 -E "LD_PRELOAD=$preload" "$tools/contract" $case
     done
+    # The jump in `execve` is this processor's code.
+    aarch64-linux-gnu-gcc -x c - -o "$tools/launcher" <<<$'#include <unistd.h>\nint main(void) { execle("/usr/bin/env", "env", NULL, (char *[]){NULL}); }'
+    qemu-aarch64 -E "LD_PRELOAD=$preload" -E "SPAWNPOOL_RUN_PROFILE=0:$tools/launcher.jsonl" "$tools/launcher" 2>/dev/null |
+        grep ^SPAWNPOOL_RUN_PROFILE=
 }
 
 wasm() {
@@ -129,6 +133,17 @@ others() {
     done
 }
 
+# Without Microsoft's libraries a link must fail, but only for their names.
+msvc_object() {
+    debian lld llvm
+    local object=$tools/msvc.obj said
+    with_other_targets rustc --package spawnpool-c --crate-type staticlib --profile c-library --target x86_64-pc-windows-msvc -- --emit=obj="$object"
+    cargo run --package localize-coff -- "$object" "$tools/sealed.obj"
+    defines_only_ours llvm-nm "$tools/sealed.obj"
+    said=$(lld-link /dll /noentry /nodefaultlib /errorlimit:0 /out:"$tools/sealed.dll" "$tools/sealed.obj" 2>&1 || true)
+    grep -q "undefined symbol: memcpy" <<<"$said" && ! grep "^lld-link: error.*\(spawnpool\|rust\|ti3$\)" <<<"$said"
+}
+
 bare() {
     with_std_source build "${library[@]}" --no-default-features --target thumbv7em-none-eabihf -Zbuild-std=core,alloc
 }
@@ -144,7 +159,7 @@ emulated() {
         CARGO_TARGET_DIR=$tools/target-emulated cargo run --release --package spawnpool-hosts --target x86_64-unknown-linux-gnu
 }
 
-(($# > 0)) || set -- portable emulated bare others wasm emscripten aarch64 windows windows_c
+(($# > 0)) || set -- portable emulated bare others msvc_object wasm emscripten aarch64 windows windows_c
 for platform; do
     ("$platform")
     echo "passed: $platform"

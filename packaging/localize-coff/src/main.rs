@@ -17,14 +17,26 @@ fn main() -> Result<(), Box<dyn Error>> {
     let header = ImageFileHeader::parse(&*original, &mut sections_at)?;
     let table = header.symbols(&*original)?;
     let symbols_at = header.pointer_to_symbol_table() as usize;
+    let sections = header.sections(&*original, sections_at)?;
+    let (directives_at, length) = sections
+        .section_by_name(table.strings(), b".drectve")
+        .and_then(|(_, section)| section.coff_file_range())
+        .map_or((0, 0), |(start, length)| (start as usize, length as usize));
+    let directives = &original[directives_at..][..length];
     // 32-bit x86 puts an underscore before each name.
     let is_ours = |name: &[u8]| name.strip_prefix(b"_").unwrap_or(name).starts_with(b"spawnpool");
 
     for (index, symbol) in table.iter() {
         let is_global = symbol.storage_class() == pe::IMAGE_SYM_CLASS_EXTERNAL;
         let Some(section) = symbol.section().filter(|_| is_global) else { continue };
-        if is_ours(symbol.name(table.strings())?) {
+        let name = symbol.name(table.strings())?;
+        if is_ours(name) {
             continue;
+        }
+        // MSVC's linker would no longer find what this directive asks for. The section is now kept without it.
+        let directive = [b"/INCLUDE:", name].concat();
+        if let Some(at) = directives.windows(directive.len()).position(|text| text == directive) {
+            copy[directives_at + at..][..directive.len()].fill(b' ');
         }
         entry::<ImageSymbol>(&mut copy[symbols_at..], index.0).storage_class =
             pe::IMAGE_SYM_CLASS_STATIC;

@@ -29,6 +29,7 @@ pub(crate) fn module_start(_address: usize) -> usize {
     0
 }
 
+#[cfg(windows)]
 pub(crate) fn is_process_ending() -> bool {
     false
 }
