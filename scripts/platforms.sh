@@ -101,7 +101,7 @@ aarch64() {
             --skip makes_no_system_call --skip out_of_memory_gives_null --skip a_huge_zeroed_block "${naming[@]}"
     done
     with_other_targets build --target aarch64-unknown-linux-gnu
-    preload=$(find "$tools/target-others/aarch64-unknown-linux-gnu" -name PRELOAD -print -quit)
+    preload=$(find "$tools/target-others/aarch64-unknown-linux-gnu" -name PRELOAD -exec ls -t {} + | head -1)
     aarch64-linux-gnu-gcc -O1 -fno-builtin -pthread crates/spawnpool-cli/tests/commands/malloc_contract.c -o "$tools/contract"
     for case in symbols sizes calloc_zero realloc_keeps aligned usable_size free_errno early_late; do
         qemu-aarch64 -E "LD_PRELOAD=$preload" "$tools/contract" $case
