@@ -86,6 +86,8 @@ fn build(project: &Path, target: &str, features: &str, is_offline: bool) -> io::
     cargo.args(["--features", features]).args(is_offline.then_some("--offline"));
     // Threads that are ending call into it, so it must stay loaded; and a lazy binding may allocate.
     cargo.args(["--", "-Clink-arg=-Wl,-z,nodelete,-z,now"]);
+    // `malloc` and `free` are a tenth slower when chance spreads one over a further cache line.
+    cargo.arg("-Cllvm-args=-align-all-functions=6");
     // The game's unwinder allocates under its lock, so sampling a stack needs an unwinder of our own.
     cargo.arg("-lstatic:-bundle,+whole-archive=gcc_eh");
     cargo

@@ -43,13 +43,17 @@ fn take(asked: usize, align: usize, attempt: impl FnOnce(Layout) -> *mut u8) -> 
     let size = rounded(asked);
     let Ok(layout) = layout(size, align) else { return null_mut() };
     let memory = match is_profiling() {
-        true => with_rounding((size - asked.max(1)) as u8, || attempt(layout)),
+        true => with_rounding((size - asked.max(1)) as u8, move || attempt(layout)),
         false => attempt(layout),
     };
-    if memory.is_null() {
-        note(Status::OutOfMemory, format_args!("out of memory when asking for {size} B"));
-    }
-    memory
+    if memory.is_null() { out_of_memory(size) } else { memory }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn out_of_memory(size: usize) -> *mut u8 {
+    note(Status::OutOfMemory, format_args!("out of memory when asking for {size} B"));
+    null_mut()
 }
 
 /// A free must find the same layout as the allocation had, and without checks it can find only
@@ -63,7 +67,12 @@ fn rounded(size: usize) -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_malloc(size: usize) -> *mut u8 {
     // SAFETY: the size is not zero.
-    take(size, ALIGN, |layout| unsafe { HEAP.alloc(layout) })
+    take(
+        size,
+        ALIGN,
+        #[inline(always)]
+        |layout| unsafe { HEAP.alloc(layout) },
+    )
 }
 
 #[unsafe(no_mangle)]
