@@ -9,7 +9,7 @@ use spawnpool::__private::{HAS_CHECKS, MallocTracker, ThreadCache, check_size, l
 
 use crate::counting::{note_allocated, note_freeing, quick_tracker, slow_path};
 use crate::glibc::{ALIGN, foreign, set_errno};
-use crate::{operators, recording, swaps, tls};
+use crate::{recording, swaps, tls};
 
 /// Which call releases a block. They differ only in where another allocator's block goes.
 pub(crate) const FREE: bool = false;
@@ -137,11 +137,7 @@ unsafe extern "C" fn release_slow<const IS_DELETE: bool>(memory: *mut u8) {
     // SAFETY: it is a block in use. If the tracker is notified twice, it counts once.
     unsafe {
         let Some(layout) = layout_of(memory) else {
-            return if IS_DELETE {
-                operators::delete_foreign(memory)
-            } else {
-                foreign::free(memory)
-            };
+            return if IS_DELETE { foreign::delete(memory) } else { foreign::free(memory) };
         };
         if let Some(tracker) = quick_tracker() {
             tracker.freeing(memory, layout.size());

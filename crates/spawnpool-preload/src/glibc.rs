@@ -87,6 +87,9 @@ pub(crate) mod foreign {
 
     static KNOWN: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(null_mut()) }; 3];
 
+    /// The `operator delete` that ours has replaced, which is stored before ours can be called.
+    pub(crate) static DELETE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
     /// The constructor calls it, since a later look could wait for the loader's lock.
     pub(crate) fn find_functions() {
         for (known, name) in KNOWN.iter().zip([c"free", c"realloc", c"malloc_usable_size"]) {
@@ -106,6 +109,13 @@ pub(crate) mod foreign {
         type Free = unsafe extern "C" fn(NonNull<u8>);
         // SAFETY: here and below, the function has this type.
         unsafe { transmute::<*mut c_void, Free>(function(0))(memory) }
+    }
+
+    /// That operator calls `free` by its name, which a plugin with its own heap may have led to itself.
+    pub(crate) unsafe fn delete(memory: NonNull<u8>) {
+        type Delete = unsafe extern "C" fn(NonNull<u8>);
+        // SAFETY: as above.
+        unsafe { transmute::<*mut c_void, Delete>(DELETE.load(Relaxed))(memory) }
     }
 
     pub(crate) unsafe fn realloc(memory: NonNull<u8>, size: usize) -> *mut u8 {

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use spawnpool::__private::{LoadedModule, for_each_module, rebind};
 
 use crate::blocks::{DELETE, aligned, alloc, pop_recorded, release, release_sized};
+use crate::glibc::foreign;
 use crate::tls;
 
 /// For each of `NAMES`, the operator that ours has replaced. A `new` that fails goes on to it, for the
@@ -39,10 +40,11 @@ pub(crate) fn replace() {
             }
         }
     });
-    let has_delete = changes.iter().any(|(name, ..)| *name == c"_ZdlPv");
-    if !has_delete || !are_plain || is_malloc_ours != Some(true) {
+    let delete = REPLACED[const { position(c"_ZdlPv") }].load(Relaxed);
+    if delete == 0 || !are_plain || is_malloc_ours != Some(true) {
         return;
     }
+    foreign::DELETE.store(std::ptr::with_exposed_provenance_mut(delete), Relaxed);
     // SAFETY: ours have the same types and contracts, and take any block of the others. We are never unloaded.
     unsafe {
         for_each_module(|module| {
@@ -54,17 +56,6 @@ pub(crate) fn replace() {
         });
         rebind(&changes);
     }
-}
-
-/// The operator that we replaced calls `free`, which a plugin with its own heap may have led to itself.
-///
-/// # Safety
-/// It is a block from another `new`, which is not used again.
-pub(crate) unsafe fn delete_foreign(memory: NonNull<u8>) {
-    type Delete = unsafe extern "C" fn(NonNull<u8>);
-    let replaced = REPLACED[const { position(c"_ZdlPv") }].load(Relaxed);
-    // SAFETY: it has this type, and was stored before ours could be called.
-    unsafe { transmute::<usize, Delete>(replaced)(memory) }
 }
 
 /// An operator's place in `NAMES`, `OURS` and `REPLACED`.
