@@ -111,7 +111,7 @@ pub(crate) mod foreign {
         unsafe { transmute::<*mut c_void, Free>(function(0))(memory) }
     }
 
-    /// That operator calls `free` by its name, which a plugin with its own heap may have led to itself.
+    /// The block may be from a plugin's replaced `new`. Such a plugin redirects the `free` that this operator calls.
     pub(crate) unsafe fn delete(memory: NonNull<u8>) {
         type Delete = unsafe extern "C" fn(NonNull<u8>);
         // SAFETY: as above.

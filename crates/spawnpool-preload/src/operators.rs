@@ -18,7 +18,7 @@ use crate::tls;
 /// `new_handler` and the exception.
 static REPLACED: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; _];
 
-/// Whether its operators are known to do no more than `malloc` and `free`, which an allocator's own would bypass.
+/// Whether ours can take the place of its operators: it is a C++ library, or an allocator whose `malloc` we replace.
 fn has_plain_operators(module: &LoadedModule) -> bool {
     [&b"libstdc++"[..], b"libc++"].iter().any(|name| module.file_name().starts_with(name))
         || module.definition(c"malloc").is_some()
@@ -46,16 +46,7 @@ pub(crate) fn replace() {
     }
     foreign::DELETE.store(std::ptr::with_exposed_provenance_mut(delete), Relaxed);
     // SAFETY: ours have the same types and contracts, and take any block of the others. We are never unloaded.
-    unsafe {
-        for_each_module(|module| {
-            for (name, ours) in NAMES.iter().zip(OURS) {
-                if let Some(definition) = module.definition(name) {
-                    definition.redirect(ours.expose_provenance());
-                }
-            }
-        });
-        rebind(&changes);
-    }
+    unsafe { rebind(&changes) };
 }
 
 /// An operator's place in `NAMES`, `OURS` and `REPLACED`.

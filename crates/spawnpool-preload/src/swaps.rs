@@ -16,7 +16,7 @@ use crate::{recording, tls};
 #[derive(Clone, Copy)]
 enum Role {
     Swap,
-    /// It gives a driver's function, which is in no table of the loader. Its argument at this place is the name.
+    /// Finds a driver's function, which is in no table of the loader. The number says which argument is the name.
     Lookup(usize),
 }
 
@@ -157,7 +157,7 @@ pub(crate) fn wrap_loaded() {
         wrap_in(module, |change| changes.push(change));
     });
     if !changes.is_empty() {
-        // SAFETY: each wrapper passes its call on, and has taken its definition.
+        // SAFETY: each wrapper passes its call on, and we are never unloaded.
         unsafe { rebind(&changes) };
     }
 }

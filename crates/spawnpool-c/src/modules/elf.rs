@@ -71,16 +71,9 @@ pub(super) fn share() {
             // A static program has none, and no other modules.
             let Some(hidden) = first_definition(name) else { continue };
             kept.store(hidden, Relaxed);
-            for_each_module(|module| {
-                if let Some(definition) = module.definition(name).filter(|it| it.address == hidden)
-                {
-                    // SAFETY: our function passes on all that is not ours, and stays loaded.
-                    unsafe { definition.redirect(ours.expose_provenance()) };
-                }
-            });
             changes.push((name, hidden, ours.expose_provenance()));
         }
-        // SAFETY: these are the definitions that were redirected above.
+        // SAFETY: our functions pass on all that is not ours, and stay loaded.
         unsafe { rebind(&changes) };
     });
 }

@@ -64,6 +64,7 @@ pub(super) fn linked_allocator(program: &Path) -> Option<(PathBuf, PathBuf)> {
         let (name_and_path, _address) = line.trim().rsplit_once(" (")?;
         Some(Path::new(name_and_path.split_once(" => ").map_or(name_and_path, |(_, path)| path)))
     });
+    // Within a recorded `run`, our own library is listed, since it puts `LD_PRELOAD` back.
     let is_allocator = |library: &&Path| {
         !library.ends_with("libc.so.6")
             && library.has_root()

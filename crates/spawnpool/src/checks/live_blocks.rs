@@ -65,8 +65,9 @@ unsafe fn with_bit<R>(memory: NonNull<u8>, work: impl FnOnce(&AtomicBits, u64) -
 }
 
 fn replace_large(old: Option<NonNull<u8>>, new: Option<NonNull<u8>>) -> bool {
-    let found = LARGE.iter().position(|entry| entry.replace(old, new));
-    found.inspect(|at| _ = LARGE_END.fetch_max(at + 1, Relaxed)).is_some()
+    let Some(at) = LARGE.iter().position(|entry| entry.replace(old, new)) else { return false };
+    LARGE_END.fetch_max(at + 1, Relaxed);
+    true
 }
 
 #[inline]

@@ -6,8 +6,8 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_int, c_void};
-use core::ops::Range;
+use core::ffi::CStr;
+use core::ops::{ControlFlow, Range};
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use core::slice;
 
@@ -20,6 +20,7 @@ use elf::relocation::{RelIterator, RelaIterator};
 use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 
+use super::loader::walk_modules;
 use super::os;
 
 const WORD: usize = size_of::<usize>();
@@ -35,28 +36,28 @@ pub struct LoadedModule(libc::dl_phdr_info);
 /// Visits the modules in the order in which they were loaded, which for those of the start is the order of lookups.
 /// It holds a lock of the loader, which `visit` may take again by this function alone.
 pub fn for_each_module(mut visit: impl FnMut(&LoadedModule)) {
-    type Visit<'a> = &'a mut dyn FnMut(&LoadedModule);
-    unsafe extern "C" fn each(
-        record: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: these are the loader's record, and the closure below.
-        unsafe { (*visit.cast::<Visit<'_>>())(&*record.cast()) };
-        0
-    }
-    let mut visit: Visit<'_> = &mut visit;
-    // SAFETY: `each` gets the closure, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+    walk_modules(&mut |record| {
+        // SAFETY: a `LoadedModule` is a transparent wrapper of the record.
+        visit(unsafe { &*core::ptr::from_ref(record).cast() });
+        ControlFlow::Continue(())
+    });
 }
 
-/// Gives each binding of one of these names that holds its first address the second.
+/// Leads each of these names from its first address to the second, in definitions and in bindings.
 ///
 /// # Safety
-/// The second function can stand in for the first, and stays loaded. The first one's definition has been redirected.
+/// The second function can stand in for the first, and stays loaded.
 pub unsafe fn rebind(changes: &[(&CStr, usize, usize)]) {
+    for_each_module(|module| {
+        for &(name, old, new) in changes {
+            if let Some(definition) = module.definition(name).filter(|it| it.address == old) {
+                // SAFETY: the caller vouches for the new function.
+                unsafe { definition.redirect(new) };
+            }
+        }
+    });
     // A module must not have its pages protected while another thread is binding it. This call waits for the loader's
-    // lock, and so for any `dlopen` that has seen the old definition. A later one leaves nothing here to change.
+    // lock, and so for any `dlopen` that has seen an old definition. A later one leaves no binding to change.
     os::module_start(0);
     for_each_module(|module| {
         let Some((symbols, names)) = module.symbols() else { return };

@@ -10,6 +10,11 @@ pub(crate) mod fork;
 mod invariant;
 #[cfg(feature = "std")]
 pub(crate) mod lasting_memory;
+#[cfg(all(
+    feature = "std",
+    any(target_os = "linux", target_os = "android", target_os = "freebsd")
+))]
+mod loader;
 pub(crate) mod os;
 #[cfg(feature = "sites")]
 pub(crate) mod stack;

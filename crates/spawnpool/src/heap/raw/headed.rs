@@ -131,9 +131,10 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
             let seal = core::mem::take(&mut (*header).seal);
             let moved =
                 headed(new, |whole| self.0.realloc(memory.sub(old.align()), old, whole.size()));
-            match moved.is_null() {
-                true => (*header).seal = seal,
-                false => note_gone(memory),
+            if moved.is_null() {
+                (*header).seal = seal;
+            } else {
+                note_gone(memory);
             }
             moved
         }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int};
 use core::ops::{ControlFlow, Range};
 use core::ptr::with_exposed_provenance;
 use core::slice;
@@ -179,17 +179,8 @@ fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
 
 /// No object is unloaded during `read`, since it runs under the loader's lock.
 fn search_under_lock<R>(address: usize, read: fn(Object) -> Option<R>) -> Option<R> {
-    type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> ControlFlow<()>;
-    unsafe extern "C" fn each(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: these are the loader's record, and the closure below.
-        unsafe { (*visit.cast::<Visit<'_>>())(&*info).is_break().into() }
-    }
     let mut result = None;
-    let mut visit: Visit<'_> = &mut |info| {
+    crate::sys::loader::walk_modules(&mut |info| {
         // SAFETY: the record has a C string and that many headers.
         let (name, headers) = unsafe {
             let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
@@ -197,9 +188,7 @@ fn search_under_lock<R>(address: usize, read: fn(Object) -> Option<R>) -> Option
         };
         result = Object::new(address, info.dlpi_addr as usize, name, headers).and_then(read);
         if result.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    // SAFETY: `each` gets the closure, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+    });
     result
 }
 
