@@ -151,7 +151,7 @@ fn a_seal_holds_for_one_address() {
     assert!(header.seal >= 1 << 31, "a small number of another allocator is no seal");
 }
 
-#[cfg(all(unix, not(miri)))]
+#[cfg(all(any(unix, windows), not(miri)))]
 #[test]
 fn a_foreign_block_with_nothing_before_it_is_not_read() {
     let (heap, page) = (Headed(std::alloc::System), os::page_bytes());
@@ -159,7 +159,13 @@ fn a_foreign_block_with_nothing_before_it_is_not_read() {
     let mapping = os::map(2 * page, page).unwrap();
     // SAFETY: the second page stands in for another allocator's block, and ours is freed once.
     unsafe {
+        #[cfg(unix)]
         assert_eq!(libc::mprotect(mapping.as_ptr().cast(), page, libc::PROT_NONE), 0);
+        #[cfg(windows)]
+        {
+            use windows_sys::Win32::System::Memory::{MEM_DECOMMIT, VirtualFree};
+            assert_ne!(VirtualFree(mapping.as_ptr().cast(), page, MEM_DECOMMIT), 0);
+        }
         assert_eq!(headed_layout(mapping.add(page)), None);
         let ours = NonNull::new(heap.alloc(layout)).unwrap();
         assert_eq!(

@@ -5,8 +5,8 @@
 use core::ptr::{NonNull, null};
 
 use windows_sys::Win32::System::Memory::{
-    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE,
-    VirtualAlloc, VirtualFree,
+    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE,
+    PAGE_GUARD, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree, VirtualQuery,
 };
 use windows_sys::Win32::System::SystemInformation::{
     GetSystemInfo, GlobalMemoryStatusEx, MEMORYSTATUSEX, SYSTEM_INFO,
@@ -114,7 +114,10 @@ pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<
     None
 }
 
-/// For the page before a block of the system's heap, which here always has a header of its own.
-pub(crate) fn is_readable(_page: usize) -> bool {
-    true
+#[cold]
+pub(crate) fn is_readable(page: usize) -> bool {
+    let mut found = MEMORY_BASIC_INFORMATION::default();
+    // SAFETY: the address is only looked up, and the result goes to our own variable.
+    unsafe { VirtualQuery(core::ptr::without_provenance(page), &mut found, size_of_val(&found)) };
+    found.State == MEM_COMMIT && found.Protect & (PAGE_NOACCESS | PAGE_EXECUTE | PAGE_GUARD) == 0
 }
