@@ -38,6 +38,6 @@ readelf --dynamic "$work/astar" | grep -qF '[libspawnpool_c.so.0]'
 
 scripts/linking.sh "$work"/archive/*.tar.gz
 
-# The library exports what the headers declare, and so no malloc.
-diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/*.h,/*.hpp} | cut -d'(' -f1 | grep -v ^spawnpool_inline_ | sort -u) \
+# The library exports what the headers declare and do not define, and so no malloc.
+diff <(grep -ohE '\bspawnpool_[a-z_0-9]+\(' $crate/include/spawnpool{.h,/*.h,/*.hpp} | cut -d'(' -f1 | grep -vE '^spawnpool_(inline_|handles_(begin|step)$)' | sort -u) \
     <(nm --dynamic --defined-only --format=just-symbols "$library_dir/libspawnpool_c.so" | sort)

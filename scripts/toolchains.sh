@@ -15,6 +15,12 @@ conda_forge() {
     [[ -d $tools/$1/conda-meta ]] || micromamba create --quiet --yes --prefix "$tools/$1" --channel conda-forge "${@:2}" >&2
 }
 
+# Prints the folder of EnTT's headers, which Debian lacks.
+entt_headers() {
+    conda_forge entt --no-deps entt=3.16.0
+    echo "$tools/entt/include"
+}
+
 # Cargo of the oldest Rust that we support, with the standard libraries of other targets.
 with_other_targets() {
     local targets=("${checked_targets[@]}" aarch64-unknown-linux-gnu wasm32-unknown-unknown)

@@ -121,6 +121,8 @@ typedef struct spawnpool_charge spawnpool_charge;
 
 /* Charges memory that is allocated elsewhere, such as a GPU buffer, unless it would pass a limit. */
 spawnpool_charge *spawnpool_charge_new(const spawnpool_budget *budget, size_t bytes) SPAWNPOOL_NOEXCEPT;
+/* Makes it this many bytes. Only what it adds must fit, so shrinking is never refused. */
+spawnpool_status spawnpool_charge_resize(spawnpool_charge *charge, size_t bytes) SPAWNPOOL_NOEXCEPT;
 /* `charge` may be NULL. */
 void spawnpool_charge_destroy(spawnpool_charge *charge) SPAWNPOOL_NOEXCEPT;
 
@@ -198,7 +200,6 @@ void *spawnpool_pool_realloc(spawnpool_pool *pool, void *memory, size_t size) SP
 /* At least what was asked for, and all of it may be used. NULL gives 0. */
 size_t spawnpool_pool_usable_size(const spawnpool_pool *pool, const void *memory) SPAWNPOOL_NOEXCEPT;
 /* Whether any address is within a value of this pool, or, unless that is a share, within any of its chunks.
- * For an address that is neither in a chunk nor the start of a value, it searches those in the fallback.
  * A share searches its runs. */
 int spawnpool_pool_owns(const spawnpool_pool *pool, const void *address) SPAWNPOOL_NOEXCEPT;
 /* In a library that was built with checks, stops at a double free if `address` is within a free chunk.
@@ -224,18 +225,37 @@ typedef struct spawnpool_handles spawnpool_handles;
 /* It is never 0, and no later object of its table gets the same. */
 typedef uint64_t spawnpool_handle;
 
-/* `align` may be 0, for that of spawnpool_pool_alloc. The budget also pays 16 B for each slot of the table. */
+/* `align` may be 0, for that of spawnpool_pool_alloc. */
 spawnpool_handles *spawnpool_handles_new(size_t size, size_t align, const spawnpool_config *config) SPAWNPOOL_NOEXCEPT;
 /* Frees every object too. `handles` may be NULL. */
 void spawnpool_handles_destroy(spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 /* Gives the memory of a new object, which never moves, and writes its handle. A failure writes 0. */
 void *spawnpool_handles_insert(spawnpool_handles *handles, spawnpool_handle *handle) SPAWNPOOL_NOEXCEPT;
-/* NULL if the handle is stale or 0. */
+/* NULL if the handle is stale or 0. It is inlined. */
 void *spawnpool_handles_get(const spawnpool_handles *handles, spawnpool_handle handle) SPAWNPOOL_NOEXCEPT;
 /* Gives 0 if the handle is stale. `destructor`, unless NULL, is called once it has gone stale, and may use the table. */
 int spawnpool_handles_remove(spawnpool_handles *handles, spawnpool_handle handle, void (*destructor)(void *)) SPAWNPOOL_NOEXCEPT;
-/* The next object's handle, or 0 at the end. 0 starts a walk, during which objects may be removed. */
+/* Removes every object so, and keeps the blocks. */
+void spawnpool_handles_clear(spawnpool_handles *handles, void (*destructor)(void *)) SPAWNPOOL_NOEXCEPT;
+
+/* A walk gives each object once, in the order of their slots. Meanwhile any may be removed, and it may or may not come
+ * to one that is inserted. Its two functions are inline:
+ *
+ *     spawnpool_handles_walk walk = spawnpool_handles_begin(bullets);
+ *     for (struct bullet *bullet; (bullet = spawnpool_handles_step(&walk)) != NULL;) {
+ *         if (--bullet->frames_left == 0) spawnpool_handles_remove(bullets, walk.handle, NULL);
+ *     }
+ */
+typedef struct spawnpool_handles_walk spawnpool_handles_walk;
+/* The same by handles, with a call for each: the next object's, or 0 at the end. 0 starts it. */
 spawnpool_handle spawnpool_handles_next(const spawnpool_handles *handles, spawnpool_handle after) SPAWNPOOL_NOEXCEPT;
+
+/* The number of objects. */
+size_t spawnpool_handles_count(const spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
+/* Makes sure that `count` more objects fit without growing. */
+spawnpool_status spawnpool_handles_reserve(spawnpool_handles *handles, size_t count) SPAWNPOOL_NOEXCEPT;
+/* Returns every empty block. */
+void spawnpool_handles_trim(spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_handles_stats(const spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 
 /* ---- Arenas: values that are freed all at once. One thread at a time. ---- */
@@ -388,5 +408,14 @@ void spawnpool_sample_sites(size_t interval) SPAWNPOOL_NOEXCEPT;
 }
 #endif
 
+#if defined(__GNUC__)
+#define SPAWNPOOL_DETAIL_INLINE static inline __attribute__((always_inline, unused))
+#define SPAWNPOOL_DETAIL_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#else
+#define SPAWNPOOL_DETAIL_INLINE static __forceinline
+#define SPAWNPOOL_DETAIL_LIKELY(condition) (condition)
+#endif
+
+#include "spawnpool/handle_paths.h"
 #include "spawnpool/share_paths.h"
 #endif

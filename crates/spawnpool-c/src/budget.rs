@@ -113,6 +113,11 @@ extern "C" fn spawnpool_charge_new(budget: &Budget, bytes: usize) -> *mut Charge
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn spawnpool_charge_resize(charge: &mut Charge, bytes: usize) -> c_int {
+    status(|| Ok(charge.try_resize(bytes)?))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_charge_destroy(charge: *mut Charge) {
     // SAFETY: it is null or a handle.
     unsafe { destroy(charge) }

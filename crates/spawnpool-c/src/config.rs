@@ -25,12 +25,6 @@ pub(crate) struct Config<'a> {
     unused: [usize; 4],
 }
 
-impl<'a> Config<'a> {
-    pub(crate) fn budget(&self) -> Option<&'a Budget> {
-        self.budget
-    }
-}
-
 /// Also says whether it asks for thread safety.
 ///
 /// # Safety

@@ -1,8 +1,8 @@
 //! Tells `spawnpool/fast_paths.hpp` where the words are that it inlines the fast paths on.
 //!
 //! The number in each name is that of the layout. If the layout changes, they all get the next number,
-//! so that a header does not link with a library of another layout. That goes for a share's words too, and
-//! for `spawnpool_layout_2_finish_free`.
+//! so that a header does not link with a library of another layout. That goes for a share's words and
+//! those of a table of handles too, and for every other function with such a name.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;

@@ -1,72 +1,29 @@
-//! Objects behind handles that go stale: a pool for the objects, and a table of generations.
-//!
-//! A handle has the generation above the index. As in `ObjectPool`, an occupied slot's is odd, and a slot
-//! whose generations have run out is never used again.
+//! Objects behind handles that go stale, in the slots of an `ObjectPool`.
 
-use std::alloc::Layout;
+use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
-use spawnpool::__private::{Reservation, uncharged};
-use spawnpool::{Budget, SizeClasses};
+use spawnpool::__private::{NextStretch, UntypedObjects};
 
 use crate::config::{self, Config, layout, natural_align};
-use crate::failure::{Noted, Result, Status, destroy, guarded, handle, note};
-use crate::pool::calls::spawnpool_pool_stats;
-use crate::pool::{Destructor, Pool};
+use crate::failure::{Status, destroy, guarded, handle, note, status};
+use crate::pool::Destructor;
 use crate::stats::Stats;
 
-const NO_SLOT: u32 = u32::MAX;
-
-struct Slot {
-    object: *mut u8,
-    generation: u32,
-    next_vacant: u32,
-}
-
+/// `spawnpool/handle_paths.h` has this layout.
+#[repr(C)]
 struct Handles {
-    objects: Pool,
-    layout: Layout,
-    slots: Vec<Slot>,
-    first_vacant: u32,
-    table_bytes: Reservation,
-}
-
-fn no_memory() -> Noted {
-    note(Status::OutOfMemory, "out of memory for the table of handles")
+    /// A walk looks at the tables again once this has changed.
+    changes: usize,
+    slot_size: usize,
+    objects: UntypedObjects,
 }
 
 impl Handles {
-    fn occupied(&self, handle: u64) -> Option<&Slot> {
-        let is_current =
-            |slot: &&Slot| u64::from(slot.generation) == handle >> 32 && slot.generation % 2 == 1;
-        self.slots.get(handle as u32 as usize).filter(is_current)
-    }
-
-    fn add_slot(&mut self) -> Result<()> {
-        let count = u32::try_from(self.slots.len())
-            .ok()
-            .filter(|&count| count < NO_SLOT)
-            .ok_or_else(no_memory)?;
-        if self.slots.len() == self.slots.capacity() {
-            let more = (self.slots.len() / 2).max(4);
-            self.table_bytes.try_add(more * size_of::<Slot>())?;
-            let reserved = self.slots.try_reserve_exact(more);
-            self.table_bytes.resize(self.slots.capacity() * size_of::<Slot>());
-            reserved.map_err(|_| no_memory())?;
-        }
-        self.slots.push(Slot { object: null_mut(), generation: 0, next_vacant: NO_SLOT });
-        self.first_vacant = count;
-        Ok(())
-    }
-
-    /// Makes its handle stale, and gives its object.
-    fn vacate(&mut self, index: u32) -> *mut u8 {
-        let slot = &mut self.slots[index as usize];
-        slot.generation = slot.generation.wrapping_add(1);
-        if slot.generation != 0 {
-            slot.next_vacant = std::mem::replace(&mut self.first_vacant, index);
-        }
-        slot.object
+    #[inline(always)]
+    fn change(&mut self) -> &mut UntypedObjects {
+        self.changes = self.changes.wrapping_add(1);
+        &mut self.objects
     }
 }
 
@@ -77,85 +34,123 @@ unsafe extern "C" fn spawnpool_handles_new(
     config: Option<&Config<'_>>,
 ) -> *mut Handles {
     handle(|| {
-        let layout = layout(size, if align == 0 { natural_align(size) } else { align })?;
-        let budget = config.and_then(Config::budget).cloned();
-        // Outside every scope, that is the built-in one.
-        let budget = budget.unwrap_or_else(|| uncharged(Budget::current));
+        let slot =
+            layout(size, if align == 0 { natural_align(size) } else { align })?.pad_to_align();
         // SAFETY: the config is as the header says.
         let (config, false) = (unsafe { config::read(config) })? else {
             return Err(note(Status::BadConfig, "a table of handles cannot be thread-safe"));
         };
-        let classes =
-            SizeClasses::try_new(&[layout.size().next_multiple_of(layout.align().max(8))])?;
-        let table_bytes = Reservation::new(&budget).ok_or_else(no_memory)?;
-        let objects = Pool::with_classes(&classes, (config, false))?;
-        Ok(Handles { objects, layout, slots: Vec::new(), first_vacant: NO_SLOT, table_bytes })
+        Ok(Handles {
+            changes: 0,
+            slot_size: slot.size(),
+            objects: UntypedObjects::new(slot, config)?,
+        })
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_handles_destroy(handles: *mut Handles) {
-    // SAFETY: it is null or a handle, and its objects end with it.
-    unsafe {
-        handles.as_ref().inspect(|handles| handles.objects.destroy());
-        destroy(handles);
-    }
+    // SAFETY: it is null or a table, and its objects end with it.
+    unsafe { destroy(handles) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_handles_insert(handles: &mut Handles, out: *mut u64) -> *mut u8 {
-    let has_slot = handles.first_vacant != NO_SLOT || guarded(|| handles.add_slot()).is_ok();
-    let object = if has_slot {
-        handles.objects.alloc(handles.layout.size(), handles.layout.align())
-    } else {
-        null_mut()
-    };
-    let mut handle = 0;
-    if !object.is_null() {
-        let (index, slot) =
-            (handles.first_vacant, &mut handles.slots[handles.first_vacant as usize]);
-        (slot.object, slot.generation, handles.first_vacant) =
-            (object, slot.generation + 1, slot.next_vacant);
-        handle = u64::from(slot.generation) << 32 | u64::from(index);
-    }
+    let inserted = guarded(|| Ok(handles.change().insert()?));
+    let (handle, object) =
+        inserted.map_or((0, null_mut()), |(handle, object)| (handle, object.as_ptr()));
     // SAFETY: there is space for it.
     unsafe { out.write(handle) };
     object
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spawnpool_handles_get(handles: &Handles, handle: u64) -> *mut u8 {
-    handles.occupied(handle).map_or(null_mut(), |slot| slot.object)
+extern "C" fn spawnpool_handles_get(handles: &Handles, handle: u64) -> Option<NonNull<u8>> {
+    handles.objects.get(handle)
 }
 
-/// The destructor may use the table, so no reference to that lives across it.
+/// The same, under a name that has the layout's number.
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_layout_2_get(handles: &Handles, handle: u64) -> Option<NonNull<u8>> {
+    handles.objects.get(handle)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_layout_2_stretch(handles: &Handles, from: usize) -> NextStretch {
+    handles.objects.stretch_from(from)
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_handles_remove(
     handles: *mut Handles,
     handle: u64,
     destructor: Option<Destructor>,
-) -> std::ffi::c_int {
-    // SAFETY: it is a table, and the object is its pool's and is not used again.
+) -> c_int {
+    // SAFETY: it is a table, and the object is not used again.
     unsafe {
-        if (*handles).occupied(handle).is_none() {
-            return 0;
+        match destructor {
+            Some(destructor) => destroy_object(handles, handle, destructor),
+            None => (*handles).change().remove(handle).is_some().into(),
         }
-        let object = NonNull::new((*handles).vacate(handle as u32));
-        destructor.zip(object).inspect(|&(destructor, object)| destructor(object));
-        object.inspect(|&object| (*handles).objects.free(object));
+    }
+}
+
+/// # Safety
+/// It is a table, and the destructor suits its objects.
+#[inline(never)]
+unsafe extern "C" fn destroy_object(
+    handles: *mut Handles,
+    handle: u64,
+    destructor: Destructor,
+) -> c_int {
+    // SAFETY: the destructor may use the table, so no reference to that lives across it.
+    unsafe {
+        let Some(object) = (*handles).change().detach(handle) else { return 0 };
+        destructor(object);
+        (*handles).change().release(handle);
     }
     1
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_handles_clear(
+    handles: *mut Handles,
+    destructor: Option<Destructor>,
+) {
+    // SAFETY: it is a table, and no object is used again. No reference to it lives across a destructor.
+    unsafe {
+        let Some(destructor) = destructor else { return (*handles).change().clear() };
+        let mut handle = 0;
+        // A destructor may insert, so this goes round until none is left.
+        while (*handles).objects.count() > 0 {
+            handle = spawnpool_handles_next(&*handles, handle);
+            destroy_object(handles, handle, destructor);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn spawnpool_handles_next(handles: &Handles, after: u64) -> u64 {
-    let first = if after == 0 { 0 } else { after as u32 as usize + 1 };
-    let mut slots = handles.slots.iter().enumerate().skip(first);
-    let next = slots.find(|(_, slot)| slot.generation % 2 == 1);
-    next.map_or(0, |(index, slot)| u64::from(slot.generation) << 32 | index as u64)
+    let first = if after == 0 { 0 } else { (after as u32 as usize).saturating_add(1) };
+    handles.objects.first_from(first).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_handles_count(handles: &Handles) -> usize {
+    handles.objects.count()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_handles_reserve(handles: &mut Handles, count: usize) -> c_int {
+    status(|| Ok(handles.change().reserve(count)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_handles_trim(handles: &mut Handles) {
+    handles.change().trim();
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_handles_stats(handles: &Handles) -> Stats {
-    spawnpool_pool_stats(handles.objects)
+    handles.objects.stats().into()
 }

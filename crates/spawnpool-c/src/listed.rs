@@ -36,9 +36,46 @@ type ByAddress<K, V> = HashMap<K, V, BuildHasherDefault<AddressHasher>>;
 #[derive(Default)]
 pub(crate) struct Values {
     /// Those in the fallback, or all of a recorded pool.
-    pub(crate) layouts: ByAddress<NonNull<u8>, Layout>,
+    layouts: ByAddress<NonNull<u8>, Layout>,
+    /// Kept from the first search for an address within one of those.
+    anchors: Option<Anchors>,
     /// The pool's own chunks that a share has, as a bit for each in a word for each stretch of addresses.
     chunks: ByAddress<usize, u64>,
+}
+
+/// Finds a value from an address within it. A value of 2^n bytes or more, but under twice that, holds a multiple
+/// of 2^n. The first is its *anchor*, so each n leaves three places to look.
+#[derive(Default)]
+struct Anchors {
+    starts: ByAddress<usize, NonNull<u8>>,
+    /// A bit for each n that there has been.
+    steps: usize,
+}
+
+fn step_and_anchor(memory: NonNull<u8>, layout: Layout) -> (usize, usize) {
+    let step = 1 << layout.size().ilog2();
+    (step, memory.addr().get().next_multiple_of(step))
+}
+
+impl Anchors {
+    /// `None` if there is no memory.
+    fn with(mut self, memory: NonNull<u8>, layout: Layout) -> Option<Self> {
+        let (step, anchor) = step_and_anchor(memory, layout);
+        self.starts.try_reserve(1).ok()?;
+        self.starts.insert(anchor, memory);
+        self.steps |= step;
+        Some(self)
+    }
+
+    /// The values that `address` may be in.
+    fn near(&self, address: usize) -> impl Iterator<Item = NonNull<u8>> {
+        let steps = (0..usize::BITS).map(|n| 1 << n).filter(|step| self.steps & step != 0);
+        let anchors = steps.flat_map(move |step: usize| {
+            let below = address - address % step;
+            [below, below.wrapping_add(step), below.wrapping_sub(step)]
+        });
+        anchors.filter_map(|anchor| self.starts.get(&anchor).copied())
+    }
 }
 
 fn stretch_and_bit(chunk: NonNull<u8>) -> (usize, u64) {
@@ -47,9 +84,46 @@ fn stretch_and_bit(chunk: NonNull<u8>) -> (usize, u64) {
 }
 
 impl Values {
-    /// Returns false if there is no memory, here and below.
+    /// Makes sure that the next `add_layout` succeeds. Returns false if there is no memory, here and below.
+    pub(crate) fn make_space(&mut self) -> bool {
+        self.layouts.try_reserve(1).is_ok()
+    }
+
     pub(crate) fn add_layout(&mut self, memory: NonNull<u8>, layout: Layout) -> bool {
-        self.layouts.try_reserve(1).map(|()| self.layouts.insert(memory, layout)).is_ok()
+        if !self.make_space() {
+            return false;
+        }
+        self.layouts.insert(memory, layout);
+        if let Some(anchors) = self.anchors.take() {
+            self.anchors = anchors.with(memory, layout);
+        }
+        true
+    }
+
+    pub(crate) fn layout_of(&self, memory: NonNull<u8>) -> Option<Layout> {
+        self.layouts.get(&memory).copied()
+    }
+
+    pub(crate) fn remove_layout(&mut self, memory: NonNull<u8>) -> Option<Layout> {
+        let layout = self.layouts.remove(&memory)?;
+        if let Some(anchors) = &mut self.anchors {
+            anchors.starts.remove(&step_and_anchor(memory, layout).1);
+        }
+        Some(layout)
+    }
+
+    /// It does nothing for a value that has no layout here.
+    pub(crate) fn change_layout(&mut self, memory: NonNull<u8>, new: Layout) {
+        let Some(layout) = self.layouts.get_mut(&memory) else { return };
+        let old = std::mem::replace(layout, new);
+        if let Some(mut anchors) = self.anchors.take() {
+            anchors.starts.remove(&step_and_anchor(memory, old).1);
+            self.anchors = anchors.with(memory, new);
+        }
+    }
+
+    pub(crate) fn layouts(&self) -> impl Iterator<Item = (NonNull<u8>, Layout)> {
+        self.layouts.iter().map(|(&memory, &layout)| (memory, layout))
     }
 
     pub(crate) fn add_chunk(&mut self, chunk: NonNull<u8>) -> bool {
@@ -87,14 +161,24 @@ impl Values {
         })
     }
 
-    /// The value with a layout that `address` is in. It searches unless that is its start.
-    pub(crate) fn around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
-        let has_it = |(start, layout): &(&NonNull<u8>, &Layout)| {
-            address.addr().get().wrapping_sub(start.addr().get()) < layout.size()
+    /// The value with a layout that `address` is in. It searches them all only if there is no memory for anchors.
+    pub(crate) fn around(&mut self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+        if self.layouts.contains_key(&address) {
+            return Some(address);
+        } else if self.anchors.is_none() && !self.layouts.is_empty() {
+            let add = |anchors: Anchors, (memory, layout)| anchors.with(memory, layout);
+            let anchors = self.layouts().try_fold(Anchors::default(), add);
+            self.anchors = anchors;
+        }
+        let address = address.addr().get();
+        let has_it = |start: &NonNull<u8>| {
+            self.layout_of(*start)
+                .is_some_and(|layout| address.wrapping_sub(start.addr().get()) < layout.size())
         };
-        let found =
-            self.layouts.get_key_value(&address).or_else(|| self.layouts.iter().find(has_it));
-        found.map(|(&start, _)| start)
+        match &self.anchors {
+            Some(anchors) => anchors.near(address).find(has_it),
+            None => self.layouts.keys().copied().find(has_it),
+        }
     }
 }
 

@@ -199,6 +199,67 @@ static void a_handle_goes_stale_and_its_table_is_within_the_limit(void) {
     spawnpool_budget_destroy(budget);
 }
 
+static void a_walk_goes_on_through_any_change(void) {
+    enum { COUNT = 1000 };
+    static spawnpool_handle handles[COUNT];
+    /* The first blocks have one such object each, and the size is no multiple of the alignment. */
+    spawnpool_handles *units = spawnpool_handles_new(200, 16, NULL);
+    for (size_t at = 0; at < COUNT; at++) *(size_t *)spawnpool_handles_insert(units, &handles[at]) = at;
+    size_t expected = 0;
+    spawnpool_handles_walk walk = spawnpool_handles_begin(units);
+    for (size_t *unit; (unit = spawnpool_handles_step(&walk)) != NULL; expected += 2) {
+        CHECK(*unit == expected && walk.handle == handles[expected] && (uintptr_t)unit % 16 == 0);
+        CHECK(spawnpool_handles_get(units, walk.handle) == unit && (spawnpool_handles_get)(units, walk.handle) == unit);
+        CHECK(spawnpool_handles_remove(units, handles[expected + 1], NULL));
+        /* This moves the tables. */
+        CHECK(expected != 500 || spawnpool_handles_reserve(units, 100000) == SPAWNPOOL_OK);
+    }
+    CHECK(expected == COUNT && !spawnpool_handles_step(&walk) && spawnpool_handles_count(units) == COUNT / 2);
+    CHECK(!spawnpool_handles_get(units, handles[1] + (UINT64_C(1) << 32)) && !spawnpool_handles_get(units, 1005));
+    spawnpool_handles_clear(units, NULL);
+    spawnpool_handles_trim(units);
+    walk = spawnpool_handles_begin(units);
+    CHECK(!spawnpool_handles_step(&walk) && spawnpool_handles_stats(units).reserved_bytes == 0);
+    spawnpool_handles_destroy(units);
+}
+
+static void handles_take_a_plan_of_either_kind(void) {
+    static const char text[] = "format = 'spawnpool-plan'\nversion = 1\n"
+                               "[pool.old]\nclasses = [8]\ncapacities = [30]\n[object_pool.new]\ncapacity = 40\n";
+    spawnpool_plan *plan = spawnpool_plan_parse(text, sizeof text - 1);
+    CHECK(plan != NULL);
+    for (size_t is_new = 0; is_new < 2; is_new++) {
+        const spawnpool_config config = {.name = is_new ? "new" : "old", .plan = plan};
+        spawnpool_handles *units = spawnpool_handles_new(8, 0, &config);
+        CHECK(spawnpool_handles_stats(units).reserved_bytes == (30 + 10 * is_new) * 8);
+        spawnpool_handles_destroy(units);
+    }
+    spawnpool_plan_destroy(plan);
+}
+
+static void a_value_in_the_fallback_is_found_from_within_and_grows_by_the_difference(void) {
+    spawnpool_budget *budget = spawnpool_budget_new("terrain", NULL);
+    const spawnpool_config config = {.budget = budget};
+    spawnpool_pool *pool = spawnpool_pool_new(NULL, 0, &config);
+    for (size_t at = 0; at < 300; at++) {
+        const size_t size = 513 + at * 37;
+        char *value = held[at] = spawnpool_pool_realloc(pool, spawnpool_pool_alloc(pool, 520), size);
+        for (size_t offset = 0; offset < size; offset += 1 + size / 9) CHECK(spawnpool_detail_start_of(pool, value + offset) == value);
+        CHECK(spawnpool_detail_start_of(pool, value + size - 1) == value);
+    }
+    for (size_t at = 0; at < 300; at++) spawnpool_pool_free(pool, held[at]);
+    CHECK(!spawnpool_pool_owns(pool, (char *)held[7] + 9));
+    spawnpool_budget_set_limit(budget, 100000);
+    char *value = spawnpool_pool_realloc(pool, memset(spawnpool_pool_alloc(pool, 60000), 7, 60000), 100000);
+    CHECK(value && value[59999] == 7 && !spawnpool_pool_realloc(pool, value, 100016) && spawnpool_pool_usable_size(pool, value) == 100000);
+    spawnpool_pool_destroy(pool);
+
+    spawnpool_charge *charge = spawnpool_charge_new(budget, 60000);
+    CHECK(spawnpool_charge_resize(charge, 100000) == SPAWNPOOL_OK && spawnpool_charge_resize(charge, 100001) == SPAWNPOOL_OVER_BUDGET);
+    spawnpool_charge_destroy(charge);
+    spawnpool_budget_destroy(budget);
+}
+
 static void nest(spawnpool_arena *outer, int depth) { /* NOLINT(misc-no-recursion) */
     spawnpool_arena_scope scope;
     spawnpool_arena *scratch = spawnpool_arena_scope_begin(outer, &scope);
@@ -231,6 +292,9 @@ static void a_scope_frees_only_its_own_and_a_test_sees_growth_and_calls(void) {
 }
 
 int main(void) {
+    a_walk_goes_on_through_any_change();
+    handles_take_a_plan_of_either_kind();
+    a_value_in_the_fallback_is_found_from_within_and_grows_by_the_difference();
     const spawnpool_config plain = {0}, shared = {.flags = SPAWNPOOL_THREAD_SAFE};
     CHECK(spawnpool_version() == SPAWNPOOL_VERSION);
     for (int is_recorded = 0; is_recorded < 2; is_recorded++) {

@@ -4,11 +4,14 @@
 #include <spawnpool.hpp>
 #include <spawnpool/boost_pool.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <random>
 #include <thread>
+#include <unordered_set>
 #include <vector>
 
 #include "check.h"
@@ -123,6 +126,45 @@ void an_object_behind_a_handle_is_destroyed_once() {
     CHECK(Unit::alive == 0);
 }
 
+void a_handle_pool_is_a_range() {
+    spawnpool::handle_pool<int> numbers;
+    numbers.reserve(200);
+    std::unordered_set<spawnpool::object_handle<int>> handles;
+    for (int number = 0; number < 200; number++) handles.insert(numbers.insert(number));
+    CHECK(handles.size() == 200 && numbers.stats().reserved_bytes == 200 * sizeof(int));
+    for (auto at = numbers.begin(); at != numbers.end();) at = *at % 2 == 1 ? numbers.erase(at) : std::next(at);
+    for (int &number : numbers) number /= 2;
+    const auto &seen = numbers;
+    CHECK(std::accumulate(seen.begin(), seen.end(), 0) == 4950 && std::is_sorted(seen.begin(), seen.end()));
+    seen.for_each([&](spawnpool::object_handle<int> name, const int &number) { CHECK(seen.get(name) == &number && handles.erase(name) == 1); });
+    CHECK(handles.size() == 100 && !seen.contains(*handles.begin()) && std::next(seen.begin(), 100) == numbers.end());
+    numbers.clear();
+    CHECK(numbers.empty() && numbers.begin() == numbers.end());
+
+    spawnpool::handle_pool<const int> constants;
+    const auto seven = constants.insert(7);
+    constants.for_each([&](spawnpool::object_handle<const int> name, int number) { CHECK(name == seven && number == 7); });
+}
+
+void containers_keep_to_a_budget() {
+    struct alignas(64) Wide {
+        char bytes[64];
+    };
+    const spawnpool::budget paths("paths");
+    paths.set_limit(10'000);
+    {
+        std::vector<Wide, spawnpool::budget_allocator<Wide>> list(10, paths);
+        CHECK(reinterpret_cast<std::uintptr_t>(list.data()) % 64 == 0 && paths.stats().live_bytes >= 640);
+        CHECK(failure_of([&] { list.resize(1000); }) == SPAWNPOOL_OVER_BUDGET && list.size() == 10);
+#ifdef SPAWNPOOL_HAS_MEMORY_RESOURCE
+        spawnpool::memory_resource resource(paths);
+        std::pmr::vector<char> bytes(5000, &resource);
+        CHECK(paths.stats().live_bytes >= 5640 && failure_of([&] { bytes.resize(9000); }) == SPAWNPOOL_OVER_BUDGET);
+#endif
+    }
+    CHECK(paths.stats().live_bytes == 0);
+}
+
 void actors_have_limits_and_tests_have_checks() {
     const spawnpool::budget ai("ai"), actor = ai.child("actor");
     actor.set_limit(32);
@@ -167,7 +209,17 @@ void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
     particles.set_limit(SPAWNPOOL_NO_LIMIT);
     CHECK(pool.purge_memory() && !pool.ordered_malloc(SIZE_MAX / 40 + 2));
     pool.free(pool.malloc());
-    pool.free(pool.ordered_malloc(3)); // Without its length.
+    for (const std::size_t length : {3U, 25U, 26U}) {
+        void *run = pool.ordered_malloc(length);
+        CHECK(pool.is_from(static_cast<char *>(run) + 40 * length - 1) && particles.stats().live_bytes >= 40 * length);
+        pool.free(run); // Without its length.
+        pool.free(pool.ordered_malloc(length), 2);
+        pool.free(pool.ordered_malloc(2), length);
+        CHECK(particles.stats().live_bytes == 0);
+    }
+    using longs = spawnpool::boost_pool::singleton_pool<spawnpool::boost_pool::pool_allocator_tag, sizeof(long)>;
+    longs::free(spawnpool::boost_pool::pool_allocator<long>::allocate(4));
+    CHECK(longs::release_memory());
     CHECK(pool.release_memory() && particles.stats().reserved_bytes == 0);
 }
 
@@ -217,6 +269,8 @@ int main() try {
     threads_do_not_pass_a_limit_between_them();
     containers_live_in_an_arena_and_its_scopes();
     an_object_behind_a_handle_is_destroyed_once();
+    a_handle_pool_is_a_range();
+    containers_keep_to_a_budget();
     actors_have_limits_and_tests_have_checks();
     a_share_counts_its_inlined_calls_and_names_who_refused();
     a_ported_pool_shows_in_the_report_and_keeps_to_a_limit();

@@ -43,6 +43,7 @@ pub use {
 #[doc = include_str!("../../../docs/budgets.md")]
 #[doc = include_str!("../../../docs/global.md")]
 #[doc = include_str!("../../../docs/recipes.md")]
+#[doc = include_str!("../../../docs/objects.md")]
 #[doc = include_str!("../../../docs/saves.md")]
 #[doc = include_str!("../../../docs/find-a-leak.md")]
 #[doc = include_str!("../../../docs/size-your-pools.md")]

@@ -46,7 +46,7 @@
 //! | `checks` | stops at double frees, overruns and their kin; `Budget::fail_allocation` |
 //! | `plan` | `Plan::parse` |
 //! | `rayon` | `par_iter` and `par_iter_mut` on an `ObjectPool` |
-//! | `serde` | saving and loading an `ObjectPool`, a `Handle` and a `HandleMap` |
+//! | `serde` | saving and loading an `ObjectPool`, a `Handle` and a `HandleMap`; saving a box |
 //! | `sites` | call stacks in a recording, and `sites()` |
 
 #![no_std]
@@ -95,7 +95,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use heap::Global;
 pub use object_pool::{
     DrainObjects, Handle, HandleMap, IntoMapEntries, IntoObjects, MapEntries, MapEntriesMut,
-    ObjectPool, Objects, ObjectsMut,
+    MapEntry, ObjectPool, Objects, ObjectsMut, OccupiedMapEntry, VacantMapEntry,
 };
 #[cfg(feature = "rayon")]
 pub use object_pool::{ParObjects, ParObjectsMut};

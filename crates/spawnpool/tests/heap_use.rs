@@ -5,7 +5,9 @@ mod support;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use spawnpool::{Arena, Budget, Config, ObjectPool, Pool, SizeClasses, SyncPool};
+use spawnpool::{
+    Arena, Budget, Config, Handle, HandleMap, ObjectPool, Pool, SizeClasses, SyncPool,
+};
 
 struct Counting;
 
@@ -113,6 +115,23 @@ fn pools_that_are_copied_back_and_forth_stop_allocating() {
     let mut round = || (snapshot.clone_from(&world), world.clone_from(&snapshot));
     round();
     assert_eq!(taken_by(|| (0..5).for_each(|_| _ = round())), 0);
+}
+
+#[test]
+fn a_wrong_bit_in_a_handle_costs_a_map_little() {
+    for bit in 0..32 {
+        let handle = Handle::<()>::from_bits(1 << 32 | 1 << bit);
+        let taken = taken_by(|| HandleMap::from_iter([(handle, [0u64; 4])]).clone());
+        assert!(taken < 80_000, "{taken} B for bit {bit}");
+    }
+}
+
+#[test]
+#[cfg_attr(any(miri, feature = "checks"), ignore = "it has millions of objects")]
+fn no_insert_moves_more_than_one_segment_of_the_tables() {
+    let mut pool = ObjectPool::default();
+    let most = (0..5_000_000).map(|_| taken_by(|| pool.insert(0u8))).max();
+    assert!(most < Some(7 << 20), "{most:?}");
 }
 
 #[cfg(feature = "serde")]

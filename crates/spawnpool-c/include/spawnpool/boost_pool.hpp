@@ -5,7 +5,10 @@
 #define SPAWNPOOL_BOOST_POOL_HPP
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cstddef>
+#include <cstring>
 #include <limits>
 #include <mutex>
 
@@ -90,111 +93,195 @@ template <class UserAllocator> struct source_of {
 
 inline constexpr char singleton[] = "singleton_pool";
 
-// All of a pool but its types. It makes the library's pool at its first allocation.
+// One of the library's pools, of one class.
+class size_class {
+public:
+    bool open(std::size_t size, const char *name, const spawnpool_budget *owner, const spawnpool_source *source) noexcept {
+        spawnpool_config options{};
+        options.budget = owner;
+        options.name = name;
+        pool_.reset(spawnpool_pool_from_source(&size, 1, &options, source));
+        if (pool_) spawnpool_layout_2_bins(get(), size, 1, &bins_);
+        return pool_ != nullptr;
+    }
+
+    // The fast paths, which fail until it is open.
+    bool pop(void *&chunk) const noexcept { return bins_.for_allocs->pop(chunk); }
+    bin *for_frees() const noexcept { return bins_.for_frees; }
+
+    bool owns(const void *address) const noexcept { return pool_ && spawnpool_pool_owns(get(), address) != 0; }
+    spawnpool_pool *get() const noexcept { return pool_.get(); }
+
+private:
+    bins bins_;
+    spawnpool::detail::handle<spawnpool_pool> pool_;
+};
+
+// All of a pool but its types. It makes each of the library's pools at its first allocation there.
 class chunks {
 public:
     chunks(const char *kind, const spawnpool_source *source, std::size_t size, std::size_t next_size, std::size_t max_size) noexcept
-        : requested_size(size), next_count(next_size), first_count(next_size), most_count(max_size), kind_(kind), source_(source) {}
+        : requested_size(size), next_count(next_size), first_count(next_size), most_count(max_size), chunk_size_(chunk_size_for(size)),
+          kind_(kind), source_(source) {}
     chunks(const chunks &) = delete;
     chunks &operator=(const chunks &) = delete;
 
     void *take() noexcept {
         void *chunk = nullptr;
-        return bins_.for_allocs->pop(chunk) ? chunk : take_slowly();
+        return pools_[own].pop(chunk) ? chunk : take_slowly();
     }
     void give_back(void *chunk) noexcept {
-        if (!SPAWNPOOL_DETAIL_LIKELY(chunk && bins_.for_frees->push(chunk))) give_back_slowly(chunk);
+        if (!SPAWNPOOL_DETAIL_LIKELY(chunk && for_frees_->push(chunk))) give_back_slowly(chunk);
     }
 
-    // One that is larger than a chunk is a value in the fallback.
     void *take_run(std::size_t count) noexcept {
         const std::size_t bytes = product(count, requested_size);
-        if (count == 0 || bytes <= chunk_size()) return count > 0 ? take() : nullptr;
-        void *run = is_open() ? spawnpool_pool_alloc_aligned(pool_.get(), bytes, align()) : nullptr;
-        // The fast path would take a run for a chunk, should that be freed without its length.
-        if (run && runs_++ == 0) bins_.for_frees = &disabled_bin;
+        if (bytes <= chunk_size_) return count > 0 ? take() : nullptr;
+        const std::size_t home = home_of_run(bytes);
+        void *run = nullptr;
+        if (home == own || !pools_[home].pop(run)) run = take_run_slowly(home, bytes);
+        if (run) count_runs(runs_ + 1);
         return run;
     }
+    // The count may be that of a part of a run, or of neighbours that were taken one by one. So the address decides.
     void give_back_run(void *run, std::size_t count) noexcept {
-        if (product(count, requested_size) <= chunk_size()) return count > 0 ? give_back(run) : void();
+        const std::size_t bytes = product(count, requested_size);
+        if (bytes <= chunk_size_) return count > 0 ? give_back(run) : void();
         if (!run) return;
-        if (spawnpool_pool_usable_size(pool_.get(), run) > chunk_size()) {
-            spawnpool_pool_free(pool_.get(), run);
-            if (--runs_ == 0) find_bins();
-            return;
-        }
-        // Neighbours that were taken one by one.
-        for (std::size_t offset = 0; offset < count * requested_size; offset += chunk_size()) give_back(static_cast<char *>(run) + offset);
+        const std::size_t home = home_of_run(bytes);
+        if (home != own && pools_[home].owns(run)) return give_back_exact(run, bytes);
+        if (!pools_[own].owns(run) || spawnpool_pool_usable_size(pools_[own].get(), run) > chunk_size_) return give_back_slowly(run);
+        for (std::size_t offset = 0; offset < bytes; offset += chunk_size_) give_back(static_cast<char *>(run) + offset);
+    }
+    // For a container, which gives back just what it took.
+    void give_back_exact(void *memory, std::size_t bytes) noexcept {
+        if (!memory) return;
+        const bool is_run = bytes > chunk_size_;
+        const std::size_t home = is_run ? home_of_run(bytes) : own;
+        if (is_run) count_runs(runs_ - 1);
+        if ((is_run && home == own) || !pools_[home].for_frees()->push(memory)) (spawnpool_pool_free)(pools_[home].get(), memory);
     }
 
-    bool owns(const void *address) const noexcept { return pool_ && spawnpool_pool_owns(pool_.get(), address) != 0; }
+    bool owns(const void *address) const noexcept { return pool_around(address) != pools_.end(); }
 
     // Both say whether memory went back.
     bool trim() noexcept {
         const std::size_t before = reserved_bytes();
-        if (pool_) spawnpool_pool_trim(pool_.get());
+        each_pool(spawnpool_pool_trim);
         next_count = first_count;
         return reserved_bytes() < before;
     }
-    bool purge(void (*destructor)(void *) = nullptr) noexcept {
-        const std::size_t before = reserved_bytes();
-        if (before == 0) return false;
-        spawnpool_pool_clear(pool_.get(), destructor);
-        runs_ = 0;
-        find_bins();
-        trim();
+    bool purge() noexcept {
+        if (reserved_bytes() == 0) return false;
+        clear(nullptr);
+        each_pool(spawnpool_pool_trim);
+        next_count = first_count;
         return true;
+    }
+    void clear(void (*destructor)(void *)) noexcept {
+        each_pool([destructor](spawnpool_pool *pool) { spawnpool_pool_clear(pool, destructor); });
+        count_runs(0);
     }
 
     const std::size_t requested_size;
     std::size_t next_count, first_count, most_count;
 
 private:
-    std::size_t chunk_size() const noexcept { return requested_size > SIZE_MAX - 8 ? SIZE_MAX : ((std::max)(requested_size, std::size_t{1}) + 7) / 8 * 8; }
-    std::size_t align() const noexcept { return (chunk_size() | 64) & (0 - (chunk_size() | 64)); }
-    std::size_t reserved_bytes() const noexcept { return pool_ ? spawnpool_pool_stats(pool_.get()).reserved_bytes : 0; }
-    void find_bins() noexcept { spawnpool_layout_2_bins(pool_.get(), chunk_size(), align(), &bins_); }
+    static std::size_t chunk_size_for(std::size_t size) noexcept { return size > SIZE_MAX - 8 ? SIZE_MAX : ((std::max)(size, std::size_t{1}) + 7) / 8 * 8; }
+    std::size_t align() const noexcept { return (chunk_size_ | 64) & (0 - (chunk_size_ | 64)); }
 
-    bool is_open() noexcept {
-        if (pool_) return true;
-        char name[64];
-        std::snprintf(name, sizeof name, "%s<%llu>", kind_, static_cast<unsigned long long>(requested_size));
-        // A singleton serves the whole game, so it does not belong to whoever comes first.
-        const spawnpool::detail::handle<spawnpool_budget> owner(kind_ == singleton ? nullptr : spawnpool_budget_current());
-        spawnpool_config options{};
-        options.budget = owner.get();
-        options.name = name;
-        const std::size_t size = chunk_size();
-        pool_.reset(spawnpool_pool_from_source(&size, 1, &options, source_));
-        if (pool_) find_bins();
-        return pool_ != nullptr;
+    // The first pool has the chunks, and long runs in its fallback. Short ones have a pool for each power of two from 16 B,
+    // since in one they would keep taking turns at its peak. A user allocator is asked for each run by itself.
+    static constexpr std::size_t own = 0, pool_count = 8;
+    using pool_list = std::array<size_class, pool_count>;
+    static constexpr std::size_t run_bytes(std::size_t home) noexcept { return std::size_t{8} << home; }
+    std::size_t home_of_run(std::size_t bytes) const noexcept {
+        if (source_ || bytes > run_bytes(pool_count - 1)) return own;
+        std::size_t home = 1;
+        for (std::size_t rest = (bytes - 1) / run_bytes(1); rest > 0; rest /= 2) home++;
+        return home;
+    }
+    pool_list::const_iterator pool_around(const void *address) const noexcept {
+        return std::find_if(pools_.begin(), pools_.end(), [address](const size_class &pool) { return pool.owns(address); });
+    }
+
+    // While a run is in use, the fast path of a free might take it for a chunk.
+    void count_runs(std::size_t count) noexcept {
+        runs_ = count;
+        for_frees_ = count == 0 ? pools_[own].for_frees() : &disabled_bin;
+    }
+
+    template <class Visit> void each_pool(Visit visit) const noexcept {
+        for (const size_class &pool : pools_) {
+            if (pool.get()) visit(pool.get());
+        }
+    }
+    std::size_t reserved_bytes() const noexcept {
+        std::size_t bytes = 0;
+        each_pool([&bytes](const spawnpool_pool *pool) { bytes += spawnpool_pool_stats(pool).reserved_bytes; });
+        return bytes;
+    }
+
+    // Such as "pool<48>". `snprintf` would take as long as making the pool.
+    std::array<char, 64> name(const char *ending) const noexcept {
+        std::array<char, 64> text{};
+        char *end = std::copy_n(kind_, std::strlen(kind_), text.data());
+        *end++ = '<';
+        end = std::to_chars(end, end + std::numeric_limits<std::size_t>::digits10 + 1, requested_size).ptr;
+        std::copy_n(ending, std::strlen(ending), end);
+        return text;
+    }
+    bool is_open(std::size_t home) noexcept {
+        using budget_handle = spawnpool::detail::handle<spawnpool_budget>;
+        if (!pools_[own].get()) {
+            // A singleton serves the whole game, so it does not belong to whoever comes first.
+            const budget_handle owner(kind_ == singleton ? nullptr : spawnpool_budget_current());
+            if (!pools_[own].open(chunk_size_, name(">").data(), owner.get(), source_)) return false;
+            count_runs(0);
+        }
+        if (pools_[home].get()) return true;
+        const budget_handle owner(spawnpool_pool_budget(pools_[own].get()));
+        return pools_[home].open(run_bytes(home), name("> runs").data(), owner.get(), nullptr);
     }
 
     SPAWNPOOL_DETAIL_COLD void *take_slowly() noexcept {
-        if (!is_open()) return nullptr;
-        spawnpool_class_stats own{};
-        spawnpool_pool_class_stats(pool_.get(), &own, 1);
-        if (own.live == own.capacity) grow();
-        return spawnpool_pool_alloc_aligned(pool_.get(), chunk_size(), align());
+        if (!is_open(own)) return nullptr;
+        spawnpool_class_stats usage{};
+        spawnpool_pool_class_stats(pools_[own].get(), &usage, 1);
+        if (usage.live == usage.capacity) grow();
+        return spawnpool_pool_alloc_aligned(pools_[own].get(), chunk_size_, align());
     }
-    SPAWNPOOL_DETAIL_COLD void give_back_slowly(void *chunk) noexcept { spawnpool_pool_free(pool_.get(), chunk); }
+    SPAWNPOOL_DETAIL_COLD void *take_run_slowly(std::size_t home, std::size_t bytes) noexcept {
+        return is_open(home) ? spawnpool_pool_alloc_aligned(pools_[home].get(), home == own ? bytes : run_bytes(home), align()) : nullptr;
+    }
+    SPAWNPOOL_DETAIL_COLD void give_back_slowly(void *memory) noexcept {
+        const auto found = runs_ > 0 ? pool_around(memory) : pools_.end();
+        spawnpool_pool *const pool = (found == pools_.end() ? pools_[own] : *found).get();
+        if (found != pools_.end() && (found != pools_.begin() || spawnpool_pool_usable_size(pool, memory) > chunk_size_)) count_runs(runs_ - 1);
+        if (memory) spawnpool_pool_free(pool, memory);
+    }
 
     // If this fails, the pool grows by as little as it can get.
     void grow() noexcept {
         if (most_count > 0) next_count = (std::min)(next_count, most_count);
-        if (spawnpool_pool_reserve(pool_.get(), chunk_size(), align(), next_count) != SPAWNPOOL_OK) {
+        if (spawnpool_pool_reserve(pools_[own].get(), chunk_size_, align(), next_count) != SPAWNPOOL_OK) {
             next_count = (std::max)(next_count / 2, std::size_t{1});
         } else {
             next_count = (std::min)(product(next_count, 2), most_count > 0 ? most_count : SIZE_MAX);
         }
     }
 
-    bins bins_;
-    spawnpool::detail::handle<spawnpool_pool> pool_;
+    const std::size_t chunk_size_;
+    pool_list pools_;
+    bin *for_frees_ = &disabled_bin;
     std::size_t runs_ = 0;
     const char *kind_;
     const spawnpool_source *source_;
 };
+
+template <class Tag, template <class, class, class, unsigned, unsigned> class Own, class T, class UserAllocator, class Mutex,
+          unsigned NextSize, unsigned MaxSize>
+class allocator;
 
 } // namespace detail
 
@@ -242,8 +329,7 @@ public:
     }
     ~object_pool() {
         is_ending_ = true;
-        void (*destructor)(void *) = [](void *object) { static_cast<T *>(object)->~T(); };
-        chunks_.purge(std::is_trivially_destructible_v<T> ? nullptr : destructor);
+        if constexpr (!std::is_trivially_destructible_v<T>) chunks_.clear([](void *object) { static_cast<T *>(object)->~T(); });
     }
 
     T *(malloc)() noexcept { return static_cast<T *>(chunks_.take()); }
@@ -306,6 +392,8 @@ public:
     static bool purge_memory() { return locked()->purge(); }
 
 private:
+    template <class, template <class, class, class, unsigned, unsigned> class, class, class, class, unsigned, unsigned> friend class detail::allocator;
+
     struct state {
         Mutex lock;
         detail::chunks chunks{detail::singleton, detail::source_of<UserAllocator>::get(), RequestedSize, NextSize, MaxSize};
@@ -365,7 +453,8 @@ public:
         static_assert(alignof(T) <= 64, "no chunk is aligned to more than 64");
         return count > 0 ? static_cast<T *>(checked(storage<T>::ordered_malloc(count))) : nullptr;
     }
-    static void deallocate(T *memory, size_type count) { storage<T>::ordered_free(memory, count); }
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    static void deallocate(T *memory, size_type count) { typename storage<T>::locked()->give_back_exact(memory, count * sizeof(T)); }
 
     template <class U> bool operator==(const Own<U, UserAllocator, Mutex, NextSize, MaxSize> &) const noexcept { return true; }
     template <class U> bool operator!=(const Own<U, UserAllocator, Mutex, NextSize, MaxSize> &) const noexcept { return false; }

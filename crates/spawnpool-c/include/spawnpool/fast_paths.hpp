@@ -12,10 +12,8 @@
 #include "base.hpp"
 
 #if defined(__GNUC__)
-#define SPAWNPOOL_DETAIL_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SPAWNPOOL_DETAIL_COLD __attribute__((cold, noinline))
 #else
-#define SPAWNPOOL_DETAIL_LIKELY(condition) (condition)
 #define SPAWNPOOL_DETAIL_COLD __declspec(noinline)
 #endif
 
@@ -88,6 +86,7 @@ struct cursor {
 
 extern "C" {
 void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
+void spawnpool_layout_2_free(spawnpool_pool *, void *memory, std::size_t size, std::size_t align) noexcept;
 void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
 spawnpool::detail::cursor *spawnpool_layout_2_cursor(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
 }
@@ -110,8 +109,10 @@ inline void *pool_alloc(spawnpool_pool *pool, std::size_t size, std::size_t alig
 
 // It was allocated with this size and alignment.
 inline void pool_free(spawnpool_pool *pool, void *memory, std::size_t size, std::size_t align) noexcept {
-    if (!(memory && bin_table::has(pool, size, align) && bin_table::of(pool).for_frees[align / 16][(size - 1) / 8]->push(memory))) {
+    if (!memory || SPAWNPOOL_DETAIL_SHARE_TAGS(pool) != 0) {
         spawnpool_pool_free_sized(pool, memory, size);
+    } else if (!(bin_table::has(pool, size, align) && bin_table::of(pool).for_frees[align / 16][(size - 1) / 8]->push(memory))) {
+        spawnpool_layout_2_free(pool, memory, size, align);
     }
 }
 

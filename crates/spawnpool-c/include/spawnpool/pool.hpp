@@ -39,10 +39,10 @@ template <class T> struct deleter {
     void operator()(T *object) const noexcept {
         detail::check_in_use(pool, object);
         void *chunk = const_cast<void *>(static_cast<const volatile void *>(object));
-#if defined(__cpp_rtti) || defined(_CPPRTTI)
+#if defined(__cpp_rtti) || defined(_CPPRTTI) || !defined(_MSC_VER)
         if constexpr (std::is_polymorphic_v<T>) chunk = const_cast<void *>(dynamic_cast<const volatile void *>(object));
 #else
-        // In MSVC's ABI even that cast needs RTTI.
+        // Only in MSVC's ABI does that cast need RTTI.
         if constexpr (std::is_polymorphic_v<T>) chunk = spawnpool_detail_start_of(pool, chunk);
 #endif
         object->~T();

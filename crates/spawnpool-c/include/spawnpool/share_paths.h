@@ -43,7 +43,6 @@ typedef struct spawnpool_detail_share {
     spawnpool_detail_run first_run;
 } spawnpool_detail_share;
 
-#define SPAWNPOOL_DETAIL_INLINE static inline __attribute__((always_inline, unused))
 /* Other threads read the counts, and close the window between the floor and the ceiling. */
 #define SPAWNPOOL_DETAIL_GET(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define SPAWNPOOL_DETAIL_SET(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)

@@ -129,6 +129,22 @@ unsafe extern "C" fn spawnpool_pool_free_sized(
     unsafe { spawnpool_pool_free(pool, memory) }
 }
 
+/// For C++, whose inlined path has not taken a value that was allocated with this size and alignment.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_layout_2_free(
+    pool: Pool,
+    memory: NonNull<u8>,
+    size: usize,
+    align: usize,
+) {
+    // SAFETY: it is a value of this pool that is not used again, and these were its layout.
+    unsafe {
+        if !pool.free_by_layout(memory, Layout::from_size_align_unchecked(size.max(1), align)) {
+            spawnpool_pool_free_sized(pool, Some(memory), size);
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_realloc(
     pool: Pool,
@@ -139,7 +155,11 @@ unsafe extern "C" fn spawnpool_pool_realloc(
     let Ok(new) = layout(size, natural_align(size)) else { return null_mut() };
     // SAFETY: it is a value of this pool, whose bytes are copied before it is freed.
     unsafe {
-        let (old, listed) = (pool.usable_size(memory), pool.layout_of(memory));
+        let listed = pool.layout_of(memory);
+        if let Some(resized) = listed.and_then(|old| pool.grow_in_fallback(memory, old, new)) {
+            return resized;
+        }
+        let old = pool.usable_size(memory);
         let before = listed.unwrap_or(Layout::from_size_align_unchecked(old, 1));
         if either!(pool, chunks => chunks.is_in_class_of(memory, new)) == Some(true) {
             either!(pool, chunks => chunks.note_resized(memory, before, new));
@@ -154,7 +174,7 @@ unsafe extern "C" fn spawnpool_pool_realloc(
             }
             return if moved.is_null() && can_stay { memory.as_ptr() } else { moved };
         }
-        pool.with_listed(|values| values.layouts.get_mut(&memory).map(|layout| *layout = new));
+        pool.with_listed(|values| values.change_layout(memory, new));
         memory.as_ptr()
     }
 }

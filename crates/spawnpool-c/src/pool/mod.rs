@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
 
-use spawnpool::__private::{ByAddress, Remember};
+use spawnpool::__private::{ByAddress, HAS_CHECKS, Remember};
 use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::layout;
@@ -131,7 +131,7 @@ impl Pool {
     }
 
     fn layout_of(self, memory: NonNull<u8>) -> Option<Layout> {
-        self.with_listed(|values| values.layouts.get(&memory).copied())
+        self.with_listed(|values| values.layout_of(memory))
     }
 
     /// Returns false if there is no memory.
@@ -171,13 +171,43 @@ impl Pool {
         size.unwrap_or_else(|| either!(self, chunks => chunks.stop_at_bad_free(memory, None)))
     }
 
+    /// Has the source make a value in the fallback larger, perhaps where it is. `None`, having done nothing, for any
+    /// other change.
+    ///
+    /// # Safety
+    /// It is a value of this pool that is listed with the old layout.
+    unsafe fn grow_in_fallback(
+        self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<*mut u8> {
+        // Another thread could get the old address, and list it, before this one had unlisted it.
+        if new.size() <= old.size()
+            || self.is_thread_safe()
+            || either!(self, chunks => chunks.has_class_for(new))
+        {
+            return None;
+        }
+        self.with_listed(Values::make_space).then_some(())?;
+        // SAFETY: the value has the old layout, and the new one has no class.
+        let resized =
+            unsafe { either!(self, chunks => chunks.resize_in_fallback(memory, old, new)) }?;
+        let Ok(moved) = guarded(|| Ok(resized?)) else { return Some(null_mut()) };
+        self.with_listed(|values| {
+            values.remove_layout(memory);
+            values.add_layout(moved, new)
+        });
+        Some(moved.as_ptr())
+    }
+
     /// Whether any address is within one of its values or, unless it is a share, one of its chunks.
     fn owns(self, address: NonNull<u8>) -> bool {
         if self.root().is_none()
             && let Some(chunk) = either!(self, chunks => chunks.chunk_around(address))
         {
             return self.with_listed(|values| {
-                values.has_chunk(chunk) || values.layouts.contains_key(&chunk)
+                values.has_chunk(chunk) || values.layout_of(chunk).is_some()
             });
         }
         either!(self, chunks => chunks.has_address(address))
@@ -197,6 +227,14 @@ impl Pool {
     extern "C" fn alloc_in_any_class(self, size: usize, align: usize) -> *mut u8 {
         let layout = Layout::from_size_align(size, align).ok();
         let memory = layout.and_then(|layout| either!(self, chunks => chunks.alloc_chunk(layout)));
+        memory.map_or_else(|| self.alloc_metered(size, align), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    extern "C" fn alloc_metered(self, size: usize, align: usize) -> *mut u8 {
+        let layout = Layout::from_size_align(size, align).ok();
+        let memory =
+            layout.and_then(|layout| either!(self, chunks => chunks.alloc_metered(layout)));
         memory.map_or_else(|| self.alloc_slow(size, align), NonNull::as_ptr)
     }
 
@@ -240,13 +278,35 @@ impl Pool {
                 return;
             }
             match self
-                .with_listed(|values| (values.remove_chunk(memory), values.layouts.remove(&memory)))
+                .with_listed(|values| (values.remove_chunk(memory), values.remove_layout(memory)))
             {
                 (true, _) => self.free_borrowed_chunk(memory),
                 (_, Some(layout)) => either!(self, chunks => chunks.free_any(memory, layout)),
                 _ => either!(self, chunks => chunks.stop_at_bad_free(memory, None)),
             }
         }
+    }
+
+    /// Frees it without a search of the blocks. Returns false, having done nothing, if that is needed.
+    ///
+    /// # Safety
+    /// As for `free`, and it was allocated with this layout.
+    #[inline(always)]
+    unsafe fn free_by_layout(self, memory: NonNull<u8>, layout: Layout) -> bool {
+        #[inline(never)]
+        unsafe extern "C" fn free_if_listed(pool: Pool, memory: NonNull<u8>) -> bool {
+            let listed = pool.with_listed(|values| values.remove_layout(memory));
+            // SAFETY: the value was listed with its layout, and is not used again.
+            listed
+                .map(|layout| unsafe { either!(pool, chunks => chunks.free_any(memory, layout)) })
+                .is_some()
+        }
+        // SAFETY: the caller gives up a value of this pool, which has this layout.
+        !HAS_CHECKS
+            && unsafe {
+                either!(self, chunks => chunks.free_by_layout(memory, layout))
+                    || free_if_listed(self, memory)
+            }
     }
 
     /// # Safety
@@ -279,13 +339,17 @@ impl Pool {
                     Ok(()) => values.push(memory),
                     Err(_) => destructor(memory),
                 };
-                listed.layouts.keys().copied().chain(listed.chunks()).for_each(&mut gather);
+                listed
+                    .layouts()
+                    .map(|(memory, _)| memory)
+                    .chain(listed.chunks())
+                    .for_each(&mut gather);
                 either!(self, chunks => chunks.each_bare_value(&mut gather));
                 values.sort_unstable();
                 values.into_iter().for_each(|memory| destructor(memory));
             }
             listed.chunks().for_each(|chunk| self.free_borrowed_chunk(chunk));
-            for (memory, layout) in listed.layouts {
+            for (memory, layout) in listed.layouts() {
                 either!(self, chunks => chunks.free_any(memory, layout));
             }
             either!(self, chunks => chunks.free_bare_values());

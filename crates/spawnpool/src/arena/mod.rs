@@ -52,6 +52,17 @@ impl Arena {
         Ok(arena)
     }
 
+    /// An arena with the default [`Config`] and space for `bytes`.
+    ///
+    /// # Panics
+    /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
+    #[track_caller]
+    pub fn with_capacity(bytes: usize) -> Self {
+        let arena = Self::default();
+        or_panic(arena.reserve(bytes));
+        arena
+    }
+
     /// Moves `value` into the arena. It may borrow from the arena, and so must have no destructor:
     /// one that has does not build. Use [`try_alloc_owned`](Self::try_alloc_owned) to run it, or
     /// [`try_alloc_no_drop`](Self::try_alloc_no_drop) to skip it.
@@ -61,12 +72,7 @@ impl Arena {
     /// ```
     #[inline(always)]
     pub fn try_alloc<T>(&self, value: T) -> Result<&mut T> {
-        const {
-            assert!(
-                !needs_drop::<T>(),
-                "the type has a destructor: use `alloc_owned` to run it, or `alloc_no_drop` if the type borrows, as an arena `Vec` does"
-            )
-        };
+        const { refuse_a_destructor::<T>() };
         self.0.alloc(value)
     }
 
@@ -77,14 +83,29 @@ impl Arena {
         or_panic(self.try_alloc(value))
     }
 
+    /// Moves what `make` gives into the arena, as [`try_alloc`](Self::try_alloc) does. It is not called if the
+    /// arena refuses, and may itself allocate there.
+    #[inline(always)]
+    pub fn try_alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<&mut T> {
+        const { refuse_a_destructor::<T>() };
+        self.0.alloc_with(make)
+    }
+
+    /// Like [`try_alloc_with`](Self::try_alloc_with), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_with<T>(&self, make: impl FnOnce() -> T) -> &mut T {
+        or_panic(self.try_alloc_with(make))
+    }
+
     /// Moves `value` into the arena, which runs its destructor on reset or drop, newest first.
-    #[inline]
+    #[inline(always)]
     pub fn try_alloc_owned<T: Send + 'static>(&self, value: T) -> Result<&mut T> {
         self.0.alloc_owned(value)
     }
 
     /// Like [`try_alloc_owned`](Self::try_alloc_owned), but panics if refused.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn alloc_owned<T: Send + 'static>(&self, value: T) -> &mut T {
         or_panic(self.try_alloc_owned(value))
@@ -229,6 +250,21 @@ impl Arena {
     pub fn stats(&self) -> Stats {
         self.0.bump().stats()
     }
+}
+
+/// With the default [`Config`].
+impl Default for Arena {
+    #[track_caller]
+    fn default() -> Self {
+        or_panic(Self::new(Config::new()))
+    }
+}
+
+const fn refuse_a_destructor<T>() {
+    assert!(
+        !needs_drop::<T>(),
+        "the type has a destructor: use `alloc_owned` to run it, or `alloc_no_drop` if the type borrows, as an arena `Vec` does"
+    );
 }
 
 const fn refuse_destructors<T>() {

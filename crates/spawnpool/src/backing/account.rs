@@ -143,22 +143,52 @@ impl Account {
     /// Allocates from the source, and charges `charged` bytes. That is all of the layout but its
     /// guards. On failure nothing has changed.
     pub(crate) fn alloc(&self, layout: Layout, charged: usize) -> Result<NonNull<u8>> {
-        let budget = self.budget.node();
         if charged == 0 {
             return Ok(dangling(layout));
         }
-        limits::admit(budget, charged, true)?;
-        if let Source::Heap(_) = self.source() {
-            count_heap_call(charged);
+        self.charging(charged, || self.alloc_guarded(layout))
+    }
+
+    /// Calls the source for `bytes` more, unless they would pass a limit.
+    #[inline(always)]
+    fn charging(
+        &self,
+        bytes: usize,
+        call: impl FnOnce() -> Option<NonNull<u8>>,
+    ) -> Result<NonNull<u8>> {
+        /// Our own heap refuses this much only when the machine has run out. So it is charged at once, which takes
+        /// the budgets' locks half as often, and such a refusal may stay in their peaks.
+        const SURE_BYTES: usize = 64 * 1024;
+        let (budget, is_sure) = (self.budget.node(), self.has_own_heap() && bytes <= SURE_BYTES);
+        if is_sure {
+            limits::charge(budget, &self.reserved, bytes, true)?;
+        } else {
+            limits::admit(budget, bytes, true)?;
         }
-        // The source may be `Tracked`, which must not charge these bytes again.
-        let Some(memory) = uncharged(|| self.alloc_guarded(layout)) else {
-            limits::cancel(budget, charged);
-            return Err(self.error(Cause::OutOfMemory { asked: charged }));
-        };
-        limits::confirm(budget, &self.reserved, charged);
-        self.note_blocks(charged.cast_signed());
+        if let Source::Heap(_) = self.source() {
+            count_heap_call(bytes);
+        }
+        let memory = self.call_source(call);
+        match (memory, is_sure) {
+            (Some(_), true) => {}
+            (Some(_), false) => limits::confirm(budget, &self.reserved, bytes),
+            (None, true) => limits::refund(budget, &self.reserved, bytes),
+            (None, false) => limits::cancel(budget, bytes),
+        }
+        let memory = memory.ok_or_else(|| self.error(Cause::OutOfMemory { asked: bytes }))?;
+        self.note_blocks(bytes.cast_signed());
         Ok(memory)
+    }
+
+    #[inline(always)]
+    fn has_own_heap(&self) -> bool {
+        cfg!(feature = "std") && self.chosen_source().is_none()
+    }
+
+    /// The source may be `Tracked`, which must not charge these bytes again. Our own heap charges nothing.
+    #[inline(always)]
+    fn call_source<R>(&self, call: impl FnOnce() -> R) -> R {
+        if self.has_own_heap() { call() } else { uncharged(call) }
     }
 
     fn alloc_guarded(&self, layout: Layout) -> Option<NonNull<u8>> {
@@ -197,32 +227,39 @@ impl Account {
         }
     }
 
-    /// Makes a fallback value smaller. No limit refuses that, and a source only if it must move the value
-    /// and has no memory.
+    /// Gives a fallback value another layout, and charges the difference. No limit refuses a smaller one, and a source
+    /// only if it must move the value and has no memory. On failure nothing has changed.
     ///
     /// # Safety
-    /// `memory` came from `alloc` on this account for `old`, all of which was charged. The new size is not
-    /// zero, and at most the old. Unless the result is `None`, only that is used from now on.
-    pub(crate) unsafe fn shrink(
+    /// `memory` came from `alloc` on this account for `old`, all of which was charged. Neither size is zero. After a
+    /// success, only the result is used.
+    pub(crate) unsafe fn resize(
         &self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-    ) -> Option<NonNull<u8>> {
+    ) -> Result<NonNull<u8>> {
         let memory = with_block_provenance(memory);
         // SAFETY: the source gave the value, whose first bytes are copied before it is freed.
-        let moved = uncharged(|| unsafe {
+        let call = || unsafe {
             if old.align() == new.align() && !self.has_guards() {
-                return self.source().shrink(memory, old, new.size());
+                return self.source().resize(memory, old, new.size());
             }
             let moved = self.alloc_guarded(new)?;
-            moved.copy_from_nonoverlapping(memory, new.size());
+            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
             self.free_guarded(memory, old);
             Some(moved)
-        })?;
+        };
+        let moved = if new.size() > old.size() {
+            self.charging(new.size() - old.size(), call)?
+        } else {
+            let no_memory = || self.error(Cause::OutOfMemory { asked: new.size() });
+            let moved = self.call_source(call).ok_or_else(no_memory)?;
+            self.refund(old.size() - new.size());
+            moved
+        };
         moved.expose_provenance();
-        self.refund(old.size() - new.size());
-        Some(moved)
+        Ok(moved)
     }
 
     fn refund(&self, bytes: usize) {

@@ -30,6 +30,8 @@ pub struct Config {
     pub(crate) source: Option<Source>,
     pub(crate) policy: Policy,
     plan: Option<Plan>,
+    /// It is a clone of one that has a buffer.
+    pub(super) lacks_buffer: bool,
 }
 
 /// What an allocator may do when its blocks have no space.
@@ -43,7 +45,7 @@ impl Config {
     /// Grows on demand from our own heap, and charges the built-in budget, `default`.
     pub const fn new() -> Self {
         let policy = Policy { grows: true, falls_back: true };
-        Self { budget: None, name: None, source: None, policy, plan: None }
+        Self { budget: None, name: None, source: None, policy, plan: None, lacks_buffer: false }
     }
 
     /// Charges blocks and fallback values to `budget`.
@@ -73,7 +75,7 @@ impl Config {
     /// The default is the heap of `Global`, whether or not that is the global allocator. Without `std` it is
     /// the global allocator.
     pub fn source(mut self, source: &'static (dyn GlobalAlloc + Sync)) -> Self {
-        self.source = Some(Source::Heap(source));
+        (self.source, self.lacks_buffer) = (Some(Source::Heap(source)), false);
         self
     }
 
@@ -83,7 +85,7 @@ impl Config {
     /// than the chunks. Any other pool also keeps its blocks' bookkeeping there, so that it never
     /// calls the heap once made. Carving is first fit: its cost grows with the number of holes.
     pub fn buffer(mut self, buffer: &'static mut [MaybeUninit<u8>]) -> Self {
-        self.source = Some(Source::carving(buffer));
+        (self.source, self.lacks_buffer) = (Some(Source::carving(buffer)), false);
         self
     }
 
@@ -111,6 +113,20 @@ impl Config {
             Some(budget) => Err(budget.node().error(cause)),
             None => Err(Error::without_budget(cause)),
         }
+    }
+}
+
+/// A buffer cannot be shared. The clone of a config that has one is [`BadConfig`](crate::ErrorKind::BadConfig) until it
+/// gets a buffer or a source of its own.
+impl Clone for Config {
+    fn clone(&self) -> Self {
+        let source = match self.source {
+            Some(Source::Heap(heap)) => Some(Source::Heap(heap)),
+            _ => None,
+        };
+        let lacks_buffer = self.lacks_buffer || matches!(self.source, Some(Source::Buffer(_)));
+        let (budget, name, plan) = (self.budget.clone(), self.name.clone(), self.plan.clone());
+        Self { budget, name, source, policy: self.policy, plan, lacks_buffer }
     }
 }
 

@@ -45,6 +45,11 @@ pub(crate) fn register<S: AllocatorState>(
     mut config: Config,
     make: impl FnOnce() -> Option<S>,
 ) -> Result<Registered<Backed<S>>> {
+    config.require(
+        !config.lacks_buffer,
+        "a buffer cannot be cloned, so this config needs one of its own",
+        0,
+    )?;
     Hooks::start_once();
     let budget = config.budget.take().unwrap_or_else(Budget::built_in);
     let registered = Account::new(&budget, config, S::KIND, S::IS_SHARED)

@@ -72,12 +72,12 @@ impl Source {
         }
     }
 
-    /// Keeps the first `size` bytes, at the same alignment. A buffer never refuses that.
+    /// Gives it another size, at the same alignment. A buffer never refuses a smaller one.
     ///
     /// # Safety
-    /// `memory` came from `alloc(layout)` on this source. `size` is not zero, and at most the layout's.
+    /// `memory` came from `alloc(layout)` on this source. `size` is not zero, and is valid for that alignment.
     /// Unless the result is `None`, only that is used from now on.
-    pub(super) unsafe fn shrink(
+    pub(super) unsafe fn resize(
         &self,
         memory: NonNull<u8>,
         layout: Layout,
@@ -85,8 +85,17 @@ impl Source {
     ) -> Option<NonNull<u8>> {
         match self {
             Self::Heap(heap) => {
-                // SAFETY: this heap gave it, with this layout, and a smaller size is valid.
+                // SAFETY: this heap gave it, with this layout, and the new size is valid.
                 NonNull::new(unsafe { heap.realloc(memory.as_ptr(), layout, size) })
+            }
+            Self::Buffer(buffer) if size > layout.size() => {
+                let moved = buffer.alloc(Layout::from_size_align(size, layout.align()).ok()?)?;
+                // SAFETY: this buffer gave it, with this size, and the new memory is larger and apart.
+                unsafe {
+                    moved.copy_from_nonoverlapping(memory, layout.size());
+                    buffer.free(memory, layout.size());
+                }
+                Some(moved)
             }
             Self::Buffer(buffer) => {
                 // SAFETY: this buffer gave it, with this size.

@@ -46,8 +46,18 @@ impl Allocator for Charged {
     }
 }
 
-/// Admits bytes that come from no source, which would have refused an absurd number of them.
-fn admit(budget: &'static Node, bytes: usize, obeys_limits: bool) -> Result<()> {
+fn resize(charged: &Registered<Charged>, bytes: usize, obeys_limits: bool) -> Result<()> {
+    let (node, before) = (charged.budget().node(), charged.bytes.get());
+    if bytes < before {
+        limits::refund(node, &charged.bytes, before - bytes);
+        return Ok(());
+    }
+    add(node, &charged.bytes, bytes - before, obeys_limits)
+        .map_err(|refusal| limits::refuse(node, refusal))
+}
+
+/// Charges bytes that come from no source, which would have refused an absurd number of them.
+fn add(budget: &'static Node, payer: &Gauge, bytes: usize, obeys_limits: bool) -> Result<()> {
     let most = budget.ancestry().map(|node| node.balance.most()).fold(0, usize::max);
     if most.saturating_add(bytes) > isize::MAX as usize {
         return Err(budget.error(Cause::OutOfMemory { asked: bytes }));
@@ -55,7 +65,7 @@ fn admit(budget: &'static Node, bytes: usize, obeys_limits: bool) -> Result<()> 
     if obeys_limits {
         limits::count_down(budget)?;
     }
-    limits::admit(budget, bytes, obeys_limits)
+    limits::charge(budget, payer, bytes, obeys_limits)
 }
 
 impl Budget {
@@ -80,12 +90,39 @@ impl Charge {
         let node = budget.node();
         let no_memory = || node.error(Cause::OutOfMemory { asked: size_of::<Charged>() });
         let charged = Registered::new(budget, Charged::default()).ok_or_else(no_memory)?;
-        admit(node, bytes, obeys_limits).map_err(|refusal| limits::refuse(node, refusal))?;
-        limits::confirm(node, &charged.bytes, bytes);
+        resize(&charged, bytes, obeys_limits)?;
         Hooks::note_blocks(budget, bytes.cast_signed());
         charged.allocs.increment();
         charged.dirty.mark();
         Ok(Self(charged))
+    }
+
+    /// Makes it this many bytes, unless what that adds would pass a limit. It still counts as one allocation.
+    ///
+    /// ```
+    /// let mut vertices = spawnpool::Budget::new("meshes").charge(1000);
+    /// vertices.try_resize(4000)?;
+    /// assert_eq!(vertices.bytes(), 4000);
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
+        self.set_bytes(bytes, true)
+    }
+
+    /// Makes it this many bytes, even past a limit. It panics where [`Budget::charge`] would.
+    #[track_caller]
+    pub fn resize(&mut self, bytes: usize) {
+        or_panic(self.set_bytes(bytes, false));
+    }
+
+    fn set_bytes(&mut self, bytes: usize, obeys_limits: bool) -> Result<()> {
+        let change = bytes.wrapping_sub(self.bytes()).cast_signed();
+        if change != 0 {
+            resize(&self.0, bytes, obeys_limits)?;
+            Hooks::note_blocks(self.0.budget(), change);
+            self.0.dirty.mark();
+        }
+        Ok(())
     }
 
     /// How much it charges.
@@ -105,24 +142,9 @@ impl Reservation {
         Registered::new(budget, Charged::default()).map(Self)
     }
 
-    /// Adds to it, unless that would pass a limit.
-    pub fn try_add(&mut self, bytes: usize) -> Result<()> {
-        let node = self.0.budget().node();
-        admit(node, bytes, true).map_err(|refusal| limits::refuse(node, refusal))?;
-        limits::confirm(node, &self.0.bytes, bytes);
-        Ok(())
-    }
-
     /// It may pass a limit, and allocates nothing.
     pub fn resize(&mut self, bytes: usize) {
-        let (node, before) = (self.0.budget().node(), self.0.bytes.get());
-        match bytes.checked_sub(before) {
-            None => limits::refund(node, &self.0.bytes, before - bytes),
-            Some(more) => {
-                or_panic(admit(node, more, false));
-                limits::confirm(node, &self.0.bytes, more);
-            }
-        }
+        or_panic(resize(&self.0, bytes, false));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Reserved bytes against limits.
 //!
 //! A charge is checked and recorded for a whole chain of budgets in one step, so a racing thread
-//! neither slips past a limit nor is refused by half a charge. Memory is charged in two steps,
-//! `admit` and then `confirm` or `cancel`, so that the source is never called under a lock.
+//! neither slips past a limit nor is refused by half a charge. The source is never called under a lock. So
+//! memory that it may refuse is charged in two steps: `admit`, and then `confirm` or `cancel`.
 
 use super::balance::NO_LIMIT;
 use super::chain::Chain;
@@ -186,6 +186,21 @@ pub(crate) fn confirm(budget: &'static Node, payer: &Gauge, bytes: usize) {
     }
     drop(locked);
     review(budget);
+}
+
+/// `admit` and `confirm` in one step, for bytes that no source is expected to refuse.
+pub(crate) fn charge(
+    budget: &'static Node,
+    payer: &Gauge,
+    bytes: usize,
+    obeys_limits: bool,
+) -> Result<()> {
+    once_it_fits(Chain::to_top(budget), if obeys_limits { bytes } else { 0 }, || {
+        payer.add(bytes);
+        budget.ancestry().for_each(|node| node.change_blocks(bytes));
+    })?;
+    review(budget);
+    Ok(())
 }
 
 pub(crate) fn refund(budget: &'static Node, payer: &Gauge, bytes: usize) {

@@ -15,6 +15,7 @@ pub use crate::{
     budget::scope::swap_scope,
     checks::heap::check_size,
     heap::{Headed, HeapInfo, LargeBlocks, ThreadCache, layout_of},
+    object_pool::for_c::{NextStretch, UntypedObjects},
     profile::{sampler::with_rounding, state::is_profiling},
     sys::thread::speed_up_thread_locals,
     tracked::raw::limited::{

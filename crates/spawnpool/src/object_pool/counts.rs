@@ -2,9 +2,8 @@
 
 use crate::backing::{AllocatorState, Backed};
 use crate::stats::{OwnerKind, Stats};
-use crate::sys::sync::{Counter, Gauge};
+use crate::sys::sync::{Counter, Gauge, Lock, PublishedWord};
 
-#[derive(Default)]
 pub(super) struct ObjectCounts {
     pub(super) allocs: Counter,
     pub(super) frees: Counter,
@@ -12,6 +11,26 @@ pub(super) struct ObjectCounts {
     pub(super) overflows: Counter,
     pub(super) slot_size: usize,
     pub(super) slot_align: usize,
+    /// How many of the oldest recent slots are clear in the live masks, and the lock for raising that through a
+    /// shared reference. They are here, and not in the pool, so that the compiler knows that such a reference to the
+    /// pool changes none of its fields.
+    pub(super) settled_recent: PublishedWord,
+    pub(super) settling: Lock,
+}
+
+impl ObjectCounts {
+    pub(super) fn new(slot: core::alloc::Layout) -> Self {
+        Self {
+            allocs: Counter::new(),
+            frees: Counter::new(),
+            peak: Gauge::new(0),
+            overflows: Counter::new(),
+            slot_size: slot.size(),
+            slot_align: slot.align(),
+            settled_recent: PublishedWord::new(0),
+            settling: Lock::new(),
+        }
+    }
 }
 
 impl Backed<ObjectCounts> {

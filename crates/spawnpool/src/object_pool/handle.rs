@@ -23,21 +23,88 @@ impl<T> Handle<T> {
         Self { index, generation: NonZeroU32::MIN | generation, of: PhantomData }
     }
 
-    /// Whether it came from bits that no pool gives.
-    pub(super) fn names_nothing(self) -> bool {
+    /// A handle that names nothing in any pool. It is the default.
+    pub const fn null() -> Self {
+        // Slots retire before they reach the last generation.
+        Self { index: 0, generation: NonZeroU32::MAX, of: PhantomData }
+    }
+
+    /// Whether it is [`null`](Self::null), or came from bits that no pool gives.
+    #[inline]
+    pub fn is_null(self) -> bool {
         self.generation == NonZeroU32::MAX
     }
 
-    /// The handle as a number, for a script or a C library. It is never 0.
+    /// The number of its slot, counted from 0, for an array of your own. No two objects of a pool have the same
+    /// at once, but a later object may get it again.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    /// The same slot and generation as a handle of another type, such as for a pool that is filled in step.
+    #[inline]
+    pub fn cast<U>(self) -> Handle<U> {
+        Handle { index: self.index, generation: self.generation, of: PhantomData }
+    }
+
+    /// The handle as a number, for a C library or a script that has 64-bit integers. It is never 0. A double
+    /// cannot hold it: use [`to_f64`](Self::to_f64) for that.
+    #[inline]
     pub fn to_bits(self) -> u64 {
         u64::from(self.generation.get()) << 32 | u64::from(self.index)
     }
 
-    /// The reverse of [`to_bits`](Self::to_bits). The handle from 0 names nothing in any pool.
+    /// The reverse of [`to_bits`](Self::to_bits). The handle from 0 is null.
+    #[inline]
     pub fn from_bits(bits: u64) -> Self {
         let generation = (bits >> 32) as u32;
-        // Slots retire before they reach the last generation.
         Self::new(bits as u32, if generation % 2 == 1 { generation } else { u32::MAX })
+    }
+
+    /// The handle as a double, for JavaScript, Lua 5.1 or JSON. Every handle has a finite number of its own, and
+    /// the null handle has 0. It is a whole number below 2^53 until its slot has been used two million times.
+    ///
+    /// ```
+    /// let mut units = spawnpool::ObjectPool::default();
+    /// let orc = units.insert("orc");
+    /// assert_eq!(spawnpool::Handle::from_f64(orc.to_f64()), orc);
+    /// ```
+    #[inline]
+    pub fn to_f64(self) -> f64 {
+        let uses = if self.is_null() { return 0.0 } else { self.generation.get().div_ceil(2) };
+        let count = u64::from(uses) << 32 | u64::from(self.index);
+        if count < WHOLE_DOUBLES {
+            return count as f64;
+        }
+        // The count goes on through the bit patterns of larger doubles, and then of negative ones.
+        let bits = count + COUNT_TO_BITS;
+        f64::from_bits(if bits < f64::INFINITY.to_bits() { bits } else { bits + UNUSABLE_DOUBLES })
+    }
+
+    /// The reverse of [`to_f64`](Self::to_f64). A number that no handle has gives the null handle.
+    #[inline]
+    pub fn from_f64(number: f64) -> Self {
+        let count = if (0.0..WHOLE_DOUBLES as f64).contains(&number) {
+            number as u64
+        } else {
+            let skipped = if number < 0.0 { UNUSABLE_DOUBLES } else { 0 };
+            number.to_bits().wrapping_sub(COUNT_TO_BITS + skipped)
+        };
+        let handle = Self::new(count as u32, ((count >> 31) as u32 & !1).wrapping_sub(1));
+        if handle.to_f64() == number && !handle.is_null() { handle } else { Self::null() }
+    }
+}
+
+/// A double holds every whole number below this.
+const WHOLE_DOUBLES: u64 = 1 << f64::MANTISSA_DIGITS;
+const COUNT_TO_BITS: u64 = (WHOLE_DOUBLES as f64).to_bits() - WHOLE_DOUBLES;
+/// The patterns from infinity on are NaNs, and then negative numbers so small that a script may round them to 0.
+const UNUSABLE_DOUBLES: u64 = (-f64::MIN_POSITIVE).to_bits() - f64::INFINITY.to_bits();
+
+impl<T> Default for Handle<T> {
+    fn default() -> Self {
+        Self::null()
     }
 }
 
@@ -50,6 +117,7 @@ impl<T> Clone for Handle<T> {
 impl<T> Copy for Handle<T> {}
 
 impl<T> PartialEq for Handle<T> {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.to_bits() == other.to_bits()
     }
@@ -77,6 +145,9 @@ impl<T> Hash for Handle<T> {
 
 impl<T> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_null() {
+            return f.write_str("Handle(null)");
+        }
         write!(f, "Handle({}v{})", self.index, self.generation)
     }
 }

@@ -1,23 +1,22 @@
 //! More data for the objects of a pool.
 
-use alloc::vec::Vec;
 use core::fmt;
-use core::iter::{Enumerate, FusedIterator};
+use core::iter::FusedIterator;
 use core::marker::PhantomData;
-use core::num::NonZeroU32;
-use core::ops::{Index, IndexMut};
+use core::ops::{Index, IndexMut, Range};
 
 use super::handle::Handle;
-
-/// A value, and the generation of the handle that it is for.
-pub(super) type MapSlot<V> = Option<(NonZeroU32, V)>;
+use super::map_entry::MapEntry;
+use super::raw::{MapEntries, MapEntriesMut, MapSlots, MapValue};
+use crate::raw::{Guard, MASK_BITS};
 
 /// A `V` for some of the objects of an [`ObjectPool<T>`](crate::ObjectPool), by their handles.
 ///
 /// It does not know when an object is removed. The value stays until it is removed too, or until a
 /// later object in the same slot gets one; the later object's handle never finds it.
 ///
-/// It is a `Vec` on the global heap, as long as the highest slot that has had a value.
+/// It is on the global heap, and takes memory for 64 neighbouring slots at a time, as they get values. A value
+/// never moves.
 ///
 /// ```
 /// use spawnpool::{HandleMap, ObjectPool};
@@ -32,62 +31,85 @@ pub(super) type MapSlot<V> = Option<(NonZeroU32, V)>;
 /// assert_eq!(names.get(elf), None);
 /// ```
 pub struct HandleMap<T, V> {
-    pub(super) entries: Vec<MapSlot<V>>,
-    len: usize,
+    pub(super) slots: MapSlots<V>,
     of: PhantomData<fn() -> T>,
 }
 
 impl<T, V> HandleMap<T, V> {
     /// An empty map. It does not allocate.
     pub const fn new() -> Self {
-        Self { entries: Vec::new(), len: 0, of: PhantomData }
+        Self { slots: MapSlots::new(), of: PhantomData }
     }
 
-    #[cfg(feature = "serde")]
-    pub(super) fn from_entries(entries: Vec<MapSlot<V>>) -> Self {
-        Self { len: entries.iter().flatten().count(), entries, of: PhantomData }
+    /// An empty map that has memory for the handles of a pool's first `slots` slots.
+    pub fn with_capacity(slots: usize) -> Self {
+        let mut map = Self::new();
+        for index in (0..u32::try_from(slots).unwrap_or(u32::MAX)).step_by(MASK_BITS) {
+            map.slots.position_with_memory(index);
+        }
+        map
     }
 
     /// Sets the handle's value, and gives the one that the same handle had.
     ///
-    /// If a later object of its slot has a value, the handle is dead, and `value` is dropped.
+    /// If the handle is null, or is dead since a later object of its slot has a value, `value` is dropped.
+    #[inline(always)]
     pub fn insert(&mut self, handle: Handle<T>, value: V) -> Option<V> {
-        if handle.names_nothing() {
+        match self.entry(handle)? {
+            MapEntry::Occupied(mut entry) => Some(entry.insert(value)),
+            MapEntry::Vacant(entry) => {
+                entry.insert(value);
+                None
+            }
+        }
+    }
+
+    /// The handle's place, to read, fill or empty. `None` if the handle is null, or is known to be dead since a
+    /// later object of its slot has a value. It takes memory for the slot, even if that stays empty.
+    ///
+    /// ```
+    /// let (mut units, mut hits) = (spawnpool::ObjectPool::default(), spawnpool::HandleMap::new());
+    /// let orc = units.insert("orc");
+    /// for damage in [3, 4] {
+    ///     *hits.entry(orc).unwrap().or_insert(0) += damage;
+    /// }
+    /// assert_eq!(hits[orc], 7);
+    /// ```
+    #[inline(always)]
+    pub fn entry(&mut self, handle: Handle<T>) -> Option<MapEntry<'_, T, V>> {
+        if handle.is_null() {
             return None;
         }
-        let index = handle.index as usize;
-        if index >= self.entries.len() {
-            self.entries.resize_with(index.saturating_add(1), || None);
-        }
-        let entry = &mut self.entries[index];
-        if entry.as_ref().is_some_and(|(generation, _)| *generation > handle.generation) {
-            return None;
-        }
-        self.len += usize::from(entry.is_none());
-        let (generation, old) = entry.replace((handle.generation, value))?;
-        (generation == handle.generation).then_some(old)
+        MapEntry::new(self.slots.slot_mut(handle.index), handle)
     }
 
     /// Takes the handle's value out.
+    #[inline]
     pub fn remove(&mut self, handle: Handle<T>) -> Option<V> {
-        let entry = self.entries.get_mut(handle.index as usize)?;
-        let (_, value) = entry.take_if(|(generation, _)| *generation == handle.generation)?;
-        self.len -= 1;
-        Some(value)
+        self.slots.take(handle.index, handle.generation)
     }
 
     /// The handle's value.
     #[inline]
     pub fn get(&self, handle: Handle<T>) -> Option<&V> {
-        let (generation, value) = self.entries.get(handle.index as usize)?.as_ref()?;
+        let MapValue { generation, value } = self.slots.get(handle.index)?;
         (*generation == handle.generation).then_some(value)
     }
 
     /// The handle's value.
     #[inline]
     pub fn get_mut(&mut self, handle: Handle<T>) -> Option<&mut V> {
-        let (generation, value) = self.entries.get_mut(handle.index as usize)?.as_mut()?;
+        let MapValue { generation, value } = self.slots.get_mut(handle.index)?;
         (*generation == handle.generation).then_some(value)
+    }
+
+    /// Several values at once, or `None` if a handle has none or is named twice.
+    #[inline]
+    pub fn get_disjoint_mut<const N: usize>(
+        &mut self,
+        handles: [Handle<T>; N],
+    ) -> Option<[&mut V; N]> {
+        self.slots.get_disjoint_mut(handles)
     }
 
     /// Whether the handle has a value.
@@ -98,120 +120,119 @@ impl<T, V> HandleMap<T, V> {
 
     /// The number of values.
     pub fn len(&self) -> usize {
-        self.len
+        self.slots.len()
     }
 
     /// Whether there are no values.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Drops each value for which `keep` returns false. With `pool.contains`, that drops those of
     /// removed objects.
+    #[inline]
     pub fn retain(&mut self, mut keep: impl FnMut(Handle<T>, &mut V) -> bool) {
-        for (index, entry) in self.entries.iter_mut().enumerate() {
-            let gone = entry.take_if(|(generation, value)| {
-                !keep(Handle::new(index as u32, generation.get()), value)
-            });
-            self.len -= usize::from(gone.is_some());
-        }
+        self.slots
+            .retain(|index, generation, value| keep(Handle::new(index, generation.get()), value));
     }
 
-    /// Drops every value, and keeps the memory.
+    /// Drops every value, and keeps the memory. If a destructor panics, the rest still run.
     pub fn clear(&mut self) {
-        self.len = 0;
-        self.entries.clear();
+        let mut rest = Guard::new(self, |map| map.retain(|_, _| false));
+        rest.retain(|_, _| false);
+        rest.dismiss();
     }
 
     /// Every value with its handle, in the order of their slots.
+    #[inline]
     pub fn iter(&self) -> MapEntries<'_, T, V> {
-        MapEntries {
-            entries: self.entries.iter().enumerate(),
-            remaining: self.len,
-            of: PhantomData,
-        }
+        MapEntries::new(&self.slots)
     }
 
     /// Every value with its handle, in the order of their slots.
+    #[inline]
     pub fn iter_mut(&mut self) -> MapEntriesMut<'_, T, V> {
-        MapEntriesMut {
-            entries: self.entries.iter_mut().enumerate(),
-            remaining: self.len,
-            of: PhantomData,
-        }
+        MapEntriesMut::new(&mut self.slots)
     }
 
     /// The handles that have a value, in the order of their slots.
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = Handle<T>> {
+    #[inline]
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Handle<T>> + DoubleEndedIterator + Clone {
         self.iter().map(|(handle, _)| handle)
     }
 
     /// Every value, in the order of their slots.
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &V> {
+    #[inline]
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &V> + DoubleEndedIterator + Clone {
         self.iter().map(|(_, value)| value)
     }
 
     /// Every value, in the order of their slots.
-    pub fn values_mut(&mut self) -> impl ExactSizeIterator<Item = &mut V> {
+    #[inline]
+    pub fn values_mut(&mut self) -> impl ExactSizeIterator<Item = &mut V> + DoubleEndedIterator {
         self.iter_mut().map(|(_, value)| value)
     }
 
     /// Removes every value, and gives each with its handle. Dropping the iterator drops the rest.
-    pub fn drain(&mut self) -> impl Iterator<Item = (Handle<T>, V)> {
-        self.len = 0;
-        self.entries.drain(..).enumerate().filter_map(|(index, entry)| {
-            entry.map(|(generation, value)| (Handle::new(index as u32, generation.get()), value))
-        })
+    #[inline]
+    pub fn drain(&mut self) -> impl ExactSizeIterator<Item = (Handle<T>, V)> + DoubleEndedIterator {
+        DrainMapEntries { positions: self.slots.positions(), map: self }
     }
 }
 
-macro_rules! map_iterator {
-    ($(#[$doc:meta])* $Name:ident<$($a:lifetime)?>, $Inner:ty, $Value:ty) => {
-        $(#[$doc])*
-        #[must_use = "iterators are lazy"]
-        pub struct $Name<$($a,)? T, V> {
-            entries: Enumerate<$Inner>,
-            remaining: usize,
-            of: PhantomData<fn() -> T>,
-        }
+/// The iterator of a [`HandleMap`] that is given up.
+#[must_use = "iterators are lazy"]
+pub struct IntoMapEntries<T, V> {
+    map: HandleMap<T, V>,
+    positions: Range<usize>,
+}
 
-        impl<$($a,)? T, V> Iterator for $Name<$($a,)? T, V> {
-            type Item = (Handle<T>, $Value);
+struct DrainMapEntries<'a, T, V> {
+    map: &'a mut HandleMap<T, V>,
+    positions: Range<usize>,
+}
+
+impl<T, V> Drop for DrainMapEntries<'_, T, V> {
+    fn drop(&mut self) {
+        if !self.map.is_empty() {
+            self.map.clear();
+        }
+    }
+}
+
+macro_rules! removing_iterator {
+    ($Iterator:ty) => {
+        impl<T, V> Iterator for $Iterator {
+            type Item = (Handle<T>, V);
 
             #[inline]
             fn next(&mut self) -> Option<Self::Item> {
-                loop {
-                    if let (index, Some((generation, value))) = self.entries.next()? {
-                        self.remaining -= 1;
-                        return Some((Handle::new(index as u32, generation.get()), value));
-                    }
-                }
+                let (index, generation, value) =
+                    self.map.slots.take_next(&mut self.positions, false)?;
+                Some((Handle::new(index, generation.get()), value))
             }
 
             fn size_hint(&self) -> (usize, Option<usize>) {
-                (self.remaining, Some(self.remaining))
+                (self.map.len(), Some(self.map.len()))
             }
         }
 
-        impl<$($a,)? T, V> ExactSizeIterator for $Name<$($a,)? T, V> {}
-        impl<$($a,)? T, V> FusedIterator for $Name<$($a,)? T, V> {}
+        impl<T, V> DoubleEndedIterator for $Iterator {
+            #[inline]
+            fn next_back(&mut self) -> Option<Self::Item> {
+                let (index, generation, value) =
+                    self.map.slots.take_next(&mut self.positions, true)?;
+                Some((Handle::new(index, generation.get()), value))
+            }
+        }
+
+        impl<T, V> ExactSizeIterator for $Iterator {}
+        impl<T, V> FusedIterator for $Iterator {}
     };
 }
 
-map_iterator! {
-    /// The iterator of [`HandleMap::iter`].
-    MapEntries<'a>, core::slice::Iter<'a, MapSlot<V>>, &'a V
-}
-
-map_iterator! {
-    /// The iterator of [`HandleMap::iter_mut`].
-    MapEntriesMut<'a>, core::slice::IterMut<'a, MapSlot<V>>, &'a mut V
-}
-
-map_iterator! {
-    /// The iterator of a [`HandleMap`] that is given up.
-    IntoMapEntries<>, alloc::vec::IntoIter<MapSlot<V>>, V
-}
+removing_iterator!(IntoMapEntries<T, V>);
+removing_iterator!(DrainMapEntries<'_, T, V>);
 
 impl<'a, T, V> IntoIterator for &'a HandleMap<T, V> {
     type Item = (Handle<T>, &'a V);
@@ -236,11 +257,7 @@ impl<T, V> IntoIterator for HandleMap<T, V> {
     type IntoIter = IntoMapEntries<T, V>;
 
     fn into_iter(self) -> Self::IntoIter {
-        IntoMapEntries {
-            entries: self.entries.into_iter().enumerate(),
-            remaining: self.len,
-            of: PhantomData,
-        }
+        IntoMapEntries { positions: self.slots.positions(), map: self }
     }
 }
 
@@ -248,6 +265,7 @@ impl<T, V> IntoIterator for HandleMap<T, V> {
 impl<T, V> Index<Handle<T>> for HandleMap<T, V> {
     type Output = V;
 
+    #[inline]
     #[track_caller]
     fn index(&self, handle: Handle<T>) -> &V {
         self.get(handle).expect("the handle has no value")
@@ -255,6 +273,7 @@ impl<T, V> Index<Handle<T>> for HandleMap<T, V> {
 }
 
 impl<T, V> IndexMut<Handle<T>> for HandleMap<T, V> {
+    #[inline]
     #[track_caller]
     fn index_mut(&mut self, handle: Handle<T>) -> &mut V {
         self.get_mut(handle).expect("the handle has no value")
@@ -269,30 +288,20 @@ impl<T, V> Default for HandleMap<T, V> {
 
 impl<T, V: Clone> Clone for HandleMap<T, V> {
     fn clone(&self) -> Self {
-        Self { entries: self.entries.clone(), len: self.len, of: PhantomData }
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
     }
 
     /// Reuses the memory, that of the values too.
     fn clone_from(&mut self, source: &Self) {
-        // Empty meanwhile, in case a clone panics.
-        let mut entries = core::mem::take(self).entries;
-        entries.resize_with(source.entries.len(), || None);
-        for (entry, theirs) in entries.iter_mut().zip(&source.entries) {
-            match (entry, theirs) {
-                (Some((generation, value)), Some(theirs)) => {
-                    *generation = theirs.0;
-                    value.clone_from(&theirs.1);
-                }
-                (entry, theirs) => entry.clone_from(theirs),
-            }
-        }
-        (self.entries, self.len) = (entries, source.len);
+        self.slots.copy_from(&source.slots);
     }
 }
 
 impl<T, V: PartialEq> PartialEq for HandleMap<T, V> {
     fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other)
+        self.len() == other.len() && self.iter().eq(other)
     }
 }
 

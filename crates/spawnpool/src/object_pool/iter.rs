@@ -4,40 +4,29 @@ use core::iter::FusedIterator;
 
 use super::ObjectPool;
 use super::handle::Handle;
+use super::raw::{RawObjects, Removing};
 use crate::backing::Config;
 use crate::error::or_panic;
 
 impl<T> ObjectPool<T> {
-    /// Removes the first object from this slot on, and moves `index` past it.
-    fn remove_from(&mut self, index: &mut usize) -> Option<(Handle<T>, T)> {
-        let handle = self.0.first_from(*index)?;
-        *index = handle.index as usize + 1;
-        Some((handle, self.remove(handle)?))
-    }
-
     /// Removes every object, and gives each with its handle, in the order of their slots. Dropping
-    /// the iterator drops the rest. The blocks stay.
+    /// the iterator clears the pool. The blocks stay.
+    #[inline]
     pub fn drain(&mut self) -> DrainObjects<'_, T> {
-        DrainObjects { pool: self, next_index: 0 }
+        DrainObjects(Removing::new::<T>(&mut self.0))
     }
 }
 
 /// The iterator of an [`ObjectPool`] that is given up. It drops the objects that it has not given.
 #[must_use = "iterators are lazy"]
-pub struct IntoObjects<T> {
-    pool: ObjectPool<T>,
-    next_index: usize,
-}
+pub struct IntoObjects<T>(Removing<RawObjects<T>>);
 
 /// The iterator of [`ObjectPool::drain`]. If it is leaked, the objects that it has not given stay.
-pub struct DrainObjects<'a, T> {
-    pool: &'a mut ObjectPool<T>,
-    next_index: usize,
-}
+pub struct DrainObjects<'a, T>(Removing<&'a mut RawObjects<T>>);
 
 impl<T> Drop for DrainObjects<'_, T> {
     fn drop(&mut self) {
-        self.pool.clear();
+        self.0.clear::<T>();
     }
 }
 
@@ -46,12 +35,21 @@ macro_rules! removing_iterator {
         impl<T> Iterator for $Iterator {
             type Item = (Handle<T>, T);
 
+            #[inline(always)]
             fn next(&mut self) -> Option<Self::Item> {
-                (!self.pool.is_empty()).then(|| self.pool.remove_from(&mut self.next_index))?
+                self.0.next(false)
             }
 
             fn size_hint(&self) -> (usize, Option<usize>) {
-                (self.pool.len(), Some(self.pool.len()))
+                let len = self.0.pool().slots.len();
+                (len, Some(len))
+            }
+        }
+
+        impl<T> DoubleEndedIterator for $Iterator {
+            #[inline(always)]
+            fn next_back(&mut self) -> Option<Self::Item> {
+                self.0.next(true)
             }
         }
 
@@ -68,7 +66,7 @@ impl<T> IntoIterator for ObjectPool<T> {
     type IntoIter = IntoObjects<T>;
 
     fn into_iter(self) -> IntoObjects<T> {
-        IntoObjects { pool: self, next_index: 0 }
+        IntoObjects(Removing::new::<T>(self.0))
     }
 }
 

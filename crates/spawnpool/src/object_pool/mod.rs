@@ -4,7 +4,7 @@ mod counts;
 mod handle;
 mod handle_map;
 mod iter;
-mod open_groups;
+mod map_entry;
 #[cfg(feature = "rayon")]
 mod parallel;
 mod raw;
@@ -23,12 +23,15 @@ use crate::error::{Result, or_panic};
 use crate::plan::Planned;
 use crate::stats::{OwnerKind, Stats};
 pub use handle::Handle;
-pub use handle_map::{HandleMap, IntoMapEntries, MapEntries, MapEntriesMut};
+pub use handle_map::{HandleMap, IntoMapEntries};
 pub use iter::{DrainObjects, IntoObjects};
+pub use map_entry::{MapEntry, OccupiedMapEntry, VacantMapEntry};
 #[cfg(feature = "rayon")]
 pub use parallel::{ParObjects, ParObjectsMut};
 use raw::RawObjects;
-pub use raw::{Objects, ObjectsMut};
+#[cfg(feature = "__unsized")]
+pub(crate) use raw::for_c;
+pub use raw::{MapEntries, MapEntriesMut, Objects, ObjectsMut};
 
 /// Objects of one type, named by generational [`Handle`]s. An object never moves.
 ///
@@ -67,24 +70,33 @@ impl<T> ObjectPool<T> {
     /// [`fixed`](Self::fixed) with a budget, a name, a source or a buffer.
     pub fn fixed_with(count: usize, config: Config) -> Result<Self> {
         config.require(count > 0, "a fixed pool needs at least one chunk", count)?;
-        Self::with_capacity(count, true, config.no_growth().no_fallback())
+        Self::reserving(count, true, config.no_growth().no_fallback())
     }
 
     /// A pool that takes blocks as it needs them.
     ///
-    /// Bookkeeping takes under 5 bytes for each slot that its tables cover, and they double as they
-    /// grow. An overflow is a block of one slot, so with `no_growth`, reserve enough to make those rare.
+    /// Bookkeeping takes about 6 bytes a slot, and an insert moves at most 3 MiB of it, however large the pool is.
+    /// An overflow is a block of one slot, so with `no_growth`, reserve enough to make those rare.
     pub fn new(config: Config) -> Result<Self> {
-        Self::with_capacity(0, false, config)
+        Self::reserving(0, false, config)
     }
 
-    fn with_capacity(count: usize, is_fixed: bool, config: Config) -> Result<Self> {
+    /// A pool that grows, with the default [`Config`] and space for `count` objects.
+    ///
+    /// # Panics
+    /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
+    #[track_caller]
+    pub fn with_capacity(count: usize) -> Self {
+        or_panic(Self::reserving(count, false, Config::new()))
+    }
+
+    fn reserving(count: usize, is_fixed: bool, config: Config) -> Result<Self> {
         let count = match config.planned(OwnerKind::ObjectPool) {
             Some(Planned::Objects(planned)) => planned.max(usize::from(is_fixed)),
             _ => count,
         };
         let mut objects = RawObjects::new(is_fixed, config)?;
-        objects.reserve(count)?;
+        objects.slots.reserve(count)?;
         Ok(Self(objects))
     }
 
@@ -98,7 +110,7 @@ impl<T> ObjectPool<T> {
     #[inline(always)]
     #[track_caller]
     pub fn insert(&mut self, value: T) -> Handle<T> {
-        or_panic(self.try_insert(value))
+        self.insert_with(|_| value)
     }
 
     /// Makes an object that knows its own handle. `make` is not called if the pool refuses.
@@ -111,7 +123,7 @@ impl<T> ObjectPool<T> {
     #[inline(always)]
     #[track_caller]
     pub fn insert_with(&mut self, make: impl FnOnce(Handle<T>) -> T) -> Handle<T> {
-        or_panic(self.try_insert_with(make))
+        self.0.insert_or_panic(make)
     }
 
     /// Whether the handle's object is still here.
@@ -133,6 +145,7 @@ impl<T> ObjectPool<T> {
     }
 
     /// Several objects at once, or `None` if one was removed or is named twice.
+    #[inline]
     pub fn get_disjoint_mut<const N: usize>(
         &mut self,
         handles: [Handle<T>; N],
@@ -140,35 +153,124 @@ impl<T> ObjectPool<T> {
         self.0.get_disjoint_mut(handles)
     }
 
-    /// Moves the object out, or gives `None` if it was removed before.
+    /// Moves the object out, or gives `None` if it was removed before. It also frees the slot of a
+    /// [detached](Self::detach) handle, and then gives `None`.
     #[inline(always)]
     pub fn remove(&mut self, handle: Handle<T>) -> Option<T> {
         self.0.remove(handle)
     }
 
+    /// Takes the object out and keeps its slot, so that it can change the others and then be
+    /// [put back](Self::reattach) under the same handle.
+    ///
+    /// Meanwhile the handle finds nothing, and [`len`](Self::len) and the walks leave it out. Its memory stays in use
+    /// until [`remove`](Self::remove) or [`clear`](Self::clear). A copy has the handle detached too, and a save is refused.
+    ///
+    /// ```
+    /// let mut units = spawnpool::ObjectPool::default();
+    /// let [healer, orc] = [5, 20].map(|health| units.insert(health));
+    /// let health = units.detach(healer).unwrap();
+    /// units.values_mut().for_each(|other| *other += health);
+    /// units.reattach(healer, health).unwrap();
+    /// assert_eq!((units[healer], units[orc]), (5, 25));
+    /// ```
+    #[inline]
+    pub fn detach(&mut self, handle: Handle<T>) -> Option<T> {
+        self.0.detach(handle)
+    }
+
+    /// A handle whose object does not exist yet. It is [detached](Self::detach) until
+    /// [`reattach`](Self::reattach) gives it one, which no limit can then refuse.
+    ///
+    /// ```
+    /// use spawnpool::{Handle, ObjectPool};
+    ///
+    /// struct Portal { exit: Handle<Portal> }
+    ///
+    /// let mut portals = ObjectPool::default();
+    /// let blue = portals.try_insert_detached()?;
+    /// let orange = portals.insert(Portal { exit: blue });
+    /// assert!(portals.reattach(blue, Portal { exit: orange }).is_ok());
+    /// # Ok::<(), spawnpool::Error>(())
+    /// ```
+    #[inline]
+    pub fn try_insert_detached(&mut self) -> Result<Handle<T>> {
+        self.0.insert_detached()
+    }
+
+    /// Like [`try_insert_detached`](Self::try_insert_detached), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn insert_detached(&mut self) -> Handle<T> {
+        or_panic(self.try_insert_detached())
+    }
+
+    /// Gives a [detached](Self::detach) handle this object. The object comes back if the handle is not detached,
+    /// such as after a `remove`.
+    #[inline(always)]
+    pub fn reattach(&mut self, handle: Handle<T>, value: T) -> Result<(), T> {
+        self.0.reattach(handle, value)
+    }
+
+    /// Every handle that is [detached](Self::detach), in the order of their slots.
+    pub fn detached(&self) -> impl Iterator<Item = Handle<T>> {
+        let slots = &self.0.slots;
+        core::iter::successors(slots.next_detached(0), |handle| {
+            slots.next_detached(handle.index() + 1)
+        })
+    }
+
     /// Every object with its handle, in the order of their slots.
+    ///
+    /// With each of these walks, `for_each`, `fold` and `sum` are faster than a `for` loop where nearly all slots are live.
+    #[inline]
     pub fn iter(&self) -> Objects<'_, T> {
         self.0.iter()
     }
 
     /// Every object with its handle, in the order of their slots.
+    #[inline]
     pub fn iter_mut(&mut self) -> ObjectsMut<'_, T> {
         self.0.iter_mut()
     }
 
     /// The handle of every object, in the order of their slots.
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = Handle<T>> {
+    #[inline]
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Handle<T>> + DoubleEndedIterator + Clone {
         self.iter().map(|(handle, _)| handle)
     }
 
     /// Every object, in the order of their slots.
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
+    #[inline]
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> + DoubleEndedIterator + Clone {
         self.iter().map(|(_, object)| object)
     }
 
     /// Every object, in the order of their slots.
-    pub fn values_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
+    #[inline]
+    pub fn values_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> + DoubleEndedIterator {
         self.iter_mut().map(|(_, object)| object)
+    }
+
+    /// The objects of [`values`](Self::values) as slices of up to 64 neighbours, for SIMD. Where the slices end
+    /// depends on the blocks, so a copy may be cut differently.
+    #[inline]
+    pub fn slices(&self) -> impl Iterator<Item = &[T]> {
+        self.iter().slices()
+    }
+
+    /// The same for [`values_mut`](Self::values_mut).
+    ///
+    /// ```
+    /// let mut heights = spawnpool::ObjectPool::from_iter([1.0f32; 100]);
+    /// for neighbours in heights.slices_mut() {
+    ///     neighbours.iter_mut().for_each(|height| *height *= 0.5);
+    /// }
+    /// assert_eq!(heights.values().sum::<f32>(), 50.0);
+    /// ```
+    #[inline]
+    pub fn slices_mut(&mut self) -> impl Iterator<Item = &mut [T]> {
+        self.iter_mut().slices()
     }
 
     /// Drops each object for which `keep` returns false.
@@ -193,7 +295,7 @@ impl<T> ObjectPool<T> {
     /// The number of objects.
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.slots().len()
+        self.0.slots.len()
     }
 
     /// Whether there are no objects.
@@ -202,26 +304,26 @@ impl<T> ObjectPool<T> {
         self.len() == 0
     }
 
-    /// How many objects it can hold without more memory.
+    /// How many objects it can hold without more memory, those that are detached included.
     pub fn capacity(&self) -> usize {
-        self.0.slots().capacity()
+        self.0.slots.capacity()
     }
 
     /// Makes sure that `count` more objects fit without growing.
     pub fn reserve(&mut self, count: usize) -> Result<()> {
-        self.0.reserve(count)
+        self.0.slots.reserve(count)
     }
 
     /// Returns every empty block to the source, except the one that a fixed pool was made with.
     ///
-    /// The generations stay, at under 5 bytes a slot, so that old handles stay dead.
+    /// The generations stay, at about 6 bytes a slot, so that old handles stay dead.
     pub fn trim(&mut self) {
-        self.0.trim();
+        self.0.slots.trim();
     }
 
     /// This pool's counts and bytes.
     pub fn stats(&self) -> Stats {
-        self.0.slots().stats()
+        self.0.slots.stats()
     }
 }
 
@@ -229,11 +331,12 @@ impl<T: Clone> ObjectPool<T> {
     /// A copy that goes on exactly as this pool does: the same handles are live and dead, iteration
     /// has the same order, and the same calls give the same handles.
     ///
+    /// A copy of a pool that grows has memory for its objects, and none of the spare capacity.
     /// It has the same budget, name and source. A buffer cannot be shared, so a copy of a pool in
     /// one takes the default source. To choose, make a pool and call
     /// [`try_clone_from`](Self::try_clone_from).
     pub fn try_clone(&self) -> Result<Self> {
-        let mut copy = Self(RawObjects::new(false, self.0.slots().config())?);
+        let mut copy = Self(RawObjects::new(false, self.0.slots.config())?);
         copy.try_clone_from(self)?;
         Ok(copy)
     }
@@ -241,10 +344,10 @@ impl<T: Clone> ObjectPool<T> {
     /// Makes this pool such a copy of `source`, for a snapshot or a rollback. It keeps its own
     /// budget, name and source, and takes over whether to grow and to overflow.
     ///
-    /// It allocates only for slots that have no memory yet, and objects that are in both pools are
-    /// copied by their own `clone_from`. But if `source` does not grow and has other blocks, this pool
-    /// first gives up all of its own, to be full at the same point. If memory is refused or a clone panics, this pool is left
-    /// with some objects of either.
+    /// It takes memory only for the objects that have none here yet, whatever `source` once held, and objects that
+    /// are in both pools are copied by their own `clone_from`. But if `source` does not grow and has other blocks, this
+    /// pool first gives up all of its own, to be full at the same point. If memory is refused or a clone panics, this
+    /// pool is left with some objects of either.
     ///
     /// ```
     /// let mut units = spawnpool::ObjectPool::default();
@@ -273,10 +376,20 @@ impl<T: Clone> Clone for ObjectPool<T> {
     }
 }
 
+/// Two pools are equal if the same handles name equal objects.
+impl<T: PartialEq> PartialEq for ObjectPool<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().eq(other)
+    }
+}
+
+impl<T: Eq> Eq for ObjectPool<T> {}
+
 /// Panics if the object was removed.
 impl<T> Index<Handle<T>> for ObjectPool<T> {
     type Output = T;
 
+    #[inline]
     #[track_caller]
     fn index(&self, handle: Handle<T>) -> &T {
         self.get(handle).expect("the handle names no object")
@@ -284,6 +397,7 @@ impl<T> Index<Handle<T>> for ObjectPool<T> {
 }
 
 impl<T> IndexMut<Handle<T>> for ObjectPool<T> {
+    #[inline]
     #[track_caller]
     fn index_mut(&mut self, handle: Handle<T>) -> &mut T {
         self.get_mut(handle).expect("the handle names no object")
@@ -294,6 +408,7 @@ impl<'a, T> IntoIterator for &'a ObjectPool<T> {
     type Item = (Handle<T>, &'a T);
     type IntoIter = Objects<'a, T>;
 
+    #[inline]
     fn into_iter(self) -> Objects<'a, T> {
         self.iter()
     }
@@ -303,6 +418,7 @@ impl<'a, T> IntoIterator for &'a mut ObjectPool<T> {
     type Item = (Handle<T>, &'a mut T);
     type IntoIter = ObjectsMut<'a, T>;
 
+    #[inline]
     fn into_iter(self) -> ObjectsMut<'a, T> {
         self.iter_mut()
     }

@@ -5,7 +5,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, EnumAccess, Error, SeqAccess, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const VERSION: u32 = 1;
@@ -43,11 +43,18 @@ pub(super) struct SavedMap<Slots> {
 }
 
 /// Each has its generation. There is one for every index, so a save is as long as what it makes.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "lowercase", rename = "Slot")]
 pub(super) enum SavedSlot<T> {
     Free(u32),
     Used(u32, T),
+}
+
+#[derive(Deserialize)]
+#[serde(variant_identifier, rename_all = "lowercase")]
+enum SlotKind {
+    Free,
+    Used,
 }
 
 pub(super) struct Version;
@@ -81,27 +88,41 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for ItemWriter<F> {
     }
 }
 
-/// Takes the items of a sequence one by one.
-pub(super) trait Sink: Default {
-    type Item;
-
-    fn add<E: Error>(&mut self, item: Self::Item) -> Result<(), E>;
+/// Reads the items of a sequence one by one. Unlike a `Vec`, it reserves nothing for the length that the input claims.
+pub(super) trait Sink<'de>: Default {
+    /// Returns false at the end.
+    fn read_next<A: SeqAccess<'de>>(&mut self, sequence: &mut A) -> Result<bool, A::Error>;
 }
 
-impl<T> Sink for Vec<T> {
-    type Item = T;
+#[inline(always)]
+fn try_push<T, E: Error>(list: &mut Vec<T>, item: T) -> Result<(), E> {
+    const FIRST_BYTES: usize = 4096;
+    if list.len() == list.capacity() {
+        list.try_reserve(list.len().max(FIRST_BYTES / size_of::<T>().max(1)).max(1))
+            .map_err(Error::custom)?;
+    }
+    list.push(item);
+    Ok(())
+}
 
-    fn add<E: Error>(&mut self, item: T) -> Result<(), E> {
-        self.try_reserve(1).map_err(Error::custom)?;
-        self.push(item);
-        Ok(())
+impl<'de, T: Deserialize<'de>> Sink<'de> for Vec<T> {
+    fn read_next<A: SeqAccess<'de>>(&mut self, sequence: &mut A) -> Result<bool, A::Error> {
+        sequence.next_element()?.map_or(Ok(false), |item| try_push(self, item).map(|()| true))
     }
 }
 
-/// Slots as they are read. The objects are apart, so that a free slot takes no space for one.
+/// Takes slots as they are read. An object comes with each odd generation.
+pub(super) trait SlotSink: Default {
+    type Object;
+
+    /// How many it has taken.
+    fn count(&self) -> usize;
+    fn add<E: Error>(&mut self, generation: u32, object: Option<Self::Object>) -> Result<(), E>;
+}
+
+/// A pool's slots. The objects are apart, so that a free slot takes no space for one.
 pub(super) struct SavedSlots<T> {
     pub(super) generations: Vec<u32>,
-    /// One for each odd generation.
     pub(super) objects: Vec<T>,
 }
 
@@ -111,36 +132,91 @@ impl<T> Default for SavedSlots<T> {
     }
 }
 
-impl<T> Sink for SavedSlots<T> {
-    type Item = SavedSlot<T>;
+impl<T> SlotSink for SavedSlots<T> {
+    type Object = T;
 
-    fn add<E: Error>(&mut self, slot: SavedSlot<T>) -> Result<(), E> {
-        match slot {
-            SavedSlot::Free(generation) if generation % 2 == 0 => self.generations.add(generation),
-            SavedSlot::Used(generation, object) if generation % 2 == 1 && generation < u32::MAX => {
-                self.objects.add(object).and_then(|()| self.generations.add(generation))
-            }
-            _ => {
-                Err(damaged("a slot has a generation that it cannot have", self.generations.len()))
-            }
+    fn count(&self) -> usize {
+        self.generations.len()
+    }
+
+    #[inline(always)]
+    fn add<E: Error>(&mut self, generation: u32, object: Option<T>) -> Result<(), E> {
+        if let Some(object) = object {
+            try_push(&mut self.objects, object)?;
         }
+        try_push(&mut self.generations, generation)
     }
 }
 
+/// Reads `SavedSlot`s straight into a sink. A derived reader would hand each object up through three calls, which takes
+/// as long as decoding it.
+#[derive(Default)]
+pub(super) struct SlotReader<S>(pub(super) S);
+
+impl<S: SlotSink> SlotReader<S> {
+    #[inline(always)]
+    fn add<E: Error>(&mut self, generation: u32, object: Option<S::Object>) -> Result<(), E> {
+        if object.is_some() != (generation % 2 == 1) || generation == u32::MAX {
+            return Err(damaged("a slot has a generation that it cannot have", self.0.count()));
+        }
+        self.0.add(generation, object)
+    }
+}
+
+impl<'de, S: SlotSink<Object: Deserialize<'de>>> Sink<'de> for SlotReader<S> {
+    #[inline(always)]
+    fn read_next<A: SeqAccess<'de>>(&mut self, sequence: &mut A) -> Result<bool, A::Error> {
+        Ok(sequence.next_element_seed(self)?.is_some())
+    }
+}
+
+impl<'de, S: SlotSink<Object: Deserialize<'de>>> DeserializeSeed<'de> for &mut SlotReader<S> {
+    type Value = ();
+
+    #[inline(always)]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_enum("Slot", &["free", "used"], self)
+    }
+}
+
+impl<'de, S: SlotSink<Object: Deserialize<'de>>> Visitor<'de> for &mut SlotReader<S> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a free slot with its generation, or a used one with that and its object")
+    }
+
+    #[inline(always)]
+    fn visit_enum<A: EnumAccess<'de>>(self, slot: A) -> Result<(), A::Error> {
+        match slot.variant()? {
+            (SlotKind::Free, generation) => self.add(generation.newtype_variant()?, None),
+            (SlotKind::Used, fields) => fields.tuple_variant(2, self),
+        }
+    }
+
+    #[inline(always)]
+    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        let generation = fields.next_element()?.ok_or_else(|| Error::invalid_length(0, &self))?;
+        let object = fields.next_element()?.ok_or_else(|| Error::invalid_length(1, &self))?;
+        self.add(generation, Some(object))
+    }
+}
+
+#[cold]
 pub(super) fn damaged<E: Error>(rule: &str, slot: usize) -> E {
     E::custom(format_args!("the save is damaged at slot {slot}: {rule}"))
 }
 
-/// Reads a sequence. Unlike a `Vec`, it reserves nothing for the length that the input claims.
+/// A sequence that has been read into this sink.
 pub(super) struct Read<S>(pub(super) S);
 
-impl<'de, S: Sink<Item: Deserialize<'de>>> Deserialize<'de> for Read<S> {
+impl<'de, S: Sink<'de>> Deserialize<'de> for Read<S> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self(S::default()))
     }
 }
 
-impl<'de, S: Sink<Item: Deserialize<'de>>> Visitor<'de> for Read<S> {
+impl<'de, S: Sink<'de>> Visitor<'de> for Read<S> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -148,9 +224,7 @@ impl<'de, S: Sink<Item: Deserialize<'de>>> Visitor<'de> for Read<S> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut sequence: A) -> Result<Self, A::Error> {
-        while let Some(item) = sequence.next_element()? {
-            self.0.add(item)?;
-        }
+        while self.0.read_next(&mut sequence)? {}
         Ok(self)
     }
 }

@@ -1,15 +1,14 @@
 //! Saves and loads pools, handles and handle maps, through serde.
 
 use alloc::vec::Vec;
-use core::num::NonZeroU32;
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::raw::{LoadError, RawObjects};
 use super::saved_form::{
-    Capacity, ItemWriter, Read, SavedBlock, SavedMap, SavedPool, SavedSlot, SavedSlots, Version,
-    damaged,
+    Capacity, ItemWriter, Read, SavedBlock, SavedMap, SavedPool, SavedSlot, SavedSlots, SlotReader,
+    SlotSink, Version, damaged,
 };
 use super::span::SlotRange;
 use super::{Handle, HandleMap, ObjectPool};
@@ -32,17 +31,20 @@ impl<'de, T> Deserialize<'de> for Handle<T> {
 /// calls give the same save, on any machine.
 impl<T: Serialize> Serialize for ObjectPool<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (slots, rules) = (self.0.slots(), self.0.slots().rules());
+        let (slots, rules) = (&self.0.slots, self.0.slots.rules());
+        if let Some(handle) = self.detached().next() {
+            return Err(ser::Error::custom(format_args!(
+                "{handle:?} is detached, which a save cannot hold: reattach or remove it first"
+            )));
+        }
         let blocks = || slots.blocks().filter(|_| !rules.policy.grows);
-        let used = slots
-            .generations()
-            .iter()
-            .rposition(|&generation| generation > 0)
-            .map_or(0, |last| last + 1);
-        let len = used.max(blocks().last().map_or(0, SlotRange::end));
-        let slot = |(&generation, index)| match self.get(Handle::new(index, generation)) {
-            Some(object) => SavedSlot::Used(generation, object),
-            None => SavedSlot::Free(generation),
+        let len = slots.used_end().max(blocks().last().map_or(0, SlotRange::end));
+        let slot = |index: usize| {
+            let generation = slots.generation(index);
+            match self.get(Handle::new(index as u32, generation)) {
+                Some(object) => SavedSlot::Used(generation, object),
+                None => SavedSlot::Free(generation),
+            }
         };
         let block = |span: SlotRange| match span.is_overflow {
             true => SavedBlock::Overflow(span.first as u32),
@@ -53,13 +55,14 @@ impl<T: Serialize> Serialize for ObjectPool<T> {
             fallback: rules.policy.falls_back,
             blocks: ItemWriter(blocks().count(), || blocks().map(block)),
         });
-        let saved = ItemWriter(len, || slots.generations()[..len].iter().zip(0..).map(slot));
+        let saved = ItemWriter(len, || (0..len).map(slot));
         SavedPool { version: Version, slots: saved, recent: slots.recent(), capacity }
             .serialize(serializer)
     }
 }
 
-/// Loads with the default [`Config`]. [`ObjectPool::deserialize_with`] takes another.
+/// Loads with the default [`Config`], into the budget of the thread's innermost scope.
+/// [`ObjectPool::deserialize_with`] takes another.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectPool<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::deserialize_with(deserializer, Config::new())
@@ -68,6 +71,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectPool<T> {
 
 impl<T> ObjectPool<T> {
     /// Loads a save into a pool with this budget, name and source. It needs the `serde` feature.
+    /// If `config` has no budget, that of the thread's innermost scope pays.
     ///
     /// A pool that was saved without growth or a fallback stays so, with the capacity that it had.
     /// A damaged save is an error, and so is memory that is refused.
@@ -92,12 +96,14 @@ impl<T> ObjectPool<T> {
     where
         T: Deserialize<'de>,
     {
+        #[cfg(feature = "std")]
+        config.budget.get_or_insert_with(crate::budget::Budget::current);
         let SavedPool {
-            slots: Read(SavedSlots { generations, objects }),
+            slots: Read(SlotReader(SavedSlots { generations, objects })),
             recent: Read(recent),
             capacity,
             ..
-        } = SavedPool::<Read<SavedSlots<T>>, Read<Vec<u32>>, Read<Vec<SavedBlock>>>::deserialize(
+        } = SavedPool::<Read<SlotReader<SavedSlots<T>>>, Read<Vec<u32>>, Read<Vec<SavedBlock>>>::deserialize(
             deserializer,
         )?;
         if let Some(capacity) = &capacity {
@@ -106,18 +112,13 @@ impl<T> ObjectPool<T> {
         }
         let is_fixed = capacity.as_ref().is_some_and(|capacity| capacity.fixed);
         let mut pool = RawObjects::new(is_fixed, config).map_err(Error::custom)?;
-        let blocks = match capacity {
-            Some(Capacity { blocks: Read(blocks), .. }) => {
-                blocks.into_iter().map(span_of).collect()
-            }
-            None => spans_for(&generations, &recent, pool.slots().most_in_a_block()),
-        };
-        pool.load((&generations, &mut objects.into_iter()), &blocks, &recent).map_err(|error| {
-            match error {
+        let blocks = capacity.map(|saved| Vec::from_iter(saved.blocks.0.into_iter().map(span_of)));
+        pool.load(&generations, objects, blocks.as_deref(), &recent).map_err(
+            |error| match error {
                 LoadError::Refused(error) => Error::custom(error),
                 LoadError::Damaged(rule, slot) => damaged(rule, slot),
-            }
-        })?;
+            },
+        )?;
         Ok(Self(pool))
     }
 }
@@ -133,51 +134,54 @@ fn span_of(block: SavedBlock) -> SlotRange {
     }
 }
 
-/// Blocks of up to `most` slots for the objects and the recent slots of a pool that grows. They leave
-/// out each long run of vacant slots, which may have been trimmed in the original.
-fn spans_for(slots: &[u32], recent: &[u32], most: usize) -> Vec<SlotRange> {
-    let mut needed = Vec::from_iter((0..slots.len()).filter(|&index| slots[index] % 2 == 1));
-    needed.extend(recent.iter().map(|&index| index as usize).filter(|&index| index < slots.len()));
-    needed.sort();
-    const LONG_RUN: usize = 64;
-    let mut spans = Vec::new();
-    for run in needed.chunk_by(|earlier, later| later - earlier <= LONG_RUN) {
-        let (mut first, end) = (if run[0] < LONG_RUN { 0 } else { run[0] }, run[run.len() - 1] + 1);
-        while first < end {
-            spans.push(SlotRange::block(first..(first + 1).next_multiple_of(most).min(end)));
-            first += spans[spans.len() - 1].len;
-        }
-    }
-    spans
-}
+/// A save has an entry for each index up to the highest. A map that has this many, and next to no values, holds
+/// a damaged handle, and would fill the disk.
+const MANY_SLOTS: usize = 1 << 26;
+const MOST_SLOTS_FOR_A_VALUE: usize = 1024;
 
 impl<T, V: Serialize> Serialize for HandleMap<T, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let len = self.entries.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        let slots = || {
-            self.entries[..len].iter().map(|entry| match entry {
-                Some((generation, value)) => SavedSlot::Used(generation.get(), value),
-                None => SavedSlot::Free(0),
-            })
+        let last = self.keys().next_back();
+        let len = last.map_or(0, |last| last.index().saturating_add(1));
+        if len > MANY_SLOTS && len / MOST_SLOTS_FOR_A_VALUE > self.len() {
+            let last = last.unwrap_or_default();
+            return Err(ser::Error::custom(format_args!(
+                "{last:?} would take {len} entries to save: if no pool has that handle, remove it first"
+            )));
+        }
+        let slot = |index: usize| match self.slots.get(index as u32) {
+            Some(stored) => SavedSlot::Used(stored.generation.get(), &stored.value),
+            None => SavedSlot::Free(0),
         };
-        SavedMap { version: Version, slots: ItemWriter(len, slots) }.serialize(serializer)
+        let slots = ItemWriter(len, || (0..len).map(slot));
+        SavedMap { version: Version, slots }.serialize(serializer)
+    }
+}
+
+/// A map as it is read, and the index of the next slot.
+impl<T, V> SlotSink for (HandleMap<T, V>, usize) {
+    type Object = V;
+
+    fn count(&self) -> usize {
+        self.1
+    }
+
+    #[inline(always)]
+    fn add<E: Error>(&mut self, generation: u32, value: Option<V>) -> Result<(), E> {
+        let (map, next) = self;
+        let index = u32::try_from(*next).map_err(|_| damaged("there are too many slots", *next))?;
+        if let Some(value) = value {
+            map.insert(Handle::new(index, generation), value);
+        }
+        *next += 1;
+        Ok(())
     }
 }
 
 impl<'de, T, V: Deserialize<'de>> Deserialize<'de> for HandleMap<T, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let SavedMap { slots: Read(SavedSlots { generations, objects }), .. } =
-            SavedMap::<Read<SavedSlots<V>>>::deserialize(deserializer)?;
-        let (mut values, mut entries) = (objects.into_iter(), Vec::new());
-        let len = generations
-            .iter()
-            .rposition(|generation| generation % 2 == 1)
-            .map_or(0, |last| last + 1);
-        entries.try_reserve_exact(len).map_err(Error::custom)?;
-        entries.extend(generations[..len].iter().map(|&generation| {
-            let generation = NonZeroU32::new(generation).filter(|_| generation % 2 == 1)?;
-            Some((generation, values.next()?))
-        }));
-        Ok(Self::from_entries(entries))
+        let SavedMap { slots: Read(SlotReader((map, _))), .. } =
+            SavedMap::<Read<SlotReader<(Self, usize)>>>::deserialize(deserializer)?;
+        Ok(map)
     }
 }

@@ -18,6 +18,10 @@ impl SlotRange {
         Self { first: slots.start, len: slots.len(), is_overflow: false }
     }
 
+    pub(super) fn slots(self) -> Range<usize> {
+        self.first..self.end()
+    }
+
     pub(super) fn end(self) -> usize {
         self.first + self.len
     }

@@ -40,6 +40,12 @@ macro_rules! forward_reading_traits {
             fn source(&self) -> Option<&(dyn core::error::Error + 'static)> { T::source(self) }
         }
 
+        /// As the value. To load one, read the value and allocate it in a pool.
+        #[cfg(feature = "serde")]
+        impl<T: ?Sized + serde::Serialize> serde::Serialize for $Box<T> {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> { T::serialize(self, serializer) }
+        }
+
         impl<T: ?Sized + PartialEq> PartialEq for $Box<T> {
             fn eq(&self, other: &Self) -> bool { T::eq(self, other) }
         }

@@ -6,8 +6,14 @@
 //! A pool that is past its peak is *rising*. Credit is then unbounded but every free takes the slow
 //! path, so the live amount only goes up, and is itself the peak. The first free ends that.
 //!
-//! Each change between the two stops every other thread in the pool. So a `SyncPool` that several threads use
+//! A pool at its peak whose values keep changing class would move the same credit back and forth. It is then *metered*
+//! for a while: every cache stays closed, and each call moves the live amount itself, by a short path out of line.
+//!
+//! Each change between the first two stops every other thread in the pool. So a `SyncPool` that several threads use
 //! at its peak soon counts their unspent credit towards its peaks instead.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use crate::sys::sync::{Counter, Gauge};
 
@@ -21,10 +27,12 @@ pub(super) struct Peak {
 
 impl Peak {
     /// The credit that can be given without passing the peak.
+    #[inline]
     pub(super) fn spare(&self) -> usize {
         self.highest.get().saturating_sub(self.credit.get())
     }
 
+    #[inline]
     pub(super) fn credit(&self) -> usize {
         self.credit.get()
     }
@@ -34,15 +42,18 @@ impl Peak {
         self.highest.get().max(self.credit.get())
     }
 
+    #[inline]
     pub(super) fn give_credit(&self, amount: usize) {
         self.credit.add(amount);
     }
 
+    #[inline]
     pub(super) fn take_back(&self, amount: usize) {
         self.credit.sub(amount);
     }
 
     /// For when every cache is closed, so that all credit is live.
+    #[inline]
     pub(super) fn settle(&self) {
         self.highest.raise_to(self.credit.get());
     }
@@ -61,15 +72,59 @@ impl Peak {
     }
 }
 
+/// Decides when a pool is metered. The holder of the pool's lock writes it.
+#[derive(Default)]
+pub(super) struct Metering {
+    /// The allocations for which it still is.
+    left: AtomicU16,
+    /// The low bits of the pool's count of allocations, when it was last looked at.
+    allocs: Cell<u16>,
+    recalls: Cell<u8>,
+}
+
+impl Metering {
+    /// It looks after this many recalls of credit.
+    const RECALLS: u8 = 8;
+    /// One recall costs as much as metering this many values.
+    const VALUES_IN_A_RECALL: u16 = 12;
+    /// Long enough that finding out again costs little.
+    const VALUES: u16 = 4096;
+
+    #[inline(always)]
+    pub(super) fn is_on(&self) -> bool {
+        self.left.load(Relaxed) > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn count_alloc(&self) {
+        self.left.store(self.left.load(Relaxed) - 1, Relaxed);
+    }
+
+    /// For when all credit had to be recalled, although the peaks had room.
+    pub(super) fn count_recall(&self, count_allocs: impl FnOnce() -> u16) {
+        self.recalls.set((self.recalls.get() + 1) % Self::RECALLS);
+        if self.recalls.get() == 0 {
+            let allocs = count_allocs();
+            let since = allocs.wrapping_sub(self.allocs.replace(allocs));
+            if since < u16::from(Self::RECALLS) * Self::VALUES_IN_A_RECALL {
+                self.left.store(Self::VALUES, Relaxed);
+                self.allocs.set(allocs.wrapping_add(Self::VALUES));
+            }
+        }
+    }
+}
+
 /// Counts the changes of phase, and so is odd while the pool is rising.
 #[derive(Default)]
 pub(super) struct Rising(Counter);
 
 impl Rising {
+    #[inline]
     pub(super) fn get(&self) -> bool {
         self.0.low() % 2 == 1
     }
 
+    #[inline]
     pub(super) fn set(&self, is_rising: bool) {
         if self.get() != is_rising {
             self.0.increment();

@@ -90,6 +90,19 @@ impl SyncPool {
         SyncBox(RawBox::new(&self.0, value))
     }
 
+    /// Moves what `make` gives into the pool. It is not called if the pool refuses.
+    #[inline(always)]
+    pub fn try_alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<SyncBox<T>> {
+        Ok(SyncBox::write(self.try_alloc_uninit()?, make()))
+    }
+
+    /// Like [`try_alloc_with`](Self::try_alloc_with), but panics if refused.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_with<T>(&self, make: impl FnOnce() -> T) -> SyncBox<T> {
+        SyncBox::write(self.alloc_uninit(), make())
+    }
+
     /// Takes the chunk first, so that a value is made only once it has a place.
     /// Finish with [`SyncBox::write`].
     #[inline(always)]
@@ -132,6 +145,20 @@ impl SyncPool {
     #[track_caller]
     pub fn alloc_slice_with<T>(&self, len: usize, make: impl FnMut(usize) -> T) -> SyncBox<[T]> {
         or_panic(self.try_alloc_slice_with(len, make))
+    }
+
+    /// Collects an iterator of any length into a slice. Unless its length is known, the items move through
+    /// chunks that double, each of which counts as an allocation, so the pool must have space for two at once.
+    #[inline]
+    pub fn try_alloc_iter<T>(&self, items: impl IntoIterator<Item = T>) -> Result<SyncBox<[T]>> {
+        RawBox::collect(&self.0, items.into_iter()).map(SyncBox)
+    }
+
+    /// Like [`try_alloc_iter`](Self::try_alloc_iter), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_iter<T>(&self, items: impl IntoIterator<Item = T>) -> SyncBox<[T]> {
+        or_panic(self.try_alloc_iter(items))
     }
 
     /// Copies a string into the pool.
@@ -190,6 +217,14 @@ impl SyncPool {
     /// each size of run that the pool has, and its `chunk_size` is the space in such a run.
     pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.run_stats()
+    }
+}
+
+/// [`SizeClasses::POWERS_OF_TWO`], with the default [`Config`].
+impl Default for SyncPool {
+    #[track_caller]
+    fn default() -> Self {
+        or_panic(Self::new(&SizeClasses::POWERS_OF_TWO, Config::new()))
     }
 }
 

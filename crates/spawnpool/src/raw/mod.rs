@@ -16,6 +16,6 @@ pub(crate) use block_stack::{BlockStack, OwnedHeader};
 pub(crate) use free_mask::{FreeMask, MASK_BITS, OpenList, set_bits};
 pub(crate) use guard::Guard;
 pub(crate) use list::{Linked, Links, List};
-pub(crate) use memory::{dangling, try_box, with_block_provenance};
+pub(crate) use memory::{allocating_for, dangling, is_large, try_box, with_block_provenance};
 #[cfg(feature = "std")]
 pub(crate) use {marked::MarkedSet, numbers::Numbers, table::Table};

@@ -73,3 +73,65 @@ fn a_leaked_value_stays_valid_and_counted() {
     drop(pool);
     assert_eq!(*leaked, 3);
 }
+
+#[test]
+fn a_raw_pointer_goes_back_to_wherever_its_value_was() {
+    let ai = spawnpool::Budget::new("ai");
+    let pool =
+        Pool::new(&spawnpool::SizeClasses::POWERS_OF_TWO, spawnpool::Config::new().budget(&ai))
+            .unwrap();
+    for pool in [pool.for_budget(&ai.child("actor")).unwrap(), pool] {
+        for len in [16, 0, 400, 5000, 16] {
+            let raw = PoolBox::into_raw(pool.alloc_slice_with(len, |at| at as u8));
+            assert_eq!(pool.stats().allocs, pool.stats().frees + 1);
+            // SAFETY: it has just come from a box of this pool.
+            assert_eq!(unsafe { PoolBox::from_raw(raw, &pool) }.len(), len);
+            assert_eq!((pool.stats().live_bytes, pool.stats().allocs), (0, pool.stats().frees));
+        }
+    }
+}
+
+#[test]
+fn an_iterator_is_collected_whatever_it_says_of_its_length() {
+    struct Claiming<I>(I, usize);
+    impl<I: Iterator> Iterator for Claiming<I> {
+        type Item = I::Item;
+        fn next(&mut self) -> Option<I::Item> {
+            self.0.next()
+        }
+        fn size_hint(&self) -> (usize, Option<usize>) {
+            (self.1, Some(self.1))
+        }
+    }
+    let pool = SyncPool::default();
+    for len in [0, 1, 16, 17, 1000] {
+        let words = || (0..len).map(|number| number.to_string());
+        let lists = [0, len, 40].map(|claim| pool.alloc_iter(Claiming(words(), claim)));
+        assert!(lists.iter().all(|list| list.iter().cloned().eq(words())));
+        assert_eq!(pool.alloc_iter(words().filter(|_| true)), lists[0]);
+    }
+    assert_eq!(pool.stats().live_bytes, 0);
+}
+
+#[test]
+fn a_refusal_makes_no_value_and_drops_those_collected() {
+    let (pool, drops) = (Pool::fixed(256, 2).unwrap(), Drops::default());
+    let mut made = 0;
+    let endless = std::iter::from_fn(|| {
+        made += 1;
+        Some(drops.value())
+    });
+    assert!(pool.try_alloc_iter(endless).is_err());
+    assert_eq!((drops.count(), pool.stats().live_bytes), (made, 0));
+    for len in [0, 4, 60] {
+        assert_eq!(
+            Pool::fixed(len * 4 + 8, 2)
+                .unwrap()
+                .alloc_iter((0..).take_while(|&item: &u32| item < len as u32))
+                .len(),
+            len
+        );
+    }
+    let _full = [pool.alloc_with(|| 1), pool.alloc_with(|| 2)];
+    assert!(pool.try_alloc_with::<u8>(|| unreachable!()).is_err());
+}

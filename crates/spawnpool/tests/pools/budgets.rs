@@ -156,3 +156,32 @@ fn refusals_and_overflows_add_up_and_outlive_their_allocators() {
     drop(fillers);
     assert_eq!([living, squad.stats()].map(|stats| (stats.overflows, stats.refused)), [(4, 8); 2]);
 }
+
+#[test]
+fn a_charge_is_resized_by_the_difference_and_stays_one_allocation() {
+    let meshes = Budget::new("meshes");
+    meshes.set_limit(Some(1000));
+    let mut charge = meshes.charge(600);
+    charge.try_resize(1000).unwrap();
+    assert_eq!(charge.try_resize(1001).unwrap_err().kind(), ErrorKind::OverBudget);
+    charge.resize(5000);
+    charge.try_resize(2000).unwrap();
+    let stats = meshes.stats();
+    assert_eq!(
+        (stats.live_bytes, stats.peak_bytes, stats.allocs, stats.refused),
+        (2000, 5000, 1, 1)
+    );
+}
+
+#[test]
+fn the_clone_of_a_config_shares_all_but_a_buffer() {
+    let ai = Budget::new("ai");
+    let config = Config::new().budget(&ai).no_growth().no_fallback();
+    assert_eq!(Pool::fixed_with(8, 1, config.clone()).unwrap().budget(), ai);
+    let in_buffer = config.buffer(crate::support::buffer(64));
+    assert_eq!(
+        Pool::fixed_with(8, 1, in_buffer.clone().clone()).unwrap_err().kind(),
+        ErrorKind::BadConfig
+    );
+    assert!(Pool::fixed_with(8, 1, in_buffer.clone().buffer(crate::support::buffer(64))).is_ok());
+}

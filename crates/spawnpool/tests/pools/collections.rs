@@ -159,3 +159,25 @@ fn a_fallback_value_is_told_from_any_number_of_blocks() {
     }
     assert_eq!((pool.stats().frees, pool.stats().reserved_bytes), (20, 20 * 64));
 }
+
+#[test]
+fn a_list_in_the_fallback_grows_by_the_difference_alone() {
+    let ai = spawnpool::Budget::new("ai");
+    let (pool, actor) = (
+        Pool::new(&SizeClasses::POWERS_OF_TWO, Config::new().budget(&ai)).unwrap(),
+        ai.child("actor"),
+    );
+    for (pool, budget) in [(&pool.for_budget(&actor).unwrap(), &actor), (&pool, &ai)] {
+        pool.trim();
+        let before = budget.stats();
+        budget.set_limit(Some(before.reserved_bytes + 100_000));
+        let mut list = allocator_api2::vec::Vec::with_capacity_in(60_000, pool);
+        list.resize(60_000, 7u8);
+        list.try_reserve_exact(40_000).unwrap();
+        assert!(list.try_reserve_exact(40_001).is_err() && list.iter().all(|&byte| byte == 7));
+        let stats = budget.stats();
+        assert_eq!((stats.live_bytes, stats.refused - before.refused), (100_000, 1));
+        drop(list);
+        assert_eq!((budget.stats().live_bytes, pool.stats().peak_bytes >= 100_000), (0, true));
+    }
+}

@@ -156,3 +156,33 @@ fn a_clone_that_panics_leaves_a_sound_pool() {
     }
     assert_eq!(Rc::strong_count(&token), 1);
 }
+
+#[test]
+fn a_copy_takes_memory_for_its_objects_and_not_for_an_old_peak() {
+    let mut pool = ObjectPool::from_iter((0..12_000).map(|_| [0u64; 8]));
+    pool.reserve(50_000).unwrap();
+    // The first 16 stay recent, and so need memory too.
+    pool.retain(|handle, _| handle.index() % 1000 == 500);
+    assert_eq!(pool.clone().stats().reserved_bytes, (16 + 12 * 8) * 64);
+}
+
+#[test]
+fn a_rollback_fits_where_the_pool_once_did() {
+    let budget = Budget::new("orcs");
+    let mut orcs = ObjectPool::new(Config::new().budget(&budget)).unwrap();
+    let (mut late, mut early) = (ObjectPool::default(), ObjectPool::default());
+    orcs.extend((0..4096).map(|value| [value; 8]));
+    orcs.retain(|handle, _| handle.index() >= 3072);
+    orcs.trim();
+    late.clone_from(&orcs);
+    orcs.clear();
+    orcs.trim();
+    budget.set_limit(Some(1024 * 32));
+    orcs.extend((0..1024).map(|_| [7; 8]));
+    early.clone_from(&orcs);
+    // Each has no use for the other's blocks, which fill the limit.
+    for snapshot in [&late, &early, &late] {
+        orcs.try_clone_from(snapshot).unwrap();
+        assert!(orcs == *snapshot && budget.stats().reserved_bytes == 1024 * 32);
+    }
+}

@@ -8,6 +8,7 @@ mod by_address;
 mod collections;
 mod copies;
 mod credit;
+mod detached;
 mod handle_maps;
 mod hazards;
 mod messages;
@@ -28,3 +29,4 @@ mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
+mod walks;

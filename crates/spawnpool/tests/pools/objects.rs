@@ -101,7 +101,7 @@ fn handles_are_ordered_hashed_and_rebuilt_from_bits() {
 }
 
 #[test]
-fn blocks_double_from_256_bytes_up_to_whole_groups_in_64_kib() {
+fn blocks_double_up_to_whole_groups_in_64_kib() {
     fn capacities<const SIZE: usize>(count: usize) -> Vec<usize> {
         let mut pool = ObjectPool::new(Config::new()).unwrap();
         let mut seen =
@@ -109,7 +109,8 @@ fn blocks_double_from_256_bytes_up_to_whole_groups_in_64_kib() {
         seen.dedup();
         seen
     }
-    assert_eq!(capacities::<100>(2000), [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 1664, 2304]);
+    assert_eq!(capacities::<100>(2000), [8, 16, 32, 64, 128, 256, 512, 1024, 1664, 2304]);
+    assert_eq!(capacities::<129>(10), [1, 2, 4, 8, 16]);
     assert_eq!(capacities::<20_000>(10), [1, 2, 4, 7, 10]);
 }
 
@@ -154,5 +155,49 @@ fn parallel_iteration_visits_each_object_once_and_in_order() {
         pool.par_iter_mut().for_each(|(_, value)| *value += 1);
         assert_eq!(pool.par_iter().collect::<Vec<_>>(), Vec::from_iter(&pool));
         assert!(pool.values().copied().eq((1..=count).filter(|value| value % 3 != 2)));
+    }
+}
+
+#[test]
+fn a_handle_has_an_index_a_null_and_other_types() {
+    let mut pool = ObjectPool::with_capacity(100);
+    assert_eq!(pool.capacity(), 100);
+    let [first, second] = [1u8, 2].map(|value| pool.insert(value));
+    assert_eq!((second.index(), second.cast::<String>().to_bits()), (1, second.to_bits()));
+    let null = Handle::default();
+    assert!(
+        null.is_null() && null == Handle::from_bits(0) && !first.is_null() && !pool.contains(null)
+    );
+    assert!(
+        pool == pool.clone()
+            && pool != ObjectPool::from_iter([1, 3])
+            && pool != ObjectPool::from_iter([1])
+    );
+}
+
+#[test]
+fn a_handle_survives_a_double_at_any_age() {
+    let uses = (0..31)
+        .flat_map(|shift| [1u64 << shift, (2 << shift) - 1])
+        .chain((1..2048).map(|n| n << 20));
+    let bits = uses
+        .flat_map(|uses| [0, 1, 77, u64::from(u32::MAX)].map(|index| (2 * uses - 1) << 32 | index));
+    for handle in bits.map(Handle::<()>::from_bits) {
+        let number = handle.to_f64();
+        assert!(number.is_normal() && Handle::from_f64(number) == handle, "{handle:?}");
+    }
+    assert_eq!(Handle::<()>::from_bits(3 << 32 | 5).to_f64(), (2u64 << 32 | 5) as f64);
+    for number in [
+        0.0,
+        -0.0,
+        7.0,
+        4_294_967_296.5,
+        f64::NAN,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        -1e-320,
+        -1e300,
+    ] {
+        assert_eq!(Handle::<()>::from_f64(number), Handle::null(), "{number}");
     }
 }

@@ -172,3 +172,28 @@ fn a_buffer_gives_each_alignment_and_takes_it_back() {
         assert!(pool.try_alloc([0u8; 256]).is_ok());
     }
 }
+
+#[test]
+fn peaks_stay_exact_while_values_keep_changing_class_at_the_peak() {
+    macro_rules! check {
+        ($pool:expr) => {
+            let (pool, mut rng) = ($pool, crate::support::Rng(1));
+            let (mut held, mut live, mut peaks) = (Vec::new(), [0; 4], ([0; 4], 0));
+            for step in 0..60_000 {
+                let class = rng.below(4);
+                held.push(pool.alloc_slice_with(16 << class, |_| class as u8));
+                live[class] += 1;
+                let bytes = (0..4).map(|class| live[class] * (16 << class)).sum();
+                peaks.0[class] = live[class].max(peaks.0[class]);
+                peaks.1 = peaks.1.max(bytes);
+                assert_eq!((pool.stats().live_bytes, pool.stats().peak_bytes), (bytes, peaks.1));
+                if held.len() > step / 10_000 {
+                    live[held.swap_remove(rng.below(held.len()))[0] as usize] -= 1;
+                }
+            }
+            assert!(pool.class_stats().skip(1).take(4).map(|class| class.peak).eq(peaks.0));
+        };
+    }
+    check!(Pool::default());
+    check!(spawnpool::SyncPool::default());
+}

@@ -161,3 +161,42 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_load_in_a_scope_is_charged_to_that_budget() {
+    let (level, other) = (Budget::new("level"), Budget::new("other"));
+    let save = serde_json::to_string(&ObjectPool::from_iter(0..100u64)).unwrap();
+    let with = |config| {
+        ObjectPool::<u64>::deserialize_with(&mut serde_json::Deserializer::from_str(&save), config)
+    };
+    let _loaded = level.scope(|| {
+        [
+            serde_json::from_str(&save),
+            with(Config::new().name("units")),
+            with(Config::new().budget(&other)),
+        ]
+        .map(Result::unwrap)
+    });
+    assert_eq!([&level, &other].map(|budget| budget.stats().live_bytes), [1600, 800]);
+}
+
+#[test]
+fn a_map_with_a_damaged_handle_says_so_and_does_not_fill_the_disk() {
+    let damaged = Handle::<()>::from_bits(1 << 32 | 1 << 31);
+    let error =
+        serde_json::to_string(&HandleMap::from_iter([(damaged, 1)])).unwrap_err().to_string();
+    assert!(error.starts_with("Handle(2147483648v1) would take 2147483649 entries"), "{error}");
+}
+
+#[test]
+fn a_box_is_saved_as_its_value() {
+    let (pool, shared) = (spawnpool::Pool::default(), spawnpool::SyncPool::default());
+    let boxes = (
+        pool.alloc(1),
+        pool.alloc_str("orc"),
+        pool.alloc_rc([2]),
+        shared.alloc(3),
+        shared.alloc_arc(4),
+    );
+    assert_eq!(serde_json::to_string(&boxes).unwrap(), r#"[1,"orc",[2],3,4]"#);
+}

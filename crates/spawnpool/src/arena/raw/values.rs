@@ -13,7 +13,7 @@ use crate::arena::Arena;
 use crate::backing::{Config, register};
 use crate::budget::Registered;
 use crate::error::Result;
-use crate::raw::Guard;
+use crate::raw::{Guard, allocating_for};
 
 pub(in crate::arena) struct Values {
     bump: Bump,
@@ -100,7 +100,11 @@ impl Values {
 
     #[inline(always)]
     fn place<T>(&self, value: T) -> Result<NonNull<T>> {
-        let memory = self.bump.alloc(Layout::new::<T>())?.cast::<T>();
+        let memory = allocating_for::<T, _>(
+            #[inline(always)]
+            || self.bump.alloc(Layout::new::<T>()),
+        )?
+        .cast::<T>();
         // SAFETY: the memory is fresh and has the layout of `T`.
         unsafe { memory.write(value) };
         Ok(memory)
@@ -113,8 +117,18 @@ impl Values {
         self.place(value).map(|mut value| unsafe { value.as_mut() })
     }
 
+    #[inline(always)]
+    pub(in crate::arena) fn alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<&mut T> {
+        let mut memory = self.bump.alloc(Layout::new::<T>())?.cast::<T>();
+        // SAFETY: the memory is fresh, has the layout of `T`, and is nobody else's until a reset.
+        unsafe {
+            memory.write(make());
+            Ok(memory.as_mut())
+        }
+    }
+
     /// The value's destructor runs at the reset, so it must borrow nothing.
-    #[inline]
+    #[inline(always)]
     pub(in crate::arena) fn alloc_owned<T: Send + 'static>(&self, value: T) -> Result<&mut T> {
         if !needs_drop::<T>() {
             return self.alloc(value);
@@ -221,6 +235,9 @@ impl Drop for Values {
 /// A hint may be wrong, so no more than this is taken on its word alone.
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 
+/// What a slice of unknown length starts with. It gives back the rest.
+const FIRST_BYTES: usize = 128;
+
 /// A slice that grows in place while it is the last value, and moves when it is not. The items'
 /// destructors never run. Dropping it gives its space back, if it can.
 pub(in crate::arena) struct Builder<'a, T> {
@@ -269,7 +286,7 @@ impl<'a, T> Builder<'a, T> {
             expected if expected >= least => {
                 expected.min(least.saturating_mul(2).max(MAX_EXPECTED_BYTES / size))
             }
-            _ => least.max(2 * self.capacity),
+            _ => least.max(2 * self.capacity).max(FIRST_BYTES / size),
         };
         let in_place = wanted.min(self.capacity + self.bump.free_bytes() / size);
         let (memory, old) = (self.first.cast(), self.capacity * size);

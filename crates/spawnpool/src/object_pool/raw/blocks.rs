@@ -4,10 +4,12 @@
 
 use core::alloc::Layout;
 use core::ops::Range;
-use core::ptr::NonNull;
+use core::ptr::{NonNull, null_mut};
 
 use super::slots::Slots;
-use super::tables::{Addresses, GROUP_SLOTS, Generations, MAX_SLOTS, RETIRED, occupied};
+use super::tables::{
+    GROUP_PIECES, GROUP_SLOTS, MAX_SLOTS, PIECE_SLOTS, RETIRED, SlotOrigins, bit_of,
+};
 use crate::backing::Source;
 use crate::checks::poison;
 use crate::error::{Cause, Error, Result};
@@ -16,71 +18,126 @@ use crate::raw::set_bits;
 use crate::sys::invariant;
 
 const FIRST_BLOCK_BYTES: usize = 256;
+/// Up to this, the first block is a whole piece. A piece in several blocks is slow, and its table of origins takes about
+/// as much as is saved.
+const FIRST_PIECE_BYTES: usize = 1024;
 const MAX_BLOCK_BYTES: usize = 64 * 1024;
+/// A copy or a load leaves no shorter gap between two blocks. One more block would cost about as much.
+const LEAST_GAP_BYTES: usize = 1024;
 
-/// Each group that has some of these slots, and its mask of them.
-fn masks(slots: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+/// The first slot of each group that has some of these slots, and its mask of them.
+pub(super) fn masks(slots: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     (slots.start / GROUP_SLOTS..slots.end.div_ceil(GROUP_SLOTS)).map(move |at| {
         let first = at * GROUP_SLOTS;
         let (low, above) =
             (slots.start.saturating_sub(first), (first + GROUP_SLOTS).saturating_sub(slots.end));
-        (at, u64::MAX << low & u64::MAX >> above)
+        (first, u64::MAX << low & u64::MAX >> above)
     })
 }
 
-pub(super) fn retired(generations: &Generations, has_any: bool) -> u64 {
-    let slots = (0..GROUP_SLOTS).take_while(|_| has_any);
-    slots.fold(0, |mask, slot| mask | u64::from(generations[slot] == RETIRED) << slot)
+/// Each piece that has some of these slots of a group, and its mask of all its slots.
+fn pieces(slots: u64) -> impl Iterator<Item = (usize, u64)> {
+    let all = (0..GROUP_PIECES).map(|piece| (piece, 0xFF << (piece * PIECE_SLOTS)));
+    all.filter(move |(_, whole)| whole & slots != 0)
+}
+
+/// The slots that a copy or a load has a use for.
+pub(super) struct NeededSlots<'a> {
+    /// The mask for the group that starts at this slot.
+    pub(super) in_group: &'a dyn Fn(usize) -> u64,
+    /// No memory is wanted from here on.
+    pub(super) end: usize,
+}
+
+impl NeededSlots<'_> {
+    /// Ranges that cover them, with more than `gap` other slots between any two.
+    fn runs(&self, gap: usize) -> impl Iterator<Item = Range<usize>> {
+        let neighbours = masks(0..self.end).flat_map(move |(first, _)| {
+            let slots = (self.in_group)(first);
+            // Each slot also covers the gap after it, which joins it to the next within the group.
+            let (mut covered, mut width) = (slots, 1);
+            while width <= gap.min(GROUP_SLOTS - 1) {
+                covered |= covered << width.min(gap + 1 - width);
+                width *= 2;
+            }
+            core::iter::from_fn(move || {
+                let low = (covered != 0).then(|| covered.trailing_zeros())?;
+                let later = u64::MAX.unbounded_shl(low + (covered >> low).trailing_ones());
+                covered &= later;
+                Some(first + low as usize..first + (slots & !later).ilog2() as usize + 1)
+            })
+        });
+        let mut neighbours = neighbours.peekable();
+        core::iter::from_fn(move || {
+            let mut run = neighbours.next()?;
+            while let Some(next) = neighbours.next_if(|next| next.start - run.end <= gap) {
+                run.end = next.end;
+            }
+            Some(run)
+        })
+    }
+
+    pub(super) fn has_any_of(&self, span: SlotRange) -> bool {
+        masks(span.slots()).any(|(first, mask)| (self.in_group)(first) & mask != 0)
+    }
 }
 
 impl Slots {
     fn metadata_source(&self) -> &Source {
-        self.counts.account.metadata_source(self.was_fixed)
+        self.counts.account.metadata_source(self.has_tables_on_heap)
     }
 
-    /// The most slots that a block has, unless more were reserved: whole groups, if one fits.
-    pub(in crate::object_pool) fn most_in_a_block(&self) -> usize {
-        match MAX_BLOCK_BYTES / self.slot.size().max(1) {
-            few @ ..GROUP_SLOTS => few.max(1),
-            many => many / GROUP_SLOTS * GROUP_SLOTS,
-        }
+    fn first_block_slots(&self) -> usize {
+        let size = self.slot.size().max(1);
+        let least = if size <= FIRST_PIECE_BYTES / PIECE_SLOTS { PIECE_SLOTS } else { 1 };
+        (FIRST_BLOCK_BYTES / size).next_power_of_two().max(least)
+    }
+
+    /// The most slots that a block has, unless more were reserved: whole groups or pieces, if one fits.
+    fn most_in_a_block(&self) -> usize {
+        aligned_len(0, (MAX_BLOCK_BYTES / self.slot.size().max(1)).max(1))
+    }
+
+    /// The slots of this one's group that have retired, or are detached from their last generation.
+    pub(super) fn retired_around(&self, index: usize) -> u64 {
+        let slots = self.tables.generations(index).iter().zip(0..).take_while(|_| self.has_retired);
+        slots.fold(0, |mask, (&generation, slot)| mask | u64::from(generation == RETIRED) << slot)
     }
 
     pub(in crate::object_pool) fn capacity(&self) -> usize {
         if !self.rules.policy.grows || self.first_hole >= self.backed_end {
             return self.usable;
         }
-        // It fills a hole that a trim has left before it uses the free slots above that.
-        let free =
-            |(at, mask): (usize, u64)| (self.tables.groups()[at].free & mask).count_ones() as usize;
-        self.usable - masks(self.first_hole..self.backed_end).map(free).sum::<usize>()
+        self.settle();
+        // It fills a hole that a trim has left before it uses the vacant slots above that, unless they are recent.
+        let vacant = |(first, mask): (usize, u64)| self.tables.group(first).vacant() & mask;
+        let above = masks(self.first_hole..self.backed_end).map(vacant).map(u64::count_ones);
+        let recent = self.recent().iter().filter(|&&index| index as usize > self.first_hole);
+        self.usable + recent.count() - above.sum::<u32>() as usize
     }
 
-    /// Makes sure of a free bit, and in a growing pool that it is the lowest vacant slot's.
+    /// It counts no refusal.
     #[cold]
-    pub(super) fn back_next_slot(&mut self) -> Result<()> {
-        let (size, policy) = (self.slot.size(), self.rules.policy);
-        let result = if policy.grows {
-            let wanted = self.usable.max(FIRST_BLOCK_BYTES / size.max(1)).next_power_of_two();
-            let mut slots = self.hole(self.first_hole, wanted.min(self.most_in_a_block()));
-            if slots.len() >= GROUP_SLOTS {
-                // A group that is all in one block needs no table of addresses.
-                slots.end -= slots.end % GROUP_SLOTS;
-            }
+    pub(super) fn back_first_hole(&mut self) -> Result<()> {
+        let (size, policy, first) = (self.slot.size(), self.rules.policy, self.first_hole);
+        if policy.grows {
+            let wanted = self.usable.next_power_of_two().max(self.first_block_slots());
+            let slots = self.hole(first, wanted.min(self.most_in_a_block()));
             let growth = self.counts.account.growth(size, 1, slots.len());
             growth.attempt(|len| {
-                self.add_block(SlotRange { first: slots.start, len, is_overflow: false })
+                self.add_block(SlotRange {
+                    first,
+                    len: aligned_len(first, len),
+                    is_overflow: false,
+                })
             })
-        } else if self.has_free_bit() {
-            Ok(())
         } else if policy.falls_back {
-            let overflow = SlotRange { first: self.first_hole, len: 1, is_overflow: true };
-            self.add_block(overflow).map(|()| self.counts.overflows.increment())
+            self.add_block(SlotRange { first, len: 1, is_overflow: true })?;
+            self.counts.overflows.increment();
+            Ok(())
         } else {
             Err(self.counts.account.error(Cause::Full { chunk_size: size, capacity: self.usable }))
-        };
-        // A higher slot is better than a refusal.
-        result.or_else(|error| self.has_free_bit().then_some(()).ok_or_else(|| self.refuse(error)))
+        }
     }
 
     pub(super) fn refuse(&self, error: Error) -> Error {
@@ -90,24 +147,28 @@ impl Slots {
     /// Up to `most` slots from `first` on, as far as none has memory.
     fn hole(&self, first: usize, most: usize) -> Range<usize> {
         let end = first.saturating_add(most);
-        let next_backed =
-            (first < self.backed_end).then(|| self.tables.find_from(first, |group| group.backed));
-        first..next_backed.flatten().map_or(end, |backed| backed.min(end))
+        let next_backed = masks(first.min(self.backed_end)..end.min(self.backed_end))
+            .map(|(start, mask)| (start, self.tables.group(start).backed & mask))
+            .find(|&(_, backed)| backed != 0);
+        first..next_backed.map_or(end, |(start, backed)| start + backed.trailing_zeros() as usize)
     }
 
-    /// The first slot from this one on that has no memory and has not retired.
-    pub(super) fn next_hole(&self, mut from: usize) -> usize {
-        let generations = self.tables.generations();
-        loop {
-            match self.tables.find_from(from, |group| !group.backed) {
-                Some(hole) if generations[hole] == RETIRED => from = hole + 1,
-                hole => return hole.unwrap_or(generations.len()),
-            }
+    /// The first slot from this one on that has no memory.
+    fn next_unbacked(&self, from: usize) -> usize {
+        self.tables.find_from(from, |group| !group.backed).unwrap_or(self.tables.slots().max(from))
+    }
+
+    /// The same for one that has not retired either.
+    pub(super) fn next_hole(&self, from: usize) -> usize {
+        let mut hole = self.next_unbacked(from);
+        while self.generation(hole) == RETIRED {
+            hole = self.next_unbacked(hole + 1);
         }
+        hole
     }
 
-    pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
-        while let missing @ 1.. = count.saturating_sub(self.capacity() - self.len()) {
+    pub(in crate::object_pool) fn reserve(&mut self, count: usize) -> Result<()> {
+        while let missing @ 1.. = count.saturating_sub(self.capacity() - self.in_use()) {
             let span = SlotRange::block(self.hole(self.first_hole, missing));
             self.add_block(span).map_err(|error| self.refuse(error))?;
         }
@@ -116,23 +177,68 @@ impl Slots {
 
     /// Gives memory to those of the span's slots that have none. It counts no refusal.
     pub(super) fn back(&mut self, span: SlotRange) -> Result<()> {
-        let mut from = self.first_hole.max(span.first);
-        while from < span.end() {
-            let first = self.next_hole(from).max(from);
-            let hole = self.hole(first, span.end().saturating_sub(first));
-            if !hole.is_empty() {
-                self.add_block(SlotRange { first, len: hole.len(), ..span })?;
+        let mut first = span.first;
+        loop {
+            let unbacked = masks(first..span.end()).find_map(|(start, mask)| {
+                let unbacked = mask & !self.tables.group(start).backed;
+                (unbacked != 0).then(|| start + unbacked.trailing_zeros() as usize)
+            });
+            let Some(unbacked) = unbacked else { return Ok(()) };
+            let hole = self.hole(unbacked, span.end() - unbacked);
+            self.add_block(SlotRange { first: hole.start, len: hole.len(), ..span })?;
+            first = hole.end;
+        }
+    }
+
+    /// The least memory that `back_needed` can do with.
+    pub(super) fn bytes_to_back(&self, needed: &NeededSlots<'_>) -> usize {
+        self.unbacked_bytes(needed.runs(0))
+    }
+
+    fn unbacked_bytes(&self, runs: impl Iterator<Item = Range<usize>>) -> usize {
+        let unbacked = |(first, mask): (usize, u64)| mask & !self.tables.group(first).backed;
+        let slots = runs.flat_map(masks).map(unbacked).map(u64::count_ones).sum::<u32>();
+        (slots as usize).saturating_mul(self.slot.size())
+    }
+
+    /// Gives memory to these slots, which the tables cover. If there is enough, it also fills short gaps and rounds
+    /// up, though by less than growth would have. It counts no refusal.
+    pub(super) fn back_needed(&mut self, needed: &NeededSlots<'_>) -> Result<()> {
+        let (gap, most) = (LEAST_GAP_BYTES / self.slot.size().max(1), self.most_in_a_block());
+        let unit = self.first_block_slots();
+        let rounded = || {
+            needed.runs(gap).map(|run| {
+                let step = 1 << (run.len() / 8).clamp(unit, most).ilog2();
+                let end = run.end.checked_next_multiple_of(step).unwrap_or(MAX_SLOTS);
+                run.start - run.start % unit..end.min(needed.end)
+            })
+        };
+        self.back_runs(rounded).or_else(|_| self.back_runs(|| needed.runs(0)))
+    }
+
+    fn back_runs<I: Iterator<Item = Range<usize>>>(&mut self, runs: impl Fn() -> I) -> Result<()> {
+        self.counts.account.check(self.unbacked_bytes(runs()))?;
+        let most = self.most_in_a_block();
+        for mut run in runs() {
+            while !run.is_empty() {
+                let len = (most - run.start % most).min(run.len());
+                self.back(SlotRange { first: run.start, len, is_overflow: false })?;
+                run.start += len;
             }
-            from = hole.end;
         }
         Ok(())
     }
 
     pub(super) fn extend_tables(&mut self, slots: usize, may_double: bool) -> Result<()> {
+        self.forget_next_up();
         let account = &self.counts.account;
         // SAFETY: the metadata's source never changes.
         let extended = unsafe {
-            self.tables.extend_to(slots, may_double, account.metadata_source(self.was_fixed))
+            self.tables.extend_to(
+                slots,
+                may_double,
+                account.metadata_source(self.has_tables_on_heap),
+            )
         };
         extended.ok_or_else(|| {
             account.error(Cause::OutOfMemory { asked: slots.saturating_mul(size_of::<u32>()) })
@@ -152,56 +258,72 @@ impl Slots {
             return Err(account.error(Cause::OutOfMemory { asked: layout.size() }));
         }
         let memory = account.alloc(layout, layout.size())?;
+        let origin = memory.as_ptr().wrapping_sub(span.first.wrapping_mul(size));
+        // An origin that happens to be null cannot stand for a piece or a group either.
+        let is_apart = span.is_overflow || origin.is_null();
         let prepared = self.extend_tables(span.end(), true).and_then(|()| {
-            [span.first, span.end() - 1]
-                .into_iter()
-                .try_for_each(|index| self.make_way(index / GROUP_SLOTS, span))
+            masks(span.slots()).try_for_each(|(first, mask)| self.make_way(first, mask, is_apart))
         });
-        // SAFETY: the memory was just allocated with this layout, and the slots had none.
-        unsafe {
-            prepared.inspect_err(|_| self.counts.account.free(memory, layout, layout.size()))?;
-            poison::poison(memory, layout.size());
-            for (at, mask) in masks(span.first..span.end()) {
-                let usable =
-                    mask & !retired(&self.tables.generations_by_group()[at], self.has_retired);
-                let group = &mut self.tables.parts().0[at];
-                let base = memory.as_ptr().wrapping_sub(span.first.wrapping_mul(size));
-                let base = base.wrapping_add((at * GROUP_SLOTS).wrapping_mul(size));
-                match group.addresses {
-                    Some(mut addresses) => set_bits(mask)
-                        .for_each(|slot| addresses.as_mut()[slot] = base.wrapping_add(slot * size)),
-                    None => group.base = base,
-                }
-                group.backed |= mask;
-                group.overflows |= if span.is_overflow { mask } else { 0 };
-                self.usable += usable.count_ones() as usize;
-                self.set_free_bits(at, usable);
-            }
+        if let Err(error) = prepared {
+            // SAFETY: the memory was just allocated with this layout.
+            unsafe { self.counts.account.free(memory, layout, layout.size()) };
+            return Err(error);
         }
-        self.tables.parts().0[span.first / GROUP_SLOTS].starts |= 1 << (span.first % GROUP_SLOTS);
-        if span.first == 0 && !span.is_overflow {
-            self.first_block = (memory.as_ptr(), span.len);
+        // SAFETY: the memory is fresh.
+        unsafe { poison::poison(memory, layout.size()) };
+        for (first, mask) in masks(span.slots()) {
+            self.set_origin(first, mask, origin, is_apart);
+            let usable = mask & !self.retired_around(first);
+            let group = self.tables.group_mut(first);
+            group.backed |= mask;
+            group.available |= usable;
+            group.overflows |= if span.is_overflow { mask } else { 0 };
+            self.usable += usable.count_ones() as usize;
+            self.open(first);
         }
+        self.tables.group_mut(span.first).starts |= bit_of(span.first);
+        self.has_overflowed |= span.is_overflow;
         self.backed_end = self.backed_end.max(span.end());
         self.first_hole = self.next_hole(self.first_hole);
         Ok(())
     }
 
-    /// Gives a group a table of addresses, if it needs one to take its part of the span.
-    fn make_way(&mut self, at: usize, span: SlotRange) -> Result<()> {
-        let (group, size) = (&self.tables.groups()[at], self.slot.size());
-        if group.addresses.is_some() || (group.backed == 0 && !span.is_overflow) {
+    /// Gives a group an origin for each slot, if it needs that before these slots can get memory.
+    fn make_way(&mut self, first: usize, slots: u64, is_apart: bool) -> Result<()> {
+        let group = self.tables.group(first);
+        let splits = || group.backed != 0 && pieces(slots).any(|(_, all)| group.backed & all != 0);
+        if group.slot_origins.is_some() || !(is_apart || splits()) {
             return Ok(());
         }
         let no_memory =
-            || self.counts.account.error(Cause::OutOfMemory { asked: size_of::<Addresses>() });
-        let addresses =
-            self.metadata_source().alloc(Layout::new::<Addresses>()).ok_or_else(no_memory)?.cast();
-        let address = |slot: usize| group.base.wrapping_add(slot.wrapping_mul(size));
+            || self.counts.account.error(Cause::OutOfMemory { asked: size_of::<SlotOrigins>() });
+        let layout = Layout::new::<SlotOrigins>();
+        let origins = self.metadata_source().alloc(layout).ok_or_else(no_memory)?.cast();
         // SAFETY: the memory is fresh, and has this layout.
-        unsafe { addresses.write(core::array::from_fn::<_, GROUP_SLOTS, _>(address)) };
-        self.tables.parts().0[at].addresses = Some(addresses);
+        unsafe { origins.write([null_mut::<u8>(); GROUP_SLOTS]) };
+        self.tables.group_mut(first).slot_origins = Some(origins);
         Ok(())
+    }
+
+    /// For slots that are about to get memory, after `make_way`.
+    fn set_origin(&mut self, first: usize, slots: u64, origin: *mut u8, is_apart: bool) {
+        let group = self.tables.group_mut(first);
+        let (backed, slot_origins) = (group.backed, group.slot_origins);
+        group.origin = if backed == 0 && !is_apart { origin } else { null_mut() };
+        let piece_origins = self.tables.piece_origins_mut(first);
+        for (piece, all) in pieces(slots) {
+            if backed & all == 0 && !is_apart {
+                piece_origins[piece] = origin;
+                continue;
+            }
+            // SAFETY: the group owns its table of origins, all of which is initialised.
+            let slot_origins = unsafe { slot_origins.expect("way has been made").as_mut() };
+            let shared = core::mem::replace(&mut piece_origins[piece], null_mut());
+            if !shared.is_null() {
+                set_bits(all).for_each(|slot| slot_origins[slot] = shared);
+            }
+            set_bits(all & slots).for_each(|slot| slot_origins[slot] = origin);
+        }
     }
 
     /// The first block that starts at this slot or later.
@@ -209,59 +331,53 @@ impl Slots {
         let first = (from < self.backed_end)
             .then(|| self.tables.find_from(from, |group| group.starts))??;
         let end = self.tables.find_from(first + 1, |group| group.starts | !group.backed);
-        let is_overflow =
-            self.tables.groups()[first / GROUP_SLOTS].overflows >> (first % GROUP_SLOTS) & 1 == 1;
-        Some(SlotRange {
-            first,
-            len: end.unwrap_or(self.tables.generations().len()) - first,
-            is_overflow,
-        })
+        let is_overflow = self.tables.group(first).overflows & bit_of(first) != 0;
+        Some(SlotRange { first, len: end.unwrap_or(self.tables.slots()) - first, is_overflow })
     }
 
     pub(in crate::object_pool) fn blocks(&self) -> impl Iterator<Item = SlotRange> + Clone {
+        self.settle();
         core::iter::successors(self.block_from(0), |span| self.block_from(span.end()))
     }
 
-    /// Takes a slot out of use: one that has retired, or an overflow.
+    /// Takes a slot out of use, if it has retired or is an overflow.
     ///
     /// # Safety
-    /// It has just been vacated, and is neither recent nor free.
+    /// It has just been vacated, and is not recent.
     #[cold]
     pub(super) unsafe fn withdraw(&mut self, index: usize) {
-        if self.tables.generations()[index] == RETIRED {
+        if self.generation(index) == RETIRED {
+            self.tables.group_mut(index).available &= !bit_of(index);
             (self.has_retired, self.usable) = (true, self.usable - 1);
         }
-        if self.tables.groups()[index / GROUP_SLOTS].overflows >> (index % GROUP_SLOTS) & 1 == 1 {
+        if self.tables.group(index).overflows & bit_of(index) != 0 {
             // SAFETY: an overflow is a block of its own.
             unsafe { self.free_block(SlotRange { first: index, len: 1, is_overflow: true }) };
         }
     }
 
-    /// If any slot was free, `relist` must follow.
-    ///
     /// # Safety
-    /// It is a block, and none of its slots is occupied or recent.
+    /// It is a block, and none of its slots is in use or recent.
     unsafe fn free_block(&mut self, span: SlotRange) {
         let size = self.slot.size();
-        let memory =
-            self.tables.groups()[span.first / GROUP_SLOTS].address(span.first % GROUP_SLOTS, size);
-        for (at, mask) in masks(span.first..span.end()) {
-            let usable = mask & !retired(&self.tables.generations_by_group()[at], self.has_retired);
-            self.usable -= usable.count_ones() as usize;
-            let group = &mut self.tables.parts().0[at];
+        // SAFETY: a block's slots are in the tables, and have memory.
+        let origin = unsafe { self.tables.covering(span.first).origin(span.first) };
+        let memory = origin.wrapping_add(span.first.wrapping_mul(size));
+        for (first, mask) in masks(span.slots()) {
+            let group = self.tables.group_mut(first);
+            self.usable -= (group.available & mask).count_ones() as usize;
             for bits in
-                [&mut group.free, &mut group.backed, &mut group.starts, &mut group.overflows]
+                [&mut group.available, &mut group.backed, &mut group.starts, &mut group.overflows]
             {
                 *bits &= !mask;
             }
             if group.backed == 0 {
-                self.free_addresses(at);
+                self.free_slot_origins(first);
             }
         }
-        if span.first == 0 {
-            self.first_block.1 = 0;
+        if span.first < self.first_hole {
+            self.first_hole = self.first_hole.min(self.next_hole(span.first));
         }
-        self.first_hole = self.first_hole.min(self.next_hole(span.first));
         // SAFETY: `add_block` allocated it with this layout. Its slots are vacant, and so poisoned.
         unsafe {
             let (memory, bytes) = (NonNull::new_unchecked(memory), span.len * size);
@@ -274,28 +390,22 @@ impl Slots {
         }
     }
 
-    fn free_addresses(&mut self, at: usize) {
-        invariant!(
-            self.tables.groups()[at].backed == 0,
-            "a group keeps its addresses while it has memory"
-        );
-        if let Some(addresses) = self.tables.parts().0[at].addresses.take() {
+    fn free_slot_origins(&mut self, first: usize) {
+        let group = self.tables.group_mut(first);
+        invariant!(group.backed == 0, "a group keeps its origins while it has memory");
+        if let Some(origins) = group.slot_origins.take() {
             // SAFETY: `make_way` allocated the table from this source.
-            unsafe { self.metadata_source().free(addresses.cast(), Layout::new::<Addresses>()) };
+            unsafe { self.metadata_source().free(origins.cast(), Layout::new::<SlotOrigins>()) };
         }
     }
 
-    /// Frees each block that has no object and `is_unwanted`.
+    /// Frees each block that has no slot in use and `is_unwanted`.
     pub(super) fn free_empty_blocks(&mut self, is_unwanted: impl Fn(SlotRange) -> bool) {
         self.forget_recent();
         let (mut next, mut end) = (self.block_from(0), 0);
         while let Some(span) = next {
-            let generations = self.tables.generations_by_group();
-            let is_empty = || {
-                masks(span.first..span.end())
-                    .all(|(at, mask)| occupied(&generations[at], mask) == 0)
-            };
-            if is_unwanted(span) && is_empty() {
+            let is_unused = |(first, mask)| self.tables.group(first).in_use() & mask == 0;
+            if is_unwanted(span) && masks(span.slots()).all(is_unused) {
                 // SAFETY: it is an empty block, and no slot is recent.
                 unsafe { self.free_block(span) };
             } else {
@@ -304,25 +414,32 @@ impl Slots {
             next = self.block_from(span.end());
         }
         self.backed_end = end;
-        self.relist();
-        let free_bits = || {
-            self.tables.groups().iter().map(|group| group.free.count_ones() as usize).sum::<usize>()
-        };
-        invariant!(self.usable == self.len() + free_bits(), "usable slots = len + free bits");
+        let vacant = |first| self.tables.group(first).vacant().count_ones() as usize;
+        invariant!(
+            self.usable == self.in_use() + self.tables.group_starts().map(vacant).sum::<usize>(),
+            "usable slots = live + detached + vacant"
+        );
     }
 
-    pub(super) fn trim(&mut self) {
+    pub(in crate::object_pool) fn trim(&mut self) {
         let is_fixed = self.rules.is_fixed;
         self.free_empty_blocks(|span| span.first > 0 || !is_fixed);
     }
 }
 
+/// Shortens a block so that it ends with a group, or else with a piece, if it is as long as one. Walks and lookups
+/// are fastest where those are in one block.
+fn aligned_len(first: usize, len: usize) -> usize {
+    let unit = [GROUP_SLOTS, PIECE_SLOTS].into_iter().find(|&unit| len >= unit).unwrap_or(1);
+    len - (first % unit + len % unit) % unit
+}
+
 impl Drop for Slots {
     fn drop(&mut self) {
         self.free_empty_blocks(|_| true);
-        // A refused block can leave a group with addresses and no memory.
-        (0..self.tables.len()).for_each(|at| self.free_addresses(at));
+        // A refused block can leave a group with origins and no memory.
+        self.tables.group_starts().for_each(|first| self.free_slot_origins(first));
         // SAFETY: the metadata's source never changes.
-        unsafe { self.tables.free(self.counts.account.metadata_source(self.was_fixed)) };
+        unsafe { self.tables.free(self.counts.account.metadata_source(self.has_tables_on_heap)) };
     }
 }

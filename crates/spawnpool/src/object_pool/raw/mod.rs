@@ -1,14 +1,26 @@
-//! The object pool's unsafe core: `objects` and `copy` on `slots`, whose memory is in `blocks` and `tables`.
+//! The object pool's unsafe core: `objects`, `copy` and `load` on `slots`, whose memory is in `blocks` and `tables`.
+//! `walk` and `iterators` serve a handle map's `map_slots` too.
 
 mod blocks;
 mod copy;
+mod detached;
+#[cfg(feature = "__unsized")]
+pub(crate) mod for_c;
+mod iterators;
+#[cfg(feature = "serde")]
+mod load;
+mod map_slots;
 mod objects;
 mod slots;
 mod tables;
+mod walk;
 
-#[cfg(feature = "serde")]
-pub(super) use copy::LoadError;
-pub(super) use objects::RawObjects;
-pub use objects::{Objects, ObjectsMut};
 #[cfg(feature = "rayon")]
-pub(super) use objects::{Part, PartMut};
+pub(super) use iterators::Borrowing;
+pub use iterators::{MapEntries, MapEntriesMut, Objects, ObjectsMut};
+#[cfg(feature = "serde")]
+pub(super) use load::LoadError;
+pub(super) use map_slots::{MapSlotMut, MapSlots, MapValue};
+pub(super) use objects::{RawObjects, Removing};
+#[cfg(feature = "rayon")]
+pub(super) use tables::Tables;

@@ -1,22 +1,24 @@
-//! Typed objects in slots, and walks over them, 64 slots to a word.
+//! Typed objects in slots.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
-use core::iter::FusedIterator;
+use core::borrow::BorrowMut;
 use core::marker::PhantomData;
-use core::ops::Range;
+use core::mem::needs_drop;
+use core::ptr::NonNull;
 
-use super::slots::{OccupiedSlot, Slots};
-use super::tables::{GROUP_SLOTS, Generations, SlotGroup};
+use super::iterators::{Objects, ObjectsMut, handle_of};
+use super::slots::{Slots, UsedSlot};
+use super::walk::{Stretches, Walk};
 use crate::backing::Config;
-use crate::error::Result;
+use crate::error::{Result, or_panic};
 use crate::object_pool::handle::Handle;
-use crate::raw::{Guard, set_bits};
+use crate::raw::{Guard, allocating_for};
 
-/// Every occupied slot holds a `T`.
+/// Every live slot holds a `T`.
 pub(in crate::object_pool) struct RawObjects<T> {
-    pub(super) slots: Slots,
+    pub(in crate::object_pool) slots: Slots,
     owns: PhantomData<T>,
 }
 
@@ -31,78 +33,139 @@ impl<T> RawObjects<T> {
     }
 
     #[inline(always)]
-    pub(in crate::object_pool) fn slots(&self) -> &Slots {
-        &self.slots
-    }
-
-    pub(in crate::object_pool) fn reserve(&mut self, count: usize) -> Result<()> {
-        self.slots.reserve(count)
-    }
-
-    pub(in crate::object_pool) fn trim(&mut self) {
-        self.slots.trim();
-    }
-
-    #[inline(always)]
     pub(in crate::object_pool) fn insert_with(
         &mut self,
         make: impl FnOnce(Handle<T>) -> T,
     ) -> Result<Handle<T>> {
-        let place = self.slots.occupy(size_of::<T>())?;
-        let handle = Handle::new(place.index, place.generation);
-        // SAFETY: if `make` panics, the slot is occupied and nothing refers to its memory.
-        let unfilled = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(place) });
-        let value = make(handle);
-        unfilled.dismiss();
-        // SAFETY: the slot is ours and has the layout of `T`.
-        unsafe { place.address.cast::<T>().write(value) };
-        Ok(handle)
+        let slot = self.occupy()?;
+        // SAFETY: it has just been occupied.
+        Ok(unsafe { self.fill(slot, make) })
     }
 
-    /// A handle's generation is odd, so a slot that matches it is occupied.
+    /// It leaves the error out of the fast path's result, which then stays in registers.
     #[inline(always)]
-    fn place(&self, handle: Handle<T>) -> Option<OccupiedSlot> {
+    #[track_caller]
+    pub(in crate::object_pool) fn insert_or_panic(
+        &mut self,
+        make: impl FnOnce(Handle<T>) -> T,
+    ) -> Handle<T> {
+        let slot = or_panic(self.occupy());
+        // SAFETY: it has just been occupied.
+        unsafe { self.fill(slot, make) }
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self) -> Result<UsedSlot> {
+        allocating_for::<T, _>(
+            #[inline(always)]
+            || self.slots.occupy(size_of::<T>()),
+        )
+    }
+
+    /// # Safety
+    /// The slot has just been occupied.
+    #[inline(always)]
+    unsafe fn fill(&mut self, slot: UsedSlot, make: impl FnOnce(Handle<T>) -> T) -> Handle<T> {
+        let handle = slot.handle();
+        // SAFETY: if `make` panics, the slot is live and nothing refers to its memory.
+        let unfilled = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(slot) });
+        // SAFETY: the slot is ours and has the layout of `T`.
+        unsafe { slot.address.cast::<T>().write(make(handle)) };
+        unfilled.dismiss();
+        handle
+    }
+
+    /// A handle's generation is odd, so a slot that matches it is live.
+    #[inline(always)]
+    fn slot(&self, handle: Handle<T>) -> Option<UsedSlot> {
         self.slots.find(handle.index, handle.generation.get(), size_of::<T>())
     }
 
     #[inline(always)]
-    fn find(&self, handle: Handle<T>) -> Option<*mut T> {
-        Some(self.place(handle)?.address.cast())
+    fn find(&self, handle: Handle<T>) -> Option<NonNull<T>> {
+        Some(self.slot(handle)?.address.cast())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::object_pool) fn get(&self, handle: Handle<T>) -> Option<&T> {
         // SAFETY: the slot holds a `T`, and the pool is borrowed.
-        self.find(handle).map(|object| unsafe { &*object })
+        self.find(handle).map(|object| unsafe { object.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(in crate::object_pool) fn get_mut(&mut self, handle: Handle<T>) -> Option<&mut T> {
+        // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
+        self.find(handle).map(|mut object| unsafe { object.as_mut() })
     }
 
     #[inline]
-    pub(in crate::object_pool) fn get_mut(&mut self, handle: Handle<T>) -> Option<&mut T> {
-        // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
-        self.find(handle).map(|object| unsafe { &mut *object })
-    }
-
     pub(in crate::object_pool) fn get_disjoint_mut<const N: usize>(
         &mut self,
         handles: [Handle<T>; N],
     ) -> Option<[&mut T; N]> {
-        let mut objects = [core::ptr::null_mut(); N];
+        let mut objects = [NonNull::dangling(); N];
         for (at, &handle) in handles.iter().enumerate() {
             objects[at] = self.find(handle).filter(|_| !handles[..at].contains(&handle))?;
         }
         // SAFETY: different live handles name different slots, and the pool is borrowed mutably.
-        Some(objects.map(|object| unsafe { &mut *object }))
+        Some(objects.map(|mut object| unsafe { object.as_mut() }))
     }
 
     #[inline(always)]
     pub(in crate::object_pool) fn remove(&mut self, handle: Handle<T>) -> Option<T> {
-        let place = self.place(handle)?;
+        let Some(slot) = self.slot(handle) else {
+            if self.slots.detached != 0 {
+                self.slots.release(handle.index, handle.generation.get());
+            }
+            return None;
+        };
+        // SAFETY: the slot holds a `T`.
+        Some(unsafe { self.take_out(slot) })
+    }
+
+    /// # Safety
+    /// The slot is live.
+    #[inline(always)]
+    unsafe fn take_out(&mut self, slot: UsedSlot) -> T {
         // SAFETY: the slot holds a `T`, which is read before the slot is given up.
         unsafe {
-            let value = place.address.cast::<T>().read();
-            self.slots.vacate(place);
-            Some(value)
+            let value = slot.address.cast::<T>().read();
+            self.slots.vacate(slot);
+            value
         }
+    }
+
+    #[inline]
+    pub(in crate::object_pool) fn detach(&mut self, handle: Handle<T>) -> Option<T> {
+        let slot = self.slot(handle)?;
+        // SAFETY: the slot holds a `T`, and a detached one holds none.
+        unsafe {
+            self.slots.detach(slot);
+            Some(slot.address.cast::<T>().read())
+        }
+    }
+
+    #[inline]
+    pub(in crate::object_pool) fn insert_detached(&mut self) -> Result<Handle<T>> {
+        let slot = self.slots.occupy(size_of::<T>())?;
+        // SAFETY: it has just been occupied.
+        unsafe { self.slots.detach(slot) };
+        Ok(slot.handle())
+    }
+
+    #[inline(always)]
+    pub(in crate::object_pool) fn reattach(
+        &mut self,
+        handle: Handle<T>,
+        value: T,
+    ) -> Result<(), T> {
+        let Some(slot) = self.slots.reattach(handle.index, handle.generation.get(), size_of::<T>())
+        else {
+            return Err(value);
+        };
+        // SAFETY: the slot is ours and has the layout of `T`.
+        unsafe { slot.address.cast::<T>().write(value) };
+        Ok(())
     }
 
     #[inline]
@@ -110,55 +173,58 @@ impl<T> RawObjects<T> {
         &mut self,
         mut keep: impl FnMut(Handle<T>, &mut T) -> bool,
     ) {
-        let (mut unvisited, mut at) = (self.slots.len(), 0);
-        while unvisited > 0 {
-            let occupied = self.slots.occupied_in(at);
-            for slot in set_bits(occupied) {
-                unvisited -= 1;
-                // SAFETY: the slot is occupied, since only those before it have been vacated.
-                let place = unsafe { self.slots.place_in(at, slot, size_of::<T>()) };
-                let handle = Handle::new(place.index, place.generation);
-                // SAFETY: the slot holds a `T`, and the pool is borrowed mutably.
-                if !keep(handle, unsafe { &mut *place.address.cast() }) {
-                    // SAFETY: this runs after the destructor has returned or panicked.
-                    let _slot = Guard::new(&mut self.slots, |slots| unsafe { slots.vacate(place) });
-                    // SAFETY: the object is not used again.
-                    unsafe { place.address.cast::<T>().drop_in_place() };
+        self.slots.settle_mut();
+        let mut rest = self.slots.walk().rest;
+        while !rest.is_empty() {
+            let stretch = (&self.slots.tables).take_first(&mut rest, size_of::<T>());
+            // The slots are vacated together, also if `keep` or a destructor panics.
+            let mut gone = Guard::new(0, |&mut gone| {
+                if gone != 0 {
+                    // SAFETY: these slots are live, and their objects have been dropped.
+                    unsafe { self.slots.vacate_in_group(stretch.first, gone) }
                 }
-            }
-            at += 1;
+            });
+            stretch.fold(
+                size_of::<T>(),
+                (),
+                #[inline(always)]
+                |(), slot| {
+                    // SAFETY: the slot holds a `T`, and the pool is borrowed mutably. One that is dropped is not
+                    // used again.
+                    unsafe {
+                        if !keep(handle_of(slot), &mut *slot.address.cast()) {
+                            *gone |= 1 << (slot.index - stretch.first);
+                            slot.address.cast::<T>().drop_in_place();
+                        }
+                    }
+                },
+            );
         }
     }
 
     /// If a destructor panics, the rest still run.
     pub(in crate::object_pool) fn clear(&mut self) {
+        self.slots.release_detached();
+        if !needs_drop::<T>() {
+            // SAFETY: the objects need no more than to be forgotten.
+            return unsafe { self.slots.vacate_live() };
+        }
         let mut rest = Guard::new(self, |pool| pool.retain(|_, _| false));
         rest.retain(|_, _| false);
         rest.dismiss();
     }
 
-    pub(in crate::object_pool) fn whole(&self) -> Part<'_, T> {
-        Part(Walk::new(&self.slots, 0), PhantomData)
-    }
-
-    pub(in crate::object_pool) fn whole_mut(&mut self) -> PartMut<'_, T> {
-        PartMut(Walk::new(&self.slots, 0), PhantomData)
-    }
-
+    #[inline(always)]
     pub(in crate::object_pool) fn iter(&self) -> Objects<'_, T> {
-        Objects { remaining: self.slots.len(), rest: self.whole() }
+        // SAFETY: every live slot holds a `T`, and the pool is borrowed.
+        unsafe { Objects::new(&self.slots) }
     }
 
+    #[inline(always)]
     pub(in crate::object_pool) fn iter_mut(&mut self) -> ObjectsMut<'_, T> {
-        ObjectsMut { remaining: self.slots.len(), rest: self.whole_mut() }
-    }
-
-    /// The first object from this slot on.
-    pub(in crate::object_pool) fn first_from(&self, index: usize) -> Option<Handle<T>> {
-        let mut walk = Walk::new(&self.slots, index / GROUP_SLOTS);
-        walk.enter_next_group()?;
-        walk.unvisited &= u64::MAX << (index % GROUP_SLOTS);
-        Some(walk.next()?.0)
+        self.slots.settle_mut();
+        // SAFETY: every live slot holds a `T`, and the pool is borrowed mutably.
+        unsafe { ObjectsMut::new(&self.slots) }
     }
 }
 
@@ -168,116 +234,57 @@ impl<T> Drop for RawObjects<T> {
     }
 }
 
-struct Walk<'a> {
-    slots: &'a Slots,
-    groups: Range<usize>,
-    /// These are of the group before those.
-    group: Option<&'a SlotGroup>,
-    generations: &'a Generations,
-    unvisited: u64,
+/// Takes the objects out of the pool that `P` owns or borrows, from either end.
+pub(in crate::object_pool) struct Removing<P> {
+    pool: P,
+    walk: Walk,
 }
 
-impl<'a> Walk<'a> {
-    fn new(slots: &'a Slots, first_group: usize) -> Self {
-        let groups = first_group..slots.backed_end.div_ceil(GROUP_SLOTS);
-        Self { slots, groups, group: None, generations: &[0; _], unvisited: 0 }
+// SAFETY: the walk points only into the pool.
+unsafe impl<P: Send> Send for Removing<P> {}
+// SAFETY: a shared reference leads only to the pool.
+unsafe impl<P: Sync> Sync for Removing<P> {}
+
+impl<P> Removing<P> {
+    #[inline]
+    pub(in crate::object_pool) fn new<T>(pool: P) -> Self
+    where
+        P: BorrowMut<RawObjects<T>>,
+    {
+        Self { walk: pool.borrow().slots.walk(), pool }
     }
 
     #[inline]
-    fn enter_next_group(&mut self) -> Option<()> {
-        let (at, tables) = (self.groups.next()?, &self.slots.tables);
-        self.group = Some(tables.groups().get(at)?);
-        (self.unvisited, self.generations) =
-            (self.slots.occupied_in(at), tables.generations_by_group().get(at)?);
-        Some(())
+    pub(in crate::object_pool) fn pool(&self) -> &P {
+        &self.pool
     }
 
-    /// Gives each occupied slot once.
-    #[inline]
-    fn next<T>(&mut self) -> Option<(Handle<T>, *mut T)> {
-        while self.unvisited == 0 {
-            self.enter_next_group()?;
+    #[inline(always)]
+    pub(in crate::object_pool) fn next<T>(&mut self, is_from_back: bool) -> Option<(Handle<T>, T)>
+    where
+        P: BorrowMut<RawObjects<T>>,
+    {
+        let (pool, size) = (self.pool.borrow_mut(), size_of::<T>());
+        let next = if is_from_back {
+            self.walk.next_back(&pool.slots.tables, size)
+        } else {
+            self.walk.next(&pool.slots.tables, size)
+        }?;
+        // SAFETY: the slot is live, since only those that the walk has given have been vacated.
+        unsafe {
+            let slot = pool.slots.walked(next);
+            Some((handle_of(next), pool.take_out(slot)))
         }
-        let slot = self.unvisited.trailing_zeros() as usize;
-        self.unvisited &= self.unvisited - 1;
-        let index = (self.groups.start - 1) * GROUP_SLOTS + slot;
-        let object = self.group?.address(slot, size_of::<T>()).cast();
-        Some((Handle::new(index as u32, self.generations[slot]), object))
     }
 
-    /// Gives away the later half of the groups that it has not entered.
-    #[cfg(feature = "rayon")]
-    fn split_off(&mut self) -> Option<Self> {
-        let middle =
-            (self.groups.len() > 1).then(|| self.groups.start.midpoint(self.groups.end))?;
-        let groups = middle..core::mem::replace(&mut self.groups.end, middle);
-        Some(Self { groups, ..Self::new(self.slots, 0) })
+    /// Drops the rest.
+    pub(in crate::object_pool) fn clear<T>(&mut self)
+    where
+        P: BorrowMut<RawObjects<T>>,
+    {
+        self.walk = Walk::new(0..0);
+        self.pool.borrow_mut().clear();
     }
-}
-
-// SAFETY: a walk only reads a table that is borrowed for `'a`. Whether the objects may cross
-// threads is decided by the marker beside it.
-unsafe impl Send for Walk<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Walk<'_> {}
-
-macro_rules! define_iterator {
-    ($(#[$doc:meta])* $Name:ident, $Part:ident, $($mutability:tt)?) => {
-        /// The objects of some of a pool's groups.
-        pub(in crate::object_pool) struct $Part<'a, T>(Walk<'a>, PhantomData<&'a $($mutability)? T>);
-
-        #[cfg(feature = "rayon")]
-        impl<T> $Part<'_, T> {
-            pub(in crate::object_pool) fn split(mut self) -> (Self, Option<Self>) {
-                let later = self.0.split_off().map(|walk| Self(walk, PhantomData));
-                (self, later)
-            }
-        }
-
-        impl<'a, T> Iterator for $Part<'a, T> {
-            type Item = (Handle<T>, &'a $($mutability)? T);
-
-            #[inline]
-            fn next(&mut self) -> Option<Self::Item> {
-                let (handle, object) = self.0.next::<T>()?;
-                // SAFETY: the slot holds a `T`, comes up once in all parts, and the pool is borrowed alike.
-                Some((handle, unsafe { &$($mutability)? *object }))
-            }
-        }
-
-        $(#[$doc])*
-        #[must_use = "iterators are lazy"]
-        pub struct $Name<'a, T> {
-            rest: $Part<'a, T>,
-            remaining: usize,
-        }
-
-        impl<'a, T> Iterator for $Name<'a, T> {
-            type Item = (Handle<T>, &'a $($mutability)? T);
-
-            #[inline]
-            fn next(&mut self) -> Option<Self::Item> {
-                self.rest.next().inspect(|_| self.remaining -= 1)
-            }
-
-            fn size_hint(&self) -> (usize, Option<usize>) {
-                (self.remaining, Some(self.remaining))
-            }
-        }
-
-        impl<T> ExactSizeIterator for $Name<'_, T> {}
-        impl<T> FusedIterator for $Name<'_, T> {}
-    };
-}
-
-define_iterator! {
-    /// The iterator of [`ObjectPool::iter`](crate::ObjectPool::iter).
-    Objects, Part,
-}
-
-define_iterator! {
-    /// The iterator of [`ObjectPool::iter_mut`](crate::ObjectPool::iter_mut).
-    ObjectsMut, PartMut, mut
 }
 
 #[cfg(test)]
@@ -295,7 +302,7 @@ mod tests {
         let (first, oldest) = (insert(&mut pool, 0), insert(&mut pool, 1));
         pool.remove(first);
         pool.remove(oldest);
-        pool.slots.tables.parts().1[1] = RETIRED - 2;
+        pool.slots.tables.generations_mut(0)[1] = RETIRED - 2;
         let capacity = pool.slots.capacity();
 
         let last = insert(&mut pool, 2);
@@ -310,8 +317,28 @@ mod tests {
                 assert_eq!(pool.get(dead), None);
             }
             pool.clear();
-            pool.trim();
+            pool.slots.trim();
             assert_eq!(pool.slots.stats().reserved_bytes, 0);
+        }
+    }
+
+    #[test]
+    fn slots_retire_in_a_clear_and_not_while_they_are_detached() {
+        let mut pool = RawObjects::new(false, Config::new()).unwrap();
+        pool.slots.reserve(128).unwrap();
+        for index in [3, 40, 100] {
+            pool.slots.tables.generations_mut(index)[index % 64] = RETIRED - 2;
+        }
+        let handles = std::vec::Vec::from_iter((0..128).map(|value| insert(&mut pool, value)));
+        assert_eq!(pool.detach(handles[40]), Some(40));
+        pool.remove(handles[3]);
+        let mut copy = RawObjects::new(false, Config::new()).unwrap();
+        copy.copy_from(&pool).unwrap();
+        for pool in [&mut pool, &mut copy] {
+            assert_eq!((pool.reattach(handles[40], 7), pool.get(handles[40])), (Ok(()), Some(&7)));
+            pool.clear();
+            assert_eq!(pool.slots.capacity(), 125);
+            assert!((0..200).all(|value| ![3, 40, 100].contains(&insert(pool, value).index)));
         }
     }
 
@@ -321,11 +348,11 @@ mod tests {
         let (mut pool, mut before, mut after) = (new(), new(), new());
         let first = insert(&mut pool, 0);
         pool.remove(first);
-        pool.slots.tables.parts().1[0] = RETIRED - 2;
+        pool.slots.tables.generations_mut(0)[0] = RETIRED - 2;
         let last = insert(&mut pool, 7);
         before.copy_from(&pool).unwrap();
         pool.remove(last);
-        pool.trim();
+        pool.slots.trim();
         after.copy_from(&pool).unwrap();
         pool.copy_from(&before).unwrap();
         assert_eq!(pool.get(last), Some(&7));

@@ -4,79 +4,146 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
 use super::by_address::ByAddress;
+use super::handle::PoolHandle;
+use super::lock_policy::LockPolicy;
+use super::slow_paths::Place;
 use crate::checks;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::{dangling, with_block_provenance};
 
-#[inline]
-fn alloc(pool: &impl ByAddress, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-    let memory = match pool.alloc_chunk(layout) {
-        Some(chunk) => chunk,
-        None if layout.size() == 0 => dangling(layout),
-        None => pool.alloc_any(layout).map_err(|_| AllocError)?.0,
-    };
-    // No more than was asked for, so that a free comes with the very same layout.
-    Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
+/// A pool by both of its faces. Where a value's place follows from its layout, it takes the paths of a box.
+struct Faces<'a, P, G: LockPolicy> {
+    by_address: &'a P,
+    handle: &'a PoolHandle<G>,
 }
 
-/// # Safety
-/// As for `Allocator::deallocate`.
-#[inline]
-unsafe fn free(pool: &impl ByAddress, memory: NonNull<u8>, layout: Layout) {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if layout.size() != 0 && (checks::ARE_ON || !pool.free_chunk(memory)) {
-            pool.free_any(memory, layout);
-        }
-    }
-}
-
-/// # Safety
-/// As for `Allocator::grow` or `shrink`.
-unsafe fn resize(
-    pool: &impl ByAddress,
-    memory: NonNull<u8>,
-    old: Layout,
-    new: Layout,
-) -> Result<NonNull<[u8]>, AllocError> {
-    let in_place = || {
-        // SAFETY: passed on from the caller; it is a chunk that holds the new size.
-        unsafe { pool.note_resized(memory, old, new) };
-        NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size())
-    };
-    let has_both = old.size() != 0 && new.size() != 0;
-    // SAFETY: it is a value of this pool with the old layout.
-    if has_both && unsafe { pool.resize_in_run(memory, old, new) } {
-        return Ok(NonNull::slice_from_raw_parts(with_block_provenance(memory), new.size()));
-    }
-    let moved = match has_both.then(|| pool.is_in_class_of(memory, new)).flatten() {
-        Some(true) => return Ok(in_place()),
-        // A smaller class is only better if there is space in it.
-        Some(false) => match pool.alloc_if_possible(new) {
-            Some(moved) => moved,
-            None => return Ok(in_place()),
-        },
-        None if has_both && new.size() <= old.size() => {
-            let in_class = pool.has_class_for(new).then(|| pool.alloc_if_possible(new)).flatten();
-            // SAFETY: it is a value of this pool with the old layout.
-            let shrink = || unsafe { pool.shrink_in_fallback(memory, old, new) };
-            if let Some(shrunk) = in_class.is_none().then(shrink).flatten() {
-                return Ok(NonNull::slice_from_raw_parts(shrunk, new.size()));
+impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
+    #[inline(always)]
+    fn alloc(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        #[inline(never)]
+        fn alloc_slowly(pool: &impl ByAddress, layout: Layout) -> Option<NonNull<u8>> {
+            match pool.alloc_metered(layout) {
+                None if layout.size() == 0 => Some(dangling(layout)),
+                None => Some(pool.alloc_any(layout).ok()?.0),
+                chunk => chunk,
             }
-            in_class.map_or_else(|| alloc(pool, new).map(NonNull::cast), Ok)?
         }
-        None => alloc(pool, new)?.cast(),
-    };
-    // SAFETY: passed on from the caller; the new memory is apart from the old.
-    unsafe {
-        moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
-        free(pool, memory, old);
+        let pool = self.by_address;
+        pool.alloc_chunk(layout).or_else(|| alloc_slowly(pool, layout)).ok_or(AllocError)
     }
-    Ok(NonNull::slice_from_raw_parts(moved, new.size()))
+
+    /// # Safety
+    /// As for `Allocator::deallocate`.
+    #[inline(always)]
+    unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller gives up a value of this pool, which has this layout and so this place.
+        unsafe {
+            match self.handle.place_by_layout(layout) {
+                _ if layout.size() == 0 => {}
+                Some(place) => {
+                    self.handle.owner_at(place).free(with_block_provenance(memory), layout)
+                }
+                None => self.free_by_address(memory, layout),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `free`, and the size is not zero.
+    #[inline]
+    unsafe fn free_by_address(&self, memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller gives up a value of this pool, which has this layout.
+        unsafe {
+            if checks::ARE_ON || !self.by_address.free_chunk(memory) {
+                self.by_address.free_any(memory, layout);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `Allocator::grow` or `shrink`.
+    unsafe fn resize(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let has_outgrown_its_class = matches!(
+            self.handle.place_by_layout(old),
+            // SAFETY: the handle keeps the pool's classes alive.
+            Some(Place::Chunk(class)) if new.size() > unsafe { class.as_ref() }.size()
+        );
+        let moved = if has_outgrown_its_class || old.size() == 0 || new.size() == 0 {
+            self.alloc(new)?
+        } else {
+            // SAFETY: it is a value of this pool with the old layout.
+            match unsafe { self.resize_or_replace(memory, old, new) }? {
+                Resized::Done(memory) => return Ok(memory),
+                Resized::MoveTo(moved) => moved,
+            }
+        };
+        // SAFETY: the new memory is apart from the old, which the caller gives up.
+        unsafe {
+            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
+            self.free(memory, old);
+        }
+        Ok(moved)
+    }
+
+    /// # Safety
+    /// As for `resize`, and neither size is zero.
+    #[inline(never)]
+    unsafe fn resize_or_replace(
+        &self,
+        memory: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<Resized, AllocError> {
+        let (pool, kept) = (self.by_address, Resized::Done(with_block_provenance(memory)));
+        // SAFETY: it is a value of this pool with the old layout.
+        if unsafe { pool.resize_in_run(memory, old, new) } {
+            return Ok(kept);
+        }
+        let (has_class, shrinks) = (pool.has_class_for(new), new.size() <= old.size());
+        let in_chunk = (has_class || shrinks).then(|| pool.is_in_class_of(memory, new)).flatten();
+        if in_chunk != Some(true) && has_class {
+            // Another class is only better if there is space in it, unless the value cannot stay.
+            if in_chunk.is_none() && !shrinks {
+                return self.alloc(new).map(Resized::MoveTo);
+            } else if let Some(moved) = pool.alloc_if_possible(new) {
+                return Ok(Resized::MoveTo(moved));
+            }
+            self.handle.pool().places_follow_layouts.store(false, Relaxed);
+        }
+        // SAFETY: it is a value of this pool with the old layout, and a chunk that it stays in holds the new.
+        unsafe {
+            if in_chunk.is_some() {
+                pool.note_resized(memory, old, new);
+                return Ok(kept);
+            }
+            match pool.resize_in_fallback(memory, old, new) {
+                Some(resized) => resized.map(Resized::Done).map_err(|_| AllocError),
+                None => self.alloc(new).map(Resized::MoveTo),
+            }
+        }
+    }
+}
+
+enum Resized {
+    Done(NonNull<u8>),
+    /// The value has yet to be copied to this memory, and freed.
+    MoveTo(NonNull<u8>),
+}
+
+/// No more than was asked for, so that a free comes with the very same layout.
+#[inline(always)]
+fn sized(memory: NonNull<u8>, layout: Layout) -> NonNull<[u8]> {
+    NonNull::slice_from_raw_parts(memory, layout.size())
 }
 
 macro_rules! allocator_for {
@@ -85,23 +152,25 @@ macro_rules! allocator_for {
         unsafe impl Allocator for $Pool {
             #[inline]
             fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-                alloc(self, layout)
+                Ok(sized(Faces { by_address: self, handle: &self.0 }.alloc(layout)?, layout))
             }
 
             #[inline]
             unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
                 // SAFETY: passed on from the caller.
-                unsafe { free(self, memory, layout) }
+                unsafe { Faces { by_address: self, handle: &self.0 }.free(memory, layout) }
             }
 
+            #[inline]
             unsafe fn grow(
                 &self,
                 memory: NonNull<u8>,
                 old: Layout,
                 new: Layout,
             ) -> Result<NonNull<[u8]>, AllocError> {
-                // SAFETY: passed on from the caller.
-                unsafe { resize(self, memory, old, new) }
+                let faces = Faces { by_address: self, handle: &self.0 };
+                // SAFETY: the caller gives up a value of this pool, which has the old layout.
+                Ok(sized(unsafe { faces.resize(memory, old, new) }?, new))
             }
 
             unsafe fn shrink(
@@ -110,8 +179,9 @@ macro_rules! allocator_for {
                 old: Layout,
                 new: Layout,
             ) -> Result<NonNull<[u8]>, AllocError> {
-                // SAFETY: passed on from the caller.
-                unsafe { resize(self, memory, old, new) }
+                let faces = Faces { by_address: self, handle: &self.0 };
+                // SAFETY: the caller gives up a value of this pool, which has the old layout.
+                Ok(sized(unsafe { faces.resize(memory, old, new) }?, new))
             }
         }
     };

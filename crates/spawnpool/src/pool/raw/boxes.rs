@@ -14,7 +14,7 @@ use super::call_once::CallOnce;
 use super::lock_policy::{Local, LockPolicy, Shared};
 use super::owner::{Chunk, Owner, PoolRef};
 use crate::error::{Result, or_panic};
-use crate::raw::Guard;
+use crate::raw::{Guard, allocating_for, is_large};
 use crate::sys::unlikely;
 
 /// Owns an initialised `T` in memory that `owner` gave out for the layout of that `T`.
@@ -38,7 +38,10 @@ impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
 
     #[inline(always)]
     pub(in crate::pool) fn uninit(pool: &PoolRef<G>) -> Result<Self> {
-        Ok(Self::in_chunk(pool.alloc(Layout::new::<T>())?))
+        Ok(Self::in_chunk(allocating_for::<T, _>(
+            #[inline(always)]
+            || pool.alloc(Layout::new::<T>()),
+        )?))
     }
 
     #[inline(always)]
@@ -54,6 +57,9 @@ impl<T, G: LockPolicy> RawBox<T, G> {
     /// If the pool refuses, the value is dropped.
     #[inline(always)]
     pub(in crate::pool) fn try_new(pool: &PoolRef<G>, value: T) -> Result<Self> {
+        if const { is_large::<T>() } {
+            return Ok(RawBox::uninit(pool)?.write(value));
+        }
         match Self::new_at_once(pool, value) {
             Ok(this) => Ok(this),
             Err(value) => Ok(RawBox::in_chunk(pool.alloc_slowly(Layout::new::<T>())?).write(value)),
@@ -64,6 +70,9 @@ impl<T, G: LockPolicy> RawBox<T, G> {
     #[inline(always)]
     #[track_caller]
     pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Self {
+        if const { is_large::<T>() } {
+            return or_panic(RawBox::uninit(pool)).write(value);
+        }
         match Self::new_at_once(pool, value) {
             Ok(this) => this,
             Err(value) => {
@@ -93,23 +102,121 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
         len: usize,
         mut make: impl FnMut(usize) -> T,
     ) -> Result<Self> {
-        let layout = pool.array::<T>(len)?;
-        let (memory, owner) = pool.alloc(layout)?;
-        let first = memory.cast::<T>();
-        // SAFETY: if `make` panics, the chunk is still ours alone.
-        let chunk = Guard::new((), |()| unsafe { owner.free(memory, layout) });
-        // SAFETY: the first `made` items are initialised, and nothing else will drop them.
-        let mut made = Guard::new(0, |made| unsafe {
-            NonNull::slice_from_raw_parts(first, *made).drop_in_place()
-        });
-        while *made < len {
-            // SAFETY: the memory has space for `len` items.
-            unsafe { first.add(*made).write(make(*made)) };
-            *made += 1;
+        let mut filling = Filling { chunk: RawBox::uninit_slice(pool, len)?, len: 0 };
+        while filling.len < len {
+            // SAFETY: the chunk has space for `len` items.
+            unsafe { filling.chunk.value.cast::<T>().add(filling.len).write(make(filling.len)) };
+            filling.len += 1;
         }
-        made.dismiss();
-        chunk.dismiss();
-        Ok(Self { value: NonNull::slice_from_raw_parts(first, len), owner, owns: PhantomData })
+        Ok(filling.finish())
+    }
+
+    #[inline]
+    pub(in crate::pool) fn collect(
+        pool: &PoolRef<G>,
+        items: impl Iterator<Item = T>,
+    ) -> Result<Self> {
+        /// A lower bound may be wrong, so no more than this is taken on its word alone.
+        const MOST_EXPECTED_BYTES: usize = 1 << 20;
+        /// The first chunk for items of an unknown number.
+        const LEAST_BYTES: usize = 128;
+        let size = size_of::<T>().max(1);
+        let chunk = match items.size_hint() {
+            (least, most) if most == Some(least) => RawBox::uninit_slice(pool, least),
+            (least, most) => {
+                let wanted = least.clamp(LEAST_BYTES / size, MOST_EXPECTED_BYTES / size);
+                RawBox::uninit_slice_within(pool, 0, wanted.min(most.unwrap_or(wanted)))
+            }
+        };
+        let mut filling = Filling { chunk: chunk?, len: 0 };
+        for item in items {
+            if filling.len == filling.chunk.value.len() {
+                filling.grow(pool)?;
+            }
+            // SAFETY: the chunk has space for one more.
+            unsafe { filling.chunk.value.cast::<T>().add(filling.len).write(item) };
+            filling.len += 1;
+        }
+        // A box is freed by its value's layout, unless it knows its class.
+        let layout = pool.array::<T>(filling.len)?;
+        if filling.len != filling.chunk.value.len() && !filling.chunk.owner.is_class_of(layout) {
+            filling.move_to(RawBox::uninit_slice(pool, filling.len)?);
+        }
+        Ok(filling.finish())
+    }
+}
+
+impl<T, G: LockPolicy> RawBox<[MaybeUninit<T>], G> {
+    #[inline]
+    fn uninit_slice(pool: &PoolRef<G>, len: usize) -> Result<Self> {
+        let (memory, owner) = pool.alloc(pool.array::<T>(len)?)?;
+        Ok(Self {
+            value: NonNull::slice_from_raw_parts(memory.cast(), len),
+            owner,
+            owns: PhantomData,
+        })
+    }
+
+    /// As many as the pool has space for, up to `most`. Only a refusal of `least` is one.
+    #[inline]
+    fn uninit_slice_within(pool: &PoolRef<G>, least: usize, mut most: usize) -> Result<Self> {
+        while most > least {
+            let chunk =
+                Layout::array::<T>(most).ok().and_then(|layout| pool.alloc_if_possible(layout));
+            if let Some((memory, owner)) = chunk {
+                let value = NonNull::slice_from_raw_parts(memory.cast(), most);
+                return Ok(Self { value, owner, owns: PhantomData });
+            }
+            most = least.midpoint(most);
+        }
+        Self::uninit_slice(pool, least)
+    }
+}
+
+/// A chunk whose first `len` items are initialised.
+struct Filling<T, G: LockPolicy> {
+    chunk: RawBox<[MaybeUninit<T>], G>,
+    len: usize,
+}
+
+impl<T, G: LockPolicy> Filling<T, G> {
+    /// The chunk is full, or is what its owner would give for these items.
+    #[inline(always)]
+    fn finish(self) -> RawBox<[T], G> {
+        let this = ManuallyDrop::new(self);
+        let value = NonNull::slice_from_raw_parts(this.chunk.value.cast(), this.len);
+        RawBox { value, owner: this.chunk.owner.alias(), owns: PhantomData }
+    }
+
+    /// Being a call also keeps a large item off the stack, as `allocating_for` does.
+    #[inline(never)]
+    fn grow(&mut self, pool: &PoolRef<G>) -> Result<()> {
+        let least = self.len.saturating_add(1);
+        self.move_to(RawBox::uninit_slice_within(
+            pool,
+            least,
+            self.len.saturating_mul(2).max(least),
+        )?);
+        Ok(())
+    }
+
+    /// The chunk has space for `len` items.
+    #[inline]
+    fn move_to(&mut self, chunk: RawBox<[MaybeUninit<T>], G>) {
+        // SAFETY: the new chunk is apart from the old, and has space for the items.
+        unsafe {
+            chunk.value.cast::<T>().copy_from_nonoverlapping(self.chunk.value.cast(), self.len)
+        };
+        self.chunk = chunk;
+    }
+}
+
+impl<T, G: LockPolicy> Drop for Filling<T, G> {
+    fn drop(&mut self) {
+        // SAFETY: these items are initialised, and nothing else will drop them.
+        unsafe {
+            NonNull::slice_from_raw_parts(self.chunk.value.cast::<T>(), self.len).drop_in_place()
+        };
     }
 }
 
@@ -259,7 +366,7 @@ macro_rules! unsize {
 }
 
 macro_rules! define_box {
-    ($(#[$doc:meta])* $Box:ident, $Detached:ident, $LockPolicy:ident) => {
+    ($(#[$doc:meta])* $Box:ident, $Detached:ident, $LockPolicy:ident, $Pool:ident) => {
         $(#[$doc])*
         ///
         /// Dropping it runs the value's destructor and returns the chunk. It has no lifetime: if
@@ -309,6 +416,28 @@ macro_rules! define_box {
                 T: CallOnce<A, R>,
             {
                 this.0.call_once(arguments)
+            }
+
+            /// Gives up the box for a pointer, such as for a C library's user data. [`from_raw`](Self::from_raw)
+            /// takes it back.
+            #[inline]
+            #[must_use = "losing the pointer leaks the value"]
+            pub fn into_raw(this: Self) -> *mut T {
+                this.0.into_parts().0.as_ptr()
+            }
+
+            /// Makes a box again. It finds the value's chunk from its address, which takes about as long as a free in C.
+            ///
+            /// # Safety
+            /// `value` came from [`into_raw`](Self::into_raw), at most coerced, and is taken back only once. `pool` is
+            /// the pool or the share that allocated it, or a clone of that.
+            #[inline]
+            pub unsafe fn from_raw(value: *mut T, pool: &crate::pool::$Pool) -> Self {
+                // SAFETY: it points to a value that this pool placed, which nothing else owns.
+                unsafe {
+                    let (value, size) = (NonNull::new_unchecked(value), size_of_val(&*value));
+                    Self(RawBox { value, owner: pool.0.owner_of(value.cast(), size), owns: PhantomData })
+                }
             }
 
             /// Keeps the value for good. It stays in the counts as allocated and never freed.
@@ -400,10 +529,10 @@ macro_rules! define_box {
 
 define_box! {
     /// Owns a value in a [`Pool`](crate::Pool), and stays on that pool's thread.
-    PoolBox, DetachedPoolBox, Local
+    PoolBox, DetachedPoolBox, Local, Pool
 }
 
 define_box! {
     /// Owns a value in a [`SyncPool`](crate::SyncPool). It is `Send` and `Sync` if the value is.
-    SyncBox, DetachedSyncBox, Shared
+    SyncBox, DetachedSyncBox, Shared, SyncPool
 }

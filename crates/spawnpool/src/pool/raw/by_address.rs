@@ -5,12 +5,12 @@
 use core::alloc::Layout;
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::handle::PoolHandle;
 use super::places::Remember;
 use super::run::FreedBy;
 use super::share::Share;
+use super::slow_paths::Place;
 use crate::checks::{Blame, Fault};
 use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
@@ -21,11 +21,14 @@ use crate::raw::with_block_provenance;
 /// `alloc` of this pool that is not used again.
 #[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
 pub trait ByAddress: Sized {
-    /// Prepares now what the first `alloc_any` would.
+    /// Prepares now for frees by address, if the pool must not call the heap later.
     fn index_blocks(&self);
 
-    /// A bare chunk, if the pool's fast path has one and the blocks are indexed. A share has none.
+    /// A bare chunk, if the pool's fast path has one. A share has none.
     fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>>;
+
+    /// The same by the path of a pool that is metered.
+    fn alloc_metered(&self, layout: Layout) -> Option<NonNull<u8>>;
 
     /// A bare chunk of the smallest class, if the fast path has one, for any two numbers.
     fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
@@ -69,6 +72,10 @@ pub trait ByAddress: Sized {
     /// Returns false, having done nothing, unless it is bare.
     unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool;
 
+    /// `layout` is the one that it was allocated with. Returns false, having done nothing, unless it is a bare chunk whose
+    /// class follows from that.
+    unsafe fn free_by_layout(&self, memory: NonNull<u8>, layout: Layout) -> bool;
+
     /// `layout` is the one that it was allocated with.
     unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout);
 
@@ -88,14 +95,14 @@ pub trait ByAddress: Sized {
         allocated_and_freed: Option<(usize, usize)>,
     ) -> !;
 
-    /// Makes a value in the fallback smaller, which no limit refuses. `None` if it is not there, or its
-    /// source refuses. The new size is not zero, and at most the old.
-    unsafe fn shrink_in_fallback(
+    /// Gives a value in the fallback another layout, and charges the difference. `None` if it is not there. The new
+    /// size is not zero, and if it is larger, has no class.
+    unsafe fn resize_in_fallback(
         &self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-    ) -> Option<NonNull<u8>>;
+    ) -> Option<Result<NonNull<u8>>>;
 
     /// Whether a value of this layout has a class.
     fn has_class_for(&self, layout: Layout) -> bool;
@@ -127,14 +134,18 @@ macro_rules! by_address {
     ($Pool:ident) => {
         impl ByAddress for $Pool {
             fn index_blocks(&self) {
-                self.0.pool().index_blocks();
+                self.0.pool().index_unless_growing();
             }
 
             #[inline(always)]
             fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>> {
-                let pool =
-                    self.0.unshared().filter(|pool| pool.is_used_by_address.load(Relaxed))?;
-                pool.classes.find_unless_recorded(layout)?.pop()
+                self.0.unshared()?.classes.find_unless_recorded(layout)?.pop()
+            }
+
+            #[inline(always)]
+            fn alloc_metered(&self, layout: Layout) -> Option<NonNull<u8>> {
+                let pool = self.0.unshared()?;
+                pool.pop_metered(pool.classes.find_unless_recorded(layout)?)
             }
 
             #[inline(always)]
@@ -197,11 +208,20 @@ macro_rules! by_address {
 
             unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool {
                 // SAFETY: passed on from the caller.
-                unsafe {
-                    self.0.free_in_bare_share(memory)
-                        || self.free_chunk(memory)
-                        || self.0.free_if_bare(memory)
-                }
+                unsafe { self.0.free_in_bare_share(memory) || self.0.free_if_bare(memory) }
+            }
+
+            #[inline(always)]
+            unsafe fn free_by_layout(&self, memory: NonNull<u8>, layout: Layout) -> bool {
+                let is_bare = |place: &Place<_>| {
+                    matches!(place, Place::Chunk(_)) && !self.0.pool().account.is_recorded()
+                };
+                let Some(place) = self.0.place_by_layout(layout).filter(is_bare) else {
+                    return false;
+                };
+                // SAFETY: the caller gives up a value of this pool, which has this layout and so this place.
+                unsafe { self.0.owner_at(place).free(with_block_provenance(memory), layout) };
+                true
             }
 
             unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
@@ -236,14 +256,14 @@ macro_rules! by_address {
                 unsafe { self.0.note_resized(memory, old, new) }
             }
 
-            unsafe fn shrink_in_fallback(
+            unsafe fn resize_in_fallback(
                 &self,
                 memory: NonNull<u8>,
                 old: Layout,
                 new: Layout,
-            ) -> Option<NonNull<u8>> {
+            ) -> Option<Result<NonNull<u8>>> {
                 // SAFETY: passed on from the caller.
-                unsafe { self.0.shrink_in_fallback(memory, old, new) }
+                unsafe { self.0.resize_in_fallback(memory, old, new) }
             }
 
             fn has_class_for(&self, layout: Layout) -> bool {

@@ -233,11 +233,15 @@ impl<G: LockPolicy> Class<G> {
     /// Frees every chunk, and returns how many were in use.
     ///
     /// # Safety
-    /// No chunk is used again, and the stacks are empty.
+    /// No chunk is used again, and the stacks are closed.
     pub(super) unsafe fn free_all(&self, inside: Inside<'_>) -> usize {
-        self.caches.iter().for_each(|cache| cache.open.clear(None));
-        // SAFETY: the lists were just cleared, and the caller has given up every chunk.
-        let freed = unsafe { self.chunks.free_all(&self.caches.first.open, inside) };
+        let mut on_stacks = 0;
+        for cache in self.caches.iter() {
+            cache.open.clear(None);
+            cache.hold(inside).flush(usize::MAX, |chunks| on_stacks += chunks.len());
+        }
+        // SAFETY: the lists and the stacks were just cleared, and the caller has given up every chunk.
+        let freed = unsafe { self.chunks.free_all(&self.caches.first.open, inside) } - on_stacks;
         self.caches.first.hold(inside).count(0, freed);
         freed
     }

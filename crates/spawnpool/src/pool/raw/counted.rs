@@ -12,7 +12,7 @@ use super::lock_policy::{Local, LockPolicy, Shared};
 use super::owner::{Owner, PoolRef};
 use crate::error::Result;
 use crate::pool::counted::{PoolRc, PoolWeak, SyncArc, SyncWeak};
-use crate::raw::Guard;
+use crate::raw::{Guard, allocating_for};
 use crate::sys::sync::OwnerCounts;
 
 struct CountedHeader {
@@ -106,12 +106,17 @@ impl<T, G: LockPolicy> Strong<T, G> {
     #[inline(always)]
     pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Result<Self> {
         const { assert!(size_of::<Owner<G>>() == size_of::<NonNull<()>>()) };
-        let (memory, owner) = pool.alloc(Layout::new::<Counted<T>>())?;
+        let (memory, owner) = allocating_for::<T, _>(
+            #[inline(always)]
+            || pool.alloc(Layout::new::<Counted<T>>()),
+        )?;
         let mut header = CountedHeader { counts: OwnerCounts::new(), owner: MaybeUninit::uninit() };
         // SAFETY: a owner is one pointer. The memory is fresh, and has this layout.
         unsafe {
             header.owner.as_mut_ptr().cast::<Owner<G>>().write(owner);
-            memory.cast().write(Counted { header, value });
+            let counted = memory.cast::<Counted<T>>().as_ptr();
+            (&raw mut (*counted).value).write(value);
+            (&raw mut (*counted).header).write(header);
         }
         Ok(Self(ManuallyDrop::new(Weak(memory.cast(), PhantomData)), PhantomData))
     }

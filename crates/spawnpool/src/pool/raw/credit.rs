@@ -68,15 +68,40 @@ impl<G: LockPolicy> State<G> {
         held: Option<CacheId>,
         inside: Inside<'_>,
     ) {
+        if self.metering.is_on() {
+            return self.meter_alloc(class, bytes);
+        }
         let fits =
             || bytes <= self.peak.spare() && class.is_none_or(|class| class.peak.spare() > 0);
         if self.has_exact_peaks() && !self.rising.get() && !fits() {
             self.close_all(held, inside);
             self.rising.set(self.has_exact_peaks() && !fits());
+            // Threads that share the pool would wait for each other in every metered call.
+            if fits() && self.fences.get() == 0 {
+                self.metering.count_recall(|| self.count_allocs());
+            }
         }
         class.inspect(|class| class.peak.give_credit(1));
         self.peak.give_credit(bytes);
         self.count_credit_as_peak(class);
+    }
+
+    /// Only the low bits are right.
+    fn count_allocs(&self) -> u16 {
+        let bins = self.all_classes().flat_map(|class| class.caches.iter()).map(|cache| &cache.bin);
+        bins.fold(self.fallback.allocs.get(), |sum, bin| sum.wrapping_add(bin.allocs())) as u16
+    }
+
+    /// `make_way` for a pool that is metered, all of whose credit is live.
+    #[inline(always)]
+    pub(super) fn meter_alloc(&self, class: Option<&Class<G>>, bytes: usize) {
+        self.metering.count_alloc();
+        if let Some(class) = class {
+            class.peak.give_credit(1);
+            class.peak.settle();
+        }
+        self.peak.give_credit(bytes);
+        self.peak.settle();
     }
 
     #[inline]
@@ -108,7 +133,7 @@ impl<G: LockPolicy> State<G> {
             cache.next_listed.set(self.first_listed.replace(Some(cache.id)));
             self.listed_count.set(self.listed_count.get() + 1);
         }
-        if self.is_orphan.get() {
+        if self.is_orphan.get() || self.metering.is_on() {
             return;
         }
         let beyond_peak =

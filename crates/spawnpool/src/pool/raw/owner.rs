@@ -141,19 +141,30 @@ impl<G: LockPolicy> PoolRef<G> {
         }
     }
 
-    /// The fast paths that are too long to inline: a share's search of its runs, and a recorded pool's.
+    /// The fast paths that are too long to inline: a share's search of its runs, and a metered or recorded pool's.
     #[inline(always)]
     fn alloc_out_of_line(&self, layout: Layout) -> Option<Chunk<G>> {
         if let Some(share) = self.share() {
             let memory = share.alloc_in_any_run(layout, FreedBy::Layout)?;
             return Some((memory, Owner(self.0, PhantomData)));
         }
-        let pool =
-            Some(self.pool()).filter(|pool| !checks::ARE_ON && pool.account.is_recorded())?;
+        let pool = Some(self.pool()).filter(|_| !checks::ARE_ON)?;
+        if !pool.account.is_recorded() {
+            let class = pool.classes.find_unless_recorded(layout)?;
+            return Some((pool.pop_metered(class)?, Owner::of_class(class.into(), 0)));
+        }
         let class = pool.classes.search(layout).filter(|_| layout.size() > 0)?;
         let memory = class.pop()?;
         pool.account.note_allocated(memory, Demand::Value(layout), class.size());
         Some((memory, Owner::of_class(class.into(), IN_CHUNK)))
+    }
+
+    /// It counts no refusal.
+    #[inline]
+    pub(super) fn alloc_if_possible(&self, layout: Layout) -> Option<Chunk<G>> {
+        let placed =
+            || self.place(layout).ok().map(|(memory, place)| (memory, self.owner_at(place)));
+        self.alloc_at_once(layout).or_else(|| self.alloc_out_of_line(layout)).or_else(placed)
     }
 
     /// Allocates by the slow path, and counts no refusal.
@@ -168,17 +179,23 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(never)]
     fn alloc_or_refuse(self, layout: Layout) -> Result<Chunk<G>> {
         let (memory, place) = self.place(layout).map_err(|error| self.refuse(error))?;
+        Ok((memory, self.owner_at(place)))
+    }
+
+    /// That of one of its values.
+    #[inline]
+    pub(super) fn owner_at(&self, place: Place<G>) -> Owner<G> {
         let tags = match place {
             Place::Chunk(class) if self.share().is_none() => {
                 let tag = if self.pool().account.is_recorded() { IN_CHUNK } else { 0 };
-                return Ok((memory, Owner::of_class(class, tag)));
+                return Owner::of_class(class, tag);
             }
             Place::Chunk(_) => IN_CHUNK,
             Place::Fallback => IN_FALLBACK,
             Place::Run if self.pool().account.is_recorded() => IN_RECORDED_RUN,
             Place::Run => 0,
         };
-        Ok((memory, Owner(self.0.map_addr(|address| address | tags), PhantomData)))
+        Owner(self.0.map_addr(|address| address | tags), PhantomData)
     }
 
     /// # Safety
@@ -281,6 +298,14 @@ impl<G: LockPolicy> Owner<G> {
         (self.tags() == 0).then(|| self.0.cast())
     }
 
+    /// Whether it is the class that its pool has for this layout, and will not ask a value's size when that is freed.
+    #[inline]
+    pub(super) fn is_class_of(&self, layout: Layout) -> bool {
+        let Some(class) = self.unrecorded_class().filter(|_| !checks::ARE_ON) else { return false };
+        // SAFETY: the value that this owns keeps the pool alive meanwhile.
+        unsafe { self.pool() }.pool().classes.find(layout).map(NonNull::from) == Some(class)
+    }
+
     #[inline(always)]
     fn class(&self) -> Option<NonNull<Class<G>>> {
         // SAFETY: the tag was added to the address of a class.
@@ -349,7 +374,12 @@ impl<G: LockPolicy> Owner<G> {
     unsafe fn free_slow(self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: a local share's free has been begun. Any other value is still in use.
         unsafe {
-            if self.tags() != IS_SHARE {
+            if let Some(class) = self.unrecorded_class()
+                && let Some(freed) = Registered::<RawPool<G>>::borrow_raw(class.as_ref().pool.get())
+                    .push_metered(memory, class.as_ref())
+            {
+                drop(freed);
+            } else if self.tags() != IS_SHARE {
                 self.free_by_layout(memory, layout);
             } else if !(G::IS_SHARED && self.share().begin_free_of(memory, layout)) {
                 self.share().finish_free();

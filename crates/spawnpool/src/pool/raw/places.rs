@@ -10,6 +10,7 @@ use super::block::BlockRef;
 use super::class::{Class, Purpose};
 use super::handle::PoolHandle;
 use super::lock_policy::LockPolicy;
+use super::owner::Owner;
 use super::run::Fit;
 use super::share::charge;
 use super::slow_paths::Place;
@@ -56,6 +57,7 @@ impl<G: LockPolicy> RawPool<G> {
     /// The class of the chunk at `address`, if it is one of ours.
     pub(super) fn class_at(&self, address: NonNull<u8>) -> Option<&Class<G>> {
         self.class_at_once(address).or_else(|| {
+            self.index_blocks();
             let first = self.classes.first();
             // Neither a value in the fallback nor a recorded one should wait for the lock.
             let reading = first.caches.try_begin_own().or_else(|| first.caches.try_begin_eagerly());
@@ -111,6 +113,14 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
+    /// A pool that grows waits for its first search by address, since many never have one.
+    #[inline]
+    pub(super) fn index_unless_growing(&self) {
+        if !self.policy.grows {
+            self.index_blocks();
+        }
+    }
+
     pub(super) fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)> {
         let class = self
             .classes
@@ -154,9 +164,12 @@ impl<G: LockPolicy> RawPool<G> {
     /// No chunk is used again.
     pub(super) unsafe fn free_all(&self) {
         let (_held, inside) = self.lock.begin();
+        self.close_all(None, inside);
         for class in self.classes.iter() {
-            self.drain(class, inside);
-            // SAFETY: we hold the lock, the stacks are empty, and the caller has given up every chunk.
+            if checks::ARE_ON {
+                self.drain(class, inside);
+            }
+            // SAFETY: we hold the lock, the stacks are closed, and the caller has given up every chunk.
             let freed = unsafe {
                 if checks::ARE_ON {
                     class.chunks.each_allocated(&mut |chunk| {
@@ -179,6 +192,11 @@ impl<G: LockPolicy> PoolHandle<G> {
             Some(share) if share.has_only_bare_values() => Place::Run,
             _ => self.pool().place_at(address),
         }
+    }
+
+    /// That of one of its values, which has this size.
+    pub(super) fn owner_of(&self, address: NonNull<u8>, size: usize) -> Owner<G> {
+        self.owner_at(if size == 0 { Place::Fallback } else { self.place_of(address) })
     }
 
     /// # Safety
@@ -216,7 +234,9 @@ impl<G: LockPolicy> PoolHandle<G> {
             Place::Chunk(_) | Place::Run => Remember::Nothing,
         };
         // A share that has only bare values finds them by their addresses alone.
-        if self.share().is_none() || remember != Remember::Nothing {
+        if self.share().is_none() {
+            self.pool().index_unless_growing();
+        } else if remember != Remember::Nothing {
             self.pool().index_blocks();
         }
         Ok((memory, remember))
@@ -266,24 +286,39 @@ impl<G: LockPolicy> PoolHandle<G> {
     }
 
     /// # Safety
-    /// As for `ByAddress::shrink_in_fallback`.
-    pub(super) unsafe fn shrink_in_fallback(
+    /// As for `ByAddress::resize_in_fallback`.
+    pub(super) unsafe fn resize_in_fallback(
         &self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-    ) -> Option<NonNull<u8>> {
+    ) -> Option<Result<NonNull<u8>>> {
         let pool = self.pool();
-        matches!(self.place_of(memory), Place::Fallback).then_some(())?;
+        matches!(
+            self.place_by_layout(old).unwrap_or_else(|| self.place_of(memory)),
+            Place::Fallback
+        )
+        .then_some(())?;
         // SAFETY: the value is in the fallback, and a share was charged for it by its layout.
-        unsafe {
-            let moved = pool.shrink_in_fallback(memory, old, new)?;
-            if let Some(share) = self.share() {
+        let resize = || unsafe { pool.resize_in_fallback(memory, old, new) };
+        let resized = match self.share() {
+            Some(share) => {
                 let charge = |layout| charge(pool.classes.find(layout), layout);
-                share.recharge_borrowed(charge(old), charge(new));
+                share.recharge_borrowed(charge(old), charge(new), resize)
             }
-            Some(moved)
-        }
+            None if new.size() > old.size() => pool.account.count_down().and_then(|()| resize()),
+            None => resize(),
+        };
+        Some(resized.map_err(|error| self.refuse(error)))
+    }
+
+    /// Where each value of this layout is, if that follows from the layout. It then needs no search of the blocks.
+    #[inline(always)]
+    pub(super) fn place_by_layout(&self, layout: Layout) -> Option<Place<G>> {
+        let pool = self
+            .unshared()
+            .filter(|pool| !checks::ARE_ON && pool.places_follow_layouts.load(Relaxed))?;
+        Some(pool.classes.find(layout).map_or(Place::Fallback, |class| Place::Chunk(class.into())))
     }
 
     /// Returns false, having done nothing, unless it is a share whose values are all bare.
@@ -308,7 +343,12 @@ impl<G: LockPolicy> PoolHandle<G> {
         unsafe {
             match (self.share(), self.place_of(memory)) {
                 _ if pool.account.is_recorded() => return false,
-                (None, Place::Chunk(class)) => drop(pool.free_chunk_slow(memory, class.as_ref())),
+                (None, Place::Chunk(class)) => {
+                    let class = class.as_ref();
+                    if !class.push(memory) && pool.push_metered(memory, class).is_none() {
+                        drop(pool.free_chunk_slow(memory, class));
+                    }
+                }
                 (Some(share), Place::Run) if !checks::ARE_ON => share.free_by_address(memory),
                 _ => return false,
             }
@@ -320,7 +360,8 @@ impl<G: LockPolicy> PoolHandle<G> {
     /// As for `ByAddress::free_any`.
     #[inline(never)]
     pub(super) unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout) {
-        let (pool, place) = (self.pool(), self.place_of(memory));
+        let pool = self.pool();
+        let place = self.place_by_layout(layout).unwrap_or_else(|| self.place_of(memory));
         match place {
             Place::Chunk(_) => pool.check_chunk(memory, |block, class| {
                 class.chunks.check_is_start(block, memory, &pool.account)

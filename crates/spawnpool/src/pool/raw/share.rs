@@ -623,11 +623,37 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// Charges a value in the fallback `new` bytes in place of `old`. No limit refuses this.
-    pub(super) fn recharge_borrowed(self, old: usize, new: usize) {
+    /// Changes what a borrowed value is charged, if `resize` succeeds. The share is unlocked meanwhile.
+    pub(super) fn recharge_borrowed<R>(
+        self,
+        old: usize,
+        new: usize,
+        resize: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        let (credit, borrowed) = (self.record().own_credit(), &self.record().books.borrowed);
+        if new <= old {
+            let resized = resize()?;
+            let locked = self.lock();
+            borrowed.bytes.sub(old - new);
+            self.set_live_and_unlock(locked, self.usage.window.live() - (old - new));
+            return Ok(resized);
+        }
+        let (more, high) = (new - old, self.usage.high.get());
+        limits::count_down(self.record().budget().node())?;
+        // A large request that is bound to fail must hold no space, which would turn others away.
+        let pool = self.record().pool();
+        pool.making_space(None, || pool.account.check(more))?;
+        self.ask_budgets(self.lock(), |credit| credit.hold(more))?;
+        let resized = resize();
         let locked = self.lock();
-        self.record().books.borrowed.bytes.add(new.wrapping_sub(old));
-        self.set_live_and_unlock(locked, self.usage.window.live() - old + new);
+        let review = credit.end_hold(more, resized.is_ok(), self.terms());
+        if resized.is_ok() {
+            self.usage.high.raise_to(self.usage.window.live());
+            borrowed.bytes.add(more);
+        }
+        self.unlock_after_change(locked, review);
+        pool.account.note_share_peak(high, self.usage.high.get());
+        resized
     }
 
     /// Gives a value in a run another fit, where it is. Returns false, having done nothing, if it would

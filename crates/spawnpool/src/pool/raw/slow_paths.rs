@@ -6,6 +6,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::bin::Stack;
 use super::block::BlockRef;
 use super::class::Class;
 use super::handshake::Section;
@@ -80,6 +81,50 @@ impl<G: LockPolicy> RawPool<G> {
         let bytes = unsafe { placed.1.class() }.map_or(layout.size(), Class::size);
         self.account.note_allocated(placed.0, Demand::Value(layout), bytes);
         Ok(placed)
+    }
+
+    /// The whole of an allocation in a pool that is metered, unless the stack is empty. It tells no recorder.
+    #[inline(always)]
+    pub(super) fn pop_metered(&self, class: &Class<G>) -> Option<NonNull<u8>> {
+        let (_held, stack) = self.begin_metered(class).filter(|(_, stack)| stack.len() > 0)?;
+        self.meter_alloc(Some(class), class.size());
+        // SAFETY: the stack has a chunk.
+        let chunk = unsafe { stack.force_pop() };
+        self.account.dirty.mark();
+        Some(chunk)
+    }
+
+    /// The whole of a free in a pool that is metered. `None`, having done nothing, unless it is metered and the stack has space.
+    ///
+    /// # Safety
+    /// As for `free_chunk_slow`.
+    #[inline(always)]
+    pub(super) unsafe fn push_metered<'a>(
+        &'a self,
+        chunk: NonNull<u8>,
+        class: &'a Class<G>,
+    ) -> Option<Freed<'a>> {
+        let (held, stack) = self.begin_metered(class)?;
+        if stack.len() == stack.capacity() || self.is_orphan.get() {
+            return None;
+        }
+        // SAFETY: the chunk is of this class, and the stack has space.
+        unsafe { stack.force_push(chunk) };
+        class.peak.take_back(1);
+        self.peak.take_back(class.size());
+        self.account.dirty.mark();
+        Some(Freed { guards: (held, None), was_last: false })
+    }
+
+    /// The class holds values.
+    #[inline(always)]
+    fn begin_metered<'a>(&'a self, class: &'a Class<G>) -> Option<(Option<Held<'a>>, Stack<'a>)> {
+        if checks::ARE_ON || !self.metering.is_on() {
+            return None;
+        }
+        self.prepare_cache(class);
+        let (held, inside) = self.lock.begin();
+        self.metering.is_on().then(|| (held, class.hold_own(inside).1))
     }
 
     /// For a share, which leaves what must be recorded to its slow path.
@@ -242,26 +287,30 @@ impl<G: LockPolicy> RawPool<G> {
         Freed { guards: (held, None), was_last: self.is_dead(inside) }
     }
 
-    /// Makes a value in the fallback smaller.
+    /// Gives a value in the fallback another layout. It stays one value in the counts, and no refusal is counted.
     ///
     /// # Safety
-    /// As for `Account::shrink`, and the value is in this pool's fallback.
-    pub(super) unsafe fn shrink_in_fallback(
+    /// As for `Account::resize`, and the value is in this pool's fallback.
+    pub(super) unsafe fn resize_in_fallback(
         &self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-    ) -> Option<NonNull<u8>> {
+    ) -> Result<NonNull<u8>> {
         // First, since another thread may get the old address as soon as the value has moved.
         self.account.note_freed(memory, Demand::Value(old), old.size());
-        // SAFETY: all of a value in the fallback is charged to the account.
-        let moved = unsafe { self.account.shrink(memory, old, new) };
-        let (memory, layout) = moved.map_or((memory, old), |moved| (moved, new));
+        // SAFETY: all of a value in the fallback is charged to the account, and a failure leaves it as it was.
+        let moved = self.making_space(None, || unsafe { self.account.resize(memory, old, new) });
+        let (memory, layout) = moved.as_ref().map_or((memory, old), |&moved| (moved, new));
         self.account.note_allocated(memory, Demand::Value(layout), layout.size());
         self.lock.enter(|inside| {
-            self.stop_rising(None, inside);
-            self.peak.take_back(old.size() - layout.size());
-            self.fallback.bytes.sub(old.size() - layout.size());
+            if layout.size() > old.size() {
+                self.make_way(None, layout.size() - old.size(), None, inside);
+            } else {
+                self.stop_rising(None, inside);
+                self.peak.take_back(old.size() - layout.size());
+            }
+            self.fallback.bytes.add(layout.size().wrapping_sub(old.size()));
         });
         self.account.dirty.mark();
         moved

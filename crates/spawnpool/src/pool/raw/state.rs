@@ -9,7 +9,7 @@ use super::lock_policy::{LockPolicy, PoolLock};
 use super::shares::Shares;
 use super::table::ClassTable;
 use crate::backing::{Backed, Policy};
-use crate::pool::peaks::{Peak, Rising};
+use crate::pool::peaks::{Metering, Peak, Rising};
 use crate::sys::sync::{Counter, Gauge, OncePointer, References};
 
 /// A pool with its account.
@@ -30,6 +30,11 @@ pub(in crate::pool) struct State<G: LockPolicy> {
     pub(super) is_planned: bool,
     /// Frees come with a bare address, so even a few blocks are worth an index.
     pub(super) is_used_by_address: AtomicBool,
+    /// Each value is in its layout's class, or in the fallback if it has none. That ends if a value can overflow, or
+    /// has shrunk and stayed where it was.
+    pub(super) places_follow_layouts: AtomicBool,
+    /// Only a pool that one thread uses changes it.
+    pub(super) metering: Metering,
     pub(super) handles: References,
     pub(super) classes: ClassTable<G>,
     /// From a `Box`.
@@ -71,6 +76,7 @@ impl<G: LockPolicy> State<G> {
             is_planned,
             shares: OncePointer::new(),
             is_used_by_address: AtomicBool::new(false),
+            places_follow_layouts: AtomicBool::new(policy.grows || !policy.falls_back),
             handles: References::new(1),
             classes,
             lock: PoolLock::new(),
@@ -81,6 +87,7 @@ impl<G: LockPolicy> State<G> {
             fences: Cell::new(0),
             peak: Peak::default(),
             rising: Rising::default(),
+            metering: Metering::default(),
             fallback: FallbackCounts::default(),
         }
     }

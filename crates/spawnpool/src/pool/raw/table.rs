@@ -139,6 +139,7 @@ impl<G: LockPolicy> ClassTable<G> {
         let Others { classes, index } = self.others.as_deref()?;
         let mut position = match index.get(size.div_ceil(CLASS_STEP)) {
             Some(&position) => usize::from(position),
+            None if classes.last()?.size() < size => return None,
             None => classes.partition_point(|class| class.size() < size),
         };
         while !classes.get(position)?.is_aligned_to(align) {

@@ -3,7 +3,6 @@
 //! `tests/interleavings` compiles these files on loom's atomics, and `tests/structure.rs` fails if
 //! any other file uses an order stronger than `Relaxed`.
 
-#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "no thread has a state then"))]
 mod counter;
 #[cfg(feature = "std")]
 mod inspection;
