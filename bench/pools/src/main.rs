@@ -5,7 +5,6 @@
 
 mod arenas;
 mod boost;
-mod copies;
 mod patterns;
 mod subjects;
 
@@ -132,8 +131,5 @@ fn main() {
     }
     if is_wanted("`Arena`") {
         arenas::compare(limits.with_least_rounds(100));
-    }
-    if is_wanted("`clone_from`") {
-        copies::compare(limits);
     }
 }
