@@ -71,7 +71,7 @@ fn a_refused_reserve_leaves_the_buffer_as_it_was() {
         assert_eq!(pool.reserve(count).is_err(), count > 0);
         std::iter::from_fn(|| pool.try_insert(0u64).ok()).count()
     });
-    assert!(plain >= 4000 && after_refusal == plain);
+    assert!(plain >= 4500 && after_refusal == plain);
 }
 
 #[test]

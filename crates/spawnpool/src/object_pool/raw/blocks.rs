@@ -229,17 +229,14 @@ impl Slots {
         Ok(())
     }
 
-    pub(super) fn extend_tables(&mut self, slots: usize, may_double: bool) -> Result<()> {
+    pub(super) fn extend_tables(&mut self, slots: usize, expects_more: bool) -> Result<()> {
         self.forget_next_up();
         let account = &self.counts.account;
+        let source = account.metadata_source(self.has_tables_on_heap);
+        let capacity =
+            if expects_more { self.tables.next_capacity(self.slot.size(), source) } else { 0 };
         // SAFETY: the metadata's source never changes.
-        let extended = unsafe {
-            self.tables.extend_to(
-                slots,
-                may_double,
-                account.metadata_source(self.has_tables_on_heap),
-            )
-        };
+        let extended = unsafe { self.tables.extend_to(slots, capacity, source) };
         extended.ok_or_else(|| {
             account.error(Cause::OutOfMemory { asked: slots.saturating_mul(size_of::<u32>()) })
         })

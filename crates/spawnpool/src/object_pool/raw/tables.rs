@@ -287,14 +287,28 @@ impl Tables {
         }
     }
 
-    /// Makes them cover this many slots. With `may_double`, it takes space for twice as many as they had.
+    /// The slots to take space for when a pool outgrows them: twice as many as now. A buffer gets tables for all that it
+    /// can hold at once, since those that were outgrown would leave holes in it.
+    pub(super) fn next_capacity(&self, slot_size: usize, source: &Source) -> usize {
+        let group_bytes = slot_size
+            .max(1)
+            .saturating_mul(GROUP_SLOTS)
+            .saturating_add(Segment::layout(GROUP_SLOTS).0.size());
+        let space = source.buffer_space(align_of::<SlotGroup>()).unwrap_or(0);
+        match space.div_ceil(group_bytes) * GROUP_SLOTS {
+            most if most > self.capacity => most,
+            _ => self.capacity.saturating_mul(2),
+        }
+    }
+
+    /// Makes them cover this many slots. If they need more space for that, they try for `capacity`, which is whole groups.
     ///
     /// # Safety
     /// Every call of this and of `free` gets the same source.
     pub(super) unsafe fn extend_to(
         &mut self,
         slots: usize,
-        may_double: bool,
+        capacity: usize,
         source: &Source,
     ) -> Option<()> {
         let slots = (slots <= MAX_SLOTS).then(|| slots.next_multiple_of(GROUP_SLOTS))?;
@@ -305,8 +319,8 @@ impl Tables {
             // which zeroes are valid.
             unsafe {
                 if first + needed > self.capacity {
-                    let doubled = self.capacity.saturating_mul(if may_double { 2 } else { 0 });
-                    let wanted = doubled.min(SEGMENT_SLOTS).min(MAX_SLOTS - first).max(needed);
+                    let wanted =
+                        capacity.min(MAX_SLOTS).saturating_sub(first).clamp(needed, SEGMENT_SLOTS);
                     (self.replace_last(first, wanted, source))
                         .or_else(|| self.replace_last(first, needed, source))?;
                 }
