@@ -235,7 +235,7 @@ impl Drop for Values {
 /// A hint may be wrong, so no more than this is taken on its word alone.
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 
-/// What a slice of unknown length starts with. It gives back the rest.
+/// What a slice of unknown length starts with, if the block has that much. It gives back the rest.
 const FIRST_BYTES: usize = 128;
 
 /// A slice that grows in place while it is the last value, and moves when it is not. The items'
@@ -286,7 +286,7 @@ impl<'a, T> Builder<'a, T> {
             expected if expected >= least => {
                 expected.min(least.saturating_mul(2).max(MAX_EXPECTED_BYTES / size))
             }
-            _ => least.max(2 * self.capacity).max(FIRST_BYTES / size),
+            _ => least.max(2 * self.capacity).max(FIRST_BYTES.min(self.bump.free_bytes()) / size),
         };
         let in_place = wanted.min(self.capacity + self.bump.free_bytes() / size);
         let (memory, old) = (self.first.cast(), self.capacity * size);
