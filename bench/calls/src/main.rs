@@ -5,6 +5,7 @@
 
 mod arenas;
 mod budgets;
+mod jobs;
 mod maps;
 mod objects;
 mod pools;
@@ -24,9 +25,16 @@ fn main() {
         return program::compare(file, words);
     }
     let word = arguments.first().map_or("", String::as_str);
-    for table in
-        [objects::table(), maps::table(), pools::table(), arenas::table(), budgets::table()]
-    {
+    for table in [
+        objects::table(),
+        maps::table(),
+        pools::table(),
+        arenas::values(),
+        arenas::scopes(),
+        jobs::values(),
+        jobs::jobs(),
+        budgets::table(),
+    ] {
         table.compare(word);
     }
     if stalls::TITLE.contains(word) {

@@ -1,22 +1,23 @@
 //! Scratch memory for one system.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
+use std::mem::MaybeUninit;
 use std::ops::Deref;
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
-use spawnpool::__private::uncharged;
-use spawnpool::{Arena, Config};
+use spawnpool::__private::{JobPlace, OpenScope, uncharged};
+use spawnpool::{Arena, Budget, Config, SyncArena};
 
 use crate::scoped::budget_being_initialised;
-use crate::shared_blocks::SHARED_BLOCKS;
 
 /// An [`Arena`] that is empty at the start of each run of its system.
 ///
-/// Each system has its own, under its budget, so it never keeps two from running in parallel. It has
-/// memory only during a run, and systems that do not run at once share that. Once warm, it stays off
-/// the heap.
+/// It is a [scope under the system's budget](SyncArena::scope_in), in one arena that all systems of a world share. So
+/// it never keeps two from running in parallel, and has memory only during a run. Once warm, it stays off the heap.
 ///
 /// ```
 /// use spawnpool_bevy::FrameArena;
@@ -30,32 +31,70 @@ use crate::shared_blocks::SHARED_BLOCKS;
 #[derive(SystemParam)]
 pub struct FrameArena<'s>(Local<'s, Scratch>);
 
-struct Scratch {
-    arena: Arena,
-    /// The most that any run has needed.
-    wanted_bytes: usize,
-    /// What this run started with, once it has used the arena.
-    first_bytes: Cell<Option<usize>>,
+#[derive(Resource, Clone)]
+struct SharedArena {
+    arena: Arc<SyncArena>,
+    /// It pays for the blocks, and for the scratch of a system that has no budget.
+    budget: Budget,
 }
 
-// The cell is set in one step, so a panic cannot leave it half changed.
+impl Default for SharedArena {
+    fn default() -> Self {
+        let budget = Budget::new("frame arenas");
+        let arena = SyncArena::new(Config::new().name("frame arena").budget(&budget));
+        Self { arena: Arc::new(arena.expect("the heap has space for an empty arena")), budget }
+    }
+}
+
+struct Scratch {
+    shared: SharedArena,
+    budget: Budget,
+    /// On the heap, so that it stays where it is even if a `FrameArena` is forgotten and its system moves.
+    place: Vec<UnsafeCell<MaybeUninit<JobPlace>>>,
+    is_open: Cell<bool>,
+}
+
+// SAFETY: an open scope may change threads, and its values with destructors are `Send`.
+unsafe impl Send for Scratch {}
+// A panic ends the scope, or leaves it as an arena is left.
+impl UnwindSafe for Scratch {}
 impl RefUnwindSafe for Scratch {}
 
-impl Default for Scratch {
-    fn default() -> Self {
-        let config = Config::new().name("frame arena").source(&SHARED_BLOCKS);
-        let config = budget_being_initialised().iter().fold(config, Config::budget);
-        let arena = Arena::new(config).expect("the heap has space for an empty arena");
-        Self { arena, wanted_bytes: 0, first_bytes: Cell::new(None) }
+impl FromWorld for Scratch {
+    fn from_world(world: &mut World) -> Self {
+        uncharged(|| {
+            let shared = world.get_resource_or_init::<SharedArena>().clone();
+            let budget = budget_being_initialised().unwrap_or_else(|| shared.budget.clone());
+            let place = vec![UnsafeCell::new(MaybeUninit::uninit())];
+            Self { shared, budget, place, is_open: Cell::new(false) }
+        })
     }
 }
 
 impl Scratch {
+    #[inline]
+    fn place(&self) -> NonNull<OpenScope> {
+        NonNull::from(&self.place[0]).cast()
+    }
+
     #[cold]
-    fn begin_run(&self) {
-        // If this is refused, the arena grows as far as it may.
-        uncharged(|| self.arena.reserve(self.wanted_bytes).ok());
-        self.first_bytes.set(Some(self.arena.stats().reserved_bytes));
+    fn open(&self) {
+        // SAFETY: the place is free, and we keep it and the arena until `close`. Nothing resets the arena.
+        unsafe { OpenScope::open_shared_in(self.place(), &self.shared.arena, &self.budget) };
+        self.is_open.set(true);
+    }
+
+    fn close(&mut self) {
+        if self.is_open.take() {
+            // SAFETY: `&mut` shows that nothing borrows from the scratch.
+            unsafe { OpenScope::close(self.place()) };
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -64,24 +103,16 @@ impl Deref for FrameArena<'_> {
 
     #[inline]
     fn deref(&self) -> &Arena {
-        if self.0.first_bytes.get().is_none() {
-            self.0.begin_run();
+        if !self.0.is_open.get() {
+            self.0.open();
         }
-        &self.0.arena
+        // SAFETY: the scope is open, and closing it needs `&mut`.
+        unsafe { OpenScope::scratch(self.0.place()) }
     }
 }
 
 impl Drop for FrameArena<'_> {
     fn drop(&mut self) {
-        let Scratch { arena, wanted_bytes, first_bytes } = &mut *self.0;
-        let Some(first_bytes) = first_bytes.take() else { return };
-        let stats = arena.stats();
-        if stats.reserved_bytes > first_bytes {
-            // With space for what scopes borrow, and for a run that needs a little more.
-            let needed = stats.peak_bytes.max(*wanted_bytes);
-            *wanted_bytes = needed + (needed / 8).max(needed.min(16 * 1024));
-        }
-        arena.reset();
-        arena.trim();
+        self.0.close();
     }
 }

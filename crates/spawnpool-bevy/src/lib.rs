@@ -18,7 +18,6 @@ mod limits;
 mod parallel;
 mod schedules;
 mod scoped;
-mod shared_blocks;
 mod world_memory;
 
 use std::fmt::Display;

@@ -140,7 +140,7 @@ void spawnpool_plan_destroy(spawnpool_plan *plan) SPAWNPOOL_NOEXCEPT;
 enum {
     SPAWNPOOL_NO_GROWTH = 1,   /* only reserving adds blocks; the rest overflows to the fallback */
     SPAWNPOOL_NO_FALLBACK = 2, /* what no chunk can hold is refused */
-    SPAWNPOOL_THREAD_SAFE = 4  /* threads may use the pool at once; not for arenas */
+    SPAWNPOOL_THREAD_SAFE = 4  /* threads may use the pool or arena at once */
 };
 
 /* Start from all zeroes, which are the defaults. A NULL config means the same. */
@@ -258,7 +258,10 @@ spawnpool_status spawnpool_handles_reserve(spawnpool_handles *handles, size_t co
 void spawnpool_handles_trim(spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_handles_stats(const spawnpool_handles *handles) SPAWNPOOL_NOEXCEPT;
 
-/* ---- Arenas: values that are freed all at once. One thread at a time. ---- */
+/* ---- Arenas: values that are freed all at once ----
+ *
+ * With SPAWNPOOL_THREAD_SAFE, any thread may make any call but the reset and the destruction, and each bumps in a piece
+ * of a block that is its own. Any other arena, and every scratch, is for one thread at a time. */
 
 typedef struct spawnpool_arena spawnpool_arena;
 
@@ -269,20 +272,58 @@ void spawnpool_arena_destroy(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_arena_alloc(spawnpool_arena *arena, size_t size) SPAWNPOOL_NOEXCEPT;
 void *spawnpool_arena_alloc_aligned(spawnpool_arena *arena, size_t size, size_t align) SPAWNPOOL_NOEXCEPT;
 spawnpool_status spawnpool_arena_reserve(spawnpool_arena *arena, size_t bytes) SPAWNPOOL_NOEXCEPT;
-/* Frees every value, and keeps the blocks. */
+/* Frees every value, and keeps the blocks. No scope may be open. */
 void spawnpool_arena_reset(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 void spawnpool_arena_trim(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_arena_stats(const spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 
 typedef struct spawnpool_arena_scope {
-    uint64_t opaque[64];
+    uint64_t opaque[32];
 } spawnpool_arena_scope;
+
+typedef struct spawnpool_arena_job {
+    uint64_t opaque[128];
+} spawnpool_arena_job;
 
 /* Gives a scratch arena, which lives in `scope`, and whose values are freed at its end. Meanwhile `scope` must
  * not move, and `arena` may allocate, but must not be reset or destroyed. A scratch arena may have scopes, which
- * end first. It is itself never reset or destroyed. */
+ * end first. It is itself never reset or destroyed. The scopes of one arena may end in any order, and on any thread.
+ * Only a thread-safe arena can give NULL, when the heap has no memory to keep track of another scope. */
 spawnpool_arena *spawnpool_arena_scope_begin(spawnpool_arena *arena, spawnpool_arena_scope *scope) SPAWNPOOL_NOEXCEPT;
+/* The same, but the scratch goes on where the arena's values end, and its end moves the cursor back. `arena` must
+ * not be used meanwhile. */
+spawnpool_arena *spawnpool_arena_scope_begin_mut(spawnpool_arena *arena, spawnpool_arena_scope *scope) SPAWNPOOL_NOEXCEPT;
+/* The same as the first, but the scratch and its scopes are charged to `budget`, whose limit binds. Their values
+ * count there, and not in the arena's stats. It never gives NULL. */
+spawnpool_arena *spawnpool_arena_scope_begin_in(spawnpool_arena *arena, const spawnpool_budget *budget,
+                                                spawnpool_arena_job *job) SPAWNPOOL_NOEXCEPT;
 void spawnpool_arena_scope_end(spawnpool_arena *scratch) SPAWNPOOL_NOEXCEPT;
+
+/* ---- Rings: values that live for a number of frames. Any thread may make any call but the advance and the
+ * destruction. ---- */
+
+typedef struct spawnpool_ring spawnpool_ring;
+
+/* Names a value in a ring. It may be copied and kept for any time. All zeroes names nothing. */
+typedef struct spawnpool_kept {
+    uint64_t opaque[2];
+    void *unchecked;
+} spawnpool_kept;
+
+/* A value lives through `frames` frames, its own included. That must be at least 1. */
+spawnpool_ring *spawnpool_ring_new(size_t frames, const spawnpool_config *config) SPAWNPOOL_NOEXCEPT;
+/* `ring` may be NULL. */
+void spawnpool_ring_destroy(spawnpool_ring *ring) SPAWNPOOL_NOEXCEPT;
+/* Gives memory as an arena does, and writes its name to `kept`. After a failure, that names nothing. */
+void *spawnpool_ring_alloc(spawnpool_ring *ring, size_t size, spawnpool_kept *kept) SPAWNPOOL_NOEXCEPT;
+void *spawnpool_ring_alloc_aligned(spawnpool_ring *ring, size_t size, size_t align, spawnpool_kept *kept) SPAWNPOOL_NOEXCEPT;
+/* NULL if its frame has expired, or if it is from another ring. That is no failure. */
+void *spawnpool_ring_get(const spawnpool_ring *ring, const spawnpool_kept *kept) SPAWNPOOL_NOEXCEPT;
+/* Ends the current frame, and frees the values of the oldest. */
+void spawnpool_ring_advance(spawnpool_ring *ring) SPAWNPOOL_NOEXCEPT;
+spawnpool_status spawnpool_ring_reserve(spawnpool_ring *ring, size_t bytes) SPAWNPOOL_NOEXCEPT;
+void spawnpool_ring_trim(spawnpool_ring *ring) SPAWNPOOL_NOEXCEPT;
+spawnpool_stats spawnpool_ring_stats(const spawnpool_ring *ring) SPAWNPOOL_NOEXCEPT;
 
 /* ---- The tracked heap: malloc with an owner for each block. Any thread may use it. ---- */
 

@@ -7,16 +7,13 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
-use spawnpool::__private::arena_path;
-use spawnpool::Arena;
-
 use crate::pool::Pool;
 
 const SIZE_STEP: usize = 8;
 const SIZES: usize = 64;
 
-/// As a bin it has no chunk and no space, and as an arena's cursor no space.
-static DISABLED: [usize; 5] = [0; _];
+/// As a bin it has no chunk and no space, and as an arena's bump no space.
+pub(crate) static DISABLED: [usize; 5] = [0; _];
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -78,16 +75,4 @@ extern "C" fn spawnpool_layout_2_open_table(pool: Pool) {
             for_frees: side(|bins| bins.for_frees),
         });
     }
-}
-
-/// Gives the cursor, and writes the address of the origin.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_layout_2_cursor(
-    arena: &Arena,
-    origin: *mut NonNull<()>,
-) -> NonNull<()> {
-    let [cursor, own] = arena_path(arena).unwrap_or([DISABLED_BIN.0; 2]);
-    // SAFETY: there is space for it.
-    unsafe { origin.write(own) };
-    cursor
 }

@@ -109,7 +109,7 @@ static void nonsense_is_an_error(void) {
     spawnpool_pool *pool = spawnpool_pool_new(NULL, 0, NULL);
     CHECK(!spawnpool_pool_new(descending, 2, NULL) && failed_with(SPAWNPOOL_BAD_CONFIG, "larger"));
     CHECK(!spawnpool_pool_fixed(64, SIZE_MAX / 8, NULL) && !spawnpool_pool_fixed(0, 1, NULL));
-    CHECK(!spawnpool_pool_fixed(8, 1, &unknown) && !spawnpool_arena_new(&shared) && !spawnpool_budget_new(NULL, NULL));
+    CHECK(!spawnpool_pool_fixed(8, 1, &unknown) && !spawnpool_ring_new(0, &shared) && !spawnpool_budget_new(NULL, NULL));
     CHECK(!spawnpool_pool_alloc_aligned(pool, 8, 3) && failed_with(SPAWNPOOL_BAD_CONFIG, "power of two"));
     for (size_t size = SIZE_MAX; size > SIZE_MAX / 8; size /= 2) {
         CHECK(!spawnpool_pool_alloc(pool, size) && !spawnpool_malloc(size) && !spawnpool_calloc(size, 4));

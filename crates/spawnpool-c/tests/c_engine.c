@@ -291,11 +291,51 @@ static void a_scope_frees_only_its_own_and_a_test_sees_growth_and_calls(void) {
     spawnpool_checkpoint_destroy(before), spawnpool_arena_destroy(arena), spawnpool_budget_destroy(level);
 }
 
+static void a_job_is_held_to_its_budget_and_a_mark_goes_back(const spawnpool_config *config) {
+    spawnpool_budget *actor = spawnpool_budget_new("actor", NULL);
+    spawnpool_budget_set_limit(actor, 4096);
+    spawnpool_arena *arena = spawnpool_arena_new(config);
+    const char *before = memset(spawnpool_arena_alloc(arena, 16), 7, 16);
+    spawnpool_arena_job job;
+    spawnpool_arena *scratch = spawnpool_arena_scope_begin_in(arena, actor, &job);
+    CHECK(spawnpool_arena_alloc(scratch, 1000) && spawnpool_budget_stats(actor).live_bytes == 1000);
+    CHECK(!spawnpool_arena_alloc(scratch, 4000) && spawnpool_last_budget_is(actor));
+    spawnpool_arena_scope_end(scratch);
+    CHECK(spawnpool_budget_stats(actor).reserved_bytes == 0 && spawnpool_budget_stats(actor).frees == 1);
+
+    spawnpool_arena_scope outer, inner;
+    scratch = spawnpool_arena_scope_begin_mut(arena, &outer);
+    const char *between = memset(spawnpool_arena_alloc(scratch, 9008), 8, 9008);
+    spawnpool_arena *innermost = spawnpool_arena_scope_begin_mut(scratch, &inner);
+    nest(innermost, 8);
+    spawnpool_arena_scope_end(innermost);
+    CHECK(between[0] == 8 && between[9007] == 8 && spawnpool_arena_stats(arena).live_bytes == 9024);
+    spawnpool_arena_scope_end(scratch);
+    const spawnpool_stats stats = spawnpool_arena_stats(arena);
+    CHECK(before[15] == 7 && stats.live_bytes == 16 && stats.allocs - stats.frees == 1);
+    spawnpool_arena_destroy(arena), spawnpool_budget_destroy(actor);
+}
+
+static void a_kept_value_is_found_only_in_its_ring_and_its_frames(void) {
+    spawnpool_ring *ring = spawnpool_ring_new(2, NULL), *other = spawnpool_ring_new(2, NULL);
+    spawnpool_kept path, refused;
+    const void *memory = spawnpool_ring_alloc(ring, 40, &path);
+    CHECK(!spawnpool_ring_alloc(ring, SIZE_MAX, &refused) && !spawnpool_ring_get(ring, &refused));
+    spawnpool_ring_advance(ring);
+    CHECK(memory && spawnpool_ring_get(ring, &path) == memory && !spawnpool_ring_get(other, &path));
+    spawnpool_ring_advance(ring), spawnpool_ring_trim(ring);
+    CHECK(!spawnpool_ring_get(ring, &path) && spawnpool_ring_stats(ring).reserved_bytes == 0);
+    spawnpool_ring_destroy(ring), spawnpool_ring_destroy(other);
+}
+
 int main(void) {
+    a_kept_value_is_found_only_in_its_ring_and_its_frames();
     a_walk_goes_on_through_any_change();
     handles_take_a_plan_of_either_kind();
     a_value_in_the_fallback_is_found_from_within_and_grows_by_the_difference();
     const spawnpool_config plain = {0}, shared = {.flags = SPAWNPOOL_THREAD_SAFE};
+    a_job_is_held_to_its_budget_and_a_mark_goes_back(&plain);
+    a_job_is_held_to_its_budget_and_a_mark_goes_back(&shared);
     CHECK(spawnpool_version() == SPAWNPOOL_VERSION);
     for (int is_recorded = 0; is_recorded < 2; is_recorded++) {
         CHECK(!is_recorded || spawnpool_record("c_engine.jsonl") == SPAWNPOOL_OK);

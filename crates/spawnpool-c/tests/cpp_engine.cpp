@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <list>
 #include <map>
 #include <numeric>
 #include <random>
@@ -102,6 +103,44 @@ void containers_live_in_an_arena_and_its_scopes() {
     }
     CHECK(kept[99] == 99 * 99 && kept[10] == 100 && frame.stats().live_bytes < 2000 && frame.stats().allocs > 20'100);
     CHECK(frame.allocate(1) && reinterpret_cast<std::uintptr_t>(frame.allocate(3, 16)) % 16 == 0 && !frame.try_allocate(SIZE_MAX));
+}
+
+void scopes_that_overlap_never_fill_a_fixed_arena() {
+    for (const std::size_t open : {3, 40}) {
+        spawnpool::arena fixed(spawnpool::config().no_growth().no_fallback());
+        fixed.reserve(2 * open * 1000);
+        std::list<spawnpool::arena_scope> jobs;
+        for (int job = 0; job < 10'000; job++) {
+            CHECK(jobs.emplace_back(fixed).try_allocate(1000));
+            if (jobs.size() == open) jobs.erase(std::next(jobs.begin(), job % 3));
+        }
+        CHECK(fixed.stats().peak_bytes == open * 1000);
+    }
+}
+
+void workers_share_an_arena_and_keep_results_in_a_ring() {
+    spawnpool::sync_arena frame;
+    spawnpool::ring_arena results(2);
+    const spawnpool::budget actor("actor");
+    spawnpool::kept<int> paths[4];
+    std::vector<std::thread> workers;
+    for (auto &path : paths) {
+        workers.emplace_back([&] {
+            spawnpool::arena_scope scratch(frame);
+            spawnpool::arena_scope_in charged(scratch, actor);
+            spawnpool::arena_scope_mut inner(charged);
+            std::vector<int, spawnpool::arena_allocator<int>> steps(inner);
+            for (int step = 0; step < 1000; step++) steps.push_back(*frame.make<int>(step));
+            path = results.copy(steps.data(), steps.size());
+        });
+    }
+    for (auto &worker : workers) worker.join();
+    CHECK(frame.stats().allocs == 4000 && actor.stats().peak_bytes >= 4000 && actor.stats().live_bytes == 0);
+    frame.reset(), results.advance();
+    const auto one = results.make<int>(1);
+    for (const auto &path : paths) CHECK(path.size() == 1000 && results.get(path)[999] == 999);
+    results.advance();
+    CHECK(!results.get(paths[0]) && *results.get(one) == 1 && !results.get(spawnpool::kept<int>()));
 }
 
 struct Unit {
@@ -268,6 +307,8 @@ int main() try {
     an_object_pool_that_overflows_frees_each_to_its_place();
     threads_do_not_pass_a_limit_between_them();
     containers_live_in_an_arena_and_its_scopes();
+    scopes_that_overlap_never_fill_a_fixed_arena();
+    workers_share_an_arena_and_keep_results_in_a_ring();
     an_object_behind_a_handle_is_destroyed_once();
     a_handle_pool_is_a_range();
     containers_keep_to_a_budget();

@@ -7,7 +7,8 @@
 //! | values of any type, freed one by one | [`Pool`], or [`SyncPool`] across threads |
 //! | the same for each actor, kept together and limited | [`Pool::for_budget`] |
 //! | many objects of one type that refer to each other | [`ObjectPool`] |
-//! | values that all die together | [`Arena`] |
+//! | values that all die together | [`Arena`], or [`SyncArena`] across threads |
+//! | results that live for a few frames | [`RingArena`] |
 //! | an actor or subsystem to limit and watch | [`Budget`] and [`report()`] |
 //!
 //! ```
@@ -42,7 +43,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `allocator-api2` | that crate's `Allocator`, version 0.2, for `Pool`, `SyncPool` and `&Arena` |
+//! | `allocator-api` | the standard `Allocator` for `Pool`, `SyncPool`, `&Arena` and `&SyncArena`, from Rust 1.100 or on a nightly |
+//! | `allocator-api2` | that crate's `Allocator`, version 0.2, for the same |
 //! | `checks` | stops at double frees, overruns and their kin; `Budget::fail_allocation` |
 //! | `plan` | `Plan::parse` |
 //! | `rayon` | `par_iter` and `par_iter_mut` on an `ObjectPool` |
@@ -50,6 +52,7 @@
 //! | `sites` | call stacks in a recording, and `sites()` |
 
 #![no_std]
+#![cfg_attr(std_allocator_is_unstable, feature(allocator_api), allow(stable_features))]
 #![deny(unsafe_code)]
 
 extern crate alloc;
@@ -86,7 +89,7 @@ mod tracked;
 #[path = "internal/mod.rs"]
 pub mod __private;
 
-pub use arena::Arena;
+pub use arena::{Arena, Kept, RingArena, SyncArena};
 pub use backing::Config;
 pub use budget::{Budget, Charge};
 pub use classes::SizeClasses;

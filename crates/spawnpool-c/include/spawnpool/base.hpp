@@ -82,6 +82,7 @@ struct destroyer {
     void operator()(spawnpool_plan *plan) const noexcept { spawnpool_plan_destroy(plan); }
     void operator()(spawnpool_pool *pool) const noexcept { spawnpool_pool_destroy(pool); }
     void operator()(spawnpool_arena *arena) const noexcept { spawnpool_arena_destroy(arena); }
+    void operator()(spawnpool_ring *ring) const noexcept { spawnpool_ring_destroy(ring); }
 };
 
 template <class T> using handle = std::unique_ptr<T, destroyer>;

@@ -75,9 +75,12 @@ struct bin_table {
     }
 };
 
-// An arena's count of values above its offset, and how far that may go.
-struct cursor {
+// The first word of an arena or a scratch points to one. That of a thread-safe arena never has space.
+struct bump {
+    std::uintptr_t origin;
+    // A count of values, above the offset of the next from the origin.
     std::atomic<std::uint64_t> position;
+    // The offset stays below this.
     std::atomic<std::size_t> limit;
 };
 
@@ -88,7 +91,7 @@ extern "C" {
 void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
 void spawnpool_layout_2_free(spawnpool_pool *, void *memory, std::size_t size, std::size_t align) noexcept;
 void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
-spawnpool::detail::cursor *spawnpool_layout_2_cursor(spawnpool_arena *, const std::uintptr_t **origin) noexcept;
+void *spawnpool_layout_2_arena_alloc(spawnpool_arena *, std::size_t size, std::size_t align) noexcept;
 }
 
 namespace SPAWNPOOL_DETAIL_OWN_COPY spawnpool {
@@ -118,27 +121,26 @@ inline void pool_free(spawnpool_pool *pool, void *memory, std::size_t size, std:
 
 class arena_path {
 public:
-    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena) { cursor_ = spawnpool_layout_2_cursor(arena, &origin_); }
+    explicit arena_path(spawnpool_arena *arena) noexcept : arena_(arena), bump_(*reinterpret_cast<bump *const *>(arena)) {}
 
     void *alloc(std::size_t size, std::size_t align) const noexcept {
         constexpr std::size_t largest = 1U << 30;
         if (has_fast_paths && size - 1 < largest && align - 1 < 16 && (align & (align - 1)) == 0) {
-            const std::uint64_t start = (cursor_->position.load(relaxed) + (align - 1)) & ~std::uint64_t{align - 1};
+            const std::uint64_t start = (bump_->position.load(relaxed) + (align - 1)) & ~std::uint64_t{align - 1};
             const std::uint64_t end = start + size + (std::uint64_t{1} << 32);
-            if (SPAWNPOOL_DETAIL_LIKELY(static_cast<std::uint32_t>(end) <= cursor_->limit.load(relaxed))) {
-                cursor_->position.store(end, relaxed);
-                return reinterpret_cast<void *>(*origin_ + static_cast<std::uint32_t>(start)); // NOLINT(performance-no-int-to-ptr)
+            if (SPAWNPOOL_DETAIL_LIKELY(static_cast<std::uint32_t>(end) < bump_->limit.load(relaxed))) {
+                bump_->position.store(end, relaxed);
+                return reinterpret_cast<void *>(bump_->origin + static_cast<std::uint32_t>(start)); // NOLINT(performance-no-int-to-ptr)
             }
         }
-        return spawnpool_arena_alloc_aligned(arena_, size, align);
+        return spawnpool_layout_2_arena_alloc(arena_, size, align);
     }
     spawnpool_arena *get() const noexcept { return arena_; }
     void forget() noexcept { arena_ = nullptr; }
 
 private:
     spawnpool_arena *arena_;
-    const std::uintptr_t *origin_ = nullptr;
-    cursor *cursor_;
+    bump *bump_;
 };
 
 } // namespace detail

@@ -4,8 +4,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::sync::{Counter, Gauge};
 
-/// The cursor's offset stays within this. Each value moves it, so the count cannot wrap unseen.
+/// The cursor's offset stays within this, so that no sum on a fast path reaches the count.
 pub(super) const MAX_OFFSET: usize = 1 << 30;
+
+const ONE_VALUE: u64 = 1 << 32;
 
 /// The low 32 bits of the count, above the offset.
 #[derive(Clone, Copy)]
@@ -24,7 +26,12 @@ impl Position {
 
     #[inline(always)]
     pub(super) fn plus(self, bytes: usize) -> Self {
-        Self(self.0 + bytes as u64)
+        Self(self.0.wrapping_add(bytes as u64))
+    }
+
+    #[inline(always)]
+    pub(super) fn minus(self, bytes: usize) -> Self {
+        Self(self.0.wrapping_sub(bytes as u64))
     }
 
     /// `align` is a power of two.
@@ -35,17 +42,28 @@ impl Position {
 
     #[inline(always)]
     pub(super) fn counted(self) -> Self {
-        Self(self.0.wrapping_add(1 << 32))
+        Self(self.0.wrapping_add(ONE_VALUE))
+    }
+
+    /// `None` if the count would wrap. Empty values never fill a block, so nothing else would make them settle it.
+    #[inline(always)]
+    pub(super) fn counted_without_wrapping(self) -> Option<Self> {
+        self.0.checked_add(ONE_VALUE).map(Self)
     }
 
     #[inline(always)]
-    fn counted_since(self, earlier: u64) -> u64 {
+    pub(super) fn counted_since(self, earlier: u64) -> u64 {
         ((self.0 >> 32) as u32).wrapping_sub(earlier as u32).into()
+    }
+
+    /// The values since an earlier position whose offset is no higher.
+    #[inline(always)]
+    pub(super) fn counted_after(self, earlier: Self) -> u64 {
+        self.0.wrapping_sub(earlier.0) >> 32
     }
 }
 
-/// One thread at a time writes it, and any may read it.
-/// `spawnpool/fast_paths.hpp` has its first two words.
+/// One thread at a time writes it, and any may read it. `spawnpool/fast_paths.hpp` has its first two words.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Cursor {
@@ -53,9 +71,10 @@ pub(super) struct Cursor {
     word: core::sync::atomic::AtomicU64,
     #[cfg(not(target_pointer_width = "64"))]
     halves: [core::sync::atomic::AtomicU32; 2],
-    /// The fast path may go up to this offset. Any thread may set it to 0.
+    /// The fast paths keep the offset below this. Any thread may set it to 0.
     pub(super) limit: Gauge,
-    /// The whole count when it was last settled.
+    pub(super) frees: Counter,
+    /// The whole count at the last slow path. Either this or `frees` is recent enough to give the count's high bits.
     settled: Counter,
 }
 
@@ -81,18 +100,16 @@ impl Cursor {
         }
     }
 
-    /// Moves the cursor, and gives the number of values since the last call.
-    #[inline(always)]
-    pub(super) fn settle_at(&self, offset: usize) -> u64 {
-        let (settled, position) = (self.settled.get(), self.get());
-        let values = position.counted_since(settled);
-        self.settled.advance_to(settled + values);
-        self.set(position.with_offset(offset));
-        values
+    /// Counts a value on a slow path.
+    #[inline]
+    pub(super) fn count_and_settle(&self) {
+        self.settled.advance_to(self.allocs());
+        self.set(self.get().counted());
     }
 
+    #[inline]
     pub(super) fn allocs(&self) -> u64 {
-        let settled = self.settled.get();
-        settled + self.get().counted_since(settled)
+        let recent = self.settled.get().max(self.frees.get());
+        recent + self.get().counted_since(recent)
     }
 }

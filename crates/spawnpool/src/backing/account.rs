@@ -77,7 +77,7 @@ impl Account {
         config
     }
 
-    pub(super) fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         self.options.as_ref()?.name.as_deref()
     }
 
@@ -117,9 +117,14 @@ impl Account {
         self.budget.node().error(cause)
     }
 
-    /// Counts a refusal, and gives it back. Two threads that call it at once may count one.
-    pub(crate) fn refuse(&self, error: Error) -> Error {
+    /// Two threads that call it at once may count one.
+    pub(crate) fn count_refusal(&self) {
         self.refused.increment();
+    }
+
+    /// Counts a refusal, and gives it back.
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        self.count_refusal();
         error
     }
 

@@ -14,6 +14,11 @@ impl Growth {
         self.first
     }
 
+    /// Tries at least this size first.
+    pub(crate) fn starting_from(self, count: usize) -> Self {
+        Self { first: self.first.max(count), ..self }
+    }
+
     /// Calls `add_block` with the planned size, and with half of that each time that it fails.
     pub(crate) fn attempt<R>(self, mut add_block: impl FnMut(usize) -> Result<R>) -> Result<R> {
         let mut count = self.first;

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::account::Account;
-use crate::budget::{Demand, RecorderHook, Value};
+use crate::budget::{Demand, PathNumber, RecorderHook, Value};
 use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 use crate::stats::OwnerKind;
 use crate::sys::Hooks;
@@ -14,6 +14,12 @@ impl Account {
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
         cfg!(feature = "std") && self.path.is_some()
+    }
+
+    /// What the recorder calls it.
+    #[inline]
+    pub(crate) fn path(&self) -> Option<PathNumber> {
+        self.path
     }
 
     #[inline]

@@ -195,8 +195,12 @@ impl Node {
 
     /// Adds the counts of something below it that has ended. It takes the lock.
     pub(super) fn inherit(&self, ended: &Stats, heap_bytes: u64) {
-        invariant!(ended.allocs == ended.frees, "what has ended has freed all its values");
         let _held = self.lock.hold();
+        self.add_ended(ended, heap_bytes);
+    }
+
+    pub(super) fn add_ended(&self, ended: &Stats, heap_bytes: u64) {
+        invariant!(ended.allocs == ended.frees, "what has ended has freed all its values");
         self.counts.add(Activity {
             allocs: ended.frees,
             frees: ended.frees,

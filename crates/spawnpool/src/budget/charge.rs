@@ -34,7 +34,7 @@ struct Charged {
 impl Allocator for Charged {
     fn read(&self) -> Reading {
         let (frees, allocs, live_bytes) = (self.frees.get(), self.allocs.get(), self.bytes.get());
-        // A reservation holds no value.
+        // The bytes are charged before the allocation is counted.
         let live_bytes = if allocs > frees { live_bytes } else { 0 };
         let stats = Stats { allocs, frees, live_bytes, ..Stats::default() };
         // It has no name, so its kind is never shown.
@@ -128,30 +128,6 @@ impl Charge {
     /// How much it charges.
     pub fn bytes(&self) -> usize {
         self.0.bytes.get()
-    }
-}
-
-/// Bytes that are reserved in a budget and hold no value, as a pool's empty blocks are.
-#[cfg(feature = "std")]
-pub struct Reservation(Registered<Charged>);
-
-#[cfg(feature = "std")]
-impl Reservation {
-    /// One of no bytes. `None` if the heap is full.
-    pub fn new(budget: &Budget) -> Option<Self> {
-        Registered::new(budget, Charged::default()).map(Self)
-    }
-
-    /// It may pass a limit, and allocates nothing.
-    pub fn resize(&mut self, bytes: usize) {
-        or_panic(resize(&self.0, bytes, false));
-    }
-}
-
-#[cfg(feature = "std")]
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.resize(0);
     }
 }
 

@@ -140,15 +140,21 @@ impl Node {
 
     #[inline(always)]
     fn read(&'static self, delta: &mut Delta, lock: &TreeLock) -> bool {
-        let (line, seen, _held) = (self.line(), self.seen.get(lock), self.lock.hold());
+        let (line, seen, (_held, jobs)) =
+            (self.line(), self.seen.get(lock), self.lock_and_read_jobs());
         if line == 0 {
             return false;
         }
         self.record_counts();
         let notable = Some(self).filter(|_| self.alarm.is_unread() || self.has_no_reference());
-        *delta = Delta { line, own: seen.advance_to(self.activity()), notable, ..Delta::default() };
+        *delta = Delta {
+            line,
+            own: seen.advance_to(self.activity() + jobs),
+            notable,
+            ..Delta::default()
+        };
         if self.threads().next().is_none() {
-            // All else changes under its lock.
+            // All else changes under its lock, but for a job, which marks it when it ends.
             self.dirty.set_clean(true);
             return false;
         }

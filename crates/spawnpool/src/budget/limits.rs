@@ -18,7 +18,7 @@ use crate::sys::sync::Gauge;
 use crate::sys::{Hooks, invariant};
 
 /// A block that nobody asked for takes at most this fraction of a limit.
-const BLOCKS_IN_A_LIMIT: usize = 16;
+pub(super) const BLOCKS_IN_A_LIMIT: usize = 16;
 
 pub(super) fn is_over_limit(budget: &'static Node) -> bool {
     let balance = &budget.balance;
@@ -82,6 +82,11 @@ pub(crate) fn allowance(budget: &'static Node) -> usize {
     budget.ancestry().map(part).fold(usize::MAX, usize::min)
 }
 
+/// The lowest hard limit from this budget up, or `usize::MAX`.
+pub(crate) fn tightest(budget: &'static Node) -> usize {
+    budget.ancestry().map(|node| node.balance.limit.get()).fold(NO_LIMIT, usize::min)
+}
+
 /// Whether `asked` more bytes would be admitted now.
 pub(crate) fn check(budget: &'static Node, asked: usize) -> Result<()> {
     check_chain(Chain::to_top(budget), asked)
@@ -96,7 +101,7 @@ pub(super) fn check_chain(chain: Chain, asked: usize) -> Result<()> {
 
 /// Runs `then` under the chain's locks, unless `asked` more bytes would pass a limit.
 #[inline(always)]
-fn once_it_fits(chain: Chain, asked: usize, then: impl FnOnce()) -> Result<()> {
+pub(super) fn once_it_fits(chain: Chain, asked: usize, then: impl FnOnce()) -> Result<()> {
     loop {
         let locked = chain.lock();
         let Err(obstacle) = find_obstacle(chain, asked) else {

@@ -3,7 +3,7 @@
 //! A budget is one [`Node`], and has one number. Three things are charged to it:
 //!
 //! ```text
-//! limits.rs          a block, at once
+//! limits.rs          a block, at once; `job.rs` charges a piece of an arena's block in the same way
 //! share_credit.rs    a share's values, against a credit
 //! thread_credits.rs  a thread's heap blocks, against a credit
 //! ```
@@ -28,6 +28,7 @@ mod dirty;
 pub(crate) mod forbid;
 mod handle;
 mod hooks;
+mod job;
 mod lifetime;
 pub(crate) mod limits;
 mod locks;
@@ -49,9 +50,10 @@ pub(crate) use balance::{Books, Usage};
 pub use charge::Charge;
 pub(crate) use dirty::DirtyFlag;
 pub(crate) use hooks::{Demand, DemandCounter, RecorderHook, Value};
+pub(crate) use job::JobCharge;
 pub(crate) use lifetime::end_unused;
 pub(crate) use locks::{TreeCell, TreeLock};
-pub(crate) use node::{Allocator, Reading, ShareCredit};
+pub(crate) use node::{Allocator, ReadCounts, Reading, ShareCredit};
 pub(crate) use path_number::PathNumber;
 pub use reference::Budget;
 pub(crate) use registered::Registered;
@@ -60,7 +62,7 @@ pub(crate) use share_credit::{Review, Terms};
 pub(crate) use thread_credit::ThreadCredit;
 pub(crate) use walk::{Finding, OwnerRow, for_each_owner, set_frozen};
 #[cfg(feature = "std")]
-pub use {charge::Reservation, forbid::assert_no_alloc, scope::ScopeGuard};
+pub use {forbid::assert_no_alloc, scope::ScopeGuard};
 #[cfg(feature = "std")]
 pub(crate) use {
     forbid::count_heap_call,

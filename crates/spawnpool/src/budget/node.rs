@@ -20,8 +20,8 @@ use super::path_number::SharedPathNumber;
 use super::thread_credit::ThreadCredit;
 use crate::checks::FailureCountdown;
 use crate::raw::{Linked, Links, List};
-use crate::stats::{OwnerKind, Stats};
-use crate::sys::sync::{AtomicRef, Counter, Gauge, References, SpinLock};
+use crate::stats::{Activity, OwnerKind, Stats};
+use crate::sys::sync::{AtomicRef, Counter, Gauge, Held, References, SpinLock};
 use crate::sys::{BUILT_IN, NOBODY};
 
 /// The budgets with no parent, other than the built-in one.
@@ -121,6 +121,23 @@ impl Registration {
     }
 }
 
+/// Counts that another thread is changing.
+pub(crate) trait ReadCounts {
+    fn counts(&self) -> Stats;
+}
+
+/// An open `scope_in`, in its budget's list. The budget's lock guards it.
+pub(super) struct JobCounts {
+    pub(super) links: Links<JobCounts>,
+    pub(super) read: Cell<Option<NonNull<dyn ReadCounts>>>,
+}
+
+impl Linked for JobCounts {
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+}
+
 pub(super) fn next_serial(lock: &TreeLock) -> u64 {
     SERIAL.get(lock).update(|serial| serial + 1);
     SERIAL.get(lock).get()
@@ -129,7 +146,7 @@ pub(super) fn next_serial(lock: &TreeLock) -> u64 {
 /// There may be one for each of 100,000 actors, so it is small. What a charge touches comes first.
 #[repr(C)]
 pub(crate) struct Node {
-    /// Guards the balance, the counts, the threads' credits and `is_alive`.
+    /// Guards the balance, the counts, the threads' credits, the jobs and `is_alive`.
     pub(super) lock: SpinLock,
     pub(crate) alarm: Alarm,
     pub(super) is_alive: AtomicBool,
@@ -154,6 +171,7 @@ pub(crate) struct Node {
     pub(super) line: AtomicU32,
     /// What threads have handed in, and all that has ended below it.
     pub(super) counts: Counts,
+    pub(super) jobs: List<JobCounts>,
     pub(super) seen: TreeCell<Seen>,
     /// Of all that has ended, and with the refusals that had no allocator to count them.
     pub(super) refused: Counter,
@@ -169,7 +187,8 @@ pub(crate) struct Node {
     pub(super) registrations: TreeCell<List<Registration>>,
 }
 
-// SAFETY: all but the name is made for sharing, and that is read only with a reference or the tree's lock.
+// SAFETY: the name is read only with a reference or the tree's lock, and the jobs only under the budget's lock.
+// All else is made for sharing.
 unsafe impl Sync for Node {}
 impl RefUnwindSafe for Node {}
 
@@ -211,6 +230,7 @@ impl Node {
             path: SharedPathNumber::new(),
             line: AtomicU32::new(0),
             counts: Counts::new(),
+            jobs: List::new(),
             seen: TreeCell::new(Seen::new()),
             refused: Counter::new(),
             overflows: Counter::new(),
@@ -248,6 +268,22 @@ impl Node {
     #[inline(always)]
     pub(crate) fn parent(&self) -> Option<&'static Self> {
         self.parent.get()
+    }
+
+    /// Takes its lock, and gives that with what its open jobs have allocated in arenas.
+    #[inline(always)]
+    pub(super) fn lock_and_read_jobs(&self) -> (Held<'_>, Activity) {
+        let held = self.lock.hold();
+        // SAFETY: a job and its counts stay until it has left the list, which takes the lock.
+        let read =
+            |job: NonNull<JobCounts>| unsafe { Some(job.as_ref().read.get()?.as_ref().counts()) };
+        (
+            held,
+            self.jobs
+                .iter()
+                .filter_map(read)
+                .fold(Activity::default(), |sum, job| sum + Activity::of(&job)),
+        )
     }
 
     /// This node, its parent, and so on to the top.

@@ -69,6 +69,11 @@ impl<A: Allocator> Registered<A> {
         unsafe { self.0.as_ref() }
     }
 
+    /// No other allocator of the process has had it, and it is not 0.
+    pub(crate) fn serial(&self) -> u64 {
+        self.entry().registration.serial
+    }
+
     pub(crate) fn budget(&self) -> &Budget {
         &self.entry().budget
     }

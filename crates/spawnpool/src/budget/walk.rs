@@ -72,9 +72,9 @@ fn charged_depths(share: ShareCredit<'_>, depth: usize) -> Range<usize> {
 impl OwnerRow {
     #[inline(always)]
     fn of_budget(node: &Node, depth: usize) -> Self {
-        let _held = node.lock.hold();
+        let (_held, jobs) = node.lock_and_read_jobs();
         node.record_counts();
-        let (activity, values) = (node.activity(), node.borrowed.get());
+        let (activity, values) = (node.activity() + jobs, node.borrowed.get());
         let stats = Stats {
             refused: node.refused.get(),
             overflows: node.overflows.get(),

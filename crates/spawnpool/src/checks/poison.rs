@@ -92,7 +92,7 @@ pub(crate) unsafe fn check_guard(
 /// # Safety
 /// As for `read_unaligned`.
 #[inline]
-pub(super) unsafe fn read_note<T>(note: NonNull<T>) -> T {
+pub(crate) unsafe fn read_note<T>(note: NonNull<T>) -> T {
     unpoison_as_is(note.cast(), size_of::<T>());
     // SAFETY: the two contracts are the same.
     let value = unsafe { note.read_unaligned() };
@@ -103,7 +103,7 @@ pub(super) unsafe fn read_note<T>(note: NonNull<T>) -> T {
 /// # Safety
 /// As for `write_unaligned`.
 #[inline]
-pub(super) unsafe fn write_note<T>(note: NonNull<T>, value: T) {
+pub(crate) unsafe fn write_note<T>(note: NonNull<T>, value: T) {
     unpoison_as_is(note.cast(), size_of::<T>());
     // SAFETY: the two contracts are the same.
     unsafe { note.write_unaligned(value) };

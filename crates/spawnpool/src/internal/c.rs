@@ -10,7 +10,10 @@ pub use crate::sys::bindings::{Definition, LoadedModule, for_each_module, rebind
 pub use crate::sys::fork::{guard_forks, with_outer_lock};
 #[cfg(feature = "__unsized")]
 pub use crate::{
-    arena::for_c::{arena_path, close_scope, open_scope},
+    arena::unscoped::ScopePlace,
+    arena::unscoped::for_c::{
+        Stamp, alloc_in_ring, alloc_quickly, alloc_quickly_in_shared, is_live_in_ring,
+    },
     budget::forbid::{begin_forbidding, end_forbidding},
     budget::scope::swap_scope,
     checks::heap::check_size,

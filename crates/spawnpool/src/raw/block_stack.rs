@@ -73,6 +73,21 @@ impl<H> BlockStack<H> {
         self.0 = Some(block);
     }
 
+    /// Puts it above the topmost block that is to be below it, or else at the bottom.
+    pub(crate) fn insert(
+        &mut self,
+        mut block: OwnedHeader<H>,
+        mut is_below: impl FnMut(&OwnedHeader<H>) -> bool,
+    ) {
+        let mut link = &mut self.0;
+        while link.as_ref().is_some_and(|other| !is_below(other)) {
+            let Some(above) = link else { return };
+            link = above.next_mut();
+        }
+        *block.next_mut() = link.take();
+        *link = Some(block);
+    }
+
     /// Unlinks the topmost block that is wanted.
     pub(crate) fn remove_first(
         &mut self,

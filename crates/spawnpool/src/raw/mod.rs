@@ -1,5 +1,7 @@
 //! The data structures that several allocators share. Each exists here alone.
 
+#[cfg(any(feature = "allocator-api2", std_allocator))]
+mod allocator;
 mod block_stack;
 mod free_mask;
 mod guard;
@@ -12,6 +14,8 @@ mod numbers;
 #[cfg(feature = "std")]
 mod table;
 
+#[cfg(any(feature = "allocator-api2", std_allocator))]
+pub(crate) use allocator::{ForCollections, allocator_traits};
 pub(crate) use block_stack::{BlockStack, OwnedHeader};
 pub(crate) use free_mask::{FreeMask, MASK_BITS, OpenList, set_bits};
 pub(crate) use guard::Guard;

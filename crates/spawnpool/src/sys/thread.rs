@@ -13,7 +13,7 @@
 
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicIsize, AtomicU8, Ordering::Relaxed};
 
 use super::sync::{Alerts, Chained, Gauge, Lock, PublishedWord, ThreadRecords, signal_fence};
 use super::{BUILT_IN, Hooks, NOBODY, lasting_memory, os};
@@ -42,6 +42,8 @@ pub struct ThreadState {
     pub(crate) pool_alerts: Alerts,
     /// Which of a class's caches it uses, as an offset in bytes.
     pub(crate) pool_cache: Cell<usize>,
+    /// Its place in every `SyncArena`, which no other state has, or 0.
+    seat: Cell<u8>,
     /// It is on the stack for one call, since the thread has ended or there was no memory.
     pub(crate) is_temporary: bool,
     /// Kept locked by the thread whose `os::thread_id` follows.
@@ -182,11 +184,28 @@ impl ThreadState {
             forbidden: Cell::new(None),
             pool_alerts: Alerts::new(),
             pool_cache: Cell::new(0),
+            seat: Cell::new(0),
             is_temporary,
             claim: Lock::new(),
             thread: Gauge::new(0),
             rest: ThreadRecords::empty(),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn seat(&self) -> u8 {
+        self.seat.get()
+    }
+
+    /// For a state that lasts, which keeps the seat for its later threads too. It is 0 once all have been taken.
+    pub(crate) fn take_a_seat(&self) -> u8 {
+        static LAST: AtomicU8 = AtomicU8::new(0);
+        if self.seat() == 0
+            && let Ok(last) = LAST.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1))
+        {
+            self.seat.set(last + 1);
+        }
+        self.seat()
     }
 
     fn try_claim(&self) -> bool {

@@ -83,11 +83,11 @@ fn a_reserve_that_keeps_growing_replaces_its_block() {
     {
         let mut arena = Arena::new(config).unwrap();
         for frame in 0..100 {
-            arena.reserve(100_000 + frame * 8).unwrap();
+            arena.reserve(100_000 + frame * 16).unwrap();
             arena.alloc(1u8);
             arena.reset();
         }
-        assert_eq!(arena.stats().reserved_bytes, 100_000 + 99 * 8 + 16);
+        assert_eq!(arena.stats().reserved_bytes, 100_000 + 99 * 16 + 16);
     }
 }
 
@@ -107,7 +107,7 @@ fn a_reserve_that_the_current_block_holds_takes_nothing() {
     let arena = Arena::new(Config::new()).unwrap();
     arena.alloc([0u8; 16]);
     let reserved = |bytes| arena.reserve(bytes).map(|()| arena.stats().reserved_bytes).unwrap();
-    assert_eq!([480, 481].map(reserved), [512, 512 + 481 + 16]);
+    assert_eq!([480, 481].map(reserved), [512, 512 + 496 + 32]);
 }
 
 #[test]
@@ -125,11 +125,11 @@ fn spare_blocks_go_only_if_that_makes_room() {
 #[test]
 fn the_peak_outlasts_a_reset_and_an_overflow_takes_only_a_header_more() {
     let mut arena = Arena::new(Config::new().no_growth()).unwrap();
-    arena.alloc([0u8; 100]);
-    assert_eq!(arena.stats().reserved_bytes, 116);
+    arena.alloc([0u8; 96]);
+    assert_eq!(arena.stats().reserved_bytes, 112);
     arena.reset();
     arena.alloc(0u8);
-    assert_eq!(arena.stats().peak_bytes, 100);
+    assert_eq!(arena.stats().peak_bytes, 96);
 }
 
 #[test]

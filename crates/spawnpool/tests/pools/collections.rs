@@ -132,10 +132,10 @@ fn realloc_of_a_blocks_last_chunk_reads_no_more_than_it_had() {
 #[test]
 fn a_list_grows_in_place_to_the_last_byte_of_an_arena() {
     let arena = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
-    arena.reserve(1000).unwrap();
+    arena.reserve(1024).unwrap();
     let mut list = VecIn::<u8, _>::with_capacity_in(600, &arena);
-    assert!(list.try_reserve_exact(1000).is_ok() && list.try_reserve_exact(1001).is_err());
-    list.resize(1000, 1);
+    assert!(list.try_reserve_exact(1024).is_ok() && list.try_reserve_exact(1025).is_err());
+    list.resize(1024, 1);
 }
 
 #[test]

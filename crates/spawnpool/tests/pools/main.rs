@@ -1,5 +1,7 @@
 //! Pools, arenas and budgets, through the public API.
 
+#![cfg_attr(std_allocator_is_unstable, feature(allocator_api), allow(stable_features))]
+
 mod arena;
 mod boxes;
 mod budgets;
@@ -11,6 +13,7 @@ mod credit;
 mod detached;
 mod handle_maps;
 mod hazards;
+mod jobs;
 mod messages;
 mod models;
 mod objects;
@@ -18,6 +21,7 @@ mod objects;
 mod plans;
 mod pool;
 mod report;
+mod rings;
 mod room;
 #[cfg(not(feature = "checks"))]
 mod runs;
@@ -26,7 +30,10 @@ mod saves;
 mod scopes;
 mod shares;
 mod sharing;
+#[cfg(std_allocator)]
+mod standard_collections;
 #[path = "../support/mod.rs"]
 mod support;
+mod sync_arena;
 mod threads;
 mod walks;

@@ -1,4 +1,4 @@
-//! `Arena::scope`.
+//! `Arena::scope` and `scope_mut`.
 
 use std::sync::Arc;
 
@@ -95,6 +95,7 @@ impl Model<'_> {
                 0..5 if levels.len() < 12 => arena.scope(|scratch| {
                     self.play(&[levels, &[(scratch, &Vec::new().into())]].concat())
                 }),
+                7 if self.rng.below(20) == 0 => self.descend(levels, 12),
                 5 => arena.trim(),
                 6 => _ = arena.reserve(self.rng.below(9000)),
                 _ => {
@@ -111,6 +112,19 @@ impl Model<'_> {
             // SAFETY: its level is still open.
             assert!(unsafe { &*value }.iter().all(|&byte| byte == tag));
         }
+    }
+
+    /// Plays from further in than random steps would get.
+    fn descend(&mut self, levels: &[Level<'_>], depth: usize) {
+        if depth == 0 || levels.len() > 30 {
+            return self.play(levels);
+        }
+        levels[levels.len() - 1].0.scope(|scratch| {
+            let held = Vec::new().into();
+            let levels = [levels, &[(scratch, &held)]].concat();
+            self.descend(&levels, depth - 1);
+            self.play(&levels);
+        });
     }
 
     fn check(&mut self, levels: &[Level<'_>]) {
@@ -144,6 +158,17 @@ proptest! {
         for _ in 0..4 {
             model.steps = 150;
             model.play(&[(&arena, &Vec::new().into())]);
+            arena.reset();
+            let held = std::cell::RefCell::new(Vec::new());
+            for round in 0..6 {
+                model.steps = 15;
+                if round % 2 == 0 {
+                    model.play(&[(&arena, &held)]);
+                } else {
+                    arena.scope_mut(|scratch| model.play(&[(scratch, &held.clone())]));
+                    model.check(&[(&arena, &held)]);
+                }
+            }
             arena.reset();
         }
         arena.trim();
@@ -179,4 +204,93 @@ fn scopes_leave_little_of_a_reserve_unused() {
             .for_each(|_| arena.scope(|younger| _ = (take(younger, 50_000), take(older, 4096))));
     });
     assert_eq!(arena.stats().live_bytes, 0);
+}
+
+fn fixed_arenas(bytes: usize) -> [Arena; 2] {
+    let reserved = Arena::new(Config::new().no_growth().no_fallback()).unwrap();
+    reserved.reserve(bytes).unwrap();
+    [reserved, Arena::new(Config::new().buffer(buffer(bytes))).unwrap()]
+}
+
+fn take(arena: &Arena, bytes: usize) {
+    arena.alloc_layout(std::alloc::Layout::array::<u8>(bytes).unwrap());
+}
+
+#[test]
+fn a_scope_at_any_depth_can_use_nearly_all_of_a_fixed_arena() {
+    fn within(arena: &Arena, depth: usize, work: &dyn Fn(&Arena)) {
+        take(arena, 8);
+        if depth == 0 { work(arena) } else { arena.scope(|inner| within(inner, depth - 1, work)) }
+    }
+    const MOST: usize = 250_000;
+    let ways: [&dyn Fn(&Arena); 3] = [
+        &|scratch| take(scratch, MOST),
+        &|scratch| (0..MOST / 100).for_each(|_| take(scratch, 100)),
+        &|scratch| _ = scratch.alloc_iter((0..MOST / 2).filter(|n| n % 8 > 5).map(|n| n as u64)),
+    ];
+    for mut arena in fixed_arenas(256 << 10) {
+        for (depth, way) in [1, 2, 5, 20].into_iter().flat_map(|depth| ways.map(|way| (depth, way)))
+        {
+            // What earlier frames and scopes did must not have split the space.
+            take(&arena, 100_000);
+            arena.scope(|scratch| take(scratch, 8));
+            arena.reset();
+            for bytes in [100_000, 8, 30_000] {
+                arena.scope(|scratch| (take(scratch, bytes), take(&arena, 200)));
+            }
+            within(&arena, depth, way);
+            arena.reset();
+        }
+    }
+}
+
+#[test]
+fn a_recursion_reserves_a_few_times_its_peak() {
+    fn search(frame: &Arena, outer: &Arena, depth: usize, most: usize, rng: &mut Rng) {
+        outer.scope(|scratch| {
+            take(scratch, 1 + rng.below(most));
+            for _ in 0..(1 + usize::from(depth < 5)).min(depth) {
+                search(frame, scratch, depth - 1, most, rng);
+                match rng.below(8) {
+                    0 => take(frame, 48),
+                    1 => take(outer, 160),
+                    _ => {}
+                }
+            }
+        })
+    }
+    for (depth, most) in [(4, 1000), (6, 100_000), (40, 200), (40, 9000), (600, 16), (600, 2000)] {
+        let (mut frame, mut rng) = (Arena::default(), Rng(1));
+        for _ in 0..20 {
+            (0..5).for_each(|_| search(&frame, &frame, depth, most, &mut rng));
+            frame.reset();
+        }
+        assert!(frame.stats().reserved_bytes <= 4 * frame.stats().peak_bytes, "{depth}: {frame:?}");
+    }
+}
+
+#[test]
+fn an_exclusive_scope_uses_the_same_memory_again() {
+    let mut arena = Arena::default();
+    let address = |scratch: &Arena| std::ptr::from_ref(scratch.alloc(0u64)).addr();
+    let before = address(&arena);
+    let addresses = [(); 3].map(|()| arena.scope_mut(address));
+    assert!(cfg!(feature = "checks") || addresses == [before + 8; 3]);
+    let stats = arena.stats();
+    assert_eq!((stats.allocs, stats.frees, stats.live_bytes, stats.peak_bytes), (4, 3, 8, 16));
+}
+
+#[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
+fn an_exclusive_scope_runs_only_its_own_destructors_even_in_a_panic() {
+    let (mut arena, token) = (Arena::default(), Arc::new(()));
+    for older in 1..3 {
+        assert!(panics(|| arena.scope_mut(|scratch| {
+            scratch.alloc_owned(token.clone());
+            take(scratch, 5000);
+            panic!()
+        })));
+        assert_eq!(Arc::strong_count(&token), older);
+        arena.alloc_owned(token.clone());
+    }
 }

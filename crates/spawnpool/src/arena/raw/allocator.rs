@@ -5,67 +5,100 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use allocator_api2::alloc::{AllocError, Allocator};
+use super::bump::Bump;
+use super::values::{Bumps, cold};
+use crate::arena::{Arena, SyncArena};
+use crate::raw::{ForCollections, allocator_traits, with_block_provenance};
 
-use crate::arena::Arena;
-use crate::raw::with_block_provenance;
+struct InArena<'a, B>(&'a B);
 
-impl Arena {
-    /// # Safety
-    /// As for `Allocator::grow` or `shrink`.
-    unsafe fn resize(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Result<NonNull<[u8]>, AllocError> {
-        let memory = with_block_provenance(memory);
-        // SAFETY: it is a value of this arena with the old layout.
-        let resize = || unsafe { self.0.bump().resize_last(memory, old.size(), new.size()) };
-        if memory.addr().get().is_multiple_of(new.align()) && (resize() || new.size() <= old.size())
-        {
-            return Ok(NonNull::slice_from_raw_parts(memory, new.size()));
-        }
-        let moved = (&self).allocate(new)?;
-        // SAFETY: both hold the smaller size, and the new memory is apart from the old.
-        unsafe { moved.cast().copy_from_nonoverlapping(memory, old.size().min(new.size())) };
-        Ok(moved)
-    }
-}
-
-// SAFETY: memory stays valid until it is freed, or until a reset, the drop or the scope's end. None
-// of those three can happen while a reference lives.
-unsafe impl Allocator for &Arena {
-    #[inline]
-    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let memory = self.0.bump().alloc(layout).map_err(|_| AllocError)?;
-        Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
+// SAFETY: memory stays valid until it is freed, or until a reset, the drop or the scope's end. None of those three
+// can happen while the reference that is the allocator lives.
+unsafe impl<B: Bumps> ForCollections for InArena<'_, B> {
+    #[inline(always)]
+    fn alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
+        let bumps = self.0;
+        let quickly = bumps.quickly(
+            #[inline(always)]
+            |bump| bump.try_alloc(layout),
+        );
+        quickly.or_else(|| cold(move || bumps.alloc_layout_slowly(layout).ok()))
     }
 
     /// The last allocation gives its space back. The reset frees any other.
-    #[inline]
-    unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: it is a value of this arena with this layout, and is not used again.
-        unsafe { self.0.bump().free(with_block_provenance(memory), layout.size()) }
+    #[inline(always)]
+    unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
+        let (bumps, size) = (self.0, layout.size());
+        // SAFETY: it is a value of this arena with this size, and is not used again.
+        unsafe {
+            let is_done = |bump: &Bump| Some(bump.try_free(memory, size).is_some());
+            // A thread with no bump has no last value.
+            if size > 0 && bumps.quickly(is_done) == Some(false) {
+                let memory = with_block_provenance(memory);
+                cold(move || _ = bumps.slowly(|bump| Ok(bump.free_slowly(memory, size))));
+            }
+        }
     }
 
-    unsafe fn grow(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Result<NonNull<[u8]>, AllocError> {
-        // SAFETY: the two contracts are the same.
-        unsafe { self.resize(memory, old, new) }
-    }
-
-    unsafe fn shrink(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Result<NonNull<[u8]>, AllocError> {
-        // SAFETY: the two contracts are the same.
-        unsafe { self.resize(memory, old, new) }
+    #[inline(always)]
+    unsafe fn resize(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
+        let (bumps, memory) = (self.0, with_block_provenance(memory));
+        // A value of no size may seem to be the last of a thread that did not count it.
+        let can_grow_quickly = (1..=new.size()).contains(&old.size()) && new.align() <= old.align();
+        // SAFETY: it is a value of this arena with the old layout, which the caller gives up.
+        unsafe {
+            let in_place = |bump: &Bump| bump.try_resize(memory, old.size(), new.size());
+            if can_grow_quickly && bumps.quickly(in_place).is_some() {
+                return Some(memory);
+            }
+            resize_or_move(bumps, memory, old, new)
+        }
     }
 }
+
+/// # Safety
+/// As for `ForCollections::resize`, and `memory` has its block's provenance.
+#[inline(never)]
+unsafe fn resize_or_move(
+    bumps: &impl Bumps,
+    memory: NonNull<u8>,
+    old: Layout,
+    new: Layout,
+) -> Option<NonNull<u8>> {
+    // SAFETY: it is a value of this arena with the old layout. New memory is apart from it, and both hold the
+    // smaller size.
+    unsafe {
+        if new.size() <= old.size() && memory.addr().get().is_multiple_of(new.align()) {
+            _ = bumps.slowly(|bump| {
+                bump.scopes().note_peak();
+                Ok(bump.shrink(memory, old.size(), new.size()))
+            });
+            return Some(memory);
+        }
+        // If the current space has room for a copy, the value would have grown in place had it been the last.
+        let moved = match bumps.quickly(|bump| bump.try_alloc(new)) {
+            Some(moved) => moved,
+            None if new.size() <= old.size() || old.size() == 0 => {
+                bumps.alloc_layout_slowly(new).ok()?
+            }
+            None => {
+                let grow = |bump: &Bump| {
+                    bump.scopes().count_down().map_err(|refusal| bump.scopes().refuse(refusal))?;
+                    let (grown, _) = bump.grow((memory, old.size()), new.size(), new)?;
+                    if grown != memory {
+                        bump.count_value();
+                    }
+                    Ok(grown)
+                };
+                bumps.slowly(grow).ok()?
+            }
+        };
+        if moved != memory {
+            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
+        }
+        Some(moved)
+    }
+}
+
+allocator_traits!(&Arena, |arena| InArena(arena.0.bumps()));
+allocator_traits!(&SyncArena, |arena| InArena(arena.0.bumps()));

@@ -7,111 +7,132 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use crate::backing::Account;
-use crate::checks::{arena::space_for_guards, poison};
+use crate::checks::{arena::spread, poison};
 use crate::error::{Cause, Result};
-use crate::raw::{BlockStack, OwnedHeader};
+use crate::raw::OwnedHeader;
 
-/// The space in a block starts at a multiple of this.
-pub(super) const BLOCK_ALIGN: usize = 16;
-pub(super) const HEADER_BYTES: usize = ArenaBlock::BYTES.next_multiple_of(BLOCK_ALIGN);
+/// Every extent starts at a multiple of this, and has a multiple of it.
+pub(super) const GRANULE: usize = 16;
+pub(super) const HEADER_BYTES: usize = GRANULE;
 
+/// Some of a block's space. With guards it covers `spread` times as many addresses as it counts bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) start: *mut u8,
+    pub(super) bytes: usize,
+}
+
+impl Extent {
+    #[inline(always)]
+    pub(super) fn end(self, spread: usize) -> *mut u8 {
+        self.start.wrapping_add(self.bytes * spread)
+    }
+
+    /// The first `bytes`, and the rest.
+    #[inline(always)]
+    pub(super) fn split_at(self, bytes: usize, spread: usize) -> (Self, Self) {
+        let low = Self { start: self.start, bytes };
+        (low, Self { start: low.end(spread), bytes: self.bytes - bytes })
+    }
+
+    /// # Safety
+    /// The extent is ours, and nothing in it is needed.
+    #[inline(always)]
+    pub(super) unsafe fn poison(self, spread: usize) {
+        // SAFETY: an extent lies in a block, and the caller has given up its contents.
+        unsafe { poison::poison(NonNull::new_unchecked(self.start), self.bytes * spread) }
+    }
+}
+
+/// To whole granules. No block can hold what this saturates at.
+#[inline(always)]
+pub(super) fn round_up(bytes: usize) -> usize {
+    bytes.saturating_add(GRANULE - 1) & !(GRANULE - 1)
+}
+
+/// Both are in granules, so that the header takes only one. That limits a block to 64 GiB.
 pub(super) struct ArenaHeader {
-    /// What the block is charged, its header included.
-    bytes: usize,
+    granules: u32,
+    /// How far the end of its lowest hole is from the start of its space, or 0. See `free_space.rs`.
+    first_hole: Cell<u32>,
+}
+
+impl ArenaHeader {
+    fn new(space: usize) -> Self {
+        Self { granules: (space / GRANULE) as u32, first_hole: Cell::new(0) }
+    }
 }
 
 /// Dropping it leaks it; `free` returns it to the source.
 pub(super) type ArenaBlock = OwnedHeader<ArenaHeader>;
 
-/// What a block of `bytes` has for guards, beyond those bytes.
-fn guard_bytes(bytes: usize, account: &Account) -> usize {
-    if account.has_guards() { space_for_guards(bytes) } else { 0 }
+fn layout(space: usize, account: &Account) -> Option<Layout> {
+    let whole = space.checked_mul(spread(account.has_guards()))?.checked_add(HEADER_BYTES)?;
+    u32::try_from(whole / GRANULE).ok()?;
+    Layout::from_size_align(whole, GRANULE).ok()
 }
 
 impl ArenaBlock {
-    /// `bytes` includes the header.
-    pub(super) fn new(bytes: usize, account: &Account) -> Result<Self> {
-        let bytes = bytes.max(HEADER_BYTES);
-        let whole = bytes.saturating_add(guard_bytes(bytes, account));
-        let layout = Layout::from_size_align(whole, BLOCK_ALIGN)
-            .map_err(|_| account.error(Cause::OutOfMemory { asked: bytes }))?;
-        let memory = account.alloc(layout, bytes)?;
+    /// `space` is in whole granules, and is poisoned.
+    pub(super) fn new(space: usize, account: &Account) -> Result<Self> {
+        const { assert!(Self::BYTES <= HEADER_BYTES) };
+        let asked = space.saturating_add(HEADER_BYTES);
+        let layout =
+            layout(space, account).ok_or_else(|| account.error(Cause::OutOfMemory { asked }))?;
+        let memory = account.alloc(layout, asked)?;
         // SAFETY: the memory is fresh, aligned and large enough.
         unsafe {
-            poison::poison(memory.add(HEADER_BYTES), whole - HEADER_BYTES);
-            Ok(Self::write(memory, ArenaHeader { bytes }))
+            poison::poison(memory.add(HEADER_BYTES), layout.size() - HEADER_BYTES);
+            Ok(Self::write(memory, ArenaHeader::new(space)))
         }
+    }
+
+    /// # Safety
+    /// `extent` is all the space of a block that was dropped, and so has no other owner.
+    pub(super) unsafe fn around(extent: Extent) -> Self {
+        let header = ArenaHeader::new(extent.bytes);
+        // SAFETY: the header precedes the space in one allocation.
+        unsafe { Self::write(NonNull::new_unchecked(extent.start.sub(HEADER_BYTES)), header) }
     }
 
     /// # Safety
     /// `account` made it, and no value in it is used again.
     pub(super) unsafe fn free(self, account: &Account) {
-        let (bytes, whole) = (self.bytes(), self.bytes() + self.guard_bytes(account));
-        // SAFETY: `new` checked this layout, and allocated the block with it.
+        // SAFETY: `new` found this layout to be valid, and allocated the block with it.
         unsafe {
             account.free(
                 self.memory(),
-                Layout::from_size_align_unchecked(whole, BLOCK_ALIGN),
-                bytes,
+                layout(self.extent().bytes, account).unwrap_unchecked(),
+                self.bytes(),
             )
         };
     }
 
+    /// What it is charged.
     pub(super) fn bytes(&self) -> usize {
-        self.bytes
+        self.extent().bytes + HEADER_BYTES
     }
 
-    pub(super) fn space(&self) -> usize {
-        self.bytes - HEADER_BYTES
+    #[inline(always)]
+    pub(super) fn extent(&self) -> Extent {
+        Extent {
+            start: self.memory().as_ptr().wrapping_add(HEADER_BYTES),
+            bytes: self.granules as usize * GRANULE,
+        }
     }
 
-    pub(super) fn guard_bytes(&self, account: &Account) -> usize {
-        guard_bytes(self.bytes, account)
+    /// The end of its lowest hole, or null.
+    #[inline(always)]
+    pub(super) fn first_hole(&self) -> *mut u8 {
+        match self.first_hole.get() {
+            0 => core::ptr::null_mut(),
+            granules => self.extent().start.wrapping_add(granules as usize * GRANULE),
+        }
     }
 
-    pub(super) fn start(&self) -> NonNull<u8> {
-        // SAFETY: the space follows the header in one allocation.
-        unsafe { self.memory().add(HEADER_BYTES) }
-    }
-}
-
-/// A stack of blocks that can be changed through a shared reference.
-#[derive(Default)]
-pub(super) struct ArenaBlocks(Cell<BlockStack<ArenaHeader>>);
-
-impl ArenaBlocks {
-    #[inline]
-    pub(super) fn with<R>(&self, work: impl FnOnce(&mut BlockStack<ArenaHeader>) -> R) -> R {
-        let mut stack = self.0.take();
-        let result = work(&mut stack);
-        self.0.set(stack);
-        result
-    }
-
-    pub(super) fn push(&self, block: ArenaBlock) {
-        self.with(|stack| stack.push(block));
-    }
-
-    pub(super) fn pop(&self) -> Option<ArenaBlock> {
-        self.with(Iterator::next)
-    }
-
-    pub(super) fn pop_if(&self, is_wanted: impl FnOnce(&ArenaBlock) -> bool) -> Option<ArenaBlock> {
-        self.with(|stack| stack.iter().next().is_some_and(is_wanted)).then(|| self.pop())?
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.with(|stack| stack.is_empty())
-    }
-
-    pub(super) fn remove_first(
-        &self,
-        is_wanted: impl FnMut(&ArenaBlock) -> bool,
-    ) -> Option<ArenaBlock> {
-        self.with(|stack| stack.remove_first(is_wanted))
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.with(|stack| stack.iter().map(ArenaBlock::bytes).sum())
+    #[inline(always)]
+    pub(super) fn set_first_hole(&self, end: *mut u8) {
+        self.first_hole
+            .set((end.addr().saturating_sub(self.extent().start.addr()) / GRANULE) as u32);
     }
 }

@@ -1,392 +1,932 @@
-//! Bump allocation of bytes in one scope. The arena itself is the scope at depth 0.
+//! Bump allocation of bytes, for an arena or one of its scopes.
 //!
 //! ```text
-//! | values . . . | free . . . . . . . | inner scopes   |      the scope's current space
-//! ^ start        ^ origin + offset    ^ top            ^ end
+//! | link | values . . . | free . . . . . . . |      the current space
+//!                       ^ origin + offset    ^ end
 //! ```
 //!
-//! The offset goes on from space to space, so it is both the cursor and the live bytes that a budget
-//! reads. `free_space.rs` finds the next space.
+//! The offset goes on from space to space, so it is both the cursor and the live bytes that a budget reads. Each
+//! space but the first starts with a link to the one before, by which a rewind gives them back.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::blocks::{ArenaBlocks, BLOCK_ALIGN};
-use super::state::RawArena;
-use crate::arena::counts::FAST_DEPTHS;
+use super::blocks::{Extent, GRANULE, round_up};
+use super::free_space::{Placement, Request};
+use super::scopes::{LASTING_BUMPS, Scopes};
+use super::state::SMALLEST_PIECE;
 use crate::arena::cursor::{Cursor, MAX_OFFSET, Position};
 use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
-use crate::error::{Cause, Error, Result};
-use crate::raw::dangling;
-use crate::stats::{OwnerKind, Stats};
+use crate::error::Result;
+use crate::raw::{Guard, dangling};
 use crate::sys::invariant;
 
-pub(super) const NOWHERE: *mut u8 = core::ptr::without_provenance_mut(BLOCK_ALIGN);
+const LINK_BYTES: usize = GRANULE;
+/// An arena whose frame took less than this keeps its space, and lets its scopes keep theirs.
+const SMALL_FRAME_BYTES: usize = 4096;
 
-pub(in crate::arena) struct Bump {
-    cursor: NonNull<Cursor>,
-    /// On the fast path it is a multiple of `BLOCK_ALIGN`, so aligning the offset aligns the address.
-    origin: Cell<*mut u8>,
-    /// The highest that the cursor's limit may be. It is 0 for a scope with no cursor of its own, and for
-    /// one whose every value the recorder must see.
-    max_limit: usize,
-    pub(super) start: Cell<*mut u8>,
-    pub(super) top: Cell<*mut u8>,
-    pub(super) end: Cell<*mut u8>,
-    arena: NonNull<RawArena>,
-    /// Which cursor it has. A byte would make a scope a sixth slower on Zen 3.
-    pub(super) depth: usize,
-    /// Since the last reset, only the fast path has allocated.
-    pub(super) needs_only_rewind: Cell<bool>,
-    /// Its share of the counts' other bytes.
-    other_bytes: Cell<usize>,
-    /// Its live values, other than those that its cursor has not settled.
-    values: Cell<u64>,
-    /// The scopes that may be using the bytes from the top to the end.
-    pub(super) open_scopes: Cell<usize>,
-    /// For an inner scope: the one that it was opened on, and the start and end of the last space from there.
-    pub(super) parent: Option<NonNull<Bump>>,
-    pub(super) borrowed: Cell<(*mut u8, *mut u8)>,
-    /// The blocks that it has entered, the last on top.
-    pub(super) filled: ArenaBlocks,
-    /// One block for each overflow.
-    pub(super) overflows: ArenaBlocks,
-    pub(super) guards: ArenaGuards,
+#[derive(Clone, Copy)]
+pub(super) struct Space {
+    pub(super) extent: Extent,
+    has_link: bool,
+    /// It is all of a block from the fallback.
+    pub(super) is_overflow: bool,
 }
 
+impl Space {
+    const NONE: Self =
+        Self::in_block(Extent { start: core::ptr::without_provenance_mut(GRANULE), bytes: 0 });
+
+    pub(super) const fn in_block(extent: Extent) -> Self {
+        Self { extent, has_link: false, is_overflow: false }
+    }
+
+    pub(super) fn overflow(extent: Extent) -> Self {
+        Self { is_overflow: true, ..Self::in_block(extent) }
+    }
+
+    fn link_bytes(self) -> usize {
+        if self.has_link { LINK_BYTES } else { 0 }
+    }
+
+    /// The flags go in the low bits of the length, which is in whole granules.
+    fn as_link(self) -> (*mut u8, usize) {
+        let flags = usize::from(self.has_link) | usize::from(self.is_overflow) << 1;
+        (self.extent.start, self.extent.bytes | flags)
+    }
+
+    fn from_link((start, word): (*mut u8, usize)) -> Self {
+        let extent = Extent { start, bytes: word & !(GRANULE - 1) };
+        Self { extent, has_link: word & 1 != 0, is_overflow: word & 2 != 0 }
+    }
+}
+
+/// How much a rewind has to do. Anything but a move of the cursor brings it back to `SLOW`.
+mod rewind {
+    pub(super) const SLOW: u8 = 0;
+    /// Going back to a mark that was set since is only a move of the cursor.
+    pub(super) const QUICK_TO_MARK: u8 = 1;
+    /// So is going back to the start.
+    pub(super) const QUICK_TO_START: u8 = 2;
+}
+
+/// Where a bump was.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    position: Position,
+    frees: u64,
+}
+
+/// Precedes a value whose destructor has yet to run.
+pub(super) struct Finaliser {
+    next: Option<NonNull<Finaliser>>,
+    run: unsafe fn(NonNull<Finaliser>),
+}
+
+/// `spawnpool/fast_paths.hpp` has its first three words.
+#[repr(C)]
+pub(in crate::arena) struct Bump {
+    /// On the fast paths it is a multiple of `GRANULE`, so aligning the offset aligns the address.
+    origin: Cell<*mut u8>,
+    cursor: Cursor,
+    scopes: Cell<NonNull<Scopes>>,
+    /// One of `rewind`. Any thread may set it to `SLOW`.
+    rewind: AtomicU8,
+    /// It has taken space from the top of a hole, which is no place to start in.
+    is_displaced: Cell<bool>,
+    /// Its index in its scopes, or a higher number if it is deep.
+    depth: u32,
+    space: Cell<Space>,
+    /// Its live bytes that are not in the offset: all of them if it is deep, and else those past `MAX_OFFSET`.
+    other_bytes: Cell<usize>,
+    /// Newest first.
+    finalisers: Cell<Option<NonNull<Finaliser>>>,
+    /// For a deep scope within another: that one, whose unused space it has taken over.
+    donor: Cell<Option<NonNull<Bump>>>,
+    guards: ArenaGuards,
+}
+
+/// The fast paths. Each declines, and changes nothing, if there is more to do.
 impl Bump {
-    /// One with no space.
+    /// For a layout whose size is a constant multiple of its alignment, so that one addition does for both.
+    #[inline(always)]
+    pub(super) fn try_alloc_sized(&self, layout: Layout) -> Option<NonNull<u8>> {
+        if checks::ARE_ON || !(1..=MAX_OFFSET).contains(&layout.size()) || layout.align() > GRANULE
+        {
+            return self.try_alloc(layout);
+        }
+        let origin = self.origin.get();
+        let end = self.cursor.get().plus(layout.size()).counted().aligned_to(layout.align());
+        (end.offset() < self.cursor.limit.get()).then(|| {
+            self.cursor.set(end);
+            let memory = origin.wrapping_add(end.offset()).wrapping_sub(layout.size());
+            // SAFETY: the address is within the current space.
+            unsafe { NonNull::new_unchecked(memory) }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn try_alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
+        let (origin, position) = (self.origin.get(), self.cursor.get());
+        let start = match layout.align() {
+            _ if checks::ARE_ON => return None,
+            align @ ..=GRANULE => position.aligned_to(align),
+            align @ ..=MAX_OFFSET => {
+                position.plus(padding(origin.wrapping_add(position.offset()), align))
+            }
+            _ => return None,
+        };
+        // The offset is below 2^31 and the size at most `isize::MAX`, so the sum cannot wrap.
+        if start.offset() + layout.size() >= self.cursor.limit.get() {
+            return None;
+        }
+        self.cursor.set(start.plus(layout.size()).counted_without_wrapping()?);
+        // SAFETY: the address is within the current space, or is that of `Space::NONE`.
+        Some(unsafe { NonNull::new_unchecked(origin.wrapping_add(start.offset())) })
+    }
+
+    /// Changes the size of the last value where it is. A smaller one needs `note_peak` first, if its bytes are to
+    /// have been part of the peak.
     ///
     /// # Safety
-    /// `arena` and `parent` outlive its use, and stay where they are. No other scope uses the cursor
-    /// of `depth` meanwhile, unless that is `FAST_DEPTHS`.
+    /// `memory` is a value of `old` bytes in this arena, whose bytes past `new` are not used again.
     #[inline(always)]
-    pub(super) unsafe fn new(arena: &RawArena, depth: usize, parent: Option<&Self>) -> Self {
-        arena.counts.cursors[depth].limit.set(0);
+    pub(super) unsafe fn try_resize(
+        &self,
+        memory: NonNull<u8>,
+        old: usize,
+        new: usize,
+    ) -> Option<()> {
+        let position = self.cursor.get();
+        let end = position.offset().wrapping_sub(old).wrapping_add(new);
+        let fits =
+            !checks::ARE_ON && self.ends_at(memory, old, position) && end < self.cursor.limit.get();
+        fits.then(|| self.cursor.set(position.minus(old).plus(new)))
+    }
+
+    /// Frees a value at once if it is the last. Any other waits for the rewind.
+    ///
+    /// # Safety
+    /// `memory` is a value of `size` bytes in this arena, and is not used again. The size is not zero.
+    #[cfg(any(feature = "allocator-api2", std_allocator))]
+    #[inline(always)]
+    pub(super) unsafe fn try_free(&self, memory: NonNull<u8>, size: usize) -> Option<()> {
+        let position = self.cursor.get();
+        if !self.ends_at(memory, size, position) {
+            return Some(());
+        }
+        let is_quick =
+            !checks::ARE_ON && position.offset().wrapping_sub(size) < self.cursor.limit.get();
+        is_quick.then(|| {
+            self.scopes().note_peak();
+            self.cursor.set(position.minus(size));
+            self.cursor.frees.increment();
+        })
+    }
+
+    /// Whether a value is the last in the current space. Another thread's may end where this space starts.
+    #[inline(always)]
+    fn ends_at(&self, memory: NonNull<u8>, size: usize, position: Position) -> bool {
+        memory.as_ptr().wrapping_add(size) == self.origin.get().wrapping_add(position.offset())
+            && memory.as_ptr() >= self.space.get().extent.start
+    }
+
+    #[inline(always)]
+    pub(super) fn can_rewind_quickly(&self) -> bool {
+        !checks::ARE_ON && self.rewind.load(Relaxed) == rewind::QUICK_TO_START
+    }
+
+    /// # Safety
+    /// `can_rewind_quickly` has just held, the peak has been noted, and no value is used again.
+    #[inline(always)]
+    pub(super) unsafe fn empty_quickly(&self) {
+        let (position, frees) = (self.cursor.get(), self.cursor.frees.get());
+        self.cursor.set(position.minus(position.offset()));
+        self.cursor.frees.advance_to(frees + position.counted_since(frees));
+    }
+
+    /// # Safety
+    /// It is the outermost bump, no scope is open, and no value is used again.
+    #[inline(always)]
+    pub(super) unsafe fn reset(&self) {
+        // SAFETY: the caller has given up the values, and with no scope open the offset is all that is live.
+        unsafe {
+            if self.can_rewind_quickly() {
+                self.scopes().earlier_peak.raise_to(self.offset());
+                self.empty_quickly();
+            } else {
+                self.reset_slowly();
+            }
+        }
+    }
+
+    /// `None` if going back would take more than `rewind_to` does, such as telling older destructors from newer.
+    #[inline(always)]
+    pub(super) fn mark(&self) -> Option<Mark> {
+        let is_possible =
+            !checks::ARE_ON && (self.rewind.load(Relaxed) != rewind::SLOW || self.allow_marks());
+        is_possible.then(|| Mark { position: self.cursor.get(), frees: self.cursor.frees.get() })
+    }
+
+    /// # Safety
+    /// It is the outermost bump, and no scope is open. It gave `mark`, and has given no other since. No value from
+    /// before that has been resized or freed, and none from after it is used again.
+    #[inline(always)]
+    pub(super) unsafe fn rewind_to(&self, mark: Mark) {
+        if self.rewind.load(Relaxed) == rewind::SLOW {
+            // SAFETY: the caller has given up the values after the mark.
+            return unsafe { self.rewind_slowly_to(mark) };
+        }
+        let position = self.cursor.get();
+        let values = position.counted_after(mark.position);
+        self.scopes().earlier_peak.raise_to(position.offset());
+        self.cursor.set(position.with_offset(mark.position.offset()));
+        self.cursor.frees.advance_to(mark.frees + values);
+    }
+
+    /// # Safety
+    /// `finaliser` is fresh memory in this bump. `run` may be called with it once, from the end of this call on.
+    #[inline(always)]
+    pub(super) unsafe fn add_finaliser(
+        &self,
+        finaliser: NonNull<Finaliser>,
+        run: unsafe fn(NonNull<Finaliser>),
+    ) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            finaliser.write(Finaliser { next: self.finalisers.replace(Some(finaliser)), run })
+        };
+        self.rewind.store(rewind::SLOW, Relaxed);
+    }
+}
+
+/// Its numbers.
+impl Bump {
+    /// One with no space. `settle` must follow before it is used.
+    #[inline]
+    pub(super) fn new(depth: usize) -> Self {
         Self {
-            cursor: NonNull::from(&arena.counts.cursors[depth]),
-            origin: Cell::new(NOWHERE),
-            max_limit: if depth < FAST_DEPTHS { arena.max_limit.get() } else { 0 },
-            start: Cell::new(NOWHERE),
-            top: Cell::new(NOWHERE),
-            arena: NonNull::from(arena),
-            depth,
-            needs_only_rewind: Cell::new(true),
+            origin: Cell::new(Space::NONE.extent.start),
+            cursor: Cursor::default(),
+            scopes: Cell::new(NonNull::dangling()),
+            rewind: AtomicU8::new(rewind::SLOW),
+            is_displaced: Cell::new(false),
+            depth: depth.try_into().unwrap_or(u32::MAX),
+            space: Cell::new(Space::NONE),
             other_bytes: Cell::new(0),
-            values: Cell::new(0),
-            end: Cell::new(NOWHERE),
-            open_scopes: Cell::new(0),
-            parent: parent.map(NonNull::from),
-            borrowed: Cell::new((NOWHERE, NOWHERE)),
-            filled: ArenaBlocks::default(),
-            overflows: ArenaBlocks::default(),
+            finalisers: Cell::new(None),
+            donor: Cell::new(None),
             guards: ArenaGuards::default(),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn arena(&self) -> &RawArena {
-        // SAFETY: it outlives this scope.
-        unsafe { self.arena.as_ref() }
+    /// # Safety
+    /// `scopes` stays where it is while this bump is used.
+    #[inline]
+    pub(super) unsafe fn settle(&self, scopes: &Scopes) {
+        self.scopes.set(scopes.into());
     }
 
     #[inline(always)]
-    fn cursor(&self) -> &Cursor {
-        // SAFETY: it is part of the arena.
-        unsafe { self.cursor.as_ref() }
+    pub(super) fn scopes(&self) -> &Scopes {
+        // SAFETY: the caller of `settle` keeps them alive.
+        unsafe { self.scopes.get().as_ref() }
     }
 
-    /// The addresses of what the fast path uses: the cursor and the origin.
-    #[cfg(feature = "__unsized")]
-    pub(super) fn fast_path(&self) -> [NonNull<()>; 2] {
-        [self.cursor.cast(), NonNull::from(&self.origin).cast()]
+    #[inline(always)]
+    pub(super) fn depth(&self) -> usize {
+        self.depth as usize
+    }
+
+    #[inline(always)]
+    fn is_deep(&self) -> bool {
+        self.depth() >= LASTING_BUMPS
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(&self) -> usize {
+        self.cursor.get().offset()
+    }
+
+    pub(super) fn allocs(&self) -> u64 {
+        self.cursor.allocs()
+    }
+
+    pub(super) fn frees(&self) -> u64 {
+        self.cursor.frees.get()
+    }
+
+    fn live_bytes(&self) -> usize {
+        self.other_bytes.get() + self.offset()
     }
 
     /// The next free address.
-    #[inline(always)]
-    pub(super) fn top(&self) -> *mut u8 {
-        self.origin.get().wrapping_add(self.cursor().get().offset())
+    #[inline]
+    fn top(&self) -> *mut u8 {
+        self.origin.get().wrapping_add(self.offset())
     }
 
-    #[inline(always)]
-    pub(super) fn free_bytes(&self) -> usize {
-        self.top.get().addr() - self.top().addr()
+    /// What the values and their padding take of the current space.
+    #[inline]
+    fn used_bytes(&self) -> usize {
+        let space = self.space.get();
+        self.top().addr() - space.extent.start.addr() - space.link_bytes() - self.guards.shift()
     }
 
-    #[inline(always)]
-    pub(super) fn lent_bytes(&self) -> usize {
-        self.end.get().addr() - self.top.get().addr()
+    #[inline]
+    fn free_bytes(&self) -> usize {
+        let space = self.space.get();
+        space.extent.bytes - space.link_bytes() - self.used_bytes()
     }
 
-    /// The memory is valid until this scope is reset or ends.
-    #[inline(always)]
-    pub(in crate::arena) fn alloc(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let (origin, position) = (self.origin.get(), self.cursor().get());
-        if !checks::ARE_ON
-            && (1..=MAX_OFFSET).contains(&layout.size())
-            && layout.align() <= MAX_OFFSET
-        {
-            // No part is over `MAX_OFFSET`, so no sum reaches the count.
-            let after = |start: Position| start.plus(layout.size()).counted();
-            let end = match layout.align() {
-                // So it is for every type, and then one addition does for both steps.
-                align @ ..=BLOCK_ALIGN if layout.size().is_multiple_of(align) => {
-                    after(position).aligned_to(align)
-                }
-                align @ ..=BLOCK_ALIGN => after(position.aligned_to(align)),
-                align => {
-                    after(position.plus(padding(origin.wrapping_add(position.offset()), align)))
-                }
-            };
-            if end.offset() <= self.cursor().limit.get() {
-                invariant!(
-                    origin.addr() % BLOCK_ALIGN == 0,
-                    "aligning the offset aligns the address"
-                );
-                self.cursor().set(end);
-                let memory = origin.wrapping_add(end.offset()).wrapping_sub(layout.size());
-                // SAFETY: the address is within the current space.
-                return Ok(unsafe { NonNull::new_unchecked(memory) });
-            }
-        }
-        self.alloc_slow(layout)
+    #[inline]
+    fn spread(&self) -> usize {
+        if checks::ARE_ON { self.scopes().arena().spread() } else { 1 }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn alloc_slow(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let placed = self.arena().account.count_down().and_then(|()| self.place(layout));
-        // A frame may have disabled the fast path.
-        self.set_top(self.top.get());
-        self.note_use();
-        let memory = placed.map_err(|error| self.refuse(error))?;
-        self.cursor().set(self.cursor().get().counted());
-        self.move_cursor(0);
-        Ok(memory)
-    }
-
-    /// What the recorder knows this scope's values by. Only an inner scope can lack a cursor, and it never moves.
+    /// What the recorder knows its values by.
     fn key(&self) -> usize {
-        match self.depth {
-            FAST_DEPTHS => core::ptr::from_ref(self).addr(),
-            _ => self.cursor.addr().get(),
+        core::ptr::from_ref(self).addr()
+    }
+
+    pub(super) fn disable_fast_paths(&self) {
+        self.cursor.limit.set(0);
+        self.rewind.store(rewind::SLOW, Relaxed);
+    }
+
+    fn has_fast_paths(&self) -> bool {
+        !checks::ARE_ON && !self.is_deep() && !self.scopes().is_recorded()
+    }
+
+    /// Puts the cursor at `top` in the current space, with this many live bytes. Every slow path ends with it.
+    #[inline]
+    fn move_to(&self, top: *mut u8, live_bytes: usize) {
+        let offset = match live_bytes {
+            _ if self.is_deep() => 0,
+            ..=MAX_OFFSET => live_bytes,
+            _ => live_bytes % GRANULE,
+        };
+        let (scopes, other_bytes) = (self.scopes(), live_bytes - offset);
+        self.origin.set(top.wrapping_sub(offset));
+        self.cursor.set(self.cursor.get().with_offset(offset));
+        if other_bytes != self.other_bytes.get() {
+            scopes.other_bytes.add(other_bytes.wrapping_sub(self.other_bytes.replace(other_bytes)));
+            self.rewind.store(rewind::SLOW, Relaxed);
         }
+        if self.has_fast_paths() {
+            invariant!(
+                self.origin.get().addr() % GRANULE == 0,
+                "aligning the offset aligns the address"
+            );
+            self.cursor.limit.set((offset + self.free_bytes()).min(MAX_OFFSET) + 1);
+        }
+        scopes.arena().account.dirty.mark();
+    }
+
+    #[inline]
+    fn move_by(&self, bytes: isize) {
+        self.move_to(
+            self.top().wrapping_offset(bytes),
+            self.live_bytes().wrapping_add_signed(bytes),
+        );
+    }
+
+    pub(super) fn count_value(&self) {
+        self.cursor.count_and_settle();
+        if self.is_deep() {
+            self.scopes().deep_allocs.increment();
+        }
+        self.scopes().arena().account.dirty.mark();
+    }
+
+    fn count_frees(&self, values: u64) {
+        self.cursor.frees.add(values);
+        if self.is_deep() {
+            self.scopes().deep_frees.add(values);
+        }
+    }
+}
+
+/// Values, on the slow paths.
+impl Bump {
+    /// The memory is valid until this bump goes back past it.
+    pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<NonNull<u8>> {
+        let scopes = self.scopes();
+        let placed = scopes.count_down().and_then(|()| self.place(layout, false));
+        let memory = placed.map_err(|refusal| scopes.refuse(refusal))?;
+        self.count_value();
+        Ok(memory)
     }
 
     /// Finds memory, and counts neither a value nor a refusal.
-    pub(super) fn place(&self, layout: Layout) -> Result<NonNull<u8>> {
-        self.guard_last_value(layout.align());
+    #[inline]
+    fn place(&self, layout: Layout, will_grow: bool) -> Result<NonNull<u8>> {
         if layout.size() == 0 {
+            self.move_by(0);
             return Ok(dangling(layout));
         }
-        let needed = || padding(self.top(), layout.align()).saturating_add(layout.size());
-        let memory = match needed() > self.free_bytes() {
-            true => self.next_space(layout)?,
-            false => None,
-        };
-        let memory = memory.unwrap_or_else(|| {
-            self.move_cursor(needed().cast_signed());
-            // SAFETY: the value ends at the cursor, within the current space.
-            unsafe { NonNull::new_unchecked(self.top().sub(layout.size())) }
-        });
-        // SAFETY: these bytes were free space until now.
-        unsafe { self.note_allocated(memory, 0, layout.size()) };
-        Ok(memory)
+        loop {
+            self.guard_last_value(layout.align());
+            let padding = padding(self.top(), layout.align());
+            let needed = padding.saturating_add(layout.size());
+            if needed <= self.free_bytes() {
+                // SAFETY: the value is within the current space.
+                let memory = unsafe { NonNull::new_unchecked(self.top().add(padding)) };
+                self.move_by(needed.cast_signed());
+                // SAFETY: these bytes were free space until now.
+                unsafe { self.note_allocated(memory, 0, layout.size()) };
+                return Ok(memory);
+            }
+            self.make_room(layout, needed, will_grow)?;
+        }
     }
 
     /// Notifies the checks and the recorder that `value` has grown.
     ///
     /// # Safety
-    /// Its bytes from `old` to `new` were free space until now.
+    /// Its bytes from `old` to `new` were free space until now, and it ends at the cursor.
     #[inline(always)]
     unsafe fn note_allocated(&self, value: NonNull<u8>, old: usize, new: usize) {
-        if self.arena().account.is_recorded() && new > old {
-            let bytes = self.arena().unrecorded_bytes().cast_unsigned();
-            self.arena().account.note_value(OwnerKind::Arena, self.key(), new - old, bytes);
-        }
+        let scopes = self.scopes();
         // SAFETY: free space is poisoned.
         unsafe {
-            self.guards.after_alloc(
-                value,
-                (value.add(old), new - old),
-                self.top(),
-                &self.arena().account,
-            )
+            self.guards.after_alloc(value, (value.add(old), new - old), &scopes.arena().account)
         };
+        scopes.record_value(self.key(), new - old);
     }
 
-    /// Moves the cursor within the current space, and the live bytes with it.
-    fn move_cursor(&self, bytes: isize) {
-        let wanted = self.cursor().get().offset().wrapping_add_signed(bytes);
-        let offset = match wanted {
-            _ if self.depth == FAST_DEPTHS => 0,
-            ..=MAX_OFFSET => wanted,
-            _ => wanted % BLOCK_ALIGN,
-        };
-        self.needs_only_rewind.set(false);
-        self.values.set(self.values.get() + self.cursor().settle_at(offset));
-        if offset != wanted {
-            self.add_other_bytes(wanted.wrapping_sub(offset));
-            self.origin.set(self.origin.get().wrapping_add(wanted.wrapping_sub(offset)));
-            self.set_top(self.top.get());
+    #[inline(always)]
+    fn guard_last_value(&self, next_align: usize) {
+        if checks::ARE_ON {
+            let (room, account) = (self.guard_room(), &self.scopes().arena().account);
+            // SAFETY: the current space has that much room for guards, which is poisoned from the cursor on.
+            let shift = unsafe { self.guards.before_alloc(self.top(), room, next_align, account) };
+            self.origin.set(self.origin.get().wrapping_add(shift));
         }
-        self.note_use();
     }
 
-    /// Must follow a change in the counts, other than by the fast path, and a call of `set_top`.
-    #[inline(always)]
-    pub(super) fn note_use(&self) {
-        self.arena().account.dirty.mark();
+    /// The addresses that the current space covers beyond its bytes.
+    fn guard_room(&self) -> usize {
+        self.space.get().extent.bytes * (self.spread() - 1)
     }
 
-    /// It wraps, so it can also subtract.
-    pub(super) fn add_other_bytes(&self, bytes: usize) {
-        self.other_bytes.set(self.other_bytes.get().wrapping_add(bytes));
-        self.arena().counts.other_bytes.add(bytes);
-    }
-
-    #[inline(always)]
-    pub(super) fn set_top(&self, top: *mut u8) {
-        self.top.set(top);
-        self.cursor()
-            .limit
-            .set(top.addr().wrapping_sub(self.origin.get().addr()).min(self.max_limit));
-    }
-
-    /// Goes on in other memory.
+    /// Makes a value larger: to `wanted` if possible, and at least to `least` bytes. Gives its memory and its size.
+    /// If that is other memory, the caller copies the value. A refusal is counted, but no value.
     ///
     /// # Safety
-    /// It is free, starts at a multiple of `BLOCK_ALIGN`, and is this scope's until it is reset or ends.
-    #[inline(always)]
-    pub(super) unsafe fn enter(&self, (start, end): (*mut u8, *mut u8), space_for_guards: usize) {
-        let position = self.cursor().get().aligned_to(BLOCK_ALIGN);
-        self.cursor().set(position);
-        // SAFETY: the two contracts are the same.
-        unsafe { self.enter_at(position.offset(), (start, end), space_for_guards) };
-        self.note_use();
-    }
-
-    /// # Safety
-    /// As for `enter`. `offset` is the cursor's, and is a multiple of `BLOCK_ALIGN`.
-    #[inline(always)]
-    pub(super) unsafe fn enter_at(
+    /// `memory` is a value of `old` bytes in this arena, and `least` lies between that and the size of `wanted`.
+    pub(super) unsafe fn grow(
         &self,
-        offset: usize,
-        (start, end): (*mut u8, *mut u8),
-        space_for_guards: usize,
-    ) {
-        self.origin.set(start.wrapping_sub(offset));
-        self.start.set(start);
-        self.set_top(end);
-        self.end.set(end);
-        self.guards.begin_block(space_for_guards);
+        (memory, old): (NonNull<u8>, usize),
+        least: usize,
+        wanted: Layout,
+    ) -> Result<(NonNull<u8>, usize)> {
+        let in_place = || {
+            let is_aligned = memory.addr().get().is_multiple_of(wanted.align());
+            let is_last = || old > 0 && self.ends_at(memory, old, self.cursor.get());
+            if !(is_aligned && is_last()) {
+                return None;
+            }
+            if least - old > self.free_bytes() {
+                self.extend(least - old, wanted.size() - old);
+            }
+            // Taking space may have recalled this bump's own.
+            let new = wanted.size().min(old + self.free_bytes());
+            (new >= least && is_last()).then(|| {
+                self.move_by((new - old).cast_signed());
+                // SAFETY: the bytes past the old size were free space.
+                unsafe { self.note_allocated(memory, old, new) };
+                (memory, new)
+            })
+        };
+        let moved = |size: usize| {
+            // SAFETY: the size is at most that of `wanted`, which has the same alignment.
+            let layout = unsafe { Layout::from_size_align_unchecked(size, wanted.align()) };
+            self.place(layout, true).map(|memory| (memory, size))
+        };
+        if let Some(grown) = in_place() {
+            return Ok(grown);
+        }
+        // The first refusal has recalled all unused space, of which some may follow the value.
+        let grown = moved(wanted.size()).or_else(|refusal| match in_place() {
+            Some(grown) => Ok(grown),
+            None if least < wanted.size() => moved(least),
+            None => Err(refusal),
+        });
+        grown.map_err(|refusal| self.scopes().refuse(refusal))
     }
 
-    #[inline]
-    fn is_last(&self, memory: NonNull<u8>, size: usize) -> bool {
-        let cursor = self.top();
-        size > 0
-            && memory.as_ptr().wrapping_add(size) == cursor
-            && memory.as_ptr() >= self.start.get()
-    }
-
-    /// Changes the size of a value where it is, if it is the last and there is space. Bytes that it
-    /// gives up are free again.
+    /// Gives back the bytes of a value from `new` on, if it is the last. Returns whether it was.
     ///
     /// # Safety
-    /// `memory` is a value of `old` bytes in this scope, whose bytes past `new` are not used again.
-    #[inline]
-    pub(super) unsafe fn resize_last(&self, memory: NonNull<u8>, old: usize, new: usize) -> bool {
-        if !self.is_last(memory, old) || new.saturating_sub(old) > self.free_bytes() {
+    /// `memory` is a value of `old` bytes in this arena, whose bytes past `new` are not used again.
+    pub(super) unsafe fn shrink(&self, memory: NonNull<u8>, old: usize, new: usize) -> bool {
+        if new >= old || !self.ends_at(memory, old, self.cursor.get()) {
             return false;
         }
-        if new < old {
-            self.arena().counts.note_peak();
-        }
-        self.move_cursor(new.wrapping_sub(old).cast_signed());
-        // SAFETY: the bytes between the two sizes are in the current space, and have changed hands.
-        unsafe {
-            match new.checked_sub(old) {
-                Some(_) => self.note_allocated(memory, old, new),
-                None => poison::poison(memory.add(new), old - new),
-            }
-        }
+        self.move_by(-(old - new).cast_signed());
+        // SAFETY: the caller has given up these bytes.
+        unsafe { poison::poison(memory.add(new), old - new) };
         if new == 0 {
             self.guards.forget_last_value();
         }
-        self.arena().record_live_bytes();
+        self.scopes().record_live_bytes();
         true
     }
 
-    /// Frees a value at once, if it is the last. Any other waits for the reset.
+    /// # Safety
+    /// As for `try_free`.
+    #[cfg(any(feature = "allocator-api2", std_allocator))]
+    pub(super) unsafe fn free_slowly(&self, memory: NonNull<u8>, size: usize) {
+        self.scopes().note_peak();
+        // SAFETY: none of its bytes is used again.
+        if unsafe { self.shrink(memory, size, 0) } {
+            self.count_frees(1);
+        }
+    }
+}
+
+/// Spaces.
+impl Bump {
+    /// Whether it takes whole holes, as an arena does that has its blocks to itself.
+    fn is_alone(&self) -> bool {
+        let scopes = self.scopes();
+        self.depth == 0
+            && !scopes.is_crowded.get()
+            && !scopes.arena().is_shared()
+            && scopes.job().is_none()
+    }
+
+    /// What to ask for when it needs `least` more bytes.
+    fn request(&self, least: usize, place: Placement) -> Request {
+        let (least, scopes) = (round_up(least), self.scopes());
+        if self.is_alone() {
+            return Request { least, enough: least.max(SMALLEST_PIECE), most: usize::MAX, place };
+        }
+        let most = if !self.is_deep() {
+            self.live_bytes().clamp(SMALLEST_PIECE, scopes.arena().piece_bytes()).max(least)
+        } else {
+            // Nothing can recall what a deep scope leaves unused, but the next one within it takes that over.
+            let is_passed_on = self.donor.get().is_some() && place != Placement::High;
+            least.saturating_add(self.live_bytes() / 8).max(if is_passed_on {
+                SMALLEST_PIECE
+            } else {
+                0
+            })
+        };
+        Request { least, enough: round_up(most), most: round_up(most), place }
+    }
+
+    /// Gets `needed` free bytes at the cursor, or else enters a space that holds `layout`.
+    #[inline(never)]
+    fn make_room(&self, layout: Layout, needed: usize, will_grow: bool) -> Result<()> {
+        let scopes = self.scopes();
+        if self.depth > 0 {
+            scopes.is_crowded.set(true);
+        }
+        if self.extend(needed, needed) {
+            return Ok(());
+        }
+        self.give_up_unused(0);
+        let outlasts_others = match self.depth() {
+            0 => scopes.is_crowded.get() && !scopes.arena().is_shared() && scopes.job().is_none(),
+            depth => scopes.has_scope_within(depth),
+        };
+        let place = if outlasts_others && !will_grow { Placement::High } else { Placement::Low };
+        let padding = layout.align().saturating_sub(GRANULE);
+        let least = (layout.size() + padding).saturating_add(self.next_link_bytes());
+        let space = scopes.acquire(self.request(least, place), layout.size())?;
+        if place == Placement::High {
+            self.is_displaced.set(true);
+        }
+        // SAFETY: the space has just been acquired.
+        unsafe { self.enter(space) };
+        Ok(())
+    }
+
+    fn next_link_bytes(&self) -> usize {
+        if self.space.get().extent.bytes > 0 { LINK_BYTES } else { 0 }
+    }
+
+    /// Lengthens the current space, if a hole follows it, to have at least `least` free bytes.
+    fn extend(&self, least: usize, wanted: usize) -> bool {
+        let (space, free) = (self.space.get(), self.free_bytes());
+        if space.extent.bytes == 0 || space.is_overflow {
+            return false;
+        }
+        let mut request =
+            self.request(least - free, Placement::At(space.extent.end(self.spread())));
+        request.most = request.most.max(round_up(wanted - free));
+        // SAFETY: the extent has just been taken.
+        self.scopes()
+            .take(request)
+            .map(|extent| unsafe { self.enter(Space::in_block(extent)) })
+            .is_some()
+    }
+
+    /// Goes on in `new`, which joins the current space if it follows that.
     ///
     /// # Safety
-    /// `memory` is a value of `size` bytes in this scope, and is not used again.
-    #[cfg(feature = "allocator-api2")]
+    /// It is not empty, and its scopes have it from the arena for this bump alone.
+    unsafe fn enter(&self, mut new: Space) {
+        self.rewind.store(rewind::SLOW, Relaxed);
+        let mut old = self.space.get();
+        if old.extent.end(self.spread()) == new.extent.start && !old.is_overflow && !new.is_overflow
+        {
+            old.extent.bytes += new.extent.bytes;
+            self.space.set(old);
+            return self.move_by(0);
+        }
+        self.guard_last_value(1);
+        // The rest of the old space counts as padding, so that a rewind can tell from the live bytes where a mark is.
+        let live_bytes = self.live_bytes() + self.free_bytes();
+        new.has_link = old.extent.bytes > 0;
+        if new.has_link {
+            // SAFETY: the space has at least a granule, which is ours.
+            unsafe {
+                poison::write_note(NonNull::new_unchecked(new.extent.start).cast(), old.as_link())
+            };
+        }
+        self.space.set(new);
+        self.guards.begin_space(0);
+        self.move_to(new.extent.start.wrapping_add(new.link_bytes()), live_bytes);
+    }
+
+    /// Goes back to the end of the space before the current one, with `live_bytes`, and gives the space that it left.
+    ///
+    /// # Safety
+    /// No value in the current space is used again, and no guard in it is checked again.
+    unsafe fn leave(&self, live_bytes: usize) -> Space {
+        self.rewind.store(rewind::SLOW, Relaxed);
+        let (left, spread) = (self.space.get(), self.spread());
+        let used = Extent {
+            start: left.extent.start,
+            bytes: self.top().addr() - left.extent.start.addr(),
+        };
+        let mut before = Space::NONE;
+        // SAFETY: `enter` wrote the link, and all before the cursor is given up.
+        unsafe {
+            if left.has_link {
+                before = Space::from_link(poison::read_note(
+                    NonNull::new_unchecked(left.extent.start).cast(),
+                ));
+            }
+            used.poison(1);
+        }
+        self.space.set(before);
+        self.guards.begin_space(self.guard_room());
+        self.move_to(before.extent.end(spread), live_bytes);
+        left
+    }
+
+    /// Cuts the current space short, to `margin` free bytes or half of them, and gives the part that it lost.
+    fn cut_unused(&self, margin: usize) -> Option<Space> {
+        let (mut space, spread) = (self.space.get(), self.spread());
+        let margin = margin.min(self.free_bytes() / 2) & !(GRANULE - 1);
+        if self.used_bytes() + margin == 0 {
+            // SAFETY: it has no value, and so no guard.
+            return (space.extent.bytes > 0).then(|| unsafe { self.leave(self.live_bytes()) });
+        }
+        // Guards may have moved the cursor further than the bytes account for, and the last value's is still to come.
+        let covered = (self.top().addr() - space.extent.start.addr() + self.guards.pending(spread))
+            .div_ceil(spread);
+        let kept = round_up(covered.max(space.link_bytes() + self.used_bytes())) + margin;
+        if kept >= space.extent.bytes || space.is_overflow {
+            return None;
+        }
+        let unused;
+        (space.extent, unused) = space.extent.split_at(kept, spread);
+        self.space.set(space);
+        self.rewind.store(rewind::SLOW, Relaxed);
+        self.move_by(0);
+        Some(Space::in_block(unused))
+    }
+
+    /// Gives the arena the free part of the current space, but for `margin` bytes or half of it.
     #[inline]
-    pub(super) unsafe fn free(&self, memory: NonNull<u8>, size: usize) {
-        // SAFETY: none of its bytes is used again.
-        if unsafe { self.resize_last(memory, size, 0) } {
-            self.values.set(self.values.get() - 1);
-            self.arena().counts.add_frees(1);
+    pub(super) fn give_up_unused(&self, margin: usize) {
+        if self.space.get().extent.bytes > 0
+            && let Some(unused) = self.cut_unused(margin)
+        {
+            // SAFETY: this bump had it, and it has been poisoned since its last value.
+            unsafe { self.scopes().give_back(unused) };
         }
     }
 
-    /// Counts every value as freed, and moves the offset back to 0.
-    #[inline(always)]
-    pub(super) fn rewind(&self) {
-        self.arena().counts.add_frees(self.cursor().settle_at(0));
-        self.note_use();
-    }
-
-    /// What must follow `rewind` unless `needs_only_rewind`.
-    pub(super) fn rewind_the_rest(&self) {
-        self.arena().counts.add_frees(self.values.take());
-        self.add_other_bytes(self.other_bytes.get().wrapping_neg());
-        self.needs_only_rewind.set(true);
-        self.arena().account.note_end(OwnerKind::Arena, self.key());
-        self.arena().record_live_bytes();
-    }
-
-    /// Its live bytes, other than its share of the other bytes.
-    #[inline(always)]
-    pub(super) fn offset(&self) -> usize {
-        self.cursor().get().offset()
-    }
-
-    #[inline(always)]
-    pub(super) fn guard_last_value(&self, next_align: usize) {
-        if checks::ARE_ON {
-            // SAFETY: `enter` began the current space, which the cursor is in.
-            let shift =
-                unsafe { self.guards.before_alloc(self.top(), next_align, &self.arena().account) };
-            self.origin.set(self.origin.get().wrapping_add(shift));
-            self.top.set(self.top.get().wrapping_add(shift));
-            self.end.set(self.end.get().wrapping_add(shift));
+    /// For a new deep scope. In a recursion, each takes over what the one before has left, and searches no hole.
+    ///
+    /// # Safety
+    /// `parent` has the same scopes, and stays where it is until this bump has been emptied.
+    pub(super) unsafe fn inherit_space(&self, parent: &Self) {
+        if parent.is_deep() {
+            self.donor.set(Some(parent.into()));
+            // SAFETY: the parent has given it up.
+            parent.cut_unused(0).into_iter().for_each(|space| unsafe { self.enter(space) });
         }
     }
 
+    /// Makes sure that `bytes` more fit at the cursor, or in a hole.
+    pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
+        let scopes = self.scopes();
+        if bytes <= self.free_bytes() || self.extend(bytes, bytes) {
+            return Ok(());
+        }
+        self.give_up_unused(0);
+        let reserved = scopes.reserve(bytes.saturating_add(self.next_link_bytes()));
+        if self.depth == 0 {
+            // It is to take that hole whole, with one link.
+            scopes.is_crowded.set(false);
+        }
+        reserved.map_err(|refusal| scopes.refuse(refusal))
+    }
+}
+
+/// Rewinds, on the slow paths.
+impl Bump {
+    #[inline(never)]
+    fn allow_marks(&self) -> bool {
+        let is_possible =
+            self.has_fast_paths() && self.other_bytes.get() == 0 && self.finalisers.get().is_none();
+        if is_possible {
+            let space = self.space.get();
+            let is_at_start = !space.has_link && !space.is_overflow && !self.is_displaced.get();
+            let state = if is_at_start { rewind::QUICK_TO_START } else { rewind::QUICK_TO_MARK };
+            self.rewind.store(state, Relaxed);
+            self.scopes().arena().account.dirty.mark();
+        }
+        is_possible
+    }
+
+    /// # Safety
+    /// As for `reset`.
+    #[inline(never)]
+    unsafe fn reset_slowly(&self) {
+        // SAFETY: the caller has given up the values.
+        unsafe { self.empty_and(|| ()) }
+    }
+
+    /// Frees every value, and then calls `then`, even if a destructor panics.
+    ///
+    /// # Safety
+    /// No value is used again.
     #[inline]
-    pub(super) fn array<T>(&self, len: usize) -> Result<Layout> {
-        let too_large =
-            || self.arena().account.error(Cause::TooLarge { count: len, size: size_of::<T>() });
-        Layout::array::<T>(len).map_err(|_| self.refuse(too_large()))
+    pub(super) unsafe fn empty_and(&self, mut then: impl FnMut()) {
+        // SAFETY: the caller has given up the values.
+        unsafe {
+            self.finalise_and(|| {
+                self.free_down_to(0, 0);
+                then();
+            })
+        }
     }
 
-    pub(super) fn refuse(&self, error: Error) -> Error {
-        self.arena().account.refuse(error)
+    /// # Safety
+    /// As for `rewind_to`, but other marks may have been given and rewound to since.
+    #[inline(never)]
+    pub(super) unsafe fn rewind_slowly_to(&self, Mark { position, frees }: Mark) {
+        // SAFETY: there was no finaliser at the mark, and the offset was all of the live bytes.
+        unsafe {
+            self.finalise_and(|| {
+                self.free_down_to(position.offset(), position.counted_since(frees))
+            })
+        }
     }
 
-    pub(in crate::arena) fn stats(&self) -> Stats {
-        self.arena().stats()
+    /// Runs every destructor and then `free`, even if one panics.
+    ///
+    /// # Safety
+    /// No value with a finaliser is used again.
+    #[inline]
+    unsafe fn finalise_and(&self, mut free: impl FnMut()) {
+        let finalise = || {
+            while let Some(finaliser) = self.finalisers.get() {
+                // SAFETY: it is live until the bump goes back, and leaves the list before it runs.
+                unsafe {
+                    let Finaliser { next, run } = finaliser.read();
+                    self.finalisers.set(next);
+                    run(finaliser);
+                }
+            }
+        };
+        let _rest = Guard::new((), |()| {
+            finalise();
+            free();
+        });
+        finalise();
+    }
+
+    /// Goes back to when it had this many live bytes and values. With checks or a recorder, both are 0.
+    ///
+    /// # Safety
+    /// No value from after that is used again.
+    #[inline(never)]
+    unsafe fn free_down_to(&self, live_bytes: usize, live_values: u64) {
+        let (scopes, freed) = (self.scopes(), self.live_bytes() - live_bytes);
+        scopes.note_peak();
+        scopes.record_end(self.key());
+        self.guard_last_value(1);
+        // SAFETY: every guard is still where it was put.
+        unsafe { self.guards.check_all(&scopes.arena().account) };
+        self.count_frees(self.allocs() - self.frees() - live_values);
+
+        let mut has_left_a_space = false;
+        while self.space.get().has_link
+            && (live_bytes == 0 || self.live_bytes() - live_bytes > self.used_bytes())
+        {
+            // SAFETY: all values in the current space came after the mark.
+            unsafe {
+                scopes.give_back(self.leave(self.live_bytes().saturating_sub(self.used_bytes())))
+            };
+            has_left_a_space = true;
+        }
+        let (space, top) = (self.space.get(), self.top());
+        let start = match live_bytes {
+            0 => space.extent.start,
+            _ => top.wrapping_sub(self.live_bytes() - live_bytes),
+        };
+        // SAFETY: these bytes of the current space held only values that are given up.
+        unsafe { Extent { start, bytes: top.addr() - start.addr() }.poison(1) };
+        self.guards.begin_space(0);
+        self.move_to(start, live_bytes);
+        scopes.record_live_bytes();
+
+        if self.is_deep() {
+            return self.return_last_space();
+        }
+        if self.depth == 0 && scopes.job().is_some() {
+            return self.give_up_unused(0);
+        }
+        self.prepare_for_next_use(freed, has_left_a_space || space.is_overflow);
+        self.allow_marks();
+    }
+
+    /// For a deep scope that has ended.
+    fn return_last_space(&self) {
+        let Some(space) = self.cut_unused(0) else { return };
+        // SAFETY: the donor outlasts this scope, and the space is unused.
+        unsafe {
+            match self.donor.get().map(|donor| donor.as_ref()) {
+                Some(donor) if donor.can_take_back(space) => donor.enter(space),
+                _ => self.scopes().give_back(space),
+            }
+        }
+    }
+
+    fn can_take_back(&self, space: Space) -> bool {
+        let own = self.space.get();
+        !own.is_overflow
+            && !space.is_overflow
+            && own.extent.end(self.spread()) == space.extent.start
+            && space.extent.bytes <= 4 * SMALLEST_PIECE
+    }
+
+    /// After a rewind of `freed` bytes, finds one space that would hold them, so that the next can be quick.
+    fn prepare_for_next_use(&self, freed: usize, needs_another: bool) {
+        let (scopes, arena) = (self.scopes(), self.scopes().arena());
+        let is_reset = self.depth == 0 && self.live_bytes() == 0;
+        let is_whole_arena = self.depth == 0 && !arena.is_shared();
+        let was_displaced = (is_reset || self.depth > 0) && self.is_displaced.take();
+        let piece = arena.piece_bytes();
+        let wanted = round_up(freed + freed / 4).clamp(SMALLEST_PIECE, piece);
+        let is_large = freed > if is_whole_arena { piece.min(SMALL_FRAME_BYTES) } else { piece };
+        let has_too_much = !is_whole_arena && self.free_bytes() > piece.min(4 * wanted);
+        if !(needs_another || was_displaced || is_large || has_too_much) {
+            return;
+        }
+        // What idle scopes keep would otherwise stay above the hole that this leaves, and split the free space.
+        if is_large || was_displaced {
+            scopes.recall_from_idle();
+            if is_reset {
+                scopes.is_crowded.set(false);
+            }
+        }
+        self.give_up_unused(0);
+        let link = self.next_link_bytes();
+        let extent = if is_whole_arena {
+            let take = |least| scopes.take(self.request(least, Placement::Low));
+            take(freed + link + 1).or_else(|| take(link + 1))
+        } else {
+            let request = Request::exactly(wanted + link);
+            let may_grow = needs_another
+                && !is_large
+                && scopes.job().is_none()
+                && !scopes.is_ending_frame.get();
+            scopes
+                .take(request)
+                .or_else(|| may_grow.then(|| arena.grow_for_speed(request.least))?)
+                .or_else(|| scopes.take(Request { least: link + GRANULE, ..request }))
+        };
+        // SAFETY: the extent has just been taken.
+        extent.into_iter().for_each(|extent| unsafe { self.enter(Space::in_block(extent)) });
     }
 }
 
 #[inline(always)]
-pub(super) fn padding(address: *mut u8, align: usize) -> usize {
+fn padding(address: *mut u8, align: usize) -> usize {
     address.addr().wrapping_neg() & (align - 1)
 }

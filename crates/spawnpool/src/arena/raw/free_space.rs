@@ -1,322 +1,256 @@
-//! Where a scope's space comes from, and where it goes back to.
+//! The holes in an arena's blocks: the space that no scope or thread has taken.
 //!
-//! The arena's spaces are blocks. A scope borrows its space from the top of its parent's, so that both
-//! can allocate, and takes blocks of its own only when the parent has too little.
+//! ```text
+//! | header | a scope's | hole ..... note | the arena's own | hole ... note |
+//! ```
+//!
+//! Each block lists its holes in address order, and neighbours merge. So space comes back whole, in whatever order
+//! scopes end. A hole's note is in its last granule, where taking from the bottom leaves it.
 
 #![allow(unsafe_code)]
 
-use core::alloc::Layout;
-use core::ptr::NonNull;
+use core::ptr::{NonNull, null_mut};
 
-use super::blocks::{ArenaBlock, BLOCK_ALIGN, HEADER_BYTES};
-use super::bump::{Bump, NOWHERE, padding};
-use crate::arena::counts::{ALL_IDLE, FAST_DEPTHS};
-use crate::checks::arena::GUARD_BYTES;
+use super::blocks::{ArenaBlock, ArenaHeader, Extent, GRANULE};
 use crate::checks::{self, poison};
-use crate::error::{Cause, Result};
+use crate::raw::BlockStack;
 use crate::sys::invariant;
 
-/// What a scope starts with, if its parent has twice that.
-const FIRST_BORROWED_BYTES: usize = 4096;
+/// What a scope wants. All three sizes are in whole granules, and none is less than the one before.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) least: usize,
+    /// It gets the first hole that has this much, or else the largest.
+    pub(super) enough: usize,
+    pub(super) most: usize,
+    pub(super) place: Placement,
+}
 
-impl Bump {
-    #[inline(always)]
-    fn parent(&self) -> Option<&Self> {
-        // SAFETY: a scope outlives the scopes that are opened on it.
-        self.parent.map(|parent| unsafe { parent.as_ref() })
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    /// From the bottom of a hole, where it can grow.
+    Low,
+    /// From the top, out of the way of scopes that end sooner.
+    High,
+    /// Only from a hole that starts here.
+    At(*mut u8),
+}
+
+impl Request {
+    pub(super) fn exactly(bytes: usize) -> Self {
+        Self { least: bytes, enough: bytes, most: bytes, place: Placement::Low }
     }
 
-    /// Enters a space that holds `layout`. Or the value overflows, and this gives its memory.
-    pub(super) fn next_space(&self, layout: Layout) -> Result<Option<NonNull<u8>>> {
-        let (arena, account) = (self.arena(), &self.arena().account);
-        let space = layout.size() + layout.align().saturating_sub(BLOCK_ALIGN);
-        self.needs_only_rewind.set(false);
-        self.leave_if_unused();
-        let is_fixed = !arena.policy.grows || account.source().buffer_space(BLOCK_ALIGN).is_some();
-        if !self.wants_guards() && self.borrow(space, space, is_fixed) {
-            return Ok(None);
+    pub(super) fn at_most(self, bytes: usize) -> Self {
+        let most = self.most.min(bytes & !(GRANULE - 1)).max(self.least);
+        Self { enough: self.enough.min(most), most, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct HoleNote {
+    /// The end of the next hole, or null.
+    next: *mut u8,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+struct ListedHole {
+    /// The end of the hole before, or null.
+    before: *mut u8,
+    end: *mut u8,
+    note: HoleNote,
+}
+
+pub(super) struct FreeSpace {
+    /// The smallest first, so that small values leave the large blocks whole.
+    blocks: BlockStack<ArenaHeader>,
+    spread: checks::IfOn<usize>,
+    /// The bytes in no hole.
+    taken: usize,
+}
+
+impl FreeSpace {
+    pub(super) fn new() -> Self {
+        Self { blocks: BlockStack::default(), spread: [1; _], taken: 0 }
+    }
+
+    #[inline(always)]
+    fn spread(&self) -> usize {
+        self.spread.first().copied().unwrap_or(1)
+    }
+
+    pub(super) fn taken(&self) -> usize {
+        self.taken
+    }
+
+    #[inline(always)]
+    fn holes(block: &ArenaBlock) -> impl Iterator<Item = ListedHole> {
+        let (mut before, mut end) = (null_mut(), block.first_hole());
+        core::iter::from_fn(move || {
+            // SAFETY: every link but null is the end of a hole, which has its note.
+            let note = (!end.is_null()).then(|| unsafe { poison::read_note(note_at(end)) })?;
+            let hole = ListedHole { before, end, note };
+            (before, end) = (end, note.next);
+            Some(hole)
+        })
+    }
+
+    #[inline(always)]
+    fn extent_of(&self, hole: ListedHole) -> Extent {
+        let bytes = hole.note.bytes;
+        Extent { start: hole.end.wrapping_sub(bytes * self.spread()), bytes }
+    }
+
+    #[inline(always)]
+    fn block_of(&self, address: *mut u8) -> Option<&ArenaBlock> {
+        self.blocks.iter().find(|block| {
+            let Extent { start, bytes } = block.extent();
+            address.addr().wrapping_sub(start.addr()) < bytes * self.spread()
+        })
+    }
+
+    #[inline]
+    fn find(&self, request: Request) -> Option<(&ArenaBlock, ListedHole)> {
+        if let Placement::At(start) = request.place {
+            let block = self.block_of(start)?;
+            let hole = Self::holes(block).find(|hole| hole.end > start)?;
+            let fits = self.extent_of(hole).start == start && hole.note.bytes >= request.least;
+            return fits.then_some((block, hole));
         }
-        let block = match arena.spare_with(space) {
-            Some(block) => block,
-            None if arena.policy.grows => match arena
-                .grow(space, self.free_bytes() + self.lent_bytes())
-            {
-                Ok(block) => block,
-                Err(error) => return self.borrow(space, space, true).then_some(None).ok_or(error),
-            },
-            None if arena.policy.falls_back => return self.overflow(layout, space).map(Some),
-            None => {
-                let (asked, reserved) = (layout.size(), account.reserved());
-                return Err(account.error(Cause::ArenaFull { asked, reserved }));
+        let (mut largest, mut to_beat) = (None, request.least - 1);
+        for block in self.blocks.iter() {
+            for hole in Self::holes(block) {
+                if hole.note.bytes >= request.enough {
+                    return Some((block, hole));
+                } else if hole.note.bytes > to_beat {
+                    (largest, to_beat) = (Some((block, hole)), hole.note.bytes);
+                }
+            }
+        }
+        largest
+    }
+
+    /// The extent is the caller's until it gives it back, and is poisoned.
+    pub(super) fn take(&mut self, request: Request) -> Option<Extent> {
+        invariant!(request.least >= GRANULE, "an extent can hold a hole's note");
+        let (block, hole) = self.find(request)?;
+        let (whole, spread) = (self.extent_of(hole), self.spread());
+        let bytes = whole.bytes.min(request.most);
+        let rest = HoleNote { bytes: whole.bytes - bytes, ..hole.note };
+        // SAFETY: all three notes are in holes of this block.
+        let taken = unsafe {
+            if rest.bytes == 0 {
+                erase_note(hole.end);
+                link(block, hole.before, rest.next);
+                whole
+            } else if request.place == Placement::High {
+                let (low, high) = whole.split_at(rest.bytes, spread);
+                erase_note(hole.end);
+                poison::write_note(note_at(high.start), rest);
+                link(block, hole.before, low.end(spread));
+                high
+            } else {
+                poison::write_note(note_at(hole.end), rest);
+                whole.split_at(bytes, spread).0
             }
         };
-        // This may be the only block that there can be, so a scope leaves it to an arena that has none.
-        let root =
-            core::iter::successors(Some(self), |scope| scope.parent()).last().unwrap_or(self);
-        let is_for_root = self.parent.is_some() && root.filled.is_empty() && !self.wants_guards();
-        if is_for_root {
-            root.enter_block(block);
-            if !self.borrow(space, space, is_fixed) {
-                // It holds the value, but not along with what the arena must keep.
-                root.leave_block().into_iter().for_each(|block| self.enter_block(block));
+        self.taken += bytes;
+        Some(taken)
+    }
+
+    /// # Safety
+    /// `extent` is not empty, was taken from here, and is not used again. With checks, it is poisoned.
+    pub(super) unsafe fn give_back(&mut self, extent: Extent) {
+        self.taken -= extent.bytes;
+        // SAFETY: a block stays listed while any of it is taken.
+        let block = unsafe { self.block_of(extent.start).unwrap_unchecked() };
+        let (mut before, mut end) = (null_mut(), extent.end(self.spread()));
+        let mut note = HoleNote { next: null_mut(), bytes: extent.bytes };
+        for hole in Self::holes(block) {
+            if hole.end < extent.start {
+                before = hole.end;
+            } else if hole.end == extent.start {
+                note.bytes += hole.note.bytes;
+                // SAFETY: the note has been read, and the merged hole gets another.
+                unsafe { erase_note(hole.end) };
+            } else if self.extent_of(hole).start == end {
+                (end, note.next) = (hole.end, hole.note.next);
+                note.bytes += hole.note.bytes;
+                break;
+            } else {
+                invariant!(self.extent_of(hole).start > end, "no granule is given back twice");
+                note.next = hole.end;
+                break;
             }
-        } else {
-            self.enter_block(block);
         }
-        Ok(None)
-    }
-
-    /// Only a whole block has space for guards.
-    #[inline(always)]
-    fn wants_guards(&self) -> bool {
-        self.arena().account.has_guards() && self.arena().policy.grows
-    }
-
-    fn enter_block(&self, block: ArenaBlock) {
-        let start = block.start().as_ptr();
-        // SAFETY: the block is free, and stays in `filled` until the reset or the scope's end.
+        // SAFETY: `end` is that of the merged hole, and `before` that of the hole below it.
         unsafe {
-            self.enter((start, start.add(block.space())), block.guard_bytes(&self.arena().account))
-        };
-        self.filled.push(block);
+            poison::write_note(note_at(end), note);
+            link(block, before, end);
+        }
     }
 
-    /// Gives up the current space, if it is a block that has no value and is not lent.
-    fn leave_block(&self) -> Option<ArenaBlock> {
-        let start = self.start.get();
-        let is_unused = self.top() == start && self.lent_bytes() == 0;
-        let block = self.filled.pop_if(|block| is_unused && block.start().as_ptr() == start)?;
-        // SAFETY: there is no memory to vouch for.
-        unsafe { self.enter((NOWHERE, NOWHERE), 0) };
+    /// Makes all of a new block a hole. Every block of an arena has the same `spread`.
+    pub(super) fn add(&mut self, block: ArenaBlock, spread: usize) {
+        let extent = block.extent();
+        self.spread = [spread; _];
+        self.blocks.insert(block, |other| other.extent().bytes > extent.bytes);
+        self.taken += extent.bytes;
+        // SAFETY: nobody has had the block's space, which `ArenaBlock::new` has poisoned.
+        unsafe { self.give_back(extent) };
+    }
+
+    fn is_spare(block: &ArenaBlock) -> bool {
+        Self::holes(block).next().is_some_and(|hole| hole.note.bytes == block.extent().bytes)
+    }
+
+    /// What the blocks that are all one hole are charged.
+    pub(super) fn spare_bytes(&self) -> usize {
+        self.blocks.iter().filter(|block| Self::is_spare(block)).map(ArenaBlock::bytes).sum()
+    }
+
+    /// The largest hole in a block that is in use.
+    pub(super) fn largest_gap(&self) -> usize {
+        let holes = self.blocks.iter().filter(|block| !Self::is_spare(block)).flat_map(Self::holes);
+        holes.map(|hole| hole.note.bytes).fold(0, usize::max)
+    }
+
+    /// Unlists a block that is all one hole. All of its space is poisoned.
+    pub(super) fn remove_spare(&mut self) -> Option<ArenaBlock> {
+        let block = self.blocks.remove_first(Self::is_spare)?;
+        // SAFETY: nothing leads to the block's only hole any more.
+        unsafe { erase_note(block.first_hole()) };
         Some(block)
     }
+}
 
-    fn leave_if_unused(&self) {
-        // SAFETY: it is our block, and has had no value since it was last poisoned.
-        self.leave_block().into_iter().for_each(|block| unsafe { self.arena().keep(block) });
+/// # Safety
+/// A granule of a block ends at `end`.
+#[inline(always)]
+unsafe fn note_at(end: *mut u8) -> NonNull<HoleNote> {
+    // SAFETY: the granule is in the same block.
+    unsafe { NonNull::new_unchecked(end.sub(GRANULE)).cast() }
+}
+
+/// # Safety
+/// A hole ends at `end`, whose note is not read again.
+#[inline(always)]
+unsafe fn erase_note(end: *mut u8) {
+    // SAFETY: the note's granule is free.
+    unsafe { poison::poison(note_at(end).cast(), GRANULE) }
+}
+
+/// # Safety
+/// `before` is null or the end of a hole of `block`, and so is `next`.
+#[inline(always)]
+unsafe fn link(block: &ArenaBlock, before: *mut u8, next: *mut u8) {
+    if before.is_null() {
+        return block.set_first_hole(next);
     }
-
-    fn overflow(&self, layout: Layout, space: usize) -> Result<NonNull<u8>> {
-        let block = ArenaBlock::new(space.saturating_add(HEADER_BYTES), &self.arena().account)?;
-        // SAFETY: `space` allows for the most padding that this can be.
-        let memory = unsafe { block.start().add(padding(block.start().as_ptr(), layout.align())) };
-        self.overflows.push(block);
-        self.add_other_bytes(space);
-        self.arena().counts.overflows.increment();
-        Ok(memory)
-    }
-
-    /// Enters a space of at least this size from the parent, if that or its own parents have one.
-    ///
-    /// Unless this is the last resort, a parent keeps as much as it lends. It would otherwise move on
-    /// for a small value, and leave behind a space that is nearly empty once the scope has ended.
-    fn borrow(&self, least: usize, wanted: usize, is_last_resort: bool) -> bool {
-        let Some(parent) = self.parent() else { return false };
-        let spare = |parent: &Self| match is_last_resort {
-            true => parent.free_bytes().saturating_sub(BLOCK_ALIGN),
-            false => parent.free_bytes().saturating_sub(parent.lent_bytes() + BLOCK_ALIGN) / 2,
-        };
-        if spare(parent) < least {
-            // Twice the space, so that the parent need not borrow again for each scope that it opens.
-            let doubled = least.saturating_add(BLOCK_ALIGN).saturating_mul(2);
-            let needed = if is_last_resort { doubled / 2 } else { doubled };
-            if !parent.borrow(needed, needed.saturating_add(least), is_last_resort) {
-                return false;
-            }
-        }
-        let (low, high) = self.borrowed.get();
-        // If a younger scope has borrowed since, its part is stuck behind this one until this scope
-        // ends. Taking as much again makes that rare.
-        let so_far = if parent.top.get() == low {
-            (high.addr() - low.addr()) / 8
-        } else {
-            parent.lent_bytes()
-        };
-        let wanted = wanted.max(so_far).max(FIRST_BORROWED_BYTES);
-        let space = parent.lend(wanted.min(spare(parent)).min(parent.free_bytes() / 2).max(least));
-        self.borrowed.set((space.0, if space.1 == low { high } else { space.1 }));
-        self.needs_only_rewind.set(false);
-        // SAFETY: the parent has given it up until this scope ends.
-        unsafe { self.enter(space, 0) };
-        true
-    }
-
-    /// Gives up at least this many bytes from the top. There must be `BLOCK_ALIGN` more than that.
-    #[inline(always)]
-    fn lend(&self, bytes: usize) -> (*mut u8, *mut u8) {
-        invariant!(bytes + BLOCK_ALIGN <= self.free_bytes(), "only free space is lent");
-        let high = self.top.get();
-        let low = high.wrapping_sub(bytes).map_addr(|address| address & !(BLOCK_ALIGN - 1));
-        self.set_top(low);
-        // A guard would move the top.
-        self.guards.begin_block(0);
-        (low, high)
-    }
-
-    /// # Safety
-    /// This scope stays where it is, and is not reset, while the scope is used.
-    #[inline(always)]
-    pub(super) unsafe fn open_scope(&self) -> Self {
-        let idle = &self.arena().idle_cursors;
-        let depth = (idle.get() | 1 << FAST_DEPTHS).trailing_zeros() as usize;
-        idle.set(idle.get() & idle.get().wrapping_sub(1));
-        self.open_scopes.set(self.open_scopes.get() + 1);
-        // SAFETY: the cursor was idle, so its offset is 0, and the space is the scope's until it ends.
-        unsafe {
-            let scope = Self::new(self.arena(), depth, Some(self));
-            let bytes = (self.free_bytes() / 2).min(FIRST_BORROWED_BYTES);
-            if bytes >= BLOCK_ALIGN && !self.wants_guards() {
-                scope.borrowed.set(self.lend(bytes));
-                scope.enter_at(0, scope.borrowed.get(), 0);
-                self.note_use();
-            }
-            scope
-        }
-    }
-
-    /// # Safety
-    /// It came from `open_scope`, and neither it nor any of its values is used again.
-    #[inline(always)]
-    pub(super) unsafe fn close_scope(&self) {
-        let (arena, Some(parent)) = (self.arena(), self.parent()) else { return };
-        let (low, high) = self.borrowed.get();
-        parent.open_scopes.set(parent.open_scopes.get() - 1);
-        let top = match parent.open_scopes.get() {
-            0 => parent.end.get(),
-            _ if parent.top.get() == low => {
-                parent.top.get().wrapping_add((high.addr() - low.addr()).min(parent.lent_bytes()))
-            }
-            _ => parent.top.get(),
-        };
-        if checks::ARE_ON {
-            self.check_and_poison();
-            // SAFETY: these bytes are in the parent's space, and no open scope has them.
-            unsafe {
-                poison::poison(
-                    NonNull::new_unchecked(parent.top.get()),
-                    top.addr() - parent.top.get().addr(),
-                )
-            };
-        }
-        parent.set_top(top);
-        match (parent.depth, self.depth, arena.idle_cursors.get()) == (0, 1, ALL_IDLE & !0b10) {
-            // The usual case, in which no other scope has any bytes.
-            true => arena.counts.earlier_peak.raise_to(
-                arena.counts.other_bytes.get().wrapping_add(parent.offset() + self.offset()),
-            ),
-            false => arena.counts.note_peak(),
-        }
-        self.rewind();
-        if !self.needs_only_rewind.get() {
-            // SAFETY: no value is used again.
-            unsafe { self.return_blocks(parent) };
-        }
-        arena.idle_cursors.set((arena.idle_cursors.get() | 1 << self.depth) & ALL_IDLE);
-    }
-
-    /// # Safety
-    /// No value of this scope is used again.
-    #[inline(never)]
-    unsafe fn return_blocks(&self, parent: &Self) {
-        // An arena that is used only for scopes gets the largest block, so that the next has space.
-        if parent.parent.is_none() && !self.wants_guards() && !self.filled.is_empty() {
-            parent.leave_if_unused();
-            if parent.filled.is_empty() {
-                self.filled.pop().into_iter().for_each(|block| parent.enter_block(block));
-            }
-        }
-        // SAFETY: the two contracts are the same.
-        unsafe { self.release() };
-    }
-
-    /// Frees every value, and starts again in the first block.
-    ///
-    /// # Safety
-    /// It is no scope. No value, and no scope that was opened on it, is used again.
-    #[inline(always)]
-    pub(super) unsafe fn reset(&self) {
-        if checks::ARE_ON || !self.needs_only_rewind.get() {
-            // SAFETY: the two contracts are the same.
-            return unsafe { self.reset_slow() };
-        }
-        self.arena().counts.earlier_peak.raise_to(self.offset());
-        self.rewind();
-    }
-
-    /// # Safety
-    /// As for `reset`.
-    #[inline(never)]
-    unsafe fn reset_slow(&self) {
-        if checks::ARE_ON {
-            self.check_and_poison();
-        }
-        self.arena().counts.note_peak();
-        self.rewind();
-        // SAFETY: no value is used again, and there is no memory to vouch for.
-        unsafe {
-            self.release();
-            self.enter((NOWHERE, NOWHERE), 0);
-        }
-        self.open_scopes.set(0);
-        self.arena().spare_with(0).into_iter().for_each(|block| self.enter_block(block));
-    }
-
-    /// Gives up every block. The offset has been rewound.
-    ///
-    /// # Safety
-    /// No value is used again, and nor is the current space.
-    unsafe fn release(&self) {
-        self.rewind_the_rest();
-        // SAFETY: the blocks are ours, and with checks they have just been poisoned.
-        unsafe {
-            while let Some(block) = self.overflows.pop() {
-                block.free(&self.arena().account);
-            }
-            while let Some(block) = self.filled.pop() {
-                self.arena().keep(block);
-            }
-        }
-    }
-
-    /// Checks every guard, and poisons what the values took in its blocks. They have all ended.
-    fn check_and_poison(&self) {
-        self.guard_last_value(1);
-        let account = &self.arena().account;
-        // SAFETY: the blocks are ours, and their guards have been poisoned since they were made.
-        unsafe {
-            self.guards.check_all(account);
-            self.overflows.with(|blocks| {
-                for block in blocks.iter() {
-                    let (guard, bytes) =
-                        (block.start().add(block.space()), block.guard_bytes(account));
-                    poison::check_guard(block.start(), guard, bytes.min(GUARD_BYTES), account);
-                }
-            });
-            // The current block is used up to the cursor. Guards may have pushed any other to its very end.
-            self.filled.with(|blocks| {
-                for block in blocks.iter() {
-                    let used = match block.start().as_ptr() == self.start.get()
-                        && self.lent_bytes() == 0
-                    {
-                        true => self.top().addr() - block.start().addr().get(),
-                        false => block.space() + block.guard_bytes(account),
-                    };
-                    poison::poison(block.start(), used);
-                }
-            });
-        }
-    }
-
-    pub(in crate::arena) fn reserve(&self, bytes: usize) -> Result<()> {
-        if bytes <= self.free_bytes() {
-            return Ok(());
-        }
-        self.leave_if_unused();
-        self.arena().reserve(bytes).map_err(|error| self.refuse(error))
-    }
-
-    pub(in crate::arena) fn trim(&self) {
-        self.leave_if_unused();
-        self.arena().trim();
+    // SAFETY: the hole has its note.
+    unsafe {
+        let note = note_at(before);
+        poison::write_note(note, HoleNote { next, ..poison::read_note(note) });
     }
 }

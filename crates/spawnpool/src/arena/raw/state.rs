@@ -1,38 +1,61 @@
-//! What an arena shares with its scopes: the counts, and the blocks that hold no value.
+//! What all scopes and threads of an arena share: its blocks, and when it takes or frees one.
 
 #![allow(unsafe_code)]
 
-use core::cell::Cell;
+use alloc::boxed::Box;
+use core::cell::UnsafeCell;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::blocks::{ArenaBlock, ArenaBlocks, BLOCK_ALIGN, HEADER_BYTES};
-use crate::arena::counts::{ALL_IDLE, ArenaCounts};
-use crate::backing::{AllocatorState, Backed, Policy};
-use crate::checks::poison;
-use crate::error::Result;
+use super::blocks::{ArenaBlock, Extent, GRANULE, HEADER_BYTES, round_up};
+use super::free_space::{FreeSpace, Request};
+use super::scopes::Scopes;
+use super::workers::Workers;
+use crate::backing::{AllocatorState, Backed, Config, Policy, register};
+use crate::budget::{Registered, limits};
+use crate::checks::{arena::spread, poison};
+use crate::error::{Cause, Result};
+use crate::raw::Guard;
 use crate::stats::{OwnerKind, Stats};
+use crate::sys::relax;
+use crate::sys::sync::{Gauge, Lock};
 
 const FIRST_BLOCK_BYTES: usize = 512;
-/// Only an oversized value or `reserve` makes a larger block.
-const MAX_BLOCK_BYTES: usize = 1 << 20;
+/// Past this, a block adds an eighth to what is reserved. So there are few blocks to search, however large the arena.
+const LARGE_BLOCK_BYTES: usize = 1 << 20;
+/// The bounds of `piece_bytes`.
+pub(super) const SMALLEST_PIECE: usize = 256;
+const LARGEST_PIECE: usize = 64 * 1024;
+/// This many pieces fit under an arena's limit, or in one that cannot grow.
+const PIECES_IN_A_LIMIT: usize = 64;
+/// How long a thread waits for space that another is just adding. That may be its own caller, so it must give up.
+const WAITING_ROUNDS: u32 = 500;
 
 pub(super) type RawArena = Backed<ArenaState>;
 
-pub(super) struct ArenaState {
-    pub(super) counts: ArenaCounts,
-    /// A bit for each cursor that no scope has.
-    pub(super) idle_cursors: Cell<usize>,
-    pub(super) policy: Policy,
-    /// In the order in which they were last used.
-    spare: ArenaBlocks,
-    /// The most that `reserve` was asked for.
-    promised: Cell<usize>,
-    /// What a scope with a cursor has as its own.
-    pub(super) max_limit: Cell<usize>,
-    /// The live bytes as the recorder has them.
-    recorded_bytes: Cell<usize>,
+#[expect(clippy::large_enum_variant, reason = "an `Arena` finds its scopes without another load")]
+pub(super) enum Users {
+    One(Scopes),
+    Many(Box<Workers>),
 }
 
-// SAFETY: other threads use only the counts, which are atomic.
+pub(super) struct ArenaState {
+    pub(super) users: Users,
+    policy: Policy,
+    /// Guards `free_space` and the gauges below, if there are many users.
+    lock: Lock,
+    free_space: UnsafeCell<FreeSpace>,
+    /// The most that `reserve` was asked for.
+    promised: Gauge,
+    /// The highest live bytes of which its users know nothing: those of jobs, and of workers in earlier frames.
+    earlier_peak: Gauge,
+    most_reserved: Gauge,
+    /// The threads that are recalling space or adding a block.
+    threads_adding: AtomicUsize,
+}
+
+// SAFETY: other threads read only the counts of an `Arena`, which are atomic. A `SyncArena`'s free space is behind
+// the lock, and each of its workers behind a claim.
 unsafe impl Sync for ArenaState {}
 
 impl AllocatorState for ArenaState {
@@ -43,131 +66,301 @@ impl AllocatorState for ArenaState {
     }
 
     fn counts(&self) -> Stats {
-        self.counts.stats()
+        let mut stats = Stats::default();
+        self.for_each_user(|scopes| stats.add(&scopes.stats()));
+        if self.is_shared() {
+            // The workers' peaks need not have come at once.
+            stats.peak_bytes = stats.peak_bytes.min(self.most_reserved.get()).max(stats.live_bytes);
+        }
+        Stats { peak_bytes: stats.peak_bytes.max(self.earlier_peak.get()), ..stats }
     }
 
     fn disable_fast_paths(&self) {
-        self.counts.cursors.iter().for_each(|cursor| cursor.limit.set(0));
+        self.for_each_user(Scopes::disable_fast_paths);
+    }
+
+    fn set_frozen(&self, is_frozen: bool) {
+        self.lock.set_frozen(is_frozen);
     }
 }
 
 impl ArenaState {
-    pub(super) fn new(policy: Policy) -> Self {
-        let (idle_cursors, promised) = (Cell::new(ALL_IDLE), Cell::new(0));
-        let (counts, spare, max_limit, recorded_bytes) = Default::default();
-        Self { counts, idle_cursors, policy, spare, promised, max_limit, recorded_bytes }
+    /// `make_users` gives `None` if the heap is full.
+    pub(super) fn register(
+        config: Config,
+        make_users: impl FnOnce() -> Option<Users>,
+    ) -> Result<Registered<RawArena>> {
+        let policy = config.policy;
+        register(config, || {
+            let (promised, earlier_peak, most_reserved, threads_adding) = Default::default();
+            let (users, lock, free_space) = (make_users()?, Lock::new(), FreeSpace::new().into());
+            Some(Self {
+                users,
+                policy,
+                lock,
+                free_space,
+                promised,
+                earlier_peak,
+                most_reserved,
+                threads_adding,
+            })
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self.users, Users::Many(_))
+    }
+
+    /// `visit` may use only what is atomic.
+    #[inline]
+    fn for_each_user(&self, mut visit: impl FnMut(&Scopes)) {
+        match &self.users {
+            Users::One(scopes) => visit(scopes),
+            Users::Many(workers) => workers.all().for_each(|worker| visit(&worker.scopes)),
+        }
+    }
+
+    /// `work` must not come back here.
+    #[inline(always)]
+    fn with_free_space<R>(&self, work: impl FnOnce(&mut FreeSpace) -> R) -> R {
+        let _held = self.is_shared().then(|| self.lock.hold());
+        // SAFETY: either the lock is held, or one thread has the arena.
+        work(unsafe { &mut *self.free_space.get() })
+    }
+
+    #[inline]
+    pub(super) fn take(&self, request: Request) -> Option<Extent> {
+        self.with_free_space(|free| free.take(request))
+    }
+
+    /// # Safety
+    /// As for `FreeSpace::give_back`.
+    #[inline]
+    pub(super) unsafe fn give_back(&self, extent: Extent) {
+        // SAFETY: the caller vouches that the extent was taken, and is now unused.
+        self.with_free_space(|free| unsafe { free.give_back(extent) });
+    }
+
+    /// A job has had `bytes` live. All else that is taken, but for its own `taken`, counts as live with them.
+    pub(super) fn note_peak_of_job(&self, bytes: usize, taken: usize, outer: Option<&Scopes>) {
+        self.with_free_space(|free| {
+            let others = match outer {
+                Some(outer) if !self.is_shared() => outer.live_bytes_outwards(),
+                _ => free.taken().saturating_sub(taken),
+            };
+            self.earlier_peak.raise_to(bytes + others);
+        });
+    }
+
+    /// Must come before the workers' peaks start again.
+    pub(super) fn keep_peak(&self) {
+        let peak = self.counts().peak_bytes;
+        self.with_free_space(|_| self.earlier_peak.raise_to(peak));
     }
 }
 
 impl RawArena {
-    /// # Safety
-    /// Our account made the block, and no value in it is used again. With checks, it is poisoned.
-    pub(super) unsafe fn keep(&self, block: ArenaBlock) {
-        self.spare.push(block);
+    #[inline(always)]
+    pub(super) fn spread(&self) -> usize {
+        spread(self.account.has_guards())
     }
 
-    pub(super) fn spare_with(&self, space: usize) -> Option<ArenaBlock> {
-        self.spare.remove_first(|block| block.space() >= space)
-    }
-
-    /// A new block, for when no spare one has this space. The last one has `left_behind` bytes unused.
-    pub(super) fn grow(&self, space: usize, left_behind: usize) -> Result<ArenaBlock> {
-        let (account, live) = (&self.account, self.counts.live_bytes());
-        self.make_way_for(space.saturating_add(HEADER_BYTES));
-        let spare = self.spare.bytes();
-        let doubled = account.reserved().min(live.saturating_mul(2));
-        let wanted = doubled.clamp(FIRST_BLOCK_BYTES, MAX_BLOCK_BYTES) - HEADER_BYTES;
-        let (unit, wanted) = match account.source().buffer_space(BLOCK_ALIGN) {
-            // A caller's buffer serves nobody else, so it may as well be one block.
-            Some(bytes) => (1, bytes.saturating_sub(HEADER_BYTES)),
-            // A large value that is freed again would otherwise miss the next block by as little.
-            None if left_behind > space / 2 && space > wanted / 2 => (1, space.saturating_mul(2)),
-            // It will probably be larger still in the next frame.
-            None if spare > 0 => (1, wanted.max(space.saturating_add(space / 8))),
-            // A multiple of this value, so that a small block under a tight limit has no useless tail.
-            None => (space, wanted),
+    /// The most that a scope or thread takes beyond its need, or keeps for its next use.
+    pub(super) fn piece_bytes(&self) -> usize {
+        let capacity = match self.account.source().buffer_space(GRANULE) {
+            _ if !self.policy.grows => self.account.reserved(),
+            Some(bytes) => bytes,
+            None => limits::tightest(self.account.budget().node()),
         };
-        let growth = account.growth(unit, space / unit, wanted / unit);
-        let block = growth
-            .attempt(|count| ArenaBlock::new(HEADER_BYTES.saturating_add(count * unit), account))?;
-        // Values that grow from frame to frame would otherwise leave every smaller block behind.
-        let most_spare = self.counts.earlier_peak.get().max(self.promised.get() + HEADER_BYTES);
-        self.free_spares(spare.saturating_sub(most_spare));
+        round_up(capacity / PIECES_IN_A_LIMIT).clamp(SMALLEST_PIECE, LARGEST_PIECE)
+    }
+
+    /// For a request that no hole can meet, on behalf of a value of `asked` bytes.
+    /// `recall` makes the caller's own scopes give up all but that many bytes
+    /// of what they have not used. `None` means that the value has to overflow.
+    pub(super) fn make_space(
+        &self,
+        request: Request,
+        asked: usize,
+        recall: impl Fn(usize),
+    ) -> Result<Option<Extent>> {
+        let adding = self.begin_adding();
+        let refusal = match self.recall_for(request, recall) {
+            Some(extent) => return Ok(Some(extent)),
+            None if self.policy.grows => match self.grow(request) {
+                Ok(extent) => return Ok(Some(extent)),
+                Err(refusal) => Err(refusal),
+            },
+            None if self.policy.falls_back => Ok(None),
+            None => {
+                let reserved = self.account.reserved();
+                Err(self.account.error(Cause::ArenaFull { asked, reserved }))
+            }
+        };
+        drop(adding);
+        if !self.is_shared() {
+            return refusal;
+        }
+        let is_adding = |_: &u32| self.threads_adding.load(Relaxed) > 0;
+        (0..WAITING_ROUNDS).take_while(is_adding).for_each(relax);
+        self.take(request).map_or(refusal, |extent| Ok(Some(extent)))
+    }
+
+    fn begin_adding(&self) -> impl Sized {
+        let change = |by: isize| {
+            let count = &self.threads_adding;
+            self.with_free_space(|_| {
+                count.store(count.load(Relaxed).wrapping_add_signed(by), Relaxed)
+            });
+        };
+        change(1);
+        Guard::new((), move |()| change(-1))
+    }
+
+    fn recall_for(&self, request: Request, recall: impl Fn(usize)) -> Option<Extent> {
+        /// Scopes keep this much at first, so that two which take turns do not take each other's space each time.
+        const MARGIN: usize = 1024;
+        [MARGIN, 0].into_iter().find_map(|margin| {
+            recall(margin);
+            if let Users::Many(workers) = &self.users {
+                workers.recall_from_idle(margin);
+            }
+            self.take(request)
+        })
+    }
+
+    /// Adds a block, and takes the request from that.
+    fn grow(&self, request: Request) -> Result<Extent> {
+        let (account, space) = (&self.account, request.least);
+        self.make_way_for(space.saturating_add(HEADER_BYTES));
+        let (spare, taken, gap) =
+            self.with_free_space(|free| (free.spare_bytes(), free.taken(), free.largest_gap()));
+        let doubled = account.reserved().min(taken.saturating_mul(2));
+        let largest = LARGE_BLOCK_BYTES.max(account.reserved() / 8);
+        let wanted = doubled.clamp(FIRST_BLOCK_BYTES, largest) - HEADER_BYTES;
+        let buffer = account.source().buffer_space(GRANULE);
+        let wanted = match buffer {
+            // A caller's buffer serves nobody else, so it may as well be one block.
+            Some(bytes) => bytes.saturating_sub(HEADER_BYTES),
+            // A large value that is freed again would otherwise miss the next block by as little.
+            None if gap > space / 2 && space > wanted / 2 => {
+                wanted.max(space.saturating_add(space / 2))
+            }
+            // It will probably be larger still in the next frame.
+            None if spare > 0 => wanted.max(space.saturating_add(space / 8)),
+            None => wanted,
+        };
+        // Under a tight limit, a block holds a link and a whole number of such values, and so has no useless tail.
+        let is_tight = buffer.is_none() && limits::allowance(account.budget().node()) < wanted;
+        let link = if taken > 0 && space > GRANULE { GRANULE } else { 0 };
+        let unit = if is_tight { space - link } else { GRANULE };
+        let mut growth =
+            account.growth(unit, (space - link) / unit, (wanted.max(link) - link) / unit);
+        if taken > 0 {
+            // Headers and links would take much of smaller ones.
+            growth = growth.starting_from(SMALLEST_PIECE / unit);
+        }
+        let extent =
+            self.add(growth.attempt(|count| self.new_block(link + count * unit))?, request);
+        self.free_spares_past_peak(spare);
+        Ok(extent)
+    }
+
+    /// A block for a scope that has had to use several, so that it has one extent the next time. That is only for
+    /// speed, so it is left out under a tight limit.
+    pub(super) fn grow_for_speed(&self, bytes: usize) -> Option<Extent> {
+        let account = &self.account;
+        let may_grow = self.policy.grows
+            && account.source().buffer_space(GRANULE).is_none()
+            && limits::is_half_free_after(account.budget().node(), bytes);
+        let spare = may_grow.then(|| self.with_free_space(|free| free.spare_bytes()))?;
+        let extent = self.add(self.new_block(bytes).ok()?, Request::exactly(bytes));
+        self.free_spares_past_peak(spare);
+        Some(extent)
+    }
+
+    pub(super) fn new_block(&self, space: usize) -> Result<ArenaBlock> {
+        let block = ArenaBlock::new(space, &self.account)?;
+        self.with_free_space(|_| self.most_reserved.raise_to(self.account.reserved()));
         Ok(block)
+    }
+
+    /// Lists a block that has the least of the request, and takes that before another thread can.
+    fn add(&self, block: ArenaBlock, request: Request) -> Extent {
+        let taken = self.with_free_space(|free| {
+            free.add(block, self.spread());
+            free.take(request)
+        });
+        taken.expect("the new block has the space")
+    }
+
+    /// Values that grow from frame to frame would otherwise leave every smaller block behind.
+    fn free_spares_past_peak(&self, spare: usize) {
+        let most_spare = self.counts().peak_bytes.max(self.promised.get() + HEADER_BYTES);
+        self.free_spares(spare.saturating_sub(most_spare));
     }
 
     /// Spare blocks, all too small, must not be why a limit or a buffer has no space for a block.
     fn make_way_for(&self, bytes: usize) {
         let account = &self.account;
-        let buffer = account.source().buffer_space(BLOCK_ALIGN).unwrap_or(usize::MAX);
+        let buffer = account.source().buffer_space(GRANULE).unwrap_or(usize::MAX);
         let fits_after_freeing = |freed: usize| {
             account.check(bytes.saturating_sub(freed)).is_ok()
-                && bytes <= buffer.saturating_sub(account.reserved() - freed)
+                && bytes <= buffer.saturating_sub(account.reserved().saturating_sub(freed))
         };
-        if !fits_after_freeing(0) && fits_after_freeing(self.spare.bytes()) {
-            self.trim();
+        if !fits_after_freeing(0)
+            && fits_after_freeing(self.with_free_space(|free| free.spare_bytes()))
+        {
+            self.free_all_spares();
         }
     }
 
-    /// Makes sure that the next spare block has this space.
-    pub(super) fn reserve(&self, space: usize) -> Result<()> {
-        let block = match self.spare_with(space) {
-            Some(block) => block,
+    /// Takes the request from a hole, or else from a new block of just that size, whatever the policy.
+    pub(super) fn reserve(&self, request: Request, recall: impl Fn(usize)) -> Result<Extent> {
+        let extent = match self.take(request).or_else(|| self.recall_for(request, recall)) {
+            Some(extent) => extent,
             None => {
-                let bytes = space.saturating_add(HEADER_BYTES);
-                self.make_way_for(bytes);
-                let block = ArenaBlock::new(bytes, &self.account)?;
+                self.make_way_for(request.least.saturating_add(HEADER_BYTES));
+                let extent = self.add(self.new_block(request.least)?, request);
                 // It replaces the smaller ones, or a reserve that creeps up would pile up blocks.
-                self.trim();
-                block
+                self.free_all_spares();
+                extent
             }
         };
-        self.promised.set(self.promised.get().max(space));
-        self.spare.push(block);
-        Ok(())
+        self.with_free_space(|_| self.promised.raise_to(request.least));
+        Ok(extent)
     }
 
     pub(super) fn trim(&self) {
-        self.promised.set(0);
+        if let Users::Many(workers) = &self.users {
+            workers.recall_from_idle(0);
+        }
+        self.free_all_spares();
+    }
+
+    fn free_all_spares(&self) {
+        self.with_free_space(|_| self.promised.set(0));
         self.free_spares(usize::MAX);
     }
 
     /// Frees at least this many bytes of spare blocks, or all of them.
     fn free_spares(&self, mut bytes: usize) {
         while bytes > 0
-            && let Some(block) = self.spare.pop()
+            && let Some(block) = self.with_free_space(FreeSpace::remove_spare)
         {
+            let extent = block.extent();
             bytes = bytes.saturating_sub(block.bytes());
-            let poisoned = block.space() + block.guard_bytes(&self.account);
-            // SAFETY: a spare block is ours, and has been poisoned since its last value.
+            // SAFETY: our account made the block, which holds no value and is poisoned.
             unsafe {
-                poison::check_unwritten(block.start(), poisoned, &self.account);
+                let start = NonNull::new_unchecked(extent.start);
+                poison::check_unwritten(start, extent.bytes * self.spread(), &self.account);
                 block.free(&self.account);
             }
         }
     }
-}
 
-impl RawArena {
-    /// Must come before its first scope is made.
-    pub(super) fn open_fast_paths(&self) {
-        self.max_limit.set(if self.account.is_recorded() {
-            0
-        } else {
-            crate::arena::cursor::MAX_OFFSET
-        });
-    }
-
-    /// How far the live bytes have moved since the last call. The caller notifies the recorder.
-    pub(super) fn unrecorded_bytes(&self) -> isize {
-        let live = self.counts.live_bytes();
-        live.wrapping_sub(self.recorded_bytes.replace(live)).cast_signed()
-    }
-
-    #[inline]
-    pub(super) fn record_live_bytes(&self) {
-        if self.account.is_recorded() {
-            self.account.note_live_bytes(self.unrecorded_bytes());
-        }
+    pub(super) fn count_refusal(&self) {
+        self.with_free_space(|_| self.account.count_refusal());
     }
 }

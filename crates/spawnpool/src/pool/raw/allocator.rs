@@ -6,15 +6,13 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use allocator_api2::alloc::{AllocError, Allocator};
-
 use super::by_address::ByAddress;
 use super::handle::PoolHandle;
 use super::lock_policy::LockPolicy;
 use super::slow_paths::Place;
 use crate::checks;
 use crate::pool::{Pool, SyncPool};
-use crate::raw::{dangling, with_block_provenance};
+use crate::raw::{ForCollections, allocator_traits, dangling, with_block_provenance};
 
 /// A pool by both of its faces. Where a value's place follows from its layout, it takes the paths of a box.
 struct Faces<'a, P, G: LockPolicy> {
@@ -22,9 +20,10 @@ struct Faces<'a, P, G: LockPolicy> {
     handle: &'a PoolHandle<G>,
 }
 
-impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
+// SAFETY: a chunk stays valid until it is freed, every clone is the same pool, and a pool runs no destructor.
+unsafe impl<P: ByAddress, G: LockPolicy> ForCollections for Faces<'_, P, G> {
     #[inline(always)]
-    fn alloc(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+    fn alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
         #[inline(never)]
         fn alloc_slowly(pool: &impl ByAddress, layout: Layout) -> Option<NonNull<u8>> {
             match pool.alloc_metered(layout) {
@@ -34,11 +33,9 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
             }
         }
         let pool = self.by_address;
-        pool.alloc_chunk(layout).or_else(|| alloc_slowly(pool, layout)).ok_or(AllocError)
+        pool.alloc_chunk(layout).or_else(|| alloc_slowly(pool, layout))
     }
 
-    /// # Safety
-    /// As for `Allocator::deallocate`.
     #[inline(always)]
     unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller gives up a value of this pool, which has this layout and so this place.
@@ -53,6 +50,31 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
         }
     }
 
+    unsafe fn resize(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
+        let has_outgrown_its_class = matches!(
+            self.handle.place_by_layout(old),
+            // SAFETY: the handle keeps the pool's classes alive.
+            Some(Place::Chunk(class)) if new.size() > unsafe { class.as_ref() }.size()
+        );
+        let moved = if has_outgrown_its_class || old.size() == 0 || new.size() == 0 {
+            self.alloc(new)?
+        } else {
+            // SAFETY: it is a value of this pool with the old layout.
+            match unsafe { self.resize_or_replace(memory, old, new) }? {
+                Resized::Done(memory) => return Some(memory),
+                Resized::MoveTo(moved) => moved,
+            }
+        };
+        // SAFETY: the new memory is apart from the old, which the caller gives up.
+        unsafe {
+            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
+            self.free(memory, old);
+        }
+        Some(moved)
+    }
+}
+
+impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
     /// # Safety
     /// As for `free`, and the size is not zero.
     #[inline]
@@ -66,36 +88,6 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
     }
 
     /// # Safety
-    /// As for `Allocator::grow` or `shrink`.
-    unsafe fn resize(
-        &self,
-        memory: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Result<NonNull<u8>, AllocError> {
-        let has_outgrown_its_class = matches!(
-            self.handle.place_by_layout(old),
-            // SAFETY: the handle keeps the pool's classes alive.
-            Some(Place::Chunk(class)) if new.size() > unsafe { class.as_ref() }.size()
-        );
-        let moved = if has_outgrown_its_class || old.size() == 0 || new.size() == 0 {
-            self.alloc(new)?
-        } else {
-            // SAFETY: it is a value of this pool with the old layout.
-            match unsafe { self.resize_or_replace(memory, old, new) }? {
-                Resized::Done(memory) => return Ok(memory),
-                Resized::MoveTo(moved) => moved,
-            }
-        };
-        // SAFETY: the new memory is apart from the old, which the caller gives up.
-        unsafe {
-            moved.copy_from_nonoverlapping(memory, old.size().min(new.size()));
-            self.free(memory, old);
-        }
-        Ok(moved)
-    }
-
-    /// # Safety
     /// As for `resize`, and neither size is zero.
     #[inline(never)]
     unsafe fn resize_or_replace(
@@ -103,11 +95,11 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
-    ) -> Result<Resized, AllocError> {
+    ) -> Option<Resized> {
         let (pool, kept) = (self.by_address, Resized::Done(with_block_provenance(memory)));
         // SAFETY: it is a value of this pool with the old layout.
         if unsafe { pool.resize_in_run(memory, old, new) } {
-            return Ok(kept);
+            return Some(kept);
         }
         let (has_class, shrinks) = (pool.has_class_for(new), new.size() <= old.size());
         let in_chunk = (has_class || shrinks).then(|| pool.is_in_class_of(memory, new)).flatten();
@@ -116,7 +108,7 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
             if in_chunk.is_none() && !shrinks {
                 return self.alloc(new).map(Resized::MoveTo);
             } else if let Some(moved) = pool.alloc_if_possible(new) {
-                return Ok(Resized::MoveTo(moved));
+                return Some(Resized::MoveTo(moved));
             }
             self.handle.pool().places_follow_layouts.store(false, Relaxed);
         }
@@ -124,10 +116,10 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
         unsafe {
             if in_chunk.is_some() {
                 pool.note_resized(memory, old, new);
-                return Ok(kept);
+                return Some(kept);
             }
             match pool.resize_in_fallback(memory, old, new) {
-                Some(resized) => resized.map(Resized::Done).map_err(|_| AllocError),
+                Some(resized) => resized.map(Resized::Done).ok(),
                 None => self.alloc(new).map(Resized::MoveTo),
             }
         }
@@ -140,52 +132,5 @@ enum Resized {
     MoveTo(NonNull<u8>),
 }
 
-/// No more than was asked for, so that a free comes with the very same layout.
-#[inline(always)]
-fn sized(memory: NonNull<u8>, layout: Layout) -> NonNull<[u8]> {
-    NonNull::slice_from_raw_parts(memory, layout.size())
-}
-
-macro_rules! allocator_for {
-    ($Pool:ident) => {
-        // SAFETY: a chunk stays valid until it is freed, and every clone is the same pool.
-        unsafe impl Allocator for $Pool {
-            #[inline]
-            fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-                Ok(sized(Faces { by_address: self, handle: &self.0 }.alloc(layout)?, layout))
-            }
-
-            #[inline]
-            unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
-                // SAFETY: passed on from the caller.
-                unsafe { Faces { by_address: self, handle: &self.0 }.free(memory, layout) }
-            }
-
-            #[inline]
-            unsafe fn grow(
-                &self,
-                memory: NonNull<u8>,
-                old: Layout,
-                new: Layout,
-            ) -> Result<NonNull<[u8]>, AllocError> {
-                let faces = Faces { by_address: self, handle: &self.0 };
-                // SAFETY: the caller gives up a value of this pool, which has the old layout.
-                Ok(sized(unsafe { faces.resize(memory, old, new) }?, new))
-            }
-
-            unsafe fn shrink(
-                &self,
-                memory: NonNull<u8>,
-                old: Layout,
-                new: Layout,
-            ) -> Result<NonNull<[u8]>, AllocError> {
-                let faces = Faces { by_address: self, handle: &self.0 };
-                // SAFETY: the caller gives up a value of this pool, which has the old layout.
-                Ok(sized(unsafe { faces.resize(memory, old, new) }?, new))
-            }
-        }
-    };
-}
-
-allocator_for!(Pool);
-allocator_for!(SyncPool);
+allocator_traits!(Pool, |pool| Faces { by_address: pool, handle: &pool.0 });
+allocator_traits!(SyncPool, |pool| Faces { by_address: pool, handle: &pool.0 });

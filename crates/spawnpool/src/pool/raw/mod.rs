@@ -9,7 +9,7 @@
 //! class = caches + chunks         the fast path's stacks (`bin`), in front of bitmaps (`block`, `index`)
 //! ```
 
-#[cfg(feature = "allocator-api2")]
+#[cfg(any(feature = "allocator-api2", std_allocator))]
 mod allocator;
 mod bin;
 mod block;

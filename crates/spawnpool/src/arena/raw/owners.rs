@@ -1,0 +1,246 @@
+//! What an `Arena` and a `SyncArena` own, and the scopes that a closure holds.
+
+#![allow(unsafe_code)]
+
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ptr::NonNull;
+
+use super::blocks::round_up;
+use super::bump::Bump;
+use super::free_space::Request;
+use super::job::Job;
+use super::scopes::Scopes;
+use super::state::{ArenaState, RawArena, Users};
+use super::workers::Workers;
+use crate::arena::Arena;
+use crate::backing::Config;
+use crate::budget::{Budget, Registered};
+use crate::error::{Result, or_panic};
+use crate::raw::Guard;
+use crate::stats::Stats;
+
+/// The outermost bump of an arena, which it owns. In a scratch it is any bump, and is never dropped or lent mutably.
+#[repr(transparent)]
+pub(in crate::arena) struct LocalOwner(NonNull<Bump>);
+
+// SAFETY: it can move only while no value is borrowed. What is left then is plain bytes, and owned values, which
+// are `Send`.
+unsafe impl Send for LocalOwner {}
+
+pub(super) fn scratch_on(bump: &Bump) -> ManuallyDrop<Arena> {
+    ManuallyDrop::new(Arena(LocalOwner(bump.into())))
+}
+
+/// Calls `work` on `bump`, and then `end`, even if it panics. Nothing that borrows from the scratch outlives `work`.
+#[inline(always)]
+fn with_scratch<R>(bump: &Bump, work: impl FnOnce(&Arena) -> R, end: impl Fn() + Copy) -> R {
+    let on_panic = Guard::new((), move |()| end());
+    let result = work(&scratch_on(bump));
+    on_panic.dismiss();
+    end();
+    result
+}
+
+/// # Safety
+/// `arena` is from `Registered::as_raw`, and `outer` is this thread's. Both outlast the call.
+#[inline(always)]
+unsafe fn with_job<R>(
+    arena: NonNull<()>,
+    outer: Option<&Scopes>,
+    budget: &Budget,
+    work: impl FnOnce(&Arena) -> R,
+) -> R {
+    let mut place = MaybeUninit::<Job>::uninit();
+    let job = NonNull::from(&mut place).cast();
+    // SAFETY: the place and the budget outlast the job, which is closed once, after `work`.
+    unsafe { with_scratch(Job::open(job, arena, outer, budget), work, || job.as_ref().close()) }
+}
+
+impl LocalOwner {
+    pub(in crate::arena) fn new(config: Config) -> Result<Self> {
+        let arena =
+            ManuallyDrop::new(ArenaState::register(config, || Some(Users::One(Scopes::new())))?);
+        let Users::One(scopes) = &arena.users else { unreachable!() };
+        // SAFETY: the scopes are a part of the arena, which stays on the heap until we are dropped.
+        unsafe { scopes.settle(arena.as_raw(), None) };
+        Ok(Self(scopes.outermost().into()))
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn bumps(&self) -> &Bump {
+        // SAFETY: we own the bump, or are a scratch that is borrowed only while its scope is open.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
+        let (parent, mut deep) = (self.bumps(), MaybeUninit::uninit());
+        let scopes = parent.scopes();
+        // SAFETY: `parent` and `deep` outlast the scope, which is closed once, after `work`.
+        unsafe {
+            let bump = scopes.open(parent, NonNull::from(&mut deep));
+            with_scratch(
+                bump,
+                work,
+                #[inline(always)]
+                move || scopes.close(bump),
+            )
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn scope_mut<R>(&mut self, work: impl FnOnce(&Arena) -> R) -> R {
+        let bump = self.bumps();
+        match bump.mark() {
+            // SAFETY: `&mut` shows that it is outermost, that no scope is open, and that `work` has no older value.
+            Some(mark) => with_scratch(
+                bump,
+                work,
+                #[inline(always)]
+                move || unsafe { bump.rewind_to(mark) },
+            ),
+            None => super::values::cold(|| self.scope(work)),
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn scope_in<R>(
+        &self,
+        budget: &Budget,
+        work: impl FnOnce(&Arena) -> R,
+    ) -> R {
+        let scopes = self.bumps().scopes();
+        // SAFETY: `self` is borrowed for the call, and is not `Sync`.
+        unsafe { with_job(scopes.raw_arena(), Some(scopes), budget, work) }
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn reset(&mut self) {
+        // SAFETY: `&mut` shows that it is outermost, that no scope is open, and that nothing borrows from it.
+        unsafe { self.bumps().reset() }
+    }
+
+    pub(in crate::arena) fn reserve(&self, bytes: usize) -> Result<()> {
+        self.bumps().reserve(bytes)
+    }
+
+    pub(in crate::arena) fn trim(&self) {
+        let scopes = self.bumps().scopes();
+        self.bumps().give_up_unused(0);
+        scopes.recall(0);
+        scopes.arena().trim();
+    }
+
+    pub(in crate::arena) fn stats(&self) -> Stats {
+        let scopes = self.bumps().scopes();
+        scopes.job().map_or_else(|| scopes.arena().stats(), Job::stats)
+    }
+}
+
+impl Drop for LocalOwner {
+    fn drop(&mut self) {
+        let end = |owner: &mut &mut Self| {
+            owner.trim();
+            // SAFETY: `new` left us the registration, and this is the last use of it.
+            drop(ManuallyDrop::into_inner(unsafe {
+                Registered::<RawArena>::from_raw(owner.bumps().scopes().raw_arena())
+            }));
+        };
+        Guard::new(self, end).reset();
+    }
+}
+
+/// The workers of an arena, which it owns.
+pub(in crate::arena) struct SharedOwner(NonNull<Workers>);
+
+// SAFETY: as for `LocalOwner`.
+unsafe impl Send for SharedOwner {}
+// SAFETY: each thread allocates in a worker that it has claimed, and gets only its own values from there.
+unsafe impl Sync for SharedOwner {}
+
+impl SharedOwner {
+    pub(in crate::arena) fn new(config: Config) -> Result<Self> {
+        let arena =
+            ManuallyDrop::new(ArenaState::register(config, || Workers::new().map(Users::Many))?);
+        let Users::Many(workers) = &arena.users else { unreachable!() };
+        // SAFETY: the arena owns the workers, and stays on the heap until we are dropped.
+        unsafe { workers.settle(arena.as_raw()) };
+        Ok(Self(NonNull::from(&**workers)))
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn bumps(&self) -> &Workers {
+        // SAFETY: we own them.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(in crate::arena) fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
+        let worker = or_panic(self.bumps().claim_for_scope());
+        // SAFETY: the scope is ended once, after `work`.
+        with_scratch(
+            worker.scopes.outermost(),
+            work,
+            #[inline(always)]
+            move || unsafe { worker.end_scope() },
+        )
+    }
+
+    #[inline(always)]
+    pub(in crate::arena) fn scope_in<R>(
+        &self,
+        budget: &Budget,
+        work: impl FnOnce(&Arena) -> R,
+    ) -> R {
+        // SAFETY: `self` is borrowed for the call.
+        unsafe { with_job(self.bumps().raw_arena(), None, budget, work) }
+    }
+
+    /// Frees the values that have now lived through `frames` frames.
+    pub(super) fn end_frame(&mut self, frames: usize) {
+        // SAFETY: `&mut` shows that no call is under way, that no scope is open, and that nothing borrows a value.
+        unsafe { self.bumps().end_frame(frames) }
+    }
+
+    pub(in crate::arena) fn reset(&mut self) {
+        self.end_frame(1);
+    }
+
+    pub(in crate::arena) fn reserve(&self, bytes: usize) -> Result<()> {
+        let arena = self.bumps().arena();
+        if bytes > 0 {
+            let extent = arena.reserve(Request::exactly(round_up(bytes)), |_| ());
+            // SAFETY: it has just been taken, and nobody has had it.
+            unsafe { arena.give_back(extent.inspect_err(|_| arena.count_refusal())?) };
+        }
+        Ok(())
+    }
+
+    pub(in crate::arena) fn trim(&self) {
+        self.bumps().arena().trim();
+    }
+
+    pub(in crate::arena) fn stats(&self) -> Stats {
+        self.bumps().arena().stats()
+    }
+
+    /// No other arena of the process has had it.
+    pub(super) fn serial(&self) -> u64 {
+        // SAFETY: `new` left us the registration, and the copy is not dropped.
+        unsafe { Registered::<RawArena>::from_raw(self.bumps().raw_arena()) }.serial()
+    }
+}
+
+impl Drop for SharedOwner {
+    fn drop(&mut self) {
+        let end = |owner: &mut &mut Self| {
+            owner.trim();
+            // SAFETY: `new` left us the registration, and this is the last use of it.
+            drop(ManuallyDrop::into_inner(unsafe {
+                Registered::<RawArena>::from_raw(owner.bumps().raw_arena())
+            }));
+        };
+        Guard::new(self, end).reset();
+    }
+}

@@ -1,0 +1,402 @@
+//! An arena, a worker or a job, together with its scopes: their cursors, their counts, and how they get space.
+//!
+//! The first few scopes that are open at once each have a [`Bump`] that lasts, and keeps its space for the next. So
+//! opening one is setting a bit. A *deep* scope, past those, has a bump on the caller's stack. No other thread can read
+//! that, so it has no fast path, and counts each value here.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::blocks::{ArenaBlock, Extent, round_up};
+use super::bump::{Bump, Space};
+use super::free_space::Request;
+use super::job::Job;
+use super::state::RawArena;
+use crate::budget::{PathNumber, ReadCounts, RecorderHook, Registered, Value};
+use crate::error::{Cause, Error, Result};
+use crate::stats::{OwnerKind, Stats};
+use crate::sys::Hooks;
+use crate::sys::sync::{Counter, Gauge};
+
+/// The outermost bump, and those of the first scopes.
+pub(super) const LASTING_BUMPS: usize = 6;
+
+/// `Scopes::open` while one scope is open, which is the usual case.
+const ONLY_FIRST: usize = 1 << 1;
+
+/// The live bytes are the offsets of the cursors, plus the other bytes.
+#[repr(C)]
+pub(super) struct Scopes {
+    /// A bit for each bump that a scope has. The outermost has none.
+    open: Cell<usize>,
+    /// The highest live bytes before they last fell.
+    pub(super) earlier_peak: Gauge,
+    pub(super) other_bytes: Gauge,
+    bumps: [Bump; LASTING_BUMPS],
+    open_deep: Cell<usize>,
+    pub(super) deep_allocs: Counter,
+    pub(super) deep_frees: Counter,
+    overflows: Counter,
+    /// From `Registered::as_raw`.
+    arena: Cell<NonNull<()>>,
+    job: Cell<Option<NonNull<Job>>>,
+    /// A scope has wanted space, so the outermost bump no longer takes whole holes.
+    pub(super) is_crowded: Cell<bool>,
+    /// A worker's values from outside scopes are being freed, which is not to add a block.
+    pub(super) is_ending_frame: Cell<bool>,
+    /// If the recorder is to learn of its values.
+    path: Cell<Option<PathNumber>>,
+    /// The live bytes as the recorder has them.
+    recorded_bytes: Cell<usize>,
+}
+
+impl ReadCounts for Scopes {
+    fn counts(&self) -> Stats {
+        self.stats()
+    }
+}
+
+impl Scopes {
+    /// `settle` must follow before any bump is used.
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self {
+            open: Cell::new(0),
+            earlier_peak: Gauge::new(0),
+            other_bytes: Gauge::new(0),
+            bumps: core::array::from_fn(Bump::new),
+            open_deep: Cell::new(0),
+            deep_allocs: Counter::new(),
+            deep_frees: Counter::new(),
+            overflows: Counter::new(),
+            arena: Cell::new(NonNull::dangling()),
+            job: Cell::new(None),
+            is_crowded: Cell::new(false),
+            is_ending_frame: Cell::new(false),
+            path: Cell::new(None),
+            recorded_bytes: Cell::new(0),
+        }
+    }
+
+    /// # Safety
+    /// `arena` is from `Registered::as_raw`. It, `job` and `self` stay where they are while a bump is used.
+    #[inline]
+    pub(super) unsafe fn settle(
+        &self,
+        arena: NonNull<()>,
+        job: Option<(&Job, Option<PathNumber>)>,
+    ) {
+        self.arena.set(arena);
+        self.job.set(job.map(|(job, _)| job.into()));
+        self.path.set(job.map_or(self.arena().account.path(), |(_, path)| path));
+        // SAFETY: each bump is a part of `self`.
+        self.bumps.iter().for_each(|bump| unsafe { bump.settle(self) });
+    }
+
+    #[inline(always)]
+    pub(super) fn raw_arena(&self) -> NonNull<()> {
+        self.arena.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn arena(&self) -> &RawArena {
+        // SAFETY: the caller of `settle` keeps it alive.
+        unsafe { Registered::borrow_raw(self.arena.get()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn job(&self) -> Option<&Job> {
+        // SAFETY: the caller of `settle` keeps it alive.
+        self.job.get().map(|job| unsafe { job.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(super) fn outermost(&self) -> &Bump {
+        &self.bumps[0]
+    }
+
+    /// Whether `bump` is that of an `Arena` itself, and no scope is open.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn is_plain_arena(&self, bump: &Bump) -> bool {
+        let has_scope = self.open.get() != 0 || self.open_deep.get() != 0;
+        bump.depth() == 0 && !has_scope && self.job().is_none() && !self.arena().is_shared()
+    }
+
+    /// Gives a bump with no values, which is the caller's until `close`. It may be in `deep`.
+    ///
+    /// # Safety
+    /// `parent` is one of these scopes. It and `deep` stay as they are until the result is closed.
+    #[inline(always)]
+    pub(super) unsafe fn open(&self, parent: &Bump, deep: NonNull<MaybeUninit<Bump>>) -> &Bump {
+        if self.open.get() == 0 {
+            self.open.set(ONLY_FIRST);
+            return &self.bumps[1];
+        }
+        // SAFETY: the caller keeps both alive.
+        unsafe { self.open_another(parent, deep) }
+    }
+
+    /// # Safety
+    /// As for `open`.
+    #[inline(never)]
+    unsafe fn open_another(&self, parent: &Bump, mut deep: NonNull<MaybeUninit<Bump>>) -> &Bump {
+        let depth = (self.open.get() | 1).trailing_ones() as usize;
+        if let Some(bump) = self.bumps.get(depth) {
+            self.open.set(self.open.get() | 1 << depth);
+            return bump;
+        }
+        let depth = LASTING_BUMPS + self.open_deep.replace(self.open_deep.get() + 1);
+        // SAFETY: the caller gives us `deep`, and keeps it and `parent` until the scope ends.
+        unsafe {
+            let bump = &*deep.as_mut().write(Bump::new(depth));
+            bump.settle(self);
+            bump.inherit_space(parent);
+            bump
+        }
+    }
+
+    /// # Safety
+    /// `bump` came from `open`. Its own scopes are closed, and neither it nor any of its values is used again.
+    #[inline(always)]
+    pub(super) unsafe fn close(&self, bump: &Bump) {
+        let first = &self.bumps[1];
+        if self.open.get() == ONLY_FIRST && core::ptr::eq(bump, first) && first.can_rewind_quickly()
+        {
+            self.note_peak_of_two();
+            // SAFETY: no value of the scope is used again.
+            unsafe { first.empty_quickly() };
+            return self.open.set(0);
+        }
+        // SAFETY: the caller has given the scope up.
+        unsafe { self.close_another(bump) }
+    }
+
+    /// # Safety
+    /// As for `close`.
+    #[inline(never)]
+    unsafe fn close_another(&self, bump: &Bump) {
+        let release = || match bump.depth() {
+            depth @ ..LASTING_BUMPS => self.open.set(self.open.get() & !(1 << depth)),
+            _ => self.open_deep.set(self.open_deep.get() - 1),
+        };
+        // SAFETY: no value of the scope is used again.
+        unsafe {
+            if bump.can_rewind_quickly() {
+                self.note_peak();
+                bump.empty_quickly();
+                release();
+            } else {
+                bump.empty_and(release);
+            }
+        }
+    }
+
+    /// Whether a scope that is further in than this depth seems to be open. It only decides where space is taken.
+    pub(super) fn has_scope_within(&self, depth: usize) -> bool {
+        match depth {
+            ..LASTING_BUMPS => self.open.get() >> (depth + 1) != 0 || self.open_deep.get() > 0,
+            _ => depth + 1 < LASTING_BUMPS + self.open_deep.get(),
+        }
+    }
+
+    /// Takes back what the lasting bumps have not used, here and in the scopes that a job was opened in.
+    pub(super) fn recall(&self, margin: usize) {
+        let outwards = core::iter::successors(Some(self), |scopes| scopes.job()?.outer());
+        outwards.for_each(|scopes| scopes.recall_own(margin));
+    }
+
+    pub(super) fn recall_own(&self, margin: usize) {
+        self.bumps.iter().for_each(|bump| bump.give_up_unused(margin));
+    }
+
+    /// The same for the bumps that no scope has.
+    pub(super) fn recall_from_idle(&self) {
+        let is_idle = |bump: &&Bump| self.open.get() >> bump.depth() & 1 == 0;
+        self.bumps[1..].iter().filter(is_idle).for_each(|bump| bump.give_up_unused(0));
+    }
+
+    /// Takes from a hole, if there is one and a job's limits allow it.
+    #[inline]
+    pub(super) fn take(&self, request: Request) -> Option<Extent> {
+        match self.job() {
+            None => self.arena().take(request),
+            Some(_) => {
+                let take = |request| Ok(self.arena().take(request).map(Space::in_block));
+                self.charging(request, take).ok()?.map(|space| space.extent)
+            }
+        }
+    }
+
+    /// Gets space for a value of `asked` bytes, in any way that the arena's policy allows.
+    pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<Space> {
+        let arena = self.arena();
+        let space = self.charging(request, |request| {
+            let extent = match arena.take(request) {
+                None => arena.make_space(request, asked, |margin| self.recall(margin))?,
+                extent => extent,
+            };
+            extent
+                .map_or_else(|| self.overflow(request.least), |extent| Ok(Space::in_block(extent)))
+                .map(Some)
+        });
+        Ok(space?.expect("every way gives space or an error"))
+    }
+
+    /// Makes sure that a hole has `bytes`, and that a job has paid for them.
+    pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
+        let reserve = |request| self.arena().reserve(request, |margin| self.recall(margin));
+        let reserve = |request| Ok(Some(Space::in_block(reserve(request)?)));
+        let space = self.charging(Request::exactly(round_up(bytes)), reserve)?;
+        // SAFETY: nobody has had the space.
+        space.into_iter().for_each(|space| unsafe { self.give_back(space) });
+        Ok(())
+    }
+
+    fn overflow(&self, bytes: usize) -> Result<Space> {
+        let block = self.arena().new_block(bytes)?;
+        self.overflows.increment();
+        Ok(Space::overflow(block.extent()))
+    }
+
+    /// Calls `get` with as much of the request as a job's limits allow, and charges the job for what it gives.
+    #[inline]
+    fn charging(
+        &self,
+        request: Request,
+        get: impl FnOnce(Request) -> Result<Option<Space>>,
+    ) -> Result<Option<Space>> {
+        let Some(job) = self.job() else { return get(request) };
+        let Some(space) = get(job.admit(request)?)? else { return Ok(None) };
+        if let Err(refusal) = job.note_taken(space.extent.bytes) {
+            // SAFETY: nobody has had the space.
+            unsafe { self.give_back(space) };
+            return Err(refusal);
+        }
+        Ok(Some(space))
+    }
+
+    /// # Safety
+    /// The space is not empty, came from these scopes, and is not used again. With checks, it is poisoned.
+    #[inline]
+    pub(super) unsafe fn give_back(&self, space: Space) {
+        self.job().inspect(|job| job.note_given_back(space.extent.bytes));
+        // SAFETY: an overflow's space is all of its block, and any other was taken from the arena.
+        unsafe {
+            if space.is_overflow {
+                ArenaBlock::around(space.extent).free(&self.arena().account);
+            } else {
+                self.arena().give_back(space.extent);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn live_bytes(&self) -> usize {
+        self.bumps.iter().map(Bump::offset).fold(self.other_bytes.get(), usize::wrapping_add)
+    }
+
+    /// With those of the scopes that a job was opened in.
+    pub(super) fn live_bytes_outwards(&self) -> usize {
+        let outwards = core::iter::successors(Some(self), |scopes| scopes.job()?.outer());
+        outwards.map(Self::live_bytes).sum()
+    }
+
+    /// Must come before the live bytes fall.
+    #[inline(always)]
+    pub(super) fn note_peak(&self) {
+        if self.open.get() <= ONLY_FIRST {
+            self.note_peak_of_two();
+        } else {
+            self.earlier_peak.raise_to(self.live_bytes());
+        }
+    }
+
+    #[inline(always)]
+    fn note_peak_of_two(&self) {
+        let offsets = self.bumps[0].offset() + self.bumps[1].offset();
+        self.earlier_peak.raise_to(self.other_bytes.get().wrapping_add(offsets));
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        // Frees first: every one that we see has its allocation counted already.
+        let frees = self.deep_frees.get() + self.bumps.iter().map(Bump::frees).sum::<u64>();
+        let live_bytes = self.live_bytes();
+        Stats {
+            allocs: self.deep_allocs.get() + self.bumps.iter().map(Bump::allocs).sum::<u64>(),
+            frees,
+            overflows: self.overflows.get(),
+            live_bytes,
+            peak_bytes: self.earlier_peak.get().max(live_bytes),
+            ..Stats::default()
+        }
+    }
+
+    pub(super) fn disable_fast_paths(&self) {
+        self.bumps.iter().for_each(Bump::disable_fast_paths);
+    }
+
+    /// Fails if this is the allocation that `Budget::fail_allocation` chose.
+    #[inline(always)]
+    pub(super) fn count_down(&self) -> Result<()> {
+        match self.job() {
+            _ if !crate::checks::may_fail() => Ok(()),
+            Some(job) => job.charge.count_down(),
+            None => self.arena().account.count_down(),
+        }
+    }
+
+    pub(super) fn error(&self, cause: Cause) -> Error {
+        match self.job() {
+            Some(job) => job.charge.error(cause),
+            None => self.arena().account.error(cause),
+        }
+    }
+
+    /// Counts a refusal, and gives it back.
+    #[cold]
+    pub(super) fn refuse(&self, refusal: Error) -> Error {
+        match self.job() {
+            Some(job) => job.charge.count_refusal(),
+            None => self.arena().count_refusal(),
+        }
+        refusal
+    }
+
+    #[inline(always)]
+    pub(super) fn is_recorded(&self) -> bool {
+        cfg!(feature = "std") && self.path.get().is_some()
+    }
+
+    /// Notifies the recorder of a value, or of bytes that one has gained. All with one key end together.
+    #[inline]
+    pub(super) fn record_value(&self, key: usize, size: usize) {
+        if let Some(path) = self.path.get().filter(|_| size > 0) {
+            let (kind, bytes) = (OwnerKind::Arena, self.unrecorded_bytes().cast_unsigned());
+            Hooks::value_allocated(Value { path, kind, key, size, bytes });
+        }
+    }
+
+    #[inline]
+    pub(super) fn record_end(&self, key: usize) {
+        if self.is_recorded() {
+            Hooks::values_ended(OwnerKind::Arena, key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn record_live_bytes(&self) {
+        if let Some(path) = self.path.get() {
+            Hooks::values_changed(path, self.unrecorded_bytes());
+        }
+    }
+
+    /// How far the live bytes have moved since the last call.
+    fn unrecorded_bytes(&self) -> isize {
+        let live = self.live_bytes();
+        live.wrapping_sub(self.recorded_bytes.replace(live)).cast_signed()
+    }
+}

@@ -1,0 +1,184 @@
+//! Scopes that no closure can hold: those of C, and of a Bevy system's parameter.
+
+#![allow(unsafe_code)]
+
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ptr::NonNull;
+
+use super::bump::{Bump, Mark};
+use super::job::Job;
+use super::owners::scratch_on;
+use super::scopes::Scopes;
+use super::workers::Worker;
+use crate::arena::{Arena, SyncArena};
+use crate::budget::Budget;
+use crate::error::Result;
+
+/// The start of the memory for one open scope. Every function that opens one has this contract:
+///
+/// # Safety
+/// `place` is free for a `ScopePlace`, or for a [`JobPlace`] if the function takes a budget. Until the scope is
+/// closed, that does not move, and its arena is not reset or dropped.
+#[repr(C)]
+pub struct OpenScope {
+    /// It is first, so that a scope's address is that of its scratch.
+    scratch: ManuallyDrop<Arena>,
+    kind: ScopeKind,
+}
+
+/// It has space for the bump of a deep scope.
+#[cfg(feature = "__unsized")]
+#[repr(C)]
+pub struct ScopePlace(OpenScope, MaybeUninit<Bump>);
+
+/// It has space for the scopes of a job.
+#[repr(C)]
+pub struct JobPlace(OpenScope, MaybeUninit<Job>);
+
+enum ScopeKind {
+    Nested,
+    Marked(Mark),
+    Claimed(NonNull<Worker>),
+    /// The reference keeps the budget alive.
+    Charged(#[expect(dead_code)] Budget),
+}
+
+#[expect(clippy::missing_safety_doc, reason = "the type has the contract")]
+impl OpenScope {
+    /// # Safety
+    /// `place` is free.
+    #[inline(always)]
+    unsafe fn write(place: NonNull<Self>, bump: &Bump, kind: ScopeKind) {
+        // SAFETY: the caller gives us the place.
+        unsafe { place.write(Self { scratch: scratch_on(bump), kind }) }
+    }
+
+    /// The second field of either place.
+    #[inline(always)]
+    fn storage<T>(place: NonNull<Self>) -> NonNull<T> {
+        let offset = size_of::<Self>().next_multiple_of(align_of::<T>());
+        place.map_addr(|address| address.saturating_add(offset)).cast()
+    }
+
+    /// As `Arena::scope`.
+    #[inline]
+    pub unsafe fn open(place: NonNull<Self>, arena: &Arena) {
+        let parent = arena.0.bumps();
+        // SAFETY: the caller keeps the place and the parent until the scope is closed.
+        unsafe {
+            Self::write(
+                place,
+                parent.scopes().open(parent, Self::storage(place)),
+                ScopeKind::Nested,
+            )
+        }
+    }
+
+    /// As `Arena::scope_mut`. Until it is closed, `arena` is not used, and has no scope but those within this one.
+    #[inline]
+    pub unsafe fn open_exclusive(place: NonNull<Self>, arena: &Arena) {
+        let bump = arena.0.bumps();
+        // SAFETY: the caller keeps the place and the arena until the scope is closed.
+        unsafe {
+            match bump.scopes().is_plain_arena(bump).then(|| bump.mark()).flatten() {
+                Some(mark) => Self::write(place, bump, ScopeKind::Marked(mark)),
+                None => Self::open(place, arena),
+            }
+        }
+    }
+
+    /// As `Arena::scope_in`.
+    pub unsafe fn open_in(place: NonNull<Self>, arena: &Arena, budget: &Budget) {
+        let scopes = arena.0.bumps().scopes();
+        // SAFETY: the caller keeps the place and the arena until the scope is closed.
+        unsafe { Self::open_job(place, scopes.raw_arena(), Some(scopes), budget) }
+    }
+
+    /// As `SyncArena::scope`.
+    #[inline]
+    pub unsafe fn open_shared(place: NonNull<Self>, arena: &SyncArena) -> Result<()> {
+        let worker = arena.0.bumps().claim_for_scope()?;
+        // SAFETY: the caller gives us the place.
+        unsafe { Self::write(place, worker.scopes.outermost(), ScopeKind::Claimed(worker.into())) };
+        Ok(())
+    }
+
+    /// As `SyncArena::scope_in`.
+    pub unsafe fn open_shared_in(place: NonNull<Self>, arena: &SyncArena, budget: &Budget) {
+        // SAFETY: the caller keeps the place and the arena until the scope is closed.
+        unsafe { Self::open_job(place, arena.0.bumps().raw_arena(), None, budget) }
+    }
+
+    unsafe fn open_job(
+        place: NonNull<Self>,
+        arena: NonNull<()>,
+        outer: Option<&Scopes>,
+        budget: &Budget,
+    ) {
+        // SAFETY: the scope keeps the budget, and the caller all else that the job points to.
+        unsafe {
+            let bump = Job::open(Self::storage(place), arena, outer, budget);
+            Self::write(place, bump, ScopeKind::Charged(budget.clone()));
+        }
+    }
+
+    /// # Safety
+    /// A scope is open at `place`. The result is not used once that is closed.
+    #[inline(always)]
+    pub unsafe fn scratch<'a>(place: NonNull<Self>) -> &'a Arena {
+        // SAFETY: the scratch is the first field.
+        unsafe { place.cast().as_ref() }
+    }
+
+    /// # Safety
+    /// A scope is open at `place`. Its own scopes are closed, and neither it nor its values are used again.
+    #[inline]
+    pub unsafe fn close(place: NonNull<Self>) {
+        // SAFETY: each kind is ended as it was opened, and the caller has given up its values.
+        unsafe {
+            let bump = Self::scratch(place).0.bumps();
+            match (&raw const (*place.as_ptr()).kind).read() {
+                ScopeKind::Nested => bump.scopes().close(bump),
+                // These nest, and an inner one hides from the quick path what the outer one has to undo.
+                ScopeKind::Marked(mark) => bump.rewind_slowly_to(mark),
+                ScopeKind::Claimed(worker) => worker.as_ref().end_scope(),
+                ScopeKind::Charged(_) => Self::storage::<Job>(place).as_ref().close(),
+            }
+        }
+    }
+}
+
+/// For C, which writes its values itself.
+#[cfg(feature = "__unsized")]
+pub(crate) mod for_c {
+    use core::{alloc::Layout, ptr::NonNull};
+
+    pub use super::super::ring::Stamp;
+    use super::super::values::Bumps;
+    use crate::arena::{Arena, RingArena, SyncArena};
+    use crate::error::Result;
+
+    /// The fast path of `try_alloc_layout`, which calls nothing.
+    #[inline(always)]
+    pub fn alloc_quickly(arena: &Arena, layout: Layout) -> Option<NonNull<u8>> {
+        arena.0.bumps().try_alloc(layout)
+    }
+
+    /// The same for a `SyncArena`.
+    #[inline(always)]
+    pub fn alloc_quickly_in_shared(arena: &SyncArena, layout: Layout) -> Option<NonNull<u8>> {
+        arena.0.bumps().quickly(|bump| bump.try_alloc(layout))
+    }
+
+    /// Uninitialised memory, which is valid while its stamp is live.
+    #[inline]
+    pub fn alloc_in_ring(ring: &RingArena, layout: Layout) -> Result<(Stamp, NonNull<u8>)> {
+        Ok((ring.0.now, ring.0.owner().bumps().alloc_layout(layout)?))
+    }
+
+    /// Whether the stamp is of this ring, and of a frame that has not expired.
+    #[inline]
+    pub fn is_live_in_ring(ring: &RingArena, stamp: Stamp) -> bool {
+        ring.0.is_live(stamp)
+    }
+}

@@ -1,0 +1,125 @@
+//! One arena for all threads.
+
+use core::fmt;
+use core::panic::{RefUnwindSafe, UnwindSafe};
+
+use super::Arena;
+use super::raw::SharedOwner;
+use crate::backing::Config;
+use crate::budget::Budget;
+use crate::error::{Result, or_panic};
+use crate::stats::Stats;
+
+/// An [`Arena`] that all workers of a job system share, and that one [`reset`](Self::reset) frees.
+///
+/// Each thread bumps a pointer in a piece of a block that is its own, with no lock and no atomic read-modify-write.
+/// All pieces come from the same blocks, so what it reserves follows the work, not the number of threads. A fiber may
+/// change threads at any time, also within a scope.
+///
+/// ```
+/// let mut frame = spawnpool::SyncArena::default();
+/// let paths: Vec<&[u32]> = std::thread::scope(|threads| {
+///     let frame = &frame;
+///     let jobs = [3, 5].map(|length| threads.spawn(move || &*frame.alloc_iter(0..length)));
+///     jobs.map(|job| job.join().unwrap()).into()
+/// });
+/// assert_eq!(paths[1], [0, 1, 2, 3, 4]);
+///
+/// frame.reset();
+/// assert_eq!(frame.stats().frees, 2);
+/// ```
+pub struct SyncArena(pub(super) SharedOwner);
+
+impl UnwindSafe for SyncArena {}
+impl RefUnwindSafe for SyncArena {}
+
+impl SyncArena {
+    /// An empty arena. It takes no block until one is needed.
+    pub fn new(config: Config) -> Result<Self> {
+        let planned = super::planned_bytes(&config);
+        let arena = Self(SharedOwner::new(config)?);
+        arena.reserve(planned)?;
+        Ok(arena)
+    }
+
+    /// An arena with the default [`Config`] and a block for `bytes`.
+    ///
+    /// # Panics
+    /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
+    #[track_caller]
+    pub fn with_capacity(bytes: usize) -> Self {
+        let arena = Self::default();
+        or_panic(arena.reserve(bytes));
+        arena
+    }
+
+    /// Calls `work` with scratch memory, all of which is spare again when it returns or panics. Any thread may call
+    /// it, and may meanwhile make values in this arena, which stay.
+    ///
+    /// ```
+    /// let frame = spawnpool::SyncArena::default();
+    /// let nearest = frame.scope(|scratch| {
+    ///     let distances = scratch.alloc_iter((0..1000).map(|n| n * 7 % 1000));
+    ///     distances.sort();
+    ///     frame.alloc_slice::<u32>(&distances[..3])
+    /// });
+    /// assert_eq!((&*nearest, frame.stats().live_bytes), (&[0, 1, 2][..], 12));
+    /// ```
+    ///
+    /// # Panics
+    /// If more scopes are open than ever before, and the heap has no memory to keep track of another.
+    #[inline(always)]
+    #[track_caller]
+    pub fn scope<R>(&self, work: impl FnOnce(&Arena) -> R) -> R {
+        self.0.scope(work)
+    }
+
+    /// The same as [`scope`](Self::scope), for code that is written for either arena.
+    #[inline(always)]
+    #[track_caller]
+    pub fn scope_mut<R>(&mut self, work: impl FnOnce(&Arena) -> R) -> R {
+        self.0.scope(work)
+    }
+
+    /// Like [`scope`](Self::scope), but charged to `budget`, whose limit binds. [`Arena::scope_in`] says how.
+    #[inline(always)]
+    pub fn scope_in<R>(&self, budget: &Budget, work: impl FnOnce(&Arena) -> R) -> R {
+        self.0.scope_in(budget, work)
+    }
+
+    /// Makes sure that the blocks have `bytes` free in a row. Threads take them in pieces, of which each may leave its
+    /// last one partly unused. A piece has at most 64 KiB, or a 64th of a limit or of an arena that cannot grow.
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        self.0.reserve(bytes)
+    }
+
+    /// Frees the values of every thread. If a destructor panics, the rest still run. Blocks stay for the next frame.
+    pub fn reset(&mut self) {
+        self.0.reset();
+    }
+
+    /// Returns every empty block to the source. After a reset, that is all of them.
+    pub fn trim(&self) {
+        self.0.trim();
+    }
+
+    /// This arena's counts and bytes. Threads do not tell each other what they hold, so the peak adds up the peak of
+    /// each thread and of its scopes within a frame, to at most what was reserved.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+/// With the default [`Config`].
+impl Default for SyncArena {
+    #[track_caller]
+    fn default() -> Self {
+        or_panic(Self::new(Config::new()))
+    }
+}
+
+impl fmt::Debug for SyncArena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SyncArena").field(&self.stats()).finish()
+    }
+}
