@@ -80,7 +80,8 @@ impl Scratch {
     #[cold]
     fn open(&self) {
         // SAFETY: the place is free, and we keep it and the arena until `close`. Nothing resets the arena.
-        unsafe { OpenScope::open_shared_in(self.place(), &self.shared.arena, &self.budget) };
+        unsafe { OpenScope::open_shared_in(self.place(), &self.shared.arena, &self.budget) }
+            .expect("the heap has space to keep track of a scope");
         self.is_open.set(true);
     }
 

@@ -282,7 +282,7 @@ typedef struct spawnpool_arena_scope {
 } spawnpool_arena_scope;
 
 typedef struct spawnpool_arena_job {
-    uint64_t opaque[128];
+    uint64_t opaque[160];
 } spawnpool_arena_job;
 
 /* Gives a scratch arena, which lives in `scope`, and whose values are freed at its end. Meanwhile `scope` must
@@ -294,7 +294,7 @@ spawnpool_arena *spawnpool_arena_scope_begin(spawnpool_arena *arena, spawnpool_a
  * not be used meanwhile. */
 spawnpool_arena *spawnpool_arena_scope_begin_mut(spawnpool_arena *arena, spawnpool_arena_scope *scope) SPAWNPOOL_NOEXCEPT;
 /* The same as the first, but the scratch and its scopes are charged to `budget`, whose limit binds. Their values
- * count there, and not in the arena's stats. It never gives NULL. */
+ * count there, and not in the arena's stats. */
 spawnpool_arena *spawnpool_arena_scope_begin_in(spawnpool_arena *arena, const spawnpool_budget *budget,
                                                 spawnpool_arena_job *job) SPAWNPOOL_NOEXCEPT;
 void spawnpool_arena_scope_end(spawnpool_arena *scratch) SPAWNPOOL_NOEXCEPT;

@@ -154,7 +154,7 @@ extern "C" fn spawnpool_arena_stats(arena: ArenaHandle) -> Stats {
 const _: () =
     assert!(size_of::<ScopePlace>() <= 32 * 8 && align_of::<ScopePlace>() <= align_of::<u64>());
 const _: () =
-    assert!(size_of::<JobPlace>() <= 128 * 8 && align_of::<JobPlace>() <= align_of::<u64>());
+    assert!(size_of::<JobPlace>() <= 160 * 8 && align_of::<JobPlace>() <= align_of::<u64>());
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_arena_scope_begin(
@@ -197,13 +197,14 @@ unsafe extern "C" fn spawnpool_arena_scope_begin_in(
     place: NonNull<OpenScope>,
 ) -> *mut OpenScope {
     // SAFETY: the header asks that the place and the arena stay as they are until the scope ends.
-    unsafe {
+    let opened = guarded(|| unsafe {
         match arena.get() {
             Local(arena) => OpenScope::open_in(place, arena, budget),
-            Shared(arena) => OpenScope::open_shared_in(place, arena, budget),
+            Shared(arena) => OpenScope::open_shared_in(place, arena, budget)?,
         }
-    }
-    place.as_ptr()
+        Ok(place.as_ptr())
+    });
+    opened.unwrap_or(null_mut())
 }
 
 #[unsafe(no_mangle)]

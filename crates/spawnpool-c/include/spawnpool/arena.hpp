@@ -88,7 +88,8 @@ public:
 // An `arena_scope` that is charged to a budget, whose limit binds.
 class arena_scope_in : private spawnpool_arena_job, public basic_arena {
 public:
-    arena_scope_in(basic_arena &outer, const budget &owner) noexcept : basic_arena(spawnpool_arena_scope_begin_in(outer.get(), owner.get(), this)) {}
+    arena_scope_in(basic_arena &outer, const budget &owner)
+        : basic_arena(detail::checked(spawnpool_arena_scope_begin_in(outer.get(), owner.get(), this))) {}
     arena_scope_in(const arena_scope_in &) = delete;
     arena_scope_in &operator=(const arena_scope_in &) = delete;
     ~arena_scope_in() { spawnpool_arena_scope_end(get()); }

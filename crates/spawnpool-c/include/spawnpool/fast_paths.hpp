@@ -78,10 +78,10 @@ struct bin_table {
 // The first word of an arena or a scratch points to one. That of a thread-safe arena never has space.
 struct bump {
     std::uintptr_t origin;
-    // A count of values, above the offset of the next from the origin.
+    // A count of live values, above the offset of the next from the origin.
     std::atomic<std::uint64_t> position;
     // The offset stays below this.
-    std::atomic<std::size_t> limit;
+    std::atomic<std::uint32_t> limit;
 };
 
 } // namespace detail

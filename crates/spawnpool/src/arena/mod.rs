@@ -1,7 +1,6 @@
 //! Values that are all freed at once.
 
 mod calls;
-mod cursor;
 mod local;
 mod raw;
 mod ring;

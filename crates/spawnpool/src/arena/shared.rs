@@ -83,12 +83,13 @@ impl SyncArena {
 
     /// Like [`scope`](Self::scope), but charged to `budget`, whose limit binds. [`Arena::scope_in`] says how.
     #[inline(always)]
+    #[track_caller]
     pub fn scope_in<R>(&self, budget: &Budget, work: impl FnOnce(&Arena) -> R) -> R {
         self.0.scope_in(budget, work)
     }
 
     /// Makes sure that the blocks have `bytes` free in a row. Threads take them in pieces, of which each may leave its
-    /// last one partly unused. A piece has at most 64 KiB, or a 64th of a limit or of an arena that cannot grow.
+    /// last one partly unused. A piece has at most 512 KiB, or a 64th of a limit or of an arena that cannot grow.
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         self.0.reserve(bytes)
     }

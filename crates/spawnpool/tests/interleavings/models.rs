@@ -517,3 +517,22 @@ fn a_call_within_a_window_is_seen_by_whoever_closes_it() {
         |_, [lowered, seen]| assert!(lowered.is_none() || lowered == seen),
     );
 }
+
+#[test]
+fn an_arenas_count_of_allocations_never_falls_across_a_rewind() {
+    race(
+        || {
+            let cursor = used(Cursor::default(), |cursor| _ = cursor.allocs());
+            cursor.set(Position::START.counted().counted());
+            cursor
+        },
+        |cursor, thread| {
+            if thread == 0 {
+                cursor.go_back(cursor.get(), Position::START.counted());
+                cursor.go_back(cursor.get(), Position::START);
+            }
+            cursor.allocs()
+        },
+        |cursor, allocs| assert_eq!((allocs, cursor.frees()), ([2, 2], 2)),
+    );
+}

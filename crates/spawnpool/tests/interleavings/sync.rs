@@ -2,6 +2,8 @@
 
 #[path = "../../src/sys/sync/counter.rs"]
 mod counter;
+#[path = "../../src/sys/sync/cursor.rs"]
+mod cursor;
 #[path = "../../src/sys/sync/inspection.rs"]
 mod inspection;
 #[path = "../../src/sys/sync/lock.rs"]
@@ -26,8 +28,8 @@ mod turnstile;
 mod window;
 
 pub(crate) use {
-    counter::*, inspection::*, lock::*, marks::*, once::*, queue::*, records::*, references::*,
-    scavenging::*, summary::*, turnstile::*, window::*,
+    counter::*, cursor::*, inspection::*, lock::*, marks::*, once::*, queue::*, records::*,
+    references::*, scavenging::*, summary::*, turnstile::*, window::*,
 };
 
 fn alone(test: fn()) {

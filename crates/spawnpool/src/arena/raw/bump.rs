@@ -19,12 +19,12 @@ use super::blocks::{Extent, GRANULE, round_up};
 use super::free_space::{Placement, Request};
 use super::scopes::{LASTING_BUMPS, Scopes};
 use super::state::SMALLEST_PIECE;
-use crate::arena::cursor::{Cursor, MAX_OFFSET, Position};
 use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
 use crate::error::Result;
 use crate::raw::{Guard, dangling};
 use crate::sys::invariant;
+use crate::sys::sync::{Cursor, MAX_OFFSET, Position};
 
 const LINK_BYTES: usize = GRANULE;
 /// An arena whose frame took less than this keeps its space, and lets its scopes keep theirs.
@@ -39,7 +39,7 @@ pub(super) struct Space {
 }
 
 impl Space {
-    const NONE: Self =
+    pub(super) const NONE: Self =
         Self::in_block(Extent { start: core::ptr::without_provenance_mut(GRANULE), bytes: 0 });
 
     pub(super) const fn in_block(extent: Extent) -> Self {
@@ -75,20 +75,13 @@ mod rewind {
     pub(super) const QUICK_TO_START: u8 = 2;
 }
 
-/// Where a bump was.
-#[derive(Clone, Copy)]
-pub(super) struct Mark {
-    position: Position,
-    frees: u64,
-}
-
 /// Precedes a value whose destructor has yet to run.
 pub(super) struct Finaliser {
     next: Option<NonNull<Finaliser>>,
     run: unsafe fn(NonNull<Finaliser>),
 }
 
-/// `spawnpool/fast_paths.hpp` has its first three words.
+/// `spawnpool/fast_paths.hpp` has its origin and the start of its cursor.
 #[repr(C)]
 pub(in crate::arena) struct Bump {
     /// On the fast paths it is a multiple of `GRANULE`, so aligning the offset aligns the address.
@@ -99,6 +92,8 @@ pub(in crate::arena) struct Bump {
     rewind: AtomicU8,
     /// It has taken space from the top of a hole, which is no place to start in.
     is_displaced: Cell<bool>,
+    /// Its space reached the end of a hole when it took that, so it does not look for another there.
+    is_at_hole_end: Cell<bool>,
     /// Its index in its scopes, or a higher number if it is deep.
     depth: u32,
     space: Cell<Space>,
@@ -120,11 +115,10 @@ impl Bump {
         {
             return self.try_alloc(layout);
         }
-        let origin = self.origin.get();
         let end = self.cursor.get().plus(layout.size()).counted().aligned_to(layout.align());
-        (end.offset() < self.cursor.limit.get()).then(|| {
+        self.cursor.admits(end).then(|| {
             self.cursor.set(end);
-            let memory = origin.wrapping_add(end.offset()).wrapping_sub(layout.size());
+            let memory = self.origin.get().wrapping_add(end.offset()).wrapping_sub(layout.size());
             // SAFETY: the address is within the current space.
             unsafe { NonNull::new_unchecked(memory) }
         })
@@ -132,22 +126,23 @@ impl Bump {
 
     #[inline(always)]
     pub(super) fn try_alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
-        let (origin, position) = (self.origin.get(), self.cursor.get());
+        let position = self.cursor.get().counted();
         let start = match layout.align() {
             _ if checks::ARE_ON => return None,
             align @ ..=GRANULE => position.aligned_to(align),
             align @ ..=MAX_OFFSET => {
-                position.plus(padding(origin.wrapping_add(position.offset()), align))
+                crate::sys::unlikely();
+                position.plus(padding(self.top(), align))
             }
             _ => return None,
         };
         // The offset is below 2^31 and the size at most `isize::MAX`, so the sum cannot wrap.
-        if start.offset() + layout.size() >= self.cursor.limit.get() {
+        if start.has_two_laps() || start.offset() + layout.size() >= self.cursor.limit() {
             return None;
         }
-        self.cursor.set(start.plus(layout.size()).counted_without_wrapping()?);
+        self.cursor.set(start.plus(layout.size()));
         // SAFETY: the address is within the current space, or is that of `Space::NONE`.
-        Some(unsafe { NonNull::new_unchecked(origin.wrapping_add(start.offset())) })
+        Some(unsafe { NonNull::new_unchecked(self.origin.get().wrapping_add(start.offset())) })
     }
 
     /// Changes the size of the last value where it is. A smaller one needs `note_peak` first, if its bytes are to
@@ -165,7 +160,7 @@ impl Bump {
         let position = self.cursor.get();
         let end = position.offset().wrapping_sub(old).wrapping_add(new);
         let fits =
-            !checks::ARE_ON && self.ends_at(memory, old, position) && end < self.cursor.limit.get();
+            !checks::ARE_ON && self.ends_at(memory, old, position) && end < self.cursor.limit();
         fits.then(|| self.cursor.set(position.minus(old).plus(new)))
     }
 
@@ -181,11 +176,10 @@ impl Bump {
             return Some(());
         }
         let is_quick =
-            !checks::ARE_ON && position.offset().wrapping_sub(size) < self.cursor.limit.get();
+            !checks::ARE_ON && position.offset().wrapping_sub(size) < self.cursor.limit();
         is_quick.then(|| {
             self.scopes().note_peak();
-            self.cursor.set(position.minus(size));
-            self.cursor.frees.increment();
+            self.cursor.go_back(position, position.minus(size).uncounted());
         })
     }
 
@@ -205,9 +199,7 @@ impl Bump {
     /// `can_rewind_quickly` has just held, the peak has been noted, and no value is used again.
     #[inline(always)]
     pub(super) unsafe fn empty_quickly(&self) {
-        let (position, frees) = (self.cursor.get(), self.cursor.frees.get());
-        self.cursor.set(position.minus(position.offset()));
-        self.cursor.frees.advance_to(frees + position.counted_since(frees));
+        self.cursor.go_back(self.cursor.get(), Position::START);
     }
 
     /// # Safety
@@ -227,26 +219,24 @@ impl Bump {
 
     /// `None` if going back would take more than `rewind_to` does, such as telling older destructors from newer.
     #[inline(always)]
-    pub(super) fn mark(&self) -> Option<Mark> {
+    pub(super) fn mark(&self) -> Option<Position> {
         let is_possible =
             !checks::ARE_ON && (self.rewind.load(Relaxed) != rewind::SLOW || self.allow_marks());
-        is_possible.then(|| Mark { position: self.cursor.get(), frees: self.cursor.frees.get() })
+        is_possible.then(|| self.cursor.get())
     }
 
     /// # Safety
     /// It is the outermost bump, and no scope is open. It gave `mark`, and has given no other since. No value from
     /// before that has been resized or freed, and none from after it is used again.
     #[inline(always)]
-    pub(super) unsafe fn rewind_to(&self, mark: Mark) {
+    pub(super) unsafe fn rewind_to(&self, mark: Position) {
         if self.rewind.load(Relaxed) == rewind::SLOW {
             // SAFETY: the caller has given up the values after the mark.
             return unsafe { self.rewind_slowly_to(mark) };
         }
         let position = self.cursor.get();
-        let values = position.counted_after(mark.position);
         self.scopes().earlier_peak.raise_to(position.offset());
-        self.cursor.set(position.with_offset(mark.position.offset()));
-        self.cursor.frees.advance_to(mark.frees + values);
+        self.cursor.go_back(position, mark);
     }
 
     /// # Safety
@@ -268,7 +258,7 @@ impl Bump {
 /// Its numbers.
 impl Bump {
     /// One with no space. `settle` must follow before it is used.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(depth: usize) -> Self {
         Self {
             origin: Cell::new(Space::NONE.extent.start),
@@ -276,6 +266,7 @@ impl Bump {
             scopes: Cell::new(NonNull::dangling()),
             rewind: AtomicU8::new(rewind::SLOW),
             is_displaced: Cell::new(false),
+            is_at_hole_end: Cell::new(false),
             depth: depth.try_into().unwrap_or(u32::MAX),
             space: Cell::new(Space::NONE),
             other_bytes: Cell::new(0),
@@ -318,7 +309,7 @@ impl Bump {
     }
 
     pub(super) fn frees(&self) -> u64 {
-        self.cursor.frees.get()
+        self.cursor.frees()
     }
 
     fn live_bytes(&self) -> usize {
@@ -355,7 +346,7 @@ impl Bump {
     }
 
     pub(super) fn disable_fast_paths(&self) {
-        self.cursor.limit.set(0);
+        self.cursor.set_limit(0);
         self.rewind.store(rewind::SLOW, Relaxed);
     }
 
@@ -383,7 +374,7 @@ impl Bump {
                 self.origin.get().addr() % GRANULE == 0,
                 "aligning the offset aligns the address"
             );
-            self.cursor.limit.set((offset + self.free_bytes()).min(MAX_OFFSET) + 1);
+            self.cursor.set_limit((offset + self.free_bytes()).min(MAX_OFFSET) + 1);
         }
         scopes.arena().account.dirty.mark();
     }
@@ -396,16 +387,19 @@ impl Bump {
         );
     }
 
+    #[inline(always)]
     pub(super) fn count_value(&self) {
-        self.cursor.count_and_settle();
+        self.cursor.count_slowly();
+        if self.cursor.has_laps() {
+            self.rewind.store(rewind::SLOW, Relaxed);
+        }
         if self.is_deep() {
             self.scopes().deep_allocs.increment();
         }
         self.scopes().arena().account.dirty.mark();
     }
 
-    fn count_frees(&self, values: u64) {
-        self.cursor.frees.add(values);
+    fn count_deep_frees(&self, values: u64) {
         if self.is_deep() {
             self.scopes().deep_frees.add(values);
         }
@@ -415,7 +409,30 @@ impl Bump {
 /// Values, on the slow paths.
 impl Bump {
     /// The memory is valid until this bump goes back past it.
+    #[inline(always)]
     pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<NonNull<u8>> {
+        self.try_alloc_deep(layout).map_or_else(|| self.alloc_anywhere(layout), Ok)
+    }
+
+    /// What a deep scope has in place of a fast path. Its offset stays 0, and its origin moves.
+    #[inline(always)]
+    fn try_alloc_deep(&self, layout: Layout) -> Option<NonNull<u8>> {
+        let (scopes, top) = (self.scopes(), self.origin.get());
+        let padding = padding(top, layout.align());
+        let needed = padding.saturating_add(layout.size());
+        let is_plain = self.is_deep() && !checks::ARE_ON && !scopes.is_recorded();
+        (is_plain && needed <= self.space.get().extent.end(1).addr() - top.addr()).then(|| {
+            self.origin.set(top.wrapping_add(needed));
+            self.other_bytes.update(|bytes| bytes + needed);
+            scopes.other_bytes.add(needed);
+            self.count_value();
+            // SAFETY: the address is within the current space, or is that of `Space::NONE`.
+            unsafe { NonNull::new_unchecked(top.wrapping_add(padding)) }
+        })
+    }
+
+    #[inline(never)]
+    fn alloc_anywhere(&self, layout: Layout) -> Result<NonNull<u8>> {
         let scopes = self.scopes();
         let placed = scopes.count_down().and_then(|()| self.place(layout, false));
         let memory = placed.map_err(|refusal| scopes.refuse(refusal))?;
@@ -546,7 +563,8 @@ impl Bump {
         self.scopes().note_peak();
         // SAFETY: none of its bytes is used again.
         if unsafe { self.shrink(memory, size, 0) } {
-            self.count_frees(1);
+            self.cursor.go_back(self.cursor.get(), self.cursor.get().uncounted());
+            self.count_deep_frees(1);
         }
     }
 }
@@ -569,7 +587,8 @@ impl Bump {
             return Request { least, enough: least.max(SMALLEST_PIECE), most: usize::MAX, place };
         }
         let most = if !self.is_deep() {
-            self.live_bytes().clamp(SMALLEST_PIECE, scopes.arena().piece_bytes()).max(least)
+            let smallest = if scopes.job().is_some() { 2 * SMALLEST_PIECE } else { SMALLEST_PIECE };
+            self.live_bytes().max(smallest).min(scopes.arena().piece_bytes()).max(least)
         } else {
             // Nothing can recall what a deep scope leaves unused, but the next one within it takes that over.
             let is_passed_on = self.donor.get().is_some() && place != Placement::High;
@@ -589,7 +608,7 @@ impl Bump {
         if self.depth > 0 {
             scopes.is_crowded.set(true);
         }
-        if self.extend(needed, needed) {
+        if !self.is_at_hole_end.get() && self.extend(needed, needed) {
             return Ok(());
         }
         self.give_up_unused(0);
@@ -600,12 +619,14 @@ impl Bump {
         let place = if outlasts_others && !will_grow { Placement::High } else { Placement::Low };
         let padding = layout.align().saturating_sub(GRANULE);
         let least = (layout.size() + padding).saturating_add(self.next_link_bytes());
-        let space = scopes.acquire(self.request(least, place), layout.size())?;
+        let request = self.request(least, place);
+        let space = scopes.acquire(request, layout.size())?;
         if place == Placement::High {
             self.is_displaced.set(true);
         }
         // SAFETY: the space has just been acquired.
         unsafe { self.enter(space) };
+        self.is_at_hole_end.set(scopes.job().is_none() && space.extent.bytes < request.most);
         Ok(())
     }
 
@@ -635,6 +656,7 @@ impl Bump {
     /// It is not empty, and its scopes have it from the arena for this bump alone.
     unsafe fn enter(&self, mut new: Space) {
         self.rewind.store(rewind::SLOW, Relaxed);
+        self.is_at_hole_end.set(false);
         let mut old = self.space.get();
         if old.extent.end(self.spread()) == new.extent.start && !old.is_overflow && !new.is_overflow
         {
@@ -702,6 +724,7 @@ impl Bump {
         let unused;
         (space.extent, unused) = space.extent.split_at(kept, spread);
         self.space.set(space);
+        self.is_at_hole_end.set(false);
         self.rewind.store(rewind::SLOW, Relaxed);
         self.move_by(0);
         Some(Space::in_block(unused))
@@ -730,6 +753,40 @@ impl Bump {
         }
     }
 
+    /// Hands its space to a job. It has no value, and is not used until `end_lending`.
+    #[inline]
+    pub(super) fn lend_space(&self) -> Extent {
+        match self.space.get() {
+            Space { is_overflow: true, .. } => Space::NONE.extent,
+            // The job that this scope is in has paid for it.
+            _ if self.scopes().job().is_some() => Space::NONE.extent,
+            _ => self.space.replace(Space::NONE).extent,
+        }
+    }
+
+    /// Takes back what the job has left in one piece. The job took at most `needed` bytes at once.
+    ///
+    /// # Safety
+    /// `lent` is what `lend_space` gave. `left` is empty or from the arena, and nothing else uses it.
+    #[inline]
+    pub(super) unsafe fn end_lending(&self, lent: Extent, left: Extent, needed: usize) {
+        if (left.start, left.bytes) == (lent.start, lent.bytes) && needed <= lent.bytes {
+            if lent.bytes > 0 {
+                self.space.set(Space::in_block(lent));
+            }
+            return;
+        }
+        self.rewind.store(rewind::SLOW, Relaxed);
+        self.move_to(self.space.get().extent.start, 0);
+        if left.bytes > 0 {
+            // SAFETY: the caller gives up the extent.
+            unsafe { self.scopes().arena().give_back(left) };
+        }
+        if !self.is_deep() && self.scopes().job().is_none() {
+            self.prepare_for_next_use(needed, true);
+        }
+    }
+
     /// Makes sure that `bytes` more fit at the cursor, or in a hole.
     pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
         let scopes = self.scopes();
@@ -750,8 +807,10 @@ impl Bump {
 impl Bump {
     #[inline(never)]
     fn allow_marks(&self) -> bool {
-        let is_possible =
-            self.has_fast_paths() && self.other_bytes.get() == 0 && self.finalisers.get().is_none();
+        let is_possible = self.has_fast_paths()
+            && self.other_bytes.get() == 0
+            && !self.cursor.has_laps()
+            && self.finalisers.get().is_none();
         if is_possible {
             let space = self.space.get();
             let is_at_start = !space.has_link && !space.is_overflow && !self.is_displaced.get();
@@ -779,7 +838,7 @@ impl Bump {
         // SAFETY: the caller has given up the values.
         unsafe {
             self.finalise_and(|| {
-                self.free_down_to(0, 0);
+                self.free_down_to(Position::START);
                 then();
             })
         }
@@ -788,13 +847,9 @@ impl Bump {
     /// # Safety
     /// As for `rewind_to`, but other marks may have been given and rewound to since.
     #[inline(never)]
-    pub(super) unsafe fn rewind_slowly_to(&self, Mark { position, frees }: Mark) {
+    pub(super) unsafe fn rewind_slowly_to(&self, mark: Position) {
         // SAFETY: there was no finaliser at the mark, and the offset was all of the live bytes.
-        unsafe {
-            self.finalise_and(|| {
-                self.free_down_to(position.offset(), position.counted_since(frees))
-            })
-        }
+        unsafe { self.finalise_and(|| self.free_down_to(mark)) }
     }
 
     /// Runs every destructor and then `free`, even if one panics.
@@ -820,19 +875,20 @@ impl Bump {
         finalise();
     }
 
-    /// Goes back to when it had this many live bytes and values. With checks or a recorder, both are 0.
+    /// Goes back to a mark. With checks or a recorder, that is the start.
     ///
     /// # Safety
     /// No value from after that is used again.
     #[inline(never)]
-    unsafe fn free_down_to(&self, live_bytes: usize, live_values: u64) {
+    unsafe fn free_down_to(&self, mark: Position) {
+        let live_bytes = mark.offset();
         let (scopes, freed) = (self.scopes(), self.live_bytes() - live_bytes);
         scopes.note_peak();
         scopes.record_end(self.key());
         self.guard_last_value(1);
         // SAFETY: every guard is still where it was put.
         unsafe { self.guards.check_all(&scopes.arena().account) };
-        self.count_frees(self.allocs() - self.frees() - live_values);
+        self.count_deep_frees(self.cursor.free_values_after(mark));
 
         let mut has_left_a_space = false;
         while self.space.get().has_link
@@ -858,7 +914,7 @@ impl Bump {
         if self.is_deep() {
             return self.return_last_space();
         }
-        if self.depth == 0 && scopes.job().is_some() {
+        if scopes.job().is_some() && self.depth == 0 {
             return self.give_up_unused(0);
         }
         self.prepare_for_next_use(freed, has_left_a_space || space.is_overflow);
@@ -912,10 +968,7 @@ impl Bump {
             take(freed + link + 1).or_else(|| take(link + 1))
         } else {
             let request = Request::exactly(wanted + link);
-            let may_grow = needs_another
-                && !is_large
-                && scopes.job().is_none()
-                && !scopes.is_ending_frame.get();
+            let may_grow = needs_another && !is_large && scopes.job().is_none();
             scopes
                 .take(request)
                 .or_else(|| may_grow.then(|| arena.grow_for_speed(request.least))?)

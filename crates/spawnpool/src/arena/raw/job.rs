@@ -1,56 +1,63 @@
-//! A scope under a budget. It has scopes and counts of its own, and pays for the space that it takes from the arena.
+//! A scope under a budget. It has scopes and counts of its own, and pays for the space that it takes.
+//!
+//! It runs within an ordinary scope, its *lender*, and has that one's space as a *stash* to take from. So a job that is
+//! like the last takes no lock of the arena.
 
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::bump::Bump;
-use super::free_space::Request;
+use super::blocks::Extent;
+use super::bump::{Bump, Space};
+use super::free_space::{Placement, Request};
 use super::scopes::Scopes;
-use super::state::RawArena;
-use crate::budget::{Budget, JobCharge, RecorderHook, Registered};
+use crate::budget::{Budget, JobCharge, RecorderHook};
 use crate::error::Result;
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 
 pub(super) struct Job {
     scopes: Scopes,
-    /// The most that it has had at once. As with an arena's blocks, it pays for that until it ends.
+    /// The most that it has taken at once. As with an arena's blocks, it pays for that until it ends.
     pub(super) charge: JobCharge,
     taken: Cell<usize>,
-    /// What it was opened on, unless that is a `SyncArena`. The same thread has that.
-    outer: Option<NonNull<Scopes>>,
+    lender: NonNull<Bump>,
+    lent: Extent,
+    stash: Cell<Extent>,
 }
 
 impl Job {
     /// Makes a job at `place`, and gives its bump.
     ///
     /// # Safety
-    /// `place` is free for a job, and `arena` is from `Registered::as_raw`. Both, `outer` and `budget` stay as they
+    /// `place` is free for a job, and `lender` is a scope that has just been opened. Both and `budget` stay as they
     /// are until `close`.
     #[inline(never)]
     pub(super) unsafe fn open<'a>(
         place: NonNull<Self>,
-        arena: NonNull<()>,
-        outer: Option<&Scopes>,
+        lender: &Bump,
         budget: &Budget,
     ) -> &'a Bump {
-        // SAFETY: the caller keeps the arena alive.
-        let account = unsafe { &Registered::<RawArena>::borrow_raw(arena).account };
+        let outer = lender.scopes();
+        let account = &outer.arena().account;
         let path =
             account.path().and_then(|_| Hooks::path_of(budget, account.name(), OwnerKind::Arena));
-        outer.inspect(|outer| outer.is_crowded.set(true));
+        let lent = lender.lend_space();
+        let charge = JobCharge::new(budget, account.budget());
+        outer.is_crowded.set(true);
         // SAFETY: the caller gives us the place, and keeps all that the job points to.
         unsafe {
             place.write(Self {
                 scopes: Scopes::new(),
-                charge: JobCharge::new(budget, account.budget()),
+                charge,
                 taken: Cell::new(0),
-                outer: outer.map(NonNull::from),
+                lender: lender.into(),
+                lent,
+                stash: Cell::new(lent),
             });
             let job = place.as_ref();
-            job.scopes.settle(arena, Some((job, path)));
+            job.scopes.settle(outer.raw_arena(), Some((job, path)));
             job.scopes.outermost()
         }
     }
@@ -59,24 +66,58 @@ impl Job {
     /// Its scopes are closed, and neither it nor any of its values is used again.
     #[inline(never)]
     pub(super) unsafe fn close(&self) {
-        let (scopes, taken) = (&self.scopes, self.taken.get());
-        scopes.note_peak();
-        if let peak @ 1.. = scopes.earlier_peak.get() {
-            scopes.arena().note_peak_of_job(peak, taken, self.outer());
-        }
         let end = || {
             if self.taken.get() > 0 {
-                scopes.recall_own(0);
+                self.scopes.recall_own(0);
             }
-            self.charge.end(scopes.stats());
+            let (stats, outer, needed) = (self.scopes.stats(), self.outer(), self.charge.bytes());
+            outer.earlier_peak.raise_to(outer.live_bytes() + stats.peak_bytes);
+            self.charge.end(stats);
+            // SAFETY: the stash is from the arena, and the job is not used again.
+            unsafe { self.lender().end_lending(self.lent, self.stash.get(), needed) };
         };
         // SAFETY: the caller has given up the values.
-        unsafe { scopes.outermost().empty_and(end) };
+        unsafe { self.scopes.outermost().empty_and(end) };
     }
 
-    pub(super) fn outer(&self) -> Option<&Scopes> {
+    pub(super) fn lender(&self) -> &Bump {
         // SAFETY: the caller of `open` keeps it alive.
-        self.outer.map(|outer| unsafe { outer.as_ref() })
+        unsafe { self.lender.as_ref() }
+    }
+
+    pub(super) fn outer(&self) -> &Scopes {
+        self.lender().scopes()
+    }
+
+    #[inline]
+    pub(super) fn take_from_stash(&self, request: Request) -> Option<Extent> {
+        let stash = self.stash.get();
+        let is_in_place = !matches!(request.place, Placement::At(start) if start != stash.start);
+        (is_in_place && request.least <= stash.bytes).then(|| {
+            let (taken, rest) =
+                stash.split_at(request.most.min(stash.bytes), self.scopes.arena().spread());
+            self.stash.set(rest);
+            taken
+        })
+    }
+
+    /// Keeps an extent that the job is giving back, if it ends where the stash starts.
+    #[inline]
+    pub(super) fn try_stash(&self, extent: Extent) -> bool {
+        let stash = self.stash.get();
+        let is_next_to_it = extent.end(self.scopes.arena().spread()) == stash.start;
+        if is_next_to_it {
+            self.stash.set(Extent { start: extent.start, bytes: extent.bytes + stash.bytes });
+        }
+        is_next_to_it
+    }
+
+    pub(super) fn give_up_stash(&self) {
+        let stash = self.stash.replace(Space::NONE.extent);
+        if stash.bytes > 0 {
+            // SAFETY: it is unused, and the lender had it from the arena.
+            unsafe { self.scopes.arena().give_back(stash) };
+        }
     }
 
     /// Gives as much of the request as the limits allow, or refuses the least of it.

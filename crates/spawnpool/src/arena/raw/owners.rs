@@ -34,7 +34,11 @@ pub(super) fn scratch_on(bump: &Bump) -> ManuallyDrop<Arena> {
 /// Calls `work` on `bump`, and then `end`, even if it panics. Nothing that borrows from the scratch outlives `work`.
 #[inline(always)]
 fn with_scratch<R>(bump: &Bump, work: impl FnOnce(&Arena) -> R, end: impl Fn() + Copy) -> R {
-    let on_panic = Guard::new((), move |()| end());
+    let on_panic = Guard::new(
+        (),
+        #[inline(always)]
+        move |()| end(),
+    );
     let result = work(&scratch_on(bump));
     on_panic.dismiss();
     end();
@@ -42,18 +46,13 @@ fn with_scratch<R>(bump: &Bump, work: impl FnOnce(&Arena) -> R, end: impl Fn() +
 }
 
 /// # Safety
-/// `arena` is from `Registered::as_raw`, and `outer` is this thread's. Both outlast the call.
+/// `lender` is a scope that has just been opened, and that nothing else uses.
 #[inline(always)]
-unsafe fn with_job<R>(
-    arena: NonNull<()>,
-    outer: Option<&Scopes>,
-    budget: &Budget,
-    work: impl FnOnce(&Arena) -> R,
-) -> R {
+unsafe fn with_job<R>(lender: &Arena, budget: &Budget, work: impl FnOnce(&Arena) -> R) -> R {
     let mut place = MaybeUninit::<Job>::uninit();
     let job = NonNull::from(&mut place).cast();
-    // SAFETY: the place and the budget outlast the job, which is closed once, after `work`.
-    unsafe { with_scratch(Job::open(job, arena, outer, budget), work, || job.as_ref().close()) }
+    // SAFETY: the place, the lender and the budget outlast the job, which is closed once, after `work`.
+    unsafe { with_scratch(Job::open(job, lender.0.bumps(), budget), work, || job.as_ref().close()) }
 }
 
 impl LocalOwner {
@@ -109,9 +108,8 @@ impl LocalOwner {
         budget: &Budget,
         work: impl FnOnce(&Arena) -> R,
     ) -> R {
-        let scopes = self.bumps().scopes();
-        // SAFETY: `self` is borrowed for the call, and is not `Sync`.
-        unsafe { with_job(scopes.raw_arena(), Some(scopes), budget, work) }
+        // SAFETY: only the job gets the scope.
+        self.scope(|lender| unsafe { with_job(lender, budget, work) })
     }
 
     #[inline(always)]
@@ -193,8 +191,8 @@ impl SharedOwner {
         budget: &Budget,
         work: impl FnOnce(&Arena) -> R,
     ) -> R {
-        // SAFETY: `self` is borrowed for the call.
-        unsafe { with_job(self.bumps().raw_arena(), None, budget, work) }
+        // SAFETY: only the job gets the scope.
+        self.scope(|lender| unsafe { with_job(lender, budget, work) })
     }
 
     /// Frees the values that have now lived through `frames` frames.

@@ -45,8 +45,6 @@ pub(super) struct Scopes {
     job: Cell<Option<NonNull<Job>>>,
     /// A scope has wanted space, so the outermost bump no longer takes whole holes.
     pub(super) is_crowded: Cell<bool>,
-    /// A worker's values from outside scopes are being freed, which is not to add a block.
-    pub(super) is_ending_frame: Cell<bool>,
     /// If the recorder is to learn of its values.
     path: Cell<Option<PathNumber>>,
     /// The live bytes as the recorder has them.
@@ -61,13 +59,20 @@ impl ReadCounts for Scopes {
 
 impl Scopes {
     /// `settle` must follow before any bump is used.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new() -> Self {
         Self {
             open: Cell::new(0),
             earlier_peak: Gauge::new(0),
             other_bytes: Gauge::new(0),
-            bumps: core::array::from_fn(Bump::new),
+            bumps: [
+                Bump::new(0),
+                Bump::new(1),
+                Bump::new(2),
+                Bump::new(3),
+                Bump::new(4),
+                Bump::new(5),
+            ],
             open_deep: Cell::new(0),
             deep_allocs: Counter::new(),
             deep_frees: Counter::new(),
@@ -75,7 +80,6 @@ impl Scopes {
             arena: Cell::new(NonNull::dangling()),
             job: Cell::new(None),
             is_crowded: Cell::new(false),
-            is_ending_frame: Cell::new(false),
             path: Cell::new(None),
             recorded_bytes: Cell::new(0),
         }
@@ -205,8 +209,10 @@ impl Scopes {
 
     /// Takes back what the lasting bumps have not used, here and in the scopes that a job was opened in.
     pub(super) fn recall(&self, margin: usize) {
-        let outwards = core::iter::successors(Some(self), |scopes| scopes.job()?.outer());
-        outwards.for_each(|scopes| scopes.recall_own(margin));
+        for scopes in core::iter::successors(Some(self), |scopes| Some(scopes.job()?.outer())) {
+            scopes.recall_own(margin);
+            scopes.job().inspect(|job| job.give_up_stash());
+        }
     }
 
     pub(super) fn recall_own(&self, margin: usize) {
@@ -224,9 +230,12 @@ impl Scopes {
     pub(super) fn take(&self, request: Request) -> Option<Extent> {
         match self.job() {
             None => self.arena().take(request),
-            Some(_) => {
-                let take = |request| Ok(self.arena().take(request).map(Space::in_block));
-                self.charging(request, take).ok()?.map(|space| space.extent)
+            Some(job) => {
+                let take =
+                    |request| job.take_from_stash(request).or_else(|| self.arena().take(request));
+                let space =
+                    self.charging(request, |request| Ok(take(request).map(Space::in_block)));
+                space.ok()?.map(|space| space.extent)
             }
         }
     }
@@ -235,7 +244,8 @@ impl Scopes {
     pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<Space> {
         let arena = self.arena();
         let space = self.charging(request, |request| {
-            let extent = match arena.take(request) {
+            let stashed = self.job().and_then(|job| job.take_from_stash(request));
+            let extent = match stashed.or_else(|| arena.take(request)) {
                 None => arena.make_space(request, asked, |margin| self.recall(margin))?,
                 extent => extent,
             };
@@ -288,7 +298,7 @@ impl Scopes {
         unsafe {
             if space.is_overflow {
                 ArenaBlock::around(space.extent).free(&self.arena().account);
-            } else {
+            } else if !self.job().is_some_and(|job| job.try_stash(space.extent)) {
                 self.arena().give_back(space.extent);
             }
         }
@@ -297,12 +307,6 @@ impl Scopes {
     #[inline]
     pub(super) fn live_bytes(&self) -> usize {
         self.bumps.iter().map(Bump::offset).fold(self.other_bytes.get(), usize::wrapping_add)
-    }
-
-    /// With those of the scopes that a job was opened in.
-    pub(super) fn live_bytes_outwards(&self) -> usize {
-        let outwards = core::iter::successors(Some(self), |scopes| scopes.job()?.outer());
-        outwards.map(Self::live_bytes).sum()
     }
 
     /// Must come before the live bytes fall.

@@ -25,7 +25,7 @@ const FIRST_BLOCK_BYTES: usize = 512;
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
 /// The bounds of `piece_bytes`.
 pub(super) const SMALLEST_PIECE: usize = 256;
-const LARGEST_PIECE: usize = 64 * 1024;
+const LARGEST_PIECE: usize = 512 * 1024;
 /// This many pieces fit under an arena's limit, or in one that cannot grow.
 const PIECES_IN_A_LIMIT: usize = 64;
 /// How long a thread waits for space that another is just adding. That may be its own caller, so it must give up.
@@ -47,7 +47,7 @@ pub(super) struct ArenaState {
     free_space: UnsafeCell<FreeSpace>,
     /// The most that `reserve` was asked for.
     promised: Gauge,
-    /// The highest live bytes of which its users know nothing: those of jobs, and of workers in earlier frames.
+    /// The workers' peak in earlier frames.
     earlier_peak: Gauge,
     most_reserved: Gauge,
     /// The threads that are recalling space or adding a block.
@@ -140,17 +140,6 @@ impl ArenaState {
     pub(super) unsafe fn give_back(&self, extent: Extent) {
         // SAFETY: the caller vouches that the extent was taken, and is now unused.
         self.with_free_space(|free| unsafe { free.give_back(extent) });
-    }
-
-    /// A job has had `bytes` live. All else that is taken, but for its own `taken`, counts as live with them.
-    pub(super) fn note_peak_of_job(&self, bytes: usize, taken: usize, outer: Option<&Scopes>) {
-        self.with_free_space(|free| {
-            let others = match outer {
-                Some(outer) if !self.is_shared() => outer.live_bytes_outwards(),
-                _ => free.taken().saturating_sub(taken),
-            };
-            self.earlier_peak.raise_to(bytes + others);
-        });
     }
 
     /// Must come before the workers' peaks start again.

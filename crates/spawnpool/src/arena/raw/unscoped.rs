@@ -5,14 +5,15 @@
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr::NonNull;
 
-use super::bump::{Bump, Mark};
+use super::bump::Bump;
 use super::job::Job;
 use super::owners::scratch_on;
-use super::scopes::Scopes;
 use super::workers::Worker;
 use crate::arena::{Arena, SyncArena};
 use crate::budget::Budget;
 use crate::error::Result;
+use crate::raw::Guard;
+use crate::sys::sync::Position;
 
 /// The start of the memory for one open scope. Every function that opens one has this contract:
 ///
@@ -27,17 +28,23 @@ pub struct OpenScope {
 }
 
 /// It has space for the bump of a deep scope.
-#[cfg(feature = "__unsized")]
+#[cfg_attr(not(feature = "__unsized"), expect(unreachable_pub, reason = "it is public for C"))]
 #[repr(C)]
 pub struct ScopePlace(OpenScope, MaybeUninit<Bump>);
 
-/// It has space for the scopes of a job.
+/// It has space for a job, and for the scope that the job runs in.
 #[repr(C)]
-pub struct JobPlace(OpenScope, MaybeUninit<Job>);
+pub struct JobPlace(OpenScope, MaybeUninit<JobInScope>);
+
+#[repr(C)]
+struct JobInScope {
+    lender: ScopePlace,
+    job: Job,
+}
 
 enum ScopeKind {
     Nested,
-    Marked(Mark),
+    Marked(Position),
     Claimed(NonNull<Worker>),
     /// The reference keeps the budget alive.
     Charged(#[expect(dead_code)] Budget),
@@ -89,9 +96,11 @@ impl OpenScope {
 
     /// As `Arena::scope_in`.
     pub unsafe fn open_in(place: NonNull<Self>, arena: &Arena, budget: &Budget) {
-        let scopes = arena.0.bumps().scopes();
         // SAFETY: the caller keeps the place and the arena until the scope is closed.
-        unsafe { Self::open_job(place, scopes.raw_arena(), Some(scopes), budget) }
+        unsafe {
+            Self::open(Self::parts_of_job(place).0, arena);
+            Self::open_job(place, budget);
+        }
     }
 
     /// As `SyncArena::scope`.
@@ -104,22 +113,46 @@ impl OpenScope {
     }
 
     /// As `SyncArena::scope_in`.
-    pub unsafe fn open_shared_in(place: NonNull<Self>, arena: &SyncArena, budget: &Budget) {
+    pub unsafe fn open_shared_in(
+        place: NonNull<Self>,
+        arena: &SyncArena,
+        budget: &Budget,
+    ) -> Result<()> {
         // SAFETY: the caller keeps the place and the arena until the scope is closed.
-        unsafe { Self::open_job(place, arena.0.bumps().raw_arena(), None, budget) }
+        unsafe {
+            Self::open_shared(Self::parts_of_job(place).0, arena)?;
+            Self::open_job(place, budget);
+        }
+        Ok(())
     }
 
-    unsafe fn open_job(
-        place: NonNull<Self>,
-        arena: NonNull<()>,
-        outer: Option<&Scopes>,
-        budget: &Budget,
-    ) {
-        // SAFETY: the scope keeps the budget, and the caller all else that the job points to.
+    /// The lender and the job of a `JobPlace`.
+    fn parts_of_job(place: NonNull<Self>) -> (NonNull<Self>, NonNull<Job>) {
+        let both = Self::storage::<JobInScope>(place);
+        let job =
+            both.map_addr(|address| address.saturating_add(core::mem::offset_of!(JobInScope, job)));
+        (both.cast(), job.cast())
+    }
+
+    /// Its lender has just been opened.
+    unsafe fn open_job(place: NonNull<Self>, budget: &Budget) {
+        let (lender, job) = Self::parts_of_job(place);
+        // SAFETY: the scope keeps the budget and the lender, which nothing else uses.
         unsafe {
-            let bump = Job::open(Self::storage(place), arena, outer, budget);
+            let bump = Job::open(job, Self::scratch(lender).0.bumps(), budget);
             Self::write(place, bump, ScopeKind::Charged(budget.clone()));
         }
+    }
+
+    /// # Safety
+    /// As for `close`, and it is a job.
+    #[inline(never)]
+    unsafe fn close_job(place: NonNull<Self>) {
+        let (lender, job) = Self::parts_of_job(place);
+        // SAFETY: the lender is closed once, after the job, even if a destructor panics.
+        let _lender = Guard::new((), |()| unsafe { Self::close(lender) });
+        // SAFETY: the caller has given up the job's values.
+        unsafe { job.as_ref().close() };
     }
 
     /// # Safety
@@ -142,7 +175,7 @@ impl OpenScope {
                 // These nest, and an inner one hides from the quick path what the outer one has to undo.
                 ScopeKind::Marked(mark) => bump.rewind_slowly_to(mark),
                 ScopeKind::Claimed(worker) => worker.as_ref().end_scope(),
-                ScopeKind::Charged(_) => Self::storage::<Job>(place).as_ref().close(),
+                ScopeKind::Charged(_) => Self::close_job(place),
             }
         }
     }

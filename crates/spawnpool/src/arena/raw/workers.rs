@@ -225,12 +225,10 @@ impl Workers {
             if worker.age.get().is_none_or(|age| age >= frames) {
                 let _then = Guard::new((), |()| {
                     worker.scopes.earlier_peak.set(0);
-                    worker.scopes.is_ending_frame.set(false);
                     // SAFETY: we have all claims.
                     unsafe { worker.release() };
                 });
                 if worker.age.take().is_some() {
-                    worker.scopes.is_ending_frame.set(true);
                     // SAFETY: the caller has given up the values.
                     unsafe { worker.scopes.outermost().reset() };
                 }

@@ -4,6 +4,7 @@
 //! any other file uses an order stronger than `Relaxed`.
 
 mod counter;
+mod cursor;
 #[cfg(feature = "std")]
 mod inspection;
 mod lock;
@@ -29,6 +30,7 @@ mod window;
 pub(crate) use core::sync::atomic;
 
 pub(crate) use counter::{Counter, Gauge, PublishedWord};
+pub(crate) use cursor::{Cursor, MAX_OFFSET, Position};
 pub(crate) use lock::{Held, Lock, Mutex, PoliteLock, SpinLock};
 #[allow(unused_imports, reason = "not every system needs it")]
 pub(crate) use once::OnceNumber;
