@@ -1,12 +1,13 @@
-//! Pools, the arena and the heap, each as an `Allocator`.
+//! Pools, the arenas and the heap, each as an `Allocator`.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::collections::BTreeSet;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 use arbitrary::{Result, Unstructured};
-use spawnpool::{Arena, Budget, Global, Pool, SizeClasses, SyncPool, Tracked};
+use spawnpool::{Arena, Budget, Global, Pool, SizeClasses, SyncArena, SyncPool, Tracked};
 
 use crate::blocks::{Blocks, layout};
 use crate::source::Surroundings;
@@ -63,25 +64,71 @@ pub(crate) fn pool(bytes: &[u8]) {
     });
 }
 
+/// Plays on `own`, in scopes within it, and now and then on the outermost arena.
+fn play_scope(
+    (outermost, own): (&Arena, &Arena),
+    depth: usize,
+    input: &mut Unstructured<'_>,
+    around: &mut Surroundings,
+    owned: &Arc<()>,
+) -> Result<()> {
+    let (mut blocks, mut results) = (Blocks::new(own, 14), Blocks::new(outermost, 10));
+    for _ in 0..input.arbitrary::<u8>()? % 64 {
+        let choice = input.arbitrary::<u8>()? % 18;
+        let mut inner =
+            |scratch: &Arena| play_scope((outermost, scratch), depth + 1, input, around, owned);
+        match choice {
+            0 => own.trim(),
+            1 => _ = own.reserve(input.arbitrary::<u16>()?.into()),
+            2 => around.disturb(input)?,
+            3 => _ = own.try_alloc_owned(owned.clone()),
+            4 | 5 if depth < 12 => own.scope(inner)?,
+            6 if depth < 12 => outermost.scope(inner)?,
+            7 if depth < 12 => {
+                let job = Budget::new("job");
+                job.set_limit(Some(20_000));
+                own.scope_in(&job, &mut inner)?;
+                assert_eq!(job.stats().reserved_bytes, 0);
+            }
+            8 => results.step(input)?,
+            _ => blocks.step(input)?,
+        }
+        assert!(blocks.totals().1 <= own.stats().live_bytes);
+    }
+    Ok(())
+}
+
 pub(crate) fn arena(bytes: &[u8]) {
     in_surroundings(bytes, |input, around, config| {
-        let (mut arena, owned) =
-            (Arena::new(config).expect("there is no limit yet"), std::sync::Arc::new(()));
-        while !input.is_empty() {
-            let mut blocks = Blocks::new(&arena, 14);
-            for _ in 0..input.arbitrary::<u8>()? % 64 {
-                match input.arbitrary::<u8>()? % 12 {
-                    0 => arena.trim(),
-                    1 => _ = arena.reserve(input.arbitrary::<u16>()?.into()),
-                    2 => around.disturb(input)?,
-                    3 => _ = arena.try_alloc_owned(owned.clone()),
-                    _ => blocks.step(input)?,
+        let owned = Arc::new(());
+        let mut play = |arena: &Arena, input: &mut Unstructured<'_>| {
+            play_scope((arena, arena), 0, input, around, &owned)
+        };
+        if input.arbitrary()? {
+            let mut arena = Arena::new(config).expect("there is no limit yet");
+            while !input.is_empty() {
+                play(&arena, input)?;
+                let before = arena.stats();
+                arena.scope_mut(|scratch| play(scratch, input))?;
+                let after = arena.stats();
+                assert_eq!(after.allocs - after.frees, before.allocs - before.frees);
+                if input.arbitrary()? {
+                    arena.reset();
+                    assert_eq!((arena.stats().live_bytes, Arc::strong_count(&owned)), (0, 1));
                 }
-                assert!(blocks.totals().1 <= arena.stats().live_bytes);
             }
-            drop(blocks);
-            arena.reset();
-            assert_eq!((arena.stats().live_bytes, std::sync::Arc::strong_count(&owned)), (0, 1));
+        } else {
+            let mut arena = SyncArena::new(config).expect("there is no limit yet");
+            while !input.is_empty() {
+                let mut blocks = Blocks::new(&arena, 14);
+                for _ in 0..input.arbitrary::<u8>()? % 8 {
+                    blocks.step(input)?;
+                    arena.scope(|scratch| play(scratch, input))?;
+                }
+                drop(blocks);
+                arena.reset();
+                assert_eq!((arena.stats().live_bytes, Arc::strong_count(&owned)), (0, 1));
+            }
         }
         Ok(())
     });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
-use spawnpool::__private::{JobPlace, OpenScope, uncharged};
+use spawnpool::__private::{JobPlace, ScratchScope, uncharged};
 use spawnpool::{Arena, Budget, Config, SyncArena};
 
 use crate::scoped::budget_being_initialised;
@@ -73,14 +73,14 @@ impl FromWorld for Scratch {
 
 impl Scratch {
     #[inline]
-    fn place(&self) -> NonNull<OpenScope> {
+    fn place(&self) -> NonNull<ScratchScope> {
         NonNull::from(&self.place[0]).cast()
     }
 
     #[cold]
     fn open(&self) {
         // SAFETY: the place is free, and we keep it and the arena until `close`. Nothing resets the arena.
-        unsafe { OpenScope::open_shared_in(self.place(), &self.shared.arena, &self.budget) }
+        unsafe { ScratchScope::open_shared_in(self.place(), &self.shared.arena, &self.budget) }
             .expect("the heap has space to keep track of a scope");
         self.is_open.set(true);
     }
@@ -88,7 +88,7 @@ impl Scratch {
     fn close(&mut self) {
         if self.is_open.take() {
             // SAFETY: `&mut` shows that nothing borrows from the scratch.
-            unsafe { OpenScope::close(self.place()) };
+            unsafe { ScratchScope::close(self.place()) };
         }
     }
 }
@@ -108,7 +108,7 @@ impl Deref for FrameArena<'_> {
             self.0.open();
         }
         // SAFETY: the scope is open, and closing it needs `&mut`.
-        unsafe { OpenScope::scratch(self.0.place()) }
+        unsafe { ScratchScope::scratch(self.0.place()) }
     }
 }
 

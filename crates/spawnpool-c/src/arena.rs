@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
 use spawnpool::__private::{
-    JobPlace, OpenScope, ScopePlace, Stamp, alloc_in_ring, is_live_in_ring,
+    JobPlace, ScopePlace, ScratchScope, Stamp, alloc_in_ring, is_live_in_ring,
 };
 use spawnpool::{Arena, Budget, RingArena, SyncArena};
 
@@ -159,17 +159,17 @@ const _: () =
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_arena_scope_begin(
     arena: ArenaHandle,
-    place: NonNull<OpenScope>,
-) -> *mut OpenScope {
+    place: NonNull<ScratchScope>,
+) -> *mut ScratchScope {
     #[inline(never)]
-    unsafe fn open_shared(place: NonNull<OpenScope>, arena: &SyncArena) -> Result<()> {
+    unsafe fn open_shared(place: NonNull<ScratchScope>, arena: &SyncArena) -> Result<()> {
         // SAFETY: the header asks that the place and the arena stay as they are until the scope ends.
-        guarded(|| Ok(unsafe { OpenScope::open_shared(place, arena) }?))
+        guarded(|| Ok(unsafe { ScratchScope::open_shared(place, arena) }?))
     }
     // SAFETY: the header asks that the place and the arena stay as they are until the scope ends.
     unsafe {
         match arena.get() {
-            Local(arena) => OpenScope::open(place, arena),
+            Local(arena) => ScratchScope::open(place, arena),
             Shared(arena) if open_shared(place, arena).is_err() => return null_mut(),
             Shared(_) => {}
         }
@@ -180,12 +180,12 @@ unsafe extern "C" fn spawnpool_arena_scope_begin(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_arena_scope_begin_mut(
     arena: ArenaHandle,
-    place: NonNull<OpenScope>,
-) -> *mut OpenScope {
+    place: NonNull<ScratchScope>,
+) -> *mut ScratchScope {
     // SAFETY: the header asks the same as for any scope, and that the arena is not used until it ends.
     unsafe {
         let Local(arena) = arena.get() else { return spawnpool_arena_scope_begin(arena, place) };
-        OpenScope::open_exclusive(place, arena);
+        ScratchScope::open_exclusive(place, arena);
     }
     place.as_ptr()
 }
@@ -194,13 +194,13 @@ unsafe extern "C" fn spawnpool_arena_scope_begin_mut(
 unsafe extern "C" fn spawnpool_arena_scope_begin_in(
     arena: ArenaHandle,
     budget: &Budget,
-    place: NonNull<OpenScope>,
-) -> *mut OpenScope {
+    place: NonNull<ScratchScope>,
+) -> *mut ScratchScope {
     // SAFETY: the header asks that the place and the arena stay as they are until the scope ends.
     let opened = guarded(|| unsafe {
         match arena.get() {
-            Local(arena) => OpenScope::open_in(place, arena, budget),
-            Shared(arena) => OpenScope::open_shared_in(place, arena, budget)?,
+            Local(arena) => ScratchScope::open_in(place, arena, budget),
+            Shared(arena) => ScratchScope::open_shared_in(place, arena, budget)?,
         }
         Ok(place.as_ptr())
     });
@@ -208,9 +208,9 @@ unsafe extern "C" fn spawnpool_arena_scope_begin_in(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn spawnpool_arena_scope_end(scratch: NonNull<OpenScope>) {
+unsafe extern "C" fn spawnpool_arena_scope_end(scratch: NonNull<ScratchScope>) {
     // SAFETY: the header asks that its own scopes have ended, and that nothing in it is used again.
-    unsafe { OpenScope::close(scratch) }
+    unsafe { ScratchScope::close(scratch) }
 }
 
 /// The header's `spawnpool_kept`. All zeroes names nothing.

@@ -17,8 +17,10 @@ const LARGEST_CLASS: u64 = 1024;
 #[derive(Serialize)]
 #[serde(tag = "remedy", rename_all = "snake_case")]
 pub(crate) enum Remedy {
+    /// With `scope_bytes`, its blocks die within their caller, so a scope of that size can hold them.
     FrameArena {
         bytes: u64,
+        scope_bytes: Option<u64>,
     },
     /// With `smallest`, it needs several classes.
     Pool {
@@ -46,7 +48,15 @@ pub(crate) struct Advice {
 impl Remedy {
     pub(crate) fn sentence(&self) -> String {
         match *self {
-            Self::FrameArena { bytes } => format!("use a frame arena of {}", units::bytes(bytes)),
+            Self::FrameArena { bytes, scope_bytes: None } => {
+                format!("use a frame arena of {}", units::bytes(bytes))
+            }
+            Self::FrameArena { scope_bytes: Some(bytes), .. } => {
+                format!(
+                    "open an arena's scope in the caller, for about {} at a time",
+                    units::bytes(bytes)
+                )
+            }
             Self::Pool { size, smallest: None, capacity } => {
                 format!("use a pool of {size} B, with a capacity of {capacity}")
             }
@@ -93,7 +103,9 @@ fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f
     if let Some(frames) = analysis.frame_count().filter(|_| temporary >= 0.75 * calls) {
         let bytes =
             habits.most_in_a_frame.value.max(bytes / frames).max(largest as f64).ceil() as u64;
-        return Some((Remedy::FrameArena { bytes }, temporary));
+        let scope_bytes = dies_within_its_caller(habits, calls / frames, frames)
+            .then(|| ((habits.others_live() + 1.0) * largest as f64).ceil() as u64);
+        return Some((Remedy::FrameArena { bytes, scope_bytes }, temporary));
     }
     let is_one_size = smallest as f64 >= 0.75 * usual as f64;
     let size = if is_one_size { usual } else { largest.min(LARGEST_CLASS) };
@@ -102,6 +114,15 @@ fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f
     // A pool helps only where its chunks are used again.
     (saved >= calls / 2.0 && saved >= 2.0 * capacity as f64)
         .then_some((Remedy::Pool { size, smallest, capacity }, saved))
+}
+
+/// A profile has no stack for a free. But if a line's blocks lasted to the end of their frame, each of its calls would
+/// find half of a frame's others live, and it finds far fewer if each caller frees its own.
+fn dies_within_its_caller(habits: &Habits, calls_in_a_frame: f64, frames: f64) -> bool {
+    /// With fewer pairs of samples in one frame, finding none live together could be chance.
+    const LEAST_PAIRS: f64 = 10.0;
+    let pairs = habits.samples * habits.samples / (2.0 * frames);
+    pairs >= LEAST_PAIRS && habits.others_live() + 1.0 <= calls_in_a_frame / 8.0
 }
 
 /// The most that were live at once. It is at least the mean, which the lifetimes give more surely.

@@ -18,6 +18,10 @@ pub(super) struct Habits {
     pub(super) births: f64,
     pub(super) live_count: Estimate,
     pub(super) highest_count: Highest,
+    /// Over its calls in the range, the sum of its other blocks that were live then.
+    overlaps: f64,
+    /// The samples behind those calls.
+    pub(super) samples: f64,
     /// The frame of its last call, and what it allocated in that.
     frame: (u64, Estimate),
     pub(super) most_in_a_frame: Highest,
@@ -30,9 +34,11 @@ pub(super) fn rounded(size: u64) -> u64 {
 }
 
 impl Habits {
-    /// For a call in the range.
+    /// For a call in the range, which `live_count` has already.
     pub(super) fn add(&mut self, sample: &Sample, grows_a_list: bool) {
         *self.sizes.entry(rounded(sample.size)).or_default() += sample.calls();
+        self.overlaps += sample.calls() * (self.live_count.value - sample.calls()).max(0.0);
+        self.samples += 1.0;
         if sample.is_resized {
             self.reallocs += sample.calls();
         } else if grows_a_list {
@@ -47,6 +53,11 @@ impl Habits {
     /// The calls that a list with room enough would not make. It still needs its first block.
     pub(super) fn resizes(&self) -> f64 {
         self.reallocs + self.grown.values().skip(1).sum::<f64>()
+    }
+
+    /// How many other blocks of the line are live at one of its calls, on average.
+    pub(super) fn others_live(&self) -> f64 {
+        self.overlaps / self.calls_within(u64::MAX).max(1.0)
     }
 
     /// The size that this part of its calls is within.

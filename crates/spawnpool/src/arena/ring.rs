@@ -4,7 +4,7 @@ use core::fmt;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::calls::refuse_destructors;
-use super::raw::{Kept, Ring};
+use super::raw::{Kept, RawRing};
 use crate::backing::Config;
 use crate::error::{Result, or_panic};
 use crate::stats::Stats;
@@ -23,7 +23,7 @@ use crate::stats::Stats;
 /// assert_eq!(ring.get(path), None);
 /// # Ok::<(), spawnpool::Error>(())
 /// ```
-pub struct RingArena(pub(super) Ring);
+pub struct RingArena(pub(super) RawRing);
 
 impl UnwindSafe for RingArena {}
 impl RefUnwindSafe for RingArena {}
@@ -33,7 +33,7 @@ impl RingArena {
     pub fn new(frames: usize, config: Config) -> Result<Self> {
         config.require(frames > 0, "a ring needs at least one frame", frames)?;
         let planned = super::planned_bytes(&config);
-        let ring = Self(Ring::new(frames, config)?);
+        let ring = Self(RawRing::new(frames, config)?);
         ring.reserve(planned)?;
         Ok(ring)
     }

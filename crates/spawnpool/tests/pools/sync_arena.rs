@@ -39,9 +39,10 @@ fn play(
 #[test]
 fn what_it_reserves_follows_the_work_and_not_the_threads() {
     let mib = |arena: &Arena| (0..1024).for_each(|_| _ = arena.alloc([0u8; 1024]));
-    for way in 0..3 {
+    // One large value needs a second block if a small one has come first in its own.
+    for (way, limit) in [(0, 3 << 19), (1, 3 << 19), (2, 3 << 20)] {
         let budget = Budget::new("frame");
-        budget.set_limit(Some(3 << 19));
+        budget.set_limit(Some(limit));
         let arena = SyncArena::new(Config::new().budget(&budget)).unwrap();
         let arena = play(arena, 8, 24, |arena, frame, thread| match way {
             _ if thread != frame % 8 => {
@@ -51,7 +52,7 @@ fn what_it_reserves_follows_the_work_and_not_the_threads() {
             1 => arena.scope(mib),
             _ => _ = arena.alloc_layout(Layout::new::<[u8; 1 << 20]>()),
         });
-        assert!((1 << 20..=3 << 19).contains(&arena.stats().peak_bytes), "{arena:?}");
+        assert!((1 << 20..=limit).contains(&arena.stats().peak_bytes), "{arena:?}");
         arena.trim();
         assert_eq!(budget.stats().reserved_bytes, 0);
     }

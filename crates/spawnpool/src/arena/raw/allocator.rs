@@ -35,7 +35,11 @@ unsafe impl<B: Bumps> ForCollections for InArena<'_, B> {
             // A thread with no bump has no last value.
             if size > 0 && bumps.quickly(is_done) == Some(false) {
                 let memory = with_block_provenance(memory);
-                cold(move || _ = bumps.slowly(|bump| Ok(bump.free_slowly(memory, size))));
+                let free = move |bump: &Bump| {
+                    bump.free_slowly(memory, size);
+                    Ok(())
+                };
+                cold(move || _ = bumps.slowly(free));
             }
         }
     }

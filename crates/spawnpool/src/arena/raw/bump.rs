@@ -31,14 +31,14 @@ const LINK_BYTES: usize = GRANULE;
 const SMALL_FRAME_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub(super) struct Space {
+pub(super) struct BumpSpace {
     pub(super) extent: Extent,
     has_link: bool,
     /// It is all of a block from the fallback.
     pub(super) is_overflow: bool,
 }
 
-impl Space {
+impl BumpSpace {
     pub(super) const NONE: Self =
         Self::in_block(Extent { start: core::ptr::without_provenance_mut(GRANULE), bytes: 0 });
 
@@ -96,7 +96,7 @@ pub(in crate::arena) struct Bump {
     is_at_hole_end: Cell<bool>,
     /// Its index in its scopes, or a higher number if it is deep.
     depth: u32,
-    space: Cell<Space>,
+    space: Cell<BumpSpace>,
     /// Its live bytes that are not in the offset: all of them if it is deep, and else those past `MAX_OFFSET`.
     other_bytes: Cell<usize>,
     /// Newest first.
@@ -141,7 +141,7 @@ impl Bump {
             return None;
         }
         self.cursor.set(start.plus(layout.size()));
-        // SAFETY: the address is within the current space, or is that of `Space::NONE`.
+        // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`.
         Some(unsafe { NonNull::new_unchecked(self.origin.get().wrapping_add(start.offset())) })
     }
 
@@ -261,14 +261,14 @@ impl Bump {
     #[inline(always)]
     pub(super) fn new(depth: usize) -> Self {
         Self {
-            origin: Cell::new(Space::NONE.extent.start),
+            origin: Cell::new(BumpSpace::NONE.extent.start),
             cursor: Cursor::default(),
             scopes: Cell::new(NonNull::dangling()),
             rewind: AtomicU8::new(rewind::SLOW),
             is_displaced: Cell::new(false),
             is_at_hole_end: Cell::new(false),
             depth: depth.try_into().unwrap_or(u32::MAX),
-            space: Cell::new(Space::NONE),
+            space: Cell::new(BumpSpace::NONE),
             other_bytes: Cell::new(0),
             finalisers: Cell::new(None),
             donor: Cell::new(None),
@@ -371,7 +371,7 @@ impl Bump {
         }
         if self.has_fast_paths() {
             invariant!(
-                self.origin.get().addr() % GRANULE == 0,
+                self.origin.get().addr().is_multiple_of(GRANULE),
                 "aligning the offset aligns the address"
             );
             self.cursor.set_limit((offset + self.free_bytes()).min(MAX_OFFSET) + 1);
@@ -426,7 +426,7 @@ impl Bump {
             self.other_bytes.update(|bytes| bytes + needed);
             scopes.other_bytes.add(needed);
             self.count_value();
-            // SAFETY: the address is within the current space, or is that of `Space::NONE`.
+            // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`.
             unsafe { NonNull::new_unchecked(top.wrapping_add(padding)) }
         })
     }
@@ -646,7 +646,7 @@ impl Bump {
         // SAFETY: the extent has just been taken.
         self.scopes()
             .take(request)
-            .map(|extent| unsafe { self.enter(Space::in_block(extent)) })
+            .map(|extent| unsafe { self.enter(BumpSpace::in_block(extent)) })
             .is_some()
     }
 
@@ -654,7 +654,7 @@ impl Bump {
     ///
     /// # Safety
     /// It is not empty, and its scopes have it from the arena for this bump alone.
-    unsafe fn enter(&self, mut new: Space) {
+    unsafe fn enter(&self, mut new: BumpSpace) {
         self.rewind.store(rewind::SLOW, Relaxed);
         self.is_at_hole_end.set(false);
         let mut old = self.space.get();
@@ -683,18 +683,18 @@ impl Bump {
     ///
     /// # Safety
     /// No value in the current space is used again, and no guard in it is checked again.
-    unsafe fn leave(&self, live_bytes: usize) -> Space {
+    unsafe fn leave(&self, live_bytes: usize) -> BumpSpace {
         self.rewind.store(rewind::SLOW, Relaxed);
         let (left, spread) = (self.space.get(), self.spread());
         let used = Extent {
             start: left.extent.start,
             bytes: self.top().addr() - left.extent.start.addr(),
         };
-        let mut before = Space::NONE;
+        let mut before = BumpSpace::NONE;
         // SAFETY: `enter` wrote the link, and all before the cursor is given up.
         unsafe {
             if left.has_link {
-                before = Space::from_link(poison::read_note(
+                before = BumpSpace::from_link(poison::read_note(
                     NonNull::new_unchecked(left.extent.start).cast(),
                 ));
             }
@@ -707,7 +707,7 @@ impl Bump {
     }
 
     /// Cuts the current space short, to `margin` free bytes or half of them, and gives the part that it lost.
-    fn cut_unused(&self, margin: usize) -> Option<Space> {
+    fn cut_unused(&self, margin: usize) -> Option<BumpSpace> {
         let (mut space, spread) = (self.space.get(), self.spread());
         let margin = margin.min(self.free_bytes() / 2) & !(GRANULE - 1);
         if self.used_bytes() + margin == 0 {
@@ -727,7 +727,7 @@ impl Bump {
         self.is_at_hole_end.set(false);
         self.rewind.store(rewind::SLOW, Relaxed);
         self.move_by(0);
-        Some(Space::in_block(unused))
+        Some(BumpSpace::in_block(unused))
     }
 
     /// Gives the arena the free part of the current space, but for `margin` bytes or half of it.
@@ -757,10 +757,10 @@ impl Bump {
     #[inline]
     pub(super) fn lend_space(&self) -> Extent {
         match self.space.get() {
-            Space { is_overflow: true, .. } => Space::NONE.extent,
+            BumpSpace { is_overflow: true, .. } => BumpSpace::NONE.extent,
             // The job that this scope is in has paid for it.
-            _ if self.scopes().job().is_some() => Space::NONE.extent,
-            _ => self.space.replace(Space::NONE).extent,
+            _ if self.scopes().job().is_some() => BumpSpace::NONE.extent,
+            _ => self.space.replace(BumpSpace::NONE).extent,
         }
     }
 
@@ -772,7 +772,7 @@ impl Bump {
     pub(super) unsafe fn end_lending(&self, lent: Extent, left: Extent, needed: usize) {
         if (left.start, left.bytes) == (lent.start, lent.bytes) && needed <= lent.bytes {
             if lent.bytes > 0 {
-                self.space.set(Space::in_block(lent));
+                self.space.set(BumpSpace::in_block(lent));
             }
             return;
         }
@@ -933,7 +933,7 @@ impl Bump {
         }
     }
 
-    fn can_take_back(&self, space: Space) -> bool {
+    fn can_take_back(&self, space: BumpSpace) -> bool {
         let own = self.space.get();
         !own.is_overflow
             && !space.is_overflow
@@ -966,16 +966,19 @@ impl Bump {
         let extent = if is_whole_arena {
             let take = |least| scopes.take(self.request(least, Placement::Low));
             take(freed + link + 1).or_else(|| take(link + 1))
+        } else if is_large {
+            // A piece would only split the block that the next such use needs.
+            None
         } else {
             let request = Request::exactly(wanted + link);
-            let may_grow = needs_another && !is_large && scopes.job().is_none();
+            let may_grow = needs_another && scopes.job().is_none();
             scopes
                 .take(request)
                 .or_else(|| may_grow.then(|| arena.grow_for_speed(request.least))?)
                 .or_else(|| scopes.take(Request { least: link + GRANULE, ..request }))
         };
         // SAFETY: the extent has just been taken.
-        extent.into_iter().for_each(|extent| unsafe { self.enter(Space::in_block(extent)) });
+        extent.into_iter().for_each(|extent| unsafe { self.enter(BumpSpace::in_block(extent)) });
     }
 }
 

@@ -9,7 +9,7 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::blocks::Extent;
-use super::bump::{Bump, Space};
+use super::bump::{Bump, BumpSpace};
 use super::free_space::{Placement, Request};
 use super::scopes::Scopes;
 use crate::budget::{Budget, JobCharge, RecorderHook};
@@ -113,7 +113,7 @@ impl Job {
     }
 
     pub(super) fn give_up_stash(&self) {
-        let stash = self.stash.replace(Space::NONE.extent);
+        let stash = self.stash.replace(BumpSpace::NONE.extent);
         if stash.bytes > 0 {
             // SAFETY: it is unused, and the lender had it from the arena.
             unsafe { self.scopes.arena().give_back(stash) };

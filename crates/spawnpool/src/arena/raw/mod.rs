@@ -27,5 +27,5 @@ mod workers;
 pub(super) use builder::{collect, format};
 pub(super) use owners::{LocalOwner, SharedOwner};
 pub use ring::Kept;
-pub(super) use ring::Ring;
+pub(super) use ring::RawRing;
 pub(super) use values::Bumps;

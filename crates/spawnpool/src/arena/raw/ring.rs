@@ -72,13 +72,13 @@ impl<T: ?Sized> fmt::Debug for Kept<T> {
     }
 }
 
-pub(in crate::arena) struct Ring {
+pub(in crate::arena) struct RawRing {
     owner: SharedOwner,
     pub(super) now: Stamp,
     frames: usize,
 }
 
-impl Ring {
+impl RawRing {
     /// `frames` is not 0.
     pub(in crate::arena) fn new(frames: usize, config: Config) -> Result<Self> {
         let owner = SharedOwner::new(config)?;
@@ -127,8 +127,11 @@ impl Ring {
 
     #[inline(always)]
     pub(in crate::arena) fn get<T: ?Sized>(&self, kept: Kept<T>) -> Option<&T> {
+        if !self.is_live(kept.stamp) {
+            return None;
+        }
         // SAFETY: this ring made the value in a frame that has not expired, and cannot while `self` is borrowed.
-        self.is_live(kept.stamp).then(|| unsafe { kept.value.as_ref() })
+        Some(unsafe { kept.value.as_ref() })
     }
 
     pub(in crate::arena) fn advance(&mut self) {

@@ -11,7 +11,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::blocks::{ArenaBlock, Extent, round_up};
-use super::bump::{Bump, Space};
+use super::bump::{Bump, BumpSpace};
 use super::free_space::Request;
 use super::job::Job;
 use super::state::RawArena;
@@ -234,14 +234,14 @@ impl Scopes {
                 let take =
                     |request| job.take_from_stash(request).or_else(|| self.arena().take(request));
                 let space =
-                    self.charging(request, |request| Ok(take(request).map(Space::in_block)));
+                    self.charging(request, |request| Ok(take(request).map(BumpSpace::in_block)));
                 space.ok()?.map(|space| space.extent)
             }
         }
     }
 
     /// Gets space for a value of `asked` bytes, in any way that the arena's policy allows.
-    pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<Space> {
+    pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<BumpSpace> {
         let arena = self.arena();
         let space = self.charging(request, |request| {
             let stashed = self.job().and_then(|job| job.take_from_stash(request));
@@ -250,7 +250,10 @@ impl Scopes {
                 extent => extent,
             };
             extent
-                .map_or_else(|| self.overflow(request.least), |extent| Ok(Space::in_block(extent)))
+                .map_or_else(
+                    || self.overflow(request.least),
+                    |extent| Ok(BumpSpace::in_block(extent)),
+                )
                 .map(Some)
         });
         Ok(space?.expect("every way gives space or an error"))
@@ -259,17 +262,17 @@ impl Scopes {
     /// Makes sure that a hole has `bytes`, and that a job has paid for them.
     pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
         let reserve = |request| self.arena().reserve(request, |margin| self.recall(margin));
-        let reserve = |request| Ok(Some(Space::in_block(reserve(request)?)));
+        let reserve = |request| Ok(Some(BumpSpace::in_block(reserve(request)?)));
         let space = self.charging(Request::exactly(round_up(bytes)), reserve)?;
         // SAFETY: nobody has had the space.
         space.into_iter().for_each(|space| unsafe { self.give_back(space) });
         Ok(())
     }
 
-    fn overflow(&self, bytes: usize) -> Result<Space> {
+    fn overflow(&self, bytes: usize) -> Result<BumpSpace> {
         let block = self.arena().new_block(bytes)?;
         self.overflows.increment();
-        Ok(Space::overflow(block.extent()))
+        Ok(BumpSpace::overflow(block.extent()))
     }
 
     /// Calls `get` with as much of the request as a job's limits allow, and charges the job for what it gives.
@@ -277,8 +280,8 @@ impl Scopes {
     fn charging(
         &self,
         request: Request,
-        get: impl FnOnce(Request) -> Result<Option<Space>>,
-    ) -> Result<Option<Space>> {
+        get: impl FnOnce(Request) -> Result<Option<BumpSpace>>,
+    ) -> Result<Option<BumpSpace>> {
         let Some(job) = self.job() else { return get(request) };
         let Some(space) = get(job.admit(request)?)? else { return Ok(None) };
         if let Err(refusal) = job.note_taken(space.extent.bytes) {
@@ -292,7 +295,7 @@ impl Scopes {
     /// # Safety
     /// The space is not empty, came from these scopes, and is not used again. With checks, it is poisoned.
     #[inline]
-    pub(super) unsafe fn give_back(&self, space: Space) {
+    pub(super) unsafe fn give_back(&self, space: BumpSpace) {
         self.job().inspect(|job| job.note_given_back(space.extent.bytes));
         // SAFETY: an overflow's space is all of its block, and any other was taken from the arena.
         unsafe {

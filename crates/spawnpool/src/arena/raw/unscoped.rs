@@ -21,7 +21,7 @@ use crate::sys::sync::Position;
 /// `place` is free for a `ScopePlace`, or for a [`JobPlace`] if the function takes a budget. Until the scope is
 /// closed, that does not move, and its arena is not reset or dropped.
 #[repr(C)]
-pub struct OpenScope {
+pub struct ScratchScope {
     /// It is first, so that a scope's address is that of its scratch.
     scratch: ManuallyDrop<Arena>,
     kind: ScopeKind,
@@ -30,11 +30,11 @@ pub struct OpenScope {
 /// It has space for the bump of a deep scope.
 #[cfg_attr(not(feature = "__unsized"), expect(unreachable_pub, reason = "it is public for C"))]
 #[repr(C)]
-pub struct ScopePlace(OpenScope, MaybeUninit<Bump>);
+pub struct ScopePlace(ScratchScope, MaybeUninit<Bump>);
 
 /// It has space for a job, and for the scope that the job runs in.
 #[repr(C)]
-pub struct JobPlace(OpenScope, MaybeUninit<JobInScope>);
+pub struct JobPlace(ScratchScope, MaybeUninit<JobInScope>);
 
 #[repr(C)]
 struct JobInScope {
@@ -51,7 +51,7 @@ enum ScopeKind {
 }
 
 #[expect(clippy::missing_safety_doc, reason = "the type has the contract")]
-impl OpenScope {
+impl ScratchScope {
     /// # Safety
     /// `place` is free.
     #[inline(always)]
