@@ -16,7 +16,7 @@ manifest() {
     cat >Cargo.toml <<END
 package = { name = "chess", edition = "2024" }
 bin = [{ name = "chess", path = "$here/chess/main.rs" }]
-features = { advised = [], global = [], tracked = [] }
+features = { global = [], tracked = [] }
 workspace = { exclude = ["engine"] }
 profile.release.debug = "line-tables-only"
 dependencies.chess-engine = $1
@@ -24,10 +24,10 @@ dependencies.spawnpool = { path = "$root/crates/spawnpool", features = ["allocat
 END
 }
 
-# Builds and records the game under this name, with these features too.
+# Builds and records the game under this name.
 build() {
     for heap in "" global tracked; do
-        cargo build --quiet --release --features "$heap,$2"
+        cargo build --quiet --release --features "$heap"
         cp target/release/chess "$1-${heap:-glibc}"
     done
     SPAWNPOOL_PROFILE=$1.jsonl "./$1-tracked" >"$1.moves"
@@ -36,8 +36,8 @@ build() {
 }
 
 manifest '"=0.1.2"'
-build before ""
-"$spawnpool" report before.jsonl --json | jq -r '.remedies[:3][] | "\(.remedy) saves \(.calls_saved): \(.stack[0])"'
+build before
+"$spawnpool" report before.jsonl --json | jq -r '.remedies[:3][] | "\(.remedy), in a scope of \(.scope_bytes) B, saves \(.calls_saved): \(.stack[0])"'
 
 # Sums folded stacks by the innermost of the engine's functions that allocate.
 by_function() {
@@ -54,11 +54,15 @@ cp -r "$(dirname "$(cargo metadata --format-version 1 | jq -r '.packages[] | sel
 cp "$here/chess/frame.rs" engine/src
 sed -i -e '1a #![allow(warnings)]' -e '$a pub mod frame;' engine/src/lib.rs
 printf '[dependencies]\nallocator-api2 = "0.2"\nspawnpool.path = "%s"\n' "$root/crates/spawnpool" >>engine/Cargo.toml
-to_arena='{s/Vec::new/crate::frame::list/; s/Vec</crate::frame::List</}'
-sed -i "383,433$to_arena" engine/src/position.rs
-sed -i "393,394$to_arena; 537d; 538s/filter/retain/; 548c ; result" engine/src/piece.rs
+# The three functions make their lists in a scratch, and each of their callers opens a scope.
+to_scratch="{s/Vec::new()/crate::frame::List::new_in(scratch)/; s/(\(&self, .*\)) -> Vec</<'a>(\1, scratch: \&'a crate::frame::Arena) -> crate::frame::List<'a, /}"
+open_scope='crate::frame::scope(|scratch|'
+sed -i "383,433$to_scratch" engine/src/position.rs
+sed -i -e "393,394$to_scratch; 537d; 538s/filter/retain/; 548c ; result" \
+    -e "/let mut traveling/,/^ *true/{s/let mut traveling\(.*\));/$open_scope { let mut traveling\1, scratch);/; s/^ *true/true })/}" engine/src/piece.rs
+sed -i "235c $open_scope result.extend(piece.get_legal_moves(self, scratch)))" engine/src/board.rs
 manifest '{ path = "engine" }'
-build after advised
+build after
 cmp before.moves after.moves
 hyperfine --shell none --warmup 1 --runs 15 --style none --export-markdown times.md ./{before,after}-glibc ./{before,after}-global
 cat times.md

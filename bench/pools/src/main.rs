@@ -1,9 +1,8 @@
-//! Times the pools and the arena beside their peers, and prints Markdown tables.
+//! Times the pools beside their peers, and prints Markdown tables.
 //!
 //! `pools WORD` runs only the comparisons whose title has the word. `pools --alone NAME` runs one
 //! contestant once, and prints its mean time for `measure`.
 
-mod arenas;
 mod boost;
 mod patterns;
 mod subjects;
@@ -66,7 +65,7 @@ const COMPARISONS: [&[Contestant]; 7] = [
     &[OBJECTS, SLOTMAP],
 ];
 
-/// slotmap and bumpalo get their memory from the global allocator, with its huge pages.
+/// slotmap gets its memory from the global allocator, with its huge pages.
 fn on_the_peers_heap() -> Config {
     Config::new().source(&HEAP)
 }
@@ -128,8 +127,5 @@ fn main() {
     for contestants in COMPARISONS.into_iter().filter(|contestants| is_wanted(contestants[OURS].0))
     {
         compare(contestants, &scripts, limits);
-    }
-    if is_wanted("`Arena`") {
-        arenas::compare(limits.with_least_rounds(100));
     }
 }

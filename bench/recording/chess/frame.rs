@@ -1,25 +1,14 @@
-//! A frame arena for `chess-engine`. `advice.sh` adds it to that crate.
+//! Scratch memory for `chess-engine`. `advice.sh` adds it to that crate.
 
 extern crate std;
 
-use core::cell::UnsafeCell;
+pub use spawnpool::Arena;
 
-use spawnpool::{Arena, Config};
+pub type List<'a, T> = allocator_api2::vec::Vec<T, &'a Arena>;
 
-pub type List<T> = allocator_api2::vec::Vec<T, &'static Arena>;
+std::thread_local!(static ARENA: Arena = Arena::default());
 
-std::thread_local! {
-    static ARENA: &'static UnsafeCell<Arena> =
-        std::boxed::Box::leak(UnsafeCell::new(Arena::new(Config::new()).unwrap()).into());
-}
-
-pub fn list<T>() -> List<T> {
-    // SAFETY: only `reset` changes it, while there is no list.
-    List::new_in(unsafe { &*ARENA.with(|arena| arena.get()) })
-}
-
-/// # Safety
-/// This thread has no list.
-pub unsafe fn reset() {
-    (*ARENA.with(|arena| arena.get())).reset();
+#[inline]
+pub fn scope<R>(work: impl FnOnce(&Arena) -> R) -> R {
+    ARENA.with(|arena| arena.scope(work))
 }

@@ -17,11 +17,6 @@ fn main() {
         println!("{best}");
         let GameResult::Continuing(next) = board.play_move(best) else { break };
         board = next;
-        // SAFETY: the search is over.
-        #[cfg(feature = "advised")]
-        unsafe {
-            chess_engine::frame::reset()
-        };
         #[cfg(feature = "tracked")]
         spawnpool::mark_frame();
     }

@@ -110,7 +110,7 @@ fn systems_that_run_one_after_another_share_their_scratch_and_stay_off_the_heap(
     let mut reserved = || {
         (0..5).for_each(|_| app.update());
         let report = spawnpool::report();
-        let arenas = report.entries().iter().filter(|entry| entry.name.starts_with("frame arena"));
+        let arenas = report.entries().iter().filter(|entry| entry.name == "frame arena");
         assert!(arenas.clone().all(|entry| entry.stats.live_bytes == 0));
         arenas.map(|entry| entry.stats.reserved_bytes).sum::<usize>()
     };

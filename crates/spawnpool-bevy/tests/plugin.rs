@@ -137,10 +137,8 @@ fn each_system_owns_what_it_allocates() {
     );
     assert!(after[3].allocs - before[3].allocs >= 1000 && after[3].live_bytes >= 1000 * 1024);
     assert!(stats("Startup", "spawn").live_bytes >= 1000 * size_of::<Bag>());
-    assert_eq!(
-        (stats("Update", "frame arena").frees, stats("Update", "frame arena").peak_bytes),
-        (4, 3000)
-    );
+    let scratch = stats("Update", "scratchy");
+    assert_eq!((scratch.frees, scratch.peak_bytes, scratch.reserved_bytes), (4, 3008, 0));
     assert!(BATCH_THREADS.lock().unwrap().as_ref().unwrap().len() > 1 && LOGGED.load(SeqCst) == 1);
 
     let diagnostics = app.world().resource::<DiagnosticsStore>();

@@ -131,3 +131,26 @@ fn capacity(analysis: &Analysis<'_>, habits: &Habits) -> u64 {
     let still_live = habits.live_count.value * end - habits.births;
     habits.highest_count.value.max((habits.lifetimes + still_live) / end).round().max(1.0) as u64
 }
+
+#[test]
+fn a_scope_is_advised_only_where_blocks_do_not_pile_up_through_a_frame() {
+    let is_advised = |live_at_once: usize, frames: usize| {
+        let (mut habits, born) = (Habits::default(), crate::profile::Moment::default());
+        let sample = crate::profile::Sample {
+            site: 0,
+            is_resized: false,
+            size: 8,
+            padding: 0,
+            weight: 1.0,
+            born,
+        };
+        for call in 0..frames * 100 {
+            habits.live_count.value = (call % live_at_once + 1) as f64;
+            habits.add(&sample, false);
+        }
+        dies_within_its_caller(&habits, 100.0, frames as f64)
+    };
+    assert_eq!([1, 5, 50, 100].map(|live| is_advised(live, 10)), [true, true, false, false]);
+    // Too few samples show nothing.
+    assert!(!dies_within_its_caller(&Habits::default(), 100.0, 10.0));
+}

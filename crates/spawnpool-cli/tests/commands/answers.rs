@@ -100,6 +100,7 @@ fn each_question_has_its_planted_answer_from_samples_and_from_every_call() {
         let remedies = &report["remedies"];
         assert_eq!(functions(remedies)[..3], busiest);
         assert_eq!([0, 1, 2].map(|at| &remedies[at]["remedy"]), ["frame_arena", "pool", "reserve"]);
+        assert!(remedies[0]["scope_bytes"].as_u64().is_some_and(|bytes| bytes < 200), "{remedies}");
         assert_eq!([&remedies[1]["size"], &remedies[2]["bytes"]], [48, 4096]);
         assert!((400..750).contains(&remedies[1]["capacity"].as_u64().unwrap()), "{remedies}");
     }

@@ -1,7 +1,5 @@
 //! Pools, arenas and budgets, through the public API.
 
-#![cfg_attr(std_allocator_is_unstable, feature(allocator_api), allow(stable_features))]
-
 mod arena;
 mod boxes;
 mod budgets;
@@ -30,8 +28,6 @@ mod saves;
 mod scopes;
 mod shares;
 mod sharing;
-#[cfg(std_allocator)]
-mod standard_collections;
 #[path = "../support/mod.rs"]
 mod support;
 mod sync_arena;

@@ -1,4 +1,7 @@
-//! The standard `Allocator` trait. `collections.rs` tests the logic, which `allocator-api2`'s has too.
+//! The standard `Allocator` trait. `pools/collections.rs` tests the logic, which `allocator-api2`'s has too.
+
+#![cfg(std_allocator)]
+#![cfg_attr(std_allocator_is_unstable, feature(allocator_api), allow(stable_features))]
 
 use std::alloc::{Allocator, Layout};
 
