@@ -112,6 +112,7 @@ pub(crate) fn arena(bytes: &[u8]) {
                 arena.scope_mut(|scratch| play(scratch, input))?;
                 let after = arena.stats();
                 assert_eq!(after.allocs - after.frees, before.allocs - before.frees);
+                assert_eq!(after.live_bytes, before.live_bytes);
                 if input.arbitrary()? {
                     arena.reset();
                     assert_eq!((arena.stats().live_bytes, Arc::strong_count(&owned)), (0, 1));

@@ -106,7 +106,7 @@ void containers_live_in_an_arena_and_its_scopes() {
 }
 
 void scopes_that_overlap_never_fill_a_fixed_arena() {
-    for (const std::size_t open : {3, 40}) {
+    for (const std::size_t open : {3U, 40U}) {
         spawnpool::arena fixed(spawnpool::config().no_growth().no_fallback());
         fixed.reserve(2 * open * 1000);
         std::list<spawnpool::arena_scope> jobs;

@@ -99,7 +99,10 @@ impl Arena {
     ///
     /// The scratch takes its space from this arena's blocks a piece at a time. Those pieces are reserved in `budget`,
     /// and in each above it that does not pay for the blocks already. Its values count there and in its own
-    /// [`stats`](Self::stats), and only their peak counts in this arena's.
+    /// [`stats`](Self::stats). This arena's show only their peak, on top of what it held when the scope began.
+    ///
+    /// The scratch pays for the most that it has taken until it ends, and for the old copy of a list that had to move. A
+    /// `scope_in` within it is charged to its own budget alone.
     ///
     /// ```
     /// use spawnpool::{Arena, Budget, ErrorKind};

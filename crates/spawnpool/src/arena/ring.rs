@@ -91,6 +91,19 @@ impl RingArena {
         or_panic(self.try_alloc_str(text))
     }
 
+    /// Formats into the current frame, as [`Arena::try_alloc_fmt`](crate::Arena::try_alloc_fmt) does.
+    #[inline]
+    pub fn try_alloc_fmt(&self, arguments: fmt::Arguments<'_>) -> Result<Kept<str>> {
+        self.0.format(arguments)
+    }
+
+    /// Like [`try_alloc_fmt`](Self::try_alloc_fmt), but panics if refused.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_fmt(&self, arguments: fmt::Arguments<'_>) -> Kept<str> {
+        or_panic(self.try_alloc_fmt(arguments))
+    }
+
     /// The value, or `None` if its frame has expired or it is from another ring.
     #[inline(always)]
     pub fn get<T: ?Sized>(&self, kept: Kept<T>) -> Option<&T> {

@@ -63,6 +63,12 @@ impl JobCharge {
         }
     }
 
+    /// What the job can have in all under its hard limits, if it has any.
+    pub(crate) fn room(&self) -> Option<usize> {
+        let limited = self.chain.nodes().filter(|node| node.limit().is_some());
+        Some(limited.map(|node| node.balance.headroom()).min()? + self.bytes())
+    }
+
     /// The most that the job should have in all of its own accord. It passes no limit, hard or soft.
     pub(crate) fn allowance(&self) -> usize {
         let part = |node: &Node| {

@@ -47,11 +47,12 @@ impl ArenaGuards {
         self.0.first().map_or(0, |state| state.shift.get())
     }
 
-    /// The addresses after the cursor that the last value's guard will take, in an arena with this spread.
+    /// The fewest bytes to which the current space can be cut, and still have room for its guards and the last value's.
     #[inline(always)]
-    pub(crate) fn pending(&self, spread: usize) -> usize {
-        let is_due = |state: &GuardState| spread > 1 && state.unguarded.get().is_some();
-        if self.0.first().is_some_and(is_due) { GUARD_BYTES } else { 0 }
+    pub(crate) fn least_bytes(&self, spread: usize) -> usize {
+        let Some(state) = self.0.first().filter(|_| spread > 1) else { return 0 };
+        let pending = if state.unguarded.get().is_some() { GUARD_BYTES } else { 0 };
+        (state.shift.get() + pending).div_ceil(spread - 1)
     }
 
     /// Puts a guard after the last value, and gives the bytes by which the origin must move on.

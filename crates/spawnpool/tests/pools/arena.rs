@@ -133,6 +133,13 @@ fn the_peak_outlasts_a_reset_and_an_overflow_takes_only_a_header_more() {
 }
 
 #[test]
+fn each_value_in_the_fallback_is_an_overflow() {
+    let arena = Arena::new(Config::new().no_growth()).unwrap();
+    (0..100).for_each(|_| _ = arena.alloc(0u8));
+    assert_eq!(arena.stats().overflows, 100);
+}
+
+#[test]
 fn a_bare_layout_gets_its_alignment() {
     let arena = Arena::new(Config::new()).unwrap();
     for align in [1, 256, 8, 4096] {

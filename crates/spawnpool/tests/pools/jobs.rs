@@ -37,7 +37,7 @@ fn a_jobs_limit_binds_and_nearly_all_of_it_is_usable() {
                 (refusal.kind(), refusal.budget()),
                 (ErrorKind::OverBudget, Some(squad.clone()))
             );
-            assert_eq!(game.stats().reserved_bytes, 0);
+            assert!(game.stats().reserved_bytes < 8192);
             let fill = |arena: &Arena| std::iter::from_fn(|| arena.try_alloc(0u64).ok()).count();
             assert!((480..=512).contains(&scratch.scope(fill)));
             assert!((480..=512).contains(&fill(scratch)));
@@ -129,4 +129,27 @@ fn racing_jobs_never_pass_the_limit_that_they_share() {
     let stats = squad.stats();
     assert_eq!((stats.refused, stats.allocs, stats.reserved_bytes), (1200, stats.frees, 0));
     assert!((15_000..=20_000).contains(&stats.peak_bytes));
+}
+
+#[test]
+fn a_list_can_grow_to_a_small_limit_whatever_else_the_arena_holds() {
+    let (local, shared, actor) = (Arena::default(), SyncArena::default(), Budget::new("actor"));
+    actor.set_limit(Some(4096));
+    for job in 0..100 {
+        let list = |scratch: &Arena| scratch.alloc_iter((0..1024u32).filter(|_| true)).len();
+        assert_eq!([local.scope_in(&actor, list), shared.scope_in(&actor, list)], [1024; 2]);
+        shared.scope_in(&actor, |scratch| _ = [(); 2].map(|()| scratch.alloc([0u8; 2048])));
+        _ = (local.alloc_slice_with(job * 20, |_| 0u8), shared.alloc_slice_with(job * 20, |_| 0u8));
+    }
+}
+
+#[test]
+fn what_a_job_has_freed_is_not_added_to_what_the_arena_holds_later() {
+    let (arena, actor) = (Arena::default(), Budget::new("actor"));
+    arena.scope_in(&actor, |scratch| {
+        scratch.scope(|inner| _ = inner.alloc([0u8; 9600]));
+        arena.alloc([0u8; 9600]);
+        scratch.alloc([0u8; 16]);
+    });
+    assert_eq!(arena.stats().peak_bytes, 9616);
 }

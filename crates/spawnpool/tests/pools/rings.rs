@@ -63,7 +63,7 @@ fn a_frame_has_expired_even_if_a_destructor_panics() {
     let mut ring = RingArena::new(1, Config::new()).unwrap();
     let (text, _bomb) = (ring.alloc(String::from("orc")), ring.alloc(Bomb));
     assert!(panics(|| ring.advance()));
-    let next = ring.alloc_str("elf");
+    let next = ring.alloc_fmt(format_args!("{}", ring.get(ring.alloc_str("elf")).unwrap()));
     assert_eq!((ring.get(text), ring.get(next), ring.stats().frees), (None, Some("elf"), 2));
 }
 

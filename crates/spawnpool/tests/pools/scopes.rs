@@ -269,6 +269,23 @@ fn a_recursion_reserves_a_few_times_its_peak() {
     }
 }
 
+/// With checks, aligning a value takes room for guards, which must stay with it.
+#[test]
+fn a_space_that_is_cut_short_keeps_what_its_aligned_values_need() {
+    for align in (4..12).map(|shift| 1 << shift) {
+        let arena = Arena::with_capacity(8192);
+        let mut values = Vec::new();
+        for tag in 0..20 {
+            values.push(&*arena.alloc([tag; 3]));
+            arena.alloc_layout(std::alloc::Layout::from_size_align(1, align).unwrap());
+            arena.trim();
+            values.push(&*arena.alloc([tag; 3]));
+            arena.scope(|scratch| _ = scratch.alloc([u8::MAX; 100]));
+        }
+        assert!(values.iter().zip(0..).all(|(value, at)| **value == [at / 2u8; 3]));
+    }
+}
+
 #[test]
 fn an_exclusive_scope_uses_the_same_memory_again() {
     let mut arena = Arena::default();
@@ -292,5 +309,18 @@ fn an_exclusive_scope_runs_only_its_own_destructors_even_in_a_panic() {
         })));
         assert_eq!(Arc::strong_count(&token), older);
         arena.alloc_owned(token.clone());
+    }
+}
+
+#[test]
+fn an_exclusive_scope_leaves_the_live_bytes_as_they_were() {
+    for config in [Config::new(), Config::new().no_growth()] {
+        let mut arena = Arena::new(config).unwrap();
+        for bytes in [1, 300, 5000, 7, 20_000, 100] {
+            arena.alloc([0u8; 3]);
+            let before = arena.stats().live_bytes;
+            arena.scope_mut(|scratch| (0..3).for_each(|_| take(scratch, bytes)));
+            assert_eq!(arena.stats().live_bytes, before);
+        }
     }
 }

@@ -34,6 +34,8 @@ const SMALL_FRAME_BYTES: usize = 4096;
 pub(super) struct BumpSpace {
     pub(super) extent: Extent,
     has_link: bool,
+    /// Bytes after the link that stay unused, so that the offset can go on from within a granule.
+    skipped: u8,
     /// It is all of a block from the fallback.
     pub(super) is_overflow: bool,
 }
@@ -43,26 +45,28 @@ impl BumpSpace {
         Self::in_block(Extent { start: core::ptr::without_provenance_mut(GRANULE), bytes: 0 });
 
     pub(super) const fn in_block(extent: Extent) -> Self {
-        Self { extent, has_link: false, is_overflow: false }
+        Self { extent, has_link: false, skipped: 0, is_overflow: false }
     }
 
     pub(super) fn overflow(extent: Extent) -> Self {
         Self { is_overflow: true, ..Self::in_block(extent) }
     }
 
-    fn link_bytes(self) -> usize {
-        if self.has_link { LINK_BYTES } else { 0 }
+    /// What comes before its first value.
+    fn lead_bytes(self) -> usize {
+        usize::from(self.has_link) * LINK_BYTES + usize::from(self.skipped)
     }
 
-    /// The flags go in the low bits of the length, which is in whole granules.
+    /// The small fields go in the low bits of the start and the length, which are in whole granules.
     fn as_link(self) -> (*mut u8, usize) {
         let flags = usize::from(self.has_link) | usize::from(self.is_overflow) << 1;
-        (self.extent.start, self.extent.bytes | flags)
+        (self.extent.start.wrapping_add(self.skipped.into()), self.extent.bytes | flags)
     }
 
     fn from_link((start, word): (*mut u8, usize)) -> Self {
-        let extent = Extent { start, bytes: word & !(GRANULE - 1) };
-        Self { extent, has_link: word & 1 != 0, is_overflow: word & 2 != 0 }
+        let skipped = start.addr() % GRANULE;
+        let extent = Extent { start: start.wrapping_sub(skipped), bytes: word & !(GRANULE - 1) };
+        Self { extent, has_link: word & 1 != 0, skipped: skipped as u8, is_overflow: word & 2 != 0 }
     }
 }
 
@@ -90,12 +94,14 @@ pub(in crate::arena) struct Bump {
     scopes: Cell<NonNull<Scopes>>,
     /// One of `rewind`. Any thread may set it to `SLOW`.
     rewind: AtomicU8,
-    /// It has taken space from the top of a hole, which is no place to start in.
+    /// It has taken space from the top of a hole. Once empty it moves down again, or its next values would split the hole.
     is_displaced: Cell<bool>,
-    /// Its space reached the end of a hole when it took that, so it does not look for another there.
+    /// Its space took all the rest of a hole, so trying to lengthen it is not worth a search.
     is_at_hole_end: Cell<bool>,
     /// Its index in its scopes, or a higher number if it is deep.
     depth: u32,
+    /// What the last job that it lent its space to wanted, which its next slow rewind provides for.
+    wanted_by_job: Cell<u32>,
     space: Cell<BumpSpace>,
     /// Its live bytes that are not in the offset: all of them if it is deep, and else those past `MAX_OFFSET`.
     other_bytes: Cell<usize>,
@@ -268,6 +274,7 @@ impl Bump {
             is_displaced: Cell::new(false),
             is_at_hole_end: Cell::new(false),
             depth: depth.try_into().unwrap_or(u32::MAX),
+            wanted_by_job: Cell::new(0),
             space: Cell::new(BumpSpace::NONE),
             other_bytes: Cell::new(0),
             finalisers: Cell::new(None),
@@ -326,13 +333,13 @@ impl Bump {
     #[inline]
     fn used_bytes(&self) -> usize {
         let space = self.space.get();
-        self.top().addr() - space.extent.start.addr() - space.link_bytes() - self.guards.shift()
+        self.top().addr() - space.extent.start.addr() - space.lead_bytes() - self.guards.shift()
     }
 
     #[inline]
     fn free_bytes(&self) -> usize {
         let space = self.space.get();
-        space.extent.bytes - space.link_bytes() - self.used_bytes()
+        space.extent.bytes - space.lead_bytes() - self.used_bytes()
     }
 
     #[inline]
@@ -374,7 +381,9 @@ impl Bump {
                 self.origin.get().addr().is_multiple_of(GRANULE),
                 "aligning the offset aligns the address"
             );
-            self.cursor.set_limit((offset + self.free_bytes()).min(MAX_OFFSET) + 1);
+            // Each value in the fallback is counted as an overflow, on the slow path.
+            let limit = (offset + self.free_bytes()).min(MAX_OFFSET) + 1;
+            self.cursor.set_limit(if self.space.get().is_overflow { 0 } else { limit });
         }
         scopes.arena().account.dirty.mark();
     }
@@ -420,7 +429,10 @@ impl Bump {
         let (scopes, top) = (self.scopes(), self.origin.get());
         let padding = padding(top, layout.align());
         let needed = padding.saturating_add(layout.size());
-        let is_plain = self.is_deep() && !checks::ARE_ON && !scopes.is_recorded();
+        let is_plain = self.is_deep()
+            && !checks::ARE_ON
+            && !scopes.is_recorded()
+            && !self.space.get().is_overflow;
         (is_plain && needed <= self.space.get().extent.end(1).addr() - top.addr()).then(|| {
             self.origin.set(top.wrapping_add(needed));
             self.other_bytes.update(|bytes| bytes + needed);
@@ -455,6 +467,7 @@ impl Bump {
                 // SAFETY: the value is within the current space.
                 let memory = unsafe { NonNull::new_unchecked(self.top().add(padding)) };
                 self.move_by(needed.cast_signed());
+                self.scopes().overflows.add(self.space.get().is_overflow.into());
                 // SAFETY: these bytes were free space until now.
                 unsafe { self.note_allocated(memory, 0, layout.size()) };
                 return Ok(memory);
@@ -619,7 +632,11 @@ impl Bump {
         let place = if outlasts_others && !will_grow { Placement::High } else { Placement::Low };
         let padding = layout.align().saturating_sub(GRANULE);
         let least = (layout.size() + padding).saturating_add(self.next_link_bytes());
-        let request = self.request(least, place);
+        let mut request = self.request(least, place);
+        if let Some(room) = scopes.job().and_then(|job| job.charge.room()).filter(|_| will_grow) {
+            // The job pays for each copy that a list leaves behind, so the list is to move only once.
+            request.enough = request.enough.max(room);
+        }
         let space = scopes.acquire(request, layout.size())?;
         if place == Placement::High {
             self.is_displaced.set(true);
@@ -653,7 +670,8 @@ impl Bump {
     /// Goes on in `new`, which joins the current space if it follows that.
     ///
     /// # Safety
-    /// It is not empty, and its scopes have it from the arena for this bump alone.
+    /// It is not empty, and its scopes have it from the arena for this bump alone. If it skips bytes, they are as many as
+    /// the current space has used of its last granule.
     unsafe fn enter(&self, mut new: BumpSpace) {
         self.rewind.store(rewind::SLOW, Relaxed);
         self.is_at_hole_end.set(false);
@@ -666,7 +684,7 @@ impl Bump {
         }
         self.guard_last_value(1);
         // The rest of the old space counts as padding, so that a rewind can tell from the live bytes where a mark is.
-        let live_bytes = self.live_bytes() + self.free_bytes();
+        let live_bytes = self.live_bytes() + if new.skipped == 0 { self.free_bytes() } else { 0 };
         new.has_link = old.extent.bytes > 0;
         if new.has_link {
             // SAFETY: the space has at least a granule, which is ours.
@@ -676,7 +694,7 @@ impl Bump {
         }
         self.space.set(new);
         self.guards.begin_space(0);
-        self.move_to(new.extent.start.wrapping_add(new.link_bytes()), live_bytes);
+        self.move_to(new.extent.start.wrapping_add(new.lead_bytes()), live_bytes);
     }
 
     /// Goes back to the end of the space before the current one, with `live_bytes`, and gives the space that it left.
@@ -702,7 +720,8 @@ impl Bump {
         }
         self.space.set(before);
         self.guards.begin_space(self.guard_room());
-        self.move_to(before.extent.end(spread), live_bytes);
+        let unused = usize::from(left.skipped).wrapping_neg() % GRANULE;
+        self.move_to(before.extent.end(spread).wrapping_sub(unused), live_bytes);
         left
     }
 
@@ -714,10 +733,8 @@ impl Bump {
             // SAFETY: it has no value, and so no guard.
             return (space.extent.bytes > 0).then(|| unsafe { self.leave(self.live_bytes()) });
         }
-        // Guards may have moved the cursor further than the bytes account for, and the last value's is still to come.
-        let covered = (self.top().addr() - space.extent.start.addr() + self.guards.pending(spread))
-            .div_ceil(spread);
-        let kept = round_up(covered.max(space.link_bytes() + self.used_bytes())) + margin;
+        let needed = (space.lead_bytes() + self.used_bytes()).max(self.guards.least_bytes(spread));
+        let kept = round_up(needed) + margin;
         if kept >= space.extent.bytes || space.is_overflow {
             return None;
         }
@@ -753,37 +770,48 @@ impl Bump {
         }
     }
 
-    /// Hands its space to a job. It has no value, and is not used until `end_lending`.
+    /// Hands its space to a job, after getting one of `wanted` bytes if it can. It has no value, and is not used until
+    /// `end_lending`.
     #[inline]
-    pub(super) fn lend_space(&self) -> Extent {
-        match self.space.get() {
-            BumpSpace { is_overflow: true, .. } => BumpSpace::NONE.extent,
-            // The job that this scope is in has paid for it.
-            _ if self.scopes().job().is_some() => BumpSpace::NONE.extent,
-            _ => self.space.replace(BumpSpace::NONE).extent,
+    pub(super) fn lend_space(&self, wanted: usize) -> Extent {
+        let scopes = self.scopes();
+        // A job that this scope is in would have to pay for the space.
+        if scopes.job().is_some() || self.space.get().is_overflow {
+            return BumpSpace::NONE.extent;
         }
+        if self.space.get().extent.bytes < wanted {
+            self.give_up_unused(0);
+            let (arena, request) = (scopes.arena(), Request::exactly(round_up(wanted)));
+            let make = || arena.make_space(request, wanted, |margin| scopes.recall(margin)).ok()?;
+            if let Some(extent) = arena.take(request).or_else(make) {
+                // SAFETY: the extent has just been taken.
+                unsafe { self.enter(BumpSpace::in_block(extent)) };
+            }
+        }
+        self.space.replace(BumpSpace::NONE).extent
     }
 
-    /// Takes back what the job has left in one piece. The job took at most `needed` bytes at once.
+    /// Takes back what the job has left in one piece. The next job is expected to want `wanted` bytes.
     ///
     /// # Safety
     /// `lent` is what `lend_space` gave. `left` is empty or from the arena, and nothing else uses it.
     #[inline]
-    pub(super) unsafe fn end_lending(&self, lent: Extent, left: Extent, needed: usize) {
-        if (left.start, left.bytes) == (lent.start, lent.bytes) && needed <= lent.bytes {
-            if lent.bytes > 0 {
-                self.space.set(BumpSpace::in_block(lent));
+    pub(super) unsafe fn end_lending(&self, lent: Extent, left: Extent, wanted: usize) {
+        let is_whole = (left.start, left.bytes) == (lent.start, lent.bytes);
+        if is_whole && lent.bytes > 0 {
+            self.space.set(BumpSpace::in_block(lent));
+        } else if !is_whole {
+            self.move_to(self.space.get().extent.start, 0);
+            if left.bytes > 0 {
+                // SAFETY: the caller gives up the extent.
+                unsafe { self.scopes().arena().give_back(left) };
             }
-            return;
         }
-        self.rewind.store(rewind::SLOW, Relaxed);
-        self.move_to(self.space.get().extent.start, 0);
-        if left.bytes > 0 {
-            // SAFETY: the caller gives up the extent.
-            unsafe { self.scopes().arena().give_back(left) };
+        if self.scopes().job().is_none() {
+            self.wanted_by_job.set(wanted.try_into().unwrap_or(u32::MAX));
         }
-        if !self.is_deep() && self.scopes().job().is_none() {
-            self.prepare_for_next_use(needed, true);
+        if !is_whole || wanted > lent.bytes {
+            self.rewind.store(rewind::SLOW, Relaxed);
         }
     }
 
@@ -917,7 +945,10 @@ impl Bump {
         if scopes.job().is_some() && self.depth == 0 {
             return self.give_up_unused(0);
         }
-        self.prepare_for_next_use(freed, has_left_a_space || space.is_overflow);
+        let wanted_by_job = self.wanted_by_job.take() as usize;
+        let needs_another =
+            has_left_a_space || space.is_overflow || wanted_by_job > self.free_bytes();
+        self.prepare_for_next_use(freed.max(wanted_by_job), needs_another);
         self.allow_marks();
     }
 
@@ -962,7 +993,12 @@ impl Bump {
             }
         }
         self.give_up_unused(0);
-        let link = self.next_link_bytes();
+        if self.space.get().is_overflow {
+            return;
+        }
+        // Going on from a mark must not change the live bytes.
+        let skipped = self.live_bytes() % GRANULE;
+        let link = self.next_link_bytes() + round_up(skipped);
         let extent = if is_whole_arena {
             let take = |least| scopes.take(self.request(least, Placement::Low));
             take(freed + link + 1).or_else(|| take(link + 1))
@@ -977,8 +1013,12 @@ impl Bump {
                 .or_else(|| may_grow.then(|| arena.grow_for_speed(request.least))?)
                 .or_else(|| scopes.take(Request { least: link + GRANULE, ..request }))
         };
-        // SAFETY: the extent has just been taken.
-        extent.into_iter().for_each(|extent| unsafe { self.enter(BumpSpace::in_block(extent)) });
+        if let Some(extent) = extent {
+            // SAFETY: the extent has just been taken, and the current space ends in the cursor's granule.
+            unsafe {
+                self.enter(BumpSpace { skipped: skipped as u8, ..BumpSpace::in_block(extent) })
+            };
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::checks::{self, poison};
 use crate::raw::BlockStack;
 use crate::sys::invariant;
 
-/// What a scope wants. All three sizes are in whole granules, and none is less than the one before.
+/// What a scope wants. `least` and `most` are in whole granules, and no size is below `least`.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) least: usize,
@@ -43,7 +43,7 @@ impl Request {
 
     pub(super) fn at_most(self, bytes: usize) -> Self {
         let most = self.most.min(bytes & !(GRANULE - 1)).max(self.least);
-        Self { enough: self.enough.min(most), most, ..self }
+        Self { most, ..self }
     }
 }
 

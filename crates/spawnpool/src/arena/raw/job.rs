@@ -17,14 +17,22 @@ use crate::error::Result;
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 
+/// A job whose limit is at most this has all of it in its stash. Its lists then grow in place, so it can use the whole
+/// limit, wherever other users of the arena have left their values.
+const LARGEST_PLANNED_STASH: usize = 16 * 1024;
+
 pub(super) struct Job {
     scopes: Scopes,
-    /// The most that it has taken at once. As with an arena's blocks, it pays for that until it ends.
+    /// It follows the highest that `taken` has been: as with an arena's blocks, the job pays for that until it ends.
     pub(super) charge: JobCharge,
     taken: Cell<usize>,
     lender: NonNull<Bump>,
+    /// What the job asked its lender for, and what it got.
+    planned: usize,
     lent: Extent,
     stash: Cell<Extent>,
+    /// The live bytes of the lender's scopes when it began.
+    outer_bytes: usize,
 }
 
 impl Job {
@@ -43,9 +51,11 @@ impl Job {
         let account = &outer.arena().account;
         let path =
             account.path().and_then(|_| Hooks::path_of(budget, account.name(), OwnerKind::Arena));
-        let lent = lender.lend_space();
         let charge = JobCharge::new(budget, account.budget());
         outer.is_crowded.set(true);
+        let most = || LARGEST_PLANNED_STASH.min(4 * outer.arena().piece_bytes());
+        let planned = charge.room().map_or(0, |room| room.min(most()));
+        let lent = lender.lend_space(planned);
         // SAFETY: the caller gives us the place, and keeps all that the job points to.
         unsafe {
             place.write(Self {
@@ -53,7 +63,9 @@ impl Job {
                 charge,
                 taken: Cell::new(0),
                 lender: lender.into(),
+                planned,
                 lent,
+                outer_bytes: outer.live_bytes(),
                 stash: Cell::new(lent),
             });
             let job = place.as_ref();
@@ -66,15 +78,17 @@ impl Job {
     /// Its scopes are closed, and neither it nor any of its values is used again.
     #[inline(never)]
     pub(super) unsafe fn close(&self) {
+        let outer = self.outer();
+        outer.earlier_peak.raise_to(outer.live_bytes() + self.scopes.live_bytes());
         let end = || {
             if self.taken.get() > 0 {
                 self.scopes.recall_own(0);
             }
-            let (stats, outer, needed) = (self.scopes.stats(), self.outer(), self.charge.bytes());
-            outer.earlier_peak.raise_to(outer.live_bytes() + stats.peak_bytes);
+            let (stats, wanted) = (self.scopes.stats(), self.charge.bytes().max(self.planned));
+            outer.earlier_peak.raise_to(self.outer_bytes + stats.peak_bytes);
             self.charge.end(stats);
             // SAFETY: the stash is from the arena, and the job is not used again.
-            unsafe { self.lender().end_lending(self.lent, self.stash.get(), needed) };
+            unsafe { self.lender().end_lending(self.lent, self.stash.get(), wanted) };
         };
         // SAFETY: the caller has given up the values.
         unsafe { self.scopes.outermost().empty_and(end) };

@@ -115,6 +115,11 @@ impl RawRing {
     }
 
     #[inline]
+    pub(in crate::arena) fn format(&self, arguments: fmt::Arguments<'_>) -> Result<Kept<str>> {
+        Ok(self.name(super::builder::format(self.owner.bumps(), arguments)?))
+    }
+
+    #[inline]
     pub(in crate::arena) fn collect<T>(&self, items: impl Iterator<Item = T>) -> Result<Kept<[T]>> {
         Ok(self.name(super::builder::collect(self.owner.bumps(), items)?))
     }

@@ -39,7 +39,7 @@ pub(super) struct Scopes {
     open_deep: Cell<usize>,
     pub(super) deep_allocs: Counter,
     pub(super) deep_frees: Counter,
-    overflows: Counter,
+    pub(super) overflows: Counter,
     /// From `Registered::as_raw`.
     arena: Cell<NonNull<()>>,
     job: Cell<Option<NonNull<Job>>>,
@@ -270,9 +270,7 @@ impl Scopes {
     }
 
     fn overflow(&self, bytes: usize) -> Result<BumpSpace> {
-        let block = self.arena().new_block(bytes)?;
-        self.overflows.increment();
-        Ok(BumpSpace::overflow(block.extent()))
+        Ok(BumpSpace::overflow(self.arena().new_block(bytes)?.extent()))
     }
 
     /// Calls `get` with as much of the request as a job's limits allow, and charges the job for what it gives.

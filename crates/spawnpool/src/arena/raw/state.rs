@@ -23,12 +23,15 @@ use crate::sys::sync::{Gauge, Lock};
 const FIRST_BLOCK_BYTES: usize = 512;
 /// Past this, a block adds an eighth to what is reserved. So there are few blocks to search, however large the arena.
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
+/// An arena may reserve this much beyond a few times its peak.
+const SMALL_ARENA_BYTES: usize = 4096;
 /// The bounds of `piece_bytes`.
 pub(super) const SMALLEST_PIECE: usize = 256;
 const LARGEST_PIECE: usize = 512 * 1024;
 /// This many pieces fit under an arena's limit, or in one that cannot grow.
 const PIECES_IN_A_LIMIT: usize = 64;
-/// How long a thread waits for space that another is just adding. That may be its own caller, so it must give up.
+/// How long a thread waits for space that another is just adding. The wait must end, since that may be this very
+/// thread, if the source allocates in the arena.
 const WAITING_ROUNDS: u32 = 500;
 
 pub(super) type RawArena = Backed<ArenaState>;
@@ -232,7 +235,8 @@ impl RawArena {
         let wanted = match buffer {
             // A caller's buffer serves nobody else, so it may as well be one block.
             Some(bytes) => bytes.saturating_sub(HEADER_BYTES),
-            // A large value that is freed again would otherwise miss the next block by as little.
+            // A block has nearly enough space, as when a small value has come before a large one that is made again and
+            // again. The new block gets space for both.
             None if gap > space / 2 && space > wanted / 2 => {
                 wanted.max(space.saturating_add(space / 2))
             }
@@ -257,11 +261,12 @@ impl RawArena {
     }
 
     /// A block for a scope that has had to use several, so that it has one extent the next time. That is only for
-    /// speed, so it is left out under a tight limit.
+    /// speed, so it is left out under a tight limit, and where much is reserved already.
     pub(super) fn grow_for_speed(&self, bytes: usize) -> Option<Extent> {
         let account = &self.account;
         let may_grow = self.policy.grows
             && account.source().buffer_space(GRANULE).is_none()
+            && account.reserved() <= 3 * self.counts().peak_bytes + SMALL_ARENA_BYTES
             && limits::is_half_free_after(account.budget().node(), bytes);
         let spare = may_grow.then(|| self.with_free_space(|free| free.spare_bytes()))?;
         let extent = self.add(self.new_block(bytes).ok()?, Request::exactly(bytes));

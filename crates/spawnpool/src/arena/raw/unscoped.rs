@@ -172,7 +172,8 @@ impl ScratchScope {
             let bump = Self::scratch(place).0.bumps();
             match (&raw const (*place.as_ptr()).kind).read() {
                 ScopeKind::Nested => bump.scopes().close(bump),
-                // These nest, and an inner one hides from the quick path what the outer one has to undo.
+                // These nest, and setting an inner mark clears the flag by which an outer one would know that it has more
+                // to do than to move the cursor.
                 ScopeKind::Marked(mark) => bump.rewind_slowly_to(mark),
                 ScopeKind::Claimed(worker) => worker.as_ref().end_scope(),
                 ScopeKind::Charged(_) => Self::close_job(place),
