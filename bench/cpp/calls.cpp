@@ -362,15 +362,37 @@ void arenas(const Table &table) {
     row("a `vector` on `arena_allocator`",
         [](spawnpool::arena &arena, std::size_t seed) { grow(std::vector<std::size_t, spawnpool::arena_allocator<std::size_t>>(arena), seed % 16); },
         [](Buffer &buffer, std::size_t seed) { grow(std::pmr::vector<std::size_t>(&buffer.resource), seed % 16); });
-    row("`arena_scope` with one value",
-        [](spawnpool::arena &arena, std::size_t seed) {
-            spawnpool::arena_scope scratch(arena);
-            escape(scratch.make<Value>(seed));
-        },
-        [](Buffer &buffer, std::size_t seed) {
-            std::pmr::monotonic_buffer_resource scratch(buffer.bytes.data(), buffer.bytes.size());
-            escape(new (scratch.allocate(sizeof(Value), alignof(Value))) Value{seed});
-        });
+    const auto in_scratch = [](Buffer &buffer, std::size_t seed) {
+        std::pmr::monotonic_buffer_resource scratch(buffer.bytes.data(), buffer.bytes.size());
+        escape(new (scratch.allocate(sizeof(Value), alignof(Value))) Value{seed});
+    };
+    row("`arena_scope` with one value", [](spawnpool::arena &arena, std::size_t seed) { escape(spawnpool::arena_scope(arena).make<Value>(seed)); }, in_scratch);
+    row("`arena_scope_mut` with one value", [](spawnpool::arena &arena, std::size_t seed) { escape(spawnpool::arena_scope_mut(arena).make<Value>(seed)); },
+        in_scratch);
+    static const spawnpool::budget actor("actor");
+    row("`arena_scope_in` with one value",
+        [](spawnpool::arena &arena, std::size_t seed) { escape(spawnpool::arena_scope_in(arena, actor).make<Value>(seed)); }, in_scratch);
+
+    const auto shared_row = [&](const char *name, auto make, auto work, auto end_frame) {
+        const auto frame = [=](std::size_t size) {
+            return [=](auto &arena) {
+                for (std::size_t seed = 0; seed < size; seed++) work(arena, seed);
+                std::invoke(end_frame, arena);
+            };
+        };
+        table.row(
+            name, [=](std::size_t size) { return timer(make(), size, frame(size)); },
+            [=](std::size_t size) {
+                return timer(std::make_shared<Buffer>(size), size, [=](Buffer &buffer) {
+                    for (std::size_t seed = 0; seed < size; seed++) one_value(buffer, seed);
+                    buffer.resource.release();
+                });
+            });
+    };
+    shared_row("`sync_arena::make`", [] { return std::make_shared<spawnpool::sync_arena>(); },
+               [](spawnpool::sync_arena &arena, std::size_t seed) { escape(arena.make<Value>(seed)); }, &spawnpool::sync_arena::reset);
+    shared_row("`ring_arena::make` and `get`", [] { return std::make_shared<spawnpool::ring_arena>(2); },
+               [](spawnpool::ring_arena &ring, std::size_t seed) { escape(ring.get(ring.make<Value>(seed))); }, &spawnpool::ring_arena::advance);
 }
 
 } // namespace

@@ -873,9 +873,9 @@ impl Bump {
     }
 
     /// # Safety
-    /// As for `rewind_to`, but other marks may have been given and rewound to since.
+    /// As for `rewind_to`.
     #[inline(never)]
-    pub(super) unsafe fn rewind_slowly_to(&self, mark: Position) {
+    unsafe fn rewind_slowly_to(&self, mark: Position) {
         // SAFETY: there was no finaliser at the mark, and the offset was all of the live bytes.
         unsafe { self.finalise_and(|| self.free_down_to(mark)) }
     }

@@ -45,6 +45,9 @@ pub(super) struct Scopes {
     job: Cell<Option<NonNull<Job>>>,
     /// A scope has wanted space, so the outermost bump no longer takes whole holes.
     pub(super) is_crowded: Cell<bool>,
+    /// C has a mark in the outermost bump. A second would hide from the first what has happened since.
+    #[cfg(feature = "std")]
+    pub(super) has_mark: Cell<bool>,
     /// If the recorder is to learn of its values.
     path: Cell<Option<PathNumber>>,
     /// The live bytes as the recorder has them.
@@ -80,6 +83,8 @@ impl Scopes {
             arena: Cell::new(NonNull::dangling()),
             job: Cell::new(None),
             is_crowded: Cell::new(false),
+            #[cfg(feature = "std")]
+            has_mark: Cell::new(false),
             path: Cell::new(None),
             recorded_bytes: Cell::new(0),
         }
@@ -122,11 +127,11 @@ impl Scopes {
         &self.bumps[0]
     }
 
-    /// Whether `bump` is that of an `Arena` itself, and no scope is open.
+    /// Whether `bump` is that of an `Arena` itself, and no scope of any kind is open.
     #[cfg(feature = "std")]
     #[inline]
     pub(super) fn is_plain_arena(&self, bump: &Bump) -> bool {
-        let has_scope = self.open.get() != 0 || self.open_deep.get() != 0;
+        let has_scope = self.open.get() != 0 || self.open_deep.get() != 0 || self.has_mark.get();
         bump.depth() == 0 && !has_scope && self.job().is_none() && !self.arena().is_shared()
     }
 

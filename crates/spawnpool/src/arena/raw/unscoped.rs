@@ -88,7 +88,10 @@ impl ScratchScope {
         // SAFETY: the caller keeps the place and the arena until the scope is closed.
         unsafe {
             match bump.scopes().is_plain_arena(bump).then(|| bump.mark()).flatten() {
-                Some(mark) => Self::write(place, bump, ScopeKind::Marked(mark)),
+                Some(mark) => {
+                    bump.scopes().has_mark.set(true);
+                    Self::write(place, bump, ScopeKind::Marked(mark));
+                }
                 None => Self::open(place, arena),
             }
         }
@@ -172,9 +175,10 @@ impl ScratchScope {
             let bump = Self::scratch(place).0.bumps();
             match (&raw const (*place.as_ptr()).kind).read() {
                 ScopeKind::Nested => bump.scopes().close(bump),
-                // These nest, and setting an inner mark clears the flag by which an outer one would know that it has more
-                // to do than to move the cursor.
-                ScopeKind::Marked(mark) => bump.rewind_slowly_to(mark),
+                ScopeKind::Marked(mark) => {
+                    bump.scopes().has_mark.set(false);
+                    bump.rewind_to(mark);
+                }
                 ScopeKind::Claimed(worker) => worker.as_ref().end_scope(),
                 ScopeKind::Charged(_) => Self::close_job(place),
             }
