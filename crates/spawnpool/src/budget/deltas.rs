@@ -101,7 +101,9 @@ impl SeenAllocator {
     fn prefetch_allocator(&self) {
         let Some(allocator) = self.allocator() else { return };
         let (start, bytes) = (core::ptr::from_ref(allocator).cast::<u8>(), size_of_val(allocator));
-        (0..bytes + 63).step_by(64).for_each(|at| prefetch(start.wrapping_add(at.min(bytes - 1))));
+        // A large allocator has its counts at its start, and its account at its end.
+        let lines = (0..bytes + 63).step_by(64).filter(|&at| at <= 192 || at + 128 >= bytes);
+        lines.for_each(|at| prefetch(start.wrapping_add(at.min(bytes - 1))));
     }
 
     /// The part of a delta that only a share has.

@@ -92,14 +92,36 @@ fn a_reserve_that_keeps_growing_replaces_its_block() {
 }
 
 #[test]
-fn blocks_double_from_512_bytes_up_to_a_mib_and_stay_through_a_reset() {
+fn an_arena_grows_in_proportion_by_up_to_a_mib_and_keeps_its_blocks_through_a_reset() {
     let mut arena = Arena::new(Config::new()).unwrap();
     let mut reserved =
         Vec::from_iter((0..200_000).map(|_| (arena.alloc(0u128), arena.stats().reserved_bytes).1));
     reserved.dedup();
-    assert!(reserved.into_iter().eq((9..=21).map(|shift| 1 << shift).chain([3 << 20, 4 << 20])));
+    let is_in_proportion = |step: &[usize]| match step[0] {
+        ..32_768 => (step[0] * 11 / 4..=step[0] * 3).contains(&step[1]),
+        _ => step[1] == step[0] + step[0].min(1 << 20),
+    };
+    assert!(reserved[0] == 512 && reserved.windows(2).all(is_in_proportion), "{reserved:?}");
     arena.reset();
-    assert_eq!(arena.stats().reserved_bytes, 4 << 20);
+    assert_eq!(Some(&arena.stats().reserved_bytes), reserved.last());
+}
+
+#[test]
+fn a_frame_of_any_size_is_warm_after_its_first() {
+    for (size, count) in
+        [8, 24, 100, 1000].into_iter().flat_map(|size| (1..300).map(move |n| (size, n * n / 20)))
+    {
+        let source = Watched::new();
+        let mut arena = Arena::new(Config::new().source(source)).unwrap();
+        let mut frame = || {
+            (0..count).for_each(|n| {
+                _ = arena.alloc_layout(std::alloc::Layout::array::<u8>(size + n % 3).unwrap())
+            });
+            arena.reset();
+            source.calls()
+        };
+        assert_eq!([frame(); 3], [(); 3].map(|()| frame()), "{count} of {size} B");
+    }
 }
 
 #[test]

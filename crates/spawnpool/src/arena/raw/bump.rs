@@ -18,6 +18,7 @@ use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use super::blocks::{Extent, GRANULE, round_up};
 use super::free_space::{Placement, Request};
 use super::scopes::{LASTING_BUMPS, Scopes};
+use super::space::{BumpSpace, LINK_BYTES};
 use super::state::SMALLEST_PIECE;
 use crate::checks::arena::ArenaGuards;
 use crate::checks::{self, poison};
@@ -26,49 +27,8 @@ use crate::raw::{Guard, dangling};
 use crate::sys::invariant;
 use crate::sys::sync::{Cursor, MAX_OFFSET, Position};
 
-const LINK_BYTES: usize = GRANULE;
 /// An arena whose frame took less than this keeps its space, and lets its scopes keep theirs.
 const SMALL_FRAME_BYTES: usize = 4096;
-
-#[derive(Clone, Copy)]
-pub(super) struct BumpSpace {
-    pub(super) extent: Extent,
-    has_link: bool,
-    /// Bytes after the link that stay unused, so that the offset can go on from within a granule.
-    skipped: u8,
-    /// It is all of a block from the fallback.
-    pub(super) is_overflow: bool,
-}
-
-impl BumpSpace {
-    pub(super) const NONE: Self =
-        Self::in_block(Extent { start: core::ptr::without_provenance_mut(GRANULE), bytes: 0 });
-
-    pub(super) const fn in_block(extent: Extent) -> Self {
-        Self { extent, has_link: false, skipped: 0, is_overflow: false }
-    }
-
-    pub(super) fn overflow(extent: Extent) -> Self {
-        Self { is_overflow: true, ..Self::in_block(extent) }
-    }
-
-    /// What comes before its first value.
-    fn lead_bytes(self) -> usize {
-        usize::from(self.has_link) * LINK_BYTES + usize::from(self.skipped)
-    }
-
-    /// The small fields go in the low bits of the start and the length, which are in whole granules.
-    fn as_link(self) -> (*mut u8, usize) {
-        let flags = usize::from(self.has_link) | usize::from(self.is_overflow) << 1;
-        (self.extent.start.wrapping_add(self.skipped.into()), self.extent.bytes | flags)
-    }
-
-    fn from_link((start, word): (*mut u8, usize)) -> Self {
-        let skipped = start.addr() % GRANULE;
-        let extent = Extent { start: start.wrapping_sub(skipped), bytes: word & !(GRANULE - 1) };
-        Self { extent, has_link: word & 1 != 0, skipped: skipped as u8, is_overflow: word & 2 != 0 }
-    }
-}
 
 /// How much a rewind has to do. Anything but a move of the cursor brings it back to `SLOW`.
 mod rewind {
@@ -362,7 +322,7 @@ impl Bump {
     }
 
     /// Puts the cursor at `top` in the current space, with this many live bytes. Every slow path ends with it.
-    #[inline]
+    #[inline(always)]
     fn move_to(&self, top: *mut u8, live_bytes: usize) {
         let offset = match live_bytes {
             _ if self.is_deep() => 0,
@@ -370,6 +330,7 @@ impl Bump {
             _ => live_bytes % GRANULE,
         };
         let (scopes, other_bytes) = (self.scopes(), live_bytes - offset);
+        scopes.used_bumps.raise_to(self.depth() + 1);
         self.origin.set(top.wrapping_sub(offset));
         self.cursor.set(self.cursor.get().with_offset(offset));
         if other_bytes != self.other_bytes.get() {
@@ -585,6 +546,7 @@ impl Bump {
 /// Spaces.
 impl Bump {
     /// Whether it takes whole holes, as an arena does that has its blocks to itself.
+    #[inline(always)]
     fn is_alone(&self) -> bool {
         let scopes = self.scopes();
         self.depth == 0
@@ -594,10 +556,16 @@ impl Bump {
     }
 
     /// What to ask for when it needs `least` more bytes.
+    #[inline(always)]
     fn request(&self, least: usize, place: Placement) -> Request {
         let (least, scopes) = (round_up(least), self.scopes());
         if self.is_alone() {
-            return Request { least, enough: least.max(SMALLEST_PIECE), most: usize::MAX, place };
+            return Request {
+                least,
+                enough: least.max(scopes.smallest_hole.get()),
+                most: usize::MAX,
+                place,
+            };
         }
         let most = if !self.is_deep() {
             let smallest = if scopes.job().is_some() { 2 * SMALLEST_PIECE } else { SMALLEST_PIECE };
@@ -620,6 +588,9 @@ impl Bump {
         let scopes = self.scopes();
         if self.depth > 0 {
             scopes.is_crowded.set(true);
+        }
+        if needed > 4 * SMALLEST_PIECE {
+            scopes.has_large_value.set(true);
         }
         if !self.is_at_hole_end.get() && self.extend(needed, needed) {
             return Ok(());
@@ -672,6 +643,7 @@ impl Bump {
     /// # Safety
     /// It is not empty, and its scopes have it from the arena for this bump alone. If it skips bytes, they are as many as
     /// the current space has used of its last granule.
+    #[inline]
     unsafe fn enter(&self, mut new: BumpSpace) {
         self.rewind.store(rewind::SLOW, Relaxed);
         self.is_at_hole_end.set(false);
@@ -701,6 +673,7 @@ impl Bump {
     ///
     /// # Safety
     /// No value in the current space is used again, and no guard in it is checked again.
+    #[inline(always)]
     unsafe fn leave(&self, live_bytes: usize) -> BumpSpace {
         self.rewind.store(rewind::SLOW, Relaxed);
         let (left, spread) = (self.space.get(), self.spread());
@@ -726,6 +699,7 @@ impl Bump {
     }
 
     /// Cuts the current space short, to `margin` free bytes or half of them, and gives the part that it lost.
+    #[inline(always)]
     fn cut_unused(&self, margin: usize) -> Option<BumpSpace> {
         let (mut space, spread) = (self.space.get(), self.spread());
         let margin = margin.min(self.free_bytes() / 2) & !(GRANULE - 1);
@@ -999,6 +973,16 @@ impl Bump {
         // Going on from a mark must not change the live bytes.
         let skipped = self.live_bytes() % GRANULE;
         let link = self.next_link_bytes() + round_up(skipped);
+        if is_reset {
+            // Each block is at least twice the one before, so those under a quarter of what the frame left unused are not needed, and each costs a
+            // slow path. A large value is not moved like that, since it may fit only the block that was made for it.
+            let unused = if scopes.has_large_value.take() {
+                0
+            } else {
+                arena.account.reserved().saturating_sub(freed)
+            };
+            scopes.smallest_hole.set((unused / 4).clamp(SMALLEST_PIECE, freed.max(SMALLEST_PIECE)));
+        }
         let extent = if is_whole_arena {
             let take = |least| scopes.take(self.request(least, Placement::Low));
             take(freed + link + 1).or_else(|| take(link + 1))

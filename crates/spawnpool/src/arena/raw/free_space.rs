@@ -41,6 +41,10 @@ impl Request {
         Self { least: bytes, enough: bytes, most: bytes, place: Placement::Low }
     }
 
+    pub(super) fn takes_whole_hole(self) -> bool {
+        self.most == usize::MAX
+    }
+
     pub(super) fn at_most(self, bytes: usize) -> Self {
         let most = self.most.min(bytes & !(GRANULE - 1)).max(self.least);
         Self { most, ..self }

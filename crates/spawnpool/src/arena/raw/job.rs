@@ -9,9 +9,10 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::blocks::Extent;
-use super::bump::{Bump, BumpSpace};
+use super::bump::Bump;
 use super::free_space::{Placement, Request};
 use super::scopes::Scopes;
+use super::space::BumpSpace;
 use crate::budget::{Budget, JobCharge, RecorderHook};
 use crate::error::Result;
 use crate::stats::{OwnerKind, Stats};

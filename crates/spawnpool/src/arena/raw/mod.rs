@@ -4,7 +4,7 @@
 //! owners  ring  unscoped      what the public types hold
 //! values  builder  allocator  typed values and collections, on any `Bumps`
 //! workers  job                a thread's or a budget's own scopes
-//! scopes  bump                the cursors, and the spaces that they move in
+//! scopes  bump  space         the cursors, and the spaces that they move in
 //! state  free_space  blocks   the blocks, and the holes in them
 //! ```
 
@@ -18,6 +18,7 @@ mod job;
 mod owners;
 mod ring;
 mod scopes;
+mod space;
 mod state;
 #[cfg(feature = "std")]
 pub(crate) mod unscoped;

@@ -11,10 +11,11 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::blocks::{ArenaBlock, Extent, round_up};
-use super::bump::{Bump, BumpSpace};
+use super::bump::Bump;
 use super::free_space::Request;
 use super::job::Job;
-use super::state::RawArena;
+use super::space::BumpSpace;
+use super::state::{RawArena, SMALLEST_PIECE};
 use crate::budget::{PathNumber, ReadCounts, RecorderHook, Registered, Value};
 use crate::error::{Cause, Error, Result};
 use crate::stats::{OwnerKind, Stats};
@@ -35,16 +36,22 @@ pub(super) struct Scopes {
     /// The highest live bytes before they last fell.
     pub(super) earlier_peak: Gauge,
     pub(super) other_bytes: Gauge,
-    bumps: [Bump; LASTING_BUMPS],
-    open_deep: Cell<usize>,
     pub(super) deep_allocs: Counter,
     pub(super) deep_frees: Counter,
     pub(super) overflows: Counter,
+    /// The bumps past this many have never been used, so a frame that reads many arenas need not fetch them.
+    pub(super) used_bumps: Gauge,
+    bumps: [Bump; LASTING_BUMPS],
+    open_deep: Cell<usize>,
     /// From `Registered::as_raw`.
     arena: Cell<NonNull<()>>,
     job: Cell<Option<NonNull<Job>>>,
     /// A scope has wanted space, so the outermost bump no longer takes whole holes.
     pub(super) is_crowded: Cell<bool>,
+    /// The outermost bump passes over smaller holes than this in this frame, if it takes whole ones.
+    pub(super) smallest_hole: Cell<usize>,
+    /// A value of over a KiB has needed another space since the last slow reset.
+    pub(super) has_large_value: Cell<bool>,
     /// C has a mark in the outermost bump. A second would hide from the first what has happened since.
     #[cfg(feature = "std")]
     pub(super) has_mark: Cell<bool>,
@@ -76,6 +83,7 @@ impl Scopes {
                 Bump::new(4),
                 Bump::new(5),
             ],
+            used_bumps: Gauge::new(1),
             open_deep: Cell::new(0),
             deep_allocs: Counter::new(),
             deep_frees: Counter::new(),
@@ -83,6 +91,8 @@ impl Scopes {
             arena: Cell::new(NonNull::dangling()),
             job: Cell::new(None),
             is_crowded: Cell::new(false),
+            smallest_hole: Cell::new(SMALLEST_PIECE),
+            has_large_value: Cell::new(false),
             #[cfg(feature = "std")]
             has_mark: Cell::new(false),
             path: Cell::new(None),
@@ -125,6 +135,11 @@ impl Scopes {
     #[inline(always)]
     pub(super) fn outermost(&self) -> &Bump {
         &self.bumps[0]
+    }
+
+    #[inline(always)]
+    fn used(&self) -> &[Bump] {
+        &self.bumps[..self.used_bumps.get().min(LASTING_BUMPS)]
     }
 
     /// Whether `bump` is that of an `Arena` itself, and no scope of any kind is open.
@@ -221,7 +236,7 @@ impl Scopes {
     }
 
     pub(super) fn recall_own(&self, margin: usize) {
-        self.bumps.iter().for_each(|bump| bump.give_up_unused(margin));
+        self.used().iter().for_each(|bump| bump.give_up_unused(margin));
     }
 
     /// The same for the bumps that no scope has.
@@ -246,6 +261,7 @@ impl Scopes {
     }
 
     /// Gets space for a value of `asked` bytes, in any way that the arena's policy allows.
+    #[inline(always)]
     pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<BumpSpace> {
         let arena = self.arena();
         let space = self.charging(request, |request| {
@@ -279,7 +295,7 @@ impl Scopes {
     }
 
     /// Calls `get` with as much of the request as a job's limits allow, and charges the job for what it gives.
-    #[inline]
+    #[inline(always)]
     fn charging(
         &self,
         request: Request,
@@ -312,7 +328,7 @@ impl Scopes {
 
     #[inline]
     pub(super) fn live_bytes(&self) -> usize {
-        self.bumps.iter().map(Bump::offset).fold(self.other_bytes.get(), usize::wrapping_add)
+        self.used().iter().map(Bump::offset).fold(self.other_bytes.get(), usize::wrapping_add)
     }
 
     /// Must come before the live bytes fall.
@@ -333,10 +349,10 @@ impl Scopes {
 
     pub(super) fn stats(&self) -> Stats {
         // Frees first: every one that we see has its allocation counted already.
-        let frees = self.deep_frees.get() + self.bumps.iter().map(Bump::frees).sum::<u64>();
+        let frees = self.deep_frees.get() + self.used().iter().map(Bump::frees).sum::<u64>();
         let live_bytes = self.live_bytes();
         Stats {
-            allocs: self.deep_allocs.get() + self.bumps.iter().map(Bump::allocs).sum::<u64>(),
+            allocs: self.deep_allocs.get() + self.used().iter().map(Bump::allocs).sum::<u64>(),
             frees,
             overflows: self.overflows.get(),
             live_bytes,
@@ -346,7 +362,7 @@ impl Scopes {
     }
 
     pub(super) fn disable_fast_paths(&self) {
-        self.bumps.iter().for_each(Bump::disable_fast_paths);
+        self.used().iter().for_each(Bump::disable_fast_paths);
     }
 
     /// Fails if this is the allocation that `Budget::fail_allocation` chose.

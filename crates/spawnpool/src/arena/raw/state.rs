@@ -21,6 +21,7 @@ use crate::sys::relax;
 use crate::sys::sync::{Gauge, Lock};
 
 const FIRST_BLOCK_BYTES: usize = 512;
+const TRIPLES_BELOW: usize = 32 * 1024;
 /// Past this, a block adds an eighth to what is reserved. So there are few blocks to search, however large the arena.
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
 /// An arena may reserve this much beyond a few times its peak.
@@ -42,6 +43,7 @@ pub(super) enum Users {
     Many(Box<Workers>),
 }
 
+#[repr(C)]
 pub(super) struct ArenaState {
     pub(super) users: Users,
     policy: Policy,
@@ -171,6 +173,7 @@ impl RawArena {
     /// For a request that no hole can meet, on behalf of a value of `asked` bytes.
     /// `recall` makes the caller's own scopes give up all but that many bytes
     /// of what they have not used. `None` means that the value has to overflow.
+    #[inline(never)]
     pub(super) fn make_space(
         &self,
         request: Request,
@@ -228,9 +231,13 @@ impl RawArena {
         self.make_way_for(space.saturating_add(HEADER_BYTES));
         let (spare, taken, gap) =
             self.with_free_space(|free| (free.spare_bytes(), free.taken(), free.largest_gap()));
-        let doubled = account.reserved().min(taken.saturating_mul(2));
+        // A small arena with one user triples, so that most frames fit its last block, and take no slow path.
+        let factor =
+            if request.takes_whole_hole() && account.reserved() < TRIPLES_BELOW { 2 } else { 1 };
+        let in_proportion =
+            (factor * account.reserved()).min((taken + HEADER_BYTES).saturating_mul(2));
         let largest = LARGE_BLOCK_BYTES.max(account.reserved() / 8);
-        let wanted = doubled.clamp(FIRST_BLOCK_BYTES, largest) - HEADER_BYTES;
+        let wanted = in_proportion.clamp(FIRST_BLOCK_BYTES, largest) - HEADER_BYTES;
         let buffer = account.source().buffer_space(GRANULE);
         let wanted = match buffer {
             // A caller's buffer serves nobody else, so it may as well be one block.
