@@ -573,11 +573,8 @@ impl Bump {
         } else {
             // Nothing can recall what a deep scope leaves unused, but the next one within it takes that over.
             let is_passed_on = self.donor.get().is_some() && place != Placement::High;
-            least.saturating_add(self.live_bytes() / 8).max(if is_passed_on {
-                SMALLEST_PIECE
-            } else {
-                0
-            })
+            let smallest = if is_passed_on { SMALLEST_PIECE } else { 0 };
+            least.saturating_add(self.live_bytes() / 8).max(smallest)
         };
         Request { least, enough: round_up(most), most: round_up(most), place }
     }
@@ -974,8 +971,9 @@ impl Bump {
         let skipped = self.live_bytes() % GRANULE;
         let link = self.next_link_bytes() + round_up(skipped);
         if is_reset {
-            // Each block is at least twice the one before, so those under a quarter of what the frame left unused are not needed, and each costs a
-            // slow path. A large value is not moved like that, since it may fit only the block that was made for it.
+            // Each block is at least twice the one before, so those under a quarter of what the frame left unused are
+            // not needed, and each costs a slow path. A frame with a large value keeps to them, since that value may
+            // fit only the block that was made for it.
             let unused = if scopes.has_large_value.take() {
                 0
             } else {
