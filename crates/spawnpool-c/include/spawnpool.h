@@ -278,7 +278,7 @@ void spawnpool_arena_trim(spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 spawnpool_stats spawnpool_arena_stats(const spawnpool_arena *arena) SPAWNPOOL_NOEXCEPT;
 
 typedef struct spawnpool_arena_scope {
-    uint64_t opaque[32];
+    uint64_t opaque[64];
 } spawnpool_arena_scope;
 
 typedef struct spawnpool_arena_job {

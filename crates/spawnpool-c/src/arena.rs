@@ -152,7 +152,7 @@ extern "C" fn spawnpool_arena_stats(arena: ArenaHandle) -> Stats {
 
 // The header's `spawnpool_arena_scope` and `spawnpool_arena_job`.
 const _: () =
-    assert!(size_of::<ScopePlace>() <= 32 * 8 && align_of::<ScopePlace>() <= align_of::<u64>());
+    assert!(size_of::<ScopePlace>() <= 64 * 8 && align_of::<ScopePlace>() <= align_of::<u64>());
 const _: () =
     assert!(size_of::<JobPlace>() <= 160 * 8 && align_of::<JobPlace>() <= align_of::<u64>());
 
