@@ -1,17 +1,47 @@
-//! The calls that make values, which `Arena` and `SyncArena` have alike.
+//! What `Arena` and `SyncArena` have alike: the calls that make values, and the usual traits.
 
 use core::alloc::Layout;
 use core::fmt;
 use core::mem::needs_drop;
+use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
 
 use super::raw::{self, Bumps};
 use super::{Arena, SyncArena};
+use crate::backing::Config;
 use crate::error::{Result, or_panic};
 
 macro_rules! calls_that_make_values {
     ($Arena:ident) => {
+        impl UnwindSafe for $Arena {}
+        impl RefUnwindSafe for $Arena {}
+
+        /// With the default [`Config`].
+        impl Default for $Arena {
+            #[track_caller]
+            fn default() -> Self {
+                or_panic(Self::new(Config::new()))
+            }
+        }
+
+        impl fmt::Debug for $Arena {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($Arena)).field(&self.stats()).finish()
+            }
+        }
+
         impl $Arena {
+            /// An arena with the default [`Config`] and space for `bytes`.
+            ///
+            /// # Panics
+            /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
+            #[track_caller]
+            pub fn with_capacity(bytes: usize) -> Self {
+                let arena = Self::default();
+                or_panic(arena.reserve(bytes));
+                arena
+            }
+
             /// Moves `value` into the arena. It may borrow from the arena, and so must have no destructor:
             /// one that has does not build. Use [`try_alloc_owned`](Self::try_alloc_owned) to run it, or
             /// [`try_alloc_no_drop`](Self::try_alloc_no_drop) to skip it.

@@ -1,12 +1,9 @@
 //! The arena of one thread.
 
-use core::fmt;
-use core::panic::{RefUnwindSafe, UnwindSafe};
-
 use super::raw::LocalOwner;
 use crate::backing::Config;
 use crate::budget::Budget;
-use crate::error::{Result, or_panic};
+use crate::error::Result;
 use crate::stats::Stats;
 
 /// Memory for one search or one frame: allocating bumps a pointer, and [`reset`](Self::reset) frees
@@ -29,9 +26,6 @@ use crate::stats::Stats;
 #[repr(transparent)]
 pub struct Arena(pub(super) LocalOwner);
 
-impl UnwindSafe for Arena {}
-impl RefUnwindSafe for Arena {}
-
 impl Arena {
     /// An empty arena. It takes no block until one is needed.
     pub fn new(config: Config) -> Result<Self> {
@@ -39,17 +33,6 @@ impl Arena {
         let arena = Self(LocalOwner::new(config)?);
         arena.reserve(planned)?;
         Ok(arena)
-    }
-
-    /// An arena with the default [`Config`] and space for `bytes`.
-    ///
-    /// # Panics
-    /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
-    #[track_caller]
-    pub fn with_capacity(bytes: usize) -> Self {
-        let arena = Self::default();
-        or_panic(arena.reserve(bytes));
-        arena
     }
 
     /// Calls `work` with scratch memory, all of which is freed when it returns or panics.
@@ -143,19 +126,5 @@ impl Arena {
     /// This arena's counts and bytes.
     pub fn stats(&self) -> Stats {
         self.0.stats()
-    }
-}
-
-/// With the default [`Config`].
-impl Default for Arena {
-    #[track_caller]
-    fn default() -> Self {
-        or_panic(Self::new(Config::new()))
-    }
-}
-
-impl fmt::Debug for Arena {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Arena").field(&self.stats()).finish()
     }
 }

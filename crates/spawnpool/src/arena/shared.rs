@@ -1,13 +1,10 @@
 //! One arena for all threads.
 
-use core::fmt;
-use core::panic::{RefUnwindSafe, UnwindSafe};
-
 use super::Arena;
 use super::raw::SharedOwner;
 use crate::backing::Config;
 use crate::budget::Budget;
-use crate::error::{Result, or_panic};
+use crate::error::Result;
 use crate::stats::Stats;
 
 /// An [`Arena`] that all workers of a job system share, and that one [`reset`](Self::reset) frees.
@@ -30,9 +27,6 @@ use crate::stats::Stats;
 /// ```
 pub struct SyncArena(pub(super) SharedOwner);
 
-impl UnwindSafe for SyncArena {}
-impl RefUnwindSafe for SyncArena {}
-
 impl SyncArena {
     /// An empty arena. It takes no block until one is needed.
     pub fn new(config: Config) -> Result<Self> {
@@ -40,17 +34,6 @@ impl SyncArena {
         let arena = Self(SharedOwner::new(config)?);
         arena.reserve(planned)?;
         Ok(arena)
-    }
-
-    /// An arena with the default [`Config`] and a block for `bytes`.
-    ///
-    /// # Panics
-    /// If there is no such memory. [`new`](Self::new) and [`reserve`](Self::reserve) give an error instead.
-    #[track_caller]
-    pub fn with_capacity(bytes: usize) -> Self {
-        let arena = Self::default();
-        or_panic(arena.reserve(bytes));
-        arena
     }
 
     /// Calls `work` with scratch memory, all of which is spare again when it returns or panics. Any thread may call
@@ -108,19 +91,5 @@ impl SyncArena {
     /// each thread and of its scopes within a frame, to at most what was reserved.
     pub fn stats(&self) -> Stats {
         self.0.stats()
-    }
-}
-
-/// With the default [`Config`].
-impl Default for SyncArena {
-    #[track_caller]
-    fn default() -> Self {
-        or_panic(Self::new(Config::new()))
-    }
-}
-
-impl fmt::Debug for SyncArena {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SyncArena").field(&self.stats()).finish()
     }
 }

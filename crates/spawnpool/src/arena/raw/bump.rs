@@ -549,10 +549,7 @@ impl Bump {
     #[inline(always)]
     fn is_alone(&self) -> bool {
         let scopes = self.scopes();
-        self.depth == 0
-            && !scopes.is_crowded.get()
-            && !scopes.arena().is_shared()
-            && scopes.job().is_none()
+        self.depth == 0 && !scopes.is_crowded.get() && scopes.is_of_local_arena()
     }
 
     /// What to ask for when it needs `least` more bytes.
@@ -594,7 +591,7 @@ impl Bump {
         }
         self.give_up_unused(0);
         let outlasts_others = match self.depth() {
-            0 => scopes.is_crowded.get() && !scopes.arena().is_shared() && scopes.job().is_none(),
+            0 => scopes.is_crowded.get() && scopes.is_of_local_arena(),
             depth => scopes.has_scope_within(depth),
         };
         let place = if outlasts_others && !will_grow { Placement::High } else { Placement::Low };

@@ -55,6 +55,13 @@ unsafe fn with_job<R>(lender: &Arena, budget: &Budget, work: impl FnOnce(&Arena)
     unsafe { with_scratch(Job::open(job, lender.0.bumps(), budget), work, || job.as_ref().close()) }
 }
 
+/// # Safety
+/// `arena` is from `Registered::as_raw`, the caller owns that registration, and nothing uses the arena again.
+unsafe fn unregister(arena: NonNull<()>) {
+    // SAFETY: it is dropped in the original's place.
+    drop(ManuallyDrop::into_inner(unsafe { Registered::<RawArena>::from_raw(arena) }));
+}
+
 impl LocalOwner {
     pub(in crate::arena) fn new(config: Config) -> Result<Self> {
         let arena =
@@ -140,9 +147,7 @@ impl Drop for LocalOwner {
         let end = |owner: &mut &mut Self| {
             owner.trim();
             // SAFETY: `new` left us the registration, and this is the last use of it.
-            drop(ManuallyDrop::into_inner(unsafe {
-                Registered::<RawArena>::from_raw(owner.bumps().scopes().raw_arena())
-            }));
+            unsafe { unregister(owner.bumps().scopes().raw_arena()) };
         };
         Guard::new(self, end).reset();
     }
@@ -235,9 +240,7 @@ impl Drop for SharedOwner {
         let end = |owner: &mut &mut Self| {
             owner.trim();
             // SAFETY: `new` left us the registration, and this is the last use of it.
-            drop(ManuallyDrop::into_inner(unsafe {
-                Registered::<RawArena>::from_raw(owner.bumps().raw_arena())
-            }));
+            unsafe { unregister(owner.bumps().raw_arena()) };
         };
         Guard::new(self, end).reset();
     }

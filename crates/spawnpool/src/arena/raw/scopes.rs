@@ -142,12 +142,18 @@ impl Scopes {
         &self.bumps[..self.used_bumps.get().min(LASTING_BUMPS)]
     }
 
+    /// Whether these are an `Arena`'s own scopes, and not a worker's or a job's.
+    #[inline(always)]
+    pub(super) fn is_of_local_arena(&self) -> bool {
+        self.job().is_none() && !self.arena().is_shared()
+    }
+
     /// Whether `bump` is that of an `Arena` itself, and no scope of any kind is open.
     #[cfg(feature = "std")]
     #[inline]
     pub(super) fn is_plain_arena(&self, bump: &Bump) -> bool {
         let has_scope = self.open.get() != 0 || self.open_deep.get() != 0 || self.has_mark.get();
-        bump.depth() == 0 && !has_scope && self.job().is_none() && !self.arena().is_shared()
+        bump.depth() == 0 && !has_scope && self.is_of_local_arena()
     }
 
     /// Gives a bump with no values, which is the caller's until `close`. It may be in `deep`.
@@ -248,67 +254,58 @@ impl Scopes {
     /// Takes from a hole, if there is one and a job's limits allow it.
     #[inline]
     pub(super) fn take(&self, request: Request) -> Option<Extent> {
-        match self.job() {
-            None => self.arena().take(request),
-            Some(job) => {
-                let take =
-                    |request| job.take_from_stash(request).or_else(|| self.arena().take(request));
-                let space =
-                    self.charging(request, |request| Ok(take(request).map(BumpSpace::in_block)));
-                space.ok()?.map(|space| space.extent)
-            }
-        }
+        let extent = self.take_unpaid(self.admit(request).ok()?)?;
+        self.pay_for(BumpSpace::in_block(extent)).ok().map(|space| space.extent)
     }
 
     /// Gets space for a value of `asked` bytes, in any way that the arena's policy allows.
     #[inline(always)]
     pub(super) fn acquire(&self, request: Request, asked: usize) -> Result<BumpSpace> {
-        let arena = self.arena();
-        let space = self.charging(request, |request| {
-            let stashed = self.job().and_then(|job| job.take_from_stash(request));
-            let extent = match stashed.or_else(|| arena.take(request)) {
-                None => arena.make_space(request, asked, |margin| self.recall(margin))?,
-                extent => extent,
-            };
-            extent
-                .map_or_else(
-                    || self.overflow(request.least),
-                    |extent| Ok(BumpSpace::in_block(extent)),
-                )
-                .map(Some)
-        });
-        Ok(space?.expect("every way gives space or an error"))
+        let (arena, request) = (self.arena(), self.admit(request)?);
+        let extent = match self.take_unpaid(request) {
+            None => arena.make_space(request, asked, |margin| self.recall(margin))?,
+            extent => extent,
+        };
+        self.pay_for(match extent {
+            Some(extent) => BumpSpace::in_block(extent),
+            None => BumpSpace::overflow(arena.new_block(request.least)?.extent()),
+        })
     }
 
     /// Makes sure that a hole has `bytes`, and that a job has paid for them.
     pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
-        let reserve = |request| self.arena().reserve(request, |margin| self.recall(margin));
-        let reserve = |request| Ok(Some(BumpSpace::in_block(reserve(request)?)));
-        let space = self.charging(Request::exactly(round_up(bytes)), reserve)?;
+        let request = self.admit(Request::exactly(round_up(bytes)))?;
+        let extent = self.arena().reserve(request, |margin| self.recall(margin))?;
+        let space = self.pay_for(BumpSpace::in_block(extent))?;
         // SAFETY: nobody has had the space.
-        space.into_iter().for_each(|space| unsafe { self.give_back(space) });
+        unsafe { self.give_back(space) };
         Ok(())
     }
 
-    fn overflow(&self, bytes: usize) -> Result<BumpSpace> {
-        Ok(BumpSpace::overflow(self.arena().new_block(bytes)?.extent()))
+    /// As much of the request as a job's limits allow.
+    #[inline(always)]
+    fn admit(&self, request: Request) -> Result<Request> {
+        self.job().map_or(Ok(request), |job| job.admit(request))
     }
 
-    /// Calls `get` with as much of the request as a job's limits allow, and charges the job for what it gives.
+    /// From a job's stash, or else from a hole. `pay_for` must follow.
     #[inline(always)]
-    fn charging(
-        &self,
-        request: Request,
-        get: impl FnOnce(Request) -> Result<Option<BumpSpace>>,
-    ) -> Result<Option<BumpSpace>> {
-        let Some(job) = self.job() else { return get(request) };
-        let Some(space) = get(job.admit(request)?)? else { return Ok(None) };
-        if let Err(refusal) = job.note_taken(space.extent.bytes) {
+    fn take_unpaid(&self, request: Request) -> Option<Extent> {
+        let stashed = self.job().and_then(|job| job.take_from_stash(request));
+        stashed.or_else(|| self.arena().take(request))
+    }
+
+    /// Charges a job for space that has just been taken, or gives that back if the job is refused.
+    #[inline(always)]
+    fn pay_for(&self, space: BumpSpace) -> Result<BumpSpace> {
+        if let Some(job) = self.job()
+            && let Err(refusal) = job.note_taken(space.extent.bytes)
+        {
             // SAFETY: nobody has had the space.
             unsafe { self.give_back(space) };
             return Err(refusal);
         }
-        Ok(Some(space))
+        Ok(space)
     }
 
     /// # Safety

@@ -21,6 +21,7 @@ use crate::sys::relax;
 use crate::sys::sync::{Gauge, Lock};
 
 const FIRST_BLOCK_BYTES: usize = 512;
+/// An arena that is smaller than this may triple when it grows. A larger one doubles.
 const TRIPLES_BELOW: usize = 32 * 1024;
 /// Past this, a block adds an eighth to what is reserved. So there are few blocks to search, however large the arena.
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
@@ -170,9 +171,8 @@ impl RawArena {
         round_up(capacity / PIECES_IN_A_LIMIT).clamp(SMALLEST_PIECE, LARGEST_PIECE)
     }
 
-    /// For a request that no hole can meet, on behalf of a value of `asked` bytes.
-    /// `recall` makes the caller's own scopes give up all but that many bytes
-    /// of what they have not used. `None` means that the value has to overflow.
+    /// For a request that no hole can meet, on behalf of a value of `asked` bytes. `recall(margin)` makes the caller's
+    /// own scopes give up all but `margin` bytes of what they have not used. `None` means that the value has to overflow.
     #[inline(never)]
     pub(super) fn make_space(
         &self,
