@@ -8,7 +8,7 @@ use malloc::{ALLOCATORS, build_folder, install};
 use measure::{Comparison, Finished, Limits, OURS, Ratio, print_header, print_row, run_child};
 
 const GLIBC: usize = 3;
-const OWN: [&str; 13] = [
+const OWN: [&str; 16] = [
     "8-64B",
     "8-300B",
     "300B-2K",
@@ -18,6 +18,9 @@ const OWN: [&str; 13] = [
     "4-24M",
     "takeover",
     "handoff",
+    "jobs",
+    "streaming",
+    "4GiB",
     "frames",
     "append",
     "drift",

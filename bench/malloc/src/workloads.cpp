@@ -2,21 +2,25 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace {
 
-constexpr size_t KIB = 1024, MIB = KIB * KIB, OS_PAGE = 4 * KIB;
+constexpr size_t KIB = 1024, MIB = KIB * KIB, GIB = KIB * MIB, OS_PAGE = 4 * KIB;
 
 struct Rng {
     uint64_t state;
@@ -124,6 +128,72 @@ uint64_t handoff() {
     return sum;
 }
 
+// Two threads fill batches of jobs, and two others free them.
+uint64_t jobs() {
+    constexpr size_t BATCHES_EACH = 2000, MOST_WAITING = 100;
+    std::deque<Blocks> queue;
+    std::mutex mutex;
+    std::condition_variable has_space, has_batch;
+    std::atomic<uint64_t> sum{0};
+    auto produce = [&](uint64_t seed) {
+        Rng rng{seed};
+        for (size_t left = BATCHES_EACH; left > 0; left--) {
+            Blocks batch = make_many(rng, 4096, {64, 64, Use::Ends});
+            std::unique_lock lock(mutex);
+            has_space.wait(lock, [&] { return queue.size() < MOST_WAITING; });
+            queue.push_back(std::move(batch));
+            has_batch.notify_one();
+        }
+    };
+    auto free_batches = [&] {
+        for (size_t left = BATCHES_EACH; left > 0; left--) {
+            std::unique_lock lock(mutex);
+            has_batch.wait(lock, [&] { return !queue.empty(); });
+            Blocks batch = std::move(queue.front());
+            queue.pop_front();
+            has_space.notify_one();
+            lock.unlock();
+            sum += consume_all(batch);
+        }
+    };
+    std::array threads{std::thread(produce, 1), std::thread(produce, 2), std::thread(free_batches),
+                       std::thread(free_batches)};
+    for (auto &thread : threads) thread.join();
+    return sum;
+}
+
+// A texture is loaded, and only then is the one that it replaces freed.
+uint64_t streaming() {
+    const Sizes sizes{5 * MIB, 25 * MIB, Use::All};
+    Rng rng{1};
+    Blocks textures = make_many(rng, 20, sizes);
+    uint64_t sum = 0;
+    for (int step = 0; step < 500; step++) {
+        uint8_t *loaded = make(rng, sizes);
+        sum += consume(std::exchange(textures[rng.below(textures.size())], loaded));
+    }
+    return sum + consume_all(textures);
+}
+
+// A world of 4 GiB, with a quarter of it in each of four ranges of size. All of them go on changing.
+uint64_t large_world() {
+    const std::array<Sizes, 4> kinds{{{16, 400, Use::Ends},
+                                      {KIB, 16 * KIB, Use::All},
+                                      {64 * KIB, MIB, Use::All},
+                                      {4 * MIB, 16 * MIB, Use::All}}};
+    Rng rng{1};
+    std::vector<Blocks> world;
+    for (Sizes sizes : kinds) world.push_back(make_many(rng, 2 * GIB / (sizes.least + sizes.most), sizes));
+    uint64_t sum = 0;
+    for (int round = 0; round < 50; round++) {
+        for (size_t kind = 0; kind < kinds.size(); kind++) {
+            sum += churn(rng, world[kind], kinds[kind], world[kind].size() / 50);
+        }
+    }
+    for (const Blocks &blocks : world) sum += consume_all(blocks);
+    return sum;
+}
+
 // Each frame makes some thousand temporaries, and frees them in order.
 uint64_t frames() {
     Rng rng{1};
@@ -212,6 +282,9 @@ int main(int count, char **arguments) {
         {"4-24M", [] { return replace(12, {4 * MIB, 24 * MIB, Use::All}, 400); }},
         {"takeover", takeover},
         {"handoff", handoff},
+        {"jobs", jobs},
+        {"streaming", streaming},
+        {"4GiB", large_world},
         {"frames", frames},
         {"append", append},
         {"drift", drift},
