@@ -51,10 +51,10 @@ extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     }))
 }
 
-/// The next most common cases: a size that is not small, and a run that is recorded.
+/// The next most common cases: a size that is not small, a bin with no chunk ready, and a run that is recorded.
 #[inline(never)]
 extern "C" fn alloc_other(size: usize) -> *mut u8 {
-    tls::quick_cache().pop_medium(size).map_or_else(|| alloc_recorded(size), NonNull::as_ptr)
+    tls::quick_cache().pop_any(size).map_or_else(|| alloc_recorded(size), NonNull::as_ptr)
 }
 
 #[inline(never)]
@@ -98,7 +98,7 @@ pub(crate) fn alloc(size: usize) -> *mut u8 {
 
 #[inline(always)]
 pub(crate) fn alloc_zeroed(size: usize) -> *mut u8 {
-    let Some(chunk) = tls::quick_cache().pop(size) else { return alloc_slow(size, ALIGN, true) };
+    let Some(chunk) = tls::quick_cache().pop_any(size) else { return alloc_slow(size, ALIGN, true) };
     // SAFETY: it is fresh, and this large.
     unsafe { chunk.write_bytes(0, size) };
     chunk.as_ptr()

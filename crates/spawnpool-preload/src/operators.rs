@@ -82,13 +82,14 @@ macro_rules! operators {
                 }
 
                 #[inline(never)]
-                extern "C-unwind" fn recorded($($new_argument: usize),*) -> *mut u8 {
-                    $unaligned.and_then(pop_recorded).map_or_else(|| slow($($new_argument),*), NonNull::as_ptr)
+                extern "C-unwind" fn other($($new_argument: usize),*) -> *mut u8 {
+                    let pop = |size| tls::quick_cache().pop_any(size).or_else(|| pop_recorded(size));
+                    $unaligned.and_then(pop).map_or_else(|| slow($($new_argument),*), NonNull::as_ptr)
                 }
 
                 extern "C-unwind" fn new($($new_argument: usize),*) -> *mut u8 {
                     let quick = $unaligned.and_then(|size| tls::quick_cache().pop(size));
-                    quick.map_or_else(|| recorded($($new_argument),*), NonNull::as_ptr)
+                    quick.map_or_else(|| other($($new_argument),*), NonNull::as_ptr)
                 }
                 new as *const ()
             },)*

@@ -1,30 +1,41 @@
 //! How many chunks of each class a thread's cache may hold.
 //!
-//! Each class grows to its usual capacity as it is used. It gets more only while it runs empty and
-//! full by turns, since only then does more save any work, and all classes share a cap on that.
+//! A class grows only while it goes to the pages so often that the memory is worth it. Beyond a small amount of its
+//! own, each thread borrows that memory from one allowance for the whole heap, so many threads cost little.
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::route::{CLASSES, HeapClass};
 use crate::sys::os;
+use crate::sys::sync::Gauge;
 
-const USUAL_CHUNKS: usize = 127;
-const USUAL_BYTES: usize = 32 * 1024;
+/// A class that only allocates or only frees has no use for more than one batch.
+const BATCH_BYTES: usize = 32 * 1024;
 /// Without virtual memory, space for longer stacks would be resident whether it is used or not.
-const MAX_CHUNKS: usize = if os::HAS_VIRTUAL_MEMORY { 1023 } else { USUAL_CHUNKS };
-const MAX_BYTES: usize = 1 << 20;
-/// All classes together have this much beyond their usual capacities, which come to under 3 MiB.
-const EXTRA_BYTES: usize = 5 << 20;
-/// A class starts at this fraction of its usual capacity.
-const SLOW_START: usize = 8;
+const MAX_CHUNKS: usize = if os::HAS_VIRTUAL_MEMORY { 512 } else { 64 };
+const MAX_CHUNK_BYTES: usize = 256 * 1024;
+const MAX_SPAN_BYTES: usize = 1 << 20;
+
+/// The capacity of all classes together: what any thread may have, the most that one may, and what all may borrow.
+const OWN_BYTES: usize = 96 * 1024;
+const THREAD_BYTES: usize = 8 << 20;
+const SHARED_BYTES: usize = 16 << 20;
+const BORROWING_STEP: usize = 32 * 1024;
+
+/// A class grows if the added bytes, times the thread's calls between two of its misses, are within this for each
+/// chunk that a miss moves.
+const WORTH_GROWING: u64 = 16 << 20;
+/// Going to the pages at all takes as long as moving this many chunks.
+const MISS_IN_CHUNKS: usize = 8;
 /// A class that runs full this often in a row is being freed for good.
 const DRAINING: u8 = 12;
-/// A class that turns this often between two sweeps is worth more space.
-const CHURNING: u8 = 4;
-/// The refusals by the cap for each time that another class gives way.
-const REFUSALS_FOR_SPACE: usize = 16;
+/// The refusals to grow for each time that another class gives way.
+const REFUSALS_FOR_SPACE: usize = 8;
+/// A class that has taken this much more from the pages than it has given back gets pages of its own.
+const BUSY_BYTES: usize = 32 * 1024;
 
-/// Why a call could not be served from a stack.
+/// Why a call had to go to the pages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Miss {
     Empty,
@@ -32,90 +43,184 @@ pub(super) enum Miss {
 }
 
 #[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The capacity after the first miss. A span is worth keeping only if it comes and goes.
+    first: u16,
+    /// With fewer chunks than this in a busy class, its stacks change places too often.
+    pub(super) circulating: u16,
+    pub(super) batch: u16,
+    pub(super) most: u16,
+}
+
+#[inline]
+pub(super) const fn limits(class: HeapClass) -> Limits {
+    const fn fitting(class: HeapClass, bytes: usize, most: usize) -> u16 {
+        let count = if bytes > class.bytes() { bytes / class.bytes() } else { 1 };
+        let most = if most < MAX_CHUNKS { most } else { MAX_CHUNKS };
+        (if count < most { count } else { most }) as u16
+    }
+    const TABLE: &[Limits; CLASSES] = &{
+        let mut table = [Limits { first: 0, circulating: 1, batch: 0, most: 0 }; CLASSES];
+        let mut index = 0;
+        while let Some(class) = HeapClass::at(index) {
+            if class.is_span() {
+                table[index].most = fitting(class, MAX_SPAN_BYTES, MAX_CHUNKS);
+            } else {
+                table[index].most = fitting(class, MAX_CHUNK_BYTES, MAX_CHUNKS);
+                table[index].first = fitting(class, 1024, 16);
+                table[index].circulating = fitting(class, 8 * 1024, MAX_CHUNKS / 8);
+                table[index].batch = fitting(class, BATCH_BYTES, MAX_CHUNKS);
+            }
+            index += 1;
+        }
+        table
+    };
+    TABLE[class.index()]
+}
+
+/// What the threads of a heap have borrowed.
+pub(super) struct CacheAllowance(AtomicUsize);
+
+impl CacheAllowance {
+    pub(super) const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    fn try_borrow(&self, bytes: usize) -> bool {
+        let more = |borrowed: usize| Some(borrowed + bytes).filter(|&sum| sum <= SHARED_BYTES);
+        self.0.fetch_update(Relaxed, Relaxed, more).is_ok()
+    }
+
+    fn is_nearly_spent(&self) -> bool {
+        self.0.load(Relaxed) > SHARED_BYTES / 4 * 3
+    }
+
+    fn repay(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, Relaxed);
+    }
+}
+
+#[derive(Clone, Copy)]
 struct History {
     last: Option<Miss>,
     in_a_row: u8,
-    /// Since the last sweep: how often one kind of miss has followed the other, and any use at all.
-    turns: u8,
-    was_used: bool,
+    /// The chunks that it has taken from the pages, less those that it has given back.
+    taken: u16,
+    /// The thread's calls at the last miss.
+    missed_at: u32,
+    /// A moving average of its calls between two misses.
+    calls_apart: u32,
 }
 
-const NO_HISTORY: History = History { last: None, in_a_row: 0, turns: 0, was_used: false };
+const NO_HISTORY: History = History { last: None, in_a_row: 0, taken: 0, missed_at: 0, calls_apart: 0 };
 
 pub(super) struct Capacities {
     histories: [Cell<History>; CLASSES],
-    extra_bytes: Cell<usize>,
-    /// How often the cap has refused a class, and the class that last had to give way.
+    /// Since the last sweep.
+    was_used: [Cell<bool>; CLASSES],
+    /// The sum of the capacities, and what it has borrowed for them.
+    bytes: Cell<usize>,
+    borrowed: Gauge,
+    /// How often a class could not grow, and the class that last had to give way.
     refusals: Cell<usize>,
     hand: Cell<usize>,
 }
-
-/// None for a span, which is worth keeping only if it comes and goes.
-#[inline]
-pub(super) const fn usual(class: HeapClass) -> usize {
-    LIMITS[class.index()][0] as usize
-}
-
-#[inline]
-pub(super) const fn most(class: HeapClass) -> usize {
-    LIMITS[class.index()][1] as usize
-}
-
-const LIMITS: &[[u16; 2]; CLASSES] = &{
-    const fn fitting(class: HeapClass, bytes: usize, most: usize) -> u16 {
-        (if bytes / class.bytes() < most { bytes / class.bytes() } else { most }) as u16
-    }
-    let (mut table, mut index) = ([[0; 2]; CLASSES], 0);
-    while let Some(class) = HeapClass::at(index) {
-        let usual = if class.is_span() { 0 } else { fitting(class, USUAL_BYTES, USUAL_CHUNKS) };
-        table[index] = [usual, fitting(class, MAX_BYTES, MAX_CHUNKS)];
-        index += 1;
-    }
-    table
-};
 
 impl Capacities {
     pub(super) const fn new() -> Self {
         Self {
             histories: [const { Cell::new(NO_HISTORY) }; CLASSES],
-            extra_bytes: Cell::new(0),
+            was_used: [const { Cell::new(false) }; CLASSES],
+            bytes: Cell::new(0),
+            borrowed: Gauge::new(0),
             refusals: Cell::new(0),
             hand: Cell::new(0),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_use(&self, class: HeapClass) {
-        self.histories[class.index()].update(|history| History { was_used: true, ..history });
+        self.was_used[class.index()].set(true);
     }
 
-    /// The capacity that a class should have now.
+    /// Whether it has been used since this was last asked.
+    pub(super) fn take_use(&self, class: HeapClass) -> bool {
+        self.was_used[class.index()].take()
+    }
+
+    /// These many chunks have come from the pages, or gone there if it is negative.
     #[inline]
-    pub(super) fn after_miss(&self, class: HeapClass, capacity: usize, miss: Miss) -> usize {
-        let (history, usual) = (&self.histories[class.index()], usual(class));
-        let History { last, in_a_row, turns, .. } = history.get();
-        let in_a_row = if last == Some(miss) { in_a_row.saturating_add(1) } else { 1 };
-        let has_turned = last.is_some_and(|last| last != miss);
-        let turns = turns.saturating_add(has_turned.into());
-        history.set(History { last: Some(miss), in_a_row, turns, was_used: true });
-        if capacity < usual {
-            (2 * capacity).max(usual.div_ceil(SLOW_START)).min(usual)
-        } else if has_turned && turns >= CHURNING {
-            let is_crowded = self.extra_bytes.get() > EXTRA_BYTES * 3 / 4;
-            let more = if is_crowded { 1 } else { capacity / 2 + 1 };
-            self.change(class, capacity, (capacity + more).min(most(class)))
-        } else if miss == Miss::Full && in_a_row >= DRAINING && capacity > usual {
-            self.change(class, capacity, usual.max(capacity / 2))
+    pub(super) fn note_taken(&self, class: HeapClass, chunks: i16) {
+        self.histories[class.index()].update(|history| History {
+            taken: history.taken.saturating_add_signed(chunks),
+            ..history
+        });
+    }
+
+    /// Whether a class is likely to fill a page by itself.
+    #[inline]
+    pub(super) fn is_busy(&self, class: HeapClass) -> bool {
+        usize::from(self.histories[class.index()].get().taken) * class.bytes() >= BUSY_BYTES
+    }
+
+    /// How many chunks should move to or from the pages for the miss that has just been noted. Half the
+    /// capacity leaves room for either kind of call, which a class that goes one way does not need.
+    #[inline]
+    pub(super) fn batch(&self, class: HeapClass, capacity: usize) -> usize {
+        let is_one_way = self.histories[class.index()].get().in_a_row > 2;
+        if is_one_way { capacity } else { capacity.div_ceil(2) }.min(limits(class).batch.into())
+    }
+
+    /// The capacity that a class should have now, when its thread has made this many `calls`.
+    #[inline]
+    pub(super) fn after_miss(
+        &self,
+        allowance: &CacheAllowance,
+        (class, capacity): (HeapClass, usize),
+        miss: Miss,
+        calls: usize,
+    ) -> usize {
+        let Limits { first, batch, most, .. } = limits(class);
+        let [first, batch, most] = [first, batch, most].map(usize::from);
+        let history = self.histories[class.index()].get();
+        let in_a_row =
+            if history.last == Some(miss) { history.in_a_row.saturating_add(1) } else { 1 };
+        let (missed_at, last) = (calls as u32, Some(miss));
+        let apart = if history.last.is_some() { missed_at.wrapping_sub(history.missed_at) } else { 0 };
+        let calls_apart = match history.calls_apart {
+            0 => apart,
+            average => average - average / 4 + apart / 4,
+        };
+        self.histories[class.index()].set(History { last, in_a_row, missed_at, calls_apart, ..history });
+        self.note_use(class);
+
+        let has_turned = history.last.is_some_and(|last| last != miss);
+        let if_worth_it = |grown: usize| {
+            let cost = ((grown - capacity) * class.bytes()) as u64 * u64::from(calls_apart);
+            // One cached span also keeps the free memory around it from merging.
+            let saving = if class.is_span() { MISS_IN_CHUNKS / 4 } else { MISS_IN_CHUNKS + capacity / 2 };
+            if cost <= WORTH_GROWING * saving as u64 { grown } else { capacity }
+        };
+        let wanted = if capacity < first {
+            first
+        } else if capacity < batch {
+            if_worth_it((2 * capacity).min(batch))
+        } else if has_turned {
+            if_worth_it((capacity + capacity / 2 + 1).min(most))
+        } else if miss == Miss::Full && in_a_row >= DRAINING {
+            batch.max(capacity / 2)
         } else {
             capacity
-        }
+        };
+        if wanted == capacity { capacity } else { self.change(allowance, class, capacity, wanted) }
     }
 
-    /// Now and then while the cap refuses, each class in turn gives up an eighth of its extra capacity.
-    /// Those that miss most win it back. Gives such a class, and the capacity that it should have now.
+    /// Now and then while classes cannot grow, each in turn gives up a quarter of its capacity. Those that miss
+    /// most win it back. Gives such a class, and the capacity that it should have now.
     #[inline]
     pub(super) fn make_space(
         &self,
+        allowance: &CacheAllowance,
         capacity: impl Fn(HeapClass) -> usize,
     ) -> Option<(HeapClass, usize)> {
         if self.refusals.get() < REFUSALS_FOR_SPACE {
@@ -124,54 +229,54 @@ impl Capacities {
         self.refusals.set(0);
         let mut classes =
             (1..=CLASSES).filter_map(|step| HeapClass::at((self.hand.get() + step) % CLASSES));
-        let class = classes.find(|&class| capacity(class) > usual(class))?;
+        let class = classes.find(|&class| capacity(class) > limits(class).first.into())?;
         self.hand.set(class.index());
         let old = capacity(class);
-        Some((class, self.change(class, old, old - (old - usual(class)).div_ceil(8))))
+        Some((class, self.change(allowance, class, old, old - old.div_ceil(4))))
     }
 
-    /// Whether it has been used since this was last asked.
-    pub(super) fn take_use(&self, class: HeapClass) -> bool {
-        let history = &self.histories[class.index()];
-        history.replace(History { turns: 0, was_used: false, ..history.get() }).was_used
-    }
-
-    /// Starts a class afresh, and gives its capacity, which is 0.
-    pub(super) fn forget(&self, class: HeapClass, capacity: usize) -> usize {
-        self.histories[class.index()].set(NO_HISTORY);
-        self.change(class, capacity, 0)
-    }
-
-    /// Gives `new`, or `old` if the cap does not allow that.
-    fn change(&self, class: HeapClass, old: usize, new: usize) -> usize {
-        let extra = |capacity: usize| capacity.saturating_sub(usual(class)) * class.bytes();
-        let extra_bytes = self.extra_bytes.get() - extra(old) + extra(new);
-        if extra_bytes > EXTRA_BYTES {
-            self.refusals.update(|refusals| refusals + 1);
-            return old;
+    /// The capacity that a class in use should have after a sweep. While the allowance is nearly spent, every
+    /// borrower gives some back, and the threads that work hardest win it first.
+    pub(super) fn after_sweep(&self, allowance: &CacheAllowance, class: HeapClass, capacity: usize) -> usize {
+        match self.has_borrowed() && allowance.is_nearly_spent() {
+            true => self.change(allowance, class, capacity, capacity - capacity / 4),
+            false => capacity,
         }
-        self.extra_bytes.set(extra_bytes);
+    }
+
+    /// Starts a class afresh, with no capacity in place of the one that it had.
+    pub(super) fn forget(&self, allowance: &CacheAllowance, class: HeapClass, capacity: usize) {
+        self.histories[class.index()].set(NO_HISTORY);
+        self.change(allowance, class, capacity, 0);
+    }
+
+    /// Any thread may ask.
+    pub(super) fn has_borrowed(&self) -> bool {
+        self.borrowed.get() > 0
+    }
+
+    /// For a scavenger that has the cache. The owner then forgets every class before any can grow.
+    pub(super) fn repay_all(&self, allowance: &CacheAllowance) {
+        allowance.repay(self.borrowed.get());
+        self.borrowed.set(0);
+    }
+
+    /// Gives `new`, or `old` if there is no memory for more.
+    fn change(&self, allowance: &CacheAllowance, class: HeapClass, old: usize, new: usize) -> usize {
+        let bytes = self.bytes.get() - old * class.bytes() + new * class.bytes();
+        let needed = bytes.saturating_sub(OWN_BYTES).next_multiple_of(BORROWING_STEP);
+        let borrowed = self.borrowed.get();
+        if needed < borrowed {
+            allowance.repay(borrowed - needed);
+            self.borrowed.set(needed);
+        } else if needed > borrowed && new > old {
+            if bytes > THREAD_BYTES || !allowance.try_borrow(needed - borrowed) {
+                self.refusals.update(|refusals| refusals + 1);
+                return old;
+            }
+            self.borrowed.set(needed);
+        }
+        self.bytes.set(bytes);
         new
     }
-}
-
-#[test]
-fn all_classes_together_stay_under_8_mib_and_a_busy_one_gets_the_space_of_quiet_ones() {
-    let (capacities, mut now) = (Capacities::new(), [0; CLASSES]);
-    let churn = |now: &mut [usize; CLASSES], class: HeapClass| {
-        for miss in [Miss::Empty, Miss::Full].repeat(20) {
-            now[class.index()] = capacities.after_miss(class, now[class.index()], miss);
-            if let Some((other, capacity)) = capacities.make_space(|class| now[class.index()]) {
-                now[other.index()] = capacity;
-            }
-        }
-    };
-    HeapClass::all().for_each(|class| churn(&mut now, class));
-    let bytes: usize = HeapClass::all().map(|class| now[class.index()] * class.bytes()).sum();
-    assert!((7 << 20..=8 << 20).contains(&bytes), "{bytes}");
-
-    let last = HeapClass::all().last().unwrap();
-    assert!(now[last.index()] < most(last));
-    (0..200).for_each(|_| churn(&mut now, last));
-    assert_eq!(now[last.index()], most(last));
 }

@@ -81,16 +81,16 @@ impl FrameDensity {
         frame: Range<usize>,
         can_be_huge: bool,
     ) -> bool {
-        if self.spans.probe.start >= span && self.spans.probe.end == frame.start {
-            // This same span has just begun the probe.
-            self.spans.pending += FRAME_BYTES;
-            return false;
-        } else if !self.spans.probe.is_empty() {
+        // The program cannot have written to a probe that this same span has just begun.
+        let has_new_probe = self.spans.is_probe_in(span..frame.start);
+        if !has_new_probe && !self.spans.probe.is_empty() {
             self.allowance = (self.spans.measure(span) / FRAME_BYTES / 2).min(MAX_FRAMES);
         }
         let is_huge = can_be_huge && self.allowance > 0;
         if is_huge {
             (self.allowance, self.used) = (self.allowance - 1, self.used + 1);
+        } else if has_new_probe {
+            self.spans.pending += FRAME_BYTES;
         } else {
             self.spans.set_probe(frame, (1 + core::mem::take(&mut self.used)) * FRAME_BYTES);
         }

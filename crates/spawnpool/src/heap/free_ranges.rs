@@ -49,11 +49,7 @@ impl FreeRanges {
             }
             (true, false) => self.entries[at - 1].end = end,
             (false, true) => self.entries[at].start = start,
-            (false, false) => {
-                self.entries.copy_within(at..self.len, at + 1);
-                self.entries[at] = RangeEntry { start, end, window };
-                self.len += 1;
-            }
+            (false, false) => self.insert(at, RangeEntry { start, end, window }),
         }
         evicted
     }
@@ -63,6 +59,12 @@ impl FreeRanges {
         let (at, shortest) = ranges.enumerate().min_by_key(|(_, range)| range.len())?;
         self.remove(at..at + 1);
         Some(shortest)
+    }
+
+    fn insert(&mut self, at: usize, entry: RangeEntry) {
+        self.entries.copy_within(at..self.len, at + 1);
+        self.entries[at] = entry;
+        self.len += 1;
     }
 
     fn remove(&mut self, entries: Range<usize>) {
@@ -88,13 +90,31 @@ impl FreeRanges {
         if !self.runs().any(|run| run.start == start && run.len() >= bytes) {
             return false;
         }
-        let first = self.entries().partition_point(|entry| entry.start < start);
-        let last = self.entries().partition_point(|entry| entry.end <= start + bytes);
-        if let Some(entry) = self.entries[..self.len].get_mut(last) {
-            entry.start = entry.start.max(start + bytes);
-        }
-        self.remove(first..last);
+        self.cut_out(start..start + bytes);
         true
+    }
+
+    /// Takes whole, aligned `unit`s, and at most `bytes`, from the shortest run that has any.
+    pub(super) fn take_aligned(&mut self, bytes: usize, unit: usize) -> Option<Range<usize>> {
+        let aligned = |run: &Range<usize>| run.start.next_multiple_of(unit)..run.end / unit * unit;
+        let runs = self.runs().filter(|run| !aligned(run).is_empty() && self.len < CAPACITY);
+        let Range { start, end } = aligned(&runs.min_by_key(Range::len)?);
+        let taken = start..end.min(start + bytes);
+        self.cut_out(taken.clone());
+        Some(taken)
+    }
+
+    /// The range is within a run. Unless it starts that, the table has space for another entry.
+    fn cut_out(&mut self, Range { start, end }: Range<usize>) {
+        let first = self.entries().partition_point(|entry| entry.end <= start);
+        let after = self.entries().partition_point(|entry| entry.start < end);
+        let (before, behind) = (self.entries[first], self.entries[after - 1]);
+        self.remove(first..after);
+        for rest in [RangeEntry { start: end, ..behind }, RangeEntry { end: start, ..before }] {
+            if rest.start < rest.end {
+                self.insert(first, rest);
+            }
+        }
     }
 
     /// Takes as much as the quota's next piece, in whole `unit`s, from the end of the shortest run
@@ -136,4 +156,14 @@ fn neighbours_serve_one_block_and_keep_their_own_ages() {
     let first_evicted =
         (0..).find_map(|at| Some((at, ranges.add(1000 + 9 * at..1008 + 9 * at, 0)?)));
     assert_eq!(first_evicted, Some((CAPACITY - 3, 72..75)));
+}
+
+#[test]
+fn aligned_units_come_from_the_shortest_run_that_has_one_and_leave_its_ends() {
+    let mut ranges = std::boxed::Box::new(FreeRanges::new());
+    let freed = [(1..19, 1), (25..44, 1), (44..63, 2), (75..200, 1)];
+    assert!(freed.into_iter().all(|(range, window)| ranges.add(range, window).is_none()));
+    assert_eq!([20, 20, 20].map(|most| ranges.take_aligned(most, 10)), [30..50, 50..60, 80..100].map(Some));
+    assert!(ranges.runs().eq([1..19, 25..30, 60..63, 75..80, 100..200]));
+    assert_eq!([500; 2].map(|most| ranges.take_aligned(most, 10)), [Some(100..200), None]);
 }

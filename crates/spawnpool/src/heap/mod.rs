@@ -9,6 +9,7 @@ mod quota;
 mod raw;
 mod route;
 mod runs;
+mod stalls;
 mod totals;
 
 pub use global::Global;

@@ -61,6 +61,7 @@ const MEDIUM_CLASSES: &[u8; MAX_CACHED / MEDIUM_STEP] = &{
 
 /// Always less than `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
 pub(super) struct HeapClass(usize);
 
 /// A size and an alignment, both in the units of a tier.
@@ -167,6 +168,19 @@ impl HeapClass {
         match Route::of(Layout::from_size_align(bytes, 1).ok()?) {
             Route::Cached(class) if class.bytes() == bytes => Some(class),
             _ => None,
+        }
+    }
+
+    /// The class in which chunks of this shape can be cached once they are freed.
+    #[inline]
+    pub(super) fn of_chunks(shape: Shape) -> Option<Self> {
+        let bytes = shape.units * CHUNK_UNIT;
+        if bytes > MAX_SMALL {
+            Self::of_bytes(bytes)
+        } else if shape.align * CHUNK_UNIT >= LINE && bytes.is_multiple_of(LINE) {
+            Some(Self(FIRST_LINED + bytes / LINE - 1))
+        } else {
+            Some(Self(shape.units - 1))
         }
     }
 

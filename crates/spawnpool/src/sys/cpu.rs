@@ -46,39 +46,6 @@ pub(crate) fn prefetch_value<T>(value: *const T) {
     }
 }
 
-/// The 64 bits from byte `offset` of `words` on, least first, as relaxed loads would give them.
-///
-/// # Safety
-/// The word after the one that `offset` is in is within `words`.
-#[cfg(feature = "std")]
-#[inline(always)]
-pub(crate) unsafe fn read_unaligned_word(
-    words: &[core::sync::atomic::AtomicU64],
-    offset: usize,
-) -> u64 {
-    #[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)))]
-    // SAFETY: the bytes are within `words`. Rust has no atomic load that is not aligned, but the
-    // processor reads each byte whole.
-    unsafe {
-        let word;
-        core::arch::asm!(
-            "mov {word}, qword ptr [{words} + {offset}]",
-            word = lateout(reg) word,
-            words = in(reg) words.as_ptr(),
-            offset = in(reg) offset,
-            options(pure, readonly, nostack, preserves_flags),
-        );
-        word
-    }
-    #[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri))))]
-    {
-        // SAFETY: both words are within `words`.
-        let word = |next| unsafe { words.get_unchecked(offset / 8 + next) };
-        let [low, high] = [0, 1].map(|next| word(next).load(core::sync::atomic::Ordering::Relaxed));
-        ((u128::from(high) << 64 | u128::from(low)) >> (offset % 8 * 8)) as u64
-    }
-}
-
 /// Keeps the branch that calls it out of the straight line of code.
 #[cold]
 #[inline(always)]

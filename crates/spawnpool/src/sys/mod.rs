@@ -25,7 +25,7 @@ pub(crate) mod thread;
 
 pub(crate) use cpu::{prefetch, relax, unlikely};
 #[cfg(feature = "std")]
-pub(crate) use cpu::{prefetch_value, read_unaligned_word};
+pub(crate) use cpu::prefetch_value;
 pub(crate) use invariant::invariant;
 
 /// The number of the built-in budget. No budget has 0.

@@ -8,6 +8,8 @@ mod cursor;
 mod inspection;
 #[path = "../../src/sys/sync/lock.rs"]
 mod lock;
+#[path = "../../src/sys/sync/mailbox.rs"]
+mod mailbox;
 #[path = "../../src/sys/sync/marks.rs"]
 mod marks;
 #[path = "../../src/sys/sync/once.rs"]
@@ -28,7 +30,7 @@ mod turnstile;
 mod window;
 
 pub(crate) use {
-    counter::*, cursor::*, inspection::*, lock::*, marks::*, once::*, queue::*, records::*,
+    counter::*, cursor::*, inspection::*, lock::*, mailbox::*, marks::*, once::*, queue::*, records::*,
     references::*, scavenging::*, summary::*, turnstile::*, window::*,
 };
 

@@ -1,34 +1,39 @@
-//! One thread's cache: for each class, a stack of chunks that it moves to and from the pages in
-//! batches.
+//! One thread's cache: for each class, a bin of chunks that it moves to and from the pages in batches.
 
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::bin::CacheBin;
+use super::bin::{CacheBin, ChunkStack};
 use super::heap::Heap;
-use super::pages::{Batch, SHARED};
+use super::pages::Batch;
 use super::upkeep::Upkeep;
-use crate::heap::capacities::{self, Capacities, Miss};
-use crate::heap::route::{CHUNK_UNIT, CLASSES, HeapClass};
+use crate::heap::capacities::{Capacities, Miss, limits};
+use crate::heap::route::{CLASSES, HeapClass};
 use crate::heap::totals::{CallCounts, Unpublished};
 use crate::sys::sync::{Alerts, Chained, OncePointer, OwnerSection, ThreadRecords};
 use crate::sys::thread::Locking;
 use crate::sys::{invariant, lasting_memory, os};
 
-/// Space for every stack at its usual size, and again at its largest. Only what is used becomes resident.
+/// A bin moves to this many slots as it grows, so that a small one touches little memory.
+const SLOT_STEPS: [usize; 3] = [8, 64, 512];
+
+/// Space for both stacks of every bin at each step. Only what is used becomes resident.
 const SLOT_BYTES: usize = {
-    let (mut count, mut index) = (0, 0);
-    while let Some(class) = HeapClass::at(index) {
-        (count, index) =
-            (count + 2 + capacities::usual(class) + capacities::most(class), index + 1);
+    let (mut count, mut index) = (1, 0);
+    while let Some(class) = HeapClass::at(index / SLOT_STEPS.len()) {
+        let (step, most) = (index % SLOT_STEPS.len(), limits(class).most as usize);
+        if step == 0 || SLOT_STEPS[step - 1] < most {
+            count += 2 * if SLOT_STEPS[step] < most { SLOT_STEPS[step] } else { most };
+        }
+        index += 1;
     }
     count * size_of::<usize>()
 };
 
-/// The most chunks that move to or from the pages at once, which bounds the time of a call.
-const MAX_BATCH: usize = 128;
+/// The calls between two ticks. They are the heap's only clock while the cache serves everything.
+const TICK_CALLS: usize = 512;
 
 /// It starts as all zeroes. One that is not open is both empty and full, and is only read.
 #[repr(C)]
@@ -36,6 +41,9 @@ pub(crate) struct Cache {
     bins: [CacheBin; CLASSES],
     pub(super) alerts: Alerts,
     pub(super) unpublished: Unpublished,
+    /// The allocations and frees that have been settled, and how many those were at the last tick.
+    calls: Cell<usize>,
+    calls_at_tick: Cell<usize>,
     is_open: Cell<bool>,
     own_shard: Cell<usize>,
     /// The slots of all bins, from its first opening on, and how many of them bins have taken.
@@ -61,6 +69,8 @@ impl Cache {
             bins: [const { CacheBin::new() }; CLASSES],
             alerts: Alerts::new(),
             unpublished: Unpublished::new(),
+            calls: Cell::new(0),
+            calls_at_tick: Cell::new(0),
             is_open: Cell::new(false),
             own_shard: Cell::new(0),
             slots: OncePointer::new(),
@@ -79,7 +89,44 @@ impl Cache {
 
     #[inline(always)]
     pub(super) fn pop(&self, class: HeapClass) -> Option<NonNull<u8>> {
-        self.bin(class).pop(&self.alerts, class.index() * CHUNK_UNIT)
+        self.bin(class).pop(&self.alerts)
+    }
+
+    /// The next most common case: no chunk is ready, but enough have been freed.
+    #[inline(always)]
+    pub(super) fn pop_or_swap(&self, class: HeapClass) -> Option<NonNull<u8>> {
+        match self.pop(class) {
+            None => self.swap_and_pop(class),
+            chunk => chunk,
+        }
+    }
+
+    /// It is `extern "C"` so that callers know that it cannot unwind.
+    #[inline(never)]
+    extern "C" fn swap_and_pop(&self, class: HeapClass) -> Option<NonNull<u8>> {
+        let bin = self.bin(class);
+        if !self.is_worth_swapping(class) || self.is_tick_due() {
+            return None;
+        }
+        let _section = self.alerts.try_enter()?;
+        // An alert may have stopped the pop, and gone since.
+        if self.settle(class).ready.len() == 0 {
+            // SAFETY: a scavenger's alert stays until the cache has been emptied.
+            unsafe { bin.swap() };
+        }
+        bin.take()
+    }
+
+    /// With few chunks, the stacks would soon have to change places again. But spans come in no batches.
+    #[inline(always)]
+    fn is_worth_swapping(&self, class: HeapClass) -> bool {
+        let bin = self.bin(class);
+        bin.freed.len() > if class.is_span() { 0 } else { bin.capacity() / 4 }
+    }
+
+    #[inline(always)]
+    fn is_tick_due(&self) -> bool {
+        self.calls.get().wrapping_sub(self.calls_at_tick.get()) >= TICK_CALLS
     }
 
     /// Returns false, having done nothing, if there is no space.
@@ -106,6 +153,8 @@ impl Cache {
         if self.slots.get().is_none() {
             let Some(slots) = lasting_memory::map(SLOT_BYTES) else { return };
             self.slots.set(slots.cast());
+            // A pop reads the slot in front of its stack.
+            self.used_slots.set(1);
             heap.caches.add(self);
             if heap.residency.is_reserved() {
                 self.populate();
@@ -126,6 +175,7 @@ impl Cache {
             self.enter_blocking(heap).empty();
             self.is_open.set(false);
             heap.leave(self.own_shard.get());
+            heap.collect_mail(self.own_shard.get(), false);
         }
     }
 
@@ -171,9 +221,13 @@ impl Cache {
         self.alerts.is_busy()
     }
 
-    /// Any thread may ask.
-    pub(super) fn has_chunks(&self) -> bool {
-        self.bins.iter().any(CacheBin::has_chunks)
+    /// Whether it holds chunks, or allowance that others could use. Any thread may ask.
+    pub(super) fn is_worth_scavenging(&self) -> bool {
+        self.capacities.has_borrowed() || self.bins.iter().any(CacheBin::has_chunks)
+    }
+
+    fn stacks(&self) -> impl Iterator<Item = (HeapClass, &ChunkStack)> {
+        HeapClass::all().flat_map(|class| self.bin(class).stacks().map(|stack| (class, stack)))
     }
 
     /// Frees its chunks from another thread, unless its own is awake.
@@ -182,19 +236,15 @@ impl Cache {
     /// As `Alerts::scavenge` requires, and it is a cache of this heap.
     pub(super) unsafe fn scavenge(&self, heap: &Heap) {
         self.alerts.scavenge(|| {
-            for (class, bin) in HeapClass::all().zip(&self.bins) {
-                // SAFETY: the chunks are ours now. They are copied, since the owner may be reading one
-                // to prefetch it, and freeing reorders them.
+            for (class, stack) in self.stacks() {
+                // SAFETY: the alerts have given us the cache, so its chunks are ours.
                 unsafe {
-                    let chunks = bin.chunks();
-                    for part in chunks.chunks(32) {
-                        let mut copy = [NonNull::dangling(); 32];
-                        copy[..part.len()].copy_from_slice(part);
-                        heap.free_of_class(&mut copy[..part.len()], class);
-                    }
-                    bin.mark_taken(chunks.len());
+                    let chunks = stack.chunks();
+                    heap.free_of_class(chunks, class, None);
+                    stack.mark_taken(chunks.len());
                 }
             }
+            self.capacities.repay_all(&heap.cache_allowance);
         });
     }
 
@@ -202,10 +252,11 @@ impl Cache {
     #[cfg(all(test, not(feature = "checks")))]
     pub(super) fn holdings(&self) -> std::vec::Vec<(NonNull<u8>, HeapClass)> {
         let mut holdings = std::vec::Vec::new();
-        for (class, bin) in HeapClass::all().zip(&self.bins) {
-            assert!(bin.len() <= bin.capacity() && bin.capacity() <= capacities::most(class));
+        for (class, stack) in self.stacks() {
+            let capacity = self.bin(class).capacity();
+            assert!(stack.len() <= capacity && capacity <= limits(class).most.into());
             // SAFETY: a test's one thread stands for the owner.
-            holdings.extend(unsafe { bin.chunks() }.iter().map(|&chunk| (chunk, class)));
+            holdings.extend(unsafe { stack.chunks() }.iter().map(|&chunk| (chunk, class)));
         }
         holdings
     }
@@ -228,46 +279,25 @@ impl<'a> SlowPath<'a> {
 
     /// For when `pop` fails. Also says how many of the first bytes may not be zero.
     pub(super) fn alloc(&self, class: HeapClass) -> Option<(NonNull<u8>, usize)> {
-        let (chunk, is_tick) = match self.cache() {
-            Some(cache) => {
-                let bin = cache.settle(class);
-                // With a chunk at hand, only a tick or an alert leads here.
-                let (is_tick, is_hit) = (bin.take_tick(), bin.len() > 0);
-                if !is_hit {
-                    self.refill(cache, class);
-                }
-                (bin.take(), is_tick || is_hit)
+        let chunk = self.cache().and_then(|cache| {
+            let bin = cache.settle(class);
+            if bin.ready.len() == 0 {
+                cache.restock(self.heap, class);
             }
-            None => (None, false),
+            bin.take()
+        });
+        let (block, counts) = match chunk {
+            Some(chunk) => ((chunk, usize::MAX), CallCounts::ZERO),
+            None => (
+                self.heap.alloc_of_class(self.own_shard, class)?,
+                CallCounts::of_calls(1, 0, class.bytes()),
+            ),
         };
-        let block = match chunk {
-            Some(chunk) => (chunk, usize::MAX),
-            None => self.heap.alloc_of_class(self.own_shard, class)?,
-        };
-        self.count(CallCounts::of_calls(1, 0, class.bytes()));
-        if is_tick {
+        self.count(counts);
+        if self.cache().is_some_and(|cache| cache.alerts.is_eager()) {
             self.tick();
         }
         Some(block)
-    }
-
-    /// Spans come one at a time, since a batch of them would save nothing.
-    #[inline]
-    fn refill(&self, cache: &Cache, class: HeapClass) {
-        let bin = cache.bin(class);
-        let is_busy = bin.capacity() >= capacities::usual(class);
-        cache.resize(self.heap, class, cache.capacity_after(self.heap, class, Miss::Empty));
-        if class.is_span() {
-            return;
-        }
-        let fill = |slots: &mut [_]| {
-            let cursor = if is_busy { class.index() } else { SHARED };
-            let mut batch = Batch::new(slots, class.shape(), cursor);
-            self.heap.alloc_chunks(self.own_shard, &mut batch);
-            batch.missing()
-        };
-        // SAFETY: it is empty, a class of chunks has a capacity after a miss, and the shape is its own.
-        unsafe { bin.refill(bin.capacity().div_ceil(2).min(MAX_BATCH), fill) };
     }
 
     /// For when `push` fails.
@@ -278,37 +308,27 @@ impl<'a> SlowPath<'a> {
         // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
         unsafe {
             if let Some(cache) = self.cache() {
-                let bin = cache.settle(class);
-                let capacity = cache.capacity_after(self.heap, class, Miss::Full);
-                if bin.len() >= capacity {
-                    // Spans go one at a time too, or each would be allocated again one at a time.
-                    let kept = if class.is_span() {
-                        capacity.saturating_sub(1)
-                    } else {
-                        capacity - capacity.div_ceil(2).min(MAX_BATCH)
-                    };
-                    cache.flush(self.heap, class, kept);
-                }
-                cache.resize(self.heap, class, capacity);
-                if bin.push(chunk) {
+                cache.make_space(self.heap, class);
+                if cache.push(class, chunk) {
                     return self.count(CallCounts::ZERO);
                 }
             }
-            self.heap.free_of_class(&mut [chunk], class);
+            self.heap.free_of_class(&[chunk], class, None);
         }
         self.count(CallCounts::of_calls(0, 1, class.bytes()));
     }
 
-    /// Counts calls that no bin has counted.
+    /// Counts calls that no bin has counted, and does what is due after so many.
     #[inline]
     pub(super) fn count(&self, counts: CallCounts) {
-        match self.cache() {
-            Some(cache) if cache.unpublished.add(counts) => {
-                self.heap.totals.publish(cache.unpublished.take());
-                self.tick();
-            }
-            Some(_) => {}
-            None => self.heap.totals.publish(counts),
+        let Some(cache) = self.cache() else { return self.heap.totals.publish(counts) };
+        let has_much = cache.count(counts);
+        if has_much {
+            self.heap.totals.publish(cache.unpublished.take());
+        }
+        if has_much || cache.is_tick_due() {
+            cache.calls_at_tick.set(cache.calls.get());
+            self.tick();
         }
     }
 
@@ -333,65 +353,126 @@ impl<'a> SlowPath<'a> {
     pub(super) fn sweep(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        HeapClass::all()
-            .filter(|&class| !cache.capacities.take_use(class))
-            .for_each(|class| cache.forget(self.heap, class));
+        let (heap, capacities) = (self.heap, &cache.capacities);
+        for class in HeapClass::all() {
+            if capacities.take_use(class) {
+                let capacity = cache.bin(class).capacity();
+                cache.resize(heap, class, capacities.after_sweep(&heap.cache_allowance, class, capacity));
+            } else {
+                cache.forget(heap, class);
+            }
+        }
     }
 }
 
 /// These are for the owner, within its section.
 impl Cache {
+    /// Returns whether it is time to publish.
+    #[inline(always)]
+    fn count(&self, counts: CallCounts) -> bool {
+        self.calls.update(|calls| calls.wrapping_add((counts.allocs + counts.frees) as usize));
+        self.unpublished.add(counts)
+    }
+
     /// Moves what the fast paths have done in a bin into the counts.
-    #[inline]
+    #[inline(always)]
     fn settle(&self, class: HeapClass) -> &CacheBin {
         let (pops, pushes) = self.bin(class).settle();
         if pops + pushes > 0 {
             self.capacities.note_use(class);
-            self.unpublished.add(CallCounts::of_calls(pops, pushes, class.bytes()));
+            self.count(CallCounts::of_calls(pops, pushes, class.bytes()));
         }
         self.bin(class)
     }
 
-    /// Frees the oldest chunks of a bin that is settled.
+    /// Makes chunks ready in a bin that is settled and has none. Spans come from the heap one at a time instead,
+    /// since a batch of them would save nothing.
     #[inline]
-    fn flush(&self, heap: &Heap, class: HeapClass, kept: usize) {
-        // SAFETY: a bin holds free chunks of its class and heap.
-        self.bin(class).flush(kept, |chunks| unsafe { heap.free_of_class(chunks, class) });
+    fn restock(&self, heap: &Heap, class: HeapClass) {
+        let (bin, freed) = (self.bin(class), self.bin(class).freed.len());
+        // Ticks fall on the classes that are used most, so those get enough chunks to go round.
+        let is_scarce = self.is_tick_due() && freed < limits(class).circulating.into();
+        if self.is_worth_swapping(class) && !is_scarce {
+            // SAFETY: no chunk is ready, and `enter` has dealt with any scavenger.
+            return unsafe { bin.swap() };
+        }
+        let capacity = self.capacity_after(heap, class, Miss::Empty);
+        self.resize(heap, class, capacity);
+        if capacity == 0 || class.is_span() {
+            return;
+        }
+        let fill = |slots: &mut [_]| {
+            let mut batch = Batch::of_class(slots, class, self.capacities.is_busy(class));
+            heap.alloc_chunks(self.own_shard.get(), &mut batch);
+            batch.missing()
+        };
+        // SAFETY: no chunk is ready, a batch is within the capacity, and the shape is the class's own.
+        unsafe { bin.refill(self.capacities.batch(class, capacity), fill) };
+        self.capacities.note_taken(class, bin.ready.len() as i16);
+    }
+
+    /// Lets a bin take another freed chunk, if it may have any.
+    #[inline]
+    fn make_space(&self, heap: &Heap, class: HeapClass) {
+        let bin = self.settle(class);
+        let capacity = self.capacity_after(heap, class, Miss::Full);
+        if bin.freed.len() >= capacity {
+            // Spans go one at a time too, or each would be allocated again one at a time.
+            let batch = if class.is_span() { 1 } else { self.capacities.batch(class, capacity) };
+            let (kept, sender) = (capacity.saturating_sub(batch), Some(self.own_shard.get()));
+            self.flush(heap, class, &bin.freed, kept, sender);
+        }
+        self.resize(heap, class, capacity);
+    }
+
+    /// Frees the oldest chunks of a stack that is settled. `sender` is as for `Heap::free_of_class`.
+    #[inline]
+    fn flush(&self, heap: &Heap, class: HeapClass, stack: &ChunkStack, kept: usize, sender: Option<usize>) {
+        stack.flush(kept, |chunks| {
+            self.capacities.note_taken(class, -(chunks.len() as i16));
+            // SAFETY: a bin holds free chunks of its class and heap.
+            unsafe { heap.free_of_class(chunks, class, sender) }
+        });
     }
 
     /// The capacity that a class should have after a miss. Another class may have to give way.
     #[inline]
     fn capacity_after(&self, heap: &Heap, class: HeapClass, miss: Miss) -> usize {
-        if let Some((other, capacity)) =
-            self.capacities.make_space(|class| self.bin(class).capacity())
-        {
+        let (allowance, capacity) = (&heap.cache_allowance, |class| self.bin(class).capacity());
+        if let Some((other, capacity)) = self.capacities.make_space(allowance, capacity) {
             self.settle(other);
             self.resize(heap, other, capacity);
         }
-        self.capacities.after_miss(class, self.bin(class).capacity(), miss)
+        self.capacities.after_miss(allowance, (class, capacity(class)), miss, self.calls.get())
     }
 
     /// Empties a bin that is settled, and lets it start small again.
     fn forget(&self, heap: &Heap, class: HeapClass) {
-        self.resize(heap, class, self.capacities.forget(class, self.bin(class).capacity()));
+        let capacity = self.bin(class).capacity();
+        if capacity > 0 {
+            self.resize(heap, class, 0);
+        }
+        self.capacities.forget(&heap.cache_allowance, class, capacity);
     }
 
     /// For a bin that is settled.
     #[inline]
     fn resize(&self, heap: &Heap, class: HeapClass, capacity: usize) {
-        let bin = self.bin(class);
+        let (bin, most) = (self.bin(class), usize::from(limits(class).most));
         if capacity == bin.capacity() {
             return;
         }
-        self.flush(heap, class, capacity);
-        let (usual, most) = (capacities::usual(class), capacities::most(class));
         let capacity = capacity.min(most);
-        // SAFETY: an open cache has slots enough for each bin to take each of these lengths once.
+        for stack in bin.stacks() {
+            self.flush(heap, class, stack, capacity, None);
+        }
+        // SAFETY: an open cache has slots enough for each bin to take each step once.
         unsafe {
             if capacity > bin.slot_count() {
-                let space = if capacity > usual { most } else { usual };
-                let used = self.used_slots.replace(self.used_slots.get() + 1 + space);
-                bin.move_to(self.slots.get().unwrap_unchecked().add(used), space);
+                let step = SLOT_STEPS.into_iter().find(|&step| step >= capacity);
+                let count = step.map_or(most, |step| step.min(most));
+                let used = self.used_slots.replace(self.used_slots.get() + 2 * count);
+                bin.move_to(self.slots.get().unwrap_unchecked().add(used), count);
             }
             bin.set_capacity(capacity);
         }

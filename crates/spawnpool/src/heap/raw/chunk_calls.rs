@@ -4,25 +4,30 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::deferred::Piece;
 use super::heap::Heap;
-use super::pages::{Batch, SHARED};
+use super::pages::{Batch, Pages, SHARED};
 use super::region::{Page, View};
 use super::shard::Shard;
 use super::spans::{PAGE, Span};
-use crate::heap::density::FRAME_BYTES;
+use super::stretch::{MAX_STRETCHES, Stretch, join};
 use crate::heap::route::{HeapClass, LINE, PAGE_BYTES, Shape};
 use crate::sys::os;
 
 /// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
 const WORTH_BORROWING: usize = 16;
 
+
 impl Heap {
     /// Fills at least one slot of the batch, unless memory has run out.
     #[inline]
     pub(super) fn alloc_chunks(&self, own_shard: usize, batch: &mut Batch<'_>) {
-        self.lock_near(own_shard, |shard| &shard.pages).1.fill(batch);
+        let (index, mut pages) = self.lock_near(own_shard, |shard| &shard.pages);
+        self.free_mail(self.shard(index), &mut pages);
+        pages.fill(batch);
+        drop(pages);
         if batch.is_empty() {
             self.alloc_chunks_elsewhere(own_shard, batch);
         }
@@ -56,13 +61,8 @@ impl Heap {
             }
             return;
         };
-        // One system call is much cheaper than a fault for each OS page. At the start of a frame it
-        // could be the long fault of a huge page, so that is left to the program's first write.
-        if clean_bytes > 0
-            && batch.will_use_a_page()
-            && !memory.addr().get().is_multiple_of(FRAME_BYTES)
-            && !self.residency.is_reserved()
-        {
+        // One system call is much cheaper than a fault for each OS page.
+        if clean_bytes > 0 && batch.will_use_a_page() && !self.residency.is_reserved() {
             os::populate(memory, PAGE_BYTES);
         }
         // SAFETY: it is a whole page that is ours alone, and it goes to the shard that it is reset for.
@@ -92,45 +92,118 @@ impl Heap {
         }
     }
 
+    /// If `sender` gives the calling thread's shard, the chunks of other shards may wait in their mailboxes.
+    ///
     /// # Safety
     /// Each block is of this heap and class, and is not used again.
     #[inline]
-    pub(super) unsafe fn free_of_class(&self, blocks: &mut [NonNull<u8>], class: HeapClass) {
-        let units = class.shape().units;
+    pub(super) unsafe fn free_of_class(
+        &self,
+        blocks: &[NonNull<u8>],
+        class: HeapClass,
+        sender: Option<usize>,
+    ) {
+        let (units, mut left) = (class.shape().units, blocks);
         // SAFETY: the class gives their tier and units.
         unsafe {
-            match class.is_span() {
-                true => blocks.iter().for_each(|&span| self.free_span(span, units)),
-                false => _ = self.free_chunks(blocks, units),
+            if class.is_span() {
+                return blocks.iter().for_each(|&span| self.free_span(span, units));
+            }
+            let mut space = [MaybeUninit::uninit(); MAX_STRETCHES];
+            while !left.is_empty() {
+                let (stretches, rest) = join(left, units, &mut space);
+                self.free_stretches(stretches, sender);
+                left = rest;
             }
         }
+    }
+
+    /// Returns false if it had to be deferred.
+    ///
+    /// # Safety
+    /// These units are one or more chunks of this heap, and are not used again.
+    pub(super) unsafe fn free_chunk(&self, start: NonNull<u8>, units: usize) -> bool {
+        // SAFETY: they are a stretch of chunks that are out.
+        unsafe { self.free_stretches(&mut [Stretch { start, units }], None) }
     }
 
     /// Returns false if any had to be deferred.
     ///
     /// # Safety
-    /// Each chunk came from this heap with this many units, and is not used again.
-    #[inline]
-    pub(super) unsafe fn free_chunks(&self, mut chunks: &mut [NonNull<u8>], units: usize) -> bool {
-        while let Some(&first) = chunks.first() {
-            // SAFETY: a page that is retired is empty and has left its shard.
-            let foreign = unsafe {
-                let Some(mut pages) = self.shard(Page::of(first).owner()).pages.lock_soon() else {
-                    chunks
-                        .iter()
-                        .for_each(|&chunk| self.defer(chunk, Piece::Chunk { units: units as u32 }));
+    /// Each is of chunks of this heap that are out, and are not used again.
+    unsafe fn free_stretches(&self, mut stretches: &mut [Stretch], sender: Option<usize>) -> bool {
+        while let Some(last) = stretches.last() {
+            // SAFETY: each stretch goes one way only: to its shard's mailbox, to its page, or to be deferred.
+            let left = unsafe {
+                let owner = Page::of(last.start).owner();
+                let shard = self.shard(owner);
+                let is_for_others =
+                    sender.is_some_and(|sender| sender != owner) && shard.threads.load(Relaxed) > 0;
+                // A mailbox that is full shows that the shard's own threads are leaving its lock alone.
+                if is_for_others
+                    && let others = move_others_to_front(stretches, owner)
+                    && shard.mailbox.post(&stretches[others..])
+                {
+                    others
+                } else if let Some(mut pages) = shard.pages.lock_soon() {
+                    pages.free(stretches, |page| self.retire(page))
+                } else {
+                    for &mut Stretch { start, units } in stretches {
+                        self.defer(start, Piece::Chunk { units: units as u32 });
+                    }
                     return false;
-                };
-                let retire = |page: Page| {
-                    page.dissolve();
-                    self.free_units(page.start(), PAGE.units);
-                };
-                pages.free(chunks, units, retire)
+                }
             };
-            chunks = chunks.get_mut(..foreign).unwrap_or_default();
+            stretches = stretches.get_mut(..left).unwrap_or_default();
         }
         true
     }
+
+    /// # Safety
+    /// The page is empty, and has left its shard.
+    unsafe fn retire(&self, page: Page) {
+        // SAFETY: nobody else has any of it.
+        unsafe {
+            page.dissolve();
+            self.free_units(page.start(), PAGE.units);
+        }
+    }
+
+    /// `pages` are those of the shard.
+    #[inline]
+    fn free_mail(&self, shard: &Shard, pages: &mut Pages) {
+        if shard.mailbox.has_mail() {
+            // SAFETY: only free chunks of this shard are posted.
+            shard.mailbox.collect(|stretches| _ = unsafe { pages.free(stretches, |page| self.retire(page)) });
+        }
+    }
+
+    /// Frees what is in a shard's mailbox. Unless it `waits`, it passes by a shard that is busy.
+    pub(super) fn collect_mail(&self, index: usize, waits: bool) {
+        let shard = self.shard(index);
+        if shard.mailbox.has_mail()
+            && let Some(mut pages) = shard.pages.lock_if(waits)
+        {
+            self.free_mail(shard, &mut pages);
+        }
+    }
+}
+
+/// Puts the stretches that are not of this shard first, and says how many they are.
+///
+/// # Safety
+/// Their chunks are out.
+#[inline]
+unsafe fn move_others_to_front(stretches: &mut [Stretch], owner: usize) -> usize {
+    let mut others = 0;
+    for at in 0..stretches.len() {
+        // SAFETY: a chunk that is out keeps its page.
+        if unsafe { Page::of(stretches[at].start) }.owner() != owner {
+            stretches.swap(others, at);
+            others += 1;
+        }
+    }
+    others
 }
 
 pub(super) fn one_chunk(

@@ -52,7 +52,7 @@ impl Heap {
                 let DeferredNode { next, piece } = memory.cast().read();
                 let is_freed = !self.deferred.replace(Some(memory), next)
                     || match piece {
-                        Piece::Chunk { units } => self.free_chunks(&mut [memory], units as usize),
+                        Piece::Chunk { units } => self.free_chunk(memory, units as usize),
                         Piece::OfRegion { units } => self.free_units(memory, units as usize),
                         Piece::Large { pages } => {
                             let start = memory.addr().get();

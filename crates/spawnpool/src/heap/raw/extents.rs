@@ -2,26 +2,27 @@
 //!
 //! ```text
 //! in a region?   a bit for each 16 MiB of addresses
-//! a short chunk  a bit marks its last 16 B, so the next set bit gives its length
-//! a long block   a table has its class or its length
-//! neither        a header is in front of it
+//! if so          a byte for each 64 B has the class of the blocks that start there
+//! no class       the byte says which kind of block it is, and the next two have its length
+//! no region      a header is in front of it
 //! ```
+//!
+//! So two chunks may start in the same 64 B only if they have the same class, and `ClassMarks` sees to that.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::headed::headed_layout;
-use super::pages::PAGE_UNITS;
-use super::region::{Page, REGION_BYTES, Region};
+use super::region::{ChunkBits, Page, REGION_BYTES, Region};
 use crate::checks;
-use crate::heap::route::{CHUNK_UNIT, CLASSES, HeapClass, MAX_CHUNK, SPAN_UNIT};
-use crate::raw::set_bits;
-use crate::raw::with_block_provenance;
-use crate::sys::{read_unaligned_word, unlikely};
+use crate::heap::route::{
+    CHUNK_UNIT, CLASSES, HeapClass, LINE, MAX_CHUNK, MAX_SMALL, SPAN_UNIT, Shape,
+};
+use crate::raw::{set_bits, with_block_provenance};
 
 /// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
 const ARE_KEPT: bool = cfg!(feature = "__unsized");
@@ -29,39 +30,17 @@ const ARE_KEPT: bool = cfg!(feature = "__unsized");
 const ADDRESS_BITS: u32 = if usize::BITS < 48 { usize::BITS } else { 48 };
 const REGION_WORDS: usize =
     if ARE_KEPT { 1 << (ADDRESS_BITS - REGION_BYTES.ilog2() - 6) } else { 2 };
-const UNITS: usize = REGION_BYTES / CHUNK_UNIT;
-/// One read of the end marks shows at least this many. A longer block has an entry in the table.
-const SHORT_UNITS: usize = 57;
-/// No two long blocks start within this many bytes.
-const ENTRY_BYTES: usize = 512;
-/// An entry is a class's index, or one of these plus a number of units.
-const ODD_CHUNK: usize = CLASSES;
-const ODD_SPAN: usize = ODD_CHUNK + MAX_CHUNK / CHUNK_UNIT + 1;
+const LINE_UNITS: usize = LINE / CHUNK_UNIT;
+/// Chunks of this length or more are marked one by one.
+const LONG_UNITS: usize = 32;
+/// The marks of blocks that have no class.
+const ODD_CHUNK: u8 = CLASSES as u8;
+const ODD_SPAN: u8 = ODD_CHUNK + 1;
 
 static REGIONS: [AtomicU64; REGION_WORDS] = [const { AtomicU64::new(0) }; REGION_WORDS];
 
-/// Part of a region's header. Frees read it without a lock; a block's own entries do not change
-/// while it is out.
-pub(super) struct Extents {
-    /// All clear outside pages. The extra word lets a reader always take two.
-    ends: [AtomicU64; if ARE_KEPT { UNITS / 64 + 1 } else { 0 }],
-    long: [AtomicU16; if ARE_KEPT { REGION_BYTES / ENTRY_BYTES } else { 0 }],
-}
-
-impl Extents {
-    #[inline(always)]
-    fn entry(&self, unit: usize) -> &AtomicU16 {
-        &self.long[unit % UNITS * CHUNK_UNIT / ENTRY_BYTES]
-    }
-
-    /// At least `SHORT_UNITS` end marks, from this unit on.
-    #[inline(always)]
-    fn ends_from(&self, unit: usize) -> u64 {
-        // SAFETY: the extra word keeps eight bytes within the marks.
-        let word = unsafe { read_unaligned_word(&self.ends, unit % UNITS / 8) };
-        word >> (unit % 8)
-    }
-}
+/// Part of a region's header. Frees read it without a lock, since a block's own marks are not written while it is out.
+pub(super) type Extents = [u8; if ARE_KEPT { REGION_BYTES / LINE } else { 0 }];
 
 #[inline(always)]
 fn region_bit(address: usize) -> (&'static AtomicU64, usize) {
@@ -102,44 +81,107 @@ pub(super) fn regions() -> impl Iterator<Item = NonNull<u8>> {
     })
 }
 
+/// The mark of the 64 B that `memory` is in.
+///
 /// # Safety
-/// `memory` is in use within a region, for as long as the result is used.
+/// The tables are kept, and `memory` is in use within a region for as long as the result is used.
 #[inline(always)]
-unsafe fn extents<'a>(memory: NonNull<u8>) -> (&'a Extents, usize) {
-    // SAFETY: memory in use keeps its region mapped.
-    (unsafe { Region::of(memory).extents() }, memory.addr().get() % REGION_BYTES / CHUNK_UNIT)
+unsafe fn mark_of(memory: NonNull<u8>) -> *mut u8 {
+    // SAFETY: memory in use keeps its region mapped, and the table covers all of that.
+    unsafe { Region::of(memory).extents().cast::<u8>().add(memory.addr().get() % REGION_BYTES / LINE) }
 }
 
-/// These units have been cut into chunks of `each`. The page's lock is held.
-#[inline]
-pub(super) fn note_chunks(page: Page, units: Range<usize>, each: usize) {
-    if !ARE_KEPT {
-        return;
-    }
-    // SAFETY: a page is in use within its region.
-    let (extents, first) = unsafe { extents(page.start()) };
-    if (SHORT_UNITS + 1..=MAX_CHUNK / CHUNK_UNIT).contains(&each) {
-        let entry =
-            HeapClass::of_bytes(each * CHUNK_UNIT).map_or(ODD_CHUNK + each, HeapClass::index);
-        for unit in units.clone().step_by(each) {
-            extents.entry(first + unit).store(entry as u16, Relaxed);
-        }
-    }
-    let mut last = units.start + each - 1;
-    super::region::ChunkBits::each_word(units.clone(), |index, mask| {
-        let word = &extents.ends[(first / 64 + index) % (UNITS / 64)];
-        let mut bits = word.load(Relaxed) & !mask;
-        while last < units.end.min(64 * index + 64) {
-            bits |= 1 << (last % 64);
-            last += each;
-        }
-        word.store(bits, Relaxed);
-    });
+/// # Safety
+/// The mark is that of a block of the caller's, which has this many units and at least 1 KiB.
+unsafe fn write_length(mark: *mut u8, units: usize) {
+    // SAFETY: the block covers the lines of these marks too.
+    unsafe { mark.add(1).cast::<u16>().write_unaligned(units as u16) };
 }
 
-/// The caller has the whole page to itself, and it is to be a page no more.
-pub(super) fn note_dissolved(page: Page) {
-    note_chunks(page, 0..PAGE_UNITS, PAGE_UNITS + 1);
+/// The marks of one page, for cutting chunks of one shape from it. Units count from the page's start.
+pub(super) struct ClassMarks {
+    first: *mut u8,
+    mark: u8,
+    units: usize,
+}
+
+impl ClassMarks {
+    /// # Safety
+    /// The page's lock is held while the result lives.
+    #[inline(always)]
+    pub(super) unsafe fn of(page: Page, shape: Shape) -> Self {
+        if !ARE_KEPT {
+            return Self { first: core::ptr::null_mut(), mark: 0, units: 0 };
+        }
+        let class = HeapClass::of_chunks(shape);
+        // SAFETY: a page is in use within its region.
+        let first = unsafe { mark_of(page.start()) };
+        Self { first, mark: class.map_or(ODD_CHUNK, |class| class.index() as u8), units: shape.units }
+    }
+
+    #[inline(always)]
+    fn is_free(free: &ChunkBits, line: usize) -> bool {
+        !(free.word(line * LINE_UNITS / 64) >> (line * LINE_UNITS % 64)) % (1 << LINE_UNITS) == 0
+    }
+
+    /// Whether no chunk of another class starts in a line that has a free unit.
+    #[inline(always)]
+    fn may_start_in(&self, free: &ChunkBits, line: usize) -> bool {
+        // SAFETY: the line is in the page. Its mark changes only under the lock, since no span has any of it.
+        Self::is_free(free, line) || unsafe { self.first.add(line).read() } == self.mark
+    }
+
+    /// The first unit of a hole at which a chunk may start.
+    #[inline(always)]
+    pub(super) fn first_start(&self, free: &ChunkBits, hole: usize) -> usize {
+        let line = hole / LINE_UNITS;
+        if !ARE_KEPT || self.may_start_in(free, line) { hole } else { (line + 1) * LINE_UNITS }
+    }
+
+    /// How far chunks may reach in free units that go up to `end`.
+    #[inline(always)]
+    pub(super) fn usable_end(&self, free: &ChunkBits, end: usize) -> usize {
+        let line = (end - 1) / LINE_UNITS;
+        match !ARE_KEPT || self.units >= LINE_UNITS || self.may_start_in(free, line) {
+            true => end,
+            false => end.min(line * LINE_UNITS + self.units - 1),
+        }
+    }
+
+    /// # Safety
+    /// These units are still free, and are about to be chunks within the bounds that the calls above have given.
+    #[inline(always)]
+    pub(super) unsafe fn note_chunks(&self, free: &ChunkBits, units: Range<usize>) {
+        if !ARE_KEPT {
+            return;
+        }
+        // A line that is partly in use has the mark already, or only the end of a chunk goes there.
+        let (first, last) = (units.start / LINE_UNITS, (units.end - 1) / LINE_UNITS);
+        let has_last = Self::is_free(free, last);
+        // SAFETY: only the marks of lines that are all free are written, and nobody reads those.
+        unsafe {
+            if self.units < LONG_UNITS && units.len() > 2 * self.units {
+                let (start, end) = (first + usize::from(!Self::is_free(free, first)), last + usize::from(has_last));
+                return self.first.add(start).write_bytes(self.mark, end.saturating_sub(start));
+            }
+            // A hole that is used again has its marks, and writing them would take them from other threads' caches.
+            let mark_line = |line: usize| {
+                if self.first.add(line).read() != self.mark {
+                    self.first.add(line).write(self.mark);
+                }
+            };
+            for unit in units.step_by(self.units) {
+                mark_line(unit / LINE_UNITS);
+                if self.mark == ODD_CHUNK {
+                    write_length(self.first.add(unit / LINE_UNITS), self.units);
+                }
+            }
+            // The next chunk may then start where these end.
+            if has_last {
+                mark_line(last);
+            }
+        }
+    }
 }
 
 /// # Safety
@@ -147,9 +189,11 @@ pub(super) fn note_dissolved(page: Page) {
 pub(super) unsafe fn note_span(memory: NonNull<u8>, units: usize) {
     if ARE_KEPT {
         let class = HeapClass::of_bytes(units * SPAN_UNIT).filter(|class| class.is_span());
-        // SAFETY: a span is in use within a region.
-        let (extents, unit) = unsafe { extents(memory) };
-        extents.entry(unit).store(class.map_or(ODD_SPAN + units, HeapClass::index) as u16, Relaxed);
+        // SAFETY: a span is in use within a region, and covers whole lines.
+        unsafe {
+            mark_of(memory).write(class.map_or(ODD_SPAN, |class| class.index() as u8));
+            write_length(mark_of(memory), units);
+        }
     }
 }
 
@@ -163,40 +207,18 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<HeapClass> {
         return None;
     }
     // SAFETY: it is in a region, so it is a block in use.
-    let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
-    match extents.ends_from(unit) {
-        0 => {
-            unlikely();
-            HeapClass::at(extents.entry(unit).load(Relaxed).into())
-        }
-        ends => HeapClass::at(ends.trailing_zeros() as usize),
-    }
+    HeapClass::at(unsafe { mark_of(NonNull::new_unchecked(memory)).read() }.into())
 }
 
-/// The size of a chunk of up to 512 B, and of some larger ones.
+/// The size of a chunk of up to 1 KiB with the usual alignment.
 ///
 /// # Safety
 /// As for `class_of`.
 #[inline(always)]
 pub(crate) unsafe fn small_chunk_bytes(memory: *mut u8) -> Option<usize> {
-    (!checks::ARE_ON && is_address_in_region(memory.addr())).then_some(())?;
-    // SAFETY: it is in a region, so it is a block in use.
-    let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
-    let ends = extents.ends_from(unit);
-    (ends != 0).then(|| (ends.trailing_zeros() as usize + 1) * CHUNK_UNIT)
-}
-
-/// It may miss a chunk of nearly 1 KiB.
-///
-/// # Safety
-/// As for `class_of`, and `class` is that of a small size.
-#[inline(always)]
-pub(super) unsafe fn has_small_class(memory: *mut u8, class: HeapClass) -> bool {
-    is_address_in_region(memory.addr()) && {
-        // SAFETY: it is in a region, so it is a block in use.
-        let (extents, unit) = unsafe { extents(NonNull::new_unchecked(memory)) };
-        extents.ends_from(unit) << (!class.index() % 64) == 1 << 63
-    }
+    // SAFETY: the two contracts are the same.
+    let bytes = (unsafe { class_of(memory) }?.index() + 1) * CHUNK_UNIT;
+    (bytes <= MAX_SMALL).then_some(bytes)
 }
 
 /// A layout that frees the block, and whose size is all usable. `None` if the block is not ours.
@@ -215,15 +237,14 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
     // SAFETY: it is a block in use.
     let (size, align) = unsafe {
         if let Some(class) = class_of(memory.as_ptr()) {
-            (class.bytes(), CHUNK_UNIT)
+            (class.bytes(), class.shape().align * CHUNK_UNIT)
         } else if is_in_region(memory) {
-            let (extents, unit) = extents(memory);
-            match usize::from(extents.entry(unit).load(Relaxed)) {
-                entry @ ..ODD_SPAN => ((entry - ODD_CHUNK) * CHUNK_UNIT, SPAN_UNIT),
-                entry => {
-                    let size = (entry - ODD_SPAN) * SPAN_UNIT;
-                    (size, if size > MAX_CHUNK { CHUNK_UNIT } else { 2 * SPAN_UNIT })
-                }
+            let mark = mark_of(memory);
+            let units = usize::from(mark.add(1).cast::<u16>().read_unaligned());
+            match (mark.read(), units * SPAN_UNIT) {
+                (ODD_CHUNK, _) => (units * CHUNK_UNIT, SPAN_UNIT),
+                (_, size @ ..=MAX_CHUNK) => (size, 2 * SPAN_UNIT),
+                (_, size) => (size, CHUNK_UNIT),
             }
         } else {
             return headed_layout(memory);

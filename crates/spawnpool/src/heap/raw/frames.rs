@@ -1,7 +1,12 @@
 //! Advises each frame of a region to have huge pages or not, as allocations first enter it.
 
-use core::ops::Range;
+#![allow(unsafe_code)]
 
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::heap::Heap;
 use super::region::{REGION_BYTES, Region, RegionState, View};
 use super::spans::{PAGE, Spans, USABLE};
 use crate::heap::density::FRAME_BYTES;
@@ -9,6 +14,8 @@ use crate::heap::route::SPAN_UNIT;
 use crate::sys::os;
 
 const FRAME_UNITS: usize = FRAME_BYTES / SPAN_UNIT;
+/// Huge pages add up to 2 MiB to a heap, so a small one goes without.
+const HUGE_PAGES_FROM: usize = 8 << 20;
 
 fn frames_of(units: &Range<usize>) -> Range<usize> {
     const { assert!(REGION_BYTES / FRAME_BYTES <= u8::BITS as usize) };
@@ -23,38 +30,82 @@ fn advise(region: Region, frame: usize, is_huge: bool) {
     os::prefer_huge_pages(region.address(frame * FRAME_UNITS), FRAME_BYTES, is_huge);
 }
 
-impl Spans {
-    /// A page is about to enter a region whose header is still untouched. Returns the region's huge frames.
-    pub(super) fn enter_first_frame(&mut self, region: Region, allows_huge: bool) -> u8 {
-        let is_huge = self.density.enter_by_page() && allows_huge;
-        if is_huge {
-            advise(region, 0, true);
-        }
-        is_huge.into()
+impl Heap {
+    pub(in crate::heap) fn allow_huge_pages(&self, are_allowed: bool) {
+        self.refuses_huge_pages.store(!are_allowed, Relaxed);
     }
 
-    /// These units have just been allocated, and some of them were clean.
-    pub(super) fn enter_frames(&mut self, region: Region, units: Range<usize>, allows_huge: bool) {
+    /// A real-time thread asks for none, since it cannot afford even one stall.
+    pub(super) fn allows_huge_pages(&self) -> bool {
+        os::HAS_MOVABLE_PAGES
+            && !self.refuses_huge_pages.load(Relaxed)
+            && self.reserved_bytes() >= HUGE_PAGES_FROM
+            && !self.stalls.is_paused(os::milliseconds)
+            && !os::is_real_time()
+    }
+
+    /// Takes the fault of a frame that has just been advised to be huge, to learn whether such faults stall.
+    ///
+    /// # Safety
+    /// The byte is the caller's, and may become zero.
+    #[cold]
+    pub(super) unsafe fn touch_huge_page(&self, byte: NonNull<u8>) {
+        // SAFETY: the caller allows the write.
+        let time = os::time_of(|| unsafe { byte.write_volatile(0) });
+        self.stalls.note_fault(time, os::milliseconds());
+    }
+
+    /// A page is about to enter a region. Returns whether the first frame has become huge.
+    ///
+    /// # Safety
+    /// The region has just been mapped, and no other thread knows of it.
+    pub(super) unsafe fn enter_first_frame(&self, own_shard: usize, region: Region) -> bool {
+        let is_dense = self.lock_near(own_shard, |shard| &shard.spans).1.density.enter_by_page();
+        let is_huge = is_dense && self.allows_huge_pages();
+        if is_huge {
+            advise(region, 0, true);
+            // SAFETY: the header is still all zeroes.
+            unsafe { self.touch_huge_page(region.address(0)) };
+        }
+        is_huge
+    }
+}
+
+impl Spans {
+    /// These units have just been allocated, and some of them were clean. Gives the first of them that is in a
+    /// frame which has now been advised to be huge.
+    pub(super) fn enter_frames(
+        &mut self,
+        region: Region,
+        units: Range<usize>,
+        allows_huge: impl Fn() -> bool,
+    ) -> Option<NonNull<u8>> {
         let address = |unit: usize| region.address(0).addr().get() + unit * SPAN_UNIT;
+        let mut first_huge = None;
         for frame in frames_of(&units) {
             if self.state(region).entered_frames >> frame & 1 == 1 {
                 continue;
             }
             // The header has been written, so the first frame has small pages by now.
-            let (can_be_huge, usable) = (allows_huge && frame > 0, usable_units(frame));
+            let (can_be_huge, usable) = (frame > 0, usable_units(frame));
             let is_huge = if units.len() == PAGE.units && units.start.is_multiple_of(PAGE.align) {
-                self.density.enter_by_page() && can_be_huge
+                self.density.enter_by_page() && can_be_huge && allows_huge()
+            } else if USABLE.end - units.end < units.len() && usable.end > units.end + FRAME_UNITS / 4 {
+                // The region has no room for another span like it, so much of the frame may never be used.
+                false
             } else {
                 let usable = address(usable.start)..address(usable.end);
-                allows_huge && self.density.enter_by_span(address(units.start), usable, can_be_huge)
+                allows_huge() && self.density.enter_by_span(address(units.start), usable, can_be_huge)
             };
             let state = self.state(region);
             state.entered_frames |= 1 << frame;
             if is_huge {
                 state.huge_frames |= 1 << frame;
                 advise(region, frame, true);
+                first_huge.get_or_insert(region.address(units.start.max(frame * FRAME_UNITS)));
             }
         }
+        first_huge
     }
 }
 

@@ -71,7 +71,8 @@ impl<F: GlobalAlloc> Global<F> {
     #[inline(never)]
     unsafe extern "C" fn alloc_cached(size: usize, align: usize, this: &Self) -> *mut u8 {
         thread::peek(move |state| {
-            match HeapClass::common(size, align).and_then(|class| state.parts.heap.pop(class)) {
+            let cache = &state.parts.heap;
+            match HeapClass::common(size, align).and_then(|class| cache.pop_or_swap(class)) {
                 Some(block) => block.as_ptr(),
                 // SAFETY: the two contracts are the same.
                 None => unsafe { Self::alloc_slow(size, align, this, false) },

@@ -12,12 +12,11 @@ use super::cache::Cache;
 use super::large::Large;
 use super::residency::Residency;
 use super::shard::{Hinted, HintedGuard, HintedMutex, SHARDS, Shard};
+use crate::heap::capacities::CacheAllowance;
+use crate::heap::stalls::Stalls;
 use crate::heap::totals::{CallCounts, Totals};
 use crate::stats::Stats;
 use crate::sys::sync::{AtomicBlock, ThreadRecords};
-
-/// Huge pages add up to 2 MiB to a heap, so a small one goes without.
-const HUGE_PAGES_FROM: usize = 3 << 20;
 
 pub(in crate::heap) struct Heap {
     shards: [Shard; SHARDS],
@@ -26,11 +25,13 @@ pub(in crate::heap) struct Heap {
     pub(super) totals: Totals,
     pub(super) residency: Residency,
     pub(super) refused: AtomicUsize,
-    refuses_huge_pages: AtomicBool,
+    pub(super) refuses_huge_pages: AtomicBool,
+    pub(super) stalls: Stalls,
     /// A `fork` is taking every lock.
     is_freezing: AtomicBool,
     /// Every cache that has ever been open.
     pub(super) caches: ThreadRecords<Cache>,
+    pub(super) cache_allowance: CacheAllowance,
     /// The first of the deferred frees.
     pub(super) deferred: AtomicBlock,
     pub(super) large: Large,
@@ -45,8 +46,10 @@ impl Heap {
             residency: Residency::new(),
             refused: AtomicUsize::new(0),
             refuses_huge_pages: AtomicBool::new(false),
+            stalls: Stalls::new(),
             is_freezing: AtomicBool::new(false),
             caches: ThreadRecords::empty(),
+            cache_allowance: CacheAllowance::new(),
             deferred: AtomicBlock::new(),
             large: Large::new(),
         }
@@ -62,14 +65,6 @@ impl Heap {
         (first..self.used_shards.load(Relaxed))
             .chain(0..first)
             .map(|index| (index, self.shard(index)))
-    }
-
-    pub(in crate::heap) fn allow_huge_pages(&self, are_allowed: bool) {
-        self.refuses_huge_pages.store(!are_allowed, Relaxed);
-    }
-
-    pub(super) fn allows_huge_pages(&self) -> bool {
-        !self.refuses_huge_pages.load(Relaxed) && self.reserved_bytes() >= HUGE_PAGES_FROM
     }
 
     /// Locks a part of the thread's own shard, or else that of the next one that is not busy.

@@ -1,14 +1,15 @@
 //! Blocks that are too large for a region. Each is mapped by itself.
 //!
 //! One that is freed stays mapped for a while, as dirty memory does in a region: it merges with its
-//! neighbours and serves other blocks, until it is purged piece by piece.
+//! neighbours and serves other blocks, until it is purged piece by piece. On Linux, a block that fits no
+//! free range is put together from the frames of several, which the kernel moves without a copy or a fault.
 
 #![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 use core::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::deferred::Piece;
 use super::heap::Heap;
@@ -17,7 +18,7 @@ use crate::heap::density::{Density, FRAME_BYTES};
 use crate::heap::free_ranges::FreeRanges;
 use crate::heap::quota::Quota;
 use crate::heap::route::MAX_SPAN;
-use crate::sys::os;
+use crate::sys::os::{self, Move};
 use crate::sys::sync::{Mutex, MutexGuard};
 
 /// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
@@ -25,11 +26,15 @@ pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMO
 const PROBE_BYTES: usize = 128 * 1024;
 /// A new block that is larger gets no huge pages, since a wrong guess could cost all of it.
 const MAX_GUESSED_BYTES: usize = 64 << 20;
+/// Each frame that has been moved can be a mapping of its own, and a process may have about 65,000.
+const MAX_GATHERED_GIB: usize = 32;
 
 pub(super) struct Large {
     pub(super) state: Mutex<LargeState>,
     /// The bytes of the free ranges.
     pub(super) dirty_bytes: AtomicUsize,
+    /// A move has failed and cost us addresses, so no more are tried.
+    has_lost_a_move: AtomicBool,
 }
 
 pub(super) struct LargeState {
@@ -40,7 +45,7 @@ pub(super) struct LargeState {
 impl Large {
     pub(super) const fn new() -> Self {
         let state = Mutex::new(LargeState { free: FreeRanges::new(), density: Density::new() });
-        Self { state, dirty_bytes: AtomicUsize::new(0) }
+        Self { state, dirty_bytes: AtomicUsize::new(0), has_lost_a_move: AtomicBool::new(false) }
     }
 
     /// Returns the bytes that went back. It unmaps without the lock.
@@ -77,10 +82,22 @@ fn rounded(size: usize, align: usize) -> Option<usize> {
 /// # Safety
 /// These addresses are ours, and are not used again.
 unsafe fn unmap(range: Range<usize>) {
-    // SAFETY: they were mapped, so they are not null; `map` exposed their provenance.
-    unsafe {
-        os::unmap(NonNull::new_unchecked(with_exposed_provenance_mut(range.start)), range.len())
-    };
+    if !range.is_empty() {
+        // SAFETY: the caller has given them up.
+        unsafe { os::unmap(pointer_to(range.start), range.len()) };
+    }
+}
+
+/// # Safety
+/// The address is in a mapping of ours, whose provenance has been exposed.
+unsafe fn pointer_to(address: usize) -> NonNull<u8> {
+    // SAFETY: no mapping has the address 0.
+    unsafe { NonNull::new_unchecked(with_exposed_provenance_mut(address)) }
+}
+
+/// Whether the program has used the memory just before `end`.
+fn is_used_before(start: usize, end: usize) -> bool {
+    os::is_mostly_resident(start.max(end.saturating_sub(PROBE_BYTES))..end) == Some(true)
 }
 
 /// A heap's large blocks, as an allocator. No call waits for another thread: an allocation does without
@@ -89,47 +106,108 @@ unsafe fn unmap(range: Range<usize>) {
 pub(in crate::heap) struct MappedBlocks<'a>(pub(in crate::heap) &'a Heap);
 
 impl MappedBlocks<'_> {
-    /// `take` gives the start of `bytes` that it has taken from the free ranges.
+    /// Lets `take` remove at least `least` bytes from the free ranges.
     fn reuse(
         self,
-        bytes: usize,
-        take: impl FnOnce(&mut LargeState) -> Option<usize>,
-    ) -> Option<usize> {
+        least: usize,
+        take: impl FnOnce(&mut FreeRanges) -> Option<Range<usize>>,
+    ) -> Option<Range<usize>> {
         let large = &self.0.large;
-        if large.dirty_bytes.load(Relaxed) < bytes {
+        if large.dirty_bytes.load(Relaxed) < least {
             return None;
         }
         let mut state = large.state.lock_soon()?;
-        take(&mut state).inspect(|_| _ = large.dirty_bytes.fetch_sub(bytes, Relaxed))
+        take(&mut state.free).inspect(|taken| _ = large.dirty_bytes.fetch_sub(taken.len(), Relaxed))
     }
 
-    fn allocate(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        let (size, bytes) = (layout.size(), rounded(layout.size(), layout.align())?);
-        let Some(start) =
-            self.reuse(bytes, |state| state.free.take_best_fit(bytes, layout.align()))
-        else {
-            self.0.make_way_for(bytes);
-            let memory = os::map(bytes, layout.align())?;
-            // SAFETY: all of it is fresh.
-            unsafe { self.advise(memory, bytes, 0..size) };
-            return Some(memory);
+    /// The kernel cannot remap a block that was gathered, so one that is growing should not be.
+    fn allocate(self, layout: Layout, zeroed: bool, may_gather: bool) -> Option<NonNull<u8>> {
+        let (size, align) = (layout.size(), layout.align());
+        let bytes = rounded(size, align)?;
+        let best_fit = |free: &mut FreeRanges| Some(free.take_best_fit(bytes, align)?).map(|start| start..start + bytes);
+        let (start, used) = match self.reuse(bytes, best_fit) {
+            Some(range) => (range.start, bytes),
+            None => {
+                let in_frames = (os::HAS_MOVABLE_PAGES && size >= MAX_SPAN)
+                    .then(|| self.map_frames(bytes, align, may_gather));
+                let plain = || Some((os::map(bytes, align)?.expose_provenance().get(), 0));
+                let (start, used) = in_frames.flatten().or_else(plain)?;
+                self.0.make_way_for(bytes - used);
+                (start, used)
+            }
         };
-        let memory = NonNull::new(with_exposed_provenance_mut::<u8>(start))?;
-        let is_resident = |end: usize| {
-            os::is_mostly_resident(start + end.saturating_sub(PROBE_BYTES)..start + end)
-                == Some(true)
-        };
-        // SAFETY: the range is ours now, is whole OS pages, and reads as zeroes once it is discarded.
+        // SAFETY: the block is ours now, and is whole OS pages. All from `used` on is fresh, and the rest reads as
+        // zeroes once it is discarded.
         unsafe {
-            // Writing zeroes would touch pages that the program may never use.
-            if zeroed && !(is_resident(size) && is_resident(size / 2)) && os::discard(memory, bytes)
-            {
-                self.advise(memory, bytes, 0..size);
-            } else if zeroed {
-                memory.write_bytes(0, size);
+            let (memory, mut fresh) = (pointer_to(start), used.min(size));
+            if zeroed && fresh > 0 {
+                // Writing zeroes would touch pages that the program may never use.
+                let is_used = [fresh, fresh / 2].iter().all(|end| is_used_before(start, start + end));
+                match !is_used && os::discard(memory, used) {
+                    true => fresh = 0,
+                    false => memory.write_bytes(0, fresh),
+                }
+            }
+            if fresh < size {
+                self.advise(memory, bytes, fresh..size);
+            }
+            Some(memory)
+        }
+    }
+
+    /// Maps a block at the start of a frame, so that most of it can have huge pages, and can later be moved. Gives
+    /// its start, and how many of its first bytes it has gathered from the free ranges.
+    fn map_frames(self, bytes: usize, align: usize, may_gather: bool) -> Option<(usize, usize)> {
+        let whole = bytes.checked_next_multiple_of(FRAME_BYTES)?;
+        let start = os::map(whole, align.max(FRAME_BYTES))?.expose_provenance().get();
+        let may_gather = may_gather
+            && !self.0.large.has_lost_a_move.load(Relaxed)
+            && self.0.residency.outside_bytes() >> 30 < MAX_GATHERED_GIB;
+        // SAFETY: the mapping is fresh, and what is beyond the block is used by nobody.
+        unsafe {
+            let used = if may_gather { self.gather(start..start + whole)? } else { 0 };
+            if used > bytes {
+                self.release(start + bytes..start + whole);
+            } else {
+                unmap(start + bytes..start + whole);
+            }
+            Some((start, used.min(bytes)))
+        }
+    }
+
+    /// Moves free frames to the start of a mapping, and says how many bytes. With `None`, the mapping is gone.
+    ///
+    /// # Safety
+    /// The mapping is fresh, and is whole frames.
+    unsafe fn gather(self, mapping: Range<usize>) -> Option<usize> {
+        let mut to = mapping.start;
+        while to < mapping.end
+            && let Some(frames) = self.reuse(FRAME_BYTES, |free| free.take_aligned(mapping.end - to, FRAME_BYTES))
+        {
+            // One at a time, since older kernels move from one mapping only.
+            for from in frames.clone().step_by(FRAME_BYTES) {
+                // SAFETY: the frames are listed no more. What is not moved is unmapped, but for a lost destination.
+                unsafe {
+                    let moved = match is_used_before(from, from + FRAME_BYTES / 2) {
+                        true => os::move_pages(pointer_to(from), pointer_to(to), FRAME_BYTES),
+                        false => Move::Refused,
+                    };
+                    if let Move::Done = moved {
+                        to += FRAME_BYTES;
+                        continue;
+                    }
+                    unmap(from..frames.end);
+                    if let Move::Refused = moved {
+                        return Some(to - mapping.start);
+                    }
+                    self.0.large.has_lost_a_move.store(true, Relaxed);
+                    unmap(mapping.start..to);
+                    unmap(to + FRAME_BYTES..mapping.end);
+                    return None;
+                }
             }
         }
-        Some(memory)
+        Some(to - mapping.start)
     }
 
     /// Gives a block huge pages if those before it were dense, and makes its end the next probe.
@@ -159,6 +237,11 @@ impl MappedBlocks<'_> {
                 unsafe { memory.add(probe - start).write_volatile(0) };
             }
             os::prefer_huge_pages(memory, bytes, true);
+            let first_frame = (start + fresh).next_multiple_of(FRAME_BYTES);
+            if first_frame + FRAME_BYTES <= probe {
+                // SAFETY: as above.
+                unsafe { self.0.touch_huge_page(memory.add(first_frame - start)) };
+            }
         }
     }
 
@@ -174,8 +257,7 @@ impl MappedBlocks<'_> {
                 (Some(state), _) => state,
                 (None, Err(_)) => large.state.lock(),
                 (None, Ok(pages)) => {
-                    let memory = NonNull::new_unchecked(with_exposed_provenance_mut(range.start));
-                    self.0.defer(memory, Piece::Large { pages });
+                    self.0.defer(pointer_to(range.start), Piece::Large { pages });
                     return false;
                 }
             };
@@ -202,7 +284,7 @@ impl MappedBlocks<'_> {
         let (start, align) = (memory.addr().get(), layout.align());
         let (old, new) = (rounded(layout.size(), align)?, rounded(size, align)?);
         let take =
-            |state: &mut LargeState| state.free.take_at(start + old, new - old).then_some(start);
+            |free: &mut FreeRanges| free.take_at(start + old, new - old).then_some(start + old..start + new);
         // SAFETY: the block is the caller's, and has `old` bytes. A new one is apart from it.
         unsafe {
             if new < old {
@@ -218,7 +300,7 @@ impl MappedBlocks<'_> {
                 self.advise(moved, new, old..size.max(old));
                 return Some(moved);
             }
-            let moved = self.allocate(Layout::from_size_align(size, align).ok()?, false)?;
+            let moved = self.allocate(Layout::from_size_align(size, align).ok()?, false, false)?;
             moved.copy_from_nonoverlapping(memory, layout.size());
             self.release(start..start + old);
             Some(moved)
@@ -230,11 +312,11 @@ impl MappedBlocks<'_> {
 // gives its length again.
 unsafe impl GlobalAlloc for MappedBlocks<'_> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        noted(self.allocate(layout, false), layout.size())
+        noted(self.allocate(layout, false, true), layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        noted(self.allocate(layout, true), layout.size())
+        noted(self.allocate(layout, true, true), layout.size())
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {

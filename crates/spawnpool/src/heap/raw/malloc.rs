@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use std::alloc::System;
 
 use super::cache::Cache;
-use super::extents::{class_of, has_small_class};
+use super::extents::class_of;
 use super::headed::Headed;
 use super::large;
 use super::process::{HEAP, OwnCache};
@@ -95,10 +95,10 @@ impl<'a> ThreadCache<'a> {
         self.0.pop(HeapClass::small(size, CHUNK_UNIT)?)
     }
 
-    /// The same for the larger sizes that have a class.
+    /// The same for any size that has a class. It tries harder, but takes no lock.
     #[inline(always)]
-    pub fn pop_medium(&self, size: usize) -> Option<NonNull<u8>> {
-        self.0.pop(HeapClass::medium(size, CHUNK_UNIT)?)
+    pub fn pop_any(&self, size: usize) -> Option<NonNull<u8>> {
+        self.0.pop_or_swap(HeapClass::common(size, CHUNK_UNIT)?)
     }
 
     /// Returns false, having done nothing, unless it is a block of a class that there is space for.
@@ -119,7 +119,7 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
         // SAFETY: a block in a region is in use, and has this class if its extent says so.
-        let push = |class| unsafe { has_small_class(memory, class) && self.push_in(class, memory) };
+        let push = |class| unsafe { class_of(memory) == Some(class) && self.push_in(class, memory) };
         HeapClass::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
@@ -157,7 +157,7 @@ impl<'a> ThreadCache<'a> {
             } else if from.is_span() && to.is_span() {
                 return None;
             }
-            let moved = self.0.pop(to)?;
+            let moved = self.0.pop_or_swap(to)?;
             moved.copy_from_nonoverlapping(memory, from.bytes().min(to.bytes()));
             if !self.push_in(from, memory.as_ptr()) {
                 self.0.enter(&HEAP).free(from, with_block_provenance(memory));

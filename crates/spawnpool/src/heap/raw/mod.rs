@@ -5,7 +5,7 @@
 //! process                   the one heap of the process, and each thread's cache
 //! tiers                     sends a layout to a cache, a page, a span, `large` or the fallback
 //! cache  bin  upkeep        a thread's stacks of chunks, and its share of the chores
-//! chunk_calls  span_calls   choose a shard, with `deferred` for the frees that could not wait for one
+//! chunk_calls  span_calls   choose a shard, with `mailbox` and `deferred` for the frees that do not take its lock
 //! heap                      all the shards
 //! residency  reserve        how much stays resident, with `scavenger` for sleeping threads
 //! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to notify the OS
@@ -33,6 +33,7 @@ pub(super) mod headed;
 mod heap;
 mod large;
 mod lists;
+mod mailbox;
 #[cfg(feature = "__unsized")]
 pub(super) mod malloc;
 mod pages;
@@ -45,6 +46,7 @@ mod scavenger;
 mod shard;
 mod span_calls;
 mod spans;
+mod stretch;
 pub(crate) mod tags;
 // They look at bare blocks, on heaps of their own.
 #[cfg(all(test, not(feature = "checks")))]

@@ -16,9 +16,11 @@
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
+use super::extents::ClassMarks;
 use super::lists::Lists;
 use super::region::{ChunkBits, Page, PageState};
-use crate::heap::route::{CHUNK_CLASSES, CHUNK_UNIT, PAGE_BYTES, Shape};
+use super::stretch::Stretch;
+use crate::heap::route::{CHUNK_CLASSES, CHUNK_UNIT, HeapClass, PAGE_BYTES, Shape};
 use crate::sys::{invariant, os};
 
 pub(super) const PAGE_UNITS: usize = ChunkBits::BITS;
@@ -63,6 +65,8 @@ pub(super) struct Batch<'a> {
     missing: usize,
     pub(super) shape: Shape,
     pub(super) cursor: usize,
+    /// A class that is little used. Its own cursor serves it only from pages that it has already.
+    quiet_class: Option<usize>,
     /// It has looked in its own shard already, so any hole will do, even among another class.
     pub(super) is_last_resort: bool,
 }
@@ -74,7 +78,17 @@ impl<'a> Batch<'a> {
         shape: Shape,
         cursor: usize,
     ) -> Self {
-        Self { missing: slots.len(), slots, shape, cursor, is_last_resort: false }
+        Self { missing: slots.len(), slots, shape, cursor, quiet_class: None, is_last_resort: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_class(
+        slots: &'a mut [MaybeUninit<NonNull<u8>>],
+        class: HeapClass,
+        is_busy: bool,
+    ) -> Self {
+        let cursor = if is_busy { class.index() } else { SHARED };
+        Self { quiet_class: (!is_busy).then_some(class.index()), ..Self::new(slots, class.shape(), cursor) }
     }
 
     #[inline(always)]
@@ -157,7 +171,10 @@ impl Pages {
     /// Fills as much of the batch as our pages readily give. Returns whether there are more to try.
     pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> bool {
         for _ in 0..MAX_PASSES {
-            let cursor = batch.cursor.min(SPANS_IN_PAGES);
+            let has_page = |&class: &usize| {
+                self.cursors[class % SHARED].page.is_some() || self.lists.len(class) > 0
+            };
+            let cursor = batch.quiet_class.filter(has_page).unwrap_or(batch.cursor).min(SPANS_IN_PAGES);
             if self.cursors[cursor].page.is_none() {
                 let Some(page) = self.choose(cursor, batch) else { return false };
                 self.place(page, None);
@@ -239,15 +256,18 @@ impl Pages {
         let (state, bits) = self.state(page);
         let (shape, mut position, mut missing) =
             (batch.shape, usize::from(position), batch.missing);
+        // SAFETY: the page is ours, and `&mut self` shows that its lock is held.
+        let marks = unsafe { ClassMarks::of(page, shape) };
         while missing > 0 {
             let hole = bits.first_set(position..PAGE_UNITS);
             if hole == PAGE_UNITS {
                 break;
             }
-            let start = shape.align_up(hole);
+            let start = shape.align_up(marks.first_start(bits, hole));
             let end = bits.first_clear(hole..(start + missing * shape.units).min(PAGE_UNITS));
+            let usable_end = marks.usable_end(bits, end);
             position = start;
-            while position + shape.units <= end {
+            while position + shape.units <= usable_end {
                 missing -= 1;
                 // SAFETY: `end` leaves space for no more chunks than are missing, all within the page.
                 unsafe {
@@ -259,11 +279,13 @@ impl Pages {
                 position += shape.units;
             }
             if position > start {
+                // SAFETY: these units are free, and within the bounds that the marks gave.
+                unsafe { marks.note_chunks(bits, start..position) };
                 bits.clear(start..position);
-                super::extents::note_chunks(page, start..position, shape.units);
             }
-            let left = (end - hole - (position - start)) as u16;
-            (skipped, longest_skipped) = (skipped + left, longest_skipped.max(left));
+            skipped += (end - hole - (position - start)) as u16;
+            // Only what this class could have used counts, or it would be sent to the same page again.
+            longest_skipped = longest_skipped.max(usable_end.saturating_sub(position) as u16);
             position = end;
         }
         state.until_wake += ((batch.missing - missing) * shape.units) as i16;
@@ -304,36 +326,42 @@ impl Pages {
         self.place(page, Some(list));
     }
 
-    /// Frees the chunks that belong to this shard, and moves the others to the
-    /// front. Returns how many those are. `retire` gets each page that becomes empty.
+    /// Frees the stretches that belong to this shard, and moves the others to the front. Returns how many those
+    /// are. `retire` gets each page that becomes empty.
     ///
     /// # Safety
-    /// Each chunk was cut with this many units, and is not used again.
+    /// Each stretch is of chunks that are out, and are not used again.
     #[inline]
-    pub(super) unsafe fn free(
-        &mut self,
-        chunks: &mut [NonNull<u8>],
-        units: usize,
-        mut retire: impl FnMut(Page),
-    ) -> usize {
-        let (ones, mut foreign) = (u64::MAX >> (units.wrapping_neg() % 64), 0);
-        for at in 0..chunks.len() {
-            let chunk = chunks[at];
+    pub(super) unsafe fn free(&mut self, stretches: &mut [Stretch], mut retire: impl FnMut(Page)) -> usize {
+        let (mut at, mut foreign) = (0, 0);
+        while let Some(&first) = stretches.get(at) {
+            at += 1;
             // SAFETY: a chunk that is out keeps its page.
-            let page = unsafe { Page::of(chunk) };
+            let page = unsafe { Page::of(first.start) };
             if !self.owns(page) {
-                chunks[foreign.min(at)] = chunk;
+                stretches[foreign.min(at - 1)] = first;
                 foreign += 1;
                 continue;
             }
             let (state, bits) = self.state(page);
-            let start = chunk.addr().get() % PAGE_BYTES / CHUNK_UNIT;
+            let (start, mut units) = (first.start.addr().get() % PAGE_BYTES / CHUNK_UNIT, first.units);
             invariant!(bits.count(start..start + units) == 0, "a chunk is freed once");
             if units <= 64 {
-                bits.set_short(start, ones)
+                bits.set_short(start, ones(units));
             } else {
-                bits.set(start..start + units)
+                bits.set(start..start + units);
             }
+            // The nodes of a tree are freed in no order, but near one another. Their bits gather in a register.
+            let (word_start, mut word) = (first.start.addr().get() / CHUNK_UNIT / 64 * 64, 0);
+            while let Some(next) = stretches.get(at)
+                && let offset = (next.start.addr().get() / CHUNK_UNIT).wrapping_sub(word_start)
+                && offset < 64
+                && offset + next.units <= 64
+            {
+                (word, units, at) = (word | ones(next.units) << offset, units + next.units, at + 1);
+            }
+            invariant!(bits.word(start / 64) & word == 0, "a chunk is freed once");
+            *bits.word_mut(start / 64) |= word;
             state.until_wake -= units as i16;
             if state.until_wake <= 0 && self.wake(page) {
                 retire(page);
@@ -357,4 +385,10 @@ impl Pages {
         self.allowance_used = self.allowance_used.saturating_sub(1);
         true
     }
+}
+
+/// From 1 to 64 set bits.
+#[inline(always)]
+fn ones(count: usize) -> u64 {
+    u64::MAX >> (count.wrapping_neg() % 64)
 }

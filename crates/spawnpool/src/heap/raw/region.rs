@@ -154,12 +154,10 @@ impl Region {
         unsafe { &(*self.0.as_ptr()).tags }
     }
 
-    /// # Safety
-    /// The region stays mapped while the result is used.
     #[inline(always)]
-    pub(super) unsafe fn extents<'a>(self) -> &'a extents::Extents {
-        // SAFETY: the caller keeps the region mapped, and the field is all atomics.
-        unsafe { &(*self.0.as_ptr()).extents }
+    pub(super) fn extents(self) -> *mut extents::Extents {
+        // SAFETY: the region is mapped.
+        unsafe { &raw mut (*self.0.as_ptr()).extents }
     }
 
     /// # Safety
@@ -173,7 +171,7 @@ impl Region {
     }
 
     /// # Safety
-    /// As for `extents`.
+    /// The region stays mapped while the result is used.
     pub(super) unsafe fn live_blocks<'a>(self) -> &'a RegionMap {
         // SAFETY: the caller keeps the region mapped, and the field is all atomics.
         unsafe { &(*self.0.as_ptr()).live_blocks }
@@ -256,7 +254,6 @@ impl Page {
     /// # Safety
     /// The caller has the whole page to itself.
     pub(super) unsafe fn dissolve(self) {
-        extents::note_dissolved(self);
         // SAFETY: nobody else looks at the header of a page that is ours.
         unsafe { (*self.parts().0).is_page = false };
     }

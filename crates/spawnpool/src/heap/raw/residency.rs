@@ -51,13 +51,14 @@ pub(super) struct Schedule {
     bytes_each_ms: usize,
     /// Where the last step stopped.
     last_shard: usize,
+    last_mailbox: usize,
     pub(super) last_cache: Option<&'static Cache>,
 }
 
 impl Residency {
     pub(super) const fn new() -> Self {
         let schedule =
-            Schedule { window_start: 0, bytes_each_ms: 0, last_shard: 0, last_cache: None };
+            Schedule { window_start: 0, bytes_each_ms: 0, last_shard: 0, last_mailbox: 0, last_cache: None };
         Self {
             resident: AtomicUsize::new(0),
             outside_bytes: AtomicUsize::new(0),
@@ -131,7 +132,7 @@ impl Heap {
         let less =
             |made_way: usize| (made_way > 0 && again > 0).then(|| made_way.saturating_sub(again));
         if let Ok(made_way) = state.made_way.fetch_update(Relaxed, Relaxed, less) {
-            state.ceiling.fetch_add(made_way.min(again) / 2, Relaxed);
+            state.ceiling.fetch_add(made_way.min(again).saturating_mul(2), Relaxed);
         }
     }
 
@@ -186,6 +187,7 @@ impl Heap {
         let elapsed = since(state.last_step.get());
         state.last_step.add(elapsed);
         let has_deferred = self.free_deferred(DEFERRED_AT_ONCE, &mut schedule);
+        schedule.last_mailbox = self.collect_next_mail(schedule.last_mailbox);
         let has_scavenged = !state.is_reserved() && self.scavenge_a_sleeper(now, &mut schedule);
         let dirty = self.dirty_bytes();
         if since(schedule.window_start) >= WINDOW_MS {
@@ -201,6 +203,14 @@ impl Heap {
             self.purge(&mut Quota::brief(bytes, Age::Idle, state.window()), schedule.last_shard);
         }
         state.has_work.store(has_deferred || has_scavenged || dirty > NEGLIGIBLE, Relaxed);
+    }
+
+    /// Empties the next mailbox after `last` that has mail, since its shard's threads may sleep. Says which.
+    fn collect_next_mail(&self, last: usize) -> usize {
+        let mut shards = self.shards_from(last).skip(1).chain([(last, self.shard(last))]);
+        let Some((index, _)) = shards.find(|(_, shard)| shard.mailbox.has_mail()) else { return last };
+        self.collect_mail(index, false);
+        index
     }
 
     /// Frees some of what was deferred. Each slow path does, and takes on more than one can defer.
@@ -252,6 +262,7 @@ impl SlowPath<'_> {
         self.empty();
         let (heap, mut schedule) = (self.heap, self.heap.residency.schedule.lock());
         heap.scavenge_all(&mut schedule);
+        heap.shards_from(0).for_each(|(index, _)| heap.collect_mail(index, true));
         // Other threads may go on deferring, so it gives up in the end.
         for round in 0..1000 {
             match heap.free_deferred(usize::from(u16::MAX), &mut schedule) {

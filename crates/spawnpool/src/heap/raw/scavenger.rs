@@ -31,14 +31,14 @@ impl Heap {
     }
 
     pub(super) fn scavenge_all(&self, schedule: &mut Schedule) {
-        self.scavenge(|| self.caches.iter().filter(|cache| cache.has_chunks()), schedule);
+        self.scavenge(|| self.caches.iter().filter(|cache| cache.is_worth_scavenging()), schedule);
     }
 
     /// Empties the next cache whose thread has not ticked for two windows. Returns whether it did.
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let is_forgotten = |cache: &Cache| {
             let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
-            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.is_busy() && cache.has_chunks()
+            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.is_busy() && cache.is_worth_scavenging()
         };
         let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
         let round =

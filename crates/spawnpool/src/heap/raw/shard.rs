@@ -5,6 +5,7 @@
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicUsize;
 
+use super::mailbox::Mailbox;
 use super::pages::Pages;
 use super::region::View;
 use super::spans::Spans;
@@ -16,6 +17,7 @@ pub(super) const SHARDS: usize = 32;
 pub(super) struct Shard {
     pub(super) pages: HintedMutex<Pages>,
     pub(super) spans: HintedMutex<Spans>,
+    pub(super) mailbox: Mailbox,
     pub(super) threads: AtomicUsize,
 }
 
@@ -24,6 +26,7 @@ impl Shard {
         Self {
             pages: HintedMutex::new(Pages::new()),
             spans: HintedMutex::new(Spans::new()),
+            mailbox: Mailbox::new(),
             threads: AtomicUsize::new(0),
         }
     }

@@ -10,8 +10,8 @@ use super::extents::note_span;
 use super::heap::Heap;
 use super::pages::SPANS_IN_PAGES;
 use super::region::{Page, Region, View};
-use super::shard::hinted_ranks;
-use super::spans::{Span, Spans, ranks_for};
+use super::shard::{HintedGuard, hinted_ranks};
+use super::spans::{PAGE, Span, Spans, ranks_for};
 use crate::heap::route::{CHUNK_UNIT, LINE, SPAN_UNIT, Shape};
 use crate::sys::os;
 
@@ -57,7 +57,7 @@ impl Heap {
         // SAFETY: the span is in use, and goes back to the page or region that it is in.
         unsafe {
             match Page::contains(memory) {
-                true => self.free_chunks(&mut [memory], units * CHUNK_UNITS_IN_A_SPAN_UNIT),
+                true => self.free_chunk(memory, units * CHUNK_UNITS_IN_A_SPAN_UNIT),
                 false => self.free_units(memory, units),
             };
         }
@@ -89,14 +89,14 @@ impl Heap {
             let spans = if may_wait { shard.spans.lock_soon() } else { shard.spans.try_lock() };
             let mut spans = spans.or_else(|| waits().then(|| shard.spans.lock()))?;
             let span = spans.alloc(shape, view)?;
-            self.admit(&mut spans, &span, shape.units);
+            self.admit(spans, &span, shape.units);
             Some(span)
         })
     }
 
     /// Accounts for the clean part of a span that has just been allocated from `spans`.
     #[inline]
-    fn admit(&self, spans: &mut Spans, span: &Span, units: usize) {
+    fn admit(&self, mut spans: HintedGuard<'_, Spans>, span: &Span, units: usize) {
         if span.clean_bytes > 0 {
             let start = Region::unit_of(span.memory);
             // SAFETY: the span is in use within a region.
@@ -105,7 +105,12 @@ impl Heap {
             let fresh = (start + units).saturating_sub(start.max(*untouched));
             *untouched = (start + units).max(*untouched);
             self.gain(span.clean_bytes, span.clean_bytes.saturating_sub(fresh * SPAN_UNIT));
-            spans.enter_frames(region, start..start + units, self.allows_huge_pages());
+            let huge = spans.enter_frames(region, start..start + units, || self.allows_huge_pages());
+            drop(spans);
+            if let Some(byte) = huge {
+                // SAFETY: the byte is in the span, which nobody uses yet.
+                unsafe { self.touch_huge_page(byte) };
+            }
         }
     }
 
@@ -118,11 +123,13 @@ impl Heap {
 
     pub(super) fn alloc_from_new_region(&self, own_shard: usize, shape: Shape) -> Option<Span> {
         let region = Region::map()?;
+        // SAFETY: it has just been mapped.
+        let is_huge = shape == PAGE && unsafe { self.enter_first_frame(own_shard, region) };
         let (index, mut spans) = self.lock_near(own_shard, |shard| &shard.spans);
         self.note_used(index);
         // SAFETY: it has just been mapped, and these are that shard's regions.
-        let span = unsafe { spans.add(index, region, shape, self.allows_huge_pages()) };
-        self.admit(&mut spans, &span, shape.units);
+        let span = unsafe { spans.add(index, region, shape, is_huge) };
+        self.admit(spans, &span, shape.units);
         Some(span)
     }
 
@@ -164,7 +171,7 @@ impl Heap {
             let Some(added) = spans.alloc_at(region, start + old..start + new) else {
                 return false;
             };
-            self.admit(&mut spans, &added, new - old);
+            self.admit(spans, &added, new - old);
         }
         // SAFETY: it is the caller's, and has this length now.
         unsafe { note_span(memory, new) };

@@ -145,7 +145,7 @@ impl Spans {
         self.regions[view as usize].occupied() as usize
     }
 
-    /// Adds a region, and allocates its first span.
+    /// Adds a region, and allocates its first span. If that is a page, the first frame has been entered.
     ///
     /// # Safety
     /// It has just been mapped, and `shard` is the one that these regions belong to.
@@ -154,15 +154,14 @@ impl Spans {
         shard: usize,
         region: Region,
         shape: Shape,
-        allows_huge: bool,
+        is_first_frame_huge: bool,
     ) -> Span {
         self.shard = Some(shard as u8);
-        let huge_frames = (shape == PAGE).then(|| self.enter_first_frame(region, allows_huge));
         // SAFETY: no other thread knows of it yet.
         unsafe { region.set_owner(shard) };
         let (state, free) = (self.state(region), View::Free as usize);
         (state.entered_frames, state.huge_frames) =
-            (huge_frames.is_some().into(), huge_frames.unwrap_or(0));
+            ((shape == PAGE).into(), is_first_frame_huge.into());
         state.units[free].set(USABLE);
         state.counts[free] = USABLE.len();
         self.place(region, View::Free, Some(TOP_RANK));

@@ -104,7 +104,7 @@ impl<C: Caches> Tiers<'_, C> {
         let heap = self.heap;
         let (slow_path, memory, bytes, dirty_bytes) = match Route::of(layout) {
             Route::Cached(class) => {
-                let cached = self.caches.cache().pop(class).map(|chunk| (chunk, usize::MAX));
+                let cached = self.caches.cache().pop_or_swap(class).map(|chunk| (chunk, usize::MAX));
                 return cached.or_else(|| self.slow_path().alloc(class));
             }
             Route::Uncached(shape) => {
@@ -207,7 +207,7 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
                 Route::Cached(class) => return self.slow_path().free(class, memory),
                 Route::Uncached(shape) => {
                     let slow_path = self.slow_path();
-                    heap.free_chunks(&mut [memory], shape.units);
+                    heap.free_chunk(memory, shape.units);
                     (slow_path, shape.units * CHUNK_UNIT)
                 }
                 Route::Span(shape) => {

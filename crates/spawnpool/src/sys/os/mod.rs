@@ -61,6 +61,21 @@ pub(crate) const REGION_BYTES: usize = if HAS_VIRTUAL_MEMORY { 16 << 20 } else {
 #[cfg(feature = "std")]
 pub(crate) const MISSING_TAIL_BYTES: usize = if HAS_VIRTUAL_MEMORY { 0 } else { 64 };
 
+/// Whether memory can move to another address without a copy, and have transparent huge pages.
+#[cfg(feature = "std")]
+pub(crate) const HAS_MOVABLE_PAGES: bool = cfg!(target_os = "linux") && HAS_VIRTUAL_MEMORY;
+
+/// How `move_pages` went.
+#[cfg(feature = "std")]
+#[cfg_attr(not(all(target_os = "linux", not(miri))), allow(dead_code, reason = "only Linux moves pages"))]
+pub(crate) enum Move {
+    Done,
+    /// Both ranges are as they were.
+    Refused,
+    /// It failed, and the destination may be another's by now. It must be neither used nor unmapped.
+    Lost,
+}
+
 /// Writes a line to standard error. There is nobody left to tell if that fails.
 #[cfg(feature = "std")]
 pub(crate) fn say(line: core::fmt::Arguments<'_>) {

@@ -3,6 +3,9 @@
 #![allow(unsafe_code)]
 
 use core::ptr::{NonNull, null_mut};
+use core::time::Duration;
+
+use super::Move;
 
 fn sysconf(name: libc::c_int) -> Option<usize> {
     // SAFETY: the call takes no pointers.
@@ -76,6 +79,59 @@ pub(crate) unsafe fn remap(memory: NonNull<u8>, old: usize, new: usize) -> Optio
     {
         let _ = (memory, old, new);
         None
+    }
+}
+
+/// Moves the memory behind one range to another, and unmaps the first.
+///
+/// # Safety
+/// Both are whole OS pages of mappings of ours that nothing uses, and the second is fresh.
+pub(crate) unsafe fn move_pages(from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> Move {
+    #[cfg(target_os = "linux")]
+    // SAFETY: both ranges are ours to replace. Afterwards `to` is only a hint, and only what that gives is unmapped.
+    unsafe {
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        if libc::mremap(from.as_ptr().cast(), bytes, bytes, flags, to.as_ptr()) != libc::MAP_FAILED {
+            return Move::Done;
+        }
+        // Older kernels unmap the destination, and only then find that the source is two mappings.
+        match map_at(to.as_ptr(), bytes, 0) {
+            Some(again) if again == to => Move::Refused,
+            elsewhere => {
+                elsewhere.inspect(|&memory| unmap(memory, bytes));
+                Move::Lost
+            }
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = (from, to, bytes);
+        Move::Refused
+    }
+}
+
+/// How long `work` holds the calling thread up. If the thread is preempted meanwhile, only its processor time counts.
+pub(crate) fn time_of(work: impl FnOnce()) -> Duration {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: zeroes are valid for both types, and the pointers are to our own variables.
+        let read = || unsafe {
+            let (mut usage, mut time) = core::mem::zeroed::<(libc::rusage, libc::timespec)>();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time);
+            (usage.ru_nivcsw, Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        };
+        let ((preemptions, processor_time), start) = (read(), std::time::Instant::now());
+        work();
+        match (start.elapsed(), read()) {
+            (elapsed, (later, _)) if later == preemptions => elapsed,
+            (_, (_, later)) => later.saturating_sub(processor_time),
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        work();
+        Duration::ZERO
     }
 }
 

@@ -110,6 +110,19 @@ pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Op
     None
 }
 
+/// Always declines.
+///
+/// # Safety
+/// It needs nothing, and is `unsafe` only to match the other systems.
+pub(crate) unsafe fn move_pages(_from: NonNull<u8>, _to: NonNull<u8>, _bytes: usize) -> super::Move {
+    super::Move::Refused
+}
+
+pub(crate) fn time_of(work: impl FnOnce()) -> core::time::Duration {
+    work();
+    core::time::Duration::ZERO
+}
+
 pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<bool> {
     None
 }

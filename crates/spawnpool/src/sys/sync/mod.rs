@@ -9,6 +9,8 @@ mod cursor;
 mod inspection;
 mod lock;
 #[cfg(feature = "std")]
+mod mailbox;
+#[cfg(feature = "std")]
 mod marks;
 #[allow(dead_code, reason = "not every system needs each")]
 mod once;
@@ -47,8 +49,9 @@ pub(crate) use window::{Window, full_fence, light_fence};
 pub(crate) use {
     inspection::{AtomicBits, AtomicBlock, Inspection},
     lock::{MutexGuard, signal_fence},
+    mailbox::MailboxSlots,
     marks::Marks,
-    scavenging::{Alerts, FastSection, OwnerSection},
+    scavenging::{Alerts, FastSection, OwnerSection, PublishedPointer},
     summary::Summary,
     window::HAS_PROCESS_FENCE,
 };

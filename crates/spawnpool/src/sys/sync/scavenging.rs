@@ -15,13 +15,37 @@
 //! Either the owner sees the alert, or the scavenger sees the shorter length or that it is busy.
 //! Pushes go on regardless, since they only add above the length.
 
-use crate::sys::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence};
-use crate::sys::sync::{PublishedWord, full_fence, light_fence};
+use crate::sys::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, compiler_fence};
+use crate::sys::sync::{full_fence, light_fence};
 
 const WANTED: u32 = 1;
 const TAKING: u32 = 2;
 /// The owner's own wish that each pop take the slow path.
 const EAGER: u32 = 4;
+
+/// The top of a stack. A scavenger that reads it also sees what the owner has pushed below it.
+pub(crate) struct PublishedPointer<T>(AtomicPtr<T>);
+
+impl<T> PublishedPointer<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(core::ptr::null_mut()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> *mut T {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, top: *mut T) {
+        self.0.store(top, Ordering::Release);
+    }
+
+    /// For a scavenger.
+    pub(crate) fn observe(&self) -> *mut T {
+        self.0.load(Ordering::Acquire)
+    }
+}
 
 pub(crate) struct Alerts {
     alerts: AtomicU32,
@@ -58,16 +82,15 @@ impl Alerts {
         Self { alerts: AtomicU32::new(0), busy: AtomicUsize::new(0) }
     }
 
-    /// Changes a state from `old` to `new`, which has one chunk less. Returns false, having changed
-    /// nothing, if there is an alert.
+    /// Lowers a stack's top by one from `old`. Returns false, having changed nothing, if there is an alert.
     #[inline(always)]
-    pub(crate) fn try_pop(&self, state: &PublishedWord, old: u32, new: u32) -> bool {
-        state.set(new);
+    pub(crate) fn try_pop<T>(&self, top: &PublishedPointer<T>, old: *mut T) -> bool {
+        top.set(old.wrapping_sub(1));
         compiler_fence(Ordering::SeqCst);
         let is_quiet = self.alerts.load(Ordering::Relaxed) == 0;
         if !is_quiet {
             crate::sys::unlikely();
-            state.set(old);
+            top.set(old);
         }
         is_quiet
     }

@@ -1,0 +1,75 @@
+//! Batches of chunks that other threads have freed, on their way to the shard that owns them.
+//!
+//! The sender copies the addresses and touches neither the chunks nor their pages. So it takes no lock, and the
+//! pages' bitmaps stay in the processor cache of the thread that allocates from them.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+
+use super::stretch::{MAX_STRETCHES, Stretch};
+use crate::raw::set_bits;
+use crate::sys::os;
+use crate::sys::sync::MailboxSlots;
+
+/// Without virtual memory they would be resident in every shard.
+const SLOTS: usize = if os::HAS_VIRTUAL_MEMORY { 16 } else { 0 };
+
+#[repr(C, align(64))]
+struct Parcel {
+    len: usize,
+    stretches: [MaybeUninit<Stretch>; MAX_STRETCHES],
+}
+
+#[repr(C, align(128))]
+pub(super) struct Mailbox {
+    slots: MailboxSlots,
+    parcels: [UnsafeCell<Parcel>; SLOTS],
+}
+
+// SAFETY: `slots` gives each parcel to one thread at a time.
+unsafe impl Sync for Mailbox {}
+// SAFETY: the chunks belong to the shard, not to a thread.
+unsafe impl Send for Mailbox {}
+
+impl Mailbox {
+    pub(super) const fn new() -> Self {
+        let parcels = [const { UnsafeCell::new(Parcel { len: 0, stretches: [MaybeUninit::zeroed(); MAX_STRETCHES] }) }; SLOTS];
+        Self { slots: MailboxSlots::new(), parcels }
+    }
+
+    /// Returns false, having done nothing, if there is no space.
+    #[inline]
+    pub(super) fn post(&self, stretches: &[Stretch]) -> bool {
+        let has_space = || stretches.len() <= MAX_STRETCHES;
+        let Some(slot) = has_space().then(|| self.slots.claim(SLOTS as u32)).flatten() else { return false };
+        // SAFETY: the parcel is ours until it is posted, and has space for them.
+        unsafe {
+            let parcel = self.parcels.get_unchecked(slot).get();
+            (*parcel).len = stretches.len();
+            let first = (&raw mut (*parcel).stretches).cast::<Stretch>();
+            first.copy_from_nonoverlapping(stretches.as_ptr(), stretches.len());
+        }
+        self.slots.post(slot);
+        true
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.slots.has_mail()
+    }
+
+    /// Hands each batch to `free`.
+    pub(super) fn collect(&self, mut free: impl FnMut(&mut [Stretch])) {
+        let posted = self.slots.take();
+        for slot in set_bits(posted.into()) {
+            // SAFETY: the parcel is ours until it is released, and `post` has written this much of it.
+            unsafe {
+                let parcel = &mut *self.parcels.get_unchecked(slot).get();
+                free(core::slice::from_raw_parts_mut(parcel.stretches.as_mut_ptr().cast(), parcel.len));
+            }
+        }
+        self.slots.release(posted);
+    }
+}

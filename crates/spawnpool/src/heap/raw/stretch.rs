@@ -1,0 +1,68 @@
+//! Freed chunks that are neighbours, which then cost their page no more than one.
+
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES};
+
+/// The stretches that are freed at once.
+pub(super) const MAX_STRETCHES: usize = 64;
+/// Looking for shorter ones costs more in the processor's wrong guesses than it saves.
+const LEAST_CHUNKS: usize = 8;
+
+/// One chunk or several in a row, within one page.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub(super) start: NonNull<u8>,
+    pub(super) units: usize,
+}
+
+/// Joins the first of `chunks`, which have `units` each, as far as they are in address order or its opposite. Gives
+/// the stretches, and the chunks that there was no space for.
+#[inline(always)]
+pub(super) fn join<'a, 'b>(
+    mut chunks: &'a [NonNull<u8>],
+    units: usize,
+    space: &'b mut [MaybeUninit<Stretch>; MAX_STRETCHES],
+) -> (&'b mut [Stretch], &'a [NonNull<u8>]) {
+    let (bytes, mut count) = (units * CHUNK_UNIT, 0);
+    while !chunks.is_empty() && count + LEAST_CHUNKS <= MAX_STRETCHES {
+        let in_order = chunks_in_order(chunks, bytes);
+        let (joined, rest) = chunks.split_at(in_order.unwrap_or(LEAST_CHUNKS).min(chunks.len()));
+        if let (Some(_), Some(&first), Some(&last)) = (in_order, joined.first(), joined.last()) {
+            space[count].write(Stretch { start: first.min(last), units: joined.len() * units });
+            count += 1;
+        } else {
+            for (slot, &start) in space[count..].iter_mut().zip(joined) {
+                slot.write(Stretch { start, units });
+            }
+            count += joined.len();
+        }
+        chunks = rest;
+    }
+    // SAFETY: the first `count` have been written.
+    (unsafe { core::slice::from_raw_parts_mut(space.as_mut_ptr().cast(), count) }, chunks)
+}
+
+/// How many of the first chunks follow one another within a page. `None` if they are plainly too few.
+#[inline(always)]
+fn chunks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> Option<usize> {
+    let [first, later] = [chunks.first()?, chunks.get(LEAST_CHUNKS - 1)?].map(|chunk| chunk.addr().get());
+    if first.abs_diff(later) != (LEAST_CHUNKS - 1) * bytes {
+        return None;
+    }
+    let (step, to_border) = match later > first {
+        true => (bytes, PAGE_BYTES - bytes - first % PAGE_BYTES),
+        false => (bytes.wrapping_neg(), first % PAGE_BYTES),
+    };
+    let in_page = &chunks[..chunks.len().min(1 + (to_border as u32 / bytes as u32) as usize)];
+    // How far each is from where it should be. With no early exit, a group takes a few vector instructions.
+    let error = |at: usize, chunk: &NonNull<u8>| chunk.addr().get() ^ first.wrapping_add(step.wrapping_mul(at));
+    let is_in_order = |(index, group): &(usize, &[NonNull<u8>; LEAST_CHUNKS])| {
+        (index * LEAST_CHUNKS..).zip(*group).fold(0, |sum, (at, chunk)| sum | error(at, chunk)) == 0
+    };
+    let whole = LEAST_CHUNKS * in_page.as_chunks().0.iter().enumerate().take_while(is_in_order).count();
+    Some(whole + (whole..).zip(&in_page[whole..]).take_while(|&(at, chunk)| error(at, chunk) == 0).count())
+}
