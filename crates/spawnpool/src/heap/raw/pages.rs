@@ -333,7 +333,11 @@ impl Pages {
     /// Each stretch is of chunks that are out, and are not used again.
     #[inline]
     pub(super) unsafe fn free(&mut self, stretches: &mut [Stretch], mut retire: impl FnMut(Page)) -> usize {
-        let (mut at, mut foreign) = (0, 0);
+        // The nodes of a tree are freed in no order, but near one another, so their bits can gather in a register.
+        // Among other chunks, the processor would often guess wrong where a word ends.
+        let word_of = |stretch: &Stretch| stretch.start.addr().get() / CHUNK_UNIT / 64;
+        let near_pairs = stretches.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
+        let (are_near, mut at, mut foreign) = (near_pairs.count() >= 6, 0, 0);
         while let Some(&first) = stretches.get(at) {
             at += 1;
             // SAFETY: a chunk that is out keeps its page.
@@ -351,17 +355,18 @@ impl Pages {
             } else {
                 bits.set(start..start + units);
             }
-            // The nodes of a tree are freed in no order, but near one another. Their bits gather in a register.
-            let (word_start, mut word) = (first.start.addr().get() / CHUNK_UNIT / 64 * 64, 0);
-            while let Some(next) = stretches.get(at)
-                && let offset = (next.start.addr().get() / CHUNK_UNIT).wrapping_sub(word_start)
-                && offset < 64
-                && offset + next.units <= 64
-            {
-                (word, units, at) = (word | ones(next.units) << offset, units + next.units, at + 1);
+            if are_near {
+                let mut word = 0;
+                while let Some(next) = stretches.get(at)
+                    && let offset = next.start.addr().get() / CHUNK_UNIT % 64
+                    && word_of(next) == word_of(&first)
+                    && offset + next.units <= 64
+                {
+                    (word, units, at) = (word | ones(next.units) << offset, units + next.units, at + 1);
+                }
+                invariant!(bits.word(start / 64) & word == 0, "a chunk is freed once");
+                *bits.word_mut(start / 64) |= word;
             }
-            invariant!(bits.word(start / 64) & word == 0, "a chunk is freed once");
-            *bits.word_mut(start / 64) |= word;
             state.until_wake -= units as i16;
             if state.until_wake <= 0 && self.wake(page) {
                 retire(page);
