@@ -48,7 +48,8 @@ pub(super) struct Limits {
     first: u16,
     /// With fewer chunks than this in a busy class, its stacks change places too often.
     pub(super) circulating: u16,
-    pub(super) batch: u16,
+    /// None for a span, since spans move one at a time.
+    batch: u16,
     pub(super) most: u16,
 }
 

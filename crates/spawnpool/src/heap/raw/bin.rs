@@ -1,19 +1,21 @@
 //! One class's chunks in a thread's cache.
 //!
 //! ```text
-//! ready   | c c c c . . . . |     allocations pop here
-//! freed   | c c . . . . . . |     frees push here; when `ready` runs out, the two change places
+//! ready   | c c c c . . . . |     allocations pop here, and Rust's frees push here
+//! freed   | c c . . . . . . |     C's frees push here; when `ready` runs out, the two change places
 //! ```
 //!
-//! With one stack, each allocation would have to wait until the free before it had found its class. With two, it
-//! reads nothing that a free writes. And since each stack moves one way only, its length counts its calls.
+//! C's `free` must look its class up, and with one stack the next allocation would have to wait for that. Rust
+//! gives the size, so it does better to have the chunk used again at once, while that is in the processor's cache.
+//!
+//! Only the pushes to `ready` are counted one by one. All other calls follow from how the lengths have changed.
 
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicPtr, AtomicU16, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, Ordering::Relaxed};
 
 use crate::sys::sync::{Alerts, PublishedPointer};
 use crate::sys::{invariant, prefetch};
@@ -25,14 +27,16 @@ type Slot = NonNull<u8>;
 pub(super) struct ChunkStack {
     /// One past the last slot in use.
     top: PublishedPointer<Slot>,
-    /// Where the fast path stops: the bottom of `ready`, or the capacity of `freed`.
-    limit: Cell<*mut Slot>,
     bottom: AtomicPtr<Slot>,
+    /// One past the last slot within the capacity.
+    limit: Cell<*mut Slot>,
     /// Its length when its calls were last added to the counts.
     settled_len: AtomicU16,
     /// A scavenger has freed the chunks below this.
     taken: AtomicU16,
     slot_count: AtomicU16,
+    /// The pushes to `ready` since it was settled. When they run over, the heap gets its tick.
+    pushes: AtomicU8,
 }
 
 impl ChunkStack {
@@ -44,6 +48,7 @@ impl ChunkStack {
             settled_len: AtomicU16::new(0),
             taken: AtomicU16::new(0),
             slot_count: AtomicU16::new(0),
+            pushes: AtomicU8::new(0),
         }
     }
 
@@ -62,12 +67,40 @@ impl ChunkStack {
         self.slots_below(self.top.get())
     }
 
-    /// How much longer it is than when it was settled. Any thread may ask.
-    fn growth(&self) -> isize {
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.top.get() == self.limit.get()
+    }
+
+    /// Its length when it was settled, and now. Any thread may ask.
+    fn lengths(&self) -> (usize, usize) {
+        let (settled, len) = (self.settled_len.load(Relaxed).into(), self.len());
         // Another thread can read one stack's top and the other's bottom while they change places.
-        let is_sound = |&len: &usize| len <= self.slot_count.load(Relaxed).into();
-        let growth = |len: usize| len.cast_signed() - self.settled_len.load(Relaxed) as isize;
-        Some(self.len()).filter(is_sound).map_or(0, growth)
+        (settled, if len <= self.slot_count.load(Relaxed).into() { len } else { settled })
+    }
+
+    /// The same for the owner, and the length counts as settled from now on.
+    #[inline(always)]
+    fn settle_length(&self) -> (usize, usize) {
+        let lengths = (self.settled_len.load(Relaxed).into(), self.len());
+        self.settled_len.store(lengths.1 as u16, Relaxed);
+        lengths
+    }
+
+    /// # Safety
+    /// As for `CacheBin::push`.
+    #[inline(always)]
+    unsafe fn push_if(&self, chunk: Slot, is_allowed: impl FnOnce() -> bool) -> bool {
+        let top = self.top.get();
+        let is_pushed = top != self.limit.get() && is_allowed();
+        if is_pushed {
+            // SAFETY: there are slots up to the limit.
+            unsafe {
+                top.write(chunk);
+                self.top.set(top.add(1));
+            }
+        }
+        is_pushed
     }
 
     /// For the owner, on a stack that is settled.
@@ -153,7 +186,7 @@ impl CacheBin {
     #[inline(always)]
     pub(super) fn pop(&self, alerts: &Alerts) -> Option<NonNull<u8>> {
         let top = self.ready.top.get();
-        if top == self.ready.limit.get() || !alerts.try_pop(&self.ready.top, top) {
+        if top == self.ready.bottom() || !alerts.try_pop(&self.ready.top, top) {
             return None;
         }
         // SAFETY: the slots below the top hold chunks, and there is one more in front of them.
@@ -164,29 +197,40 @@ impl CacheBin {
         }
     }
 
-    /// Returns false, having done nothing, if there is no space.
+    /// For a free that knows its size. Returns false, having done nothing, if there is no space or a tick is due.
     ///
     /// # Safety
     /// `chunk` is of this bin's class and heap, has its block's provenance, and is not used again.
     #[inline(always)]
     pub(super) unsafe fn push(&self, chunk: NonNull<u8>) -> bool {
-        let top = self.freed.top.get();
-        let has_space = top != self.freed.limit.get();
-        if has_space {
-            // SAFETY: there are slots up to the limit.
-            unsafe {
-                top.write(chunk);
-                self.freed.top.set(top.add(1));
-            }
-        }
-        has_space
+        let pushes = &self.ready.pushes;
+        let count = || pushes.load(Relaxed).checked_add(1).map(|count| pushes.store(count, Relaxed)).is_some();
+        // SAFETY: the caller gives up a chunk of this bin's class.
+        unsafe { self.ready.push_if(chunk, count) }
+    }
+
+    /// For one that has looked it up. Returns false, having done nothing, if there is no space.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[inline(always)]
+    pub(super) unsafe fn push_for_later(&self, chunk: NonNull<u8>) -> bool {
+        // SAFETY: the caller gives up a chunk of this bin's class.
+        unsafe { self.freed.push_if(chunk, || true) }
     }
 
     /// The pops and pushes since it was last settled. Any thread may ask, and gets the truth unless
     /// the owner is in a call.
     pub(super) fn unsettled(&self) -> (usize, usize) {
-        (self.ready.growth().min(0).unsigned_abs(), self.freed.growth().max(0).unsigned_abs())
+        calls(self.ready.pushes.load(Relaxed), self.ready.lengths(), self.freed.lengths())
     }
+}
+
+/// The pops and pushes, from the pushes to `ready` and each stack's lengths before and after.
+#[inline(always)]
+fn calls(pushes: u8, ready: (usize, usize), freed: (usize, usize)) -> (usize, usize) {
+    let pushes = usize::from(pushes);
+    ((ready.0 + pushes).saturating_sub(ready.1), pushes + freed.1.saturating_sub(freed.0))
 }
 
 /// These are for the owner, within its section. All but `settle` need a bin that is settled.
@@ -194,12 +238,9 @@ impl CacheBin {
     /// Gives the pops and pushes since the last such call.
     #[inline(always)]
     pub(super) fn settle(&self) -> (usize, usize) {
-        let [ready, freed] = self.stacks().map(|stack| {
-            let (len, settled) = (stack.len(), stack.settled_len.load(Relaxed));
-            stack.settled_len.store(len as u16, Relaxed);
-            len.wrapping_sub(settled.into())
-        });
-        (ready.wrapping_neg(), freed)
+        let pushes = self.ready.pushes.load(Relaxed);
+        self.ready.pushes.store(0, Relaxed);
+        calls(pushes, self.ready.settle_length(), self.freed.settle_length())
     }
 
     /// Makes the freed chunks the ready ones.
@@ -211,8 +252,7 @@ impl CacheBin {
         invariant!(self.unsettled() == (0, 0), "a bin is settled before its stacks change places");
         let (empty, full) = (self.ready.bottom(), self.freed.bottom());
         self.ready.set(full, self.freed.len());
-        self.ready.limit.set(full);
-        self.freed.limit.set(empty.wrapping_add(self.capacity()));
+        self.ready.limit.swap(&self.freed.limit);
         self.freed.set(empty, 0);
     }
 
@@ -221,7 +261,7 @@ impl CacheBin {
     pub(super) fn take(&self) -> Option<NonNull<u8>> {
         let top = self.ready.top.get();
         // SAFETY: the slots below the top hold chunks.
-        (top != self.ready.limit.get()).then(|| unsafe {
+        (top != self.ready.bottom()).then(|| unsafe {
             self.ready.top.set(top.sub(1));
             top.sub(1).read()
         })
@@ -262,14 +302,15 @@ impl CacheBin {
             }
             stack.slot_count.store(slot_count as u16, Relaxed);
             stack.set(bottom, len);
-            stack.limit.set(bottom);
         }
     }
 
     /// # Safety
     /// Each stack has that many slots, and no more chunks.
     pub(super) unsafe fn set_capacity(&self, capacity: usize) {
-        invariant!(self.freed.len() <= capacity, "a bin's chunks fit its capacity");
-        self.freed.limit.set(self.freed.bottom().wrapping_add(capacity));
+        for stack in self.stacks() {
+            invariant!(stack.len() <= capacity, "a bin's chunks fit its capacity");
+            stack.limit.set(stack.bottom().wrapping_add(capacity));
+        }
     }
 }

@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 use super::bin::{CacheBin, ChunkStack};
 use super::heap::Heap;
 use super::pages::Batch;
+use super::stretch::{MAX_STRETCHES, looks_in_order};
 use super::upkeep::Upkeep;
 use crate::heap::capacities::{Capacities, Miss, limits};
 use crate::heap::route::{CLASSES, HeapClass};
@@ -33,7 +34,7 @@ const SLOT_BYTES: usize = {
 };
 
 /// The calls between two ticks. They are the heap's only clock while the cache serves everything.
-const TICK_CALLS: usize = 512;
+const TICK_CALLS: usize = 500;
 
 /// It starts as all zeroes. One that is not open is both empty and full, and is only read.
 #[repr(C)]
@@ -129,15 +130,32 @@ impl Cache {
         self.calls.get().wrapping_sub(self.calls_at_tick.get()) >= TICK_CALLS
     }
 
-    /// Returns false, having done nothing, if there is no space.
+    /// Returns false, having done nothing, if the slow path is needed.
     ///
     /// # Safety
     /// `chunk` is of this class and of this cache's heap, has its block's provenance, and is not
     /// used again.
     #[inline(always)]
     pub(super) unsafe fn push(&self, class: HeapClass, chunk: NonNull<u8>) -> bool {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the bin is that of the chunk's class.
         unsafe { self.bin(class).push(chunk) }
+    }
+
+    /// The same for a free that has had to look its class up.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[cfg(feature = "__unsized")]
+    #[inline(always)]
+    pub(super) unsafe fn push_for_later(&self, class: HeapClass, chunk: NonNull<u8>) -> bool {
+        // SAFETY: the bin is that of the chunk's class.
+        unsafe { self.bin(class).push_for_later(chunk) }
+    }
+
+    /// Whether it is `push_for_later` that has no space, and not `push`.
+    #[inline(always)]
+    pub(super) fn is_full_for_later(&self, class: HeapClass) -> bool {
+        self.bin(class).freed.is_full() && self.bin(class).capacity() > 0
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -300,7 +318,7 @@ impl<'a> SlowPath<'a> {
         Some(block)
     }
 
-    /// For when `push` fails.
+    /// For when either push fails.
     ///
     /// # Safety
     /// As for `push`.
@@ -308,8 +326,13 @@ impl<'a> SlowPath<'a> {
         // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
         unsafe {
             if let Some(cache) = self.cache() {
-                cache.make_space(self.heap, class);
-                if cache.push(class, chunk) {
+                let (bin, is_for_later) = (cache.settle(class), cache.is_full_for_later(class));
+                let stack = if is_for_later { &bin.freed } else { &bin.ready };
+                if stack.is_full() {
+                    cache.make_space(self.heap, class, stack);
+                }
+                let is_pushed = if is_for_later { bin.push_for_later(chunk) } else { bin.push(chunk) };
+                if is_pushed {
                     return self.count(CallCounts::ZERO);
                 }
             }
@@ -411,16 +434,16 @@ impl Cache {
         self.capacities.note_taken(class, bin.ready.len() as i16);
     }
 
-    /// Lets a bin take another freed chunk, if it may have any.
+    /// Lets a stack that is settled and full take another chunk, if its class may have any.
     #[inline]
-    fn make_space(&self, heap: &Heap, class: HeapClass) {
-        let bin = self.settle(class);
+    fn make_space(&self, heap: &Heap, class: HeapClass, stack: &ChunkStack) {
         let capacity = self.capacity_after(heap, class, Miss::Full);
-        if bin.freed.len() >= capacity {
-            // Spans go one at a time too, or each would be allocated again one at a time.
-            let batch = if class.is_span() { 1 } else { self.capacities.batch(class, capacity) };
-            let (kept, sender) = (capacity.saturating_sub(batch), Some(self.own_shard.get()));
-            self.flush(heap, class, &bin.freed, kept, sender);
+        if stack.len() >= capacity {
+            // SAFETY: this is the owner.
+            let is_in_order = looks_in_order(unsafe { stack.chunks() }, class.bytes());
+            let most = if is_in_order { usize::MAX } else { MAX_STRETCHES };
+            let kept = capacity.saturating_sub(self.capacities.batch(class, capacity).clamp(1, most));
+            self.flush(heap, class, stack, kept, Some(self.own_shard.get()));
         }
         self.resize(heap, class, capacity);
     }

@@ -108,7 +108,7 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     pub unsafe fn push(&self, memory: *mut u8) -> bool {
         // SAFETY: a block in a region is in use, and its extent gives its class.
-        unsafe { class_of(memory).is_some_and(|class| self.push_in(class, memory)) }
+        unsafe { class_of(memory).is_some_and(|class| self.push_for_later(class, memory)) }
     }
 
     /// The same for a small chunk that is probably of `size`. It is quicker, since the processor need
@@ -119,7 +119,7 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
         // SAFETY: a block in a region is in use, and has this class if its extent says so.
-        let push = |class| unsafe { class_of(memory) == Some(class) && self.push_in(class, memory) };
+        let push = |class| unsafe { class_of(memory) == Some(class) && self.push_for_later(class, memory) };
         HeapClass::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
@@ -131,15 +131,15 @@ impl<'a> ThreadCache<'a> {
     pub unsafe fn push_small(&self, memory: *mut u8, bytes: usize) -> bool {
         // SAFETY: its size gives its class.
         HeapClass::small(bytes, CHUNK_UNIT)
-            .is_some_and(|class| unsafe { self.push_in(class, memory) })
+            .is_some_and(|class| unsafe { self.push_for_later(class, memory) })
     }
 
     /// # Safety
     /// `memory` is a block of this class that is not used again.
     #[inline(always)]
-    unsafe fn push_in(&self, class: HeapClass, memory: *mut u8) -> bool {
+    unsafe fn push_for_later(&self, class: HeapClass, memory: *mut u8) -> bool {
         // SAFETY: a block is not null.
-        unsafe { self.0.push(class, with_block_provenance(NonNull::new_unchecked(memory))) }
+        unsafe { self.0.push_for_later(class, with_block_provenance(NonNull::new_unchecked(memory))) }
     }
 
     /// Resizes within the cache. `None`, with the block untouched, if that takes more.
@@ -159,7 +159,7 @@ impl<'a> ThreadCache<'a> {
             }
             let moved = self.0.pop_or_swap(to)?;
             moved.copy_from_nonoverlapping(memory, from.bytes().min(to.bytes()));
-            if !self.push_in(from, memory.as_ptr()) {
+            if !self.push_for_later(from, memory.as_ptr()) {
                 self.0.enter(&HEAP).free(from, with_block_provenance(memory));
             }
             Some(moved)

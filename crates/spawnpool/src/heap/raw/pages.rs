@@ -19,7 +19,7 @@ use core::ptr::NonNull;
 use super::extents::ClassMarks;
 use super::lists::Lists;
 use super::region::{ChunkBits, Page, PageState};
-use super::stretch::Stretch;
+use super::stretch::{MAX_STRETCHES, Stretch};
 use crate::heap::route::{CHUNK_CLASSES, CHUNK_UNIT, HeapClass, PAGE_BYTES, Shape};
 use crate::sys::{invariant, os};
 
@@ -63,6 +63,8 @@ pub(super) struct Batch<'a> {
     slots: &'a mut [MaybeUninit<NonNull<u8>>],
     /// The slots before this one are still empty.
     missing: usize,
+    /// How many more holes it may take chunks from.
+    holes_left: usize,
     pub(super) shape: Shape,
     pub(super) cursor: usize,
     /// A class that is little used. Its own cursor serves it only from pages that it has already.
@@ -78,7 +80,7 @@ impl<'a> Batch<'a> {
         shape: Shape,
         cursor: usize,
     ) -> Self {
-        Self { missing: slots.len(), slots, shape, cursor, quiet_class: None, is_last_resort: false }
+        Self { missing: slots.len(), holes_left: MAX_STRETCHES, slots, shape, cursor, quiet_class: None, is_last_resort: false }
     }
 
     #[inline(always)]
@@ -181,7 +183,7 @@ impl Pages {
                 self.begin(cursor, page);
             }
             self.cut(cursor, batch);
-            if batch.missing == 0 {
+            if batch.missing == 0 || batch.holes_left == 0 {
                 break;
             }
             self.pass(cursor);
@@ -258,7 +260,7 @@ impl Pages {
             (batch.shape, usize::from(position), batch.missing);
         // SAFETY: the page is ours, and `&mut self` shows that its lock is held.
         let marks = unsafe { ClassMarks::of(page, shape) };
-        while missing > 0 {
+        while missing > 0 && batch.holes_left > 0 {
             let hole = bits.first_set(position..PAGE_UNITS);
             if hole == PAGE_UNITS {
                 break;
@@ -282,6 +284,7 @@ impl Pages {
                 // SAFETY: these units are free, and within the bounds that the marks gave.
                 unsafe { marks.note_chunks(bits, start..position) };
                 bits.clear(start..position);
+                batch.holes_left -= 1;
             }
             skipped += (end - hole - (position - start)) as u16;
             // Only what this class could have used counts, or it would be sent to the same page again.

@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES};
 
-/// The stretches that are freed at once.
+/// The most stretches that move to or from the pages at once, which bounds the time of a call.
 pub(super) const MAX_STRETCHES: usize = 64;
 /// Looking for shorter ones costs more in the processor's wrong guesses than it saves.
 const LEAST_CHUNKS: usize = 8;
@@ -46,13 +46,19 @@ pub(super) fn join<'a, 'b>(
     (unsafe { core::slice::from_raw_parts_mut(space.as_mut_ptr().cast(), count) }, chunks)
 }
 
+/// A quick guess at whether the first chunks, of `bytes` each, are a stretch.
+#[inline(always)]
+pub(super) fn looks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> bool {
+    chunks.first_chunk().is_some_and(|[first, .., last]: &[_; LEAST_CHUNKS]| {
+        first.addr().get().abs_diff(last.addr().get()) == (LEAST_CHUNKS - 1) * bytes
+    })
+}
+
 /// How many of the first chunks follow one another within a page. `None` if they are plainly too few.
 #[inline(always)]
 fn chunks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> Option<usize> {
-    let [first, later] = [chunks.first()?, chunks.get(LEAST_CHUNKS - 1)?].map(|chunk| chunk.addr().get());
-    if first.abs_diff(later) != (LEAST_CHUNKS - 1) * bytes {
-        return None;
-    }
+    looks_in_order(chunks, bytes).then_some(())?;
+    let [first, later] = [0, LEAST_CHUNKS - 1].map(|at| chunks[at].addr().get());
     let (step, to_border) = match later > first {
         true => (bytes, PAGE_BYTES - bytes - first % PAGE_BYTES),
         false => (bytes.wrapping_neg(), first % PAGE_BYTES),

@@ -203,8 +203,13 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
         // SAFETY: the layout leads to the tier that gave the memory.
         let (slow_path, bytes) = unsafe {
             match Route::of(layout) {
-                Route::Cached(class) if self.caches.cache().push(class, memory) => return,
-                Route::Cached(class) => return self.slow_path().free(class, memory),
+                Route::Cached(class) => {
+                    let cache = self.caches.cache();
+                    if cache.is_full_for_later(class) || !cache.push(class, memory) {
+                        cache.enter(heap).free(class, memory);
+                    }
+                    return;
+                }
                 Route::Uncached(shape) => {
                     let slow_path = self.slow_path();
                     heap.free_chunk(memory, shape.units);
