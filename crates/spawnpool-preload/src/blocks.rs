@@ -98,7 +98,9 @@ pub(crate) fn alloc(size: usize) -> *mut u8 {
 
 #[inline(always)]
 pub(crate) fn alloc_zeroed(size: usize) -> *mut u8 {
-    let Some(chunk) = tls::quick_cache().pop_any(size) else { return alloc_slow(size, ALIGN, true) };
+    let Some(chunk) = tls::quick_cache().pop_any(size) else {
+        return alloc_slow(size, ALIGN, true);
+    };
     // SAFETY: it is fresh, and this large.
     unsafe { chunk.write_bytes(0, size) };
     chunk.as_ptr()

@@ -113,7 +113,8 @@ struct History {
     calls_apart: u32,
 }
 
-const NO_HISTORY: History = History { last: None, in_a_row: 0, taken: 0, missed_at: 0, calls_apart: 0 };
+const NO_HISTORY: History =
+    History { last: None, in_a_row: 0, taken: 0, missed_at: 0, calls_apart: 0 };
 
 pub(super) struct Capacities {
     histories: [Cell<History>; CLASSES],
@@ -187,19 +188,27 @@ impl Capacities {
         let in_a_row =
             if history.last == Some(miss) { history.in_a_row.saturating_add(1) } else { 1 };
         let (missed_at, last) = (calls as u32, Some(miss));
-        let apart = if history.last.is_some() { missed_at.wrapping_sub(history.missed_at) } else { 0 };
+        let apart =
+            if history.last.is_some() { missed_at.wrapping_sub(history.missed_at) } else { 0 };
         let calls_apart = match history.calls_apart {
             0 => apart,
             average => average - average / 4 + apart / 4,
         };
-        self.histories[class.index()].set(History { last, in_a_row, missed_at, calls_apart, ..history });
+        self.histories[class.index()].set(History {
+            last,
+            in_a_row,
+            missed_at,
+            calls_apart,
+            ..history
+        });
         self.note_use(class);
 
         let has_turned = history.last.is_some_and(|last| last != miss);
         let if_worth_it = |grown: usize| {
             let cost = ((grown - capacity) * class.bytes()) as u64 * u64::from(calls_apart);
             // One cached span also keeps the free memory around it from merging.
-            let saving = if class.is_span() { MISS_IN_CHUNKS / 4 } else { MISS_IN_CHUNKS + capacity / 2 };
+            let saving =
+                if class.is_span() { MISS_IN_CHUNKS / 4 } else { MISS_IN_CHUNKS + capacity / 2 };
             if cost <= WORTH_GROWING * saving as u64 { grown } else { capacity }
         };
         let wanted = if capacity < first {
@@ -238,7 +247,12 @@ impl Capacities {
 
     /// The capacity that a class in use should have after a sweep. While the allowance is nearly spent, every
     /// borrower gives some back, and the threads that work hardest win it first.
-    pub(super) fn after_sweep(&self, allowance: &CacheAllowance, class: HeapClass, capacity: usize) -> usize {
+    pub(super) fn after_sweep(
+        &self,
+        allowance: &CacheAllowance,
+        class: HeapClass,
+        capacity: usize,
+    ) -> usize {
         match self.has_borrowed() && allowance.is_nearly_spent() {
             true => self.change(allowance, class, capacity, capacity - capacity / 4),
             false => capacity,
@@ -263,7 +277,13 @@ impl Capacities {
     }
 
     /// Gives `new`, or `old` if there is no memory for more.
-    fn change(&self, allowance: &CacheAllowance, class: HeapClass, old: usize, new: usize) -> usize {
+    fn change(
+        &self,
+        allowance: &CacheAllowance,
+        class: HeapClass,
+        old: usize,
+        new: usize,
+    ) -> usize {
         let bytes = self.bytes.get() - old * class.bytes() + new * class.bytes();
         let needed = bytes.saturating_sub(OWN_BYTES).next_multiple_of(BORROWING_STEP);
         let borrowed = self.borrowed.get();

@@ -163,7 +163,10 @@ fn aligned_units_come_from_the_shortest_run_that_has_one_and_leave_its_ends() {
     let mut ranges = std::boxed::Box::new(FreeRanges::new());
     let freed = [(1..19, 1), (25..44, 1), (44..63, 2), (75..200, 1)];
     assert!(freed.into_iter().all(|(range, window)| ranges.add(range, window).is_none()));
-    assert_eq!([20, 20, 20].map(|most| ranges.take_aligned(most, 10)), [30..50, 50..60, 80..100].map(Some));
+    assert_eq!(
+        [20, 20, 20].map(|most| ranges.take_aligned(most, 10)),
+        [30..50, 50..60, 80..100].map(Some)
+    );
     assert!(ranges.runs().eq([1..19, 25..30, 60..63, 75..80, 100..200]));
     assert_eq!([500; 2].map(|most| ranges.take_aligned(most, 10)), [Some(100..200), None]);
 }

@@ -44,7 +44,8 @@ impl Stalls {
         if time < STALL {
             return self.last_pause.store(last_pause - last_pause.div_ceil(16), Relaxed);
         }
-        let least = usize::try_from(time.as_millis()).map_or(usize::MAX, |ms| ms.saturating_mul(PAUSE_FACTOR));
+        let least = usize::try_from(time.as_millis())
+            .map_or(usize::MAX, |ms| ms.saturating_mul(PAUSE_FACTOR));
         let pause = least.max(last_pause * BACK_OFF).min(MAX_PAUSE_MS);
         self.paused_at.store(now, Relaxed);
         self.pause.store(pause, Relaxed);

@@ -23,9 +23,9 @@ pub(crate) mod sync;
 #[allow(unreachable_pub, reason = "parts of it are public only for the `malloc` replacement")]
 pub(crate) mod thread;
 
-pub(crate) use cpu::{prefetch, relax, unlikely};
 #[cfg(feature = "std")]
 pub(crate) use cpu::prefetch_value;
+pub(crate) use cpu::{prefetch, relax, unlikely};
 pub(crate) use invariant::invariant;
 
 /// The number of the built-in budget. No budget has 0.

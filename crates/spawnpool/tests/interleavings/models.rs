@@ -1,4 +1,5 @@
 use std::ptr::NonNull;
+use std::ptr::without_provenance_mut;
 
 use loom::cell::Cell;
 use loom::thread;
@@ -402,13 +403,13 @@ fn a_spin_lock_excludes_and_hands_over_what_was_written() {
 }
 
 /// A stack of two chunks: its alerts, its length, how many a scavenger has taken, and each one's uses.
-type Stack = (Alerts, PublishedWord, Cell<usize>, [Cell<usize>; 2]);
+type Stack = (Alerts, PublishedPointer<u8>, Cell<usize>, [Cell<usize>; 2]);
 
 fn stack() -> Stack {
     let alerts = used(Alerts::new(), |alerts| drop(alerts.enter()));
     (
         alerts,
-        used(PublishedWord::new(0), |state| state.set(2)),
+        used(PublishedPointer::new(), |top| top.set(without_provenance_mut(2))),
         Cell::new(0),
         [Cell::new(0), Cell::new(0)],
     )
@@ -423,23 +424,44 @@ fn a_chunk_goes_to_its_owner_or_to_a_scavenger_and_never_to_both() {
                 alerts.ask();
                 fence_all_threads();
                 return alerts.scavenge(|| {
-                    taken.set(state.observe() as usize);
+                    taken.set(state.observe().addr());
                     uses[..taken.get()].iter().for_each(|chunk| _ = add_one(chunk));
                 });
             }
-            if alerts.try_pop(state, 2, 1) {
+            if alerts.try_pop(state, without_provenance_mut(2)) {
                 add_one(&uses[1]);
             }
             if let Some(_section) = alerts.enter() {
-                uses[taken.replace(0)..state.get() as usize]
+                uses[taken.replace(0)..state.get().addr()]
                     .iter()
                     .for_each(|chunk| _ = add_one(chunk));
-                state.set(0);
+                state.set(without_provenance_mut(0));
             }
         },
         |(_, state, taken, uses), _| {
-            let is_cached = |chunk| (taken.get()..state.get() as usize).contains(&chunk);
+            let is_cached = |chunk| (taken.get()..state.get().addr()).contains(&chunk);
             assert!((0..2).all(|chunk| uses[chunk].get() + usize::from(is_cached(chunk)) == 1));
+        },
+    );
+}
+
+/// Each thread posts to the one slot if it is free, and then collects. The cell counts its uses.
+#[test]
+fn a_slot_of_a_mailbox_is_with_one_thread_at_a_time_and_no_mail_is_lost() {
+    race(
+        || (used(MailboxSlots::new(), |slots| slots.release(slots.take())), Cell::new(0)),
+        |(slots, parcel), _| {
+            let posted = slots.claim(1).map(|slot| (add_one(parcel), slots.post(slot)));
+            let taken = slots.take();
+            if taken != 0 {
+                add_one(parcel);
+                slots.release(taken);
+            }
+            usize::from(posted.is_some())
+        },
+        |(slots, parcel), posts| {
+            let posts: usize = posts.iter().sum();
+            assert!(posts > 0 && parcel.get() == 2 * posts && !slots.has_mail());
         },
     );
 }

@@ -30,8 +30,8 @@ mod turnstile;
 mod window;
 
 pub(crate) use {
-    counter::*, cursor::*, inspection::*, lock::*, mailbox::*, marks::*, once::*, queue::*, records::*,
-    references::*, scavenging::*, summary::*, turnstile::*, window::*,
+    counter::*, cursor::*, inspection::*, lock::*, mailbox::*, marks::*, once::*, queue::*,
+    records::*, references::*, scavenging::*, summary::*, turnstile::*, window::*,
 };
 
 fn alone(test: fn()) {

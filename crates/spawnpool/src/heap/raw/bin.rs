@@ -204,7 +204,9 @@ impl CacheBin {
     #[inline(always)]
     pub(super) unsafe fn push(&self, chunk: NonNull<u8>) -> bool {
         let pushes = &self.ready.pushes;
-        let count = || pushes.load(Relaxed).checked_add(1).map(|count| pushes.store(count, Relaxed)).is_some();
+        let count = || {
+            pushes.load(Relaxed).checked_add(1).map(|count| pushes.store(count, Relaxed)).is_some()
+        };
         // SAFETY: the caller gives up a chunk of this bin's class.
         unsafe { self.ready.push_if(chunk, count) }
     }

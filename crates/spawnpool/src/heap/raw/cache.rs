@@ -331,7 +331,8 @@ impl<'a> SlowPath<'a> {
                 if stack.is_full() {
                     cache.make_space(self.heap, class, stack);
                 }
-                let is_pushed = if is_for_later { bin.push_for_later(chunk) } else { bin.push(chunk) };
+                let is_pushed =
+                    if is_for_later { bin.push_for_later(chunk) } else { bin.push(chunk) };
                 if is_pushed {
                     return self.count(CallCounts::ZERO);
                 }
@@ -380,7 +381,11 @@ impl<'a> SlowPath<'a> {
         for class in HeapClass::all() {
             if capacities.take_use(class) {
                 let capacity = cache.bin(class).capacity();
-                cache.resize(heap, class, capacities.after_sweep(&heap.cache_allowance, class, capacity));
+                cache.resize(
+                    heap,
+                    class,
+                    capacities.after_sweep(&heap.cache_allowance, class, capacity),
+                );
             } else {
                 cache.forget(heap, class);
             }
@@ -442,7 +447,8 @@ impl Cache {
             // SAFETY: this is the owner.
             let is_in_order = looks_in_order(unsafe { stack.chunks() }, class.bytes());
             let most = if is_in_order { usize::MAX } else { MAX_STRETCHES };
-            let kept = capacity.saturating_sub(self.capacities.batch(class, capacity).clamp(1, most));
+            let kept =
+                capacity.saturating_sub(self.capacities.batch(class, capacity).clamp(1, most));
             self.flush(heap, class, stack, kept, Some(self.own_shard.get()));
         }
         self.resize(heap, class, capacity);
@@ -450,7 +456,14 @@ impl Cache {
 
     /// Frees the oldest chunks of a stack that is settled. `sender` is as for `Heap::free_of_class`.
     #[inline]
-    fn flush(&self, heap: &Heap, class: HeapClass, stack: &ChunkStack, kept: usize, sender: Option<usize>) {
+    fn flush(
+        &self,
+        heap: &Heap,
+        class: HeapClass,
+        stack: &ChunkStack,
+        kept: usize,
+        sender: Option<usize>,
+    ) {
         stack.flush(kept, |chunks| {
             self.capacities.note_taken(class, -(chunks.len() as i16));
             // SAFETY: a bin holds free chunks of its class and heap.

@@ -19,7 +19,6 @@ use crate::sys::os;
 /// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
 const WORTH_BORROWING: usize = 16;
 
-
 impl Heap {
     /// Fills at least one slot of the batch, unless memory has run out.
     #[inline]
@@ -174,7 +173,9 @@ impl Heap {
     fn free_mail(&self, shard: &Shard, pages: &mut Pages) {
         if shard.mailbox.has_mail() {
             // SAFETY: only free chunks of this shard are posted.
-            shard.mailbox.collect(|stretches| _ = unsafe { pages.free(stretches, |page| self.retire(page)) });
+            shard.mailbox.collect(|stretches| {
+                _ = unsafe { pages.free(stretches, |page| self.retire(page)) }
+            });
         }
     }
 

@@ -88,7 +88,9 @@ pub(super) fn regions() -> impl Iterator<Item = NonNull<u8>> {
 #[inline(always)]
 unsafe fn mark_of(memory: NonNull<u8>) -> *mut u8 {
     // SAFETY: memory in use keeps its region mapped, and the table covers all of that.
-    unsafe { Region::of(memory).extents().cast::<u8>().add(memory.addr().get() % REGION_BYTES / LINE) }
+    unsafe {
+        Region::of(memory).extents().cast::<u8>().add(memory.addr().get() % REGION_BYTES / LINE)
+    }
 }
 
 /// # Safety
@@ -116,7 +118,11 @@ impl ClassMarks {
         let class = HeapClass::of_chunks(shape);
         // SAFETY: a page is in use within its region.
         let first = unsafe { mark_of(page.start()) };
-        Self { first, mark: class.map_or(ODD_CHUNK, |class| class.index() as u8), units: shape.units }
+        Self {
+            first,
+            mark: class.map_or(ODD_CHUNK, |class| class.index() as u8),
+            units: shape.units,
+        }
     }
 
     #[inline(always)]
@@ -161,7 +167,10 @@ impl ClassMarks {
         // SAFETY: only the marks of lines that are all free are written, and nobody reads those.
         unsafe {
             if self.units < LONG_UNITS && units.len() > 2 * self.units {
-                let (start, end) = (first + usize::from(!Self::is_free(free, first)), last + usize::from(has_last));
+                let (start, end) = (
+                    first + usize::from(!Self::is_free(free, first)),
+                    last + usize::from(has_last),
+                );
                 return self.first.add(start).write_bytes(self.mark, end.saturating_sub(start));
             }
             // A hole that is used again has its marks, and writing them would take them from other threads' caches.

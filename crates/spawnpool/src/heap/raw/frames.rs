@@ -15,7 +15,7 @@ use crate::sys::os;
 
 const FRAME_UNITS: usize = FRAME_BYTES / SPAN_UNIT;
 /// Huge pages add up to 2 MiB to a heap, so a small one goes without.
-const HUGE_PAGES_FROM: usize = 8 << 20;
+const HUGE_PAGES_FROM: usize = 7 << 20;
 
 fn frames_of(units: &Range<usize>) -> Range<usize> {
     const { assert!(REGION_BYTES / FRAME_BYTES <= u8::BITS as usize) };
@@ -90,12 +90,15 @@ impl Spans {
             let (can_be_huge, usable) = (frame > 0, usable_units(frame));
             let is_huge = if units.len() == PAGE.units && units.start.is_multiple_of(PAGE.align) {
                 self.density.enter_by_page() && can_be_huge && allows_huge()
-            } else if USABLE.end - units.end < units.len() && usable.end > units.end + FRAME_UNITS / 4 {
+            } else if USABLE.end - units.end < units.len()
+                && usable.end > units.end + FRAME_UNITS / 4
+            {
                 // The region has no room for another span like it, so much of the frame may never be used.
                 false
             } else {
                 let usable = address(usable.start)..address(usable.end);
-                allows_huge() && self.density.enter_by_span(address(units.start), usable, can_be_huge)
+                allows_huge()
+                    && self.density.enter_by_span(address(units.start), usable, can_be_huge)
             };
             let state = self.state(region);
             state.entered_frames |= 1 << frame;

@@ -124,7 +124,9 @@ impl MappedBlocks<'_> {
     fn allocate(self, layout: Layout, zeroed: bool, may_gather: bool) -> Option<NonNull<u8>> {
         let (size, align) = (layout.size(), layout.align());
         let bytes = rounded(size, align)?;
-        let best_fit = |free: &mut FreeRanges| Some(free.take_best_fit(bytes, align)?).map(|start| start..start + bytes);
+        let best_fit = |free: &mut FreeRanges| {
+            Some(free.take_best_fit(bytes, align)?).map(|start| start..start + bytes)
+        };
         let (start, used) = match self.reuse(bytes, best_fit) {
             Some(range) => (range.start, bytes),
             None => {
@@ -142,7 +144,8 @@ impl MappedBlocks<'_> {
             let (memory, mut fresh) = (pointer_to(start), used.min(size));
             if zeroed && fresh > 0 {
                 // Writing zeroes would touch pages that the program may never use.
-                let is_used = [fresh, fresh / 2].iter().all(|end| is_used_before(start, start + end));
+                let is_used =
+                    [fresh, fresh / 2].iter().all(|end| is_used_before(start, start + end));
                 match !is_used && os::discard(memory, used) {
                     true => fresh = 0,
                     false => memory.write_bytes(0, fresh),
@@ -182,7 +185,8 @@ impl MappedBlocks<'_> {
     unsafe fn gather(self, mapping: Range<usize>) -> Option<usize> {
         let mut to = mapping.start;
         while to < mapping.end
-            && let Some(frames) = self.reuse(FRAME_BYTES, |free| free.take_aligned(mapping.end - to, FRAME_BYTES))
+            && let Some(frames) =
+                self.reuse(FRAME_BYTES, |free| free.take_aligned(mapping.end - to, FRAME_BYTES))
         {
             // One at a time, since older kernels move from one mapping only.
             for from in frames.clone().step_by(FRAME_BYTES) {
@@ -283,8 +287,9 @@ impl MappedBlocks<'_> {
     ) -> Option<NonNull<u8>> {
         let (start, align) = (memory.addr().get(), layout.align());
         let (old, new) = (rounded(layout.size(), align)?, rounded(size, align)?);
-        let take =
-            |free: &mut FreeRanges| free.take_at(start + old, new - old).then_some(start + old..start + new);
+        let take = |free: &mut FreeRanges| {
+            free.take_at(start + old, new - old).then_some(start + old..start + new)
+        };
         // SAFETY: the block is the caller's, and has `old` bytes. A new one is apart from it.
         unsafe {
             if new < old {

@@ -35,7 +35,9 @@ unsafe impl Send for Mailbox {}
 
 impl Mailbox {
     pub(super) const fn new() -> Self {
-        let parcels = [const { UnsafeCell::new(Parcel { len: 0, stretches: [MaybeUninit::zeroed(); MAX_STRETCHES] }) }; SLOTS];
+        let parcels = [const {
+            UnsafeCell::new(Parcel { len: 0, stretches: [MaybeUninit::zeroed(); MAX_STRETCHES] })
+        }; SLOTS];
         Self { slots: MailboxSlots::new(), parcels }
     }
 
@@ -43,7 +45,9 @@ impl Mailbox {
     #[inline]
     pub(super) fn post(&self, stretches: &[Stretch]) -> bool {
         let has_space = || stretches.len() <= MAX_STRETCHES;
-        let Some(slot) = has_space().then(|| self.slots.claim(SLOTS as u32)).flatten() else { return false };
+        let Some(slot) = has_space().then(|| self.slots.claim(SLOTS as u32)).flatten() else {
+            return false;
+        };
         // SAFETY: the parcel is ours until it is posted, and has space for them.
         unsafe {
             let parcel = self.parcels.get_unchecked(slot).get();
@@ -67,7 +71,10 @@ impl Mailbox {
             // SAFETY: the parcel is ours until it is released, and `post` has written this much of it.
             unsafe {
                 let parcel = &mut *self.parcels.get_unchecked(slot).get();
-                free(core::slice::from_raw_parts_mut(parcel.stretches.as_mut_ptr().cast(), parcel.len));
+                free(core::slice::from_raw_parts_mut(
+                    parcel.stretches.as_mut_ptr().cast(),
+                    parcel.len,
+                ));
             }
         }
         self.slots.release(posted);

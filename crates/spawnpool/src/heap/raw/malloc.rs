@@ -119,7 +119,9 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
         // SAFETY: a block in a region is in use, and has this class if its extent says so.
-        let push = |class| unsafe { class_of(memory) == Some(class) && self.push_for_later(class, memory) };
+        let push = |class| unsafe {
+            class_of(memory) == Some(class) && self.push_for_later(class, memory)
+        };
         HeapClass::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
@@ -139,7 +141,9 @@ impl<'a> ThreadCache<'a> {
     #[inline(always)]
     unsafe fn push_for_later(&self, class: HeapClass, memory: *mut u8) -> bool {
         // SAFETY: a block is not null.
-        unsafe { self.0.push_for_later(class, with_block_provenance(NonNull::new_unchecked(memory))) }
+        unsafe {
+            self.0.push_for_later(class, with_block_provenance(NonNull::new_unchecked(memory)))
+        }
     }
 
     /// Resizes within the cache. `None`, with the block untouched, if that takes more.

@@ -80,7 +80,15 @@ impl<'a> Batch<'a> {
         shape: Shape,
         cursor: usize,
     ) -> Self {
-        Self { missing: slots.len(), holes_left: MAX_STRETCHES, slots, shape, cursor, quiet_class: None, is_last_resort: false }
+        Self {
+            missing: slots.len(),
+            holes_left: MAX_STRETCHES,
+            slots,
+            shape,
+            cursor,
+            quiet_class: None,
+            is_last_resort: false,
+        }
     }
 
     #[inline(always)]
@@ -90,7 +98,10 @@ impl<'a> Batch<'a> {
         is_busy: bool,
     ) -> Self {
         let cursor = if is_busy { class.index() } else { SHARED };
-        Self { quiet_class: (!is_busy).then_some(class.index()), ..Self::new(slots, class.shape(), cursor) }
+        Self {
+            quiet_class: (!is_busy).then_some(class.index()),
+            ..Self::new(slots, class.shape(), cursor)
+        }
     }
 
     #[inline(always)]
@@ -176,7 +187,8 @@ impl Pages {
             let has_page = |&class: &usize| {
                 self.cursors[class % SHARED].page.is_some() || self.lists.len(class) > 0
             };
-            let cursor = batch.quiet_class.filter(has_page).unwrap_or(batch.cursor).min(SPANS_IN_PAGES);
+            let cursor =
+                batch.quiet_class.filter(has_page).unwrap_or(batch.cursor).min(SPANS_IN_PAGES);
             if self.cursors[cursor].page.is_none() {
                 let Some(page) = self.choose(cursor, batch) else { return false };
                 self.place(page, None);
@@ -268,17 +280,21 @@ impl Pages {
             let start = shape.align_up(marks.first_start(bits, hole));
             let end = bits.first_clear(hole..(start + missing * shape.units).min(PAGE_UNITS));
             let usable_end = marks.usable_end(bits, end);
-            position = start;
-            while position + shape.units <= usable_end {
-                missing -= 1;
-                // SAFETY: `end` leaves space for no more chunks than are missing, all within the page.
-                unsafe {
-                    batch
-                        .slots
-                        .get_unchecked_mut(missing)
-                        .write(page.start().add(position * CHUNK_UNIT))
-                };
-                position += shape.units;
+            // Dividing is slow, and most holes hold either one chunk or all that are missing.
+            let count = match usable_end.saturating_sub(start) {
+                room if room >= missing * shape.units => missing,
+                room if room < 2 * shape.units => usize::from(room >= shape.units),
+                room => (room as u32 / shape.units as u32) as usize,
+            };
+            (position, missing) = (start + count * shape.units, missing - count);
+            // SAFETY: no more chunks than were missing are cut, all within the page.
+            unsafe {
+                let slots = batch.slots.get_unchecked_mut(missing..missing + count);
+                let mut chunk = page.start().add(position.min(PAGE_UNITS) * CHUNK_UNIT);
+                for slot in slots {
+                    chunk = chunk.sub(shape.units * CHUNK_UNIT);
+                    slot.write(chunk);
+                }
             }
             if position > start {
                 // SAFETY: these units are free, and within the bounds that the marks gave.
@@ -335,11 +351,16 @@ impl Pages {
     /// # Safety
     /// Each stretch is of chunks that are out, and are not used again.
     #[inline]
-    pub(super) unsafe fn free(&mut self, stretches: &mut [Stretch], mut retire: impl FnMut(Page)) -> usize {
+    pub(super) unsafe fn free(
+        &mut self,
+        stretches: &mut [Stretch],
+        mut retire: impl FnMut(Page),
+    ) -> usize {
         // The nodes of a tree are freed in no order, but near one another, so their bits can gather in a register.
         // Among other chunks, the processor would often guess wrong where a word ends.
         let word_of = |stretch: &Stretch| stretch.start.addr().get() / CHUNK_UNIT / 64;
-        let near_pairs = stretches.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
+        let near_pairs =
+            stretches.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
         let (are_near, mut at, mut foreign) = (near_pairs.count() >= 6, 0, 0);
         while let Some(&first) = stretches.get(at) {
             at += 1;
@@ -351,7 +372,8 @@ impl Pages {
                 continue;
             }
             let (state, bits) = self.state(page);
-            let (start, mut units) = (first.start.addr().get() % PAGE_BYTES / CHUNK_UNIT, first.units);
+            let (start, mut units) =
+                (first.start.addr().get() % PAGE_BYTES / CHUNK_UNIT, first.units);
             invariant!(bits.count(start..start + units) == 0, "a chunk is freed once");
             if units <= 64 {
                 bits.set_short(start, ones(units));
@@ -365,7 +387,8 @@ impl Pages {
                     && word_of(next) == word_of(&first)
                     && offset + next.units <= 64
                 {
-                    (word, units, at) = (word | ones(next.units) << offset, units + next.units, at + 1);
+                    (word, units, at) =
+                        (word | ones(next.units) << offset, units + next.units, at + 1);
                 }
                 invariant!(bits.word(start / 64) & word == 0, "a chunk is freed once");
                 *bits.word_mut(start / 64) |= word;

@@ -57,8 +57,13 @@ pub(super) struct Schedule {
 
 impl Residency {
     pub(super) const fn new() -> Self {
-        let schedule =
-            Schedule { window_start: 0, bytes_each_ms: 0, last_shard: 0, last_mailbox: 0, last_cache: None };
+        let schedule = Schedule {
+            window_start: 0,
+            bytes_each_ms: 0,
+            last_shard: 0,
+            last_mailbox: 0,
+            last_cache: None,
+        };
         Self {
             resident: AtomicUsize::new(0),
             outside_bytes: AtomicUsize::new(0),
@@ -208,7 +213,9 @@ impl Heap {
     /// Empties the next mailbox after `last` that has mail, since its shard's threads may sleep. Says which.
     fn collect_next_mail(&self, last: usize) -> usize {
         let mut shards = self.shards_from(last).skip(1).chain([(last, self.shard(last))]);
-        let Some((index, _)) = shards.find(|(_, shard)| shard.mailbox.has_mail()) else { return last };
+        let Some((index, _)) = shards.find(|(_, shard)| shard.mailbox.has_mail()) else {
+            return last;
+        };
         self.collect_mail(index, false);
         index
     }

@@ -38,7 +38,9 @@ impl Heap {
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let is_forgotten = |cache: &Cache| {
             let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
-            quiet_ms >= 2 * WINDOW_MS.cast_signed() && !cache.is_busy() && cache.is_worth_scavenging()
+            quiet_ms >= 2 * WINDOW_MS.cast_signed()
+                && !cache.is_busy()
+                && cache.is_worth_scavenging()
         };
         let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
         let round =

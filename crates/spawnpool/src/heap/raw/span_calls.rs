@@ -105,7 +105,8 @@ impl Heap {
             let fresh = (start + units).saturating_sub(start.max(*untouched));
             *untouched = (start + units).max(*untouched);
             self.gain(span.clean_bytes, span.clean_bytes.saturating_sub(fresh * SPAN_UNIT));
-            let huge = spans.enter_frames(region, start..start + units, || self.allows_huge_pages());
+            let huge =
+                spans.enter_frames(region, start..start + units, || self.allows_huge_pages());
             drop(spans);
             if let Some(byte) = huge {
                 // SAFETY: the byte is in the span, which nobody uses yet.

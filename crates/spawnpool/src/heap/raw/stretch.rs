@@ -65,10 +65,19 @@ fn chunks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> Option<usize> {
     };
     let in_page = &chunks[..chunks.len().min(1 + (to_border as u32 / bytes as u32) as usize)];
     // How far each is from where it should be. With no early exit, a group takes a few vector instructions.
-    let error = |at: usize, chunk: &NonNull<u8>| chunk.addr().get() ^ first.wrapping_add(step.wrapping_mul(at));
+    let error = |at: usize, chunk: &NonNull<u8>| {
+        chunk.addr().get() ^ first.wrapping_add(step.wrapping_mul(at))
+    };
     let is_in_order = |(index, group): &(usize, &[NonNull<u8>; LEAST_CHUNKS])| {
         (index * LEAST_CHUNKS..).zip(*group).fold(0, |sum, (at, chunk)| sum | error(at, chunk)) == 0
     };
-    let whole = LEAST_CHUNKS * in_page.as_chunks().0.iter().enumerate().take_while(is_in_order).count();
-    Some(whole + (whole..).zip(&in_page[whole..]).take_while(|&(at, chunk)| error(at, chunk) == 0).count())
+    let whole =
+        LEAST_CHUNKS * in_page.as_chunks().0.iter().enumerate().take_while(is_in_order).count();
+    Some(
+        whole
+            + (whole..)
+                .zip(&in_page[whole..])
+                .take_while(|&(at, chunk)| error(at, chunk) == 0)
+                .count(),
+    )
 }

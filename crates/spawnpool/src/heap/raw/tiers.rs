@@ -104,7 +104,8 @@ impl<C: Caches> Tiers<'_, C> {
         let heap = self.heap;
         let (slow_path, memory, bytes, dirty_bytes) = match Route::of(layout) {
             Route::Cached(class) => {
-                let cached = self.caches.cache().pop_or_swap(class).map(|chunk| (chunk, usize::MAX));
+                let cached =
+                    self.caches.cache().pop_or_swap(class).map(|chunk| (chunk, usize::MAX));
                 return cached.or_else(|| self.slow_path().alloc(class));
             }
             Route::Uncached(shape) => {

@@ -67,7 +67,10 @@ pub(crate) const HAS_MOVABLE_PAGES: bool = cfg!(target_os = "linux") && HAS_VIRT
 
 /// How `move_pages` went.
 #[cfg(feature = "std")]
-#[cfg_attr(not(all(target_os = "linux", not(miri))), allow(dead_code, reason = "only Linux moves pages"))]
+#[cfg_attr(
+    not(all(target_os = "linux", not(miri))),
+    allow(dead_code, reason = "only Linux moves pages")
+)]
 pub(crate) enum Move {
     Done,
     /// Both ranges are as they were.

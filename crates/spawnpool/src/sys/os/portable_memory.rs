@@ -69,7 +69,11 @@ pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Op
 ///
 /// # Safety
 /// It needs nothing, and is `unsafe` only to match the other systems.
-pub(crate) unsafe fn move_pages(_from: NonNull<u8>, _to: NonNull<u8>, _bytes: usize) -> super::Move {
+pub(crate) unsafe fn move_pages(
+    _from: NonNull<u8>,
+    _to: NonNull<u8>,
+    _bytes: usize,
+) -> super::Move {
     super::Move::Refused
 }
 

@@ -91,7 +91,8 @@ pub(crate) unsafe fn move_pages(from: NonNull<u8>, to: NonNull<u8>, bytes: usize
     // SAFETY: both ranges are ours to replace. Afterwards `to` is only a hint, and only what that gives is unmapped.
     unsafe {
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        if libc::mremap(from.as_ptr().cast(), bytes, bytes, flags, to.as_ptr()) != libc::MAP_FAILED {
+        if libc::mremap(from.as_ptr().cast(), bytes, bytes, flags, to.as_ptr()) != libc::MAP_FAILED
+        {
             return Move::Done;
         }
         // Older kernels unmap the destination, and only then find that the source is two mappings.

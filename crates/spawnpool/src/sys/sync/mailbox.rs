@@ -23,7 +23,8 @@ impl MailboxSlots {
     /// One of the first `count` slots, which is the caller's until it is posted.
     #[inline]
     pub(crate) fn claim(&self, count: u32) -> Option<usize> {
-        let claim = |claimed: u32| (claimed.trailing_ones() < count).then(|| claimed | (claimed + 1));
+        let claim =
+            |claimed: u32| (claimed.trailing_ones() < count).then(|| claimed | (claimed + 1));
         let before = self.claimed.fetch_update(Ordering::Acquire, Ordering::Relaxed, claim).ok()?;
         Some(before.trailing_ones() as usize)
     }

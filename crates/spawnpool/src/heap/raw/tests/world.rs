@@ -188,6 +188,7 @@ impl World {
 
     /// Every unit of every page and region is free or held, and never both; and all counts agree.
     pub(super) fn check(&self) {
+        self.heap.shards_from(0).for_each(|(index, _)| self.heap.collect_mail(index, true));
         let cached = self.caches.iter().flat_map(|cache| cache.holdings());
         let cached = cached.map(|(memory, class)| (memory, Route::Cached(class), None));
         let live = self
