@@ -32,7 +32,8 @@ const MISS_IN_CHUNKS: usize = 8;
 const DRAINING: u8 = 12;
 /// The refusals to grow for each time that another class gives way.
 const REFUSALS_FOR_SPACE: usize = 8;
-/// A class that has taken this much more from the pages than it has given back gets pages of its own.
+/// A class that has taken either of these from the pages, beyond what it has given back, gets pages of its own.
+const BUSY_CHUNKS: usize = 128;
 const BUSY_BYTES: usize = 32 * 1024;
 
 /// Why a call had to go to the pages.
@@ -150,19 +151,20 @@ impl Capacities {
         self.was_used[class.index()].take()
     }
 
-    /// These many chunks have come from the pages, or gone there if it is negative.
+    /// This many chunks have come from the pages, or gone there if it is negative.
     #[inline]
     pub(super) fn note_taken(&self, class: HeapClass, chunks: i16) {
-        self.histories[class.index()].update(|history| History {
-            taken: history.taken.saturating_add_signed(chunks),
-            ..history
-        });
+        if !self.is_busy(class) {
+            let history = &self.histories[class.index()];
+            history.update(|old| History { taken: old.taken.saturating_add_signed(chunks), ..old });
+        }
     }
 
-    /// Whether a class is likely to fill a page by itself.
+    /// Whether a class has shown that it is likely to fill a page by itself.
     #[inline]
     pub(super) fn is_busy(&self, class: HeapClass) -> bool {
-        usize::from(self.histories[class.index()].get().taken) * class.bytes() >= BUSY_BYTES
+        let taken = usize::from(self.histories[class.index()].get().taken);
+        taken >= BUSY_CHUNKS || taken * class.bytes() >= BUSY_BYTES
     }
 
     /// How many chunks should move to or from the pages for the miss that has just been noted. Half the
@@ -299,5 +301,66 @@ impl Capacities {
         }
         self.bytes.set(bytes);
         new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+
+    struct Thread<'a>(&'a CacheAllowance, Capacities, [usize; CLASSES]);
+
+    impl Thread<'_> {
+        fn churn(&mut self, class: HeapClass) {
+            let Self(allowance, capacities, now) = self;
+            for miss in [Miss::Empty, Miss::Full].repeat(20) {
+                now[class.index()] =
+                    capacities.after_miss(allowance, (class, now[class.index()]), miss, 0);
+                if let Some((other, capacity)) =
+                    capacities.make_space(allowance, |class| now[class.index()])
+                {
+                    now[other.index()] = capacity;
+                }
+            }
+        }
+
+        fn bytes(&self) -> usize {
+            HeapClass::all().map(|class| self.2[class.index()] * class.bytes()).sum()
+        }
+    }
+
+    fn churning_everything(allowance: &CacheAllowance) -> Thread<'_> {
+        let mut thread = Thread(allowance, Capacities::new(), [0; CLASSES]);
+        HeapClass::all().for_each(|class| thread.churn(class));
+        thread
+    }
+
+    #[test]
+    fn one_thread_stays_under_8_mib_and_a_busy_class_gets_the_space_of_quiet_ones() {
+        let allowance = CacheAllowance::new();
+        let (mut thread, last) =
+            (churning_everything(&allowance), HeapClass::all().last().unwrap());
+        assert!((7 << 20..=8 << 20).contains(&thread.bytes()), "{}", thread.bytes());
+        assert!(thread.2[last.index()] < limits(last).most.into());
+        (0..200).for_each(|_| thread.churn(last));
+        assert_eq!(thread.2[last.index()], limits(last).most.into());
+    }
+
+    #[test]
+    fn many_threads_share_one_allowance_and_those_that_hold_it_give_way() {
+        let allowance = CacheAllowance::new();
+        let mut threads = Vec::from_iter((0..100).map(|_| churning_everything(&allowance)));
+        assert!(threads.iter().map(Thread::bytes).sum::<usize>() <= SHARED_BYTES + 100 * OWN_BYTES);
+        assert!(threads[99].bytes() <= OWN_BYTES + BORROWING_STEP);
+
+        let Thread(_, capacities, now) = &mut threads[0];
+        for class in HeapClass::all() {
+            now[class.index()] = capacities.after_sweep(&allowance, class, now[class.index()]);
+        }
+        assert!(churning_everything(&allowance).bytes() > 1 << 20);
+        threads[1].1.repay_all(&allowance);
+        assert!(churning_everything(&allowance).bytes() > 4 << 20);
     }
 }

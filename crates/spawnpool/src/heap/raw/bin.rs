@@ -20,23 +20,22 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, Ordering::Relaxed};
 use crate::sys::sync::{Alerts, PublishedPointer};
 use crate::sys::{invariant, prefetch};
 
-type Slot = NonNull<u8>;
-
 /// Only its owner changes it, but for `taken`.
 #[repr(C)]
 pub(super) struct ChunkStack {
     /// One past the last slot in use.
-    top: PublishedPointer<Slot>,
-    bottom: AtomicPtr<Slot>,
+    top: PublishedPointer<NonNull<u8>>,
+    bottom: AtomicPtr<NonNull<u8>>,
     /// One past the last slot within the capacity.
-    limit: Cell<*mut Slot>,
+    limit: Cell<*mut NonNull<u8>>,
     /// Its length when its calls were last added to the counts.
     settled_len: AtomicU16,
     /// A scavenger has freed the chunks below this.
     taken: AtomicU16,
     slot_count: AtomicU16,
-    /// The pushes to `ready` since it was settled. When they run over, the heap gets its tick.
+    /// The pushes to `ready`, which lead to the slow path when they run over, and how many have been settled.
     pushes: AtomicU8,
+    settled_pushes: AtomicU8,
 }
 
 impl ChunkStack {
@@ -49,17 +48,18 @@ impl ChunkStack {
             taken: AtomicU16::new(0),
             slot_count: AtomicU16::new(0),
             pushes: AtomicU8::new(0),
+            settled_pushes: AtomicU8::new(0),
         }
     }
 
     #[inline(always)]
-    fn bottom(&self) -> *mut Slot {
+    fn bottom(&self) -> *mut NonNull<u8> {
         self.bottom.load(Relaxed)
     }
 
     #[inline(always)]
-    fn slots_below(&self, slot: *mut Slot) -> usize {
-        slot.addr().wrapping_sub(self.bottom().addr()) / size_of::<Slot>()
+    fn slots_below(&self, slot: *mut NonNull<u8>) -> usize {
+        slot.addr().wrapping_sub(self.bottom().addr()) / size_of::<NonNull<u8>>()
     }
 
     #[inline(always)]
@@ -90,7 +90,7 @@ impl ChunkStack {
     /// # Safety
     /// As for `CacheBin::push`.
     #[inline(always)]
-    unsafe fn push_if(&self, chunk: Slot, is_allowed: impl FnOnce() -> bool) -> bool {
+    unsafe fn push_if(&self, chunk: NonNull<u8>, is_allowed: impl FnOnce() -> bool) -> bool {
         let top = self.top.get();
         let is_pushed = top != self.limit.get() && is_allowed();
         if is_pushed {
@@ -105,7 +105,7 @@ impl ChunkStack {
 
     /// For the owner, on a stack that is settled.
     #[inline(always)]
-    fn set(&self, bottom: *mut Slot, len: usize) {
+    fn set(&self, bottom: *mut NonNull<u8>, len: usize) {
         self.bottom.store(bottom, Relaxed);
         self.top.set(bottom.wrapping_add(len));
         self.settled_len.store(len as u16, Relaxed);
@@ -114,7 +114,7 @@ impl ChunkStack {
     /// Hands all but the newest `kept` chunks to `free`, but for those that a scavenger has taken. For the owner,
     /// within its section, on a stack that is settled.
     #[inline]
-    pub(super) fn flush(&self, kept: usize, free: impl FnOnce(&[Slot])) {
+    pub(super) fn flush(&self, kept: usize, free: impl FnOnce(&[NonNull<u8>])) {
         let (slots, taken) = (self.bottom(), usize::from(self.taken.load(Relaxed)));
         let count = self.len().saturating_sub(kept).max(taken);
         if count > 0 {
@@ -133,7 +133,7 @@ impl ChunkStack {
     ///
     /// # Safety
     /// The caller is the owner, or a scavenger to whom the alerts have given the cache.
-    pub(super) unsafe fn chunks(&self) -> &[Slot] {
+    pub(super) unsafe fn chunks(&self) -> &[NonNull<u8>] {
         let (taken, len) = (self.taken.load(Relaxed).into(), self.slots_below(self.top.observe()));
         match len.checked_sub(taken) {
             // SAFETY: these slots hold chunks, and the owner only writes those above.
@@ -221,10 +221,15 @@ impl CacheBin {
         unsafe { self.freed.push_if(chunk, || true) }
     }
 
+    #[inline(always)]
+    fn unsettled_pushes(&self) -> u8 {
+        self.ready.pushes.load(Relaxed).saturating_sub(self.ready.settled_pushes.load(Relaxed))
+    }
+
     /// The pops and pushes since it was last settled. Any thread may ask, and gets the truth unless
     /// the owner is in a call.
     pub(super) fn unsettled(&self) -> (usize, usize) {
-        calls(self.ready.pushes.load(Relaxed), self.ready.lengths(), self.freed.lengths())
+        calls(self.unsettled_pushes(), self.ready.lengths(), self.freed.lengths())
     }
 }
 
@@ -240,9 +245,16 @@ impl CacheBin {
     /// Gives the pops and pushes since the last such call.
     #[inline(always)]
     pub(super) fn settle(&self) -> (usize, usize) {
-        let pushes = self.ready.pushes.load(Relaxed);
-        self.ready.pushes.store(0, Relaxed);
+        let pushes = self.unsettled_pushes();
+        self.ready.settled_pushes.store(self.ready.pushes.load(Relaxed), Relaxed);
         calls(pushes, self.ready.settle_length(), self.freed.settle_length())
+    }
+
+    /// Lets `push` go on. The caller then sees to any tick that is due.
+    #[inline(always)]
+    pub(super) fn restart_pushes(&self) {
+        self.ready.pushes.store(0, Relaxed);
+        self.ready.settled_pushes.store(0, Relaxed);
     }
 
     /// Makes the freed chunks the ready ones.
@@ -277,7 +289,7 @@ impl CacheBin {
     pub(super) unsafe fn refill(
         &self,
         wanted: usize,
-        fill: impl FnOnce(&mut [MaybeUninit<Slot>]) -> usize,
+        fill: impl FnOnce(&mut [MaybeUninit<NonNull<u8>>]) -> usize,
     ) {
         let slots = self.ready.bottom();
         // SAFETY: there are slots up to the capacity, and `fill` has filled those that are kept.
@@ -295,7 +307,7 @@ impl CacheBin {
     /// # Safety
     /// From `slots` on there are twice that many for good, and one in front that can be read. They are more
     /// than it has now.
-    pub(super) unsafe fn move_to(&self, slots: NonNull<Slot>, slot_count: usize) {
+    pub(super) unsafe fn move_to(&self, slots: NonNull<NonNull<u8>>, slot_count: usize) {
         for (stack, offset) in self.stacks().into_iter().zip([0, slot_count]) {
             let (bottom, len) = (slots.as_ptr().wrapping_add(offset), stack.len());
             if len > 0 {

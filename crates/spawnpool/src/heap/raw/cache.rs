@@ -6,9 +6,9 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::bin::{CacheBin, ChunkStack};
+use super::chunk_ranges::{MAX_RANGES, looks_in_order};
 use super::heap::Heap;
 use super::pages::Batch;
-use super::stretch::{MAX_STRETCHES, looks_in_order};
 use super::upkeep::Upkeep;
 use crate::heap::capacities::{Capacities, Miss, limits};
 use crate::heap::route::{CLASSES, HeapClass};
@@ -327,6 +327,7 @@ impl<'a> SlowPath<'a> {
         unsafe {
             if let Some(cache) = self.cache() {
                 let (bin, is_for_later) = (cache.settle(class), cache.is_full_for_later(class));
+                bin.restart_pushes();
                 let stack = if is_for_later { &bin.freed } else { &bin.ready };
                 if stack.is_full() {
                     cache.make_space(self.heap, class, stack);
@@ -446,7 +447,7 @@ impl Cache {
         if stack.len() >= capacity {
             // SAFETY: this is the owner.
             let is_in_order = looks_in_order(unsafe { stack.chunks() }, class.bytes());
-            let most = if is_in_order { usize::MAX } else { MAX_STRETCHES };
+            let most = if is_in_order { usize::MAX } else { MAX_RANGES };
             let kept =
                 capacity.saturating_sub(self.capacities.batch(class, capacity).clamp(1, most));
             self.flush(heap, class, stack, kept, Some(self.own_shard.get()));

@@ -6,18 +6,20 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::chunk_ranges::{ChunkRange, MAX_RANGES, join};
 use super::deferred::Piece;
 use super::heap::Heap;
 use super::pages::{Batch, Pages, SHARED};
 use super::region::{Page, View};
 use super::shard::Shard;
 use super::spans::{PAGE, Span};
-use super::stretch::{MAX_STRETCHES, Stretch, join};
 use crate::heap::route::{HeapClass, LINE, PAGE_BYTES, Shape};
 use crate::sys::os;
 
 /// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
 const WORTH_BORROWING: usize = 16;
+/// In a smaller heap, most classes never fill their first page.
+const POPULATES_FROM: usize = 2 << 20;
 
 impl Heap {
     /// Fills at least one slot of the batch, unless memory has run out.
@@ -61,7 +63,8 @@ impl Heap {
             return;
         };
         // One system call is much cheaper than a fault for each OS page.
-        if clean_bytes > 0 && batch.will_use_a_page() && !self.residency.is_reserved() {
+        let is_large = self.residency.bytes() >= POPULATES_FROM;
+        if clean_bytes > 0 && is_large && batch.will_use_a_page() && !self.residency.is_reserved() {
             os::populate(memory, PAGE_BYTES);
         }
         // SAFETY: it is a whole page that is ours alone, and it goes to the shard that it is reset for.
@@ -108,10 +111,10 @@ impl Heap {
             if class.is_span() {
                 return blocks.iter().for_each(|&span| self.free_span(span, units));
             }
-            let mut space = [MaybeUninit::uninit(); MAX_STRETCHES];
+            let mut space = [MaybeUninit::uninit(); MAX_RANGES];
             while !left.is_empty() {
-                let (stretches, rest) = join(left, units, &mut space);
-                self.free_stretches(stretches, sender);
+                let (ranges, rest) = join(left, units, &mut space);
+                self.free_ranges(ranges, sender);
                 left = rest;
             }
         }
@@ -122,17 +125,17 @@ impl Heap {
     /// # Safety
     /// These units are one or more chunks of this heap, and are not used again.
     pub(super) unsafe fn free_chunk(&self, start: NonNull<u8>, units: usize) -> bool {
-        // SAFETY: they are a stretch of chunks that are out.
-        unsafe { self.free_stretches(&mut [Stretch { start, units }], None) }
+        // SAFETY: they are a range of chunks that are out.
+        unsafe { self.free_ranges(&mut [ChunkRange { start, units }], None) }
     }
 
     /// Returns false if any had to be deferred.
     ///
     /// # Safety
     /// Each is of chunks of this heap that are out, and are not used again.
-    unsafe fn free_stretches(&self, mut stretches: &mut [Stretch], sender: Option<usize>) -> bool {
-        while let Some(last) = stretches.last() {
-            // SAFETY: each stretch goes one way only: to its shard's mailbox, to its page, or to be deferred.
+    unsafe fn free_ranges(&self, mut ranges: &mut [ChunkRange], sender: Option<usize>) -> bool {
+        while let Some(last) = ranges.last() {
+            // SAFETY: each range goes one way only: to its shard's mailbox, to its page, or to be deferred.
             let left = unsafe {
                 let owner = Page::of(last.start).owner();
                 let shard = self.shard(owner);
@@ -140,20 +143,20 @@ impl Heap {
                     sender.is_some_and(|sender| sender != owner) && shard.threads.load(Relaxed) > 0;
                 // A mailbox that is full shows that the shard's own threads are leaving its lock alone.
                 if is_for_others
-                    && let others = move_others_to_front(stretches, owner)
-                    && shard.mailbox.post(&stretches[others..])
+                    && let others = move_others_to_front(ranges, owner)
+                    && shard.mailbox.post(&ranges[others..])
                 {
                     others
                 } else if let Some(mut pages) = shard.pages.lock_soon() {
-                    pages.free(stretches, |page| self.retire(page))
+                    pages.free(ranges, |page| self.retire(page))
                 } else {
-                    for &mut Stretch { start, units } in stretches {
+                    for &mut ChunkRange { start, units } in ranges {
                         self.defer(start, Piece::Chunk { units: units as u32 });
                     }
                     return false;
                 }
             };
-            stretches = stretches.get_mut(..left).unwrap_or_default();
+            ranges = ranges.get_mut(..left).unwrap_or_default();
         }
         true
     }
@@ -173,9 +176,9 @@ impl Heap {
     fn free_mail(&self, shard: &Shard, pages: &mut Pages) {
         if shard.mailbox.has_mail() {
             // SAFETY: only free chunks of this shard are posted.
-            shard.mailbox.collect(|stretches| {
-                _ = unsafe { pages.free(stretches, |page| self.retire(page)) }
-            });
+            shard
+                .mailbox
+                .collect(|ranges| _ = unsafe { pages.free(ranges, |page| self.retire(page)) });
         }
     }
 
@@ -190,17 +193,17 @@ impl Heap {
     }
 }
 
-/// Puts the stretches that are not of this shard first, and says how many they are.
+/// Puts the ranges that are not of this shard first, and says how many they are.
 ///
 /// # Safety
 /// Their chunks are out.
 #[inline]
-unsafe fn move_others_to_front(stretches: &mut [Stretch], owner: usize) -> usize {
+unsafe fn move_others_to_front(ranges: &mut [ChunkRange], owner: usize) -> usize {
     let mut others = 0;
-    for at in 0..stretches.len() {
+    for at in 0..ranges.len() {
         // SAFETY: a chunk that is out keeps its page.
-        if unsafe { Page::of(stretches[at].start) }.owner() != owner {
-            stretches.swap(others, at);
+        if unsafe { Page::of(ranges[at].start) }.owner() != owner {
+            ranges.swap(others, at);
             others += 1;
         }
     }

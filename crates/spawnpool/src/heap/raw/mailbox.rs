@@ -8,7 +8,7 @@
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 
-use super::stretch::{MAX_STRETCHES, Stretch};
+use super::chunk_ranges::{ChunkRange, MAX_RANGES};
 use crate::raw::set_bits;
 use crate::sys::os;
 use crate::sys::sync::MailboxSlots;
@@ -19,7 +19,7 @@ const SLOTS: usize = if os::HAS_VIRTUAL_MEMORY { 16 } else { 0 };
 #[repr(C, align(64))]
 struct Parcel {
     len: usize,
-    stretches: [MaybeUninit<Stretch>; MAX_STRETCHES],
+    ranges: [MaybeUninit<ChunkRange>; MAX_RANGES],
 }
 
 #[repr(C, align(128))]
@@ -36,24 +36,24 @@ unsafe impl Send for Mailbox {}
 impl Mailbox {
     pub(super) const fn new() -> Self {
         let parcels = [const {
-            UnsafeCell::new(Parcel { len: 0, stretches: [MaybeUninit::zeroed(); MAX_STRETCHES] })
+            UnsafeCell::new(Parcel { len: 0, ranges: [MaybeUninit::zeroed(); MAX_RANGES] })
         }; SLOTS];
         Self { slots: MailboxSlots::new(), parcels }
     }
 
     /// Returns false, having done nothing, if there is no space.
     #[inline]
-    pub(super) fn post(&self, stretches: &[Stretch]) -> bool {
-        let has_space = || stretches.len() <= MAX_STRETCHES;
+    pub(super) fn post(&self, ranges: &[ChunkRange]) -> bool {
+        let has_space = || ranges.len() <= MAX_RANGES;
         let Some(slot) = has_space().then(|| self.slots.claim(SLOTS as u32)).flatten() else {
             return false;
         };
         // SAFETY: the parcel is ours until it is posted, and has space for them.
         unsafe {
             let parcel = self.parcels.get_unchecked(slot).get();
-            (*parcel).len = stretches.len();
-            let first = (&raw mut (*parcel).stretches).cast::<Stretch>();
-            first.copy_from_nonoverlapping(stretches.as_ptr(), stretches.len());
+            (*parcel).len = ranges.len();
+            let first = (&raw mut (*parcel).ranges).cast::<ChunkRange>();
+            first.copy_from_nonoverlapping(ranges.as_ptr(), ranges.len());
         }
         self.slots.post(slot);
         true
@@ -65,14 +65,14 @@ impl Mailbox {
     }
 
     /// Hands each batch to `free`.
-    pub(super) fn collect(&self, mut free: impl FnMut(&mut [Stretch])) {
+    pub(super) fn collect(&self, mut free: impl FnMut(&mut [ChunkRange])) {
         let posted = self.slots.take();
         for slot in set_bits(posted.into()) {
             // SAFETY: the parcel is ours until it is released, and `post` has written this much of it.
             unsafe {
                 let parcel = &mut *self.parcels.get_unchecked(slot).get();
                 free(core::slice::from_raw_parts_mut(
-                    parcel.stretches.as_mut_ptr().cast(),
+                    parcel.ranges.as_mut_ptr().cast(),
                     parcel.len,
                 ));
             }

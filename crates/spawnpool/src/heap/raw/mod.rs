@@ -16,6 +16,7 @@
 mod bin;
 pub(super) mod cache;
 mod chunk_calls;
+mod chunk_ranges;
 mod deferred;
 mod dynamic_std;
 #[cfg_attr(
@@ -46,7 +47,6 @@ mod scavenger;
 mod shard;
 mod span_calls;
 mod spans;
-mod stretch;
 pub(crate) mod tags;
 // They look at bare blocks, on heaps of their own.
 #[cfg(all(test, not(feature = "checks")))]

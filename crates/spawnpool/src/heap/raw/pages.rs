@@ -16,10 +16,10 @@
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
+use super::chunk_ranges::{ChunkRange, MAX_RANGES};
 use super::extents::ClassMarks;
 use super::lists::Lists;
 use super::region::{ChunkBits, Page, PageState};
-use super::stretch::{MAX_STRETCHES, Stretch};
 use crate::heap::route::{CHUNK_CLASSES, CHUNK_UNIT, HeapClass, PAGE_BYTES, Shape};
 use crate::sys::{invariant, os};
 
@@ -82,7 +82,7 @@ impl<'a> Batch<'a> {
     ) -> Self {
         Self {
             missing: slots.len(),
-            holes_left: MAX_STRETCHES,
+            holes_left: MAX_RANGES,
             slots,
             shape,
             cursor,
@@ -345,29 +345,29 @@ impl Pages {
         self.place(page, Some(list));
     }
 
-    /// Frees the stretches that belong to this shard, and moves the others to the front. Returns how many those
+    /// Frees the ranges that belong to this shard, and moves the others to the front. Returns how many those
     /// are. `retire` gets each page that becomes empty.
     ///
     /// # Safety
-    /// Each stretch is of chunks that are out, and are not used again.
+    /// Each range is of chunks that are out, and are not used again.
     #[inline]
     pub(super) unsafe fn free(
         &mut self,
-        stretches: &mut [Stretch],
+        ranges: &mut [ChunkRange],
         mut retire: impl FnMut(Page),
     ) -> usize {
         // The nodes of a tree are freed in no order, but near one another, so their bits can gather in a register.
         // Among other chunks, the processor would often guess wrong where a word ends.
-        let word_of = |stretch: &Stretch| stretch.start.addr().get() / CHUNK_UNIT / 64;
+        let word_of = |range: &ChunkRange| range.start.addr().get() / CHUNK_UNIT / 64;
         let near_pairs =
-            stretches.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
+            ranges.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
         let (are_near, mut at, mut foreign) = (near_pairs.count() >= 6, 0, 0);
-        while let Some(&first) = stretches.get(at) {
+        while let Some(&first) = ranges.get(at) {
             at += 1;
             // SAFETY: a chunk that is out keeps its page.
             let page = unsafe { Page::of(first.start) };
             if !self.owns(page) {
-                stretches[foreign.min(at - 1)] = first;
+                ranges[foreign.min(at - 1)] = first;
                 foreign += 1;
                 continue;
             }
@@ -382,7 +382,7 @@ impl Pages {
             }
             if are_near {
                 let mut word = 0;
-                while let Some(next) = stretches.get(at)
+                while let Some(next) = ranges.get(at)
                     && let offset = next.start.addr().get() / CHUNK_UNIT % 64
                     && word_of(next) == word_of(&first)
                     && offset + next.units <= 64

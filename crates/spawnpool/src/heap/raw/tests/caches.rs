@@ -10,18 +10,49 @@ fn cached(world: &World, size: usize) -> usize {
 }
 
 #[test]
-fn a_stack_starts_small_and_grows_to_127_chunks_or_32_kib() {
-    for (size, first_batch, most) in [(16, 8, 127), (512, 4, 64), (8192, 1, 4)] {
+fn a_stack_starts_small_and_one_that_goes_one_way_stops_at_512_chunks_or_32_kib() {
+    for (size, first_batch, most) in [(16, 8, 512), (512, 1, 64), (8192, 1, 4)] {
         let mut world = World::new(1);
         world.alloc(0, size, 8);
         assert_eq!(cached(&world, size), first_batch - 1);
         (0..30 * most).for_each(|_| world.alloc(0, size, 8));
         let lengths =
             Vec::from_iter((0..30 * most).map(|_| (world.free(0, 1), cached(&world, size)).1));
-        let later = &lengths[lengths.len() - 2 * most..];
-        assert_eq!((later.iter().min(), later.iter().max()), (Some(&(most / 2 + 1)), Some(&most)));
+        assert_eq!(lengths[lengths.len() - 2 * most..].iter().max(), Some(&most));
         world.end();
     }
+}
+
+#[test]
+fn a_span_is_cached_only_if_it_comes_and_goes_often_among_the_other_calls() {
+    for (calls_between, is_cached) in [(10, true), (5_000, false)] {
+        let mut world = World::new(1);
+        for _ in 0..20 {
+            world.alloc(0, 40 * 1024, 8);
+            let span = world.blocks.pop().unwrap();
+            (0..calls_between).for_each(|_| _ = (world.alloc(0, 16, 8), world.free(0, 1)));
+            world.blocks.push(span);
+            world.free(0, 1);
+        }
+        assert_eq!(cached(&world, 40 * 1024) > 0, is_cached);
+        world.end();
+    }
+}
+
+#[cfg(feature = "__unsized")]
+#[test]
+fn a_free_without_a_size_is_reused_after_the_ready_chunks_and_soon_needs_no_lock() {
+    let mut world = World::new(1);
+    let come_and_go = |world: &mut World| (world.place(0, 48), world.free_without_size(0)).0;
+    (0..5_000).for_each(|_| _ = come_and_go(&mut world));
+    // The upkeep takes a lock when the clock says so, which spoils that round.
+    assert!((0..20).any(|_| {
+        let locks = world.heap.lock_acquisitions();
+        let chunks = BTreeSet::from_iter((0..1_000).map(|_| come_and_go(&mut world)));
+        world.heap.lock_acquisitions() == locks && (64..=256).contains(&chunks.len())
+    }));
+    world.check();
+    world.end();
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Which memory is advised to have huge pages.
 
+use std::time::Duration;
+
 use super::*;
 use crate::heap::density::FRAME_BYTES;
+use crate::heap::stalls::STALL;
 
 const MIB: usize = 1 << 20;
 
@@ -44,6 +47,34 @@ fn buffers_get_huge_pages_only_while_the_program_fills_them() {
 }
 
 #[test]
+fn a_frame_that_spans_cannot_fill_gets_none() {
+    let world = World::new(1);
+    let spans = add(&world, 30, 4 * MIB, 4 * MIB);
+    let ends = |span: usize| {
+        Vec::from_iter(spans.iter().skip(span).step_by(3).map(|start| start + 4 * MIB - 1))
+    };
+    assert!(advised(&ends(1)) > 5 || !can_advise());
+    assert_eq!(advised(&ends(2)), 0);
+}
+
+#[test]
+fn none_are_asked_for_after_a_fault_that_stalled() {
+    let mut world = World::new(1);
+    add(&world, 6, 6 * MIB, 6 * MIB);
+    world.heap.stalls.note_fault(Duration::from_secs(5), crate::sys::os::milliseconds());
+    let mut blocks = [MIB, 6 * MIB].map(|size| add(&world, 30 * MIB / size, size, size)).concat();
+    blocks.extend((0..8 * 1024).map(|_| world.place(0, 1024)));
+    assert_eq!(advised(&blocks), 0);
+}
+
+#[test]
+fn a_wait_counts_as_time_that_a_fault_has_taken() {
+    let sleep = || std::thread::sleep(STALL);
+    // It does not count if the thread is also preempted.
+    assert!((0..100).any(|_| crate::sys::os::time_of(sleep) >= STALL));
+}
+
+#[test]
 fn no_dense_past_earns_a_very_large_block_huge_pages() {
     let world = World::new(1);
     add(&world, 10, 10 * MIB, 10 * MIB);
@@ -54,7 +85,7 @@ fn no_dense_past_earns_a_very_large_block_huge_pages() {
 fn pages_get_them_in_a_large_heap_until_it_refuses_them_or_gives_some_back() {
     let mut world = World::new(1);
     let mut grow = |mib: usize| Vec::from_iter((0..mib * 1024).map(|_| world.place(0, 1024)));
-    let [early, _, late] = [2, 3, 19].map(&mut grow);
+    let [early, _, late] = [6, 3, 19].map(&mut grow);
     assert_eq!(advised(&early), 0);
     assert!(advised(&late) > late.len() / 2 || !can_advise());
 

@@ -1,5 +1,7 @@
 //! How much memory stays resident.
 
+#![allow(unsafe_code)]
+
 use super::*;
 
 const MIB: usize = 1 << 20;
@@ -140,6 +142,31 @@ fn large_blocks_are_reused_whatever_their_sizes_and_go_back_when_idle() {
     (0..7 * WINDOW_MS).step_by(10).for_each(|now| world.heap.step(start + now));
     assert!(world.reserved() <= MIB);
     world.end();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_block_that_fits_no_hole_is_gathered_from_several_and_can_be_zeroed_and_resized() {
+    for zeroed in [false, true] {
+        let mut world = World::new(1);
+        (0..8).for_each(|_| world.alloc(0, 6 * MIB, 8));
+        world.free_where(0, |at| at % 2 == 0);
+        let [layout, longer] = [21, 40].map(|mib| Layout::from_size_align(mib * MIB, 8).unwrap());
+        // SAFETY: the block is used within its size, which is not zero.
+        unsafe {
+            let memory = world.tiers(0).alloc(layout, zeroed).unwrap();
+            // Fresh memory would read as zeroes.
+            let is_used = |at: usize| memory.add(at * MIB).read_volatile() != 0;
+            assert_eq!((0..21).filter(|&at| is_used(at)).count(), if zeroed { 0 } else { 21 });
+            assert_eq!((world.reserved(), world.heap.dirty_bytes()), (48 * MIB, 3 * MIB));
+            memory.write_bytes(7, layout.size());
+            let moved = world.tiers(0).realloc(memory, layout, longer).unwrap();
+            assert!((0..21).all(|at| moved.add(at * MIB).read() == 7));
+            world.keep(moved, longer);
+        }
+        world.check();
+        world.end();
+    }
 }
 
 #[test]

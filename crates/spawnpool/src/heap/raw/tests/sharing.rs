@@ -44,6 +44,31 @@ fn a_thread_waits_for_a_shard_only_after_a_reserve() {
     );
 }
 
+#[test]
+fn another_shards_chunks_are_posted_without_its_lock_and_serve_its_next_refill() {
+    let mut world = World::new(1);
+    let first = BTreeSet::from_iter((0..2_000).map(|_| world.place(0, 64)));
+    let locks = world.heap.lock_acquisitions();
+    world.free_where(1, |_| true);
+    assert!(world.heap.lock_acquisitions() - locks < 3 && world.heap.shard(0).mailbox.has_mail());
+    let reserved = world.reserved();
+    let again = (0..4_000).filter(|_| first.contains(&world.place(0, 64))).count();
+    assert!(again > 1_000 && world.reserved() <= reserved + 3 * PAGE_BYTES, "{again}");
+    world.end();
+}
+
+#[test]
+fn chunks_of_a_shard_whose_thread_sleeps_go_back_all_the_same() {
+    let mut world = World::new(1);
+    (0..200_000).for_each(|_| world.alloc(0, 64, 8));
+    world.free_where(1, |_| true);
+    assert!(world.heap.shard(0).mailbox.has_mail());
+    assert!(world.heap.dirty_bytes() > 200_000 * 64 - (1 << 20));
+    world.heap.step(crate::sys::os::milliseconds() + 100);
+    assert!(!world.heap.shard(0).mailbox.has_mail());
+    world.end();
+}
+
 /// As when a real-time thread has taken the processor from the holder.
 #[test]
 fn no_call_waits_for_locks_that_stay_held_and_nothing_is_lost() {

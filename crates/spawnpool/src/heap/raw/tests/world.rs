@@ -142,6 +142,20 @@ impl World {
         }
     }
 
+    /// Frees a block as C does.
+    #[cfg(feature = "__unsized")]
+    pub(super) fn free_without_size(&mut self, thread: usize) {
+        let Some((memory, layout, _)) = self.pick() else { return };
+        // SAFETY: the block is ours, and has been forgotten.
+        unsafe {
+            let class = crate::heap::raw::extents::class_of(memory.as_ptr());
+            if !class.is_some_and(|class| self.caches[thread].push_for_later(class, memory)) {
+                let found = class.and_then(|_| crate::heap::layout_of(memory));
+                self.tiers(thread).free(memory, found.unwrap_or(layout));
+            }
+        }
+    }
+
     pub(super) fn realloc(&mut self, thread: usize) {
         let Some((memory, old, tag)) = self.pick() else { return };
         let size = if self.below(2) == 0 { self.size() } else { 1 + self.below(2 * old.size()) };
@@ -165,6 +179,10 @@ impl World {
             }
             46..66 => self.realloc(thread),
             66..85 => self.free(thread, 1),
+            #[cfg(feature = "__unsized")]
+            85..93 if size % 2 == 0 => {
+                (0..self.below(self.blocks.len())).for_each(|_| self.free_without_size(thread))
+            }
             85..93 => {
                 let count = self.below(self.blocks.len());
                 self.free(thread, count);
@@ -203,6 +221,7 @@ impl World {
                 // SAFETY: the block is out.
                 let found = unsafe { crate::heap::layout_of(memory) }.unwrap();
                 assert_eq!(Route::of(found).bytes(), route.bytes());
+                assert!(found.align() != 64 || memory.addr().get().is_multiple_of(64));
             }
             let (holdings, units, unit) = match route.span().map_or(route, Route::Span) {
                 Route::Cached(class) => (&mut chunks, class.shape().units, CHUNK_UNIT),

@@ -7,36 +7,36 @@ use core::ptr::NonNull;
 
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES};
 
-/// The most stretches that move to or from the pages at once, which bounds the time of a call.
-pub(super) const MAX_STRETCHES: usize = 64;
+/// The most ranges that move to or from the pages at once, which bounds the time of a call.
+pub(super) const MAX_RANGES: usize = 64;
 /// Looking for shorter ones costs more in the processor's wrong guesses than it saves.
 const LEAST_CHUNKS: usize = 8;
 
 /// One chunk or several in a row, within one page.
 #[derive(Clone, Copy)]
-pub(super) struct Stretch {
+pub(super) struct ChunkRange {
     pub(super) start: NonNull<u8>,
     pub(super) units: usize,
 }
 
 /// Joins the first of `chunks`, which have `units` each, as far as they are in address order or its opposite. Gives
-/// the stretches, and the chunks that there was no space for.
+/// the ranges, and the chunks that there was no space for.
 #[inline(always)]
 pub(super) fn join<'a, 'b>(
     mut chunks: &'a [NonNull<u8>],
     units: usize,
-    space: &'b mut [MaybeUninit<Stretch>; MAX_STRETCHES],
-) -> (&'b mut [Stretch], &'a [NonNull<u8>]) {
+    space: &'b mut [MaybeUninit<ChunkRange>; MAX_RANGES],
+) -> (&'b mut [ChunkRange], &'a [NonNull<u8>]) {
     let (bytes, mut count) = (units * CHUNK_UNIT, 0);
-    while !chunks.is_empty() && count + LEAST_CHUNKS <= MAX_STRETCHES {
+    while !chunks.is_empty() && count + LEAST_CHUNKS <= MAX_RANGES {
         let in_order = chunks_in_order(chunks, bytes);
         let (joined, rest) = chunks.split_at(in_order.unwrap_or(LEAST_CHUNKS).min(chunks.len()));
         if let (Some(_), Some(&first), Some(&last)) = (in_order, joined.first(), joined.last()) {
-            space[count].write(Stretch { start: first.min(last), units: joined.len() * units });
+            space[count].write(ChunkRange { start: first.min(last), units: joined.len() * units });
             count += 1;
         } else {
             for (slot, &start) in space[count..].iter_mut().zip(joined) {
-                slot.write(Stretch { start, units });
+                slot.write(ChunkRange { start, units });
             }
             count += joined.len();
         }
@@ -46,7 +46,7 @@ pub(super) fn join<'a, 'b>(
     (unsafe { core::slice::from_raw_parts_mut(space.as_mut_ptr().cast(), count) }, chunks)
 }
 
-/// A quick guess at whether the first chunks, of `bytes` each, are a stretch.
+/// A quick guess at whether the first chunks, of `bytes` each, are a range.
 #[inline(always)]
 pub(super) fn looks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> bool {
     chunks.first_chunk().is_some_and(|[first, .., last]: &[_; LEAST_CHUNKS]| {
@@ -80,4 +80,29 @@ fn chunks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> Option<usize> {
                 .take_while(|&(at, chunk)| error(at, chunk) == 0)
                 .count(),
     )
+}
+
+#[test]
+fn neighbours_in_either_order_are_joined_but_never_across_pages() {
+    use std::vec::Vec;
+    let ranges = |numbers: Vec<usize>| {
+        let chunk =
+            |number: &usize| NonNull::new(core::ptr::without_provenance_mut(number * 64)).unwrap();
+        let (chunks, mut space) =
+            (Vec::from_iter(numbers.iter().map(chunk)), [MaybeUninit::uninit(); MAX_RANGES]);
+        let (ranges, rest) = join(&chunks, 4, &mut space);
+        (
+            Vec::from_iter(
+                ranges.iter().map(|range| (range.start.addr().get() / 64, range.units / 4)),
+            ),
+            rest.len(),
+        )
+    };
+    assert_eq!(ranges((1000..1100).collect()), ([(1000, 24), (1024, 76)].into(), 0));
+    assert_eq!(ranges((1000..1100).rev().collect()), ([(1024, 76), (1000, 24)].into(), 0));
+    assert_eq!(ranges((1..20).chain([30, 20]).collect()), ([(1, 19), (30, 1), (20, 1)].into(), 0));
+    // The first and the eighth are as far apart as in a range.
+    let (shuffled, rest) = ranges([1, 2, 50, 4, 5, 6, 7, 8].into());
+    assert_eq!((shuffled[..2].to_vec(), shuffled.len(), rest), ([(1, 2), (50, 1)].into(), 7, 0));
+    assert_eq!(ranges((1..=100).map(|number| 2 * number).collect()).1, 100 - MAX_RANGES);
 }
