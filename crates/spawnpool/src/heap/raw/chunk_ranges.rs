@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES};
 
-/// The most ranges that move to or from the pages at once, which bounds the time of a call.
+/// The most ranges that go to the pages at once, which bounds the time of a call.
 pub(super) const MAX_RANGES: usize = 64;
 /// Looking for shorter ones costs more in the processor's wrong guesses than it saves.
 const LEAST_CHUNKS: usize = 8;

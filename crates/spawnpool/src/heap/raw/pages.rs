@@ -16,7 +16,7 @@
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
-use super::chunk_ranges::{ChunkRange, MAX_RANGES};
+use super::chunk_ranges::ChunkRange;
 use super::extents::ClassMarks;
 use super::lists::Lists;
 use super::region::{ChunkBits, Page, PageState};
@@ -40,7 +40,8 @@ const SURPLUS: usize = 8;
 /// A busy class may take fresh pages, up to this fraction of the shard's, before it borrows holes
 /// from other classes. A structure that is spread over such holes is several times slower to walk.
 const GROWTH_ALLOWANCE: usize = 32;
-/// Pages that one call passes at most, which bounds its time.
+/// The most holes that one call takes chunks from, and the most pages that it passes. They bound its time.
+const MAX_HOLES: usize = 64;
 const MAX_PASSES: usize = 12;
 
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ impl<'a> Batch<'a> {
     ) -> Self {
         Self {
             missing: slots.len(),
-            holes_left: MAX_RANGES,
+            holes_left: MAX_HOLES,
             slots,
             shape,
             cursor,
