@@ -89,9 +89,10 @@ impl<F> Global<F> {
 
     /// Whether memory that is touched from now on may use transparent huge pages, on Linux.
     ///
-    /// By default it does once the heap has passed 3 MiB, and only where the program writes most of
+    /// By default it does once the heap has passed 7 MiB, and only where the program writes most of
     /// what it allocates. That is faster. It can cost 2 MiB for each thread that is growing the heap,
-    /// and up to 80 MiB when one turns from buffers that it fills to buffers that it does not.
+    /// and up to 80 MiB when one turns from buffers that it fills to buffers that it does not. The heap
+    /// also stops asking for them while the kernel takes milliseconds to find one.
     pub fn set_huge_pages(&self, allowed: bool) {
         HEAP.allow_huge_pages(allowed);
     }

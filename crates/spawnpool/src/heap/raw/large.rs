@@ -120,7 +120,7 @@ impl MappedBlocks<'_> {
         take(&mut state.free).inspect(|taken| _ = large.dirty_bytes.fetch_sub(taken.len(), Relaxed))
     }
 
-    /// The kernel cannot remap a block that was gathered, so one that is growing should not be.
+    /// The kernel cannot remap a block that was gathered, so one that grows in small steps should not be.
     fn allocate(self, layout: Layout, zeroed: bool, may_gather: bool) -> Option<NonNull<u8>> {
         let (size, align) = (layout.size(), layout.align());
         let bytes = rounded(size, align)?;
@@ -298,14 +298,18 @@ impl MappedBlocks<'_> {
             if new <= old || self.reuse(new - old, take).is_some() {
                 return Some(memory);
             }
-            self.0.make_way_for(new - old);
-            if align <= os::page_bytes()
-                && let Some(moved) = os::remap(memory, old, new)
-            {
-                self.advise(moved, new, old..size.max(old));
-                return Some(moved);
+            // A copy to freed memory is quicker than faults in fresh memory, unless the block grows in small steps.
+            let is_long_step = new - old >= old / 4;
+            let has_freed_room = is_long_step && self.0.large.dirty_bytes.load(Relaxed) >= new;
+            if !has_freed_room && align <= os::page_bytes() {
+                self.0.make_way_for(new - old);
+                if let Some(moved) = os::remap(memory, old, new) {
+                    self.advise(moved, new, old..size.max(old));
+                    return Some(moved);
+                }
             }
-            let moved = self.allocate(Layout::from_size_align(size, align).ok()?, false, false)?;
+            let moved =
+                self.allocate(Layout::from_size_align(size, align).ok()?, false, is_long_step)?;
             moved.copy_from_nonoverlapping(memory, layout.size());
             self.release(start..start + old);
             Some(moved)
