@@ -54,7 +54,7 @@ extern "C" fn alloc_slow(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 /// The next most common cases: a size that is not small, a bin with no chunk ready, and a run that is recorded.
 #[inline(never)]
 extern "C" fn alloc_other(size: usize) -> *mut u8 {
-    tls::quick_cache().pop_any(size).map_or_else(|| alloc_recorded(size), NonNull::as_ptr)
+    tls::quick_cache().pop_any(size, ALIGN).map_or_else(|| alloc_recorded(size), NonNull::as_ptr)
 }
 
 #[inline(never)]
@@ -98,7 +98,7 @@ pub(crate) fn alloc(size: usize) -> *mut u8 {
 
 #[inline(always)]
 pub(crate) fn alloc_zeroed(size: usize) -> *mut u8 {
-    let Some(chunk) = tls::quick_cache().pop_any(size) else {
+    let Some(chunk) = tls::quick_cache().pop_any(size, ALIGN) else {
         return alloc_slow(size, ALIGN, true);
     };
     // SAFETY: it is fresh, and this large.
@@ -107,7 +107,15 @@ pub(crate) fn alloc_zeroed(size: usize) -> *mut u8 {
 }
 
 /// As glibc does, it rounds the alignment up to a power of two.
+#[inline(always)]
 pub(crate) fn aligned(align: usize, size: usize) -> *mut u8 {
+    tls::quick_cache()
+        .pop_any(size, align)
+        .map_or_else(|| aligned_other(align, size), NonNull::as_ptr)
+}
+
+#[inline(never)]
+extern "C" fn aligned_other(align: usize, size: usize) -> *mut u8 {
     match align.checked_next_power_of_two() {
         Some(..=ALIGN) => alloc(size),
         Some(align) => alloc_slow(size, align, false),

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use spawnpool::__private::{LoadedModule, for_each_module, rebind};
 
 use crate::blocks::{DELETE, aligned, alloc, pop_recorded, release, release_sized};
+use crate::glibc::ALIGN;
 use crate::glibc::foreign;
 use crate::tls;
 
@@ -83,7 +84,7 @@ macro_rules! operators {
 
                 #[inline(never)]
                 extern "C-unwind" fn other($($new_argument: usize),*) -> *mut u8 {
-                    let pop = |size| tls::quick_cache().pop_any(size).or_else(|| pop_recorded(size));
+                    let pop = |size| tls::quick_cache().pop_any(size, ALIGN).or_else(|| pop_recorded(size));
                     $unaligned.and_then(pop).map_or_else(|| slow($($new_argument),*), NonNull::as_ptr)
                 }
 

@@ -12,6 +12,7 @@ use crate::sys::sync::Gauge;
 
 /// A class that only allocates or only frees has no use for more than one batch.
 const BATCH_BYTES: usize = 32 * 1024;
+const SPAN_BATCH_BYTES: usize = 256 * 1024;
 /// Without virtual memory, space for longer stacks would be resident whether it is used or not.
 const MAX_CHUNKS: usize = if os::HAS_VIRTUAL_MEMORY { 512 } else { 64 };
 const MAX_CHUNK_BYTES: usize = 256 * 1024;
@@ -49,7 +50,6 @@ pub(super) struct Limits {
     first: u16,
     /// With fewer chunks than this in a busy class, its stacks change places too often.
     pub(super) circulating: u16,
-    /// None for a span, since spans move one at a time.
     batch: u16,
     pub(super) most: u16,
 }
@@ -66,6 +66,7 @@ pub(super) const fn limits(class: HeapClass) -> Limits {
         let mut index = 0;
         while let Some(class) = HeapClass::at(index) {
             if class.is_span() {
+                table[index].batch = fitting(class, SPAN_BATCH_BYTES, MAX_CHUNKS);
                 table[index].most = fitting(class, MAX_SPAN_BYTES, MAX_CHUNKS);
             } else {
                 table[index].most = fitting(class, MAX_CHUNK_BYTES, MAX_CHUNKS);
@@ -81,6 +82,7 @@ pub(super) const fn limits(class: HeapClass) -> Limits {
 }
 
 /// What the threads of a heap have borrowed.
+#[repr(align(128))]
 pub(super) struct CacheAllowance(AtomicUsize);
 
 impl CacheAllowance {
@@ -112,6 +114,14 @@ struct History {
     missed_at: u32,
     /// A moving average of its calls between two misses.
     calls_apart: u32,
+}
+
+impl History {
+    /// Whether the class only allocates or only frees. Spans miss several times in a row by chance, since they
+    /// otherwise move one at a time.
+    fn is_one_way(self, class: HeapClass) -> bool {
+        self.in_a_row > if class.is_span() { 8 } else { 2 }
+    }
 }
 
 const NO_HISTORY: History =
@@ -171,8 +181,12 @@ impl Capacities {
     /// capacity leaves room for either kind of call, which a class that goes one way does not need.
     #[inline]
     pub(super) fn batch(&self, class: HeapClass, capacity: usize) -> usize {
-        let is_one_way = self.histories[class.index()].get().in_a_row > 2;
-        if is_one_way { capacity } else { capacity.div_ceil(2) }.min(limits(class).batch.into())
+        let chunks = match self.histories[class.index()].get().is_one_way(class) {
+            true => capacity,
+            false if class.is_span() => 1,
+            false => capacity.div_ceil(2),
+        };
+        chunks.min(limits(class).batch.into())
     }
 
     /// The capacity that a class should have now, when its thread has made this many `calls`.
@@ -215,11 +229,11 @@ impl Capacities {
         };
         let wanted = if capacity < first {
             first
-        } else if capacity < batch {
-            if_worth_it((2 * capacity).min(batch))
+        } else if capacity < batch && (!class.is_span() || history.is_one_way(class)) {
+            if_worth_it((2 * capacity).clamp(1, batch))
         } else if has_turned {
             if_worth_it((capacity + capacity / 2 + 1).min(most))
-        } else if miss == Miss::Full && in_a_row >= DRAINING {
+        } else if miss == Miss::Full && in_a_row >= DRAINING && capacity > batch {
             batch.max(capacity / 2)
         } else {
             capacity

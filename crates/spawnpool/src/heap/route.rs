@@ -157,10 +157,15 @@ impl HeapClass {
             .then(|| Self(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
     }
 
-    /// Either of those two.
+    /// Either of those two, or a small size that is aligned to a cache line.
     #[inline(always)]
     pub(super) fn common(size: usize, align: usize) -> Option<Self> {
-        Self::medium(size, align).or_else(|| Self::small(size, align))
+        Self::medium(size, align).or_else(|| {
+            let last = size.wrapping_sub(1);
+            let index =
+                if align <= CHUNK_UNIT { last / CHUNK_UNIT } else { FIRST_LINED + last / LINE };
+            (!checks::ARE_ON && last < MAX_SMALL && align <= LINE).then_some(Self(index))
+        })
     }
 
     /// The ordinary class of exactly this size.
@@ -253,8 +258,8 @@ fn every_cached_layout_gets_the_smallest_class_that_holds_it() {
             Some(class) => assert_eq!(route, Route::Cached(class)),
             None => assert!(!matches!(route, Route::Cached(_))),
         }
-        let quick = HeapClass::small(size, align).or(HeapClass::medium(size, align));
-        assert!(quick.is_none_or(|class| route == Route::Cached(class)));
+        let quick = [HeapClass::small(size, align), HeapClass::common(size, align)];
+        assert!(quick.into_iter().flatten().all(|class| route == Route::Cached(class)));
         assert!(size < 512 || route.bytes().unwrap() - size < size.max(align * 8) / 8 + 1);
     }
 }

@@ -118,7 +118,7 @@ impl Cache {
         bin.take()
     }
 
-    /// With few chunks, the stacks would soon have to change places again. But spans come in no batches.
+    /// With few chunks, the stacks would soon have to change places again. But spans seldom come in batches.
     #[inline(always)]
     fn is_worth_swapping(&self, class: HeapClass) -> bool {
         let bin = self.bin(class);
@@ -414,8 +414,7 @@ impl Cache {
         self.bin(class)
     }
 
-    /// Makes chunks ready in a bin that is settled and has none. Spans come from the heap one at a time instead,
-    /// since a batch of them would save nothing.
+    /// Makes chunks ready in a bin that is settled and has none. If it cannot, the heap serves the call by itself.
     #[inline]
     fn restock(&self, heap: &Heap, class: HeapClass) {
         let (bin, freed) = (self.bin(class), self.bin(class).freed.len());
@@ -427,16 +426,20 @@ impl Cache {
         }
         let capacity = self.capacity_after(heap, class, Miss::Empty);
         self.resize(heap, class, capacity);
-        if capacity == 0 || class.is_span() {
+        let (wanted, own_shard) = (self.capacities.batch(class, capacity), self.own_shard.get());
+        if wanted <= usize::from(class.is_span()) {
             return;
         }
         let fill = |slots: &mut [_]| {
+            if class.is_span() {
+                return if heap.alloc_spans(own_shard, class.shape(), slots) { 0 } else { wanted };
+            }
             let mut batch = Batch::of_class(slots, class, self.capacities.is_busy(class));
-            heap.alloc_chunks(self.own_shard.get(), &mut batch);
+            heap.alloc_chunks(own_shard, &mut batch);
             batch.missing()
         };
         // SAFETY: no chunk is ready, a batch is within the capacity, and the shape is the class's own.
-        unsafe { bin.refill(self.capacities.batch(class, capacity), fill) };
+        unsafe { bin.refill(wanted, fill) };
         self.capacities.note_taken(class, bin.ready.len() as i16);
     }
 

@@ -109,7 +109,7 @@ impl Heap {
         // SAFETY: the class gives their tier and units.
         unsafe {
             if class.is_span() {
-                return blocks.iter().for_each(|&span| self.free_span(span, units));
+                return self.free_spans(blocks, units);
             }
             let mut space = [MaybeUninit::uninit(); MAX_RANGES];
             while !left.is_empty() {

@@ -95,10 +95,10 @@ impl<'a> ThreadCache<'a> {
         self.0.pop(HeapClass::small(size, CHUNK_UNIT)?)
     }
 
-    /// The same for any size that has a class. It tries harder, but takes no lock.
+    /// The same for most layouts that have a class. It tries harder, but takes no lock.
     #[inline(always)]
-    pub fn pop_any(&self, size: usize) -> Option<NonNull<u8>> {
-        self.0.pop_or_swap(HeapClass::common(size, CHUNK_UNIT)?)
+    pub fn pop_any(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
+        self.0.pop_or_swap(HeapClass::common(size, align)?)
     }
 
     /// Returns false, having done nothing, unless it is a block of a class that there is space for.

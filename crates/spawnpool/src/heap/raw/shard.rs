@@ -66,6 +66,8 @@ pub(super) fn hinted_ranks(hint: usize, view: View) -> usize {
 #[repr(C, align(128))]
 pub(super) struct HintedMutex<T> {
     pub(super) acquisitions: Counter,
+    /// The acquisitions when a waiter last gave up. While there have been no more, waiting would be in vain.
+    stuck_at: Gauge,
     /// As of the last unlock.
     dirty_bytes: Gauge,
     value: Mutex<T>,
@@ -77,6 +79,7 @@ impl<T: Hinted> HintedMutex<T> {
     const fn new(value: T) -> Self {
         Self {
             acquisitions: Counter::new(),
+            stuck_at: Gauge::new(0),
             dirty_bytes: Gauge::new(0),
             value: Mutex::new(value),
             hint: Gauge::new(0),
@@ -91,7 +94,20 @@ impl<T: Hinted> HintedMutex<T> {
     /// `None` if the holder takes more than a few microseconds.
     #[inline]
     pub(super) fn lock_soon(&self) -> Option<HintedGuard<'_, T>> {
-        self.value.lock_soon().map(|value| self.guard(value))
+        self.try_lock().or_else(|| self.wait_briefly())
+    }
+
+    #[cold]
+    fn wait_briefly(&self) -> Option<HintedGuard<'_, T>> {
+        let holder = self.acquisitions.low();
+        if self.stuck_at.get() == holder {
+            return None;
+        }
+        let guard = self.value.lock_soon().map(|value| self.guard(value));
+        if guard.is_none() {
+            self.stuck_at.set(holder);
+        }
+        guard
     }
 
     pub(super) fn lock_if(&self, waits: bool) -> Option<HintedGuard<'_, T>> {
@@ -102,6 +118,7 @@ impl<T: Hinted> HintedMutex<T> {
         self.dirty_bytes.get()
     }
 
+    #[inline]
     pub(super) fn try_lock(&self) -> Option<HintedGuard<'_, T>> {
         self.value.try_lock().map(|value| self.guard(value))
     }

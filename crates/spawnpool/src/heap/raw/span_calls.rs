@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::chunk_calls::one_chunk;
@@ -34,6 +35,24 @@ impl Heap {
         Some(span)
     }
 
+    /// Fills the slots with spans in a row, last first, if dirty memory has room for them all.
+    pub(super) fn alloc_spans(
+        &self,
+        own_shard: usize,
+        each: Shape,
+        slots: &mut [MaybeUninit<NonNull<u8>>],
+    ) -> bool {
+        let shape = Shape { units: each.units * slots.len(), ..each };
+        let Some(row) = self.alloc_in_view(own_shard, shape, View::Dirty) else { return false };
+        for (index, slot) in slots.iter_mut().rev().enumerate() {
+            // SAFETY: each is a part of what was just allocated.
+            unsafe {
+                note_span(*slot.write(row.memory.add(index * each.units * SPAN_UNIT)), each.units)
+            };
+        }
+        true
+    }
+
     /// Puts a span in a hole of a page. Without this, a few small survivors would keep whole pages
     /// from serving larger sizes.
     fn alloc_span_in_page(&self, own_shard: usize, span: Shape, align: usize) -> Option<Span> {
@@ -60,6 +79,22 @@ impl Heap {
                 true => self.free_chunk(memory, units * CHUNK_UNITS_IN_A_SPAN_UNIT),
                 false => self.free_units(memory, units),
             };
+        }
+    }
+
+    /// Spans that follow one another in a region are freed as one.
+    ///
+    /// # Safety
+    /// As for `free_span`, for each.
+    pub(super) unsafe fn free_spans(&self, spans: &[NonNull<u8>], units: usize) {
+        // SAFETY: the spans are in use until each row is freed, and a row is a span as long as its parts.
+        unsafe {
+            let follows = |&first: &NonNull<u8>, &second: &NonNull<u8>| {
+                first.addr().get() + units * SPAN_UNIT == second.addr().get()
+                    && !Page::contains(first)
+                    && !Page::contains(second)
+            };
+            spans.chunk_by(follows).for_each(|row| self.free_span(row[0], row.len() * units));
         }
     }
 
