@@ -7,7 +7,7 @@ use measure::{Comparison, Finished, Limits, Ratio, run_child};
 
 /// Ours, the four closest peers, and two more to look at.
 pub(crate) const ALLOCATORS: [&str; 7] =
-    ["spawnpool", "mimalloc", "snmalloc", "jemalloc", "rpmalloc", "glibc", "rusty_alloc"];
+    ["spawnpool", "mimalloc", "snmalloc", "jemalloc", "rpmalloc 1.4", "glibc", "rusty_alloc"];
 pub(crate) const PEERS: std::ops::Range<usize> = 1..5;
 pub(crate) const GLIBC: usize = 5;
 
@@ -26,9 +26,8 @@ impl Results {
         let shape = (ALLOCATORS.len(), names.len());
         let comparison =
             Comparison::run(shape, Limits::seconds(600), figure("seconds"), |who, case| {
-                run_child(
-                    Command::new(programs.join(format!("on-{}", ALLOCATORS[who]))).arg(names[case]),
-                )
+                let name = ALLOCATORS[who].split(' ').next().unwrap_or_default();
+                run_child(Command::new(programs.join(format!("on-{name}"))).arg(names[case]))
             });
         for (case, name) in names.iter().enumerate() {
             assert!(comparison.agree(case, figure("checksum")), "{name} differs");

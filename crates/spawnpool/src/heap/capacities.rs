@@ -1,7 +1,8 @@
 //! How many chunks of each class a thread's cache may hold.
 //!
 //! A class grows only while it goes to the pages so often that the memory is worth it. Beyond a small amount of its
-//! own, each thread borrows that memory from one allowance for the whole heap, so many threads cost little.
+//! own, each thread borrows that memory from one allowance for the whole heap, so many quiet threads cost little.
+//! A thread that works hard may overdraw the allowance, and the scavenger is then quicker to empty idle caches.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,19 +20,20 @@ const MAX_CHUNK_BYTES: usize = 256 * 1024;
 const MAX_SPAN_BYTES: usize = 1 << 20;
 
 /// The capacity of all classes together: what any thread may have, the most that one may, and what all may borrow.
-const OWN_BYTES: usize = 96 * 1024;
+const OWN_BYTES: usize = 128 * 1024;
 const THREAD_BYTES: usize = 8 << 20;
-const SHARED_BYTES: usize = 16 << 20;
+const SHARED_BYTES: usize = 8 << 20;
 const BORROWING_STEP: usize = 32 * 1024;
+/// A thread may overdraw after this many calls. Each second halves its count.
+const HARD_WORK_CALLS: usize = 64 * 1024;
 
-/// A class grows if the added bytes, times the thread's calls between two of its misses, are within this for each
-/// chunk that a miss moves.
+/// What it is worth to move one chunk less at each miss, in bytes of capacity times calls between two misses.
 const WORTH_GROWING: u64 = 16 << 20;
 /// Going to the pages at all takes as long as moving this many chunks.
 const MISS_IN_CHUNKS: usize = 8;
 /// A class that runs full this often in a row is being freed for good.
 const DRAINING: u8 = 12;
-/// The refusals to grow for each time that another class gives way.
+/// Once classes have been refused growth this often, one of them has to shrink.
 const REFUSALS_FOR_SPACE: usize = 8;
 /// A class that has taken either of these from the pages, beyond what it has given back, gets pages of its own.
 const BUSY_CHUNKS: usize = 128;
@@ -46,7 +48,7 @@ pub(super) enum Miss {
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// The capacity after the first miss. A span is worth keeping only if it comes and goes.
+    /// The capacity after the first miss. It is 0 for spans, which are large and so must prove their worth.
     first: u16,
     /// With fewer chunks than this in a busy class, its stacks change places too often.
     pub(super) circulating: u16,
@@ -90,13 +92,16 @@ impl CacheAllowance {
         Self(AtomicUsize::new(0))
     }
 
-    fn try_borrow(&self, bytes: usize) -> bool {
-        let more = |borrowed: usize| Some(borrowed + bytes).filter(|&sum| sum <= SHARED_BYTES);
+    pub(super) fn try_borrow(&self, bytes: usize, may_overdraw: bool) -> bool {
+        let more = |borrowed: usize| {
+            Some(borrowed + bytes).filter(|&sum| may_overdraw || sum <= SHARED_BYTES)
+        };
         self.0.fetch_update(Relaxed, Relaxed, more).is_ok()
     }
 
-    fn is_nearly_spent(&self) -> bool {
-        self.0.load(Relaxed) > SHARED_BYTES / 4 * 3
+    /// By more than one thread could manage alone.
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.0.load(Relaxed) > SHARED_BYTES + THREAD_BYTES
     }
 
     fn repay(&self, bytes: usize) {
@@ -134,6 +139,8 @@ pub(super) struct Capacities {
     /// The sum of the capacities, and what it has borrowed for them.
     bytes: Cell<usize>,
     borrowed: Gauge,
+    /// The thread's calls beyond this number count as recent work.
+    works_since: Cell<usize>,
     /// How often a class could not grow, and the class that last had to give way.
     refusals: Cell<usize>,
     hand: Cell<usize>,
@@ -146,6 +153,7 @@ impl Capacities {
             was_used: [const { Cell::new(false) }; CLASSES],
             bytes: Cell::new(0),
             borrowed: Gauge::new(0),
+            works_since: Cell::new(0),
             refusals: Cell::new(0),
             hand: Cell::new(0),
         }
@@ -238,7 +246,19 @@ impl Capacities {
         } else {
             capacity
         };
-        if wanted == capacity { capacity } else { self.change(allowance, class, capacity, wanted) }
+        if wanted <= capacity {
+            return self.shrink(allowance, class, capacity, wanted);
+        }
+        let bytes = self.bytes.get() + (wanted - capacity) * class.bytes();
+        let more = borrowing_for(bytes).saturating_sub(self.borrowed.get());
+        let may_overdraw = calls.wrapping_sub(self.works_since.get()) >= HARD_WORK_CALLS;
+        if bytes > THREAD_BYTES || more > 0 && !allowance.try_borrow(more, may_overdraw) {
+            self.refusals.update(|refusals| refusals + 1);
+            return capacity;
+        }
+        self.borrowed.add(more);
+        self.bytes.set(bytes);
+        wanted
     }
 
     /// Now and then while classes cannot grow, each in turn gives up a quarter of its capacity. Those that miss
@@ -258,27 +278,19 @@ impl Capacities {
         let class = classes.find(|&class| capacity(class) > limits(class).first.into())?;
         self.hand.set(class.index());
         let old = capacity(class);
-        Some((class, self.change(allowance, class, old, old - old.div_ceil(4))))
+        Some((class, self.shrink(allowance, class, old, old - old.div_ceil(4))))
     }
 
-    /// The capacity that a class in use should have after a sweep. While the allowance is nearly spent, every
-    /// borrower gives some back, and the threads that work hardest win it first.
-    pub(super) fn after_sweep(
-        &self,
-        allowance: &CacheAllowance,
-        class: HeapClass,
-        capacity: usize,
-    ) -> usize {
-        match self.has_borrowed() && allowance.is_nearly_spent() {
-            true => self.change(allowance, class, capacity, capacity - capacity / 4),
-            false => capacity,
-        }
+    /// These seconds have passed, by the end of which the thread has made this many `calls`.
+    pub(super) fn age(&self, seconds: usize, calls: usize) {
+        let recent = calls.wrapping_sub(self.works_since.get());
+        self.works_since.set(calls.wrapping_sub(recent.unbounded_shr(seconds.min(64) as u32)));
     }
 
     /// Starts a class afresh, with no capacity in place of the one that it had.
     pub(super) fn forget(&self, allowance: &CacheAllowance, class: HeapClass, capacity: usize) {
         self.histories[class.index()].set(NO_HISTORY);
-        self.change(allowance, class, capacity, 0);
+        self.shrink(allowance, class, capacity, 0);
     }
 
     /// Any thread may ask.
@@ -292,30 +304,28 @@ impl Capacities {
         self.borrowed.set(0);
     }
 
-    /// Gives `new`, or `old` if there is no memory for more.
-    fn change(
+    /// Gives `new`.
+    #[inline]
+    fn shrink(
         &self,
         allowance: &CacheAllowance,
         class: HeapClass,
         old: usize,
         new: usize,
     ) -> usize {
-        let bytes = self.bytes.get() - old * class.bytes() + new * class.bytes();
-        let needed = bytes.saturating_sub(OWN_BYTES).next_multiple_of(BORROWING_STEP);
-        let borrowed = self.borrowed.get();
-        if needed < borrowed {
-            allowance.repay(borrowed - needed);
-            self.borrowed.set(needed);
-        } else if needed > borrowed && new > old {
-            if bytes > THREAD_BYTES || !allowance.try_borrow(needed - borrowed) {
-                self.refusals.update(|refusals| refusals + 1);
-                return old;
-            }
-            self.borrowed.set(needed);
+        self.bytes.update(|bytes| bytes - (old - new) * class.bytes());
+        let surplus = self.borrowed.get().saturating_sub(borrowing_for(self.bytes.get()));
+        if surplus > 0 {
+            allowance.repay(surplus);
+            self.borrowed.sub(surplus);
         }
-        self.bytes.set(bytes);
         new
     }
+}
+
+/// What a thread must borrow to have this much capacity.
+fn borrowing_for(bytes: usize) -> usize {
+    bytes.saturating_sub(OWN_BYTES).next_multiple_of(BORROWING_STEP)
 }
 
 #[cfg(test)]
@@ -324,14 +334,14 @@ mod tests {
 
     use super::*;
 
-    struct Thread<'a>(&'a CacheAllowance, Capacities, [usize; CLASSES]);
+    struct Thread<'a>(&'a CacheAllowance, Capacities, [usize; CLASSES], usize);
 
     impl Thread<'_> {
         fn churn(&mut self, class: HeapClass) {
-            let Self(allowance, capacities, now) = self;
+            let Self(allowance, capacities, now, calls) = self;
             for miss in [Miss::Empty, Miss::Full].repeat(20) {
                 now[class.index()] =
-                    capacities.after_miss(allowance, (class, now[class.index()]), miss, 0);
+                    capacities.after_miss(allowance, (class, now[class.index()]), miss, *calls);
                 if let Some((other, capacity)) =
                     capacities.make_space(allowance, |class| now[class.index()])
                 {
@@ -346,7 +356,7 @@ mod tests {
     }
 
     fn churning_everything(allowance: &CacheAllowance) -> Thread<'_> {
-        let mut thread = Thread(allowance, Capacities::new(), [0; CLASSES]);
+        let mut thread = Thread(allowance, Capacities::new(), [0; CLASSES], 0);
         HeapClass::all().for_each(|class| thread.churn(class));
         thread
     }
@@ -363,18 +373,19 @@ mod tests {
     }
 
     #[test]
-    fn many_threads_share_one_allowance_and_those_that_hold_it_give_way() {
+    fn many_threads_share_one_allowance_which_only_recent_hard_work_overdraws() {
         let allowance = CacheAllowance::new();
         let mut threads = Vec::from_iter((0..100).map(|_| churning_everything(&allowance)));
         assert!(threads.iter().map(Thread::bytes).sum::<usize>() <= SHARED_BYTES + 100 * OWN_BYTES);
         assert!(threads[99].bytes() <= OWN_BYTES + BORROWING_STEP);
 
-        let Thread(_, capacities, now) = &mut threads[0];
-        for class in HeapClass::all() {
-            now[class.index()] = capacities.after_sweep(&allowance, class, now[class.index()]);
+        for (thread, seconds_ago) in threads[98..].iter_mut().zip([1, 0]) {
+            thread.3 = HARD_WORK_CALLS;
+            thread.1.age(seconds_ago, HARD_WORK_CALLS);
+            HeapClass::all().for_each(|class| thread.churn(class));
+            assert_eq!(thread.bytes() > 4 << 20, seconds_ago == 0);
         }
-        assert!(churning_everything(&allowance).bytes() > 1 << 20);
-        threads[1].1.repay_all(&allowance);
+        threads.iter().for_each(|thread| thread.1.repay_all(&allowance));
         assert!(churning_everything(&allowance).bytes() > 4 << 20);
     }
 }

@@ -104,7 +104,7 @@ impl FreeRanges {
         Some(taken)
     }
 
-    /// The range is within a run. Unless it starts that, the table has space for another entry.
+    /// The range is within a run. If it is in the middle of one, the table must have space for another entry.
     fn cut_out(&mut self, Range { start, end }: Range<usize>) {
         let first = self.entries().partition_point(|entry| entry.end <= start);
         let after = self.entries().partition_point(|entry| entry.start < end);

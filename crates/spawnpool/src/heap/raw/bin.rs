@@ -33,7 +33,7 @@ pub(super) struct ChunkStack {
     /// A scavenger has freed the chunks below this.
     taken: AtomicU16,
     slot_count: AtomicU16,
-    /// The pushes to `ready`, which lead to the slow path when they run over, and how many have been settled.
+    /// The pushes to `ready`, and how many of them have been settled. The 256th takes the slow path, for its tick.
     pushes: AtomicU8,
     settled_pushes: AtomicU8,
 }
@@ -166,7 +166,7 @@ impl CacheBin {
         [&self.ready, &self.freed]
     }
 
-    /// That of each stack.
+    /// How many chunks each stack may hold.
     #[inline(always)]
     pub(super) fn capacity(&self) -> usize {
         self.freed.slots_below(self.freed.limit.get())
@@ -211,7 +211,7 @@ impl CacheBin {
         unsafe { self.ready.push_if(chunk, count) }
     }
 
-    /// For one that has looked it up. Returns false, having done nothing, if there is no space.
+    /// For a free that has had to look its class up. Returns false, having done nothing, if there is no space.
     ///
     /// # Safety
     /// As for `push`.
@@ -281,7 +281,7 @@ impl CacheBin {
         })
     }
 
-    /// Lets `fill` put chunks at the end of `wanted` slots. It says how many are missing before those.
+    /// Lets `fill` write chunks into `wanted` slots, from the last down. `fill` returns how many it left empty.
     ///
     /// # Safety
     /// No chunk is ready, `wanted` is from 1 to the capacity, and `fill` gives chunks of the bin's class.

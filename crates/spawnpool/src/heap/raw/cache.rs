@@ -152,7 +152,7 @@ impl Cache {
         unsafe { self.bin(class).push_for_later(chunk) }
     }
 
-    /// Whether it is `push_for_later` that has no space, and not `push`.
+    /// Whether the stack of `push_for_later` is full. The slow path then makes space there, and not for `push`.
     #[inline(always)]
     pub(super) fn is_full_for_later(&self, class: HeapClass) -> bool {
         self.bin(class).freed.is_full() && self.bin(class).capacity() > 0
@@ -180,6 +180,7 @@ impl Cache {
         }
         self.own_shard.set(heap.join());
         self.upkeep.restart();
+        self.age(usize::MAX);
         self.is_open.set(true);
     }
 
@@ -378,24 +379,19 @@ impl<'a> SlowPath<'a> {
     pub(super) fn sweep(&self) {
         let Some(cache) = self.cache() else { return };
         self.publish_all();
-        let (heap, capacities) = (self.heap, &cache.capacities);
-        for class in HeapClass::all() {
-            if capacities.take_use(class) {
-                let capacity = cache.bin(class).capacity();
-                cache.resize(
-                    heap,
-                    class,
-                    capacities.after_sweep(&heap.cache_allowance, class, capacity),
-                );
-            } else {
-                cache.forget(heap, class);
-            }
-        }
+        HeapClass::all()
+            .filter(|&class| !cache.capacities.take_use(class))
+            .for_each(|class| cache.forget(self.heap, class));
     }
 }
 
 /// These are for the owner, within its section.
 impl Cache {
+    /// Lets the work that the thread did before these seconds count for less.
+    pub(super) fn age(&self, seconds: usize) {
+        self.capacities.age(seconds, self.calls.get());
+    }
+
     /// Returns whether it is time to publish.
     #[inline(always)]
     fn count(&self, counts: CallCounts) -> bool {
@@ -418,7 +414,8 @@ impl Cache {
     #[inline]
     fn restock(&self, heap: &Heap, class: HeapClass) {
         let (bin, freed) = (self.bin(class), self.bin(class).freed.len());
-        // Ticks fall on the classes that are used most, so those get enough chunks to go round.
+        // A class that swaps a few chunks again and again never misses, so it would never grow. It is likely to be
+        // the one that is called when a tick is due, and that call counts as a miss.
         let is_scarce = self.is_tick_due() && freed < limits(class).circulating.into();
         if self.is_worth_swapping(class) && !is_scarce {
             // SAFETY: no chunk is ready, and `enter` has dealt with any scavenger.

@@ -141,13 +141,13 @@ impl Heap {
                 let shard = self.shard(owner);
                 let is_for_others =
                     sender.is_some_and(|sender| sender != owner) && shard.threads.load(Relaxed) > 0;
-                // A mailbox that is full shows that the shard's own threads are leaving its lock alone.
                 if is_for_others
                     && let others = move_others_to_front(ranges, owner)
                     && shard.mailbox.post(&ranges[others..])
                 {
                     others
-                } else if let Some(mut pages) = shard.pages.lock_soon() {
+                } else if let Some(mut pages) = self.lock_to_free(&shard.pages) {
+                    // If the mailbox was full, the shard's own threads are asleep, and have no need of the lock.
                     pages.free(ranges, |page| self.retire(page))
                 } else {
                     for &mut ChunkRange { start, units } in ranges {
@@ -175,10 +175,10 @@ impl Heap {
     #[inline]
     fn free_mail(&self, shard: &Shard, pages: &mut Pages) {
         if shard.mailbox.has_mail() {
-            // SAFETY: only free chunks of this shard are posted.
-            shard
-                .mailbox
-                .collect(|ranges| _ = unsafe { pages.free(ranges, |page| self.retire(page)) });
+            shard.mailbox.collect(|ranges| {
+                // SAFETY: only free chunks of this shard are posted.
+                unsafe { pages.free(ranges, |page| self.retire(page)) };
+            });
         }
     }
 

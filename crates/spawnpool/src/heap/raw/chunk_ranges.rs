@@ -1,4 +1,4 @@
-//! Freed chunks that are neighbours, which then cost their page no more than one.
+//! Joins freed chunks that are neighbours into ranges, since freeing a range costs little more than freeing a chunk.
 
 #![allow(unsafe_code)]
 

@@ -127,7 +127,8 @@ impl ClassMarks {
 
     #[inline(always)]
     fn is_free(free: &ChunkBits, line: usize) -> bool {
-        !(free.word(line * LINE_UNITS / 64) >> (line * LINE_UNITS % 64)) % (1 << LINE_UNITS) == 0
+        (free.word(line * LINE_UNITS / 64) >> (line * LINE_UNITS % 64)).trailing_ones() as usize
+            >= LINE_UNITS
     }
 
     /// Whether no chunk of another class starts in a line that has a free unit.
@@ -161,7 +162,7 @@ impl ClassMarks {
         if !ARE_KEPT {
             return;
         }
-        // A line that is partly in use has the mark already, or only the end of a chunk goes there.
+        // A line that is partly in use keeps its mark. If a new chunk starts there, `may_start_in` has found it right.
         let (first, last) = (units.start / LINE_UNITS, (units.end - 1) / LINE_UNITS);
         let has_last = Self::is_free(free, last);
         // SAFETY: only the marks of lines that are all free are written, and nobody reads those.

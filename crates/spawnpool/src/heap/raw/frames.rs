@@ -11,6 +11,7 @@ use super::region::{REGION_BYTES, Region, RegionState, View};
 use super::spans::{PAGE, Spans, USABLE};
 use crate::heap::density::FRAME_BYTES;
 use crate::heap::route::SPAN_UNIT;
+use crate::heap::stalls::STALL;
 use crate::sys::os;
 
 const FRAME_UNITS: usize = FRAME_BYTES / SPAN_UNIT;
@@ -44,15 +45,27 @@ impl Heap {
             && !os::is_real_time()
     }
 
-    /// Takes the fault of a frame that has just been advised to be huge, to learn whether such faults stall.
+    /// Takes the fault of a frame that has just been advised to be huge, and returns whether that stalled.
     ///
     /// # Safety
     /// The byte is the caller's, and may become zero.
     #[cold]
-    pub(super) unsafe fn touch_huge_page(&self, byte: NonNull<u8>) {
+    pub(super) unsafe fn touch_huge_page(&self, byte: NonNull<u8>) -> bool {
         // SAFETY: the caller allows the write.
         let time = os::time_of(|| unsafe { byte.write_volatile(0) });
         self.stalls.note_fault(time, os::milliseconds());
+        time >= STALL
+    }
+
+    /// Touches the first frame of these units. If that stalls, the others get no huge pages after all.
+    ///
+    /// # Safety
+    /// The units are the caller's, and may become zero.
+    pub(super) unsafe fn touch_huge_frames(&self, region: Region, units: Range<usize>) {
+        // SAFETY: the byte is the first of the units.
+        if unsafe { self.touch_huge_page(region.address(units.start)) } {
+            frames_of(&units).skip(1).for_each(|frame| advise(region, frame, false));
+        }
     }
 
     /// A page is about to enter a region. Returns whether the first frame has become huge.
@@ -79,7 +92,7 @@ impl Spans {
         region: Region,
         units: Range<usize>,
         allows_huge: impl Fn() -> bool,
-    ) -> Option<NonNull<u8>> {
+    ) -> Option<usize> {
         let address = |unit: usize| region.address(0).addr().get() + unit * SPAN_UNIT;
         let mut first_huge = None;
         for frame in frames_of(&units) {
@@ -105,7 +118,7 @@ impl Spans {
             if is_huge {
                 state.huge_frames |= 1 << frame;
                 advise(region, frame, true);
-                first_huge.get_or_insert(region.address(units.start.max(frame * FRAME_UNITS)));
+                first_huge.get_or_insert(units.start.max(frame * FRAME_UNITS));
             }
         }
         first_huge

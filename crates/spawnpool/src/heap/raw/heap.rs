@@ -4,7 +4,7 @@
 //! serves the others.
 //!
 //! No call waits for a lock for more than a moment, as long as it has another way: an allocation goes
-//! to the next shard, and a free is deferred.
+//! to the next shard, and a free is deferred, up to a limit.
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -34,6 +34,7 @@ pub(in crate::heap) struct Heap {
     pub(super) cache_allowance: CacheAllowance,
     /// The first of the deferred frees.
     pub(super) deferred: AtomicBlock,
+    pub(super) deferred_bytes: AtomicUsize,
     pub(super) large: Large,
 }
 
@@ -51,6 +52,7 @@ impl Heap {
             caches: ThreadRecords::empty(),
             cache_allowance: CacheAllowance::new(),
             deferred: AtomicBlock::new(),
+            deferred_bytes: AtomicUsize::new(0),
             large: Large::new(),
         }
     }

@@ -24,10 +24,12 @@ use crate::sys::sync::{Mutex, MutexGuard};
 /// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
 pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMORY;
 const PROBE_BYTES: usize = 128 * 1024;
-/// A new block that is larger gets no huge pages, since a wrong guess could cost all of it.
+/// A wrong guess about a new block can cost all of it. So one that is larger gets no huge pages, and is neither
+/// gathered nor copied just to save faults.
 const MAX_GUESSED_BYTES: usize = 64 << 20;
-/// Each frame that has been moved can be a mapping of its own, and a process may have about 65,000.
-const MAX_GATHERED_GIB: usize = 32;
+/// Each block that starts a frame, and each frame that has been moved, can be a mapping of its own. A process may have
+/// about 65,000, so beyond this much, blocks are mapped side by side.
+const MAX_FRAMED_GIB: usize = 32;
 
 pub(super) struct Large {
     pub(super) state: Mutex<LargeState>,
@@ -73,7 +75,7 @@ impl Large {
 /// The length of a block's mapping.
 ///
 /// It has steps of a 32nd to a 64th, so that a block which grows bit by bit seldom needs a system call.
-/// And it is a multiple of the alignment, so that neighbours touch and the OS counts them as one mapping.
+/// And it is a multiple of the alignment, so that neighbours can touch and count as one mapping.
 fn rounded(size: usize, align: usize) -> Option<usize> {
     let step = (size.checked_next_power_of_two()? / 64).clamp(os::page_bytes(), FRAME_BYTES << 4);
     size.checked_next_multiple_of(step.max(align))
@@ -120,7 +122,7 @@ impl MappedBlocks<'_> {
         take(&mut state.free).inspect(|taken| _ = large.dirty_bytes.fetch_sub(taken.len(), Relaxed))
     }
 
-    /// The kernel cannot remap a block that was gathered, so one that grows in small steps should not be.
+    /// The kernel cannot lengthen a block that was gathered, so `may_gather` is false for one that may go on growing.
     fn allocate(self, layout: Layout, zeroed: bool, may_gather: bool) -> Option<NonNull<u8>> {
         let (size, align) = (layout.size(), layout.align());
         let bytes = rounded(size, align)?;
@@ -130,7 +132,8 @@ impl MappedBlocks<'_> {
         let (start, used) = match self.reuse(bytes, best_fit) {
             Some(range) => (range.start, bytes),
             None => {
-                let in_frames = (os::HAS_MOVABLE_PAGES && size >= MAX_SPAN)
+                let has_few = self.0.residency.outside_bytes() >> 30 < MAX_FRAMED_GIB;
+                let in_frames = (os::HAS_MOVABLE_PAGES && size >= MAX_SPAN && has_few)
                     .then(|| self.map_frames(bytes, align, may_gather));
                 let plain = || Some((os::map(bytes, align)?.expose_provenance().get(), 0));
                 let (start, used) = in_frames.flatten().or_else(plain)?;
@@ -165,7 +168,7 @@ impl MappedBlocks<'_> {
         let start = os::map(whole, align.max(FRAME_BYTES))?.expose_provenance().get();
         let may_gather = may_gather
             && !self.0.large.has_lost_a_move.load(Relaxed)
-            && self.0.residency.outside_bytes() >> 30 < MAX_GATHERED_GIB;
+            && bytes <= MAX_GUESSED_BYTES.max(self.0.large.dirty_bytes.load(Relaxed));
         // SAFETY: the mapping is fresh, and what is beyond the block is used by nobody.
         unsafe {
             let used = if may_gather { self.gather(start..start + whole)? } else { 0 };
@@ -242,9 +245,10 @@ impl MappedBlocks<'_> {
             }
             os::prefer_huge_pages(memory, bytes, true);
             let first_frame = (start + fresh).next_multiple_of(FRAME_BYTES);
-            if first_frame + FRAME_BYTES <= probe {
-                // SAFETY: as above.
-                unsafe { self.0.touch_huge_page(memory.add(first_frame - start)) };
+            // SAFETY: as above.
+            let stalls = || unsafe { self.0.touch_huge_page(memory.add(first_frame - start)) };
+            if first_frame + FRAME_BYTES <= probe && stalls() {
+                os::prefer_huge_pages(memory, bytes, false);
             }
         }
     }
@@ -300,7 +304,8 @@ impl MappedBlocks<'_> {
             }
             // A copy to freed memory is quicker than faults in fresh memory, unless the block grows in small steps.
             let is_long_step = new - old >= old / 4;
-            let has_freed_room = is_long_step && self.0.large.dirty_bytes.load(Relaxed) >= new;
+            let has_freed_room = is_long_step
+                && new <= self.0.large.dirty_bytes.load(Relaxed).min(MAX_GUESSED_BYTES);
             if !has_freed_room && align <= os::page_bytes() {
                 self.0.make_way_for(new - old);
                 if let Some(moved) = os::remap(memory, old, new) {
@@ -309,7 +314,7 @@ impl MappedBlocks<'_> {
                 }
             }
             let moved =
-                self.allocate(Layout::from_size_align(size, align).ok()?, false, is_long_step)?;
+                self.allocate(Layout::from_size_align(size, align).ok()?, false, has_freed_room)?;
             moved.copy_from_nonoverlapping(memory, layout.size());
             self.release(start..start + old);
             Some(moved)

@@ -304,7 +304,7 @@ impl Pages {
                 batch.holes_left -= 1;
             }
             skipped += (end - hole - (position - start)) as u16;
-            // Only what this class could have used counts, or it would be sent to the same page again.
+            // Units that the marks forbid do not count, or this class would be sent to the same hole again.
             longest_skipped = longest_skipped.max(usable_end.saturating_sub(position) as u16);
             position = end;
         }

@@ -10,6 +10,10 @@ use crate::sys::sync::Chained;
 
 /// The caches that one step looks at.
 const LOOKS: usize = 64;
+/// While the caches' allowance is overdrawn, a thread counts as asleep after a few frames, and one step empties
+/// several caches.
+const QUIET_MS_IF_OVERDRAWN: usize = 50;
+const MOST_IF_OVERDRAWN: usize = 4;
 
 impl Heap {
     /// Returns whether there were any, and a fence for all threads. Without that, each is only asked,
@@ -36,18 +40,22 @@ impl Heap {
 
     /// Empties the next cache whose thread has not ticked for two windows. Returns whether it did.
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
+        let (least_ms, most) = match self.cache_allowance.is_overdrawn() {
+            true => (QUIET_MS_IF_OVERDRAWN, MOST_IF_OVERDRAWN),
+            false => (2 * WINDOW_MS, 1),
+        };
         let is_forgotten = |cache: &Cache| {
             let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
-            quiet_ms >= 2 * WINDOW_MS.cast_signed()
-                && !cache.is_busy()
-                && cache.is_worth_scavenging()
+            quiet_ms >= least_ms.cast_signed() && !cache.is_busy() && cache.is_worth_scavenging()
         };
         let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
         let round =
             rest.chain(self.caches.iter()).take(LOOKS.min(self.caches.iter().take(LOOKS).count()));
-        let sleeper = round
+        let mut found = round
             .inspect(|&cache| schedule.last_cache = Some(cache))
-            .find(|cache| is_forgotten(cache));
-        self.scavenge(|| sleeper.into_iter(), schedule)
+            .filter(|cache| is_forgotten(cache));
+        let sleepers: [_; MOST_IF_OVERDRAWN] =
+            core::array::from_fn(|index| (index < most).then(|| found.next())?);
+        self.scavenge(|| sleepers.into_iter().flatten(), schedule)
     }
 }

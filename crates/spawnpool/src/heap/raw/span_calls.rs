@@ -102,7 +102,8 @@ impl Heap {
     /// others. After a `reserve` there should be no system call, so an ordinary thread waits instead.
     #[inline]
     pub(super) fn alloc_in_view(&self, own_shard: usize, shape: Shape, view: View) -> Option<Span> {
-        let waits = || self.is_freezing() || self.residency.is_reserved() && !os::is_real_time();
+        let is_reserved = || self.residency.is_reserved() && !os::is_real_time();
+        let waits = || self.is_freezing() || is_reserved() || self.has_deferred_too_much();
         self.alloc_from_any(own_shard, shape, view, waits)
     }
 
@@ -143,9 +144,9 @@ impl Heap {
             let huge =
                 spans.enter_frames(region, start..start + units, || self.allows_huge_pages());
             drop(spans);
-            if let Some(byte) = huge {
-                // SAFETY: the byte is in the span, which nobody uses yet.
-                unsafe { self.touch_huge_page(byte) };
+            if let Some(unit) = huge {
+                // SAFETY: these units are in the span, which nobody uses yet.
+                unsafe { self.touch_huge_frames(region, unit..start + units) };
             }
         }
     }
@@ -178,7 +179,7 @@ impl Heap {
         // SAFETY: the units keep their region mapped, and go back to its shard.
         unsafe {
             let region = Region::of(memory);
-            let Some(mut spans) = self.shard(region.owner()).spans.lock_soon() else {
+            let Some(mut spans) = self.lock_to_free(&self.shard(region.owner()).spans) else {
                 self.defer(memory, Piece::OfRegion { units: units as u32 });
                 return false;
             };

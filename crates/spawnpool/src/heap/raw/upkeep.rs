@@ -60,8 +60,10 @@ impl SlowPath<'_> {
         let Some(cache) = self.cache() else { return };
         cache.upkeep.last_tick.set(now);
         cache.upkeep.ticks_since.set(0);
-        if now.wrapping_sub(cache.upkeep.last_sweep.get()) >= WINDOW_MS {
+        let windows = now.wrapping_sub(cache.upkeep.last_sweep.get()) / WINDOW_MS;
+        if windows > 0 {
             cache.upkeep.last_sweep.set(now);
+            cache.age(windows);
             self.sweep_and_plan();
         }
         self.heap.step(now);

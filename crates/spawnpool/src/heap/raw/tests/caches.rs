@@ -118,6 +118,19 @@ fn the_cache_of_a_thread_that_sleeps_is_emptied_by_one_that_is_awake() {
 }
 
 #[test]
+fn a_sleeper_is_found_within_a_few_frames_while_the_allowance_is_overdrawn() {
+    let mut world = World::new(1);
+    fill_cache(&mut world);
+    let now = world.caches[0].upkeep.last_tick.get();
+    world.slow_path(1).tick_at(now + 60);
+    assert!(cached(&world, 16) > 0);
+    assert!(world.heap.cache_allowance.try_borrow(100 << 20, true));
+    world.slow_path(1).tick_at(now + 80);
+    assert_eq!(world.caches[0].holdings().is_empty(), os::has_process_fence());
+    world.end();
+}
+
+#[test]
 fn sizes_that_come_and_go_at_random_soon_need_no_lock() {
     for (live, most) in [(2000, 2_000), (100, 31_000)] {
         let mut world = World::new(1);

@@ -169,6 +169,27 @@ fn a_large_block_that_fits_no_hole_is_gathered_from_several_and_can_be_zeroed_an
     }
 }
 
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[test]
+fn a_very_large_block_takes_no_freed_frames_and_so_grows_without_a_copy() {
+    let mut world = World::new(1);
+    world.alloc(0, 6 * MIB, 8);
+    world.free(0, 1);
+    let [old, new] = [200, 300].map(|mib| Layout::from_size_align(mib * MIB, 8).unwrap());
+    // SAFETY: the sizes are not zero, and the block is freed once.
+    unsafe {
+        let memory = world.tiers(0).alloc(old, false).unwrap();
+        let grown = world.tiers(0).realloc(memory, old, new).unwrap();
+        let is_resident = |at: usize| crate::sys::os::is_mostly_resident(at..at + MIB);
+        assert_eq!(
+            [0, 100].map(|mib| is_resident(grown.addr().get() + mib * MIB)),
+            [Some(false); 2]
+        );
+        world.tiers(0).free(grown, new);
+    }
+    world.end();
+}
+
 #[test]
 fn large_blocks_that_are_freed_never_pile_up() {
     let world = World::new(1);

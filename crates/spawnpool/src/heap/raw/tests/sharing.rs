@@ -6,6 +6,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use super::super::cache::Cache;
+use super::super::deferred::MAX_DEFERRED_BYTES;
 use super::super::process::{HEAP, OwnCache};
 use super::super::region::View;
 use super::super::tiers::Caches;
@@ -88,6 +89,32 @@ fn no_call_waits_for_locks_that_stay_held_and_nothing_is_lost() {
     let now = crate::sys::os::milliseconds();
     (1..100).for_each(|step| heap.step(now + 20 * step));
     world.check();
+    world.end();
+}
+
+#[test]
+fn an_ordinary_thread_waits_once_much_has_been_deferred() {
+    use core::sync::atomic::Ordering::Relaxed;
+    let mut world = World::new(1);
+    (0..100).for_each(|_| world.alloc(0, 1 << 20, 8));
+    // SAFETY: the other thread ends before the heap is dropped.
+    let heap = unsafe { &*core::ptr::from_ref(&*world.heap) };
+    let (locked, is_locked) = channel();
+    let deferred = std::thread::scope(|scope| {
+        let holder = scope.spawn(move || {
+            let _spans = heap.shard(0).spans.lock();
+            locked.send(()).unwrap();
+            while heap.deferred_bytes.load(Relaxed) <= MAX_DEFERRED_BYTES {
+                std::thread::yield_now();
+            }
+            std::thread::sleep(Duration::from_millis(100));
+            heap.deferred_bytes.load(Relaxed)
+        });
+        is_locked.recv().unwrap();
+        world.free_where(1, |_| true);
+        holder.join().unwrap()
+    });
+    assert!(deferred <= MAX_DEFERRED_BYTES + (1 << 20));
     world.end();
 }
 
