@@ -183,6 +183,7 @@ uint64_t large_world() {
                                       {4 * MIB, 16 * MIB, Use::All}}};
     Rng rng{1};
     std::vector<Blocks> world;
+    world.reserve(kinds.size());
     for (Sizes sizes : kinds) world.push_back(make_many(rng, 2 * GIB / (sizes.least + sizes.most), sizes));
     uint64_t sum = 0;
     for (int round = 0; round < 50; round++) {

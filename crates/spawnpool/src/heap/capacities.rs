@@ -122,6 +122,16 @@ struct History {
 }
 
 impl History {
+    fn after(self, miss: Miss, calls: u32) -> Self {
+        let in_a_row = if self.last == Some(miss) { self.in_a_row.saturating_add(1) } else { 1 };
+        let apart = if self.last.is_some() { calls.wrapping_sub(self.missed_at) } else { 0 };
+        let calls_apart = match self.calls_apart {
+            0 => apart,
+            average => average - average / 4 + apart / 4,
+        };
+        Self { last: Some(miss), in_a_row, missed_at: calls, calls_apart, ..self }
+    }
+
     /// Whether the class only allocates or only frees. Spans miss several times in a row by chance, since they
     /// otherwise move one at a time.
     fn is_one_way(self, class: HeapClass) -> bool {
@@ -209,22 +219,8 @@ impl Capacities {
         let Limits { first, batch, most, .. } = limits(class);
         let [first, batch, most] = [first, batch, most].map(usize::from);
         let history = self.histories[class.index()].get();
-        let in_a_row =
-            if history.last == Some(miss) { history.in_a_row.saturating_add(1) } else { 1 };
-        let (missed_at, last) = (calls as u32, Some(miss));
-        let apart =
-            if history.last.is_some() { missed_at.wrapping_sub(history.missed_at) } else { 0 };
-        let calls_apart = match history.calls_apart {
-            0 => apart,
-            average => average - average / 4 + apart / 4,
-        };
-        self.histories[class.index()].set(History {
-            last,
-            in_a_row,
-            missed_at,
-            calls_apart,
-            ..history
-        });
+        let noted @ History { in_a_row, calls_apart, .. } = history.after(miss, calls as u32);
+        self.histories[class.index()].set(noted);
         self.note_use(class);
 
         let has_turned = history.last.is_some_and(|last| last != miss);

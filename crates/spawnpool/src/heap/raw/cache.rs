@@ -191,10 +191,11 @@ impl Cache {
 
     pub(super) fn close(&self, heap: &Heap) {
         if self.is_open() {
-            self.enter_blocking(heap).empty();
+            let slow_path = self.enter_blocking(heap);
+            slow_path.empty();
+            heap.leave(slow_path.own_shard);
+            heap.collect_mail(slow_path.own_shard, false);
             self.is_open.set(false);
-            heap.leave(self.own_shard.get());
-            heap.collect_mail(self.own_shard.get(), false);
         }
     }
 
