@@ -11,7 +11,8 @@ fn cached(world: &World, size: usize) -> usize {
 
 #[test]
 fn a_stack_starts_small_and_one_that_goes_one_way_stops_at_512_chunks_or_32_kib() {
-    for (size, first_batch, most) in [(16, 8, 512), (512, 1, 64), (8192, 1, 4)] {
+    let longest = if os::HAS_VIRTUAL_MEMORY { 512 } else { 64 };
+    for (size, first_batch, most) in [(16, 8, longest), (512, 1, 64), (8192, 1, 4)] {
         let mut world = World::new(1);
         world.alloc(0, size, 8);
         assert_eq!(cached(&world, size), first_batch - 1);
@@ -176,7 +177,7 @@ fn a_warm_cache_takes_no_lock() {
 
 #[test]
 fn a_new_thread_gets_the_first_of_the_least_busy_shards() {
-    let heap = Box::new(Heap::new());
+    let heap = new_heap();
     assert!((0..2 * SHARDS).map(|_| heap.join()).eq((0..SHARDS).chain(0..SHARDS)));
     [7, 3, 7].into_iter().for_each(|shard| heap.leave(shard));
     assert_eq!([(); 4].map(|()| heap.join()), [7, 3, 7, 0]);

@@ -21,3 +21,9 @@ use super::residency::WINDOW_MS;
 use super::spans::{PAGE, rank_of};
 use crate::heap::route::{MAX_SPAN, PAGE_BYTES, Route};
 use world::World;
+
+/// A heap is large, and under a sanitizer a test's stack has room for only one.
+#[inline(never)]
+fn new_heap() -> Box<Heap> {
+    Box::new(const { Heap::new() })
+}

@@ -120,7 +120,7 @@ fn an_ordinary_thread_waits_once_much_has_been_deferred() {
 
 #[test]
 fn a_reserve_is_spread_over_shards_that_all_threads_and_a_trim_reach() {
-    let (heap, cache) = (Box::new(Heap::new()), Cache::new());
+    let (heap, cache) = (new_heap(), Cache::new());
     drop(heap.shard(0).pages.lock());
     assert_eq!(heap.lock_acquisitions(), 1);
     assert!(heap.reserve(0, 20 << 20, false));

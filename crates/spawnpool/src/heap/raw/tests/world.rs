@@ -35,7 +35,7 @@ pub(super) struct World {
 impl World {
     pub(super) fn new(seed: u64) -> Self {
         let world = Self {
-            heap: Box::new(Heap::new()),
+            heap: super::new_heap(),
             caches: [(); 3].map(|()| &*Box::leak(Box::new(Cache::new()))),
             blocks: Vec::new(),
             random: seed,
