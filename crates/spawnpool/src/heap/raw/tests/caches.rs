@@ -28,11 +28,12 @@ fn a_stack_starts_small_and_one_that_goes_one_way_stops_at_512_chunks_or_32_kib(
 fn a_span_is_cached_only_if_it_comes_and_goes_often_among_the_other_calls() {
     for (calls_between, is_cached) in [(10, true), (5_000, false)] {
         let mut world = World::new(1);
+        let other_calls =
+            |world: &World| (0..calls_between).for_each(|_| world.come_and_go(16, false));
         for _ in 0..20 {
+            other_calls(&world);
             world.alloc(0, 40 * 1024, 8);
-            let span = world.blocks.pop().unwrap();
-            (0..calls_between).for_each(|_| _ = (world.alloc(0, 16, 8), world.free(0, 1)));
-            world.blocks.push(span);
+            other_calls(&world);
             world.free(0, 1);
         }
         assert_eq!(cached(&world, 40 * 1024) > 0, is_cached);

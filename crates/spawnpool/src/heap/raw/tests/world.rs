@@ -99,7 +99,6 @@ impl World {
     }
 
     /// Allocates a block, writes its last byte, and frees it.
-    #[cfg(unix)]
     pub(super) fn come_and_go(&self, size: usize, zeroed: bool) {
         let layout = Layout::from_size_align(size, 8).unwrap();
         // SAFETY: the size is not zero, and the block is used within it and freed once.
