@@ -38,7 +38,7 @@ impl Heap {
         self.scavenge(|| self.caches.iter().filter(|cache| cache.is_worth_scavenging()), schedule);
     }
 
-    /// Empties the next cache whose thread has not ticked for two windows. Returns whether it did.
+    /// Empties the next cache whose thread has stopped ticking, or the next few. Returns whether it did.
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let (least_ms, most) = match self.cache_allowance.is_overdrawn() {
             true => (QUIET_MS_IF_OVERDRAWN, MOST_IF_OVERDRAWN),

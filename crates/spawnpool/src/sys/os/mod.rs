@@ -19,6 +19,11 @@ mod system;
 mod memory;
 
 #[cfg(feature = "std")]
+#[cfg_attr(all(target_os = "linux", not(miri)), path = "linux_paging.rs")]
+#[cfg_attr(not(all(target_os = "linux", not(miri))), path = "no_paging.rs")]
+mod paging;
+
+#[cfg(feature = "std")]
 #[cfg_attr(all(unix, not(target_os = "emscripten"), not(miri)), path = "unix_exit.rs")]
 #[cfg_attr(all(windows, not(miri)), path = "windows_exit.rs")]
 #[cfg_attr(any(miri, target_os = "emscripten", not(any(unix, windows))), path = "std_exit.rs")]
@@ -43,7 +48,7 @@ mod not_unix;
 #[cfg(not(all(feature = "std", unix, not(target_os = "emscripten"), not(miri))))]
 pub(crate) use not_unix::*;
 #[cfg(feature = "std")]
-pub(crate) use {exit::*, memory::*, system::*, thread_pointer::*};
+pub(crate) use {exit::*, memory::*, paging::*, system::*, thread_pointer::*};
 
 #[cfg(feature = "std")]
 use super::sync::HAS_PROCESS_FENCE;

@@ -53,39 +53,6 @@ pub(crate) unsafe fn discard(_memory: NonNull<u8>, _bytes: usize) -> bool {
     false
 }
 
-pub(crate) fn prefer_huge_pages(_memory: NonNull<u8>, _bytes: usize, _are_wanted: bool) {}
-
-pub(crate) fn populate(_memory: NonNull<u8>, _bytes: usize) {}
-
-/// Always declines.
-///
-/// # Safety
-/// It needs nothing, and is `unsafe` only to match the other systems.
-pub(crate) unsafe fn remap(_memory: NonNull<u8>, _old: usize, _new: usize) -> Option<NonNull<u8>> {
-    None
-}
-
-/// Always declines.
-///
-/// # Safety
-/// It needs nothing, and is `unsafe` only to match the other systems.
-pub(crate) unsafe fn move_pages(
-    _from: NonNull<u8>,
-    _to: NonNull<u8>,
-    _bytes: usize,
-) -> super::Move {
-    super::Move::Refused
-}
-
-pub(crate) fn time_of(work: impl FnOnce()) -> core::time::Duration {
-    work();
-    core::time::Duration::ZERO
-}
-
-pub(crate) fn is_mostly_resident(_addresses: core::ops::Range<usize>) -> Option<bool> {
-    None
-}
-
 /// For the page before a block of the system's heap, which here always has a header of its own.
 pub(crate) fn is_readable(_page: usize) -> bool {
     true

@@ -3,9 +3,6 @@
 #![allow(unsafe_code)]
 
 use core::ptr::{NonNull, null_mut};
-use core::time::Duration;
-
-use super::Move;
 
 fn sysconf(name: libc::c_int) -> Option<usize> {
     // SAFETY: the call takes no pointers.
@@ -26,7 +23,7 @@ pub(crate) fn physical_bytes() -> Option<usize> {
 
 /// # Safety
 /// With `MAP_FIXED`, the range is ours and nothing in it is needed.
-unsafe fn map_at(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u8>> {
+pub(super) unsafe fn map_at(at: *mut u8, bytes: usize, flags: libc::c_int) -> Option<NonNull<u8>> {
     let (access, flags) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON | flags);
     // SAFETY: with `MAP_FIXED` the caller gives up the range; otherwise the address is only a hint.
@@ -64,98 +61,6 @@ pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
     map(bytes, bytes)
 }
 
-/// Lengthens a mapping, and moves it without a copy if it must. What is added is zeroed.
-///
-/// # Safety
-/// The range is whole OS pages of a mapping of ours. On success only the result is used.
-pub(crate) unsafe fn remap(memory: NonNull<u8>, old: usize, new: usize) -> Option<NonNull<u8>> {
-    #[cfg(target_os = "linux")]
-    {
-        // SAFETY: the mapping is ours to move.
-        let moved = unsafe { libc::mremap(memory.as_ptr().cast(), old, new, libc::MREMAP_MAYMOVE) };
-        NonNull::new(moved.cast()).filter(|_| moved != libc::MAP_FAILED)
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = (memory, old, new);
-        None
-    }
-}
-
-/// Moves the memory behind one range to another, and unmaps the first.
-///
-/// # Safety
-/// Both are whole OS pages of mappings of ours that nothing uses, and the second is fresh.
-pub(crate) unsafe fn move_pages(from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> Move {
-    #[cfg(target_os = "linux")]
-    // SAFETY: both ranges are ours to replace. Afterwards `to` is only a hint, and only what that gives is unmapped.
-    unsafe {
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        if libc::mremap(from.as_ptr().cast(), bytes, bytes, flags, to.as_ptr()) != libc::MAP_FAILED
-        {
-            return Move::Done;
-        }
-        // Older kernels unmap the destination, and only then find that the source is two mappings.
-        match map_at(to.as_ptr(), bytes, 0) {
-            Some(again) if again == to => Move::Refused,
-            elsewhere => {
-                elsewhere.inspect(|&memory| unmap(memory, bytes));
-                Move::Lost
-            }
-        }
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = (from, to, bytes);
-        Move::Refused
-    }
-}
-
-/// How long `work` holds the calling thread up. If the thread is preempted meanwhile, only its processor time counts.
-pub(crate) fn time_of(work: impl FnOnce()) -> Duration {
-    #[cfg(target_os = "linux")]
-    {
-        // SAFETY: zeroes are valid for both types, and the pointers are to our own variables.
-        let read = || unsafe {
-            let (mut usage, mut time) = core::mem::zeroed::<(libc::rusage, libc::timespec)>();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time);
-            (usage.ru_nivcsw, Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-        };
-        let ((preemptions, processor_time), start) = (read(), std::time::Instant::now());
-        work();
-        match (start.elapsed(), read()) {
-            (elapsed, (later, _)) if later == preemptions => elapsed,
-            (_, (_, later)) => later.saturating_sub(processor_time),
-        }
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        work();
-        Duration::ZERO
-    }
-}
-
-/// Whether three quarters of a range of up to 2 MiB are resident. `None` if that cannot be known.
-pub(crate) fn is_mostly_resident(addresses: core::ops::Range<usize>) -> Option<bool> {
-    #[cfg(target_os = "linux")]
-    {
-        let (page, mut flags) = (page_bytes(), [0u8; 512]);
-        let start = addresses.start.next_multiple_of(page);
-        let flags = flags.get_mut(..addresses.end.checked_sub(start)? / page)?;
-        let first = core::ptr::without_provenance_mut(start);
-        // SAFETY: there is a flag for each page, and the addresses are only looked up.
-        let is_known = unsafe { libc::mincore(first, flags.len() * page, flags.as_mut_ptr()) } == 0;
-        let resident = flags.iter().filter(|&flag| flag & 1 == 1).count();
-        (is_known && !flags.is_empty()).then_some(4 * resident >= 3 * flags.len())
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = addresses;
-        None
-    }
-}
-
 /// # Safety
 /// The range is whole OS pages of mappings of ours that are not used again.
 pub(crate) unsafe fn unmap(memory: NonNull<u8>, bytes: usize) {
@@ -179,35 +84,6 @@ pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
                 || super::abort("the system cannot map our memory again")
         }
     }
-}
-
-/// Only advice: it changes no contents.
-pub(crate) fn prefer_huge_pages(memory: NonNull<u8>, bytes: usize, are_wanted: bool) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: neither kind of advice changes what any address holds.
-    unsafe {
-        libc::madvise(
-            memory.as_ptr().cast(),
-            bytes,
-            if are_wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE },
-        );
-    }
-    let _ = (memory, bytes, are_wanted);
-}
-
-/// Takes a range's page faults now, where the OS can. It changes no contents.
-pub(crate) fn populate(memory: NonNull<u8>, bytes: usize) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: this advice does not change what any address holds.
-    unsafe {
-        let before = memory.addr().get() % super::page_bytes();
-        libc::madvise(
-            memory.as_ptr().wrapping_sub(before).cast(),
-            before + bytes,
-            libc::MADV_POPULATE_WRITE,
-        );
-    }
-    let _ = (memory, bytes);
 }
 
 /// Asks the kernel, by a call that reads a word and moves no waiter. Every sandbox allows it.
