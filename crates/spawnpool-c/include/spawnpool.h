@@ -439,9 +439,27 @@ void spawnpool_report_visit(void (*visit)(const spawnpool_report_entry *, void *
  * `room` is 0. */
 size_t spawnpool_report(char *out, size_t room) SPAWNPOOL_NOEXCEPT;
 
+/* The memory that the process has in RAM, as the OS counts it, and the parts that sum to that. */
+typedef struct spawnpool_resident_parts {
+    size_t bytes;
+    size_t heap_live;      /* blocks in use on our heap, but for those of pools and arenas */
+    size_t heap_free;      /* free room, caches and bookkeeping there */
+    size_t pools_live;     /* the values in pools and arenas */
+    size_t pools_spare;    /* the rest of their blocks */
+    size_t stacks;
+    size_t code_and_files;
+    size_t other_mappings; /* with the system's malloc, except under `spawnpool run --profile` */
+    size_t recorder;
+} spawnpool_resident_parts;
+
+/* All are 0 but on Linux, Android and Windows. It can take milliseconds, so call it about once a second. */
+spawnpool_resident_parts spawnpool_resident(void) SPAWNPOOL_NOEXCEPT;
+
 /* Records the rest of the run, as setting SPAWNPOOL_PROFILE=FILE does. Call it before making pools. */
 spawnpool_status spawnpool_record(const char *path) SPAWNPOOL_NOEXCEPT;
 void spawnpool_stop_recording(void) SPAWNPOOL_NOEXCEPT;
+/* Names this moment in the recording, if there is one, for `spawnpool report --from NAME --to NAME`. */
+void spawnpool_mark(const char *name) SPAWNPOOL_NOEXCEPT;
 /* Samples a call stack for about each `interval` bytes, as SPAWNPOOL_SAMPLE does. 0 stops it. */
 void spawnpool_sample_sites(size_t interval) SPAWNPOOL_NOEXCEPT;
 

@@ -3,7 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{CStr, c_void};
 
-use spawnpool::__private::without_signals;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use spawnpool::__private::{stop_for_lack_of_memory, without_signals};
 
 /// What `malloc` aligns to.
 pub(crate) const ALIGN: usize = 16;
@@ -16,13 +18,44 @@ unsafe extern "C" {
     fn __libc_free(memory: *mut u8);
 }
 
+/// Enough for the recorder to write what it has, should the game take all the addresses that `ulimit -v` allows.
+const RESERVE_BYTES: usize = 3 << 20;
+static RESERVE: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Only we use glibc's allocator, so these settings do not change the game.
+pub(crate) fn prepare_for_recording() {
+    // SAFETY: the calls take no pointers.
+    unsafe {
+        // The writer's thread would otherwise reserve 64 MiB of addresses for an arena of its own.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        // The reserve must stay with glibc when it is freed.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, (RESERVE_BYTES + 4096) as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * RESERVE_BYTES as i32);
+    }
+    RESERVE.store(__libc_malloc(RESERVE_BYTES), Relaxed);
+}
+
+/// A failure of our own allocation would abort the game. So the first one frees the reserve, and ends the recording.
+fn with_reserve(call: impl Fn() -> *mut u8) -> *mut u8 {
+    without_signals(|| {
+        let memory = call();
+        if !memory.is_null() {
+            return memory;
+        }
+        stop_for_lack_of_memory();
+        // SAFETY: it is null or glibc's block, and the swap gives it to one caller.
+        unsafe { __libc_free(RESERVE.swap(std::ptr::null_mut(), Relaxed)) };
+        call()
+    })
+}
+
 /// No signal handler runs during a call, since one that forks would wait for the lock that glibc holds for it.
 pub(crate) struct Glibc;
 
 // SAFETY: glibc gives blocks of at least the size and alignment that it is asked for.
 unsafe impl GlobalAlloc for Glibc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        without_signals(|| match layout.align() {
+        with_reserve(|| match layout.align() {
             ..=ALIGN => __libc_malloc(layout.size()),
             align => __libc_memalign(align, layout.size()),
         })
@@ -30,7 +63,7 @@ unsafe impl GlobalAlloc for Glibc {
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         if layout.align() <= ALIGN {
-            return without_signals(|| __libc_calloc(1, layout.size()));
+            return with_reserve(|| __libc_calloc(1, layout.size()));
         }
         // SAFETY: the layout is the caller's, and the memory is fresh and this large.
         unsafe {
@@ -49,7 +82,7 @@ unsafe impl GlobalAlloc for Glibc {
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: passed on from the caller; the new block is apart from the old.
-        without_signals(|| unsafe {
+        with_reserve(|| unsafe {
             if layout.align() <= ALIGN {
                 return __libc_realloc(memory, new_size);
             }

@@ -20,6 +20,8 @@ mod exec;
 mod fork;
 mod glibc;
 mod history;
+mod host;
+mod mappings;
 mod operators;
 mod recording;
 mod settings;

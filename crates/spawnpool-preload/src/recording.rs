@@ -7,16 +7,18 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use spawnpool::__private::{
-    Destination, begin_noting, begin_noting_in_child, is_first_process, is_recording, live_bytes,
+    Destination, at_abrupt_exit, become_host, begin_noting, begin_noting_in_child,
+    is_first_process, is_recording, live_bytes,
 };
 
 use crate::spawning;
 use crate::tls::uncounted;
 
-/// A process matters once it has made this many allocations, holds this much more, or shows a frame.
+/// A process matters once it has made this many allocations, holds or has mapped this much more, shows a frame, or
+/// records budgets of its own.
 const ENOUGH_ALLOCATIONS: u32 = 10_000;
 const ENOUGH_BYTES: usize = 4 << 20;
 
@@ -31,6 +33,8 @@ const WITH_THREAD: u8 = 5;
 static STAGE: AtomicU8 = AtomicU8::new(UNDECIDED);
 static DESTINATION: OnceLock<Option<Destination>> = OnceLock::new();
 static ALLOCATIONS: AtomicU32 = AtomicU32::new(0);
+static MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
+static HAS_GUEST: AtomicBool = AtomicBool::new(false);
 /// In KiB, as the process began.
 static INHERITED: AtomicU32 = AtomicU32::new(0);
 /// The child of a `vfork` shares all of this with its parent, and has another id.
@@ -39,7 +43,7 @@ static PROCESS: AtomicU32 = AtomicU32::new(0);
 unsafe extern "C" {
     static environ: *const *const c_char;
     fn __cxa_atexit(
-        last: extern "C" fn(*mut c_void),
+        last: extern "C" fn(*mut c_void, c_int),
         argument: *mut c_void,
         module: *mut c_void,
     ) -> c_int;
@@ -70,6 +74,7 @@ pub(crate) fn before_call() {
 
 #[cold]
 fn decide() {
+    become_host();
     // SAFETY: it is only compared. It is null until the C library has started.
     if !unsafe { environ }.is_null() && advance(UNDECIDED, DECIDING) {
         let is_asked = begin_noting();
@@ -87,6 +92,20 @@ pub(crate) fn after_allocation() {
             start_thread(false);
         }
     }
+}
+
+pub(crate) fn after_mapping(bytes: usize) {
+    if STAGE.load(Relaxed) == WITHOUT_THREAD
+        && MAPPED_BYTES.fetch_add(bytes, Relaxed).saturating_add(bytes) >= ENOUGH_BYTES
+    {
+        start_thread(false);
+    }
+}
+
+/// For a guest, whose constructor may run before ours.
+pub(crate) fn start_thread_soon() {
+    HAS_GUEST.store(true, Relaxed);
+    start_thread(false);
 }
 
 /// Does nothing if there is one.
@@ -118,14 +137,15 @@ pub(crate) fn start() {
         // SAFETY: both are plain functions. A handler of no module that is registered this early runs
         // after the destructors of all.
         unsafe {
-            __cxa_atexit(finish, null_mut(), null_mut());
+            __cxa_atexit(finish_at_exit, null_mut(), null_mut());
             libc::pthread_atfork(None, None, Some(restart_in_child));
         }
+        at_abrupt_exit(finish);
         spawning::prepare();
         PROCESS.store(std::process::id(), Relaxed);
         STAGE.store(WITHOUT_THREAD, Relaxed);
-        if is_first_process() {
-            start_thread(true);
+        if is_first_process() || HAS_GUEST.load(Relaxed) {
+            start_thread(is_first_process());
         }
     }
 }
@@ -133,6 +153,7 @@ pub(crate) fn start() {
 extern "C" fn restart_in_child() {
     if STAGE.swap(DECIDING, Relaxed) >= WITHOUT_THREAD && begin_noting_in_child() {
         ALLOCATIONS.store(0, Relaxed);
+        MAPPED_BYTES.store(0, Relaxed);
         INHERITED.store((live_bytes() / 1024) as u32, Relaxed);
         PROCESS.store(std::process::id(), Relaxed);
         STAGE.store(WITHOUT_THREAD, Relaxed);
@@ -141,12 +162,17 @@ extern "C" fn restart_in_child() {
     }
 }
 
-extern "C" fn finish(_: *mut c_void) {
+/// glibc gives each handler the status too.
+extern "C" fn finish_at_exit(_: *mut c_void, status: c_int) {
+    finish(status);
+}
+
+extern "C" fn finish(status: c_int) {
     if PROCESS.load(Relaxed) == std::process::id()
         && is_recording()
         && let (Some(destination), stage @ WITHOUT_THREAD..) =
             (destination(), STAGE.swap(UNRECORDED, Relaxed))
     {
-        destination.finish(stage == WITH_THREAD);
+        destination.finish(stage == WITH_THREAD, status);
     }
 }

@@ -16,6 +16,8 @@ extern "C" fn start() {
         if crate::recording::is_asked_for() {
             crate::swaps::wrap_loaded();
             crate::exec::intercept();
+            crate::mappings::wrap();
+            crate::glibc::prepare_for_recording();
         }
         crate::recording::start();
     });

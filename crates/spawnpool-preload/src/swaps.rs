@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::mem::transmute;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use spawnpool::__private::{LoadedModule, end_frame, for_each_module, is_recording, rebind};
 
@@ -60,6 +60,9 @@ static WRAPPED: [Wrapped; WRAPPERS.len()] =
     [const { Wrapped { address: AtomicUsize::new(0), row: AtomicUsize::new(0) } }; _];
 static LOADS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
+/// The first guest that has marked a frame, which alone ends frames from then on, or 0.
+static MARKING_GUEST: AtomicU64 = AtomicU64::new(0);
+
 thread_local!(static FRAMES_ENDED: Cell<usize> = const { Cell::new(0) });
 
 unsafe extern "C-unwind" fn wrapper<const AT: usize>(
@@ -83,7 +86,11 @@ unsafe fn pass_on(wrapped: &Wrapped, arguments: [usize; 4]) -> usize {
     };
     match FUNCTIONS[wrapped.row.load(Relaxed)].1 {
         // One library's call may be made by another's, and is then the same frame.
-        Role::Swap if is_recording() && FRAMES_ENDED.get() == frames_before => {
+        Role::Swap
+            if is_recording()
+                && MARKING_GUEST.load(Relaxed) == 0
+                && FRAMES_ENDED.get() == frames_before =>
+        {
             FRAMES_ENDED.set(frames_before.wrapping_add(1));
             tls::uncounted(|| {
                 recording::start_thread(false);
@@ -97,6 +104,15 @@ unsafe fn pass_on(wrapped: &Wrapped, arguments: [usize; 4]) -> usize {
             wrap_found(name, result)
         }
         _ => result,
+    }
+}
+
+pub(crate) extern "C" fn end_guests_frame(guest: u64) {
+    let first = MARKING_GUEST.compare_exchange(0, guest, Relaxed, Relaxed);
+    // A swap has ended this frame already, if the game swaps and then marks.
+    let is_ended = first.is_ok() && FRAMES_ENDED.get() > 0;
+    if first.err().is_none_or(|first| first == guest) && !is_ended {
+        tls::uncounted(end_frame);
     }
 }
 

@@ -10,6 +10,7 @@
 //! | values that all die together | [`Arena`], or [`SyncArena`] across threads |
 //! | results that live for a few frames | [`RingArena`] |
 //! | an actor or subsystem to limit and watch | [`Budget`] and [`report()`] |
+//! | a process that is larger than it should be | [`resident()`], or [`record`] |
 //!
 //! ```
 //! use spawnpool::{Budget, Config, Pool, SizeClasses};
@@ -104,11 +105,13 @@ pub use object_pool::{
 pub use object_pool::{ParObjects, ParObjectsMut};
 pub use plan::Plan;
 pub use pool::{CallOnce, Pool, PoolBox, PoolRc, PoolWeak, SyncArc, SyncBox, SyncPool, SyncWeak};
+#[cfg(feature = "std")]
+pub use profile::{Resident, mark, mark_frame, record, resident, stop_recording};
 #[cfg(feature = "sites")]
 pub use profile::{Site, sample_sites, sites};
-#[cfg(feature = "std")]
-pub use profile::{mark_frame, record, stop_recording};
-pub use report::{Change, Changes, Checkpoint, Overrun, Report, ReportEntry, checkpoint, report};
+pub use report::{
+    Change, Changes, Checkpoint, Overrun, Report, ReportEntry, Sibling, checkpoint, report,
+};
 pub use stats::{ClassStats, OwnerKind, Stats};
 #[cfg(feature = "std")]
 pub use {

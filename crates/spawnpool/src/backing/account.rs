@@ -186,14 +186,19 @@ impl Account {
     }
 
     #[inline(always)]
-    fn has_own_heap(&self) -> bool {
+    pub(crate) fn has_own_heap(&self) -> bool {
         cfg!(feature = "std") && self.chosen_source().is_none()
     }
 
-    /// The source may be `Tracked`, which must not charge these bytes again. Our own heap charges nothing.
+    /// The source may be `Tracked` or a recorded `malloc`, which must not count these bytes again. Our own heap charges nothing.
     #[inline(always)]
     fn call_source<R>(&self, call: impl FnOnce() -> R) -> R {
-        if self.has_own_heap() { call() } else { uncharged(call) }
+        if self.has_own_heap() {
+            return call();
+        }
+        #[cfg(feature = "std")]
+        let call = || crate::sys::link::uncounted_by_host(call);
+        uncharged(call)
     }
 
     fn alloc_guarded(&self, layout: Layout) -> Option<NonNull<u8>> {

@@ -82,6 +82,11 @@ impl<S: AllocatorState> Allocator for Backed<S> {
         reading
     }
 
+    #[cfg(feature = "std")]
+    fn is_on_own_heap(&self) -> bool {
+        self.account.has_own_heap()
+    }
+
     fn counts(&self) -> Stats {
         self.state.counts()
     }

@@ -43,6 +43,7 @@ pub(crate) struct Ended<'a> {
     pub(crate) stats: Stats,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
+    pub(crate) user_data: usize,
 }
 
 /// Something in a pool of which a plan needs the most that there were at once.

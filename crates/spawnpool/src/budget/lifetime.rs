@@ -197,6 +197,7 @@ unsafe fn vacate(node: &'static Node) -> Option<Budget> {
         stats,
         limit,
         has_passed_limit,
+        user_data: node.user_data.get(),
     });
     parent
 }

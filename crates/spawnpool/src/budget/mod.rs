@@ -70,7 +70,7 @@ pub(crate) use {
     lifetime::{end_if_unused, set_sweeps_frozen},
     node::Node,
     scope::uncharged,
-    walk::{list_budgets, list_unfreed},
+    walk::{held_on_own_heap, list_budgets, list_unfreed},
 };
 
 #[cfg(not(feature = "std"))]

@@ -54,6 +54,12 @@ pub(crate) trait Allocator: Sync {
         self.read()
     }
 
+    /// Whether its blocks are from our own heap. A share's are its pool's.
+    #[cfg(feature = "std")]
+    fn is_on_own_heap(&self) -> bool {
+        false
+    }
+
     /// Only a share has one.
     fn credit(&self) -> Option<ShareCredit<'_>> {
         None

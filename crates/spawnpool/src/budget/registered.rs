@@ -146,7 +146,15 @@ impl<A: Allocator> Registered<A> {
         last_delta.into_iter().for_each(Hooks::note_last_delta);
         if let Some((name, stats)) = whole {
             let (parent, limit, has_passed_limit) = (Some(self.budget()), None, false);
-            Hooks::note_ended(|| Ended { parent, name, kind, stats, limit, has_passed_limit });
+            Hooks::note_ended(|| Ended {
+                parent,
+                name,
+                kind,
+                stats,
+                limit,
+                has_passed_limit,
+                user_data: 0,
+            });
         }
         // SAFETY: it came from a `Box`, and the tree no longer leads to it.
         unsafe { Box::from_raw(self.0.as_ptr()) }

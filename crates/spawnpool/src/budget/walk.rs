@@ -16,6 +16,7 @@ pub(crate) struct OwnerRow {
     pub(crate) kind: OwnerKind,
     /// For a budget, a number of its own.
     pub(crate) serial: u32,
+    pub(crate) user_data: usize,
     pub(crate) depth: usize,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
@@ -90,6 +91,7 @@ impl OwnerRow {
         Self {
             kind: OwnerKind::Budget,
             serial: node.serial(),
+            user_data: node.user_data.get(),
             depth,
             limit: node.limit(),
             has_passed_limit: node.alarm.has_rung(),
@@ -101,8 +103,19 @@ impl OwnerRow {
     }
 
     fn of_allocator(Reading { kind, stats, demand }: Reading, depth: usize) -> Self {
-        let (serial, limit, has_passed_limit, shares, turnover) = Default::default();
-        Self { kind, serial, depth, limit, has_passed_limit, stats, shares, turnover, demand }
+        let (serial, user_data, limit, has_passed_limit, shares, turnover) = Default::default();
+        Self {
+            kind,
+            serial,
+            user_data,
+            depth,
+            limit,
+            has_passed_limit,
+            stats,
+            shares,
+            turnover,
+            demand,
+        }
     }
 }
 
@@ -139,6 +152,20 @@ pub(super) fn total(top: &'static Node) -> Stats {
     }
     shares.complete(&mut total);
     total
+}
+
+/// The live and the reserved bytes of all pools and arenas whose blocks are from our own heap.
+#[cfg(feature = "std")]
+pub(crate) fn held_on_own_heap() -> Stats {
+    let mut sum = Stats::default();
+    walk(None, |step, _| {
+        if let Step::Allocator { allocator, .. } = step
+            && allocator.is_on_own_heap()
+        {
+            sum.add(&allocator.read().stats);
+        }
+    });
+    sum
 }
 
 /// The credit that counts against a budget's limit, and that its shares have not spent.

@@ -30,6 +30,10 @@ impl FreeRanges {
         &self.entries[..self.len.min(CAPACITY)]
     }
 
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.entries().iter().map(|entry| entry.start..entry.end)
+    }
+
     /// If the table is full, it gives up its shortest range, for the caller to unmap.
     pub(super) fn add(
         &mut self,

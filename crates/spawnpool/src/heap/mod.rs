@@ -20,6 +20,9 @@ pub(crate) use raw::global_alloc::{pop, push};
 pub(crate) use raw::headed::FallbackHeader;
 #[cfg(feature = "__unsized")]
 pub(crate) use raw::headed::headed_layout;
+pub(crate) use raw::survey::{HeapResidency, is_on_heap, residency};
+#[cfg(feature = "sites")]
+pub(crate) use raw::survey::{SparsePages, pinned_bytes};
 pub(crate) use raw::{
     cache::Cache,
     process::{close, trim_for_unload},

@@ -6,7 +6,7 @@ pub use crate::pool::{ByAddress, Remember};
     feature = "__bindings",
     any(target_os = "linux", target_os = "android", target_os = "freebsd")
 ))]
-pub use crate::sys::bindings::{Definition, LoadedModule, for_each_module, rebind};
+pub use crate::sys::bindings::{Definition, LoadedModule, for_each_module, rebind, rebind_where};
 pub use crate::sys::fork::{guard_forks, with_outer_lock};
 #[cfg(feature = "__unsized")]
 pub use crate::{

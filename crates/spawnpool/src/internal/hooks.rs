@@ -63,7 +63,13 @@ impl ProcessHook for Hooks {
         profile::stop_in_child();
     }
 
+    fn note_heap_in_use() {
+        profile::join_host();
+    }
+
     fn before_unload() {
+        profile::leave_host();
+        crate::sys::exits::forget_abrupt_exit();
         if !Self::is_in_heap() {
             heap::trim_for_unload();
         }

@@ -6,23 +6,26 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::alloc::Layout;
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use crate::budget::{HeapBlock, ThreadCredit, thread_credits};
 use crate::checks;
 pub use crate::checks::fault::Explainer;
-use crate::heap::tags::{Part, Tags};
+use crate::heap::tags::Tags;
 use crate::heap::{
     CHUNK_UNIT, FallbackHeader, ThreadCache, block_bytes, is_in_region, small_bytes,
     small_chunk_bytes,
 };
-pub use crate::profile::peak::total as live_bytes;
+pub use crate::profile::guests::as_host::{measure_all, set_guest_listed};
 pub use crate::profile::recording::under_run::*;
 use crate::profile::sampler::ThreadSampler;
-use crate::profile::sizes;
 use crate::profile::stacks::Call;
 use crate::profile::stacks::symbols::Names;
+pub use crate::profile::totals::{OWN_TOTALS, live_bytes};
+use crate::profile::{sizes, stacks};
 use crate::raw::with_block_provenance;
+pub use crate::sys::link::{Admission, Host, OwnParts, become_host};
 pub use crate::sys::thread::{
     NOT_STARTED, ThreadLocals, ThreadState, note_unrecorded, use_thread_locals_at,
 };
@@ -112,14 +115,13 @@ impl<'a> MallocTracker<'a> {
         // SAFETY: the block is the caller's, its layout says where it is, and the tag belongs to it.
         unsafe {
             let tag = match in_region {
-                Some(bytes) => {
-                    Tags::make(memory, Part::FINEST).and_then(|_| Tags::byte_of(memory, bytes))
-                }
+                Some(bytes) => Tags::make_table(memory).and_then(|()| Tags::byte_of(memory, bytes)),
                 None => Some(tag_in_header(memory)),
             };
             let (address, bytes) = (memory.addr().get(), in_region.unwrap_or(asked.size()));
-            if let Some(tag) = tag {
-                tag.write(self.count(address, asked, bytes, is_resized));
+            match tag {
+                Some(tag) => tag.write(self.count(address, asked, bytes, is_resized)),
+                None => stacks::note_lost(),
             }
         }
     }
@@ -236,6 +238,20 @@ impl<'a> MallocTracker<'a> {
         self.count_free(memory.addr().get(), bytes, tag);
     }
 
+    /// The game has made a mapping, or a thread whose stack has these addresses in it.
+    pub fn mapped(self, addresses: Range<usize>, is_stack: bool) {
+        if !self.is_at_own_work() && !crate::sys::fork::is_interrupted() {
+            self.sampler().stacks.note_mapped(addresses, is_stack);
+        }
+    }
+
+    /// Must come before the call that unmaps them.
+    pub fn unmapping(self, addresses: Range<usize>) {
+        if !crate::sys::fork::is_interrupted() {
+            stacks::note_unmapped(addresses);
+        }
+    }
+
     /// Shows `work` the calls that led here, for `name_calls`.
     pub fn with_calls<R>(self, work: impl FnOnce(&[Call]) -> R) -> R {
         self.sampler().stacks.with_calls(work)
@@ -290,4 +306,12 @@ unsafe fn tag_in_header(memory: NonNull<u8>) -> NonNull<u8> {
 /// Runs `work` with this thread's signals blocked. The writer's thread has them blocked for good.
 pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
     if crate::profile::stacks::is_reader() { work() } else { crate::sys::os::without_signals(work) }
+}
+
+/// Whether the word at this address can be read.
+pub fn is_readable(address: usize) -> bool {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    return crate::sys::os::is_readable(address);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    return address != 0;
 }

@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::rows::MAX_OWNERS;
+use super::rows::{Largest, MAX_OWNERS};
 use super::state::is_recording;
 use crate::budget::uncharged;
 use crate::budget::{Budget, Ended};
@@ -24,6 +24,7 @@ pub(super) struct Remains {
     pub(super) count_ever_over: usize,
     /// That of the last which passed its limit, or else of the last.
     pub(super) limit: Option<usize>,
+    pub(super) largest: Largest,
 }
 
 /// It is bounded, since a profile is. The tops and the overruns have space of their own.
@@ -47,6 +48,7 @@ impl EndedOwners {
             sum.limit = more.limit.or(sum.limit);
         }
         sum.count_ever_over += more.count_ever_over;
+        sum.largest.raise(more.largest);
     }
 }
 
@@ -66,12 +68,14 @@ fn names_to(budget: Option<&Budget>) -> Option<Vec<String>> {
     (names.len() < MAX_PATH_NAMES).then_some(names)
 }
 
-pub(super) fn note(Ended { parent, name, kind, stats, limit, has_passed_limit }: Ended<'_>) {
+pub(super) fn note(ended: Ended<'_>) {
+    let Ended { parent, name, kind, stats, limit, has_passed_limit, user_data } = ended;
+    let largest = Largest { peak_bytes: stats.peak_bytes, user_data, index: None };
     uncharged(|| {
         let mut names = names_to(parent)?;
         names.push(as_recorded(name).into());
         let (stats, count_ever_over) = (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
-        NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit });
+        NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit, largest });
         Some(())
     });
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::process::RunRequest;
 use crate::sys::os;
 
-const HEADER: &str = "{\"format\":\"spawnpool-profile\",\"version\":2}\n";
+const HEADER: &str = "{\"format\":\"spawnpool-profile\",\"version\":3}\n";
 
 pub(super) struct ProfileFile {
     pub(super) path: PathBuf,

@@ -1,16 +1,21 @@
-//! What a recording keeps of frames, until the writer takes it.
+//! What a recording keeps of frames and marks, until the writer takes it.
 //!
 //! Every frame has its totals. A budget has one row for a window of frames, with its extremes in that
 //! window, so no leak or spike is lost however many budgets there are. Windows get longer as the run
 //! goes on, which keeps their number near the logarithm of its length.
 
+use alloc::string::String;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use std::io::Write;
 use std::time::Instant;
 
+use super::json::Text;
 use super::packed::Packed;
+use super::peak::Period;
 use super::state::is_recording;
-use super::{paths, peak, sampler};
+use super::totals::{as_guest, frames, live_bytes, totals};
+use super::{paths, sampler, stacks};
 use crate::budget::PathNumber;
 use crate::budget::uncharged;
 use crate::report::frames::{self, Lines};
@@ -22,10 +27,9 @@ use crate::sys::thread::Locking;
 /// A window is this part of the run so far: the first for few budgets, and the second for a crowd.
 const WINDOWS: [u64; 2] = [150, 20];
 const ROWS_IN_ALL_WINDOWS: u64 = 100_000;
+const MAX_MARKS: usize = 100_000;
 
 static LOG: Mutex<Option<Log>> = Mutex::new(None);
-/// Those that have ended in this recording, which is also the number of the current one.
-static FRAMES: AtomicUsize = AtomicUsize::new(0);
 
 /// One budget in one window.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +51,14 @@ pub(super) struct Unwritten {
     windows: Vec<(u64, usize, Extremes)>,
     /// As the first frame ended.
     start_up: Option<Report>,
+    marks: Vec<Mark>,
+}
+
+struct Mark {
+    name: String,
+    frame: usize,
+    ms: u128,
+    live_bytes: usize,
 }
 
 struct Log {
@@ -57,8 +69,10 @@ struct Log {
     window_start: u64,
     started: Instant,
     frame_start: Instant,
-    /// What `peak` had as its total then.
+    /// The live bytes that had been published then: the process's, and its guests'.
     total_at_start: usize,
+    guest_bytes: isize,
+    has_had_a_frame: bool,
 }
 
 /// Ends a frame, and gives what each budget did in it. A recording gets the same.
@@ -77,42 +91,77 @@ struct Log {
 /// ```
 pub fn mark_frame() -> Changes {
     let _locking = Locking::begin();
-    mark(true)
+    close_frame(true)
 }
 
 /// Marks a frame if the run is recorded, and gives the counts and live bytes of all budgets so far.
 pub fn end_frame() -> Stats {
     let _locking = Locking::begin();
     if is_recording() {
-        mark(false);
+        close_frame(false);
     }
     frames::total()
 }
 
-fn mark(takes_overruns: bool) -> Changes {
+/// Names this moment in the recording, if there is one, for `spawnpool report --from NAME --to NAME`.
+///
+/// A recording keeps its first 100,000 marks, and 400 characters of each name.
+///
+/// ```
+/// spawnpool::mark("level 2 loaded");
+/// ```
+pub fn mark(name: &str) {
+    super::hooks::start_once(true);
+    let _locking = Locking::begin();
+    if !is_recording() {
+        return;
+    }
+    sampler::publish();
+    if let Some((host, _)) = as_guest() {
+        host.mark(name);
+    } else {
+        uncharged(|| {
+            let name = crate::plan::as_recorded(name).into();
+            if let Some(log) =
+                LOG.lock().as_mut().filter(|_| totals().marks.load(Relaxed) < MAX_MARKS)
+            {
+                let ms = log.started.elapsed().as_millis();
+                log.unwritten.marks.push(Mark {
+                    name,
+                    frame: frames(),
+                    ms,
+                    live_bytes: live_bytes(),
+                });
+                totals().marks.fetch_add(1, Relaxed);
+            }
+        });
+    }
+    stacks::note_mark();
+}
+
+fn close_frame(takes_overruns: bool) -> Changes {
     let mut is_first = false;
     let changes = frames::end_frame(takes_overruns, |lines| {
         if is_recording() {
             sampler::publish();
-            is_first = LOG.lock().as_mut().is_some_and(|log| log.add(lines) == 0);
+            is_first = LOG.lock().as_mut().is_some_and(|log| log.add(lines));
         }
     });
     if is_first {
         let start_up = report();
         uncharged(|| LOG.lock().as_mut().map(|log| log.unwritten.start_up = Some(start_up)));
     }
+    if let Some((host, number)) = as_guest().filter(|_| is_recording()) {
+        (host.end_frame)(number);
+    }
     changes
 }
 
-#[inline]
-pub(super) fn frames() -> usize {
-    FRAMES.load(Relaxed)
-}
-
 impl Log {
-    /// Gives the frame's number.
-    fn add(&mut self, lines: &mut Lines) -> u64 {
-        let (frame, mut total) = (FRAMES.fetch_add(1, Relaxed) as u64, Activity::default());
+    /// Returns whether it was the first. A guest leaves it to its host to count the frame, and to keep its totals.
+    fn add(&mut self, lines: &mut Lines) -> bool {
+        let frame = totals().frames.fetch_add(as_guest().is_none().into(), Relaxed) as u64;
+        let mut total = Activity::default();
         let number = |parent, name: &str| paths::child(parent, OwnerKind::Budget, name);
         lines.visit_active(number, |line| {
             if line.is_top {
@@ -122,21 +171,42 @@ impl Log {
                 self.add_budget(line.path, frame, line.sum, line.live_bytes as u64);
             }
         });
-        let (now, live) = (Instant::now(), lines.total().stats().live_bytes);
-        let time = now - core::mem::replace(&mut self.frame_start, now);
-        let rise = peak::IN_FRAME.take().saturating_sub(self.total_at_start);
-        self.total_at_start = peak::total();
-        let above_end = rise.saturating_add_signed(total.live_bytes.wrapping_neg());
-        let Activity { allocs, frees, heap_bytes, .. } = total;
-        let (micros, [live, above_end]) =
-            (time.as_micros() as u64, [live, above_end].map(|n| n as u64));
-        self.unwritten.totals.push([micros, allocs, frees, heap_bytes, live, above_end]);
+        let activity =
+            [total.allocs, total.frees, total.heap_bytes].into_iter().zip(&totals().guest_activity);
+        if as_guest().is_some() {
+            activity.for_each(|(own, guests)| _ = guests.fetch_add(own as usize, Relaxed));
+        } else {
+            self.add_totals(total, lines.total().stats().live_bytes);
+        }
 
         let windows = ROWS_IN_ALL_WINDOWS / (1 + self.active.len() as u64);
-        if frame - self.window_start >= frame / windows.clamp(WINDOWS[1], WINDOWS[0]) {
+        if frame.saturating_sub(self.window_start) >= frame / windows.clamp(WINDOWS[1], WINDOWS[0])
+        {
             self.close_window(frame + 1);
         }
-        frame
+        !core::mem::replace(&mut self.has_had_a_frame, true)
+    }
+
+    fn add_totals(&mut self, own: Activity, own_bytes: usize) {
+        let (now, guest_bytes) = (Instant::now(), totals().guest_bytes.load(Relaxed));
+        let micros = (now - core::mem::replace(&mut self.frame_start, now)).as_micros() as u64;
+        let [allocs, frees, heap_bytes] =
+            totals().guest_activity.each_ref().map(|sum| sum.swap(0, Relaxed) as u64);
+        let change =
+            guest_bytes.wrapping_sub(core::mem::replace(&mut self.guest_bytes, guest_bytes));
+        let all = own + Activity { allocs, frees, heap_bytes, live_bytes: change };
+        let rise = Period::Frame.take_highest().saturating_sub(self.total_at_start);
+        self.total_at_start = live_bytes();
+        let above_end = rise.saturating_add_signed(all.live_bytes.wrapping_neg()) as u64;
+        let live = own_bytes.saturating_add_signed(guest_bytes) as u64;
+        self.unwritten.totals.push([
+            micros,
+            all.allocs,
+            all.frees,
+            all.heap_bytes,
+            live,
+            above_end,
+        ]);
     }
 
     #[inline]
@@ -154,7 +224,7 @@ impl Log {
         for (most, now) in
             [(&mut row.most_allocs, sum.allocs), (&mut row.most_heap_bytes, sum.heap_bytes)]
         {
-            if now > most.0 && frame > 0 {
+            if now > most.0 && self.has_had_a_frame {
                 *most = (now, frame);
             }
         }
@@ -169,9 +239,12 @@ impl Log {
 
 /// Starts the frames of a new recording.
 pub(super) fn restart() {
-    FRAMES.store(0, Relaxed);
+    if as_guest().is_none() {
+        totals().frames.store(0, Relaxed);
+        totals().marks.store(0, Relaxed);
+    }
     let (unwritten, window, active) = Default::default();
-    let (frame_start, total_at_start) = (Instant::now(), peak::total());
+    let (frame_start, total_at_start) = (Instant::now(), live_bytes());
     *LOG.lock() = Some(Log {
         unwritten,
         window,
@@ -180,6 +253,8 @@ pub(super) fn restart() {
         started: frame_start,
         frame_start,
         total_at_start,
+        guest_bytes: totals().guest_bytes.load(Relaxed),
+        has_had_a_frame: false,
     });
 }
 
@@ -194,7 +269,7 @@ impl Unwritten {
         let mut slot = LOG.lock();
         if let Some(log) = &mut *slot {
             if is_last {
-                log.close_window(frames() as u64);
+                log.close_window((frames() as u64).max(log.window_start));
             }
             core::mem::swap(self, &mut log.unwritten);
         }
@@ -205,10 +280,17 @@ impl Unwritten {
     pub(super) fn move_to(&mut self, lines: &mut Vec<u8>) {
         let [mut totals, mut windows, mut start_up] =
             ["frames", "windows", "start_up"].map(Packed::new);
+        for Mark { name, frame, ms, live_bytes } in self.marks.drain(..) {
+            let name = Text(&name);
+            _ = writeln!(
+                lines,
+                r#"{{"type":"mark","name":{name},"frame":{frame},"ms":{ms},"live_bytes":{live_bytes}}}"#
+            );
+        }
         self.totals.drain(..).for_each(|row| totals.push(row));
         for (end, path, row) in self.windows.drain(..) {
             let [[allocs, allocs_age], [bytes, bytes_age]] = [row.most_allocs, row.most_heap_bytes]
-                .map(|(most, frame)| [most, if most > 0 { end - frame } else { 0 }]);
+                .map(|(most, frame)| [most, if most > 0 { end.saturating_sub(frame) } else { 0 }]);
             let Extremes { lowest_bytes: lowest, live_bytes: live, allocs: all, .. } = row;
             windows.push([
                 end,

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use crate::budget::PathNumber;
 use crate::stats::OwnerKind;
 use crate::sys::os;
+use crate::sys::resident::{PageTable, Survey};
 
 pub(super) struct Allocation {
     pub(super) key: usize,
@@ -44,6 +45,14 @@ impl Output {
         0
     }
 
+    pub(super) fn own_bytes(&self) -> usize {
+        0
+    }
+
+    pub(super) fn measure_mappings(&self, _table: &PageTable, _survey: &Survey) {}
+
+    pub(super) fn look_for_pins(&mut self, _is_last: bool) {}
+
     pub(super) fn move_to(&mut self, _lines: &mut Vec<u8>, _is_last: bool) {}
 }
 
@@ -63,7 +72,11 @@ pub(super) fn lost() -> usize {
 
 pub(super) fn note_free(_key: usize, _source: OwnerKind) {}
 
-pub(super) fn note_peak() {}
+pub(super) fn note_mark() {}
+
+pub(super) fn resident_bytes(_table: &PageTable) -> (usize, usize) {
+    (0, 0)
+}
 
 pub(super) fn note_change_of_rate() {}
 

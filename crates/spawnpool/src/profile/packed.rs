@@ -53,6 +53,11 @@ impl Packed {
         self.text.len()
     }
 
+    #[cfg(feature = "sites")]
+    pub(super) fn capacity(&self) -> usize {
+        self.text.capacity()
+    }
+
     pub(super) fn move_to(&mut self, lines: &mut Vec<u8>) {
         self.end_line();
         lines.append(&mut self.text);

@@ -9,7 +9,7 @@
 use core::cell::Cell;
 use core::sync::atomic::{AtomicIsize, AtomicU16, AtomicUsize, Ordering::Relaxed};
 
-use super::{frame_log, stacks};
+use super::totals::{add_live_bytes, as_guest, frames, totals};
 use crate::budget::PathNumber;
 use crate::raw::Table;
 
@@ -27,25 +27,25 @@ struct PathBytes {
 }
 
 static PATHS: Table<PathBytes, 128> = Table::new();
-static TOTAL: AtomicIsize = AtomicIsize::new(0);
-/// How many times the total has been higher than ever.
-static PEAKS: AtomicUsize = AtomicUsize::new(0);
-static PEAK_FRAME: AtomicUsize = AtomicUsize::new(0);
-static IN_RUN: Highest = Highest(AtomicIsize::new(0));
-pub(super) static IN_FRAME: Highest = Highest(AtomicIsize::new(0));
-pub(super) static IN_SAMPLE: Highest = Highest(AtomicIsize::new(0));
 
-/// The highest total in some stretch of the run.
-pub(super) struct Highest(AtomicIsize);
+/// A stretch of the run, as its place in `ProcessTotals::highest`.
+#[derive(Clone, Copy)]
+pub(super) enum Period {
+    Run,
+    Frame,
+    Sample,
+}
 
-impl Highest {
-    fn raise(&self, total: isize) -> bool {
-        total > self.0.load(Relaxed) && total > self.0.fetch_max(total, Relaxed)
+impl Period {
+    fn raise(self, total: isize) -> bool {
+        let highest = &totals().highest[self as usize];
+        total > highest.load(Relaxed) && total > highest.fetch_max(total, Relaxed)
     }
 
-    /// Starts the next stretch.
-    pub(super) fn take(&self) -> usize {
-        self.0.swap(TOTAL.load(Relaxed), Relaxed).max(0).cast_unsigned()
+    /// Gives the highest live bytes in it, and starts the next.
+    pub(super) fn take_highest(self) -> usize {
+        let now = totals().live_bytes.load(Relaxed);
+        totals().highest[self as usize].swap(now, Relaxed).max(0).cast_unsigned()
     }
 }
 
@@ -57,7 +57,7 @@ pub(super) fn prepare(path: PathNumber, parent: PathNumber) -> Option<()> {
 
 impl PathBytes {
     fn add(&self, bytes: isize) {
-        let peaks = PEAKS.load(Relaxed);
+        let peaks = totals().peaks.load(Relaxed);
         if self.kept_at.load(Relaxed) != peaks {
             self.kept.store(self.bytes.load(Relaxed), Relaxed);
             self.kept_at.store(peaks, Relaxed);
@@ -84,39 +84,40 @@ pub(super) fn add_upwards(path: PathNumber, bytes: isize) {
 }
 
 fn add_to_total(bytes: isize) {
-    let total = TOTAL.fetch_add(bytes, Relaxed).wrapping_add(bytes);
-    IN_FRAME.raise(total);
-    IN_SAMPLE.raise(total);
-    if IN_RUN.raise(total) {
+    let total = add_live_bytes(bytes);
+    Period::Frame.raise(total);
+    Period::Sample.raise(total);
+    if Period::Run.raise(total) {
         note_peak();
     }
 }
 
 fn note_peak() {
-    PEAKS.fetch_add(1, Relaxed);
-    PEAK_FRAME.store(frame_log::frames(), Relaxed);
-    stacks::note_peak();
+    totals().peaks.fetch_add(1, Relaxed);
+    totals().peak_frame.store(frames(), Relaxed);
 }
 
-/// A new recording has a peak of its own.
+/// A new recording has a peak of its own. A guest's may add enough to make one for its host's.
 pub(super) fn restart() {
-    [&IN_RUN, &IN_FRAME, &IN_SAMPLE].into_iter().for_each(|highest| _ = highest.take());
+    if as_guest().is_some() {
+        return add_to_total(0);
+    }
+    [Period::Run, Period::Frame, Period::Sample]
+        .into_iter()
+        .for_each(|period| _ = period.take_highest());
     note_peak();
-}
-
-/// The live bytes of all budgets, as far as threads have published them.
-pub fn total() -> usize {
-    TOTAL.load(Relaxed).max(0).cast_unsigned()
 }
 
 /// Its bytes, and its frame.
 pub(super) fn of_run() -> (usize, usize) {
-    (IN_RUN.0.load(Relaxed).max(0).cast_unsigned(), PEAK_FRAME.load(Relaxed))
+    let bytes = totals().highest[Period::Run as usize].load(Relaxed);
+    (bytes.max(0).cast_unsigned(), totals().peak_frame.load(Relaxed))
 }
 
 /// What the path of this index had at the run's peak.
 pub(super) fn share_of(index: usize) -> usize {
-    let share = |held: &PathBytes| match held.kept_at.load(Relaxed) == PEAKS.load(Relaxed) {
+    let share = |held: &PathBytes| match held.kept_at.load(Relaxed) == totals().peaks.load(Relaxed)
+    {
         true => held.kept.load(Relaxed),
         false => held.bytes.load(Relaxed),
     };

@@ -3,10 +3,12 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::json::{JsonArray, Text};
+use crate::sys::link::Admission;
 use crate::sys::os;
 
 const MOST_ARGUMENTS: usize = 32;
@@ -38,34 +40,53 @@ pub(crate) enum ProcessPart {
     Malloc,
 }
 
+/// Tells a process from all others in the file, and from the same process before an `exec`.
+static ID: AtomicU64 = AtomicU64::new(0);
+
+/// For each new recording.
+pub(super) fn renew_id() {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    let nanoseconds = now.map_or(0, |now| now.as_nanos() as u64);
+    ID.store(
+        ((u64::from(std::process::id()) << 31) + nanoseconds % (1 << 31)) % (1 << 53),
+        Relaxed,
+    );
+}
+
+pub(super) fn id() -> u64 {
+    ID.load(Relaxed)
+}
+
 pub(super) struct Process {
-    /// Tells it from all others in the file, and from the same process before an `exec`.
-    id: u64,
+    /// The keys that say whose a write is.
+    identity: String,
     /// For its first line.
     introduction: String,
 }
 
 impl Process {
-    pub(super) fn this(part: ProcessPart) -> Self {
-        let (pid, now) = (std::process::id(), SystemTime::now().duration_since(UNIX_EPOCH));
-        let nanoseconds = now.map_or(0, |now| now.as_nanos() as u64);
+    /// A guest has been admitted by its host, and writes under that one's id.
+    pub(super) fn this(part: ProcessPart, admission: Option<Admission>) -> Self {
         let words = Vec::from_iter(os::arguments().into_iter().take(MOST_ARGUMENTS));
-        let (name, command) = (name(), JsonArray(words.iter().map(|word| Text(word))));
+        let (pid, name) = (std::process::id(), name());
+        let command = JsonArray(words.iter().map(|word| Text(word)));
         let part = if part == ProcessPart::Malloc { "malloc" } else { "budgets" };
-        Self {
-            id: ((u64::from(pid) << 31) + nanoseconds % (1 << 31)) % (1 << 53),
-            introduction: format!(
-                r#","pid":{pid},"name":{},"command":{command},"part":"{part}""#,
-                Text(&name)
-            ),
-        }
+        let identity = match admission {
+            Some(Admission { process_id, guest_number, elapsed_ms }) => {
+                format!(r#""id":{process_id},"guest":{guest_number},"guest_ms":{elapsed_ms}"#)
+            }
+            None => format!(r#""id":{}"#, id()),
+        };
+        let introduction =
+            format!(r#","pid":{pid},"name":{},"command":{command},"part":"{part}""#, Text(&name));
+        Self { identity, introduction }
     }
 
     /// The line that starts each of its writes. Its figures let a reader choose among processes.
     pub(super) fn line(&mut self, peak_bytes: usize, allocs: u64, frames: usize) -> String {
-        let (id, first) = (self.id, core::mem::take(&mut self.introduction));
+        let (id, first) = (&self.identity, core::mem::take(&mut self.introduction));
         format!(
-            r#"{{"type":"process","id":{id},"peak_bytes":{peak_bytes},"allocs":{allocs},"frames":{frames}{first}}}"#
+            r#"{{"type":"process",{id},"peak_bytes":{peak_bytes},"allocs":{allocs},"frames":{frames}{first}}}"#
         ) + "\n"
     }
 }

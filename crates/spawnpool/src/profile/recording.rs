@@ -10,10 +10,10 @@ use super::process::{ProcessPart, RunRequest};
 use super::state::{follow_budgets, is_fork_child, set_recording};
 use super::writer::{Writer, complain};
 use super::writer_thread::{WriterThread, spawn_with_std};
-use super::{ended, frame_log, peak, sizes, stacks};
+use super::{ended, frame_log, guests, peak, process, sizes, stacks, totals};
 use crate::budget::uncharged;
 use crate::sys::sync::Mutex;
-use crate::sys::{fork, os};
+use crate::sys::{exits, fork, link, os};
 
 /// How long `exit` waits for a writer that gets nowhere: if it is known to wait for the calling thread's
 /// own lock, and otherwise.
@@ -41,7 +41,8 @@ pub fn record(path: impl AsRef<Path>) -> io::Result<()> {
 }
 
 fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io::Result<()> {
-    uncharged(|| {
+    guests::join_host();
+    as_own_work(|| {
         if is_fork_child() {
             return Err(io::Error::other("the child of a process that records cannot record"));
         }
@@ -50,19 +51,34 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
             return Err(io::Error::other("this run has a recording already"));
         }
         let file = open()?;
-        current.take().inspect(|other| other.thread.finish(Duration::MAX));
+        current.take().inspect(|other| other.thread.finish(Duration::MAX, 0));
+        follow_budgets();
+        let admission = link::host().filter(|_| is_for_run).map(|host| (host.admit)());
+        totals::set_guest_number(admission.as_ref().map_or(0, |admission| admission.guest_number));
         begin();
-        let thread = WriterThread::start(Writer::new(file, ProcessPart::Budgets), spawn_with_std);
-        *current =
-            Some(Recording { thread: thread.inspect_err(|_| set_recording(false))?, is_for_run });
-        os::at_exit(finish_at_exit);
+        let writer = Writer::new(file, ProcessPart::Budgets, admission);
+        let thread =
+            WriterThread::start(writer, spawn_with_std).inspect_err(|_| set_recording(false))?;
+        *current = Some(Recording { thread, is_for_run });
+        drop(current);
+        exits::at_exit_with_status(finish_at_exit);
+        // A host tells its guests.
+        if link::host().is_none() {
+            exits::at_abrupt_exit(finish_at_exit);
+        }
         Ok(())
     })
+}
+
+/// Keeps what `work` allocates out of every count.
+pub(super) fn as_own_work<R>(work: impl FnOnce() -> R) -> R {
+    uncharged(|| link::uncounted_by_host(work))
 }
 
 /// Starts to note what happens, in memory.
 fn begin() {
     follow_budgets();
+    process::renew_id();
     sizes::restart();
     ended::restart();
     frame_log::restart();
@@ -75,19 +91,22 @@ fn begin() {
 pub fn stop_recording() {
     if !is_fork_child() {
         super::sampler::publish();
-        uncharged(|| CURRENT.lock().take().map(|current| current.thread.finish(Duration::MAX)));
+        uncharged(|| CURRENT.lock().take().map(|current| current.thread.finish(Duration::MAX, 0)));
     }
 }
 
 /// It neither allocates nor frees, and waits for no lock.
-extern "C" fn finish_at_exit() {
+pub(super) extern "C" fn finish_at_exit(status: i32) {
     #[cfg(windows)]
     if os::is_process_ending() {
         return;
     }
+    // The child of a `vfork` shares our memory, and runs no handler of `fork`.
     let current = CURRENT.lock_soon().filter(|_| !is_fork_child());
-    if let Some(Some(current)) = current.as_deref() {
-        current.thread.finish(TIMEOUT[usize::from(!fork::is_interrupted())]);
+    if let Some(Some(current)) = current.as_deref()
+        && current.thread.process == std::process::id()
+    {
+        current.thread.finish(TIMEOUT[usize::from(!fork::is_interrupted())], status);
     }
 }
 
@@ -139,10 +158,27 @@ pub(crate) mod under_run {
             && CURRENT.try_lock().map(|mut current| core::mem::forget(current.take())).is_some()
             && stacks::forget_parent().is_some();
         if is_sound {
+            guests::as_host::forget_calls();
             crate::profile::state::set_fork_child(false);
             begin();
         }
         is_sound
+    }
+
+    /// Has `finish` called by the ways to end that skip the handlers of `exit`.
+    pub fn at_abrupt_exit(finish: extern "C" fn(i32)) {
+        exits::at_abrupt_exit(finish);
+    }
+
+    /// What a guest with this number records under.
+    pub fn admission(guest_number: u64) -> link::Admission {
+        let elapsed_ms = frame_log::started().elapsed().as_millis() as u64;
+        link::Admission { process_id: process::id(), guest_number, elapsed_ms }
+    }
+
+    /// Ends the recording with a message, and the game goes on. It does not allocate.
+    pub fn stop_for_lack_of_memory() {
+        crate::profile::writer::IS_OUT_OF_MEMORY.store(true, Relaxed);
     }
 
     /// Where a process's recording goes. The game may later change its environment.
@@ -155,7 +191,7 @@ pub(crate) mod under_run {
         }
 
         fn open(&self, is_leader: bool) -> io::Result<Writer> {
-            Ok(Writer::new(ProfileFile::join(&self.0, is_leader)?, ProcessPart::Malloc))
+            Ok(Writer::new(ProfileFile::join(&self.0, is_leader)?, ProcessPart::Malloc, None))
         }
 
         /// Opens the file, and starts the thread.
@@ -171,12 +207,13 @@ pub(crate) mod under_run {
         }
 
         /// For `exit`. A process that never needed the thread writes all that it has now.
-        pub fn finish(&self, has_thread: bool) {
+        pub fn finish(&self, has_thread: bool, status: i32) {
+            guests::as_host::finish_guests(status);
             if has_thread {
-                finish_at_exit();
+                finish_at_exit(status);
             } else if !fork::is_interrupted() && !stacks::is_busy() {
                 // The game has not asked for this, so a sandbox that forbids it goes unmentioned.
-                let write = || self.open(false)?.step(true, || ());
+                let write = || self.open(false)?.step(Some(status), || ());
                 os::without_signals(write).ok();
             }
         }

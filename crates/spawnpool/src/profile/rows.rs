@@ -6,7 +6,7 @@ use core::cmp::Reverse;
 
 use super::ended::{self, EndedOwners, Key};
 use crate::plan::as_recorded;
-use crate::report::{Report, report};
+use crate::report::{Report, Sibling, report};
 use crate::stats::Stats;
 
 /// Most samples have only the owners that changed most.
@@ -24,6 +24,24 @@ pub(super) struct Row {
     /// How many it stands for, how many of those are over their limit, and how many are or have been.
     pub(super) counts: [usize; 3],
     pub(super) limit: Option<usize>,
+    pub(super) largest: Largest,
+}
+
+/// The one with the highest peak, of all that a row has stood for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Largest {
+    pub(super) peak_bytes: usize,
+    pub(super) user_data: usize,
+    /// `None` if it ended before a sample saw it.
+    pub(super) index: Option<usize>,
+}
+
+impl Largest {
+    pub(super) fn raise(&mut self, other: Self) {
+        if other.peak_bytes > self.peak_bytes {
+            *self = other;
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,14 +116,21 @@ impl Rows {
         Sample { report, new_owners, rows, is_newly_full: self.has_left_out && !had_left_out }
     }
 
+    /// About what its tables take.
+    pub(super) fn own_bytes(&self) -> usize {
+        self.name_bytes + 2 * self.written.len() * size_of::<(Key, usize, Row)>()
+    }
+
     /// The living, together with the ended of their paths.
     fn current(&self, report: &Report) -> BTreeMap<Key, Row> {
         let mut rows = BTreeMap::<Key, Row>::new();
         for (path, entry) in report.with_paths() {
+            let Sibling { peak_bytes, user_data, index } = entry.largest;
             let row = Row {
                 stats: entry.stats,
                 counts: [entry.count, entry.count_over_limit, entry.count_ever_over],
                 limit: entry.limit,
+                largest: Largest { peak_bytes, user_data, index: Some(index) },
             };
             rows.insert(
                 (path.iter().map(|name| as_recorded(name).into()).collect(), entry.kind),
@@ -118,10 +143,14 @@ impl Rows {
             row.stats.add_activity(&remains.stats);
             row.stats.peak_bytes = row.stats.peak_bytes.max(remains.stats.peak_bytes);
             row.counts[2] += remains.count_ever_over;
+            row.largest.raise(remains.largest);
         }
         // One that is ending just now is in neither, and counts never fall.
-        for (key, (_, Row { stats: old, .. })) in &self.written {
-            let Row { stats, counts, .. } = rows.entry(key.clone()).or_default();
+        for (key, (_, Row { stats: old, largest: before, .. })) in &self.written {
+            let Row { stats, counts, largest, .. } = rows.entry(key.clone()).or_default();
+            if before.peak_bytes >= largest.peak_bytes {
+                *largest = *before;
+            }
             (stats.allocs, stats.frees) =
                 (stats.allocs.max(old.allocs), stats.frees.max(old.frees));
             stats.refused = stats.refused.max(old.refused);

@@ -3,6 +3,7 @@
 use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,15 +13,24 @@ use super::file::ProfileFile;
 use super::frame_log::Unwritten;
 use super::json::{JsonArray, Text, kind_name};
 use super::packed::Packed;
+use super::peak::Period;
 use super::process::{Process, ProcessPart};
-use super::rows::{MAX_OWNERS, Row, Rows, Sample, Thoroughness};
-use super::{paths, peak, stacks};
+use super::rows::{Largest, MAX_OWNERS, Row, Rows, Sample, Thoroughness};
+use super::totals::{as_guest, frames};
+use super::{paths, peak, resident, stacks};
+use crate::sys::link::Admission;
 use crate::sys::os;
+use crate::sys::resident::{PageTable, survey};
 
 /// Samples come more slowly as a run goes on, from the first pace down to the second.
 const PACES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 /// Stacks are written ahead of the next sample once they take this much.
 const BATCH_BYTES: usize = 256 * 1024;
+
+/// The OS is asked what is resident for at most this part of the time.
+const READING_COST: u32 = 100;
+
+pub(super) static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Writer {
     file: ProfileFile,
@@ -29,6 +39,9 @@ pub(super) struct Writer {
     next_sample: Duration,
     /// When every owner that has changed gets a row again.
     next_thorough: Duration,
+    next_reading: Duration,
+    /// The most that the OS has counted as resident: before the recording, or as last written.
+    resident_peak: usize,
     rows: Rows,
     sizes: WrittenSizes,
     stacks: stacks::Output,
@@ -46,16 +59,20 @@ pub(super) fn complain(path: &Path, error: &io::Error) {
 }
 
 impl Writer {
-    pub(super) fn new(file: ProfileFile, part: ProcessPart) -> Self {
+    pub(super) fn new(file: ProfileFile, part: ProcessPart, admission: Option<Admission>) -> Self {
         let (rows, sizes, stacks, frame_log, lines) = Default::default();
         let (next_sample, next_thorough, paths, frames, allocs, peak_bytes) = Default::default();
-        let (process, started) = (Process::this(part), super::frame_log::started());
+        let (process, started) = (Process::this(part, admission), super::frame_log::started());
+        let before = (part == ProcessPart::Budgets && as_guest().is_none())
+            .then(|| survey(&PageTable::open()));
         Self {
             file,
             process,
             started,
             next_sample,
             next_thorough,
+            next_reading: Duration::ZERO,
+            resident_peak: before.flatten().map_or(0, |before| before.peak_bytes),
             rows,
             sizes,
             stacks,
@@ -68,8 +85,9 @@ impl Writer {
         }
     }
 
-    /// Writes what is due. It calls `progress` between its parts.
-    pub(super) fn step(&mut self, is_last: bool, progress: impl Fn()) -> io::Result<()> {
+    /// Writes what is due. The last step has the status of the process. It calls `progress` between its parts.
+    pub(super) fn step(&mut self, status: Option<i32>, progress: impl Fn()) -> io::Result<()> {
+        let is_last = status.is_some();
         let (waiting, now) = (self.stacks.drain(), self.started.elapsed());
         let is_due = is_last || now >= self.next_sample;
         // The last sample may never come, if it needs a lock that `exit` has interrupted.
@@ -94,12 +112,45 @@ impl Writer {
                 self.next_thorough =
                     now + now / (40_000 / (1 + sample.rows.len() as u32)).clamp(4, 50);
             }
+            if is_last || now >= self.next_reading {
+                let before = self.started.elapsed();
+                self.add_reading(is_last)?;
+                self.next_reading = now + READING_COST * (self.started.elapsed() - before);
+                progress();
+            }
             self.add_events(is_last);
             self.add_peak(thoroughness != Thoroughness::LargestChanges)?;
-            self.add_sample(sample, is_last)?;
+            self.add_sample(sample, status)?;
             self.write()?;
+            if !is_last && IS_OUT_OF_MEMORY.load(Relaxed) {
+                return Err(io::Error::other("the process has no memory left for the recorder"));
+            }
         }
         Ok(())
+    }
+
+    /// A guest's host asks the OS for both of them.
+    fn add_reading(&mut self, is_last: bool) -> io::Result<()> {
+        let own_bytes = self.stacks.own_bytes() + self.rows.own_bytes() + self.lines.capacity();
+        resident::note_writer(
+            own_bytes,
+            self.file.path.as_os_str().as_encoded_bytes().as_ptr().addr(),
+        );
+        self.stacks.look_for_pins(is_last);
+        if as_guest().is_some() {
+            return Ok(());
+        }
+        let table = PageTable::open();
+        let Some((resident, survey)) = resident::read(&table) else { return Ok(()) };
+        self.stacks.measure_mappings(&table, &survey);
+        let highest = if survey.peak_bytes > self.resident_peak { survey.peak_bytes } else { 0 };
+        self.resident_peak = self.resident_peak.max(highest);
+        let (ms, frame) = (self.started.elapsed().as_millis(), frames());
+        let parts = JsonArray(resident.parts().into_iter().map(|(_, bytes)| bytes));
+        writeln!(
+            self.lines,
+            r#"{{"type":"resident","ms":{ms},"frame":{frame},"highest":{highest},"parts":{parts}}}"#
+        )
     }
 
     /// `result` is that of the last step.
@@ -160,7 +211,8 @@ impl Writer {
         Ok(())
     }
 
-    fn add_sample(&mut self, sample: Sample, is_last: bool) -> io::Result<()> {
+    fn add_sample(&mut self, sample: Sample, status: Option<i32>) -> io::Result<()> {
+        let is_last = status.is_some();
         let (Sample { report, new_owners, rows, is_newly_full }, lines) = (sample, &mut self.lines);
         for (id, (path, kind)) in new_owners {
             let (kind, path) = (kind_name(kind), JsonArray(path.iter().map(|name| Text(name))));
@@ -169,20 +221,33 @@ impl Writer {
         self.sizes.add_risen(&report, lines)?;
         let tops = report.entries().iter().filter(|entry| entry.depth == 0);
         self.allocs = self.allocs.max(tops.map(|entry| entry.stats.allocs).sum());
-        let cells = |&(id, Row { stats, counts, limit }): &(usize, Row)| {
+        let cells = |&(id, Row { stats, counts, limit, largest }): &(usize, Row)| {
             let bytes = [id, stats.live_bytes, stats.reserved_bytes, stats.peak_bytes];
             let calls = [stats.allocs, stats.frees, stats.refused, stats.overflows, 0];
             let numbers =
                 (bytes.map(|n| n as u64).into_iter().chain(calls)).chain(counts.map(|n| n as u64));
-            let limit = limit.map_or("null".into(), |limit| limit.to_string());
-            JsonArray(numbers.map(|number| number.to_string()).chain([limit]))
+            let or_null =
+                |number: Option<usize>| number.map_or("null".into(), |number| number.to_string());
+            let Largest { peak_bytes, user_data, index } = largest;
+            let largest = [Some(peak_bytes), Some(user_data), index]
+                .into_iter()
+                .filter(move |_| counts[0] != 1 || index.is_none());
+            JsonArray(
+                numbers
+                    .map(|number| number.to_string())
+                    .chain([limit].into_iter().chain(largest).map(or_null)),
+            )
         };
         if is_newly_full {
             os::say(format_args!(
                 "spawnpool: a profile holds up to {MAX_OWNERS} paths; other budgets and pools count only in those above them"
             ));
         }
-        let mut more = format!(r#","highest":{}"#, peak::IN_SAMPLE.take());
+        let highest = if as_guest().is_some() { 0 } else { Period::Sample.take_highest() };
+        let mut more = format!(r#","highest":{highest}"#);
+        if let Some(status) = status.filter(|&status| status != 0) {
+            more += &format!(r#","status":{status}"#);
+        }
         more += if self.rows.has_left_out { r#","full":true"# } else { "" };
         if let lost @ 1.. = stacks::lost() {
             more += &format!(r#","lost":{lost}"#);

@@ -5,17 +5,17 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 use std::io;
 use std::sync::OnceLock;
 use std::thread::Thread;
 use std::time::Instant;
 
+use super::recording::as_own_work;
 use super::stacks;
 use super::state::set_recording;
 use super::writer::Writer;
-use crate::budget::uncharged;
 use crate::sys::{os, relax};
 
 const PACE: Duration = Duration::from_millis(20);
@@ -30,12 +30,15 @@ pub(super) type Spawner = fn(work: Work, is_games: bool) -> io::Result<()>;
 struct Signals {
     thread: OnceLock<Thread>,
     must_end: AtomicBool,
+    /// What the process is ending with.
+    status: AtomicI32,
     has_ended: AtomicBool,
     steps: AtomicUsize,
 }
 
 pub(super) struct WriterThread {
     signals: Arc<Signals>,
+    pub(super) process: u32,
 }
 
 pub(super) fn spawn_with_std(work: Work, _is_games: bool) -> io::Result<()> {
@@ -46,9 +49,9 @@ impl WriterThread {
     pub(super) fn start(writer: Writer, spawn: Spawner) -> io::Result<Self> {
         let signals = Arc::<Signals>::default();
         let theirs = Arc::clone(&signals);
-        let work = move || uncharged(|| run(writer, &theirs, spawn));
+        let work = move || as_own_work(|| run(writer, &theirs, spawn));
         os::without_signals(|| spawn(Box::new(work), false))?;
-        Ok(Self { signals })
+        Ok(Self { signals, process: std::process::id() })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -56,7 +59,8 @@ impl WriterThread {
     }
 
     /// Has it write the end, and waits for that unless it gets nowhere for as long as `timeout`.
-    pub(super) fn finish(&self, timeout: Duration) {
+    pub(super) fn finish(&self, timeout: Duration, status: i32) {
+        self.signals.status.store(status, Relaxed);
         self.signals.must_end.store(true, Relaxed);
         self.signals.thread.get().inspect(|thread| thread.unpark());
         let mut last_step = (0, Instant::now());
@@ -85,7 +89,9 @@ fn run(mut writer: Writer, signals: &Signals, spawn: Spawner) {
         // Another thread calls `exit`, so that the game's handlers are still recorded.
         let must_leave = is_alone && spawn(Box::new(|| std::process::exit(0)), true).is_err();
         let is_last = must_leave || signals.must_end.load(Relaxed);
-        let result = writer.step(is_last, || _ = signals.steps.fetch_add(1, Relaxed));
+        let result = writer.step(is_last.then(|| signals.status.load(Relaxed)), || {
+            _ = signals.steps.fetch_add(1, Relaxed)
+        });
         if is_last || result.is_err() {
             break result;
         }

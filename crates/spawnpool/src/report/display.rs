@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::fmt;
 
-use super::{Report, ReportEntry};
+use super::{Report, ReportEntry, Sibling};
 use crate::stats::OwnerKind;
 
 const MAX_SIBLINGS: usize = 12;
@@ -19,35 +19,35 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let titles = ["owner", "live", "reserved", "peak", "limit", "allocs", "frees", "refused"];
         let mut rows = alloc::vec![titles.map(String::from)];
-        rows.extend(choose_lines(&self.entries).into_iter().map(
-            |TableLine { label, entry, .. }| {
-                let stats = entry.stats;
-                let [live, reserved, peak] =
-                    [stats.live_bytes, stats.reserved_bytes, stats.peak_bytes].map(bytes);
-                let [allocs, frees, refused] =
-                    [stats.allocs, stats.frees, stats.refused].map(|count| format!("{count}"));
-                [
-                    label,
-                    live,
-                    reserved,
-                    peak,
-                    entry.limit.map_or("-".into(), bytes),
-                    allocs,
-                    frees,
-                    refused,
-                ]
-            },
-        ));
+        let lines = choose_lines(&self.entries);
+        let notes = Vec::from_iter(lines.iter().map(|line| siblings(&line.entry)));
+        rows.extend(lines.into_iter().map(|TableLine { label, entry, .. }| {
+            let stats = entry.stats;
+            let [live, reserved, peak] =
+                [stats.live_bytes, stats.reserved_bytes, stats.peak_bytes].map(bytes);
+            let [allocs, frees, refused] =
+                [stats.allocs, stats.frees, stats.refused].map(|count| format!("{count}"));
+            [
+                label,
+                live,
+                reserved,
+                peak,
+                entry.limit.map_or("-".into(), bytes),
+                allocs,
+                frees,
+                refused,
+            ]
+        }));
         let widths: [usize; 8] = core::array::from_fn(|column| {
             rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max)
         });
-        for row in &rows {
+        for (row, note) in rows.iter().zip([&String::new()].into_iter().chain(&notes)) {
             write!(f, "{:1$}", row[0], widths[0])?;
             row.iter()
                 .zip(widths)
                 .skip(1)
                 .try_for_each(|(cell, width)| write!(f, " {cell:>width$}"))?;
-            writeln!(f)?;
+            writeln!(f, "{note}")?;
         }
         Ok(())
     }
@@ -90,12 +90,26 @@ fn choose_lines(entries: &[ReportEntry]) -> Vec<TableLine> {
             for other in others.iter().map(|&at| &entries[at]) {
                 entry.absorb(other);
             }
+            // They have different names, so a position would not say which is the largest.
+            entry.largest = Sibling::default();
             let label = format!("{}({} more)", "  ".repeat(depth), entry.count);
             lines.push(TableLine { position: (span.end - 1, Reverse(depth)), label, entry });
         }
     }
     lines.sort_by_key(|line| line.position);
     lines
+}
+
+/// What follows the columns of an entry that stands for several owners.
+fn siblings(entry: &ReportEntry) -> String {
+    let Sibling { index, user_data, peak_bytes } = entry.largest;
+    if entry.count < 2 || peak_bytes == 0 {
+        return String::new();
+    }
+    let [mean, largest] = [entry.stats.peak_bytes / entry.count, peak_bytes].map(bytes);
+    let which =
+        if user_data > 0 { format!("user data {user_data}") } else { format!("index {index}") };
+    format!("  peaks: mean {mean}, largest {largest} ({which})")
 }
 
 fn label(entry: &ReportEntry) -> String {
@@ -128,7 +142,7 @@ fn label(entry: &ReportEntry) -> String {
     label
 }
 
-fn bytes(count: usize) -> String {
+pub(crate) fn bytes(count: usize) -> String {
     let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
     match units.into_iter().find(|&(_, shift)| count >> shift > 0) {
         Some((unit, shift)) => format!("{:.1} {unit}", count as f64 / f64::from(1u32 << shift)),
@@ -153,6 +167,7 @@ mod tests {
             count: 1,
             limit: None,
             stats,
+            largest: Default::default(),
             count_over_limit: 0,
             count_ever_over: 0,
             members,

@@ -16,6 +16,8 @@ use core::ops::Range;
 use crate::budget::{self, Budget, Finding, OwnerRow, uncharged};
 use crate::stats::{OwnerKind, Stats};
 pub use changes::{Change, Changes, Checkpoint, checkpoint};
+#[cfg(feature = "std")]
+pub(crate) use display::bytes as display_bytes;
 pub use overrun::Overrun;
 
 /// Deeper owners have no path, and show only in the sums above them. That keeps paths linear.
@@ -46,6 +48,8 @@ pub struct ReportEntry {
     pub limit: Option<usize>,
     /// The sum of their stats, each including all below it.
     pub stats: Stats,
+    /// The one of them with the highest peak. The mean of their peaks is `stats.peak_bytes / count`.
+    pub largest: Sibling,
     /// How many of them hold more than their limit.
     pub count_over_limit: usize,
     /// Those, and the ones that did.
@@ -54,6 +58,18 @@ pub struct ReportEntry {
     members: Vec<BudgetTotals>,
     /// The highest of any one of them.
     pub(crate) demand: Option<((usize, usize), usize)>,
+}
+
+/// One of the owners that were folded into a [`ReportEntry`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sibling {
+    /// How many of the others come before it. Among those of one parent, that is how many are older.
+    pub index: usize,
+    /// A budget's [`user_data`](Budget::user_data), and otherwise 0.
+    pub user_data: usize,
+    /// Its own peak.
+    pub peak_bytes: usize,
 }
 
 /// What one budget and all below it have done so far.
@@ -67,6 +83,11 @@ struct BudgetTotals {
 
 impl ReportEntry {
     fn absorb(&mut self, other: &Self) {
+        // The tree is walked from the newest, so `other` comes before those that are here.
+        self.largest.index += other.count;
+        if other.largest.peak_bytes >= self.largest.peak_bytes {
+            self.largest = other.largest;
+        }
         self.count += other.count;
         self.count_over_limit += other.count_over_limit;
         self.count_ever_over += other.count_ever_over;
@@ -202,6 +223,11 @@ impl Snapshot {
                 kind,
                 depth,
                 count: 1,
+                largest: Sibling {
+                    index: 0,
+                    user_data: owner.user_data,
+                    peak_bytes: stats.peak_bytes,
+                },
                 count_over_limit: is_over.into(),
                 count_ever_over: (is_over || owner.has_passed_limit).into(),
                 limit,

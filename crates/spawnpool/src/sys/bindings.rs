@@ -48,6 +48,18 @@ pub fn for_each_module(mut visit: impl FnMut(&LoadedModule)) {
 /// # Safety
 /// The second function can stand in for the first, and stays loaded.
 pub unsafe fn rebind(changes: &[(&CStr, usize, usize)]) {
+    // SAFETY: the caller vouches for the new functions.
+    unsafe { rebind_where(changes, |_| true) }
+}
+
+/// The same, but only the bindings of the modules that are wanted change.
+///
+/// # Safety
+/// As for `rebind`.
+pub unsafe fn rebind_where(
+    changes: &[(&CStr, usize, usize)],
+    is_wanted: impl Fn(&LoadedModule) -> bool,
+) {
     for_each_module(|module| {
         for &(name, old, new) in changes {
             if let Some(definition) = module.definition(name).filter(|it| it.address == old) {
@@ -60,7 +72,7 @@ pub unsafe fn rebind(changes: &[(&CStr, usize, usize)]) {
     // lock, and so for any `dlopen` that has seen an old definition. A later one leaves no binding to change.
     os::module_start(0);
     for_each_module(|module| {
-        let Some((symbols, names)) = module.symbols() else { return };
+        let Some((symbols, names)) = module.symbols().filter(|_| is_wanted(module)) else { return };
         for (place, symbol) in module.bindings() {
             // SAFETY: the loader has written to this aligned word of the module.
             let bound = unsafe { with_exposed_provenance::<usize>(place).read_volatile() };

@@ -34,6 +34,7 @@ fn take(bytes: usize, is_mapped: bool) -> Option<NonNull<u8>> {
         };
         if is_mapped {
             os::prefer_huge_pages(start, layout.size(), false);
+            super::link::disown(start.addr().get()..start.addr().get() + layout.size());
         }
         start.cast().write(PieceHeader { earlier: NEWEST.swap(Some(start)), layout, is_mapped });
         Some(start.add(size_of::<PieceHeader>()))

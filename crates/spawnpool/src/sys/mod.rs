@@ -6,16 +6,22 @@
 ))]
 pub(crate) mod bindings;
 mod cpu;
+#[cfg(feature = "std")]
+pub(crate) mod exits;
 pub(crate) mod fork;
 mod invariant;
 #[cfg(feature = "std")]
 pub(crate) mod lasting_memory;
+#[cfg(feature = "std")]
+pub(crate) mod link;
 #[cfg(all(
     feature = "std",
     any(target_os = "linux", target_os = "android", target_os = "freebsd")
 ))]
 mod loader;
 pub(crate) mod os;
+#[cfg(feature = "std")]
+pub(crate) mod resident;
 #[cfg(feature = "sites")]
 pub(crate) mod stack;
 pub(crate) mod sync;
@@ -54,6 +60,10 @@ pub(crate) trait ProcessHook {
     /// Returns to the OS what the heap can, since nothing else ever will.
     #[allow(dead_code, reason = "only some systems unload us")]
     fn before_unload();
+
+    /// A thread has begun to use the heap.
+    #[cfg(feature = "std")]
+    fn note_heap_in_use();
 
     /// The budget that the checks blame for a heap block that is allocated now.
     #[cfg(feature = "std")]

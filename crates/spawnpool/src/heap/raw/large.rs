@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::deferred::Piece;
 use super::heap::Heap;
+use super::mapped::BLOCKS;
 use crate::checks::sanitizers;
 use crate::heap::density::{Density, FRAME_BYTES};
 use crate::heap::free_ranges::FreeRanges;
@@ -40,7 +41,7 @@ pub(super) struct Large {
 }
 
 pub(super) struct LargeState {
-    free: FreeRanges,
+    pub(super) free: FreeRanges,
     density: Density,
 }
 
@@ -81,10 +82,18 @@ fn rounded(size: usize, align: usize) -> Option<usize> {
     size.checked_next_multiple_of(step.max(align))
 }
 
+/// Gives the start of a fresh mapping.
+fn map(bytes: usize, align: usize) -> Option<usize> {
+    let start = os::map(bytes, align)?.expose_provenance().get();
+    BLOCKS.add(start..start + bytes);
+    Some(start)
+}
+
 /// # Safety
 /// These addresses are ours, and are not used again.
 unsafe fn unmap(range: Range<usize>) {
     if !range.is_empty() {
+        BLOCKS.remove(range.clone());
         // SAFETY: the caller has given them up.
         unsafe { os::unmap(pointer_to(range.start), range.len()) };
     }
@@ -135,7 +144,7 @@ impl MappedBlocks<'_> {
                 let has_few = self.0.residency.outside_bytes() >> 30 < MAX_FRAMED_GIB;
                 let in_frames = (os::HAS_MOVABLE_PAGES && size >= MAX_SPAN && has_few)
                     .then(|| self.map_frames(bytes, align, may_gather));
-                let plain = || Some((os::map(bytes, align)?.expose_provenance().get(), 0));
+                let plain = || Some((map(bytes, align)?, 0));
                 let (start, used) = in_frames.flatten().or_else(plain)?;
                 self.0.make_way_for(bytes - used);
                 (start, used)
@@ -165,7 +174,7 @@ impl MappedBlocks<'_> {
     /// its start, and how many of its first bytes it has gathered from the free ranges.
     fn map_frames(self, bytes: usize, align: usize, may_gather: bool) -> Option<(usize, usize)> {
         let whole = bytes.checked_next_multiple_of(FRAME_BYTES)?;
-        let start = os::map(whole, align.max(FRAME_BYTES))?.expose_provenance().get();
+        let start = map(whole, align.max(FRAME_BYTES))?;
         let may_gather = may_gather
             && !self.0.large.has_lost_a_move.load(Relaxed)
             && bytes <= MAX_GUESSED_BYTES.max(self.0.large.dirty_bytes.load(Relaxed));
@@ -193,12 +202,17 @@ impl MappedBlocks<'_> {
         {
             // One at a time, since older kernels move from one mapping only.
             for from in frames.clone().step_by(FRAME_BYTES) {
+                BLOCKS.remove(from..from + FRAME_BYTES);
+                BLOCKS.remove(to..to + FRAME_BYTES);
                 // SAFETY: the frames are listed no more. What is not moved is unmapped, but for a lost destination.
                 unsafe {
                     let moved = match is_used_before(from, from + FRAME_BYTES / 2) {
                         true => os::move_pages(pointer_to(from), pointer_to(to), FRAME_BYTES),
                         false => Move::Refused,
                     };
+                    if !matches!(moved, Move::Lost) {
+                        BLOCKS.add(to..to + FRAME_BYTES);
+                    }
                     if let Move::Done = moved {
                         to += FRAME_BYTES;
                         continue;
@@ -308,7 +322,11 @@ impl MappedBlocks<'_> {
                 && new <= self.0.large.dirty_bytes.load(Relaxed).min(MAX_GUESSED_BYTES);
             if !has_freed_room && align <= os::page_bytes() {
                 self.0.make_way_for(new - old);
-                if let Some(moved) = os::remap(memory, old, new) {
+                BLOCKS.remove(start..start + old);
+                let moved = os::remap(memory, old, new);
+                let (now, bytes) = moved.map_or((start, old), |moved| (moved.addr().get(), new));
+                BLOCKS.add(now..now + bytes);
+                if let Some(moved) = moved {
                     self.advise(moved, new, old..size.max(old));
                     return Some(moved);
                 }

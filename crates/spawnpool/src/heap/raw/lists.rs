@@ -81,6 +81,17 @@ impl<T: Member, const COUNT: usize> Lists<T, COUNT> {
         }
     }
 
+    /// The member that follows `member` in a walk over all lists, or the first of all.
+    ///
+    /// # Safety
+    /// As for `list_of`, and `member` is listed.
+    pub(super) unsafe fn after(&self, member: Option<T>, view: usize) -> Option<T> {
+        let first_from = |list: usize| (list..COUNT).find_map(|list| self.first(list));
+        let Some(member) = member else { return first_from(0) };
+        // SAFETY: only this set lists the member in this view.
+        unsafe { self.next(member, view).or_else(|| first_from(self.list_of(member, view)? + 1)) }
+    }
+
     /// Removes `member` from its list, if any, and puts it first in `list`, if any.
     ///
     /// # Safety

@@ -11,6 +11,7 @@
 //! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to notify the OS
 //! region  lists             the bookkeeping at the start of each mapping
 //! tags  extents  headed     side tables: a block's owner, and its size for C's `free`
+//! survey  mapped            what is resident, for the recorder
 //! ```
 
 mod bin;
@@ -37,6 +38,7 @@ mod lists;
 mod mailbox;
 #[cfg(feature = "__unsized")]
 pub(super) mod malloc;
+mod mapped;
 mod pages;
 pub(super) mod process;
 mod purge;
@@ -47,6 +49,7 @@ mod scavenger;
 mod shard;
 mod span_calls;
 mod spans;
+pub(super) mod survey;
 pub(crate) mod tags;
 // They look at bare blocks, on heaps of their own.
 #[cfg(all(test, not(feature = "checks")))]

@@ -14,7 +14,7 @@ use crate::checks;
 use crate::checks::live_blocks::{HeapHook, RegionMap};
 use crate::heap::global::Role;
 use crate::stats::Stats;
-use crate::sys::{Hooks, fork, os, thread};
+use crate::sys::{Hooks, ProcessHook, fork, os, thread};
 
 pub(in crate::heap) use super::large::IS_POSSIBLE as CAN_MAP_LARGE;
 
@@ -45,6 +45,7 @@ fn open(cache: &'static Cache) {
     fork::guard_forks();
     // This takes milliseconds once there are other threads, so it should not wait for a scavenger.
     os::has_process_fence();
+    Hooks::note_heap_in_use();
 }
 
 /// For calls that never come to a fallback.

@@ -15,6 +15,7 @@ use core::ptr::NonNull;
 
 use super::extents;
 use super::lists::{Listing, Member};
+use super::mapped::BLOCKS;
 use crate::checks::live_blocks::RegionMap;
 use crate::checks::sanitizers;
 use crate::heap::bitmap::Bitmap;
@@ -108,7 +109,8 @@ impl Region {
         let header = os::map_aligned(REGION_BYTES)?.cast::<RegionHeader>();
         os::prefer_huge_pages(header.cast(), REGION_BYTES, false);
         // For `of`, which starts from an address that the user gave back.
-        header.expose_provenance();
+        let start = header.expose_provenance().get();
+        BLOCKS.add(start..start + REGION_BYTES);
         extents::note_region(header.cast(), true);
         sanitizers::note_mapping(header.cast(), REGION_BYTES, true);
         Some(Self(header))
@@ -119,6 +121,7 @@ impl Region {
     pub(super) unsafe fn unmap(self) {
         sanitizers::note_mapping(self.0.cast(), REGION_BYTES, false);
         extents::note_region(self.0.cast(), false);
+        BLOCKS.remove(self.0.addr().get()..self.0.addr().get() + REGION_BYTES);
         // SAFETY: both mappings are ours, and nothing leads to them.
         unsafe {
             self.unmap_tags();

@@ -11,10 +11,11 @@
 
 use core::ptr::NonNull;
 
+use super::mapped::TAG_TABLES;
 use super::region::{REGION_BYTES, Region};
 use crate::checks;
 use crate::heap::route::{CHUNK_UNIT, MAX_SMALL, PAGE_BYTES, SPAN_UNIT};
-use crate::sys::os;
+use crate::sys::{link, os};
 
 /// Without virtual memory all of the table is resident, so it has only the finest part. The same
 /// goes for checks, under which a block is not where its size class says.
@@ -24,6 +25,19 @@ const FINEST_TAGS: usize = REGION_BYTES / CHUNK_UNIT;
 const FIRST_OFFSET: usize = if PARTS > 1 { REGION_BYTES } else { 0 };
 const TAGS: usize = FINEST_TAGS + FIRST_OFFSET / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
+
+/// The `malloc` replacement has one byte for each tag. It maps no more, since addresses count against `ulimit -v`.
+fn table_bytes() -> usize {
+    if link::is_host() { TAGS } else { TABLE_BYTES }
+}
+
+/// # Safety
+/// It is a table that nothing uses again.
+unsafe fn unmap_table(table: NonNull<u8>) {
+    TAG_TABLES.remove(table.addr().get()..table.addr().get() + table_bytes());
+    // SAFETY: the mapping is ours, and has this size.
+    unsafe { os::unmap(table, table_bytes()) };
+}
 
 /// A first tag has the low bits of the difference, and these two flags above them.
 const HAS_SECOND: u16 = 1 << 14;
@@ -174,17 +188,28 @@ impl Tags {
     /// # Safety
     /// As for `of`.
     pub(crate) unsafe fn make(memory: NonNull<u8>, part: Part) -> Option<Self> {
+        // SAFETY: `memory` is the caller's block in a region.
+        unsafe { Self::make_table(memory).and_then(|()| Self::of(memory, part)) }
+    }
+
+    /// Gives the block's region a table, unless it has one. `None` if there is no memory.
+    ///
+    /// # Safety
+    /// As for `of`.
+    pub(crate) unsafe fn make_table(memory: NonNull<u8>) -> Option<()> {
         // SAFETY: a table that lost the race has been seen by nobody.
         unsafe {
-            Self::of(memory, part).or_else(|| {
-                let (region, table) = (Region::of(memory), os::map_aligned(TABLE_BYTES)?);
-                os::prefer_huge_pages(table, TABLE_BYTES, false);
+            let region = Region::of(memory);
+            if region.tags().get().is_none() {
+                let table = os::map_aligned(table_bytes())?;
+                os::prefer_huge_pages(table, table_bytes(), false);
+                TAG_TABLES.add(table.addr().get()..table.addr().get() + table_bytes());
                 if !region.tags().set(table.cast()) {
-                    os::unmap(table, TABLE_BYTES);
+                    unmap_table(table);
                 }
-                Self::of(memory, part)
-            })
+            }
         }
+        Some(())
     }
 
     /// One byte for a block of this many, in a heap that uses no other tags. It is half of an entry for
@@ -196,7 +221,7 @@ impl Tags {
     #[inline(always)]
     pub(crate) unsafe fn byte_of(memory: NonNull<u8>, bytes: usize) -> Option<NonNull<u8>> {
         let part = Part::among_first::<{ if PARTS > 1 { PARTS - 1 } else { 1 } }>(bytes);
-        // SAFETY: the table has two bytes for each index.
+        // SAFETY: the table has at least a byte for each index.
         unsafe {
             let table = Region::of(memory).tags().get()?;
             Some(table.cast::<u8>().add(part.index(memory.addr().get() % REGION_BYTES)))
@@ -246,7 +271,7 @@ impl Region {
     pub(super) unsafe fn unmap_tags(self) {
         if let Some(table) = self.tags().get() {
             // SAFETY: no block is left to have tags.
-            unsafe { os::unmap(table.cast(), TABLE_BYTES) };
+            unsafe { unmap_table(table.cast()) };
         }
     }
 
@@ -254,9 +279,11 @@ impl Region {
     /// These units are free, and stay so during the call.
     pub(super) unsafe fn discard_tags(self, units: core::ops::Range<usize>) {
         let Some(table) = self.tags().get() else { return };
-        for (part, half) in Part::all().flat_map(|part| [(part, 0), (part, TABLE_BYTES / 2)]) {
-            let [start, end] = [units.start, units.end]
-                .map(|unit| part.index(unit * SPAN_UNIT) * size_of::<u16>());
+        let (halves, tag_bytes) = if link::is_host() { (1, 1) } else { (2, size_of::<u16>()) };
+        let halves = [0, TABLE_BYTES / 2].into_iter().take(halves);
+        for (part, half) in halves.flat_map(|half| Part::all().map(move |part| (part, half))) {
+            let [start, end] =
+                [units.start, units.end].map(|unit| part.index(unit * SPAN_UNIT) * tag_bytes);
             let (start, end) =
                 (start.next_multiple_of(os::page_bytes()), end - end % os::page_bytes());
             if start < end {

@@ -105,6 +105,11 @@ impl<G: LockPolicy> Allocator for ShareRecord<G> {
         Reading { kind: OwnerKind::Pool, stats, demand: None }
     }
 
+    #[cfg(feature = "std")]
+    fn is_on_own_heap(&self) -> bool {
+        self.pool().account.has_own_heap()
+    }
+
     fn credit(&self) -> Option<ShareCredit<'_>> {
         Some(self.own_credit())
     }

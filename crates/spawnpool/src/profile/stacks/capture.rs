@@ -4,11 +4,11 @@ use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
 use super::chance::{Chance, Kinds, Recent};
-use super::events::{self, Allocation, Call, StackChange};
+use super::events::{self, Allocation, Call, StackChange, ThreadName};
 use super::{channel, modules, rate};
-use crate::sys::lasting_memory;
 use crate::sys::stack::{MEMO_LEN, Memo, Walker};
 use crate::sys::sync::{Chained, Lock, Mutex, ThreadRecords};
+use crate::sys::{lasting_memory, os};
 
 /// A deeper stack loses its outermost calls.
 const MAX_DEPTH: usize = 1000;
@@ -44,6 +44,9 @@ struct Scratch {
     queued: (&'static mut [Call], usize, usize),
     /// The highest is shared, so its stacks are queued whole.
     sender: u16,
+    /// The name that the reader has for the sender, with `channel::forks` then, and this thread's samples so far.
+    thread: (ThreadName, usize),
+    samples: u32,
 }
 
 impl Default for Workspace {
@@ -109,21 +112,48 @@ impl Scratch {
         &calls[..depth]
     }
 
-    /// The first `depth` of `calls` are its stack.
+    /// A thread is often named soon after it starts, and seldom later. Asking for the name is a system call.
     #[inline(always)]
-    fn queue(&mut self, allocation: &Allocation, weight: f32, depth: usize) -> bool {
+    fn follow_name(&mut self) {
+        self.samples = self.samples.wrapping_add(1);
+        if self.samples.is_power_of_two()
+            || self.samples.is_multiple_of(256)
+            || self.thread.1 != channel::forks()
+        {
+            self.send_name();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send_name(&mut self) {
+        let now = (os::thread_name(), channel::forks());
+        if now != self.thread && events::note_thread(self.sender, &now.0) {
+            self.thread = now;
+        }
+    }
+
+    /// Walks the stack, and has `send` queue it.
+    #[inline(always)]
+    fn queue(&mut self, send: impl FnOnce(StackChange<'_>) -> bool) -> bool {
+        self.follow_name();
+        let depth = self.walk().len();
         let (Self { calls, queued, sender, .. }, forks) = (self, channel::forks());
         let known = if queued.2 == forks && *sender != u16::MAX { queued.1 } else { 0 };
         let pairs = calls[..depth].iter().rev().zip(queued.0[..known].iter().rev());
         let kept = pairs.take_while(|(call, before)| call == before).count();
-        let stack = StackChange { sender: *sender, kept, new: &calls[..depth - kept] };
-        let is_queued = events::note_allocation(allocation, weight, stack);
+        let is_queued = send(StackChange { sender: *sender, kept, new: &calls[..depth - kept] });
         if is_queued {
             core::mem::swap(calls, &mut queued.0);
             (queued.1, queued.2) = (depth, forks);
         }
         is_queued
     }
+}
+
+/// About what is resident of all of them.
+pub(super) fn workspace_bytes() -> usize {
+    usize::from(SENDERS.load(Relaxed)) * (size_of::<Memo>() + 6 * 4096)
 }
 
 pub(crate) struct Stacks {
@@ -160,6 +190,9 @@ impl Stacks {
     fn workspace(&self) -> Option<&'static Workspace> {
         if self.workspace.get().is_none() {
             self.workspace.set(Workspace::claim());
+            if self.workspace.get().is_none() {
+                channel::note_lost();
+            }
             self.chance.seed(channel::now() ^ core::ptr::from_ref(self).addr() as u64);
         }
         self.workspace.get()
@@ -194,8 +227,19 @@ impl Stacks {
             }
             weight *= (1u64 << halvings) as f32;
         }
-        let depth = scratch.walk().len();
-        scratch.queue(allocation, weight, depth)
+        scratch.queue(|stack| events::note_allocation(allocation, weight, stack))
+    }
+
+    /// Every mapping gets its stack, since the system call costs more than that.
+    #[cfg(feature = "__unsized")]
+    #[inline(never)]
+    pub(crate) fn note_mapped(&self, addresses: core::ops::Range<usize>, is_stack: bool) {
+        if rate::rate() != rate::Rate::Never
+            && let Some(mut scratch) =
+                self.workspace().and_then(|workspace| workspace.scratch.try_lock())
+        {
+            scratch.queue(|stack| events::note_mapped(addresses, is_stack, stack));
+        }
     }
 
     /// Shows `work` the calls that led here, the innermost first.
@@ -212,6 +256,7 @@ impl Stacks {
         self.chance.set_version(0);
         if let Some(workspace) = self.workspace.take() {
             if let Some(mut scratch) = workspace.scratch.try_lock() {
+                scratch.samples = 0;
                 scratch.walker.iter_mut().for_each(|(walker, _)| walker.forget_thread());
             }
             drop(workspace.claim.resume());

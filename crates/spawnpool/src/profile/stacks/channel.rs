@@ -55,7 +55,15 @@ pub(super) fn send(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
     }
 }
 
-pub(in crate::profile) fn note_peak() {
+pub(super) fn addresses() -> [core::ops::Range<usize>; 2] {
+    let queues = [
+        ((&raw const QUEUE).addr(), size_of_val(&QUEUE)),
+        ((&raw const SPARE).addr(), size_of_val(&SPARE)),
+    ];
+    queues.map(|(start, bytes)| start..start + bytes)
+}
+
+pub(super) fn note_peak() {
     PEAK.store(QUEUE.end() + 1, Relaxed);
 }
 
@@ -134,6 +142,18 @@ pub(crate) fn is_reader() -> bool {
 /// How many events have found no space.
 pub(in crate::profile) fn lost() -> usize {
     LOST.load(Relaxed)
+}
+
+/// For a call that could not be recorded for lack of memory.
+#[cold]
+pub(crate) fn note_lost() {
+    static HAS_SAID: AtomicBool = AtomicBool::new(false);
+    LOST.fetch_add(1, Relaxed);
+    if !HAS_SAID.swap(true, Relaxed) {
+        os::say(format_args!(
+            "spawnpool: the process has no memory left for the recorder, so the profile will miss some calls"
+        ));
+    }
 }
 
 pub(super) fn forget_losses() {

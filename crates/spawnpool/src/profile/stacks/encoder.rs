@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use super::events::{Allocation, Moment, module_and_offset};
+use super::mappings::Maker;
 use super::rate::has_interval;
 use super::reader::SenderStack;
 use crate::profile::packed::Packed;
@@ -12,6 +13,12 @@ const FREE: u64 = 1;
 const OWNER: u64 = 2;
 const TIME: u64 = 3;
 const PEAK: u64 = 4;
+const THREAD: u64 = 5;
+const RESIDENT: u64 = 6;
+/// The last type has several kinds.
+const MARK: u64 = 7;
+const SURVEY: u64 = 7 | 1 << TYPE_BITS;
+const PIN: u64 = 7 | 2 << TYPE_BITS;
 const TYPE_BITS: u32 = 3;
 /// A weight is written in these parts.
 const WEIGHT_UNITS: f32 = 256.0;
@@ -33,6 +40,7 @@ pub(super) struct Encoder {
     moment: Moment,
     /// The path, source and scope of the last sample.
     owner: u64,
+    thread: u64,
 }
 
 impl Encoder {
@@ -45,6 +53,7 @@ impl Encoder {
             samples: 0,
             moment: Moment(0, milliseconds),
             owner: 0,
+            thread: 0,
         }
     }
 
@@ -64,6 +73,7 @@ impl Encoder {
         if core::mem::replace(&mut self.owner, as_one) != as_one {
             self.events.push([OWNER | owner[0] << TYPE_BITS, owner[1], owner[2]]);
         }
+        self.switch_to(stack.thread);
         let node = self.node_of(stack);
         let padding = (bytes - size) as u64 * 2 + u64::from(resized_in.is_some());
         let weight = ((weight - 1.0) * WEIGHT_UNITS + 0.5) as u64;
@@ -80,13 +90,42 @@ impl Encoder {
         }
     }
 
+    #[inline]
+    fn switch_to(&mut self, thread: u64) {
+        if core::mem::replace(&mut self.thread, thread) != thread {
+            self.events.push([THREAD | thread << TYPE_BITS]);
+        }
+    }
+
+    pub(super) fn add_resident_change(&mut self, maker: Maker, bytes: i64) {
+        self.switch_to(maker.thread);
+        let change = bytes.unsigned_abs() << 1 | u64::from(bytes < 0);
+        self.events.push([RESIDENT | maker.node << TYPE_BITS, maker.is_stack.into(), change]);
+    }
+
+    pub(super) fn add_mark(&mut self, count: u64) {
+        self.events.push([MARK, count]);
+    }
+
+    /// Each pin is a sample's age, as for a free, and the free bytes that each of its own keeps resident.
+    pub(super) fn add_pins(&mut self, pins: impl Iterator<Item = (u64, f32)>) {
+        self.events.push([SURVEY]);
+        for (age, factor) in pins.filter(|&(age, _)| age <= self.samples) {
+            self.events.push([PIN, age - 1, (factor * WEIGHT_UNITS) as u64]);
+        }
+    }
+
+    pub(super) fn own_bytes(&self) -> usize {
+        size_of_val(&self.known[..]) + self.stacks.capacity() + self.events.capacity()
+    }
+
     pub(super) fn add_peak(&mut self) {
         self.events.push([PEAK]);
     }
 
     /// Threads can reach the queue in another order than they read the clock, and time never goes back.
     #[inline]
-    fn advance_to(&mut self, moment: Moment) {
+    pub(super) fn advance_to(&mut self, moment: Moment) {
         let step = |to: u32, from: u32| to.wrapping_sub(from).cast_signed().max(0).cast_unsigned();
         let (frames, milliseconds) = (step(moment.0, self.moment.0), step(moment.1, self.moment.1));
         if frames > 0 || milliseconds > 0 {
@@ -100,7 +139,7 @@ impl Encoder {
 
     /// Writes the nodes that are new. The root is 0.
     #[inline]
-    fn node_of(&mut self, SenderStack { calls, hashes }: &SenderStack) -> u64 {
+    pub(super) fn node_of(&mut self, SenderStack { calls, hashes, .. }: &SenderStack) -> u64 {
         let most = PLACES[1 + usize::from(has_interval())];
         if self.known.len() < most && self.nodes >= self.known.len() as u64 / 2 {
             self.grow();

@@ -1,17 +1,18 @@
 //! What the game's threads send to the reader, and the words of each event.
 
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use core::ops::Range;
+use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::channel::{self, now};
 use super::modules::{Loaded, NUMBER_BITS};
 use super::reader;
 use crate::budget::PathNumber;
-use crate::profile::frame_log::frames;
 use crate::profile::state::is_profiling;
+use crate::profile::totals::{frames, totals};
 use crate::stats::OwnerKind;
 use crate::sys::os;
-use crate::sys::stack::{Module, mix};
+use crate::sys::stack::{Module, mix, whole_path};
 
 const FILTER_BITS: u32 = 17;
 const SOURCES: [OwnerKind; 4] =
@@ -19,6 +20,15 @@ const SOURCES: [OwnerKind; 4] =
 const ALLOCATION: u64 = 0;
 const FREE: u64 = 1;
 const MODULE: u64 = 2;
+/// These have no source, so its two bits tell them apart.
+const MARK: u64 = 3;
+const THREAD: u64 = 3 | 1 << 2;
+const MAPPED: u64 = 3 | 2 << 2;
+const UNMAPPED: u64 = 3 | 3 << 2;
+
+/// How many of the process's peaks and marks the queue has been told of. Another copy of the library may make them.
+static PEAKS_SEEN: AtomicUsize = AtomicUsize::new(0);
+static MARKS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
 /// A value of a pool has no tag, so its free asks here: the live samples, by the hash of their key.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
@@ -68,7 +78,17 @@ pub(super) enum Event<'a> {
     Free(Moment, usize, OwnerKind),
     Module(Loaded),
     Peak,
+    /// How many there have been.
+    Mark(u64),
+    /// The sender of this number is now a thread of this name.
+    Thread(u16, ThreadName),
+    /// With `true`, it is a thread's stack.
+    Mapped(Range<usize>, bool, StackChange<'a>),
+    Unmapped(Range<usize>),
 }
+
+/// In UTF-8, and then zeroes.
+pub(super) type ThreadName = [u8; 32];
 
 impl Moment {
     #[inline]
@@ -105,6 +125,52 @@ pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
     }
 }
 
+/// Must come before each event that a peak or a mark should be on the right side of.
+#[inline(always)]
+pub(super) fn catch_up() {
+    let peaks = totals().peaks.load(Relaxed);
+    if PEAKS_SEEN.load(Relaxed) != peaks {
+        PEAKS_SEEN.store(peaks, Relaxed);
+        channel::note_peak();
+    }
+    if MARKS_SEEN.load(Relaxed) != totals().marks.load(Relaxed) {
+        note_mark();
+    }
+}
+
+#[cold]
+pub(in crate::profile) fn note_mark() {
+    let marks = totals().marks.load(Relaxed);
+    if MARKS_SEEN.swap(marks, Relaxed) != marks {
+        channel::send(&[MARK, 0, marks as u64], &[], false);
+    }
+}
+
+/// For a new recording, whose file has none of the marks so far.
+pub(super) fn forget_marks() {
+    MARKS_SEEN.store(0, Relaxed);
+}
+
+pub(super) fn note_thread(sender: u16, name: &ThreadName) -> bool {
+    let words: [u64; 4] = core::array::from_fn(|at| u64::from_ne_bytes(name.as_chunks().0[at]));
+    channel::send(&[THREAD | u64::from(sender) << 48, 0, 0], &words, false)
+}
+
+#[cfg(feature = "__unsized")]
+pub(super) fn note_mapped(addresses: Range<usize>, is_stack: bool, stack: StackChange<'_>) -> bool {
+    catch_up();
+    let heading = MAPPED | (stack.kept as u64) << 4 | u64::from(stack.sender) << 48;
+    let start = [heading, 0, addresses.start as u64, addresses.end as u64, is_stack.into()];
+    channel::send(&start, stack.new, false)
+}
+
+/// Must come before the addresses are unmapped, since another thread may then map them.
+#[cfg(feature = "__unsized")]
+pub(crate) fn note_unmapped(addresses: Range<usize>) {
+    catch_up();
+    channel::send(&[UNMAPPED, 0, addresses.start as u64, addresses.end as u64], &[], false);
+}
+
 #[inline]
 pub(super) fn note_allocation(
     allocation: &Allocation,
@@ -125,6 +191,7 @@ pub(super) fn note_allocation(
         size as u64,
         padding << 32 | u64::from(weight.to_bits()),
     ];
+    catch_up();
     count_in_filter(key, source, 1);
     channel::send(&start, stack.new, true) || (count_in_filter(key, source, -1), false).1
 }
@@ -140,6 +207,7 @@ pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
 #[inline(never)]
 fn queue_free(key: usize, source: OwnerKind) {
     if is_profiling() || reader::has_sites() {
+        catch_up();
         let event = [heading(FREE, source), Moment::now().word(), key as u64];
         channel::send(&event, &[], false);
     }
@@ -147,15 +215,17 @@ fn queue_free(key: usize, source: OwnerKind) {
 
 /// A name keeps its end if it is too long.
 pub(super) fn note_module(number: u32, module: &Module<'_>, offset: usize) -> bool {
-    let mut text = [0; 128];
+    let (mut text, mut path) = ([0; 128], [0; 960]);
     let build_id = &module.build_id[..module.build_id.len().min(64)];
-    let name = &module.name[module.name.len().saturating_sub(size_of_val(&text) - 64)..];
+    // By the time that the reader comes to it, the module may be gone and the game in another folder.
+    let name = whole_path(module.name, module.bias + offset, &mut path);
+    let name = &name[name.len().saturating_sub(size_of_val(&text) - 64)..];
     for (at, &byte) in build_id.iter().chain(name).enumerate() {
         text[at / 8] |= u64::from(byte) << (8 * (at % 8));
     }
     let lengths = (build_id.len() as u64) << 8 | (name.len() as u64) << 16;
     let heading = MODULE | lengths | u64::from(number) << 32;
-    let start = [heading, module.fingerprint, module.bias as u64, offset as u64];
+    let start = [heading, module.fingerprint, module.bias as u64];
     channel::send(&start, &text[..(build_id.len() + name.len()).div_ceil(8)], false)
 }
 
@@ -169,31 +239,35 @@ pub(super) fn read(words: &mut Vec<u64>, mut visit: impl FnMut(Event<'_>)) {
 fn event(words: &[u64]) -> Event<'_> {
     let (heading, source) = (words[0], SOURCES[(words[0] >> 2) as usize % 4]);
     let (moment, key) = (Moment((words[1] >> 32) as u32, words[1] as u32), words[2] as usize);
-    match heading % 4 {
+    let (sender, kept) = ((heading >> 48) as u16, usize::from(heading as u16 >> 4));
+    match if heading % 4 == MARK { heading % 16 } else { heading % 4 } {
+        MARK => Event::Mark(words[2]),
+        THREAD => Event::Thread(
+            sender,
+            core::array::from_fn(|at| words[3 + at / 8].to_ne_bytes()[at % 8]),
+        ),
+        MAPPED => Event::Mapped(
+            key..words[3] as usize,
+            words[4] != 0,
+            StackChange { sender, kept, new: &words[5..] },
+        ),
+        UNMAPPED => Event::Unmapped(key..words[3] as usize),
         ALLOCATION => {
             let [path, resized_in] =
                 [16, 32].map(|at| PathNumber::from_bits((heading >> at) as u16));
             let (size, path) = (words[3] as usize, path.unwrap_or(PathNumber::ROOT));
             let bytes = size + (words[4] >> 32) as usize;
             let allocation = Allocation { key, size, bytes, source, path, resized_in };
-            let (sender, kept) = ((heading >> 48) as u16, usize::from(heading as u16 >> 4));
             let stack = StackChange { sender, kept, new: &words[5..] };
             Event::Allocation(moment, allocation, f32::from_bits(words[4] as u32), stack)
         }
         FREE => Event::Free(moment, key, source),
         _ => {
-            let mut text = words[4..].iter().flat_map(|word| word.to_le_bytes());
+            let mut text = words[3..].iter().flat_map(|word| word.to_le_bytes());
             let build_id = text.by_ref().take((heading >> 8) as u8 as usize).collect();
             let name = text.take((heading >> 16) as u16 as usize).collect();
             let (number, fingerprint) = ((heading >> 32) as u32, words[1]);
-            Event::Module(Loaded {
-                number,
-                fingerprint,
-                bias: key,
-                offset: words[3] as usize,
-                name,
-                build_id,
-            })
+            Event::Module(Loaded { number, fingerprint, bias: key, name, build_id })
         }
     }
 }

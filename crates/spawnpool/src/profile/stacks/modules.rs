@@ -23,8 +23,6 @@ pub(super) struct Loaded {
     pub(super) number: u32,
     pub(super) fingerprint: u64,
     pub(super) bias: usize,
-    /// Of some of its code.
-    pub(super) offset: usize,
     pub(super) name: Vec<u8>,
     pub(super) build_id: Vec<u8>,
 }

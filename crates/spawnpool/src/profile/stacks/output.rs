@@ -5,15 +5,20 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use super::events::{self, Moment};
 use super::modules::Loaded;
 use super::rate;
 use super::reader::with_reader;
+use crate::heap::{self, SparsePages};
 use crate::profile::json::Text;
+use crate::sys::resident::{PageTable, Survey};
 use crate::sys::stack::file_of;
 
 /// Samples may take this much at once, and then this much a second, which is 43 MB an hour.
 const FIRST_BYTES: u64 = 3 << 20;
 const BYTES_A_SECOND: u64 = 12_000;
+/// With less free room in the heap's pages, nobody asks who pins it.
+const LEAST_PINNED: usize = 4 << 20;
 const SHORTEST_AGE: Duration = Duration::from_millis(250);
 
 pub(in crate::profile) struct Output {
@@ -22,19 +27,35 @@ pub(in crate::profile) struct Output {
     bytes: u64,
     /// How many of the reader's have been described.
     modules: usize,
-    module_lines: String,
+    threads: usize,
+    /// The lines that describe those, which go before the samples.
+    introductions: String,
+    /// The heap's pinned bytes at the last look, and the most for which their pins have been written.
+    pinned: usize,
+    most_surveyed: usize,
 }
 
 impl Default for Output {
     fn default() -> Self {
         let now = Instant::now();
-        Self { started: now, aged: now, bytes: 0, modules: 0, module_lines: String::new() }
+        let (bytes, modules, threads, introductions, pinned, most_surveyed) = Default::default();
+        Self {
+            started: now,
+            aged: now,
+            bytes,
+            modules,
+            threads,
+            introductions,
+            pinned,
+            most_surveyed,
+        }
     }
 }
 
 impl Output {
     /// Reads the queue, and gives how many bytes wait to be written.
     pub(in crate::profile) fn drain(&mut self) -> usize {
+        events::catch_up();
         let (waiting, new) = with_reader(|reader| {
             let waiting =
                 reader.encoder.as_ref().map(|encoder| encoder.events.len() + encoder.stacks.len());
@@ -49,25 +70,58 @@ impl Output {
         waiting
     }
 
+    pub(in crate::profile) fn own_bytes(&self) -> usize {
+        with_reader(|reader| reader.own_bytes())
+    }
+
+    pub(in crate::profile) fn measure_mappings(&self, table: &PageTable, survey: &Survey) {
+        with_reader(|reader| {
+            reader.mappings.measure_all(table, survey);
+            if let Some(encoder) = &mut reader.encoder {
+                encoder.advance_to(Moment::now());
+                reader.mappings.write_changes(encoder);
+            }
+        });
+    }
+
+    /// It waits until the free room has settled, since in the middle of a mass free all that is left seems to pin it.
+    pub(in crate::profile) fn look_for_pins(&mut self, is_last: bool) {
+        let pinned = heap::pinned_bytes();
+        let has_settled =
+            core::mem::replace(&mut self.pinned, pinned).abs_diff(pinned) < pinned / 16;
+        if (has_settled || is_last) && pinned > LEAST_PINNED.max(self.most_surveyed / 8 * 9) {
+            self.most_surveyed = pinned;
+            let pages = SparsePages::find();
+            with_reader(|reader| reader.add_pins(&pages));
+        }
+    }
+
     pub(in crate::profile) fn move_to(&mut self, lines: &mut Vec<u8>, is_last: bool) {
         let before = lines.len();
+        events::catch_up();
         let new = with_reader(|reader| {
             if let Some(encoder) = &mut reader.encoder {
                 encoder.stacks.move_to(lines);
                 encoder.events.move_to(lines);
             }
             reader.encoder.take_if(|_| is_last);
+            for name in &reader.thread_names[self.threads..] {
+                let name = String::from_utf8_lossy(name);
+                let name = Text(name.trim_end_matches('\0'));
+                self.introductions += &format!("{{\"type\":\"thread\",\"name\":{name}}}\n");
+            }
+            self.threads = reader.thread_names.len();
             reader.modules[self.modules..].to_vec()
         });
         self.bytes += (lines.len() - before) as u64;
         self.describe(&new);
-        lines.splice(before..before, core::mem::take(&mut self.module_lines).into_bytes());
+        lines.splice(before..before, core::mem::take(&mut self.introductions).into_bytes());
     }
 
     /// The length and time of a file tell whether it is still the same, if it has no build id.
     fn describe(&mut self, modules: &[Loaded]) {
-        for Loaded { number, name, build_id, bias, offset, .. } in modules {
-            let file = file_of(name, bias + offset);
+        for Loaded { number, name, build_id, .. } in modules {
+            let file = file_of(name);
             let stamp = file.metadata().ok().and_then(|file| {
                 Some((
                     file.len(),
@@ -78,10 +132,10 @@ impl Output {
             let build_id = String::from_iter(build_id.iter().map(|byte| format!("{byte:02x}")));
             let path = file.to_string_lossy();
             let path = Text(&path);
-            self.module_lines += &format!(
+            self.introductions += &format!(
                 r#"{{"type":"module","id":{number},"path":{path},"build_id":"{build_id}","bytes":{bytes},"modified":{modified}}}"#
             );
-            self.module_lines.push('\n');
+            self.introductions.push('\n');
         }
         self.modules += modules.len();
     }

@@ -8,16 +8,22 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::collections::HashMap;
 
 use super::encoder::Encoder;
-use super::events::{self, Allocation, Call, Event, Moment, StackChange};
+use super::events::{self, Allocation, Call, Event, Moment, StackChange, ThreadName};
+use super::mappings::{Maker, Mappings};
 use super::modules::Loaded;
 use super::sites::{self, SiteTotals};
 use super::{channel, rate};
 use crate::budget::uncharged;
+use crate::heap::SparsePages;
 use crate::stats::OwnerKind;
 use crate::sys::stack::mix;
 use crate::sys::sync::Mutex;
 
 const NEAR_BITS: u32 = 6;
+/// Threads with further names have none.
+const MAX_THREAD_NAMES: usize = 1000;
+/// Of more samples than this, an even choice stands for all.
+const MAX_PINS: usize = 4000;
 
 static READER: Mutex<Option<Reader>> = Mutex::new(None);
 static HAS_SITES: AtomicBool = AtomicBool::new(false);
@@ -52,6 +58,8 @@ pub(super) struct SenderStack {
     pub(super) calls: Vec<Call>,
     /// Each is that of all calls up to there.
     pub(super) hashes: Vec<u64>,
+    /// One more than the position of its thread's name, or 0.
+    pub(super) thread: u64,
 }
 
 impl SenderStack {
@@ -75,6 +83,8 @@ pub(super) struct Reader {
     live: Map<u64>,
     in_arenas: Map<Vec<u64>>,
     pub(super) modules: Vec<Loaded>,
+    pub(super) thread_names: Vec<ThreadName>,
+    pub(super) mappings: Mappings,
     /// While the run is recorded.
     pub(super) encoder: Option<Encoder>,
     pub(super) sites: SiteTotals,
@@ -83,6 +93,12 @@ pub(super) struct Reader {
 /// A pool's first chunk can have the address of the heap block that is its buffer.
 fn full_key(key: usize, source: OwnerKind) -> u64 {
     (key as u64 ^ (source as u64) << 62).rotate_right(4)
+}
+
+#[inline]
+fn stack_of(stacks: &mut Vec<SenderStack>, sender: u16) -> &mut SenderStack {
+    stacks.resize_with(stacks.len().max(usize::from(sender) + 1), SenderStack::default);
+    &mut stacks[usize::from(sender)]
 }
 
 impl Reader {
@@ -104,8 +120,53 @@ impl Reader {
             }
             Event::Module(module) => self.modules.push(module),
             Event::Peak => self.encoder.iter_mut().for_each(Encoder::add_peak),
+            Event::Mark(count) => {
+                if let Some(encoder) = &mut self.encoder {
+                    self.mappings.measure_new();
+                    self.mappings.write_changes(encoder);
+                    encoder.add_mark(count);
+                }
+            }
+            Event::Thread(sender, name) => self.name_thread(sender, name),
+            Event::Mapped(addresses, is_stack, change) => {
+                let stack = stack_of(&mut self.stacks, change.sender);
+                stack.apply(change);
+                if let Some(encoder) = &mut self.encoder {
+                    let maker =
+                        Maker { node: encoder.node_of(stack), thread: stack.thread, is_stack };
+                    self.mappings.add(addresses, maker);
+                }
+            }
+            Event::Unmapped(addresses) => self.mappings.remove(addresses),
         });
         self.words = words;
+    }
+
+    fn name_thread(&mut self, sender: u16, name: ThreadName) {
+        let known = self.thread_names.iter().position(|known| *known == name);
+        let at = known.unwrap_or(self.thread_names.len());
+        self.thread_names.extend((known.is_none() && at < MAX_THREAD_NAMES).then_some(name));
+        stack_of(&mut self.stacks, sender).thread =
+            if at < MAX_THREAD_NAMES { at as u64 + 1 } else { 0 };
+    }
+
+    /// Writes which live samples of the heap are in these pages.
+    pub(super) fn add_pins(&mut self, pages: &SparsePages) {
+        let pin = |(&key, &sample): (&u64, &u64)| {
+            // The key of any other source has high bits that no address has.
+            Some((self.samples - sample, pages.pinned_by(key.rotate_left(4).try_into().ok()?)?))
+        };
+        let step = self.live.iter().filter_map(pin).count().div_ceil(MAX_PINS).max(1);
+        let pins = self.live.iter().filter_map(pin).step_by(step);
+        if let Some(encoder) = &mut self.encoder {
+            encoder.add_pins(pins.map(|(age, factor)| (age, factor * step as f32)));
+        }
+    }
+
+    /// About what its tables take.
+    pub(super) fn own_bytes(&self) -> usize {
+        let encoder = self.encoder.as_ref().map_or(0, Encoder::own_bytes);
+        20 * self.live.capacity() + self.mappings.bytes() + encoder
     }
 
     #[inline]
@@ -123,9 +184,7 @@ impl Reader {
             self.end(moment, missed, (key, source));
         }
         self.samples += 1;
-        let sender = usize::from(change.sender);
-        self.stacks.resize_with(self.stacks.len().max(sender + 1), SenderStack::default);
-        let stack = &mut self.stacks[sender];
+        let stack = stack_of(&mut self.stacks, change.sender);
         stack.apply(change);
         self.encoder.iter_mut().for_each(|encoder| encoder.add(moment, allocation, weight, stack));
         if sites::are_wanted() && rate::has_interval() {
@@ -164,6 +223,7 @@ pub(super) fn has_sites() -> bool {
 /// Starts the samples of a new recording.
 pub(in crate::profile) fn restart() {
     with_reader(|reader| reader.encoder = Some(Encoder::new(Moment::now())));
+    events::forget_marks();
     channel::forget_losses();
     rate::advance_age(100);
 }

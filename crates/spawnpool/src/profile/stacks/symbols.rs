@@ -61,7 +61,7 @@ fn describe(module: &Loaded, offset: usize) -> Vec<String> {
         });
     }
     if !has_symbol {
-        let file = file_of(&module.name, address);
+        let file = file_of(&module.name);
         calls.push(format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display()));
     }
     calls

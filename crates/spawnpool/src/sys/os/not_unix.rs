@@ -64,8 +64,3 @@ pub(crate) fn arguments() -> std::vec::Vec<std::string::String> {
 pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi::OsStr)> {
     text.to_str()?.split_once(':').map(|(start, rest)| (start, rest.as_ref()))
 }
-
-#[cfg(all(feature = "sites", any(miri, not(windows))))]
-pub(crate) fn module_of(_address: usize) -> Option<(std::string::String, usize)> {
-    None
-}

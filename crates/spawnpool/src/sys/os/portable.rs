@@ -37,3 +37,8 @@ pub(crate) fn is_process_ending() -> bool {
 pub(crate) fn with_stderr<R>(write: impl FnOnce(&mut dyn std::io::Write) -> R) -> R {
     write(&mut std::io::stderr())
 }
+
+#[cfg(feature = "sites")]
+pub(crate) fn thread_name() -> [u8; 32] {
+    [0; _]
+}

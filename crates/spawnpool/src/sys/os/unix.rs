@@ -109,6 +109,33 @@ pub(crate) fn thread_id() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// The calling thread's, padded with zeroes. The first thread is `main`. It does not allocate.
+#[cfg(feature = "sites")]
+pub(crate) fn thread_name() -> [u8; 32] {
+    let mut name = [0; 32];
+    // SAFETY: the buffer has room for what each call writes.
+    let is_first = unsafe {
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let is_first = {
+            libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+            libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid())
+        };
+        #[cfg(target_vendor = "apple")]
+        let is_first = {
+            libc::pthread_getname_np(libc::pthread_self(), name.as_mut_ptr().cast(), name.len());
+            libc::pthread_main_np() != 0
+        };
+        #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+        let is_first = false;
+        is_first
+    };
+    if is_first {
+        name = [0; _];
+        name[..4].copy_from_slice(b"main");
+    }
+    name
+}
+
 /// A cheap clock that may be a few milliseconds coarse, and wraps.
 pub(crate) fn milliseconds() -> usize {
     // The coarse clock never needs a system call, whatever the machine's clock source.
@@ -221,23 +248,6 @@ pub(crate) fn split_at_colon(text: &std::ffi::OsStr) -> Option<(&str, &std::ffi:
     let (start, rest) =
         text.as_bytes().split_at(text.as_bytes().iter().position(|&byte| byte == b':')?);
     Some((str::from_utf8(start).ok()?, std::ffi::OsStr::from_bytes(&rest[1..])))
-}
-
-/// The file that a code address is in, and where that is loaded.
-#[cfg(feature = "sites")]
-#[allow(dead_code, reason = "Linux has a way that takes no lock")]
-pub(crate) fn module_of(address: usize) -> Option<(std::string::String, usize)> {
-    // SAFETY: zeroes are a valid `Dl_info`, the address is only compared, and a name is a C string.
-    unsafe {
-        let mut found: libc::Dl_info = core::mem::zeroed();
-        if libc::dladdr(core::ptr::without_provenance(address), &mut found) == 0
-            || found.dli_fname.is_null()
-        {
-            return None;
-        }
-        let path = core::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy();
-        Some((path.into(), found.dli_fbase.addr()))
-    }
 }
 
 /// The start of the program or library that an address is in, or 0.

@@ -79,13 +79,38 @@ pub(crate) fn is_real_time() -> bool {
     unsafe { GetThreadPriority(GetCurrentThread()) >= THREAD_PRIORITY_TIME_CRITICAL }
 }
 
+/// The calling thread's, in UTF-8 and padded with zeroes. It does not use the global allocator.
+#[cfg(feature = "sites")]
+pub(crate) fn thread_name() -> [u8; 32] {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetThreadDescription(thread: *mut core::ffi::c_void, text: *mut *mut u16) -> i32;
+        fn LocalFree(memory: *mut u16) -> *mut u16;
+    }
+    let (mut name, mut length, mut text) = ([0; 32], 0, core::ptr::null_mut());
+    // SAFETY: on success the text ends in a zero, and is ours to free.
+    unsafe {
+        if GetThreadDescription(GetCurrentThread(), &mut text) >= 0 {
+            let units = (0..).map(|at| text.add(at).read()).take_while(|&unit| unit != 0);
+            for character in char::decode_utf16(units).flatten() {
+                let Some(space) = name.get_mut(length..length + character.len_utf8()) else {
+                    break;
+                };
+                length += character.encode_utf8(space).len();
+            }
+            LocalFree(text);
+        }
+    }
+    name
+}
+
 /// A cheap clock that may be 16 ms coarse, and wraps.
 pub(crate) fn milliseconds() -> usize {
     // SAFETY: the call takes no arguments.
     unsafe { GetTickCount64() as usize }
 }
 
-/// Runs `last` at `exit`, perhaps more than once. `process::exit` does not run it here.
+/// Runs `last` at `exit`, perhaps more than once. `process::exit` does not run it here, which `sys/exits` makes up for.
 ///
 /// A DLL's own `atexit` runs only once the other threads have been killed, so it also asks each shared C
 /// runtime, one of which is the program's.

@@ -21,7 +21,12 @@ mod system;
 #[cfg_attr(not(all(windows, not(miri))), path = "portable.rs")]
 mod system;
 
-pub(crate) use system::{Walker, file_of, fingerprint_at};
+// So that it is tested on a system that we can run.
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64", not(miri)))]
+#[allow(dead_code, reason = "only its tests are run")]
+mod portable;
+
+pub(crate) use system::{Walker, fingerprint_at, whole_path};
 
 pub(crate) const MEMO_LEN: usize = 512;
 
@@ -37,6 +42,15 @@ pub(crate) struct Module<'a> {
     /// As the loader has it. The program's may be empty.
     pub(crate) name: &'a [u8],
     pub(crate) build_id: &'a [u8],
+}
+
+/// The file of a module, from its `whole_path`.
+pub(crate) fn file_of(path: &[u8]) -> std::path::PathBuf {
+    #[cfg(unix)]
+    let path: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(path);
+    #[cfg(not(unix))]
+    let path = &*alloc::string::String::from_utf8_lossy(path);
+    if path.is_empty() { crate::sys::os::program_path() } else { path.into() }
 }
 
 /// One step of a hash whose high bits are the best.

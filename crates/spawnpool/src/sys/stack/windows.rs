@@ -2,10 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use alloc::string::String;
 use core::ffi::c_void;
 use core::ptr::{null_mut, with_exposed_provenance};
-use std::path::PathBuf;
 
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GetModuleFileNameW, GetModuleHandleExW,
@@ -146,8 +144,9 @@ impl Walker {
     }
 }
 
-pub(crate) fn file_of(name: &[u8], _address: usize) -> PathBuf {
-    String::from_utf8_lossy(name).into_owned().into()
+/// The system gives every module its whole path.
+pub(crate) fn whole_path<'a>(name: &'a [u8], _address: usize, _space: &'a mut [u8]) -> &'a [u8] {
+    name
 }
 
 /// That of the module which has any `address` now.

@@ -122,10 +122,11 @@ impl<F: GlobalAlloc> Tracked<F> {
     ) -> Option<NonNull<u8>> {
         // SAFETY: a block that could not be labelled goes back unused.
         unsafe {
-            let memory = fresh.or_else(|| match zeroed {
+            let call = || match zeroed {
                 true => NonNull::new(self.0.alloc_zeroed(footprint.layout)),
                 false => NonNull::new(self.0.alloc(footprint.layout)),
-            })?;
+            };
+            let memory = fresh.or_else(|| counted_once(footprint.layout, call))?;
             if !footprint.write(memory, owner) {
                 self.0.dealloc(memory.as_ptr(), footprint.layout);
                 return None;
@@ -274,8 +275,9 @@ impl<F: GlobalAlloc> Tracked<F> {
                 Hooks::block_freed(HeapBlock { size_number: None, ..old }, true);
                 from.write(memory, before);
             }
-            let resized =
-                (owner == before).then(|| self.0.resize(memory, from.layout, to.layout)).flatten();
+            let resized = (owner == before)
+                .then(|| counted_once(to.layout, || self.0.resize(memory, from.layout, to.layout)))
+                .flatten();
             // A resized block's label needs no memory: it is the one that was there, or a trailer.
             let moved = self.alloc_labelled(to, owner, resized, false)?;
             let is_uncharged = charge(resized.is_some());
@@ -290,6 +292,15 @@ impl<F: GlobalAlloc> Tracked<F> {
             }
             Some(moved)
         }
+    }
+}
+
+/// A large block may come from a fallback that calls `malloc`, which `spawnpool run` would count again.
+#[inline]
+fn counted_once<R>(layout: Layout, call: impl FnOnce() -> R) -> R {
+    match crate::heap::block_bytes(layout) {
+        Some(_) => call(),
+        None => crate::sys::link::uncounted_by_host(call),
     }
 }
 

@@ -2,13 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::CStr;
 use core::ops::{ControlFlow, Range};
 use core::ptr::with_exposed_provenance;
 use core::slice;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
+use crate::sys::loader::{FoundModule, LinkMap, build_id, find_module, lock_free_search};
+use crate::sys::os::is_readable;
 use crate::sys::stack::{Module, mix, mix_bytes};
 
 /// It is good only while the object stays loaded, as one does that has a frame on this stack.
@@ -22,70 +25,29 @@ pub(super) struct Object {
     code: Range<usize>,
 }
 
-/// glibc's `dl_find_object`.
-#[repr(C)]
-struct Found {
-    flags: u64,
-    start: *const Elf64_Ehdr,
-    end: *const u8,
-    link_map: *const LinkMap,
-    rest: [u64; 8],
-}
-
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    name: *const c_char,
-}
-
-type Find = unsafe extern "C" fn(usize, *mut Found) -> c_int;
-
-/// `_dl_find_object`, which takes no lock. glibc has it from 2.35, so the reference is a weak one.
-#[inline(always)]
-fn lock_free_search() -> Option<Find> {
-    let function;
-    // SAFETY: it reads the symbol's entry in our own table of addresses.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!(
-            ".weak _dl_find_object",
-            "mov {function}, qword ptr [rip + _dl_find_object@GOTPCREL]",
-            function = out(reg) function,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!(
-            ".weak _dl_find_object",
-            "adrp {function}, :got:_dl_find_object",
-            "ldr {function}, [{function}, :got_lo12:_dl_find_object]",
-            function = out(reg) function,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-        core::mem::transmute::<*const (), Option<Find>>(function)
-    }
-}
-
 impl Object {
     /// `address` is in code that stays loaded, as a return address on this stack is.
     #[inline(never)]
     pub(super) fn at(address: usize) -> Option<Self> {
         let Some(find) = lock_free_search() else { return search_under_lock(address, Some) };
-        // SAFETY: zeroes are a valid `Found`. The loader's records and a library's first page, which
-        // has its headers, are there while it is loaded.
+        let found = find_module(find, address)?;
+        // SAFETY: the loader's records and a library's first page, which has its file header, are there while it is
+        // loaded.
         unsafe {
-            let mut found: Found = core::mem::zeroed();
-            (find(address, &mut found) == 0).then_some(())?;
-            let LinkMap { bias, name } = found.link_map.read();
+            let LinkMap { bias, name, .. } = found.link_map.read();
             let name = CStr::from_ptr(name).to_bytes();
-            // For a program with gaps, `start` is that of one segment.
             let (first, count) = if name.is_empty() {
                 let [first, count] =
                     [libc::AT_PHDR, libc::AT_PHNUM].map(|key| libc::getauxval(key));
                 (with_exposed_provenance(first as usize), count as usize)
             } else {
-                let header = &*found.start;
-                (header.e_ident.starts_with(b"\x7FELF") && header.e_phoff < 1024).then_some(())?;
-                (found.start.byte_add(header.e_phoff as usize).cast(), header.e_phnum.into())
+                let header = &*found.start.cast::<Elf64_Ehdr>();
+                header.e_ident.starts_with(b"\x7FELF").then_some(())?;
+                let first = match header.e_phoff as usize {
+                    offset @ ..1024 => found.start.add(offset).cast(),
+                    _ => moved_headers(&found, header)?,
+                };
+                (first, header.e_phnum.into())
             };
             Self::new(address, bias, name, slice::from_raw_parts(first, count))
         }
@@ -163,18 +125,42 @@ impl Object {
     }
 }
 
-fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
-    const BUILD_ID: usize = 3;
-    loop {
-        let word =
-            |at: usize| Some(u32::from_ne_bytes(*notes.get(4 * at..)?.first_chunk()?) as usize);
-        let (name_len, len, kind) = (word(0)?, word(1)?, word(2)?);
-        let (name, rest) = notes[12..].split_at_checked(name_len.next_multiple_of(4))?;
-        if kind == BUILD_ID && name == b"GNU\0" {
-            return rest.get(..len);
-        }
-        notes = rest.get(len.next_multiple_of(4)..)?;
-    }
+/// patchelf moves a library's program headers to a new last segment, and only the loader's lock guards its record of
+/// where that is. But they have the same offset in their page as in the file, so we try each page from the end.
+///
+/// # Safety
+/// The library stays loaded, and this is its file header.
+#[cold]
+unsafe fn moved_headers(found: &FoundModule, header: &Elf64_Ehdr) -> Option<*const Elf64_Phdr> {
+    const PAGE_BYTES: usize = 4096;
+    /// Where they were last found, for a few libraries.
+    static HINTS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; _];
+    let (start, end, count) = (found.start.addr(), found.end.addr(), usize::from(header.e_phnum));
+    let bytes = count * size_of::<Elf64_Phdr>();
+    let are_at = |&first: &usize| {
+        let pages = (first / PAGE_BYTES..(first + bytes).div_ceil(PAGE_BYTES))
+            .map(|page| page * PAGE_BYTES);
+        // SAFETY: the bytes are within the library, are aligned, and can be read.
+        first >= start
+            && first + bytes <= end
+            && first.is_multiple_of(8)
+            && pages.into_iter().all(is_readable)
+            && unsafe {
+                let LinkMap { bias, dynamic_section, .. } = found.link_map.read();
+                let headers =
+                    slice::from_raw_parts(with_exposed_provenance::<Elf64_Phdr>(first), count);
+                let is_own = |header: &Elf64_Phdr| {
+                    header.p_type == libc::PT_DYNAMIC
+                        && bias.wrapping_add(header.p_vaddr as usize) == dynamic_section
+                };
+                headers.iter().any(is_own)
+            }
+    };
+    let hint = &HINTS[(mix(0, start as u64) >> 58) as usize];
+    let places = (start + header.e_phoff as usize % PAGE_BYTES..end).step_by(PAGE_BYTES).rev();
+    let first = [hint.load(Relaxed)].into_iter().chain(places).find(are_at)?;
+    hint.store(first, Relaxed);
+    Some(with_exposed_provenance(first))
 }
 
 /// No object is unloaded during `read`, since it runs under the loader's lock.

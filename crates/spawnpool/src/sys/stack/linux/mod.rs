@@ -2,17 +2,14 @@
 
 mod elf;
 mod memory;
+mod path;
 mod rules;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-
 use super::{Memo, Module};
-use crate::sys::os;
 use elf::Object;
 pub(crate) use elf::fingerprint_at;
 use memory::{Registers, StackReader};
+pub(crate) use path::whole_path;
 use rules::{Base, Rule, Rules};
 
 /// The most calls that are shown at once.
@@ -124,28 +121,4 @@ fn step_by_frame_pointer(
     let top = (rule.base() == Base::BehindFramePointer).then(|| reader.read(place))??;
     let frame = reader.read(now.frame)?;
     Some(Registers { frame, ..step(reader, now, rule, top)? })
-}
-
-/// The absolute path of the module of this name, which has or had code at `address`.
-pub(crate) fn file_of(name: &[u8], address: usize) -> PathBuf {
-    let name = Path::new(OsStr::from_bytes(name));
-    if name.is_absolute() {
-        return name.into();
-    }
-    // The program may have changed its folder since it loaded the module.
-    let maps = os::read_process_file("maps").unwrap_or_default();
-    let mapped = maps.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut ends = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split('-');
-        let mut end = || usize::from_str_radix(ends.next()?, 16).ok();
-        (end()?..end()?).contains(&address).then_some(())?;
-        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
-        Some(Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path))))
-    });
-    // Another module may have been loaded in its place.
-    let is_same = |path: &&Path| name.file_name().is_none_or(|name| path.ends_with(name));
-    match mapped.filter(is_same) {
-        Some(path) => path.into(),
-        None if name.as_os_str().is_empty() => os::program_path(),
-        None => std::path::absolute(name).unwrap_or_else(|_| name.into()),
-    }
 }

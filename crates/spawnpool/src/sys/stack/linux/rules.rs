@@ -73,7 +73,7 @@ struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
     type Rules =
-        [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 18 } else { 32 }];
+        [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 18 } else { 33 }];
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
@@ -126,10 +126,14 @@ impl Rules {
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr().addr() as u64);
         let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;
         let start = index.eh_frame_ptr().direct().ok()?;
-        let (table, bases) = (
+        let (mut table, bases) = (
             EhFrame::new(object.bytes_from(start as usize)?, NativeEndian),
             bases.set_eh_frame(start),
         );
+        if cfg!(target_arch = "aarch64") {
+            // Without it, the table of a function that signs its return address cannot be read.
+            table.set_vendor(gimli::Vendor::AArch64);
+        }
         let address = address as u64;
         let entry =
             index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset);

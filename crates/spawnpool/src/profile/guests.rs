@@ -1,0 +1,89 @@
+//! Both ends of the [link](crate::sys::link) between the copies of the library in a process under `spawnpool run`.
+
+#![allow(unsafe_code)]
+
+use core::ptr::{from_ref, null_mut};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+
+use super::{recording, resident};
+use crate::sys::link::{self, Guest, OwnParts};
+use crate::sys::resident::PageTable;
+use crate::sys::sync::Lock;
+
+static AS_GUEST: Guest = Guest { measure, finish: recording::finish_at_exit };
+static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+
+/// In the host. The heaps of any further guests count among the other mappings.
+static GUESTS: [AtomicPtr<Guest>; 64] = [const { AtomicPtr::new(null_mut()) }; _];
+/// Held during a call into a guest. A `fork` does not take it, since it has taken the guests' locks by then.
+static IN_CALL: Lock = Lock::new();
+
+extern "C" fn measure() -> OwnParts {
+    resident::own_parts(&PageTable::open())
+}
+
+/// Lets the host ask for our heap's parts, if there is a host.
+pub(crate) fn join_host() {
+    if let Some(host) = link::host().filter(|_| !HAS_JOINED.swap(true, Relaxed)) {
+        crate::sys::os::prepare_for_unload();
+        (host.set_listed)(&AS_GUEST, true);
+    }
+}
+
+/// For a plugin that is being unloaded.
+pub(crate) fn leave_host() {
+    if let Some(host) = link::host().filter(|_| HAS_JOINED.load(Relaxed)) {
+        (host.set_listed)(&AS_GUEST, false);
+    }
+}
+
+fn for_each_guest(mut visit: impl FnMut(&Guest)) {
+    // SAFETY: a guest is unlisted before it is unloaded, and then waits for the lock that the caller holds.
+    GUESTS.iter().filter_map(|guest| unsafe { guest.load(Relaxed).as_ref() }).for_each(&mut visit);
+}
+
+/// Adds the guests' parts to the host's own.
+pub(super) fn with_their_parts(mut sum: OwnParts) -> OwnParts {
+    let _held = link::is_host().then(|| IN_CALL.hold());
+    for_each_guest(|guest| {
+        let parts = (guest.measure)();
+        sum.heap_live = (sum.heap_live + parts.heap_live).saturating_sub(parts.recorder_in_malloc);
+        sum.heap_free += parts.heap_free;
+        sum.pools_live += parts.pools_live;
+        sum.pools_spare += parts.pools_spare;
+        sum.recorder += parts.recorder;
+        sum.recorder_in_data += parts.recorder_in_data;
+    });
+    sum
+}
+
+/// What the `malloc` replacement puts in its `Host`.
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+pub(crate) mod as_host {
+    use super::*;
+
+    /// Lists a guest, or unlists it and waits for any call into it.
+    pub extern "C" fn set_guest_listed(guest: &'static Guest, is_listed: bool) {
+        let guest = from_ref(guest).cast_mut();
+        let (old, new) = if is_listed { (null_mut(), guest) } else { (guest, null_mut()) };
+        GUESTS.iter().find(|place| place.compare_exchange(old, new, Relaxed, Relaxed).is_ok());
+        if !is_listed {
+            drop(IN_CALL.hold());
+        }
+    }
+
+    /// The parts of the host and of all guests together.
+    pub fn measure_all() -> OwnParts {
+        with_their_parts(measure())
+    }
+
+    /// For a process that is ending, which unloads nothing. A signal handler may call it, so it takes no lock.
+    pub(in crate::profile) fn finish_guests(status: i32) {
+        for_each_guest(|guest| (guest.finish)(status));
+    }
+
+    /// The child of a `fork` does not have the thread that may have been in a call.
+    pub(in crate::profile) fn forget_calls() {
+        drop(IN_CALL.resume());
+    }
+}
