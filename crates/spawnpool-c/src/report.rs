@@ -149,6 +149,24 @@ unsafe extern "C" fn spawnpool_record(path: *const c_char) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn spawnpool_mark(name: *const c_char) {
+    // SAFETY: it is a C string.
+    guarded(|| unsafe { text(name) }.map(|name| spawnpool::mark(&name))).ok();
+}
+
+#[repr(C)]
+struct ResidentParts {
+    bytes: usize,
+    parts: [usize; 8],
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_resident() -> ResidentParts {
+    let resident = guarded(|| Ok(spawnpool::resident())).ok().flatten().unwrap_or_default();
+    ResidentParts { bytes: resident.bytes, parts: resident.parts().map(|(_, bytes)| bytes) }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn spawnpool_stop_recording() {
     guarded(|| {
         spawnpool::stop_recording();

@@ -9,7 +9,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Block, Row, Sparkline, Table};
+use ratatui::widgets::{Block, Paragraph, Row, Sparkline, Table, Wrap};
 
 use crate::failure::Failure;
 use crate::profile::{Profile, Reader, Source};
@@ -85,6 +85,10 @@ fn print(mut follower: Follower<'_>) -> Result<ExitCode, Failure> {
         if has_news {
             let summary = Summary::of(&follower.reader.profile);
             writeln!(out, "{}", summary.headline())?;
+            summary
+                .resident
+                .iter()
+                .try_for_each(|resident| writeln!(out, "{}", resident.end.sentence()))?;
             text::write_owners(&mut out, &summary)?;
             summary.leaks.iter().try_for_each(|leak| writeln!(out, "LEAK? {}", leak.sentence()))?;
             if summary.complete {
@@ -122,18 +126,24 @@ fn show(mut follower: Follower<'_>) -> Result<ExitCode, Failure> {
 
 fn draw(frame: &mut Frame<'_>, summary: &Summary, profile: &Profile, state: &str) {
     let leak_lines = summary.leaks.len().min(3) as u16;
+    let parts =
+        summary.resident.as_ref().map(|resident| resident.end.sentence()).unwrap_or_default();
+    let part_lines =
+        (parts.len() as u16).div_ceil(frame.area().width.saturating_sub(8).max(1)).min(3);
     let heights = [
         Constraint::Length(1),
+        Constraint::Length(part_lines),
         Constraint::Length(leak_lines),
         Constraint::Length(5),
         Constraint::Fill(1),
     ];
-    let [title, leaks, history, owners] = Layout::vertical(heights).areas(frame.area());
+    let [title, resident, leaks, history, owners] = Layout::vertical(heights).areas(frame.area());
 
     let status = format!(" frame {}, {:.1} s, {state}  ", summary.frames, summary.seconds);
     let heading =
         [" spawnpool top ".bold().reversed(), status.into(), "space pauses, q leaves".dim()];
     frame.render_widget(Line::from_iter(heading), title);
+    frame.render_widget(Paragraph::new(parts).wrap(Wrap { trim: true }), resident);
     for (leak, row) in summary.leaks.iter().zip(leaks.rows()) {
         frame.render_widget(format!(" LEAK? {}", leak.sentence()).red().bold(), row);
     }

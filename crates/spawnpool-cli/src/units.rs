@@ -19,6 +19,10 @@ pub(crate) fn rate(calls: f64) -> String {
     if calls < 100.0 { format!("{calls:.1}") } else { count(calls as u64) }
 }
 
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share < 0.095), 100.0 * share)
+}
+
 fn scaled(mut value: f64, step: f64, prefixes: [&str; 4]) -> Option<(String, &str)> {
     let mut chosen = None;
     for prefix in prefixes {

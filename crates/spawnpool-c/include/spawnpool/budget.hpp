@@ -115,6 +115,9 @@ private:
 
 inline void mark_frame() noexcept { spawnpool_mark_frame(nullptr, nullptr); }
 
+// Names this moment in the recording, if there is one.
+inline void mark(const char *name) noexcept { spawnpool_mark(name); }
+
 // The budget tree as a table.
 inline std::string report() {
     std::string text(4096, '\0');

@@ -3,65 +3,75 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::growth::checkpoint_time;
-use super::sizes::{Habits, rounded};
-use super::tally::{CHECKPOINTS, Estimate, Held, Tally};
-use super::{CallTree, SampledSites};
+use super::courses::Course;
+use super::sizes::{Habits, SLICES, rounded};
+use super::spikes::InFrame;
+use super::tally::{Estimate, Held, Tally};
+use super::{CallTree, Filter, SampledSites, Selection, growth};
 use crate::failure::Failure;
 use crate::profile::{Kind, Listener, Moment, Origin, Profile, Sample, Source};
 
 /// Without frames, what is freed this soon is temporary.
 const SHORT_LIFE_MS: u64 = 16;
 
-/// The part of the run that is asked about.
-#[derive(Clone)]
-pub(crate) struct Frames {
-    pub(crate) range: Range<u64>,
-    /// The user chose it, so the peak is the highest moment within it.
-    pub(crate) is_chosen: bool,
-}
-
-impl Frames {
-    pub(crate) const ALL: Self = Self { range: 0..u64::MAX, is_chosen: false };
-
-    /// Without the start-up and the shutdown, if the run has frames to tell them by.
-    pub(crate) fn of_play(profile: &Profile) -> Self {
-        match profile.frames {
-            ..2 => Self::ALL,
-            frames => Self { range: 1..frames, is_chosen: false },
-        }
-    }
-}
-
 /// The peak that the game marked, and that of the samples.
 const MARKED: usize = 0;
 const SAMPLED: usize = 1;
 
+/// The peaks that one writer has marked.
+#[derive(Clone, Copy, Default)]
+struct MarkedPeaks {
+    count: u64,
+    /// There is one more, which lasts until the next free.
+    is_open: bool,
+}
+
+/// For each sample that pins free room: its site, and those bytes, its calls and its own bytes.
+pub(super) type PinSurvey = Vec<(u32, [f64; 3])>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Before,
+    Within,
+    After,
+}
+
 pub(crate) struct Analysis<'a> {
     pub(crate) profile: &'a Profile,
-    pub(crate) frames: Frames,
+    pub(crate) selection: Selection,
     pub(crate) sites: SampledSites,
     /// By site.
     pub(crate) tallies: Vec<Tally>,
+    pub(super) thread_tallies: Vec<Tally>,
     /// By line.
     pub(super) habits: Vec<Habits>,
+    pub(super) courses: Vec<Course>,
+    /// By line and path.
+    course_numbers: HashMap<(u32, u32), u32>,
+    /// For each site: its course, and whether its module passes the filter.
+    of_site: Vec<(u32, bool)>,
+    passing_threads: Vec<bool>,
     pub(crate) samples: u64,
     /// Every call was sampled.
     pub(crate) is_exact: bool,
-    /// For each frame that was asked about, the calls and bytes of each site.
-    pub(super) in_frames: HashMap<u64, HashMap<u32, [f64; 2]>>,
+    /// For each frame that was asked about, what each site did.
+    pub(super) in_frames: HashMap<u64, HashMap<u32, InFrame>>,
     /// For each small size of the heap, rounded: the calls, and the bytes that they asked for.
     pub(crate) asked: BTreeMap<u64, [f64; 2]>,
+    /// For each writer: the survey that found most before the latest, and the latest.
+    pub(super) surveys: Vec<[PinSurvey; 2]>,
     pub(super) now: Moment,
-    /// The highest of the samples in the range, with their padding.
+    /// Those of the selection.
+    pub(super) times: Range<u64>,
+    /// The highest of the samples in the selection, with their padding.
     pub(super) sampled_peak: (f64, Moment),
-    peaks: [u64; 2],
-    /// The game has marked a peak, which lasts until the next free.
-    is_at_marked_peak: bool,
+    sampled_peaks: u64,
+    marked_peaks: Vec<MarkedPeaks>,
     live_bytes: f64,
-    checkpoints: usize,
-    /// 0 before the range, 1 within it and 2 after it.
-    stage: u8,
+    stage: Stage,
+    /// How many of `Tally::in_play` have been set.
+    moments_in_play: usize,
+    is_past_resident_peak: bool,
 }
 
 impl<'a> Analysis<'a> {
@@ -69,69 +79,88 @@ impl<'a> Analysis<'a> {
     pub(crate) fn of(
         (source, profile): (&Source, &'a Profile),
         tree: CallTree,
-        frames: Frames,
+        selection: Selection,
         of_interest: impl Iterator<Item = u64>,
     ) -> Result<Self, Failure> {
-        let (tallies, habits, samples, asked, now, sampled_peak) = Default::default();
-        let (peaks, is_at_marked_peak, live_bytes, checkpoints, stage) = Default::default();
-        let (sites, in_frames) =
-            (SampledSites::new(tree), of_interest.map(|frame| (frame, HashMap::new())).collect());
+        let threads = || {
+            [(0, "")]
+                .into_iter()
+                .chain(profile.threads.iter().map(|(writer, name)| (*writer, &**name)))
+        };
+        let passes = |(_, name)| Filter::passes(&selection.filter.threads, name);
         let mut this = Self {
             profile,
-            frames,
-            sites,
-            tallies,
-            habits,
-            samples,
+            sites: SampledSites::new(tree),
+            tallies: Vec::new(),
+            thread_tallies: threads().map(|(writer, _)| Tally::of_writer(writer)).collect(),
+            habits: Vec::new(),
+            courses: Vec::new(),
+            course_numbers: HashMap::new(),
+            of_site: Vec::new(),
+            passing_threads: threads().map(passes).collect(),
+            samples: 0,
             is_exact: true,
-            in_frames,
-            asked,
-            now,
-            sampled_peak,
-            peaks,
-            is_at_marked_peak,
-            live_bytes,
-            checkpoints,
-            stage,
+            in_frames: of_interest.map(|frame| (frame, HashMap::new())).collect(),
+            asked: BTreeMap::new(),
+            surveys: vec![Default::default(); profile.writer_count()],
+            now: Moment::default(),
+            times: selection.times(profile),
+            sampled_peak: Default::default(),
+            sampled_peaks: 0,
+            marked_peaks: vec![MarkedPeaks::default(); profile.writer_count()],
+            live_bytes: 0.0,
+            stage: Stage::Before,
+            moments_in_play: 0,
+            is_past_resident_peak: false,
+            selection,
         };
         this.advance_to(Moment::default());
         profile.replay(source, &mut this)?;
-        this.settle_marked_peak();
+        (0..profile.writer_count()).for_each(|writer| this.settle_marked_peak(writer));
+        this.courses.iter_mut().for_each(Course::settle);
         let last = Moment {
             frame: this.now.frame.max(profile.frames),
             ms: this.now.ms.max(profile.milliseconds),
+            ..this.now
         };
-        this.advance_to(Moment { frame: u64::MAX, ms: u64::MAX });
+        this.advance_to(Moment::NEVER);
         this.now = last;
         this.is_exact &= this.samples > 0 && profile.lost_events == 0;
         Ok(this)
     }
 
-    /// Whether the peak is that of the samples, and not the one that the game marked.
+    /// Whether the peak is that of the samples, and not the one that the game marked. The events of two writers
+    /// are in order only to the millisecond.
     pub(super) fn has_own_peak(&self) -> bool {
-        self.frames.is_chosen || self.is_exact
+        self.selection.is_narrowed() || self.is_exact && self.profile.writer_count() == 1
+    }
+
+    fn peaks(&self, writer: usize) -> [u64; 2] {
+        [self.marked_peaks[writer].count, self.sampled_peaks]
     }
 
     pub(crate) fn at_peak(&self, tally: &Tally) -> Held {
-        tally.at_peak(if self.has_own_peak() { SAMPLED } else { MARKED }, self.peaks)
+        tally.at_peak(if self.has_own_peak() { SAMPLED } else { MARKED }, self.peaks(tally.writer))
     }
 
-    /// For each frame that was asked about, this many of the sites with most calls, and with most bytes.
-    pub(crate) fn sites_of_interest(&self, most: usize) -> impl Iterator<Item = u32> {
-        self.in_frames.values().flat_map(|sites| [(sites, 0), (sites, 1)]).flat_map(
-            move |(sites, by)| {
-                let mut sites = Vec::from_iter(sites);
-                sites.sort_by(|a, b| b.1[by].total_cmp(&a.1[by]).then(a.0.cmp(b.0)));
-                sites.into_iter().take(most).map(|(&site, _)| site)
-            },
-        )
+    /// For a frame that was asked about, this many of the sites with most calls, and with most bytes.
+    pub(crate) fn sites_of_interest(&self, frame: u64, most: usize) -> impl Iterator<Item = u32> {
+        let measures: [fn(&InFrame) -> f64; 2] = [|did| did.calls, |did| did.bytes];
+        measures.into_iter().flat_map(move |measure| {
+            let mut sites = Vec::from_iter(self.in_frames.get(&frame).into_iter().flatten());
+            sites.sort_by(|a, b| measure(b.1).total_cmp(&measure(a.1)).then(a.0.cmp(b.0)));
+            sites.into_iter().take(most).map(|(&site, _)| site)
+        })
     }
 
-    /// How many the range has, if the run has any.
+    /// How many the selection has, if the run has any.
     pub(crate) fn frame_count(&self) -> Option<f64> {
-        let Range { start, end } = self.frames.range;
-        (self.profile.frames > 0)
-            .then(|| end.min(self.profile.frames).saturating_sub(start).max(1) as f64)
+        (self.profile.frames > 0).then(|| self.duration() as f64)
+    }
+
+    /// That of the selection, by `clock`.
+    pub(super) fn duration(&self) -> u64 {
+        self.times.end.saturating_sub(self.times.start).max(1)
     }
 
     /// In frames if the run has any, and otherwise in milliseconds.
@@ -143,101 +172,164 @@ impl<'a> Analysis<'a> {
         if profile.frames > 0 { born.frame == now.frame } else { now.ms - born.ms <= SHORT_LIFE_MS }
     }
 
-    fn settle_marked_peak(&mut self) {
-        self.peaks[MARKED] += u64::from(std::mem::take(&mut self.is_at_marked_peak));
+    pub(crate) fn passes_filter(&self, site: u32, thread: u32) -> bool {
+        self.of_site[site as usize].1 && self.passing_threads[thread as usize]
+    }
+
+    fn settle_marked_peak(&mut self, writer: usize) {
+        let peaks = &mut self.marked_peaks[writer];
+        peaks.count += u64::from(std::mem::take(&mut peaks.is_open));
+    }
+
+    fn add_to_course(&mut self, site: u32, change: Estimate, is_resize: bool) {
+        let course = &mut self.courses[self.of_site[site as usize].0 as usize];
+        course.add(self.profile.time_of(self.now), change, is_resize);
     }
 
     fn change(&mut self, sample: &Sample, sign: i8) {
-        self.tallies[sample.site as usize].change(sample, sign, self.peaks);
-        self.live_bytes +=
-            f64::from(sign) * sample.calls() * (sample.size as f64 + f64::from(sample.padding));
+        let peaks = self.peaks(self.tallies[sample.site as usize].writer);
+        self.tallies[sample.site as usize].change(sample, sign, peaks);
+        self.thread_tallies[sample.thread as usize].change(sample, sign, peaks);
+        let (bytes, is_new, sign) =
+            (Estimate::of(sample, sample.size as f64), sign > 0, f64::from(sign));
+        let change = Estimate { value: sign * bytes.value, variance: sign * bytes.variance };
+        self.add_to_course(sample.site, change, is_new && sample.is_resized);
+        if let Some(sites) = self.in_frames.get_mut(&self.now.frame) {
+            let source = self.sites.all[sample.site as usize].origin.source;
+            sites.entry(sample.site).or_default().add(sample, is_new, source);
+        }
         let (now, born, calls) =
-            (self.clock(self.now), self.clock(sample.born), f64::from(sign) * sample.calls());
+            (self.clock(self.now), self.clock(sample.born), sign * sample.calls());
+        self.live_bytes += calls * (sample.size as f64 + f64::from(sample.padding));
         let habits = &mut self.habits[self.sites.all[sample.site as usize].line as usize];
         habits.lifetimes += sample.calls() * (now - born);
         habits.births += calls * born;
         habits.live_count += Estimate { value: calls, variance: calls * (sample.calls() - 1.0) };
-        if sign > 0 {
+        if is_new {
             habits.highest_count.raise(habits.live_count);
         }
     }
 
     fn look_for_peak(&mut self) {
-        if self.live_bytes > self.sampled_peak.0 && (self.stage == 1 || !self.frames.is_chosen) {
+        let counts = self.stage == Stage::Within || !self.selection.is_chosen;
+        if self.live_bytes > self.sampled_peak.0 && counts {
             self.sampled_peak = (self.live_bytes, self.now);
-            self.peaks[SAMPLED] += 1;
+            self.sampled_peaks += 1;
         }
     }
 }
 
 impl Listener for Analysis<'_> {
     fn site_of(&mut self, origin: Origin) -> u32 {
-        let site = self.sites.number_of(origin);
-        self.tallies.resize_with(self.sites.all.len(), Tally::default);
-        self.habits.resize_with(self.sites.lines.len(), Habits::default);
-        site
+        let number = self.sites.number_of(origin);
+        if number as usize == self.tallies.len() {
+            let site = &self.sites.all[number as usize];
+            self.tallies
+                .push(Tally::of_writer(self.profile.paths.all[origin.path as usize].writer));
+            self.habits.resize_with(self.sites.lines.len(), Habits::default);
+            let course =
+                *self.course_numbers.entry((site.line, origin.path)).or_insert_with(|| {
+                    self.courses.push(Course::default());
+                    self.courses.len() as u32 - 1
+                });
+            self.courses[course as usize].sites.push(number);
+            self.courses[course as usize].is_a_list |= site.inside.grows_a_list;
+            let module = &self.sites.module_of(site.line).name;
+            self.of_site.push((course, Filter::passes(&self.selection.filter.modules, module)));
+        }
+        number
     }
 
     fn advance_to(&mut self, now: Moment) {
-        if self.stage == 0 && now.frame >= self.frames.range.start {
-            self.tallies.iter_mut().for_each(|tally| tally.at_start = tally.live.bytes);
-            (self.stage, self.now.frame) = (1, self.frames.range.start);
+        if self.stage == Stage::Before && self.selection.has_begun(now) {
+            self.tallies.iter_mut().for_each(|tally| tally.at_start = tally.held());
+            (self.stage, self.now.frame) = (Stage::Within, self.selection.frames.start);
             self.look_for_peak();
         }
-        if self.stage == 1 && now.frame >= self.frames.range.end {
-            self.tallies.iter_mut().for_each(|tally| tally.at_end = tally.live.bytes);
-            self.stage = 2;
+        if self.stage == Stage::Within && self.selection.has_ended(now) {
+            self.tallies.iter_mut().for_each(|tally| tally.at_end = tally.held());
+            self.stage = Stage::After;
         }
-        let time = if self.profile.runs_by_frames() { now.frame } else { now.ms };
-        while self.checkpoints < CHECKPOINTS
-            && time >= checkpoint_time(self.profile, self.checkpoints)
-        {
-            let doubt =
-                [0, CHECKPOINTS / 2, CHECKPOINTS - 1].iter().position(|&at| at == self.checkpoints);
-            for tally in &mut self.tallies {
-                tally.checkpoints[self.checkpoints] = tally.live.bytes.value as f32;
-                doubt.inspect(|&at| tally.doubts[at] = tally.live.bytes.variance as f32);
+        for (at, time) in growth::play(self.profile.end()).into_iter().enumerate() {
+            if self.moments_in_play == at && self.profile.time_of(now) >= time {
+                self.tallies.iter_mut().for_each(|tally| tally.in_play[at] = tally.held().value);
+                self.moments_in_play += 1;
             }
-            self.checkpoints += 1;
+        }
+        if !self.is_past_resident_peak && now.ms > self.profile.resident.peak.nearest.ms {
+            self.tallies.iter_mut().for_each(|tally| tally.mapped_at_resident_peak = tally.mapped);
+            self.is_past_resident_peak = true;
         }
         self.now = now;
     }
 
     fn allocated(&mut self, sample: &Sample) {
+        (self.samples, self.is_exact) = (self.samples + 1, self.is_exact && sample.weight == 1.0);
+        if !self.passes_filter(sample.site, sample.thread) {
+            return;
+        }
         self.change(sample, 1);
         self.look_for_peak();
-        (self.samples, self.is_exact) = (self.samples + 1, self.is_exact && sample.weight == 1.0);
+        let elapsed = self.clock(self.now) - self.times.start as f64;
+        let slice = ((elapsed * SLICES as f64 / self.duration() as f64) as usize).min(SLICES - 1);
         let (site, tally) =
             (&self.sites.all[sample.site as usize], &mut self.tallies[sample.site as usize]);
         tally.allocated_bytes += sample.bytes();
-        tally.was_resized |= sample.is_resized || site.grows_a_list;
-        let add =
-            |sums: &mut [f64; 2]| *sums = [sums[0] + sample.calls(), sums[1] + sample.bytes()];
         if site.origin.source == Kind::Heap && sample.size <= 512 {
-            add(self.asked.entry(rounded(sample.size)).or_default());
+            let sums = self.asked.entry(rounded(sample.size)).or_default();
+            *sums = [sums[0] + sample.calls(), sums[1] + sample.bytes()];
         }
-        if let Some(sites) = self.in_frames.get_mut(&self.now.frame) {
-            add(sites.entry(sample.site).or_default());
-        }
-        if self.stage == 1 {
-            tally.calls += Estimate::of(sample, 1.0);
-            tally.bytes += sample.bytes();
-            self.habits[site.line as usize].add(sample, site.grows_a_list);
+        if self.stage == Stage::Within {
+            for tally in [tally, &mut self.thread_tallies[sample.thread as usize]] {
+                tally.calls += Estimate::of(sample, 1.0);
+                tally.bytes += sample.bytes();
+            }
+            self.habits[site.line as usize].add(sample, site.inside.grows_a_list, slice);
         }
     }
 
     fn freed(&mut self, sample: &Sample) {
-        self.settle_marked_peak();
+        self.settle_marked_peak(self.tallies[sample.site as usize].writer);
+        if !self.passes_filter(sample.site, sample.thread) {
+            return;
+        }
         self.change(sample, -1);
-        if self.frames.range.contains(&sample.born.frame)
+        if self.selection.has_begun(sample.born)
+            && !self.selection.has_ended(sample.born)
             && Self::is_temporary(self.profile, sample.born, self.now)
         {
             self.tallies[sample.site as usize].temporary += sample.calls();
         }
     }
 
-    /// The block that made the peak is counted before it is sampled.
-    fn peak(&mut self) {
-        self.is_at_marked_peak = true;
+    fn mapped(&mut self, site: u32, thread: u32, bytes: f64) {
+        if self.passes_filter(site, thread) {
+            self.tallies[site as usize].mapped += bytes;
+            self.add_to_course(site, Estimate { value: bytes, variance: 0.0 }, false);
+        }
     }
+
+    /// The block that made the peak is counted before it is sampled.
+    fn peak(&mut self, writer: usize) {
+        self.marked_peaks[writer].is_open = true;
+    }
+
+    fn survey(&mut self, writer: usize) {
+        let [best, latest] = &mut self.surveys[writer];
+        let latest = std::mem::take(latest);
+        if pinned_in(&latest) > pinned_in(best) {
+            *best = latest;
+        }
+    }
+
+    fn pins(&mut self, sample: &Sample, bytes: f64) {
+        if self.passes_filter(sample.site, sample.thread) {
+            let [_, latest] = &mut self.surveys[self.tallies[sample.site as usize].writer];
+            latest.push((sample.site, [bytes, sample.calls(), sample.bytes()]));
+        }
+    }
+}
+
+pub(super) fn pinned_in(survey: &PinSurvey) -> u64 {
+    survey.iter().map(|(_, [bytes, ..])| bytes).sum::<f64>() as u64
 }

@@ -4,32 +4,47 @@ use std::collections::HashMap;
 
 use spawnpool::__private::is_hidden_module;
 
-use crate::profile::{Code, Named, Place};
-
-/// A line has at most this many calls, however many of them only pass an allocation on.
-const MOST_WRAPPERS: usize = 4;
+use super::wrappers;
+use crate::failure::Failure;
+use crate::profile::{Code, Inside, Named, Place, Profile, Source};
+use crate::symbols::{Provenance, file_name};
 
 /// Node 0 is the root, and has no place.
+#[derive(Clone)]
 pub(crate) struct CallTree {
     pub(crate) places: Vec<Place>,
+    /// For each place, its position in `modules`.
+    place_modules: Vec<u32>,
+    modules: Vec<ModuleName>,
     /// Each one's caller, and its position in `places`.
     pub(crate) nodes: Vec<(u32, u32)>,
-    /// For each raw node: its node here, and whether a standard container grew below that.
-    of_raw: Vec<(u32, bool)>,
+    /// For each raw node: its node here, and what the hidden calls below that were doing.
+    of_raw: Vec<(u32, Inside)>,
+    line_lengths: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ModuleName {
+    /// That of its file.
+    pub(crate) name: String,
+    /// It is neither the system's nor a driver.
+    pub(crate) is_the_games: bool,
 }
 
 #[derive(Default)]
 struct TreeBuilder {
     places: Vec<Place>,
+    place_modules: Vec<u32>,
     positions: HashMap<Place, u32>,
     nodes: Vec<(u32, u32)>,
     children: HashMap<(u32, u32), u32, foldhash::fast::RandomState>,
 }
 
 impl TreeBuilder {
-    fn place(&mut self, place: Place) -> u32 {
+    fn place(&mut self, place: Place, module: u32) -> u32 {
         *self.positions.entry(place).or_insert_with_key(|place| {
             self.places.push(place.clone());
+            self.place_modules.push(module);
             self.places.len() as u32 - 1
         })
     }
@@ -64,40 +79,56 @@ fn whole_names(names: &[Option<Named>]) -> impl Fn(&Place) -> Place {
 
 impl CallTree {
     /// `names` has one for each of the code's calls.
-    pub(crate) fn new(code: &Code, names: &[Option<Named>]) -> Self {
+    pub(crate) fn new(
+        (source, profile): (&Source, &Profile),
+        names: &[Option<Named>],
+    ) -> Result<Self, Failure> {
+        let tree = Self::by_name(&profile.code, names, &Provenance::of(profile));
+        Ok(Self { line_lengths: wrappers::line_lengths(source, profile, &tree)?, ..tree })
+    }
+
+    fn by_name(code: &Code, names: &[Option<Named>], provenance: &Provenance) -> Self {
         let mut tree = TreeBuilder { nodes: vec![(0, 0)], ..TreeBuilder::default() };
-        tree.place(bare("[no stack]".into()));
-        let with_whole_name = whole_names(names);
+        tree.place(bare("[no stack]".into()), 0);
+        let mut modules = vec![ModuleName { name: "[no stack]".into(), is_the_games: true }];
+        let (with_whole_name, mut positions) = (whole_names(names), HashMap::new());
         let describe = |(&(module, offset), named): (&(u64, u64), &Option<Named>)| {
             let path = code.modules.get(&module).map_or("", |module| &module.path);
-            let file = path.rsplit(['/', '\\']).next().unwrap_or(path);
+            let file = file_name(path);
+            let module = *positions.entry(module).or_insert_with(|| {
+                let is_the_games = provenance.is_the_games(path);
+                modules.push(ModuleName { name: file.into(), is_the_games });
+                modules.len() as u32 - 1
+            });
             let places = match named {
                 Some(named) => named.places.iter().rev().map(&with_whole_name).collect(),
                 None if is_hidden_module(path) => Vec::new(),
                 None => vec![bare(format!("{file}+{offset:#x}"))],
             };
-            let places = Vec::from_iter(places.into_iter().map(|place| tree.place(place)));
+            let places = Vec::from_iter(places.into_iter().map(|place| tree.place(place, module)));
             // For a stack that has nothing else.
-            let module = places.is_empty().then(|| tree.place(bare(format!("[{file}]"))));
-            (places, module, named.as_ref().is_some_and(|named| named.grows_a_list))
+            let module = places.is_empty().then(|| tree.place(bare(format!("[{file}]")), module));
+            (places, module, named.as_ref().map(|named| named.inside).unwrap_or_default())
         };
         let calls = Vec::from_iter(code.calls.iter().zip(names).map(describe));
-        let (mut shown, mut of_raw) = (vec![0], vec![(0, false)]);
+        let (mut shown, mut of_raw) = (vec![0], vec![(0, Inside::default())]);
         for &(caller, call) in &code.nodes {
-            let (places, module, grows) = &calls[call as usize];
+            let (places, module, inside) = &calls[call as usize];
             let node =
                 places.iter().fold(shown[caller as usize], |node, &place| tree.child(node, place));
-            let grows = *grows || places.is_empty() && of_raw[caller as usize].1;
+            let inside =
+                if places.is_empty() { inside.or(of_raw[caller as usize].1) } else { *inside };
             shown.push(node);
             of_raw.push((
                 module.filter(|_| node == 0).map_or(node, |place| tree.child(0, place)),
-                grows,
+                inside,
             ));
         }
-        Self { places: tree.places, nodes: tree.nodes, of_raw }
+        let TreeBuilder { places, place_modules, nodes, .. } = tree;
+        Self { places, place_modules, modules, nodes, of_raw, line_lengths: Vec::new() }
     }
 
-    pub(crate) fn of_raw(&self, node: u32) -> (u32, bool) {
+    pub(crate) fn of_raw(&self, node: u32) -> (u32, Inside) {
         self.of_raw[node as usize]
     }
 
@@ -117,24 +148,13 @@ impl CallTree {
         self.stack(node).map(text).collect()
     }
 
-    /// The calls that make a stack's line: the innermost, and the callers of any that only passes an
-    /// allocation on. Such a function says so in its name. One with no name gets the benefit of the doubt.
+    /// The calls that make a stack's line: the innermost, and the callers of any that only passes an allocation on.
     pub(crate) fn line(&self, node: u32) -> Vec<u32> {
-        let is_wrapper = |depth: usize, place: u32| {
-            let function = &self.places[place as usize].function;
-            let name = function.split(['(', '<']).next().unwrap_or_default();
-            let name = name.rsplit("::").next().unwrap_or_default().to_ascii_lowercase();
-            ["alloc", "strdup", "memdup", "operator new"].iter().any(|part| name.contains(part))
-                || depth == 0 && name.contains("+0x")
-        };
-        let mut line = Vec::new();
-        for (depth, place) in self.stack(node).take(MOST_WRAPPERS).enumerate() {
-            line.push(place);
-            if !is_wrapper(depth, place) {
-                break;
-            }
-        }
-        line
+        self.stack(node).take(self.line_lengths[node as usize].into()).collect()
+    }
+
+    pub(crate) fn module_of(&self, place: u32) -> &ModuleName {
+        &self.modules[self.place_modules[place as usize] as usize]
     }
 }
 
@@ -144,7 +164,7 @@ fn an_inlined_copy_of_a_line_gets_the_name_of_the_others() {
         function: function.into(),
         source: Some(("ai.rs".into(), line)),
     };
-    let names = [Some(Named { places: vec![place("game::think", 7)], grows_a_list: false })];
+    let names = [Some(Named { places: vec![place("game::think", 7)], ..Named::default() })];
     let name = |line| whole_names(&names)(&place("think", line)).function;
     assert_eq!([name(7), name(8)], ["game::think", "think"]);
 }

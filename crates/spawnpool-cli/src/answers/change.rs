@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::entry::LineSum;
 use super::{Analysis, Entry, Estimate, Tally};
+use crate::profile::{Kind, Origin};
 
 const MOST_LINES: usize = 20;
 /// Between two runs, a line must have grown by this many standard errors.
@@ -15,6 +16,9 @@ const ERRORS: f64 = 3.0;
 pub(crate) struct Change {
     pub(crate) from: u64,
     pub(crate) to: u64,
+    /// The names of the marks at its ends.
+    pub(crate) from_mark: Option<String>,
+    pub(crate) to_mark: Option<String>,
     /// The live bytes before the first frame, and after the last.
     pub(crate) bytes_before: u64,
     pub(crate) bytes_after: u64,
@@ -38,23 +42,24 @@ pub(crate) struct StackChange {
 impl Change {
     /// Over the range of the analysis.
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
-        let (profile, range) = (analysis.profile, &analysis.frames.range);
+        let (profile, range) = (analysis.profile, &analysis.selection.frames);
         let changes = || {
             analysis
                 .each_tally()
                 .map(|(site, tally)| (site, tally.at_end.value - tally.at_start.value))
         };
-        let mut by_path = BTreeMap::<usize, f64>::new();
+        let mut by_owner = BTreeMap::<_, (Origin, f64)>::new();
         for (site, change) in changes() {
-            *by_path.entry(analysis.sites.all[site as usize].origin.path as usize).or_default() +=
-                change;
+            let origin = analysis.sites.all[site as usize].origin;
+            let owner = (origin.path, origin.source == Kind::Stack);
+            by_owner.entry(owner).or_insert((origin, 0.0)).1 += change;
         }
-        let budget = |(path, change): (usize, f64)| BudgetChange {
-            path: profile.paths.name(path),
+        let budget = |(origin, change): (Origin, f64)| BudgetChange {
+            path: profile.owner_name(origin),
             change_bytes: change.round() as i64,
         };
         let mut budgets = Vec::from_iter(
-            by_path.into_iter().map(budget).filter(|budget| budget.change_bytes != 0),
+            by_owner.into_values().map(budget).filter(|budget| budget.change_bytes != 0),
         );
         budgets.sort_by_key(|budget| std::cmp::Reverse(budget.change_bytes.unsigned_abs()));
         budgets.truncate(MOST_LINES);
@@ -64,11 +69,22 @@ impl Change {
             entry: analysis.entry(line),
         };
         let end = range.end.min(profile.frames);
+        let [first, last] = analysis.selection.marks.map(|mark| mark.map(|at| &profile.marks[at]));
+        let at_the_end = || {
+            if profile.frames > 0 {
+                profile.by_frame.live_before(end)
+            } else {
+                profile.last_live_bytes()
+            }
+        };
         Self {
             from: range.start,
             to: end.saturating_sub(1).max(range.start),
-            bytes_before: profile.by_frame.live_before(range.start),
-            bytes_after: profile.by_frame.live_before(end),
+            from_mark: first.map(|mark| mark.name.clone()),
+            to_mark: last.map(|mark| mark.name.clone()),
+            bytes_before: first
+                .map_or(profile.by_frame.live_before(range.start), |mark| mark.live_bytes),
+            bytes_after: last.map_or_else(at_the_end, |mark| mark.live_bytes),
             budgets,
             stacks: lines
                 .iter()
@@ -89,7 +105,8 @@ pub(crate) struct Grown {
     pub(crate) entry: Entry,
 }
 
-/// The lines within an owner that explain at least a tenth of its `growth` in a measure of `--against`.
+/// The lines within an owner that explain at least a tenth of its `growth` in a measure of `--against`. An empty path
+/// is the whole process.
 ///
 /// Two builds have other addresses and other line numbers, so lines are matched by their functions.
 pub(crate) fn grown(
@@ -102,6 +119,10 @@ pub(crate) fn grown(
         let read = |tally: &Tally| match measure {
             "peak_bytes" => tally.highest,
             "live_bytes" => tally.live.bytes,
+            "resident_bytes" => {
+                analysis.at_peak(tally).bytes
+                    + Estimate { value: tally.mapped_at_resident_peak, variance: 0.0 }
+            }
             "allocs_per_frame" => tally.calls * (1.0 / analysis.frame_count().unwrap_or(1.0)),
             "allocs" => tally.calls,
             _ => Estimate::default(),
@@ -109,11 +130,12 @@ pub(crate) fn grown(
         let paths = &analysis.profile.paths;
         let mut is_within = Vec::new();
         for (id, own) in paths.all.iter().enumerate() {
-            is_within.push(
-                id > 0
-                    && (is_within[own.parent]
-                        || path.ends_with(&own.name) && paths.name(id) == path),
-            );
+            let is_it = || path.ends_with(&own.name) && paths.name(id) == path;
+            is_within.push(if id == 0 {
+                path.is_empty()
+            } else {
+                is_within[own.parent] || is_it()
+            });
         }
         let within = analysis
             .each_tally()

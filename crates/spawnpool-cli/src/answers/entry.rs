@@ -21,6 +21,7 @@ pub(crate) struct Entry {
     pub(crate) stack_share: f64,
     pub(crate) budget: String,
     pub(crate) source: Kind,
+    pub(crate) module: String,
 }
 
 /// The sum over the sites of one line.
@@ -70,7 +71,8 @@ impl Analysis<'_> {
             shared_calls: self.sites.lines[line.line as usize].0.len(),
             stacks: line.sites.max(1),
             stack_share: if line.all > 0.0 { line.best.1 / line.all } else { 1.0 },
-            budget: self.profile.paths.name(origin.path as usize),
+            budget: self.profile.owner_name(origin),
+            module: self.sites.module_of(line.line).name.clone(),
             source: origin.source,
         }
     }

@@ -54,7 +54,7 @@ pub(crate) fn split(analysis: &Analysis<'_>) -> Split {
     let sum = |part: &dyn Fn(usize) -> f64| (0..held.len()).map(part).sum::<f64>();
     let (sampled, padding) = (sum(&|at| held[at].bytes.value), sum(&|at| held[at].padding));
     let counted = analysis.profile.peak.bytes as f64;
-    let total = match (analysis.frames.is_chosen, analysis.is_exact) {
+    let total = match (analysis.selection.is_narrowed(), analysis.is_exact) {
         (true, _) => sampled + padding,
         (_, true) => counted.max(sampled + padding),
         _ => counted,
@@ -117,12 +117,13 @@ impl Peak {
     }
 }
 
-/// Each path's part of `peak`, without those below it. Only the samples can say within a chosen range, and
+/// Each path's part of `peak`, without those below it. Only the samples can say within a selection, and
 /// where exact ones saw more than the game's threads had published.
 fn own_bytes(analysis: &Analysis<'_>, peak: u64) -> Vec<(usize, u64)> {
     let paths = &analysis.profile.paths.all;
     let mut own = vec![0.0; paths.len()];
-    if analysis.frames.is_chosen || (analysis.is_exact && peak > analysis.profile.peak.bytes) {
+    if analysis.selection.is_narrowed() || (analysis.is_exact && peak > analysis.profile.peak.bytes)
+    {
         for (site, tally) in analysis.sites.all.iter().zip(&analysis.tallies) {
             let held = analysis.at_peak(tally);
             own[site.origin.path as usize] += held.bytes.value + held.padding;

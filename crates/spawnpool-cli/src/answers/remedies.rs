@@ -11,6 +11,8 @@ use crate::units;
 const MOST_REMEDIES: usize = 20;
 /// Fewer are not worth anybody's time.
 const LEAST_CALLS: f64 = 100.0;
+/// A shorter run with no frames has no start-up to tell apart.
+const SHORTEST_TIMED_MS: u64 = 100;
 /// A pool with several classes serves sizes up to this.
 const LARGEST_CLASS: u64 = 1024;
 
@@ -29,6 +31,10 @@ pub(crate) enum Remedy {
         capacity: u64,
     },
     Reserve {
+        bytes: u64,
+    },
+    /// Only one or two of its blocks are ever live.
+    Reuse {
         bytes: u64,
     },
 }
@@ -65,6 +71,9 @@ impl Remedy {
                     "use a pool with classes from {smallest} to {size} B, with a capacity of {capacity}"
                 )
             }
+            Self::Reuse { bytes } => {
+                format!("keep a buffer of {}, and use it again", units::bytes(bytes))
+            }
             Self::Reserve { bytes } => {
                 format!(
                     "a list keeps growing here: reserve {}, or keep it and clear it",
@@ -79,8 +88,15 @@ pub(crate) fn of(analysis: &Analysis<'_>) -> Vec<Advice> {
     let mut lines = churn::lines(analysis);
     lines.retain(|line| analysis.sites.lines[line.line as usize].1 == Kind::Heap);
     let all: f64 = lines.iter().map(|line| line.sum.0[0]).sum();
-    let mut found =
-        Vec::from_iter(lines.iter().filter_map(|line| Some((line, choose(analysis, line)?))));
+    lines.retain(|line| can_be_changed(analysis, line));
+    let is_timed = analysis.profile.frames > 0 || analysis.duration() >= SHORTEST_TIMED_MS;
+    let steady = |line| {
+        let (remedy, saved) = choose(analysis, line)?;
+        let habits = &analysis.habits[line.line as usize];
+        let part = if is_timed { habits.steady_part(analysis.duration()) } else { 1.0 };
+        Some((line, (remedy, saved * part)))
+    };
+    let mut found = Vec::from_iter(lines.iter().filter_map(steady));
     found.retain(|(_, (_, saved))| *saved >= LEAST_CALLS);
     found.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
     let advice = |(line, (remedy, saved)): (_, (Remedy, f64))| Advice {
@@ -91,6 +107,13 @@ pub(crate) fn of(analysis: &Analysis<'_>) -> Vec<Advice> {
         entry: analysis.entry(line),
     };
     found.into_iter().take(MOST_REMEDIES).map(advice).collect()
+}
+
+/// Whether it is the game's own code, or in a module that the user has asked about.
+fn can_be_changed(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> bool {
+    !analysis.sites.all[line.best.0 as usize].inside.is_bookkeeping
+        && (analysis.sites.module_of(line.line).is_the_games
+            || !analysis.selection.filter.modules.is_empty())
 }
 
 /// The remedy, and the calls that it saves.
@@ -111,6 +134,9 @@ fn choose(analysis: &Analysis<'_>, line: &LineSum<Sums<3>>) -> Option<(Remedy, f
     let size = if is_one_size { usual } else { largest.min(LARGEST_CLASS) };
     let (smallest, saved) = ((!is_one_size).then_some(smallest), habits.calls_within(size));
     let capacity = capacity(analysis, habits);
+    if capacity <= 2 {
+        return Some((Remedy::Reuse { bytes: largest }, habits.calls_within(largest)));
+    }
     // A pool helps only where its chunks are used again.
     (saved >= calls / 2.0 && saved >= 2.0 * capacity as f64)
         .then_some((Remedy::Pool { size, smallest, capacity }, saved))
@@ -135,18 +161,11 @@ fn capacity(analysis: &Analysis<'_>, habits: &Habits) -> u64 {
 #[test]
 fn a_scope_is_advised_only_where_blocks_do_not_pile_up_through_a_frame() {
     let is_advised = |live_at_once: usize, frames: usize| {
-        let (mut habits, born) = (Habits::default(), crate::profile::Moment::default());
-        let sample = crate::profile::Sample {
-            site: 0,
-            is_resized: false,
-            size: 8,
-            padding: 0,
-            weight: 1.0,
-            born,
-        };
+        let mut habits = Habits::default();
+        let sample = crate::profile::Sample { size: 8, weight: 1.0, ..Default::default() };
         for call in 0..frames * 100 {
             habits.live_count.value = (call % live_at_once + 1) as f64;
-            habits.add(&sample, false);
+            habits.add(&sample, false, 0);
         }
         dies_within_its_caller(&habits, 100.0, frames as f64)
     };

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 
 use super::CallTree;
-use crate::profile::{Kind, Origin};
+use super::call_tree::ModuleName;
+use crate::profile::{Inside, Kind, Origin};
 
 /// Past this, a new stack counts as the first of its line.
 const MAX_SITES: usize = 400_000;
@@ -17,8 +18,7 @@ pub(crate) struct SampledSite {
     /// Its node is one of the `CallTree`.
     pub(crate) origin: Origin,
     pub(crate) line: u32,
-    /// A standard container grows here, by a new block and not by `realloc`.
-    pub(crate) grows_a_list: bool,
+    pub(crate) inside: Inside,
 }
 
 pub(crate) struct SampledSites {
@@ -26,7 +26,7 @@ pub(crate) struct SampledSites {
     pub(crate) all: Vec<SampledSite>,
     /// The calls and the source of each.
     pub(crate) lines: Vec<(Vec<u32>, Kind)>,
-    by_origin: Map<(Origin, bool)>,
+    by_origin: Map<(Origin, Inside)>,
     by_calls: Map<(Vec<u32>, Kind)>,
     /// The first node of each line.
     examples: Vec<u32>,
@@ -38,10 +38,16 @@ impl SampledSites {
         Self { tree, all, lines, by_origin, by_calls, examples }
     }
 
+    /// That of its call, or of the caller if the call is a wrapper, such as `SDL_malloc`.
+    pub(crate) fn module_of(&self, line: u32) -> &ModuleName {
+        let calls = &self.lines[line as usize].0;
+        self.tree.module_of(*calls.get(1).unwrap_or(&calls[0]))
+    }
+
     /// `raw` has a node of the profile's own tree.
     pub(crate) fn number_of(&mut self, raw: Origin) -> u32 {
-        let (node, grows_a_list) = self.tree.of_raw(raw.node);
-        if let Some(&site) = self.by_origin.get(&(Origin { node, ..raw }, grows_a_list)) {
+        let (node, inside) = self.tree.of_raw(raw.node);
+        if let Some(&site) = self.by_origin.get(&(Origin { node, ..raw }, inside)) {
             return site;
         }
         let line =
@@ -52,8 +58,8 @@ impl SampledSites {
             });
         let node = if self.all.len() < MAX_SITES { node } else { self.examples[line as usize] };
         let origin = Origin { node, ..raw };
-        *self.by_origin.entry((origin, grows_a_list)).or_insert_with(|| {
-            self.all.push(SampledSite { origin, line, grows_a_list });
+        *self.by_origin.entry((origin, inside)).or_insert_with(|| {
+            self.all.push(SampledSite { origin, line, inside });
             self.all.len() as u32 - 1
         })
     }

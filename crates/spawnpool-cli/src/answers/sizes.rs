@@ -5,10 +5,15 @@ use std::collections::BTreeMap;
 use super::tally::{Estimate, Highest};
 use crate::profile::Sample;
 
+/// The selection is cut into this many, to tell steady work from a burst.
+pub(super) const SLICES: usize = 20;
+
 #[derive(Clone, Default)]
 pub(super) struct Habits {
     /// The calls in the range, by their size rounded up.
     sizes: BTreeMap<u64, f64>,
+    /// The same by slice.
+    slices: [f32; SLICES],
     reallocs: f64,
     /// The new blocks of growing containers, in the same way. The smallest are their first.
     grown: BTreeMap<u64, f64>,
@@ -35,7 +40,8 @@ pub(super) fn rounded(size: u64) -> u64 {
 
 impl Habits {
     /// For a call in the range, which `live_count` has already.
-    pub(super) fn add(&mut self, sample: &Sample, grows_a_list: bool) {
+    pub(super) fn add(&mut self, sample: &Sample, grows_a_list: bool, slice: usize) {
+        self.slices[slice] += sample.weight;
         *self.sizes.entry(rounded(sample.size)).or_default() += sample.calls();
         self.overlaps += sample.calls() * (self.live_count.value - sample.calls()).max(0.0);
         self.samples += 1.0;
@@ -48,6 +54,21 @@ impl Habits {
             if self.frame.0 == sample.born.frame { self.frame.1 } else { Estimate::default() };
         self.frame = (sample.born.frame, earlier + Estimate::of(sample, sample.size as f64));
         self.most_in_a_frame.raise(self.frame.1);
+    }
+
+    /// The part of its calls that are steady work: none if they come in a few slices or only at the start, and in
+    /// a burst only as many as it usually makes. A short selection has fewer slices than `SLICES`.
+    pub(super) fn steady_part(&self, duration: u64) -> f64 {
+        let mut active = Vec::from_iter(self.slices.into_iter().filter(|&calls| calls > 0.0));
+        active.sort_by(f32::total_cmp);
+        let goes_on = duration < 3 || self.slices[SLICES / 3..].iter().any(|&calls| calls > 0.0);
+        if !goes_on || (active.len() as u64) < duration.div_ceil(2).min(4) {
+            return 0.0;
+        }
+        let most = 3.0 * active[active.len() / 2];
+        f64::from(
+            active.iter().map(|calls| calls.min(most)).sum::<f32>() / active.iter().sum::<f32>(),
+        )
     }
 
     /// The calls that a list with room enough would not make. It still needs its first block.
@@ -76,8 +97,7 @@ impl Habits {
 fn the_first_block_of_a_list_is_no_resize() {
     let mut habits = Habits::default();
     for (size, is_resized) in [(8, false), (8, false), (16, false), (32, true)] {
-        let born = crate::profile::Moment::default();
-        habits.add(&Sample { site: 0, is_resized, size, padding: 0, weight: 1.0, born }, true);
+        habits.add(&Sample { is_resized, size, weight: 1.0, ..Sample::default() }, true, 0);
     }
     assert_eq!(habits.resizes(), 2.0);
 }

@@ -4,9 +4,6 @@ use std::ops::{Add, AddAssign, Mul, Sub};
 
 use crate::profile::Sample;
 
-/// The moments at which every site's live bytes are kept, to tell growth by.
-pub(super) const CHECKPOINTS: usize = 20;
-
 /// A sum over samples, with how far it may be from the truth.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Estimate {
@@ -93,6 +90,11 @@ pub(crate) struct Held {
 
 #[derive(Clone, Default)]
 pub(crate) struct Tally {
+    /// Each writer marks the peak among its own events.
+    pub(super) writer: usize,
+    /// What is resident of its mappings or thread stacks. Those are no part of the live bytes.
+    pub(crate) mapped: f64,
+    pub(crate) mapped_at_resident_peak: f64,
     pub(crate) live: Held,
     /// In the whole run.
     pub(crate) highest: Estimate,
@@ -106,13 +108,24 @@ pub(crate) struct Tally {
     pub(crate) temporary: f64,
     pub(crate) at_start: Estimate,
     pub(crate) at_end: Estimate,
-    pub(crate) checkpoints: [f32; CHECKPOINTS],
-    /// The variances at the first, the middle and the last of those.
-    pub(crate) doubts: [f32; 3],
-    pub(crate) was_resized: bool,
+    /// At the end of the warm-up, and of play.
+    pub(super) in_play: [f64; 2],
 }
 
 impl Tally {
+    pub(super) fn of_writer(writer: usize) -> Self {
+        Self { writer, ..Self::default() }
+    }
+
+    /// Its live bytes, or its mapped ones.
+    pub(crate) fn held(&self) -> Estimate {
+        self.live.bytes + Estimate { value: self.mapped, variance: 0.0 }
+    }
+
+    pub(crate) fn growth_in_play(&self) -> f64 {
+        self.in_play[1] - self.in_play[0]
+    }
+
     /// `peaks` counts those of each kind so far. `sign` is 1 for an allocation, and -1 for its free.
     pub(super) fn change(&mut self, sample: &Sample, sign: i8, peaks: [u64; 2]) {
         for (kept, peak) in

@@ -1,44 +1,33 @@
-//! Spots owners whose count of unfreed values only ever rises.
+//! Follows each owner's live bytes, for the test that a report makes.
 
 use spawnpool::ReportEntry;
 
-const FRAMES_BETWEEN_LOOKS: u64 = 5;
-/// A game that is warming up rises for fewer looks in a row than this.
-const SUSPICIOUS_RISES: u32 = 16;
+use crate::answers::growth::Floors;
+use crate::profile::Series;
+
+/// Until then the game is warming up, and everything grows.
+const FIRST_JUDGED_FRAME: u64 = 100;
+const LEAST_BYTES: f64 = 16384.0;
 
 /// The game's tree keeps its shape, so an owner is known by its position in the report.
 #[derive(Default)]
 pub(super) struct OwnerGrowth {
-    owners: Vec<Trend>,
-    next_look: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Trend {
-    unfreed: u64,
-    rises: u32,
+    /// The live bytes of each, and whether they grow.
+    owners: Vec<(Series, bool)>,
 }
 
 impl OwnerGrowth {
     pub(super) fn observe(&mut self, frame: u64, entries: &[ReportEntry]) {
-        if frame < self.next_look {
-            return;
-        }
-        self.next_look = frame + FRAMES_BETWEEN_LOOKS;
-        self.owners.resize(entries.len(), Trend::default());
-        for (trend, entry) in self.owners.iter_mut().zip(entries) {
-            let unfreed = entry.stats.allocs - entry.stats.frees;
-            trend.rises = if unfreed < trend.unfreed {
-                0
-            } else {
-                trend.rises + u32::from(unfreed > trend.unfreed)
-            };
-            trend.unfreed = unfreed;
+        self.owners.resize(entries.len(), Default::default());
+        for ((series, is_growing), entry) in self.owners.iter_mut().zip(entries) {
+            series.push(frame, entry.stats.live_bytes as u64);
+            *is_growing = frame >= FIRST_JUDGED_FRAME
+                && Floors::of(series, frame, 0.0).steady_growth(LEAST_BYTES).is_some();
         }
     }
 
     pub(super) fn is_growing(&self, position: usize) -> bool {
-        self.owners.get(position).is_some_and(|trend| trend.rises >= SUSPICIOUS_RISES)
+        self.owners.get(position).is_some_and(|&(_, is_growing)| is_growing)
     }
 
     /// The deepest budget that is growing.

@@ -12,7 +12,7 @@ use super::record::{Header, Record, parse, type_at_a_glance};
 use crate::failure::Failure;
 use crate::progress::Progress;
 
-const NEWEST_VERSION: u64 = 2;
+const NEWEST_VERSION: u64 = 3;
 const MAX_LINE_BYTES: usize = 6 << 20;
 
 /// A profile that can be read more than once.
@@ -200,7 +200,7 @@ impl Lines {
 
     fn foreign(&self) -> Failure {
         self.fault(
-            r#"not a profile: it must start with {"format":"spawnpool-profile","version":2}"#,
+            r#"not a profile: it must start with {"format":"spawnpool-profile","version":3}"#,
         )
     }
 }

@@ -3,36 +3,47 @@
 mod code;
 mod events;
 mod lines;
+mod owner;
 mod packed;
 mod paths;
 mod processes;
 mod reader;
 mod record;
+mod resident;
 mod series;
+mod sizes;
 mod timeline;
 mod version_1;
+mod writers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use code::{Code, Module, Named, Place};
+pub(crate) use code::{Code, Inside, Module, Named, Place};
 pub(crate) use events::{Listener, Moment, Origin, Sample};
 pub(crate) use lines::Source;
+pub(crate) use owner::Owner;
 use packed::each_row;
 pub(crate) use paths::Most;
 use paths::Paths;
 use processes::Processes;
 pub(crate) use processes::{Process, WHY_NOT_RECORDED};
 pub(crate) use reader::Reader;
-use record::{Record, Row, RunMarks};
+use record::{OwnerSample, Record, Row, RunMarks};
+pub(crate) use resident::{Part, Reading, Readings};
 pub(crate) use series::Series;
+pub(crate) use sizes::{Runs, Sizes, fits};
 pub(crate) use timeline::Column;
 use timeline::Timeline;
 use version_1::ListedSites;
 pub(crate) use version_1::Site;
+pub(crate) use writers::HOST_NAME;
+use writers::Writers;
 
+/// Those of one writer.
 const MAX_OWNERS: usize = 20_000;
+const MAX_MARKS: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 const MAX_NAME_BYTES: usize = 64 << 20;
 const MAX_SHAPES: usize = 1 << 20;
@@ -48,13 +59,38 @@ pub(crate) enum Kind {
     ObjectPool,
     Arena,
     Heap,
+    /// These two are only the sources of lines.
+    #[serde(skip_deserializing)]
+    Mapping,
+    #[serde(skip_deserializing)]
+    Stack,
 }
 
 impl Kind {
+    /// The part of the resident size that its lines are in, if they are outside all budgets.
+    pub(crate) fn unowned_part(self) -> Option<Part> {
+        match self {
+            Self::Mapping => Some(Part::OtherMappings),
+            Self::Stack => Some(Part::Stacks),
+            _ => None,
+        }
+    }
+
+    /// Whether the lines of this source can be what makes a part grow.
+    pub(crate) fn is_in(self, part: Part) -> bool {
+        match part {
+            Part::HeapLive => self == Self::Heap,
+            Part::PoolsLive => matches!(self, Self::Pool | Self::ObjectPool | Self::Arena),
+            Part::OtherMappings | Part::CodeAndFiles => self == Self::Mapping,
+            Part::Stacks => self == Self::Stack,
+            Part::HeapFree | Part::PoolsSpare | Part::Recorder => false,
+        }
+    }
+
     /// What follows a name.
     pub(crate) fn tag(self) -> &'static str {
         match self {
-            Self::Budget | Self::Heap => "",
+            Self::Budget | Self::Heap | Self::Mapping | Self::Stack => "",
             Self::Pool => " [pool]",
             Self::ObjectPool => " [objects]",
             Self::Arena => " [arena]",
@@ -72,6 +108,8 @@ pub(crate) struct Profile {
     pub(crate) frames: u64,
     /// The game ended normally.
     pub(crate) is_complete: bool,
+    /// What it exited with.
+    pub(crate) status: i32,
     /// It had no room for some owners.
     pub(crate) is_full: bool,
     name_bytes: usize,
@@ -87,8 +125,25 @@ pub(crate) struct Profile {
     pub(crate) by_time: Timeline,
     pub(crate) peak: MarkedPeak,
     pub(crate) lost_events: u64,
+    pub(crate) resident: Readings,
+    pub(crate) marks: Vec<Mark>,
+    /// From thread 1 on: its writer and its name. One writer's threads of one name are one thread.
+    pub(crate) threads: Vec<(usize, String)>,
+    thread_numbers: HashMap<(usize, String), u32>,
+    writers: Writers,
     /// The live bytes and the allocs of the owners at the top.
     totals: [u64; 2],
+    /// Those that `by_time` has.
+    timed_allocs: u64,
+}
+
+/// A moment that the game has named.
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Mark {
+    pub(crate) name: String,
+    pub(crate) frame: u64,
+    pub(crate) ms: u64,
+    pub(crate) live_bytes: u64,
 }
 
 /// The run's peak, as the game counted it.
@@ -98,73 +153,6 @@ pub(crate) struct MarkedPeak {
     pub(crate) frame: u64,
     /// What each path had, with those below it.
     pub(crate) shares: BTreeMap<usize, u64>,
-}
-
-pub(crate) struct Owner {
-    pub(crate) path: Vec<String>,
-    pub(crate) kind: Kind,
-    /// As last written, but with the highest peak, busiest frame, `count` and `count_ever_over`, and
-    /// the limit that goes with that count.
-    pub(crate) row: Row,
-    /// Its allocations before the first frame ended.
-    pub(crate) start_up_allocs: u64,
-    live_by_frame: Series,
-    live_by_time: Series,
-}
-
-/// The most values of each size and alignment that one allocator of a name has held.
-#[derive(Clone, Default)]
-pub(crate) struct Sizes {
-    pub(crate) classes: Vec<u64>,
-    /// In chunks and in runs together.
-    pub(crate) peaks: BTreeMap<(u64, u64), u64>,
-    pub(crate) runs: Runs,
-}
-
-/// The same for a pool's shares.
-#[derive(Clone, Default)]
-pub(crate) struct Runs {
-    pub(crate) peaks: BTreeMap<(u64, u64), u64>,
-    pub(crate) shares: u64,
-    /// How many shares had a peak of over this many bytes.
-    pub(crate) over: BTreeMap<u64, u64>,
-    pub(crate) further: u64,
-}
-
-impl Sizes {
-    /// The mark of the values that were not in runs.
-    pub(crate) fn in_chunks(&self, shape: (u64, u64)) -> u64 {
-        let [all, in_runs] = [&self.peaks, &self.runs.peaks]
-            .map(|peaks| peaks.get(&shape).map_or(0, |&count| count));
-        all.saturating_sub(in_runs)
-    }
-
-    pub(crate) fn raise(&mut self, shape: (u64, u64), in_chunks: u64, in_runs: u64) {
-        let in_chunks = in_chunks.max(self.in_chunks(shape));
-        let in_runs = in_runs.max(self.runs.peaks.get(&shape).map_or(0, |&count| count));
-        self.peaks.insert(shape, in_chunks.saturating_add(in_runs));
-        self.runs.peaks.extend((in_runs > 0).then_some((shape, in_runs)));
-    }
-}
-
-impl Runs {
-    pub(crate) fn raise(
-        &mut self,
-        shares: u64,
-        further: u64,
-        over: impl Iterator<Item = (u64, u64)>,
-    ) {
-        (self.shares, self.further) = (self.shares.max(shares), self.further.max(further));
-        for (bytes, count) in over {
-            let peak = self.over.entry(bytes).or_default();
-            *peak = count.max(*peak);
-        }
-    }
-}
-
-/// Whether a chunk of this class can hold such a value.
-pub(crate) fn fits(class: u64, (size, align): (u64, u64)) -> bool {
-    size <= class && align <= 1 << (class | 64).trailing_zeros()
 }
 
 impl Profile {
@@ -183,11 +171,40 @@ impl Profile {
         if self.runs_by_frames() { self.frames } else { self.milliseconds }
     }
 
+    /// By the same clock.
+    pub(crate) fn time_of(&self, moment: Moment) -> u64 {
+        if self.runs_by_frames() { moment.frame } else { moment.ms }
+    }
+
     pub(crate) fn live_bytes<'a>(&'a self, owner: &'a Owner) -> &'a Series {
-        match self.path_of(owner).filter(|_| owner.kind == Kind::Budget) {
+        match self.windows_of(owner) {
             _ if !self.runs_by_frames() => &owner.live_by_time,
-            Some(path) => &self.paths.all[path].live_by_frame,
+            Some(path) => &path.live_by_frame,
             None => &owner.live_by_frame,
+        }
+    }
+
+    /// A budget has none if only its host marks frames.
+    pub(crate) fn windows_of(&self, owner: &Owner) -> Option<&paths::Path> {
+        let path = &self.paths.all[self.path_of(owner)?];
+        (!path.live_by_frame.is_empty()).then_some(path)
+    }
+
+    pub(crate) fn resident_bytes(&self, part: Part) -> &Series {
+        let Readings { by_frame, by_time, .. } = &self.resident;
+        &(if self.runs_by_frames() { by_frame } else { by_time })[part as usize]
+    }
+
+    /// Those of all owners, as last written.
+    pub(crate) fn last_live_bytes(&self) -> u64 {
+        self.totals[0]
+    }
+
+    /// That of its budget, pool or arena, or else of its part of the resident size.
+    pub(crate) fn owner_name(&self, origin: Origin) -> String {
+        match origin.source.unowned_part() {
+            Some(part) => part.as_owner(),
+            None => self.paths.name(origin.path as usize),
         }
     }
 
@@ -214,34 +231,46 @@ impl Profile {
                 self.add_sizes(kind, name, classes, peaks, runs)?
             }
             Record::Sites { sites } => self.sites.replace(sites, self.milliseconds),
-            Record::Sample { ms, frame, last, full, highest, lost, rows } => {
-                if ms < self.milliseconds || frame < self.frames && self.by_frame.end() == 0 {
-                    return Err("this sample is earlier than the one before it".into());
-                }
-                (self.milliseconds, self.frames, self.is_complete) =
-                    (ms, frame.max(self.frames), last);
-                self.samples += 1;
-                (self.is_full, self.lost_events) = (self.is_full || full, lost);
-                self.add_rows(rows, highest)?;
+            Record::Sample(sample) => self.add_sample(sample)?,
+            Record::Path { id, parent, kind, name } => {
+                self.paths.add(&mut self.writers, (id, parent), kind, name)?
             }
-            Record::Path { id, parent, kind, name } => self.paths.add(id, parent, kind, name)?,
-            Record::Module { id, module } => self.code.add_module(id, module)?,
+            Record::Module { id, module } => {
+                self.code.add_module(self.writers.current, id, module)?
+            }
             Record::Names { calls } => self.code.stored_names.extend(calls),
-            Record::Stacks { data } => each_row(&data, |row| self.code.add_node(row))?,
-            Record::Windows { data } => each_row(&data, |row| self.paths.add_window(row))?,
+            Record::Stacks { data } => {
+                each_row(&data, |row| self.code.add_node(&mut self.writers, row))?
+            }
+            Record::Windows { data } => {
+                each_row(&data, |row| self.paths.add_window(&mut self.writers, row))?
+            }
             Record::Frames { data } => {
                 each_row(&data, |row| (self.by_frame.add_frame(row), Ok(())).1)?;
                 self.frames = self.frames.max(self.by_frame.end());
             }
             Record::StartUp { data } => each_row(&data, |[path, allocs]| {
-                self.paths.known(path).map(|path| self.paths.all[path].start_up_allocs = allocs)
+                self.writers
+                    .current()
+                    .path(path)
+                    .map(|path| self.paths.all[path].start_up_allocs = allocs)
             })?,
-            Record::Peak { bytes, frame } => {
-                self.peak = MarkedPeak { bytes, frame, shares: BTreeMap::new() }
-            }
+            Record::Peak { bytes, frame } => self.add_peak(bytes, frame),
             Record::PeakShares { data } => each_row(&data, |[path, bytes]| {
-                self.paths.known(path).map(|path| _ = self.peak.shares.insert(path, bytes))
+                self.writers
+                    .current()
+                    .path(path)
+                    .map(|path| _ = self.peak.shares.insert(path, bytes))
             })?,
+            Record::Resident(reading) => self.resident.add(reading)?,
+            Record::Mark(_) if self.marks.len() == MAX_MARKS => {
+                return Err(format!("there are over {MAX_MARKS} marks"));
+            }
+            Record::Mark(mark) => {
+                self.name_bytes += mark.name.len();
+                self.marks.push(mark);
+            }
+            Record::Thread { name } => self.add_thread(name),
             Record::Process(_) | Record::Events { .. } => {}
         }
         self.upgrade();
@@ -257,11 +286,56 @@ impl Profile {
         }
     }
 
-    fn add_rows(&mut self, rows: Vec<Row>, highest: u64) -> Result<(), String> {
-        let allocs_before = self.totals[1];
+    fn add_thread(&mut self, name: String) {
+        let key = (self.writers.current, name);
+        let number = *self.thread_numbers.entry(key).or_insert_with_key(|key| {
+            self.name_bytes += key.1.len() + size_of_val(key);
+            self.threads.push(key.clone());
+            self.threads.len() as u32
+        });
+        self.writers.current().threads.push(number);
+    }
+
+    /// Each writer has the whole process's peak, and follows it with its own shares.
+    fn add_peak(&mut self, bytes: u64, frame: u64) {
+        self.writers.current().peak_bytes = bytes;
+        let Writers { all, current, .. } = &self.writers;
+        let is_outdated =
+            |at: usize| at == *current || all[at].has_ended && all[at].peak_bytes < bytes;
+        self.peak.shares.retain(|&path, _| !is_outdated(self.paths.all[path].writer));
+        if bytes >= self.peak.bytes {
+            (self.peak.bytes, self.peak.frame) = (bytes, frame);
+        }
+    }
+
+    fn add_sample(&mut self, sample: OwnerSample) -> Result<(), String> {
+        let OwnerSample { ms, frame, last, status, full, highest, lost, rows } = sample;
+        let (is_host, writer) = (self.writers.is_at_host(), self.writers.current());
+        let ms = ms.saturating_add(writer.start_ms);
+        if ms < writer.ms || frame < self.frames && self.by_frame.end() == 0 && is_host {
+            return Err("this sample is earlier than the one before it".into());
+        }
+        self.lost_events = self.lost_events.saturating_add(lost.saturating_sub(writer.lost_events));
+        (writer.ms, writer.has_ended, writer.lost_events) = (ms, last, lost);
+        self.is_full |= full;
+        if !is_host {
+            return self.add_rows(rows, ms, frame.max(self.frames));
+        }
+        (self.milliseconds, self.frames) = (ms, frame.max(self.frames));
+        (self.is_complete, self.status) = (last, status);
+        self.samples += 1;
+        self.add_rows(rows, ms, self.frames)?;
+        let [live_bytes, allocs] = self.totals;
+        let allocs = allocs.saturating_sub(std::mem::replace(&mut self.timed_allocs, allocs));
+        self.by_time.add_stretch(ms, live_bytes, highest, allocs);
+        Ok(())
+    }
+
+    fn add_rows(&mut self, rows: Vec<Row>, ms: u64, frame: u64) -> Result<(), String> {
         for row in rows {
             let unknown = || format!("owner {} has not been introduced", row.id);
-            let owner = self.owners.get_mut(row.id).ok_or_else(unknown)?;
+            let owner =
+                &mut self.owners[*self.writers.current().owners.get(row.id).ok_or_else(unknown)?];
             if owner.path.len() == 1 {
                 let changes =
                     [(owner.row.live_bytes, row.live_bytes), (owner.row.allocs, row.allocs)];
@@ -269,26 +343,22 @@ impl Profile {
                     *total = total.wrapping_sub(old).wrapping_add(new);
                 }
             }
-            owner.update(row, self.milliseconds, self.frames);
+            owner.update(row, ms, frame);
         }
-        let [live_bytes, allocs] = self.totals;
-        self.by_time.add_stretch(
-            self.milliseconds,
-            live_bytes,
-            highest,
-            allocs.saturating_sub(allocs_before),
-        );
         Ok(())
     }
 
-    fn add_owner(&mut self, id: usize, kind: Kind, path: Vec<String>) -> Result<(), String> {
-        if id != self.owners.len() {
-            return Err(format!("expected owner {}, found {id}", self.owners.len()));
+    fn add_owner(&mut self, id: usize, kind: Kind, mut path: Vec<String>) -> Result<(), String> {
+        let expected = self.writers.current().owners.len();
+        if id != expected {
+            return Err(format!("expected owner {expected}, found {id}"));
         } else if id == MAX_OWNERS {
             return Err(format!("there are over {MAX_OWNERS} owners"));
         } else if !(1..=MAX_DEPTH).contains(&path.len()) {
             return Err(format!("a path needs 1 to {MAX_DEPTH} names, found {}", path.len()));
         }
+        path[0] = self.writers.name_at_top(std::mem::take(&mut path[0]));
+        self.writers.current().owners.push(self.owners.len());
         self.name_bytes += path.iter().map(String::len).sum::<usize>();
         let (row, live_by_frame, live_by_time) = Default::default();
         self.owners.push(Owner {
@@ -313,6 +383,8 @@ impl Profile {
         if classes.len() > MAX_CLASSES || !classes.is_sorted() {
             return Err(format!("classes must ascend, and be at most {MAX_CLASSES}"));
         }
+        let is_a_hosts = self.writers.is_at_host() && self.writer_count() > 1;
+        let name = if is_a_hosts { HOST_NAME.into() } else { name };
         let sizes = self.sizes.entry((kind, name)).or_insert_with_key(|(_, name)| {
             self.name_bytes += name.len() + size_of::<(String, Sizes)>();
             Sizes::default()
@@ -331,33 +403,5 @@ impl Profile {
         sizes.runs.raise(runs.shares, runs.further, runs.over.into_iter());
         self.shapes += sizes.peaks.len() + sizes.runs.over.len();
         Ok(())
-    }
-}
-
-impl Owner {
-    fn update(&mut self, row: Row, ms: u64, frame: u64) {
-        self.live_by_frame.push(frame, row.live_bytes);
-        self.live_by_time.push(ms, row.live_bytes);
-        if frame <= 1 {
-            self.start_up_allocs = row.allocs;
-        }
-        let old = self.row;
-        self.row = Row {
-            peak_bytes: row.peak_bytes.max(old.peak_bytes),
-            busiest_frame: row.busiest_frame.max(old.busiest_frame),
-            count: row.count.max(old.count),
-            count_ever_over: row.count_ever_over.max(old.count_ever_over),
-            limit: if row.count < old.count { old.limit } else { row.limit },
-            ..row
-        };
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.path.last().expect("a path is not empty")
-    }
-
-    /// The names that lead to the budget that it is, or is in.
-    pub(crate) fn budget(&self) -> &[String] {
-        &self.path[..self.path.len() - usize::from(self.kind != Kind::Budget)]
     }
 }

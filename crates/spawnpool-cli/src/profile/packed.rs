@@ -11,6 +11,10 @@ impl<'a> Numbers<'a> {
         self.0.len() > 0
     }
 
+    pub(super) fn digits_left(&self) -> usize {
+        self.0.len()
+    }
+
     #[inline]
     pub(super) fn next(&mut self) -> Result<u64, String> {
         let mut number = 0;

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use super::writers::Writers;
 use super::{Kind, MAX_DEPTH, Series};
 
-const MAX_PATHS: usize = 1 << 15;
+const MAX_PATHS: usize = 1 << 16;
 
 /// The most of something in one frame.
 #[derive(Clone, Copy, Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Path {
     pub(crate) kind: Kind,
     pub(crate) name: String,
     depth: usize,
+    pub(crate) writer: usize,
     /// For a budget, from its windows.
     pub(crate) live_by_frame: Series,
     pub(crate) allocs: u64,
@@ -31,11 +33,10 @@ pub(crate) struct Paths {
     pub(crate) all: Vec<Path>,
     children: HashMap<(usize, Kind, String), usize>,
     pub(crate) windows: u64,
-    last_window: u64,
 }
 
 impl Path {
-    fn new(parent: usize, kind: Kind, name: String, depth: usize) -> Self {
+    fn new(parent: usize, kind: Kind, name: String, depth: usize, writer: usize) -> Self {
         let (live_by_frame, allocs, most_allocs, most_heap_bytes, start_up_allocs) =
             Default::default();
         Self {
@@ -43,6 +44,7 @@ impl Path {
             kind,
             name,
             depth,
+            writer,
             live_by_frame,
             allocs,
             most_allocs,
@@ -54,39 +56,48 @@ impl Path {
 
 impl Default for Paths {
     fn default() -> Self {
-        let all = vec![Path::new(0, Kind::Budget, String::new(), 0)];
-        Self { all, children: HashMap::new(), windows: 0, last_window: 0 }
+        let all = vec![Path::new(0, Kind::Budget, String::new(), 0, 0)];
+        Self { all, children: HashMap::new(), windows: 0 }
     }
 }
 
 impl Paths {
     pub(super) fn add(
         &mut self,
-        id: usize,
-        parent: u64,
+        writers: &mut Writers,
+        (own_id, parent): (usize, u64),
         kind: Kind,
         name: String,
     ) -> Result<(), String> {
-        let parent = self.known(parent)?;
+        let (id, expected) = (self.all.len(), writers.current().paths.len() + 1);
+        let parent = writers.current().path(parent)?;
         let depth = self.all[parent].depth + 1;
-        if id != self.all.len() {
-            return Err(format!("expected path {}, found {id}", self.all.len()));
+        if own_id != expected {
+            return Err(format!("expected path {expected}, found {own_id}"));
         } else if id == MAX_PATHS || depth > MAX_DEPTH || name.len() > 1600 {
             return Err(format!(
                 "there may be {MAX_PATHS} paths, of {MAX_DEPTH} names of 1600 bytes"
             ));
         }
+        let name = if parent == 0 { writers.name_at_top(name) } else { name };
+        writers.current().paths.push(id as u32);
         self.children.insert((parent, kind, name.clone()), id);
-        self.all.push(Path::new(parent, kind, name, depth));
+        self.all.push(Path::new(parent, kind, name, depth, writers.current));
         Ok(())
     }
 
-    pub(super) fn known(&self, id: u64) -> Result<usize, String> {
-        let known = usize::try_from(id).ok().filter(|&id| id < self.all.len());
-        known.ok_or_else(|| format!("path {id} has not been introduced"))
+    pub(super) fn rename_tops(&mut self, name: &str) {
+        for (id, top) in self.all.iter_mut().enumerate().filter(|(_, path)| path.depth == 1) {
+            self.children.remove(&(0, top.kind, std::mem::replace(&mut top.name, name.into())));
+            self.children.insert((0, top.kind, name.into()), id);
+        }
     }
 
-    pub(super) fn add_window(&mut self, row: [u64; 9]) -> Result<(), String> {
+    pub(super) fn add_window(
+        &mut self,
+        writers: &mut Writers,
+        row: [u64; 9],
+    ) -> Result<(), String> {
         let [
             end,
             path,
@@ -98,11 +109,12 @@ impl Paths {
             most_bytes,
             bytes_age,
         ] = row;
-        if end < self.last_window {
+        let before = std::mem::replace(&mut writers.current().window, end);
+        if end < before {
             return Err("this window is earlier than the one before it".into());
         }
-        self.windows += u64::from(std::mem::replace(&mut self.last_window, end) != end);
-        let path = self.known(path).map(|path| &mut self.all[path])?;
+        self.windows += u64::from(before != end && writers.is_at_host());
+        let path = &mut self.all[writers.current().path(path)?];
         path.live_by_frame.push(end, lowest);
         path.live_by_frame.push(end, lowest.saturating_add(above_lowest));
         path.allocs = path.allocs.saturating_add(allocs);

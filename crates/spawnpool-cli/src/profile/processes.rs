@@ -24,14 +24,43 @@ pub(crate) struct Process {
     pub(crate) pid: Option<u64>,
     pub(crate) name: String,
     pub(crate) command: Vec<String>,
-    /// `malloc`, or `budgets` for a program that links the library.
+    /// `malloc` under `run`, `budgets` for a program that links the library, or `both`.
     pub(crate) part: String,
     pub(crate) peak_bytes: u64,
     pub(crate) allocs: u64,
     pub(crate) frames: u64,
+    /// Which copy of the library wrote the line, and when that began.
+    #[serde(skip_serializing)]
+    pub(super) guest: u64,
+    #[serde(skip_serializing)]
+    pub(super) guest_ms: u64,
+    #[serde(skip)]
+    allocs_by_writer: HashMap<u64, u64>,
 }
 
 impl Process {
+    fn update(&mut self, line: &Self) {
+        (self.peak_bytes, self.frames) =
+            (self.peak_bytes.max(line.peak_bytes), self.frames.max(line.frames));
+        let before = self.allocs_by_writer.entry(line.guest).or_default();
+        self.allocs = self.allocs.saturating_add(line.allocs.saturating_sub(*before));
+        *before = line.allocs.max(*before);
+        if line.guest != 0 {
+            self.part = "both".into();
+        }
+    }
+
+    /// Whether `--process` may call it this.
+    fn answers_to(&self, word: &str) -> bool {
+        let pid = self.pid.unwrap_or(0).to_string();
+        let is_its_part = |part| {
+            part == self.part || self.part == "both" && ["malloc", "budgets"].contains(&part)
+        };
+        word == self.name
+            || word == pid
+            || word.split_once(':').is_some_and(|(id, part)| id == pid && is_its_part(part))
+    }
+
     pub(crate) fn weight(&self) -> u64 {
         self.peak_bytes.saturating_add(self.allocs.saturating_mul(BYTES_FOR_A_CALL))
     }
@@ -81,9 +110,7 @@ impl Processes {
     pub(super) fn add(&mut self, mut line: Process) {
         self.current = Some(line.id);
         if let Some(&at) = self.positions.get(&line.id) {
-            let known = &mut self.all[at];
-            (known.peak_bytes, known.allocs, known.frames) =
-                (line.peak_bytes, line.allocs, line.frames);
+            self.all[at].update(&line);
         } else if line.pid.is_some() {
             if self.all.len() == MAX_PROCESSES {
                 self.forget_the_lesser();
@@ -93,7 +120,9 @@ impl Processes {
             line.command.truncate(32);
             let texts = line.command.iter_mut().chain([&mut line.name, &mut line.part]);
             texts.for_each(|text| *text = text.chars().take(400).collect());
-            self.all.push(line);
+            let mut process = Process { allocs: 0, ..line.clone() };
+            process.update(&line);
+            self.all.push(process);
         }
     }
 
@@ -113,12 +142,10 @@ impl Processes {
     /// The id of the one that matters, among those of this name, process id or key.
     ///
     /// That is one with frames, and then the heaviest. A later one must be clearly heavier, since the
-    /// child of a `fork` starts with its parent's figures. A process's own budgets beat its `malloc`.
+    /// child of a `fork` starts with its parent's figures. Version 2 has a process's own
+    /// budgets apart from its `malloc`, and they win.
     pub(crate) fn best(&self, wanted: Option<&str>) -> Result<Option<u64>, String> {
-        let is_wanted = |process: &&Process| {
-            let words = [process.name.clone(), process.pid.unwrap_or(0).to_string(), process.key()];
-            wanted.is_none_or(|wanted| words.iter().any(|word| word == wanted))
-        };
+        let is_wanted = |process: &&Process| wanted.is_none_or(|word| process.answers_to(word));
         let candidates = || self.all.iter().filter(is_wanted);
         let rank = |process: &Process, factor: f64| {
             (process.frames >= 30, process.weight() as f64 * factor)

@@ -26,7 +26,13 @@ impl Sink for Profile {
 
     fn add(&mut self, record: Record) -> Result<(), String> {
         match record {
-            Record::Process(line) => self.processes.add(line),
+            Record::Process(line) => {
+                let (guest, start_ms) = (line.guest, line.guest_ms);
+                self.processes.add(line);
+                if self.processes.is_at_chosen() {
+                    return self.begin_write(guest, start_ms);
+                }
+            }
             record if self.processes.is_at_chosen() => return self.add_record(record),
             _ => {}
         }

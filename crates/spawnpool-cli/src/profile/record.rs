@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::code::{Call, Module, Named};
-use super::{Kind, Process, Site};
+use super::{Kind, Mark, Process, Reading, Site};
 
 #[derive(Deserialize)]
 pub(super) struct Header {
@@ -41,19 +41,7 @@ pub(super) enum Record {
     Sites {
         sites: Vec<Site>,
     },
-    Sample {
-        ms: u64,
-        frame: u64,
-        last: bool,
-        #[serde(default)]
-        full: bool,
-        /// The most live bytes since the sample before.
-        #[serde(default)]
-        highest: u64,
-        #[serde(default)]
-        lost: u64,
-        rows: Vec<Row>,
-    },
+    Sample(OwnerSample),
     // From version 2 on.
     Process(Process),
     Path {
@@ -92,6 +80,29 @@ pub(super) enum Record {
     StartUp {
         data: String,
     },
+    // From version 3 on.
+    Resident(Reading),
+    Mark(Mark),
+    Thread {
+        name: String,
+    },
+}
+
+#[derive(Deserialize)]
+pub(super) struct OwnerSample {
+    pub(super) ms: u64,
+    pub(super) frame: u64,
+    pub(super) last: bool,
+    #[serde(default)]
+    pub(super) status: i32,
+    #[serde(default)]
+    pub(super) full: bool,
+    /// The most live bytes since the sample before.
+    #[serde(default)]
+    pub(super) highest: u64,
+    #[serde(default)]
+    pub(super) lost: u64,
+    pub(super) rows: Vec<Row>,
 }
 
 /// In the file it is an array, in this order.
@@ -110,6 +121,13 @@ pub(crate) struct Row {
     pub(crate) count_over_limit: u64,
     pub(crate) count_ever_over: u64,
     pub(crate) limit: Option<u64>,
+    /// Of the sibling with the highest peak.
+    #[serde(default)]
+    pub(crate) largest_peak: Option<u64>,
+    #[serde(default)]
+    pub(crate) largest_user_data: u64,
+    #[serde(default)]
+    pub(crate) largest_index: Option<u64>,
 }
 
 /// The type of a line that is as the library writes it, and seems whole. Any other has to be parsed.

@@ -5,7 +5,7 @@ use std::ops::Range;
 const MAX_POINTS: u64 = 256;
 
 /// It holds its value from each point to the next, and is 0 before the first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Series {
     points: Vec<Point>,
     /// Points whose times agree above this bit are merged.
@@ -45,8 +45,13 @@ impl Series {
     }
 
     pub(crate) fn lowest_in(&self, times: Range<u64>) -> u64 {
-        let within = self.points.iter().filter(|point| times.contains(&point.time));
+        let later = &self.points[self.points.partition_point(|point| point.time < times.start)..];
+        let within = later.iter().take_while(|point| point.time < times.end);
         within.map(|point| point.lowest).fold(self.before(times.start), u64::min)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.points.is_empty()
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = (u64, u64)> {

@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Serialize;
 
 use super::folded::{View, values};
+use crate::answers::Analysis;
 use crate::answers::spikes::Spike;
-use crate::answers::{Analysis, SampledSites};
 use crate::failure::Failure;
-use crate::profile::{Listener, Moment, Origin, Profile, Sample, Source};
+use crate::profile::{Listener, Moment, Origin, Sample, Source};
 use crate::units;
 
 const MOST_COLUMNS: usize = 20_000;
@@ -38,29 +38,32 @@ pub(super) struct Explored {
     cells: Vec<Vec<i64>>,
 }
 
-struct Slicer<'a> {
-    profile: &'a Profile,
-    sites: &'a mut SampledSites,
+struct Slicer<'a, 'p> {
+    analysis: &'a mut Analysis<'p>,
     shown: &'a [usize],
     borders: &'a [u64],
     now: Moment,
     cells: Vec<HashMap<usize, [f64; 4], foldhash::fast::RandomState>>,
 }
 
-impl Slicer<'_> {
-    fn cell(&mut self, moment: Moment, sample: &Sample) -> &mut [f64; 4] {
-        let time = if self.profile.frames > 0 { moment.frame } else { moment.ms };
-        let slice =
-            self.borders.partition_point(|&border| border <= time).clamp(1, self.cells.len()) - 1;
-        self.cells[slice]
-            .entry(self.shown.get(sample.site as usize).copied().unwrap_or(0))
-            .or_default()
+impl Slicer<'_, '_> {
+    fn add(&mut self, moment: Moment, (site, thread): (u32, u32), amounts: [f64; 4]) {
+        if self.analysis.passes_filter(site, thread) {
+            let time = if self.analysis.profile.frames > 0 { moment.frame } else { moment.ms };
+            let slice =
+                self.borders.partition_point(|&border| border <= time).clamp(1, self.cells.len())
+                    - 1;
+            let cell = self.cells[slice]
+                .entry(self.shown.get(site as usize).copied().unwrap_or(0))
+                .or_default();
+            cell.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount);
+        }
     }
 }
 
-impl Listener for Slicer<'_> {
+impl Listener for Slicer<'_, '_> {
     fn site_of(&mut self, origin: Origin) -> u32 {
-        self.sites.number_of(origin)
+        self.analysis.site_of(origin)
     }
 
     fn advance_to(&mut self, now: Moment) {
@@ -68,24 +71,35 @@ impl Listener for Slicer<'_> {
     }
 
     fn allocated(&mut self, sample: &Sample) {
-        let [calls, bytes, _, change] = self.cell(self.now, sample);
-        (*calls, *bytes, *change) =
-            (*calls + sample.calls(), *bytes + sample.bytes(), *change + sample.bytes());
+        self.add(
+            self.now,
+            (sample.site, sample.thread),
+            [sample.calls(), sample.bytes(), 0.0, sample.bytes()],
+        );
     }
 
     fn freed(&mut self, sample: &Sample) {
-        self.cell(self.now, sample)[3] -= sample.bytes();
-        if Analysis::is_temporary(self.profile, sample.born, self.now) {
-            self.cell(sample.born, sample)[2] += sample.calls();
+        self.add(self.now, (sample.site, sample.thread), [0.0, 0.0, 0.0, -sample.bytes()]);
+        if Analysis::is_temporary(self.analysis.profile, sample.born, self.now) {
+            self.add(sample.born, (sample.site, sample.thread), [0.0, 0.0, sample.calls(), 0.0]);
         }
+    }
+
+    fn mapped(&mut self, site: u32, thread: u32, bytes: f64) {
+        self.add(self.now, (site, thread), [0.0, 0.0, 0.0, bytes]);
     }
 }
 
 /// The sites that count most by any measure, or in a spike, and the largest site of the lines that do.
-fn kept_sites(analysis: &Analysis<'_>) -> BTreeSet<u32> {
-    let highest = analysis.tallies.iter().map(|tally| tally.highest.value).collect();
+fn kept_sites(analysis: &Analysis<'_>, spikes: &[Spike]) -> BTreeSet<u32> {
+    let highest = analysis
+        .tallies
+        .iter()
+        .map(|tally| tally.highest.value + tally.mapped_at_resident_peak)
+        .collect();
     let measures = [View::Allocs, View::Bytes, View::Peak].map(|view| values(analysis, view).0);
-    let mut kept = BTreeSet::from_iter(analysis.sites_of_interest(MOST_SITES / 20));
+    let in_spike = |spike: &Spike| analysis.sites_of_interest(spike.frame, MOST_SITES / 50);
+    let mut kept = BTreeSet::from_iter(spikes.iter().flat_map(in_spike));
     for measure in measures.into_iter().chain([highest]) {
         let mut sites = Vec::from_iter((0..).zip(measure));
         let lines = analysis.by_line(sites.iter().copied(), |&value| value);
@@ -107,7 +121,7 @@ impl Explored {
             (vec![("[other stacks]".to_owned(), String::new())], HashMap::new());
         let mut sites = vec![(vec![0], String::new(), 0)];
         let (mut shown, mut of_line) = (vec![0; analysis.sites.all.len()], HashMap::new());
-        for number in kept_sites(analysis) {
+        for number in kept_sites(analysis, spikes) {
             let (site, tree) = (&analysis.sites.all[number as usize], &analysis.sites.tree);
             let position = |place: u32| {
                 *positions.entry(place).or_insert_with(|| {
@@ -127,7 +141,7 @@ impl Explored {
                 sites.len() - 1
             });
             shown[number as usize] = sites.len();
-            sites.push((stack, units::text(&profile.paths.name(site.origin.path as usize)), 0));
+            sites.push((stack, units::text(&profile.owner_name(site.origin)), 0));
         }
         let (at_peak, rest) = values(analysis, View::Peak);
         for ((shown, site), bytes) in shown.iter_mut().zip(&analysis.sites.all).zip(at_peak) {
@@ -151,14 +165,7 @@ impl Explored {
         let borders =
             Vec::from_iter(BTreeSet::from_iter(even.chain(own).chain([0, 1, end, end + 1])));
         let (now, cells) = (Moment::default(), vec![HashMap::default(); borders.len() - 1]);
-        let mut slicer = Slicer {
-            profile,
-            sites: &mut analysis.sites,
-            shown: &shown,
-            borders: &borders,
-            now,
-            cells,
-        };
+        let mut slicer = Slicer { analysis, shown: &shown, borders: &borders, now, cells };
         profile.replay(source, &mut slicer)?;
         let flatten = |slice: HashMap<usize, [f64; 4], _>| {
             let mut cells = Vec::from_iter(slice);

@@ -3,11 +3,13 @@
 use super::answers::Answers;
 use super::summary::Summary;
 use crate::answers::Entry;
+use crate::answers::peak::Holder;
 use crate::answers::spikes::Measure;
-use crate::profile::{Process, Site, WHY_NOT_RECORDED};
-use crate::units::{self, bytes, count};
+use crate::answers::totals::Total;
+use crate::profile::{Kind, Part, Site};
+use crate::units::{self, bytes, count, percent};
 
-const MOST_FINDINGS: usize = 5;
+pub(super) const MOST_FINDINGS: usize = 5;
 const MOST_SHARES: usize = 6;
 
 pub(super) struct Section {
@@ -55,8 +57,10 @@ fn detail(finding: Finding) -> Finding {
     Finding { is_detail: true, ..finding }
 }
 
-fn percent(share: f64) -> String {
-    format!("{:.*}%", usize::from(share < 0.095), 100.0 * share)
+/// The first few, and then `rest`.
+pub(super) fn some_of(all: &[String], most: usize, rest: &str) -> String {
+    let shown = all.iter().take(most).map(String::as_str);
+    Vec::from_iter(shown.chain((all.len() > most).then_some(rest))).join(", ")
 }
 
 fn calls(all: u64, per_frame: Option<f64>) -> String {
@@ -70,54 +74,87 @@ fn signed_bytes(change: i64) -> String {
     format!("{}{}", if change < 0 { '-' } else { '+' }, bytes(change.unsigned_abs()))
 }
 
-/// Sentences about the recording itself.
-pub(super) fn preamble(summary: &Summary, answers: &Answers) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some(own) = answers.process.as_ref().filter(|_| answers.processes.len() > 1) {
-        let others = answers.processes.iter().filter(|other| other.id != own.id);
-        let mut others = Vec::from_iter(
-            others.map(|other| format!("{} {}", other.label(), bytes(other.peak_bytes))),
-        );
-        if others.len() > MOST_FINDINGS {
-            others[MOST_FINDINGS] = format!("and {} more", others.len() - MOST_FINDINGS);
-            others.truncate(MOST_FINDINGS + 1);
-        }
-        lines.push(format!(
-            "This is {}. --process chooses another: {}.",
-            own.label(),
-            others.join(", ")
-        ));
-    }
-    // A profile of version 1 has owners and no processes, and a shell that ends at once leaves neither.
-    let is_from_run = !answers.processes.is_empty() || summary.owners.is_empty();
-    if is_from_run && answers.processes.iter().all(Process::is_minor) {
-        lines.push(format!(
-            "No process took 4 MiB or showed a frame. If only launchers are here, and not the game, then {WHY_NOT_RECORDED}."
-        ));
-    }
-    lines.push(match (answers.sampling.samples, answers.sampling.exact) {
-        (0, _) if !summary.sites.is_empty() => {
-            "It has totals for its largest stacks, and no samples.".into()
-        }
-        (0, _) => "No stacks were sampled. A Rust game needs the `sites` feature for that.".into(),
-        (_, true) => "Every call was recorded, so the figures for stacks are exact.".into(),
-        (samples, _) => {
-            format!("The figures for stacks are estimates from {} samples.", count(samples))
-        }
+/// What goes with the table of the resident size.
+pub(super) fn resident(summary: &Summary) -> Vec<Section> {
+    let Some(resident) = &summary.resident else { return Vec::new() };
+    let matters = |holder: &&Holder| holder.bytes >= resident.peak.bytes / 200;
+    let mappings = resident.mappings.iter().filter(matters).take(MOST_FINDINGS).map(|holder| {
+        let what = if holder.entry.source == Kind::Stack { "of threads' stacks" } else { "mapped" };
+        with_stack(
+            format!("{} {what}", bytes(holder.bytes)),
+            &holder.entry.stack,
+            holder.entry.shared_calls + 2,
+        )
     });
-    if let lost @ 1.. = answers.sampling.lost_events {
-        lines.push(format!("{} events were lost while the writer was held up, so some stacks may seem to hold more or less than they did.", count(lost)));
+    let mut pins = Vec::from_iter(resident.pins.iter().take(MOST_FINDINGS).map(|pin| {
+        let (free, blocks) = (bytes(pin.pinned_bytes), count(pin.blocks));
+        at_line(
+            format!("{free} stay resident around {blocks} blocks of {}", bytes(pin.size)),
+            &pin.entry,
+        )
+    }));
+    if !pins.is_empty() {
+        pins.push(without_stack(
+            "They outlive the blocks that were allocated around them. Give them a pool of their own, or take the others from an arena.".into(),
+        ));
     }
-    lines
+    let all = [
+        ("Lines that mapped some of that", mappings.collect()),
+        ("Lines that pin the free heap", pins),
+    ];
+    let sections =
+        all.into_iter().map(|(title, findings)| Section { title: title.into(), findings });
+    sections.filter(|section| !section.findings.is_empty()).collect()
+}
+
+/// What goes with the table of owners.
+pub(super) fn siblings(summary: &Summary) -> Option<Section> {
+    let mut owners = Vec::from_iter(summary.owners.iter().filter_map(|owner| {
+        Some((owner.siblings.as_ref()?.largest_peak_bytes, owner.siblings_sentence()?))
+    }));
+    owners.sort_by_key(|&(largest, _)| std::cmp::Reverse(largest));
+    let findings = Vec::from_iter(
+        owners.into_iter().take(2 * MOST_FINDINGS).map(|owner| without_stack(owner.1)),
+    );
+    (!findings.is_empty()).then(|| Section { title: "The peaks of siblings".into(), findings })
+}
+
+fn totals(title: &str, totals: &[Total]) -> Option<Section> {
+    let mut findings = Vec::from_iter(totals.iter().take(MOST_SHARES).map(|total| {
+        let (name, held) = (units::short_text(&total.name), bytes(total.bytes_at_peak));
+        without_stack(format!(
+            "{name}: {held} at the peak, {}",
+            calls(total.calls, total.calls_per_frame)
+        ))
+    }));
+    findings.extend(left_out(totals.len().saturating_sub(MOST_SHARES), "are in `report --json`"));
+    (totals.len() > 1).then(|| Section { title: title.into(), findings })
+}
+
+fn left_out(more: usize, words: &str) -> Option<Finding> {
+    (more > 0).then(|| without_stack(format!("{more} more {words}")))
+}
+
+fn unfreed(answers: &Answers) -> Option<Section> {
+    let unfreed = answers.unfreed.as_ref().filter(|unfreed| !unfreed.stacks.is_empty())?;
+    let findings =
+        unfreed.stacks.iter().take(3).map(|line| at_line(bytes(line.bytes), &line.entry));
+    Some(Section {
+        title: format!("Unfreed at exit, {}", bytes(unfreed.bytes)),
+        findings: findings.collect(),
+    })
 }
 
 pub(super) fn sections(summary: &Summary, answers: &Answers) -> Vec<Section> {
     let all = [
         change(answers),
-        Some(peak(answers)),
+        Some(peak(summary, answers)),
+        totals("By module", &answers.modules),
+        totals("By thread", &answers.threads),
         sites(summary, answers, "Sites that held the most", |site| site.peak_bytes),
         sites(summary, answers, "Sites that churn the most", |site| site.allocated_bytes),
         Some(leaks(summary, answers)),
+        unfreed(answers),
         spikes(summary, answers),
         churn(answers),
         remedies(answers),
@@ -125,7 +162,7 @@ pub(super) fn sections(summary: &Summary, answers: &Answers) -> Vec<Section> {
     all.into_iter().flatten().collect()
 }
 
-fn peak(Answers { peak, .. }: &Answers) -> Section {
+fn peak(summary: &Summary, Answers { peak, change, only, .. }: &Answers) -> Section {
     let part = |amount: u64| {
         format!("{} ({})", bytes(amount), percent(amount as f64 / peak.bytes.max(1) as f64))
     };
@@ -160,8 +197,35 @@ fn peak(Answers { peak, .. }: &Answers) -> Section {
             .map(|&(amount, what)| format!("{} {what}", part(amount))),
     );
     findings.extend((!rest.is_empty()).then(|| without_stack(rest.join(", "))));
+    if change.is_none() && only.is_empty() {
+        findings.extend(other_peaks(summary, peak.bytes).into_iter().map(without_stack));
+    }
     let when = peak.frame.map_or(String::new(), |frame| format!(" in frame {frame}"));
     Section { title: format!("At the peak, {}{when}", bytes(peak.bytes)), findings }
+}
+
+/// Says why the figures above that are also called peaks differ from that of the live bytes.
+fn other_peaks(summary: &Summary, live: u64) -> Vec<String> {
+    let tops = summary.owners.iter().filter(|owner| owner.depth == 0);
+    let of_owners = tops.map(|owner| owner.peak_bytes).fold(0, u64::saturating_add);
+    let in_ram = summary.resident.as_ref().map(|resident| {
+        let known = &resident.peak.parts.known;
+        known[Part::HeapLive as usize].saturating_add(known[Part::PoolsLive as usize])
+    });
+    let owners = (of_owners.abs_diff(live) > live / 20).then(|| {
+        format!(
+            "These bytes were live at one moment. The owners' peaks come to {}, since each has its own moment, and a budget's counts what its pools have reserved.",
+            bytes(of_owners)
+        )
+    });
+    let resident = in_ram.filter(|in_ram| in_ram.abs_diff(live) > (live / 10).max(1 << 20)).map(|in_ram| {
+        let why = match in_ram < live {
+            true => "Pages that were never written are not resident, nor is what was charged by hand or came from another heap",
+            false => "The heap also has blocks that no budget was charged for",
+        };
+        format!("The resident peak had {} of live bytes. {why}, and the two peaks may be at different moments.", bytes(in_ram))
+    });
+    owners.into_iter().chain(resident).collect()
 }
 
 /// Samples say the same better, by the line.
@@ -211,7 +275,10 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
 
 fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
     let mut findings = Vec::new();
-    for spike in answers.spikes.iter().take(MOST_FINDINGS) {
+    let (all, mut shown) = (&answers.spikes, 0);
+    for group in all.listed.chunk_by(|a, b| a.group == b.group).take(MOST_FINDINGS) {
+        let spike = &group[0];
+        shown += spike.spikes_in_group;
         let (amount, usual) = match spike.measure {
             Measure::Calls => (format!("made {} calls", count(spike.amount)), count(spike.usual)),
             Measure::Bytes => (format!("took {}", bytes(spike.amount)), bytes(spike.usual)),
@@ -229,9 +296,17 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
                 &part.entry,
             ))
         }));
+        if let more @ 1.. = spike.spikes_in_group - 1 {
+            let frames = Vec::from_iter(group[1..].iter().map(|other| other.frame.to_string()));
+            let (cause, frames) = (
+                if spike.stacks.is_empty() { "with no line named" } else { "from that line" },
+                some_of(&frames, 5, "..."),
+            );
+            findings.push(detail(without_stack(format!("and {more} more {cause}: {frames}"))));
+        }
     }
-    findings
-        .extend(answers.spikes.is_empty().then(|| without_stack("No frame stands out.".into())));
+    findings.extend(left_out(all.listed.len() + all.left_out - shown, "spikes are left out"));
+    findings.extend(all.listed.is_empty().then(|| without_stack("No frame stands out.".into())));
     summary.can_judge_spikes.then(|| Section { title: "Frames that spiked".into(), findings })
 }
 
@@ -281,10 +356,18 @@ fn change(answers: &Answers) -> Option<Section> {
             .take(MOST_FINDINGS)
             .map(|line| at_line(signed_bytes(line.change_bytes), &line.entry)),
     );
-    Some(Section {
-        title: format!("What changed in frames {} to {}", change.from, change.to),
-        findings,
-    })
+    let named = |mark: &Option<String>| {
+        mark.as_ref().map(|name| format!("\"{}\"", units::short_text(name)))
+    };
+    let stretch = match [&change.from_mark, &change.to_mark].map(named) {
+        [None, None] => format!("in frames {} to {}", change.from, change.to),
+        [from, to] => {
+            let [from, to] = [(from, change.from), (to, change.to)]
+                .map(|(mark, frame)| mark.unwrap_or_else(|| format!("frame {frame}")));
+            format!("from {from} to {to}")
+        }
+    };
+    Some(Section { title: format!("What changed {stretch}"), findings })
 }
 
 pub(super) fn regressions(summary: &Summary) -> Option<Section> {

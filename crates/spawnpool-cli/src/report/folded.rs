@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use crate::answers::growth::Course;
 use crate::answers::{Analysis, peak};
 use crate::units;
 
@@ -29,10 +28,10 @@ const SHORT_RUN_MS: u64 = 100;
 /// What each site has in a view. The peak also has what is in no site.
 pub(super) fn values(analysis: &Analysis<'_>, view: View) -> (Vec<f64>, Vec<(&'static str, u64)>) {
     let profile = analysis.profile;
-    let is_by_checkpoints =
-        !analysis.frames.is_chosen && profile.frames < 2 && profile.milliseconds >= SHORT_RUN_MS;
+    let has_only_times =
+        !analysis.selection.is_chosen && profile.frames < 2 && profile.milliseconds >= SHORT_RUN_MS;
     let value = |tally: &crate::answers::Tally| match view {
-        View::Growth if is_by_checkpoints => Course::of(tally).growth(),
+        View::Growth if has_only_times => tally.growth_in_play(),
         View::Growth => tally.at_end.value - tally.at_start.value,
         View::End | View::Peak => tally.at_end.value,
         View::Bytes => tally.bytes,

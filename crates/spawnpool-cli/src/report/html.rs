@@ -49,14 +49,20 @@ pub(super) fn page(
             body {
                 h1 { "Memory of " (units::text(title)) }
                 p { (summary.headline()) }
-                @for line in findings::preamble(summary, answers) { p.note { (line) } }
+                @for line in super::preamble::sentences(summary, answers) { p.note { (line) } }
                 (alarms(summary))
+                @if let Some(resident) = &summary.resident {
+                    h2 { (resident.title()) }
+                    table #resident { @for row in resident.table() { tr { @for cell in row { td { (cell) } } } } }
+                }
+                @for part in &findings::resident(summary) { (section(part)) }
                 (explorer())
                 @for part in findings::sections(summary, answers).iter().chain(&findings::regressions(summary)) { (section(part)) }
                 h2 { "Live bytes by budget" }
                 (charts::timeline(profile))
                 h2 { "Owners" }
                 (tree(&summary.owners))
+                @if let Some(part) = findings::siblings(summary) { (section(&part)) }
                 @if !padding.is_empty() {
                     h2 { "Sizes against classes" }
                     p.note { "A bar is the most values of one size that were live at once. Each takes the next class, drawn as a line." }

@@ -1,150 +1,275 @@
-//! Tells steady growth from a level load, a cache that fills, and churn.
-//!
-//! A stretch of the run is cut into windows, and only the lowest value in each counts, since what
-//! has leaked is there even at the quietest moment. A leak lifts that floor in nearly every window,
-//! as much at the end as at the start. A load lifts it in a few, and a cache less and less.
+//! The suspects: owners, lines and parts of the resident size that grow steadily.
 
-use crate::profile::{Owner, Profile, Series};
+use std::collections::HashMap;
 
-const WINDOWS: usize = 10;
-/// The stretches that are judged, as parts of the run: without warm-up and shutdown, the second half, and
-/// the last quarter.
-const STRETCHES: [(f64, f64); 3] = [(0.15, 0.96), (0.5, 0.96), (0.73, 0.96)];
-const LEAST_GROWTH_BYTES: f64 = 1024.0;
-/// With fewer samples, nothing is judged.
-pub(super) const LEAST_SAMPLES: u64 = 20;
+use serde::Serialize;
 
-pub(super) struct Growth<'a> {
-    pub(super) owner: &'a Owner,
-    /// Bytes for each frame or millisecond.
-    pub(super) rate: f64,
-    pub(super) bytes: f64,
+use super::answers::site;
+use crate::answers::growth::{Floors, Growth, LEAST_READINGS};
+use crate::answers::{Analysis, LineCourse};
+use crate::profile::{Kind, Origin, Owner, Part, Profile, Site};
+use crate::units;
+
+const LEAST_BYTES: f64 = 1024.0;
+/// What is resident also moves by pages that are touched for the first time.
+const LEAST_MAPPED_BYTES: f64 = (256 << 10) as f64;
+const LEAST_PART_BYTES: f64 = (4 << 20) as f64;
+/// Its tables grow with the stacks that it has seen, up to their bounds.
+const LEAST_RECORDER_BYTES: f64 = (16 << 20) as f64;
+const MOST_SITES: usize = 3;
+/// Each takes a pass over the lines.
+const MOST_EXPLAINED: usize = 100;
+const MOST_LONE_LINES: usize = 5;
+
+#[derive(Serialize)]
+pub(crate) struct Leak {
+    pub(crate) path: String,
+    pub(crate) budget: String,
+    /// The part of the resident size that grows, if no owner has those bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) part: Option<Part>,
+    pub(crate) growth_bytes: u64,
+    pub(crate) bytes_per_frame: Option<f64>,
+    pub(crate) bytes_per_second: f64,
+    /// It grows in this many steps, and is flat between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) steps: Option<usize>,
+    pub(crate) sites: Vec<Site>,
+    /// The scope whose code makes a list of this owner grow, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) grown_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) too_few_samples: Option<bool>,
+    /// What events call its owner.
+    #[serde(skip)]
+    owner: Option<usize>,
+    /// Only its site's samples show it.
+    #[serde(skip)]
+    is_one_line: bool,
+    #[serde(skip)]
+    growth: Growth,
 }
 
-/// The owners that grow steadily, fastest first, but for those that the growth below them explains.
-pub(super) fn suspects(profile: &Profile) -> Vec<Growth<'_>> {
-    let growth = |owner| {
-        let (rate, bytes) = steady_growth(profile.live_bytes(owner), profile.end())?;
-        Some(Growth { owner, rate, bytes })
-    };
-    let tree = profile.tree().into_iter().filter(|_| profile.readings() >= LEAST_SAMPLES);
+/// Those that the game's own counts show, fastest first.
+pub(crate) fn suspects(profile: &Profile) -> Vec<Leak> {
+    let mut leaks = growing_owners(profile);
+    let parts = Part::ALL.into_iter().filter(|_| profile.resident.count >= LEAST_READINGS);
+    leaks.extend(parts.filter_map(|part| {
+        let least = if part == Part::Recorder { LEAST_RECORDER_BYTES } else { LEAST_PART_BYTES };
+        let growth =
+            Floors::of(profile.resident_bytes(part), profile.end(), 0.0).steady_growth(least)?;
+        Some(Leak::of_part(profile, part, growth))
+    }));
+    drop_explained_parts(&mut leaks);
+    leaks.sort_by(|a, b| b.bytes_per_second.total_cmp(&a.bytes_per_second));
+    leaks
+}
+
+/// But for those that the growth below them explains.
+fn growing_owners(profile: &Profile) -> Vec<Leak> {
+    let tree = profile.tree().into_iter().filter(|_| profile.readings() >= LEAST_READINGS);
     // From the leaves up, so that those below an owner are the last that were found.
-    let mut found: Vec<Growth<'_>> = Vec::new();
-    for growth in tree.rev().filter_map(growth) {
-        let is_below = |other: &&Growth<'_>| other.owner.budget().starts_with(&growth.owner.path);
-        let explained: f64 = found.iter().rev().take_while(is_below).map(|other| other.rate).sum();
-        if explained < growth.rate / 2.0 {
-            found.push(growth);
+    let mut found: Vec<(&Owner, Growth)> = Vec::new();
+    for owner in tree.rev() {
+        let floors = Floors::of(profile.live_bytes(owner), profile.end(), 0.0);
+        let Some(growth) = floors.steady_growth(LEAST_BYTES) else { continue };
+        let below =
+            found.iter().rev().take_while(|other| other.0.budget().starts_with(&owner.path));
+        if below.map(|other| other.1.rate(1)).sum::<f64>() < growth.rate(1) / 2.0 {
+            found.push((owner, growth));
         }
     }
-    found.sort_by(|a, b| b.rate.total_cmp(&a.rate));
-    found
+    found.into_iter().map(|(owner, growth)| Leak::of_owner(profile, owner, growth)).collect()
 }
 
-/// The rate, and what that comes to over the stretch.
-fn steady_growth(series: &Series, end: u64) -> Option<(f64, f64)> {
-    in_even_steps(series, end).or_else(|| by_doubling(series, end))
+/// What an owner leaks is also in the heap or in pools, and need not be told twice.
+fn drop_explained_parts(leaks: &mut Vec<Leak>) {
+    let owned: u64 =
+        leaks.iter().filter(|leak| leak.part.is_none()).map(|leak| leak.growth_bytes).sum();
+    let is_explained = |leak: &Leak| {
+        !matches!(leak.part, None | Some(Part::Stacks | Part::Recorder))
+            && leak.sites.is_empty()
+            && owned >= leak.growth_bytes / 2
+    };
+    leaks.retain(|leak| !is_explained(leak));
 }
 
-/// A list that grows steadily doubles its memory, ever more seldom.
-fn by_doubling(series: &Series, end: u64) -> Option<(f64, f64)> {
-    // Two tries, since a doubling may fall on a border.
-    [0.96, 0.88].into_iter().find_map(|last| {
-        let times = [16.0, 8.0, 4.0, 2.0, 1.0].map(|part| last * end as f64 / part);
-        let floors = times.map(|time| series.lowest_in(time as u64..(time * 1.03) as u64) as f64);
-        let steps: Vec<f64> = floors.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let doubles =
-            steps.windows(2).all(|pair| (1.7 * pair[0]..2.3 * pair[0]).contains(&pair[1]));
-        let bytes = floors[4] - floors[0];
-        (doubles && bytes >= LEAST_GROWTH_BYTES).then_some((bytes / (times[4] - times[0]), bytes))
-    })
-}
-
-fn in_even_steps(series: &Series, end: u64) -> Option<(f64, f64)> {
-    STRETCHES.iter().find_map(|&(from, to)| {
-        let width = (to - from) * end as f64 / WINDOWS as f64;
-        let border = |window: usize| (from * end as f64 + width * window as f64) as u64;
-        let floors: [f64; WINDOWS] = std::array::from_fn(|window| {
-            series.lowest_in(border(window)..border(window + 1)) as f64
-        });
-        let steps: Vec<f64> = floors.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let usual = median(&steps);
-        let (early, late) = (median(&steps[..3]), median(&steps[steps.len() - 3..]));
-        let stalls = steps.iter().filter(|&&step| step < usual / 5.0).count();
-        let bytes = usual * WINDOWS as f64;
-        // A late one must be new. Otherwise it is one tooth of a saw, or the tail of a cache that fills.
-        let earlier = || series.points().filter(|&(time, _)| time < border(0));
-        let floor_at = |part: f64| series.before((part * end as f64) as u64) as f64;
-        let is_new = || {
-            earlier().all(|(_, high)| (high as f64) < floors[WINDOWS / 2])
-                && floor_at(0.5) - floor_at(0.25) < bytes / 2.0
+/// Names the lines of each suspect, and adds those that leak where loading and churn hide that in their owner's figures.
+pub(super) fn explain(leaks: &mut Vec<Leak>, analysis: &Analysis<'_>) {
+    let paths = &analysis.profile.paths;
+    let by_owner: HashMap<_, _> =
+        leaks.iter().enumerate().filter_map(|(at, leak)| Some((leak.owner?, at))).collect();
+    // Each path belongs to the nearest suspect at or above it.
+    let nearest = |id| paths.ancestry(id).find_map(|above| by_owner.get(&above).copied());
+    let nearest = Vec::from_iter((0..paths.all.len()).map(nearest));
+    let (mut at, mut named) = (0, Vec::new());
+    leaks.retain_mut(|leak| {
+        let (position, part) = (at, leak.part);
+        at += 1;
+        let is_within = |origin: Origin| match part {
+            Some(part) => origin.source.is_in(part),
+            None => nearest[origin.path as usize] == Some(position),
         };
-        let is_steady = stalls <= 1
-            && (from <= 0.5 || is_new())
-            && late >= 0.45 * usual.max(early)
-            && floors[WINDOWS - 1] - floors[0] >= 0.6 * bytes
-            && steps[steps.len() - 1] > 0.0;
-        (is_steady && bytes >= LEAST_GROWTH_BYTES).then_some((usual / width, bytes))
-    })
+        let lines = if position < MOST_EXPLAINED {
+            leak.explain(analysis, is_within)
+        } else {
+            Some(Vec::new())
+        };
+        lines.map(|lines| named.extend(lines)).is_some()
+    });
+    if analysis.profile.readings() >= LEAST_READINGS {
+        leaks.extend(leaking_lines(analysis, &named));
+    }
+    drop_explained_parts(leaks);
 }
 
-fn median(values: &[f64]) -> f64 {
-    let mut values = values.to_vec();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+/// But for the lines of the sites that are `named` already.
+fn leaking_lines(analysis: &Analysis<'_>, named: &[u32]) -> Vec<Leak> {
+    let (profile, sites) = (analysis.profile, &analysis.sites);
+    let origin = |site: u32| sites.all[site as usize].origin;
+    let judge = |floors: &Floors, site| match origin(site).source.unowned_part() {
+        Some(_) => floors.steady_growth(LEAST_MAPPED_BYTES),
+        None => floors.steady_growth(LEAST_BYTES),
+    };
+    // One line's objects may only be taking the place of another's.
+    let falling = analysis.judge_courses(|_| true, |line| judge(&-line.floors.clone(), line.site));
+    let fallen: f64 = falling.iter().map(|(_, fall)| fall.bytes).sum();
+    let mut lines = analysis.judge_courses(|_| true, |line| judge(&line.floors, line.site));
+    let line_of = |site: u32| sites.all[site as usize].line;
+    lines.retain(|(line, growth)| {
+        growth.bytes > 2.0 * fallen && named.iter().all(|&site| line_of(site) != line_of(line.site))
+    });
+    lines.sort_by(|a, b| b.1.bytes.total_cmp(&a.1.bytes));
+    let leak = |(line, growth): (LineCourse, Growth)| {
+        let (Origin { path, source, .. }, paths) = (origin(line.site), &profile.paths);
+        let sites = vec![grown_site(analysis, line.site, growth.bytes)];
+        let leak = match source.unowned_part() {
+            Some(part) => Leak::of_part(profile, part, growth),
+            None => Leak::new(
+                profile,
+                (paths.name(path as usize), paths.budget_name(path as usize)),
+                growth,
+            ),
+        };
+        Leak { sites, too_few_samples: Some(false), is_one_line: true, ..leak }
+    };
+    lines.into_iter().take(MOST_LONE_LINES).map(leak).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn grown_site(analysis: &Analysis<'_>, number: u32, bytes: f64) -> Site {
+    Site { grown_bytes: Some(bytes.round() as u64), ..site(analysis, number) }
+}
 
-    fn rate(value: impl Fn(u64) -> u64) -> Option<f64> {
-        let mut series = Series::default();
-        (0..10_000).for_each(|frame| series.push(frame, value(frame)));
-        steady_growth(&series, 10_000).map(|(rate, _)| rate.round())
+impl Leak {
+    fn new(profile: &Profile, (path, budget): (String, String), growth: Growth) -> Self {
+        let (part, bytes_per_frame, sites, grown_by, too_few_samples, owner) = Default::default();
+        let mut leak = Self {
+            path,
+            budget,
+            part,
+            growth_bytes: 0,
+            bytes_per_frame,
+            bytes_per_second: 0.0,
+            steps: growth.steps,
+            sites,
+            grown_by,
+            too_few_samples,
+            owner,
+            is_one_line: false,
+            growth,
+        };
+        leak.set_figures(profile);
+        leak
     }
 
-    fn noise(frame: u64) -> u64 {
-        frame
-            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-            .rotate_left(29)
-            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-            >> 48
+    fn set_figures(&mut self, profile: &Profile) {
+        self.growth_bytes = self.growth.bytes as u64;
+        self.bytes_per_frame = profile.runs_by_frames().then(|| self.growth.rate(profile.frames));
+        self.bytes_per_second = 1e3 * self.growth.rate(profile.milliseconds.max(1));
     }
 
-    #[test]
-    fn slow_growth_is_found_under_churn_loads_and_a_large_heap() {
-        assert_eq!(rate(|frame| 8 * frame), Some(8.0));
-        assert_eq!(rate(|frame| (1 << 30) + 8 * frame + frame % 50 * 10_000), Some(8.0));
-        assert_eq!(rate(|frame| 8 * frame + noise(frame)), Some(8.0));
-        assert_eq!(rate(|frame| 8 * frame + if frame > 4000 { 50 << 20 } else { 0 }), Some(8.0));
-        assert_eq!(rate(|frame| 8 * frame.saturating_sub(4500)), Some(8.0));
-        assert_eq!(rate(|frame| if frame < 9900 { 8 * frame } else { 0 }), Some(8.0));
+    fn of_part(profile: &Profile, part: Part, growth: Growth) -> Self {
+        Self { part: Some(part), ..Self::new(profile, (part.as_owner(), part.as_owner()), growth) }
     }
 
-    #[test]
-    fn a_list_that_keeps_doubling_is_found() {
-        for each_frame in 20..60 {
-            assert!(
-                rate(|frame| 5000 + (each_frame * frame).next_power_of_two()).is_some(),
-                "{each_frame}"
-            );
+    fn of_owner(profile: &Profile, owner: &Owner, growth: Growth) -> Self {
+        let (budget, bytes) = (owner.budget().join("/"), growth.bytes);
+        let is_gone = (profile.live_bytes(owner).before(u64::MAX) as f64) < bytes / 2.0;
+        let sites = profile.sites.grown(&budget, is_gone).into_iter();
+        let matters = |site: &Site| site.grown_bytes > Some((bytes / 50.0) as u64);
+        Self {
+            sites: sites.take_while(matters).take(MOST_SITES).collect(),
+            owner: profile.path_of(owner),
+            ..Self::new(profile, (owner.path.join("/"), budget), growth)
         }
     }
 
-    #[test]
-    fn loads_caches_and_churn_are_no_leaks() {
-        for at in (0..10_000).step_by(250) {
-            assert_eq!(
-                rate(|frame| (frame.clamp(at, at + 500) - at) << 16),
-                None,
-                "a load at {at}"
-            );
-            assert_eq!(rate(|frame| 800 * frame.min(at * 3 / 4)), None, "a cache full at {at}");
-            assert_eq!(rate(|frame| frame % (at / 3 + 1) * 100), None, "a period of {at} / 3");
+    /// Names its lines, and gives their sites. `None` if its steps turn out to be the loads of different lines.
+    fn explain(
+        &mut self,
+        analysis: &Analysis<'_>,
+        is_within: impl Fn(Origin) -> bool,
+    ) -> Option<Vec<u32>> {
+        let (growth, paths) = (&self.growth, &analysis.profile.paths);
+        let gain = |line: &LineCourse| {
+            Some(growth.gain_of(&line.floors)).filter(|&gain| gain >= growth.bytes / 20.0)
+        };
+        let shared = |line: &LineCourse| {
+            gain(line).filter(|_| growth.is_shared_by(&line.floors, line.is_a_list))
+        };
+        let mut lines = analysis.judge_courses(&is_within, shared);
+        if lines.is_empty() && growth.steps.is_some() {
+            let sure =
+                |line: &LineCourse| gain(line).filter(|&gain| line.floors.is_beyond_chance(gain));
+            let loaded: f64 =
+                analysis.judge_courses(&is_within, sure).iter().map(|line| line.1).sum();
+            if loaded >= growth.bytes / 2.0 {
+                return None;
+            }
         }
-        assert_eq!(rate(|frame| (1e7 * (1.0 - (frame as f64 / -2000.0).exp())) as u64), None);
-        assert_eq!(rate(|frame| (frame / 3000) << 24), None);
-        assert_eq!(rate(noise), None);
+        lines.sort_by(|a, b| b.1.total_cmp(&a.1));
+        lines.truncate(MOST_SITES);
+        // An owner's growth is that of its usual step, which leaves out a list's doublings. Otherwise it was counted,
+        // and the lines' estimates must not come to more.
+        let grown: f64 = lines.iter().map(|line| line.1).sum();
+        if grown > 1.25 * growth.bytes && lines.iter().any(|line| line.0.is_a_list) {
+            self.growth.bytes = grown;
+            self.set_figures(analysis.profile);
+        }
+        let scale = (self.growth.bytes / grown).min(1.0);
+        self.sites.extend(
+            lines
+                .iter()
+                .map(|(line, gain)| grown_site(analysis, line.site, (gain * scale).floor())),
+        );
+        self.too_few_samples = self.part.is_none().then_some(self.sites.is_empty());
+        if let Some((first, _)) =
+            lines.first().filter(|line| line.1 >= self.growth.bytes / 3.0 && self.part.is_none())
+        {
+            let Origin { path, scope, .. } = analysis.sites.all[first.site as usize].origin;
+            self.grown_by = (scope != path).then(|| paths.name(scope as usize));
+            // Frames do not follow a pool apart from its budget, but the samples do.
+            if paths.all[path as usize].kind != Kind::Budget
+                && paths.budget_name(path as usize) == self.budget
+            {
+                self.path = paths.name(path as usize);
+            }
+        }
+        Some(lines.iter().map(|line| line.0.site).collect())
+    }
+
+    pub(crate) fn sentence(&self) -> String {
+        let (path, growth) = (units::text(&self.path), units::bytes(self.growth_bytes));
+        let what = match (&self.grown_by, self.part) {
+            (Some(scope), _) => format!("{} makes a list in {path} grow", units::text(scope)),
+            _ if self.is_one_line => format!("a line in {path} grows"),
+            (_, Some(_)) => format!("the resident part {path} grows"),
+            _ => format!("{path} grows"),
+        };
+        let (rate, unit) =
+            self.bytes_per_frame.map_or((self.bytes_per_second, "second"), |rate| (rate, "frame"));
+        let rate = if rate < 10.0 { format!("{rate:.2} B") } else { units::bytes(rate as u64) };
+        let steps = self.steps.map_or(String::new(), |steps| format!(", in {steps} steps"));
+        format!("{what} steadily, by {rate} a {unit} (at least {growth} so far{steps})")
     }
 }

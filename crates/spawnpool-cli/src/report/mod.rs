@@ -7,8 +7,11 @@ mod explorer;
 mod findings;
 mod folded;
 mod html;
-mod leaks;
+pub(crate) mod leaks;
 mod pprof;
+mod preamble;
+mod resident;
+mod selecting;
 mod stored_names;
 pub(crate) mod summary;
 pub(crate) mod text;
@@ -17,10 +20,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::answers::{Analysis, CallTree, Frames, spikes};
+use crate::answers::{Analysis, CallTree, Selection, spikes};
 use crate::failure::Failure;
 use crate::profile::{Profile, Source};
 use crate::{output, symbols, units};
+use answers::Answers;
 use explorer::Explored;
 use summary::Summary;
 
@@ -28,6 +32,7 @@ use summary::Summary;
 #[command(after_help = "Frames count from 0, and frame 0 holds the start-up.\n\n\
     Examples:\n  spawnpool demo --leak --json --profile leak.jsonl\n  \
     spawnpool report leak.jsonl --html leak.html\n  spawnpool report leak.jsonl --from 100 --to 200\n  \
+    spawnpool report game.jsonl --from \"level starts\" --to \"level unloaded\"\n  \
     spawnpool report leak.jsonl --folded growth\n  spawnpool report today.jsonl --against good.jsonl --tolerance 5")]
 pub(crate) struct ReportOptions {
     /// What a game recorded under SPAWNPOOL_PROFILE or `spawnpool run --profile`
@@ -44,12 +49,8 @@ pub(crate) struct ReportOptions {
     /// Also write the stacks for pprof or Perfetto
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
-    /// Look at the stacks from this frame on, and say what changed
-    #[arg(long, value_name = "FRAME")]
-    from: Option<u64>,
-    /// The same up to the end of this frame
-    #[arg(long, value_name = "FRAME")]
-    to: Option<u64>,
+    #[command(flatten)]
+    choice: selecting::Choice,
     /// The process to report on, by name, id or ID:PART [default: the one that matters]
     #[arg(long, value_name = "PROCESS")]
     process: Option<String>,
@@ -59,8 +60,8 @@ pub(crate) struct ReportOptions {
     /// Add the names of its calls to the profile, so that it reads without the game's files
     #[arg(long)]
     store_names: bool,
-    /// Exit with 1, and name what grew, if this run needs more than that one
-    #[arg(long, value_name = "BASELINE")]
+    /// Exit with 1, and name what grew, if this run needs more than that one, has a new suspect, or crashed
+    #[arg(long, value_name = "BASELINE", conflicts_with_all = ["modules", "threads"])]
     against: Option<PathBuf>,
     /// How much growth against the baseline passes
     #[arg(long, value_name = "PERCENT", default_value = "10", requires = "against", value_parser = units::parse_percent)]
@@ -74,43 +75,57 @@ pub(crate) fn run(options: &ReportOptions) -> Result<ExitCode, Failure> {
     let profile = Profile::read_process(&source, options.process.as_deref())?;
     let chosen = options.check(&profile)?;
     let inputs = || options.against.iter().chain([&options.profile]).map(PathBuf::as_path);
-    let names = symbols::name_calls(&profile.code, &options.debug_dir);
-    let analyse = |frames: &Frames, of_interest: &[spikes::Spike]| {
-        let (tree, of_interest) =
-            (CallTree::new(&profile.code, &names), of_interest.iter().map(|spike| spike.frame));
+    let names = symbols::name_calls(&profile, &source.path, &options.debug_dir);
+    let tree = CallTree::new((&source, &profile), &names.calls)?;
+    let analyse = |otherwise: Selection, of_interest: &[spikes::Spike]| {
+        let filter = options.choice.filter.clone();
+        let selection = Selection { filter, ..chosen.clone().unwrap_or(otherwise) };
         Analysis::of(
             (&source, &profile),
-            tree,
-            chosen.clone().unwrap_or(frames.clone()),
-            of_interest,
+            tree.clone(),
+            selection,
+            of_interest.iter().map(|spike| spike.frame),
         )
     };
     if options.store_names {
         stored_names::store(&source, &profile, &options.debug_dir)?;
     }
     if let Some(path) = &options.pprof {
-        output::save(path, pprof::encode(&analyse(&Frames::ALL, &[])?)?, inputs())?;
+        output::save(path, pprof::encode(&analyse(Selection::ALL, &[])?)?, inputs())?;
     }
     if let Some(view) = options.folded {
-        let frames =
-            if view == folded::View::Growth { Frames::of_play(&profile) } else { Frames::ALL };
+        let stretch = if view == folded::View::Growth {
+            Selection::of_play(&profile)
+        } else {
+            Selection::ALL
+        };
         let mut out = BufWriter::new(io::stdout().lock());
-        folded::write(&mut out, &analyse(&frames, &[])?, view).and_then(|()| out.flush())?;
+        folded::write(&mut out, &analyse(stretch, &[])?, view).and_then(|()| out.flush())?;
         if options.html.is_none() {
             return Ok(ExitCode::SUCCESS);
         }
     }
 
-    let spikes = spikes::find(&profile, &chosen.as_ref().unwrap_or(&Frames::ALL).range);
-    let mut analysis = analyse(&Frames::of_play(&profile), &spikes)?;
+    let spikes = spikes::find(&profile, &chosen.as_ref().unwrap_or(&Selection::ALL).frames);
+    let mut analysis = analyse(Selection::of_play(&profile), &spikes.listed)?;
+    let unfiltered = match options.choice.filter.is_empty() {
+        true => None,
+        false => Some(Analysis::of(
+            (&source, &profile),
+            tree.clone(),
+            Selection::of_play(&profile),
+            std::iter::empty(),
+        )?),
+    };
     let mut summary = Summary::of(&profile);
-    let answers = summary.explain(&analysis, spikes);
+    summary.explain(unfiltered.as_ref().unwrap_or(&analysis));
+    let answers = Answers::of(&analysis, spikes, symbols::unnamed(&profile, &names));
     if let Some(path) = &options.against {
         summary.regressions = Some(options.compare(&summary, &analysis, path)?);
     }
     if let Some(path) = &options.html {
         let title = options.profile.file_name().unwrap_or_default().to_string_lossy();
-        let explored = Explored::of(&source, &mut analysis, &answers.spikes)?;
+        let explored = Explored::of(&source, &mut analysis, &answers.spikes.listed)?;
         output::save(
             path,
             html::page(&title, (&summary, &answers), &profile, &explored),
@@ -130,27 +145,19 @@ pub(crate) fn run(options: &ReportOptions) -> Result<ExitCode, Failure> {
 }
 
 impl ReportOptions {
-    /// Refuses what this profile cannot answer, and gives the frames that were chosen.
-    fn check(&self, profile: &Profile) -> Result<Option<Frames>, Failure> {
-        let refuse = |cause: String| Err(Failure::in_file(&self.profile, 0, cause));
-        let (is_chosen, from, last) = (
-            self.from.or(self.to).is_some(),
-            self.from.unwrap_or(0),
-            profile.frames.saturating_sub(1),
-        );
+    /// Refuses what this profile cannot answer, and gives the stretch that was chosen.
+    fn check(&self, profile: &Profile) -> Result<Option<Selection>, Failure> {
+        let refuse = |cause: String| Failure::in_file(&self.profile, 0, cause);
+        let needs_events = self.choice.is_of_a_stretch()
+            || self.folded.is_some()
+            || self.pprof.is_some()
+            || self.store_names;
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.exists()) {
             Err(Failure::in_file(folder, 0, "there is no such folder"))
-        } else if !profile.has_events()
-            && (is_chosen || self.folded.is_some() || self.pprof.is_some() || self.store_names)
-        {
-            refuse("a profile of version 1 has no whole stacks; record the game again".into())
-        } else if is_chosen && profile.frames == 0 {
-            refuse("the run has no frames to choose from".into())
-        } else if from > profile.frames || self.to.is_some_and(|to| to < from) {
-            refuse(format!("--from must be at most --to, and within the run's frames, 0 to {last}"))
+        } else if !profile.has_events() && needs_events {
+            Err(refuse("a profile of version 1 has no whole stacks; record the game again".into()))
         } else {
-            let end = self.to.map_or(profile.frames.max(from + 1), |to| to.saturating_add(1));
-            Ok(is_chosen.then_some(Frames { range: from..end, is_chosen }))
+            self.choice.stretch(profile).map_err(refuse)
         }
     }
 
@@ -168,26 +175,29 @@ impl ReportOptions {
         if profile.samples == 0 {
             return Err(Failure::in_file(&self.profile, 0, "it has no samples to compare"));
         }
-        let mut found =
-            against::regressions(summary, &Summary::of(&baseline), self.tolerance, &self.narrowing)
-                .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
+        if !profile.is_complete && !baseline.is_complete {
+            let warning =
+                "neither run ended normally, so a crash that cut this one short would not show";
+            writeln!(io::stderr(), "warning: {warning}").ok();
+        }
+        let names = symbols::name_calls(&baseline, path, &self.debug_dir);
+        let tree = CallTree::new((&source, &baseline), &names.calls)?;
+        let stretch =
+            self.choice.stretch(&baseline).ok().flatten().unwrap_or(Selection::of_play(&baseline));
+        let before = Analysis::of((&source, &baseline), tree, stretch, std::iter::empty())?;
+        let mut earlier = Summary::of(&baseline);
+        earlier.explain(&before);
+        let mut found = against::regressions(summary, &earlier, self.tolerance, &self.narrowing)
+            .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
         // Against a baseline with no stacks, every line would seem new.
-        if !baseline.code.nodes.is_empty() && !found.is_empty() {
-            let tree = CallTree::new(
-                &baseline.code,
-                &symbols::name_calls(&baseline.code, &self.debug_dir),
-            );
-            let frames = Some(run.frames.clone())
-                .filter(|frames| frames.is_chosen)
-                .unwrap_or(Frames::of_play(&baseline));
-            let before = Analysis::of((&source, &baseline), tree, frames, std::iter::empty())?;
+        if !baseline.code.nodes.is_empty() {
             against::name_stacks(&mut found, [&before, run]);
         }
         Ok(found)
     }
 }
 
-fn print(summary: &Summary, answers: &answers::Answers, as_json: bool) -> io::Result<()> {
+fn print(summary: &Summary, answers: &Answers, as_json: bool) -> io::Result<()> {
     #[derive(serde::Serialize)]
     struct Joined<A, B> {
         #[serde(flatten)]

@@ -120,8 +120,7 @@ pub(super) fn encode(analysis: &Analysis<'_>) -> io::Result<Vec<u8>> {
     }
     let columns = COLUMNS.map(|(view, ..)| values(analysis, view));
     for (at, site) in analysis.sites.all.iter().enumerate() {
-        let labels =
-            vec![builder.pair("budget", &analysis.profile.paths.name(site.origin.path as usize))];
+        let labels = vec![builder.pair("budget", &analysis.profile.owner_name(site.origin))];
         let locations = tree.stack(site.origin.node).map(|place| u64::from(place) + 1).collect();
         let values = columns.iter().map(|(values, _)| values[at].round() as i64).collect();
         builder.profile.samples.push(PprofSample { locations, values, labels });

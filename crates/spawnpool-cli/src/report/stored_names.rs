@@ -16,14 +16,14 @@ const LINE_BYTES: usize = 1 << 20;
 
 /// It only appends, in one write, as a game does that may still be running.
 pub(super) fn store(source: &Source, chosen: &Profile, folders: &[PathBuf]) -> Result<(), Failure> {
-    let mut text = lines_for(chosen, folders);
+    let mut text = lines_for(chosen, source, folders);
     let others = chosen
         .processes
         .heaviest()
         .into_iter()
         .filter(|other| Some(other.id) != chosen.processes.chosen_id());
     for other in others.take(MOST_PROCESSES - 1) {
-        text += &lines_for(&Profile::read_id(source, other.id)?, folders);
+        text += &lines_for(&Profile::read_id(source, other.id)?, source, folders);
     }
     let append = || match source.path.is_file() {
         true => File::options().append(true).open(&source.path)?.write_all(text.as_bytes()),
@@ -34,9 +34,9 @@ pub(super) fn store(source: &Source, chosen: &Profile, folders: &[PathBuf]) -> R
     })
 }
 
-fn lines_for(profile: &Profile, folders: &[PathBuf]) -> String {
+fn lines_for(profile: &Profile, source: &Source, folders: &[PathBuf]) -> String {
     let (code, mut lines) = (&profile.code, Vec::<String>::new());
-    let named = code.calls.iter().zip(symbols::name_calls(code, folders));
+    let named = code.calls.iter().zip(symbols::name_calls(profile, &source.path, folders).calls);
     for (call, named) in
         named.filter(|(call, named)| named.is_some() && !code.stored_names.contains_key(call))
     {
@@ -49,9 +49,7 @@ fn lines_for(profile: &Profile, folders: &[PathBuf]) -> String {
     let Some(process) = profile.processes.chosen().filter(|_| !lines.is_empty()) else {
         return String::new();
     };
-    let (id, peak_bytes, allocs, frames) =
-        (process.id, process.peak_bytes, process.allocs, process.frames);
-    let first = json!({"type": "process", "id": id, "peak_bytes": peak_bytes, "allocs": allocs, "frames": frames});
+    let first = json!({"type": "process", "id": process.id});
     let names = lines.iter().map(|calls| format!("{{\"type\":\"names\",\"calls\":[{calls}]}}\n"));
     format!("\n{first}\n") + &String::from_iter(names)
 }

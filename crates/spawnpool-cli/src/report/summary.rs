@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::against::Regression;
-use super::leaks::{self, Growth};
-use crate::profile::{Kind, Most, Owner, Profile, Site, Sizes, fits};
+use super::leaks::{self, Leak};
+use super::resident::Resident;
+use crate::answers::growth::LEAST_READINGS;
+use crate::profile::{Kind, Mark, Most, Owner, Profile, Site, Sizes, fits};
 use crate::units;
 
 #[derive(Serialize)]
@@ -12,6 +14,11 @@ pub(crate) struct Summary {
     pub(crate) frames: u64,
     pub(crate) seconds: f64,
     pub(crate) complete: bool,
+    /// What it exited with, if that is not 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) status: Option<i32>,
+    pub(crate) resident: Option<Resident>,
+    pub(crate) marks: Vec<Mark>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) owners_left_out: bool,
     pub(crate) owners: Vec<OwnerLine>,
@@ -50,6 +57,18 @@ pub(crate) struct OwnerLine {
     pub(crate) busiest_frame: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) heaviest_frame: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) siblings: Option<Siblings>,
+}
+
+/// The peaks of the owners that have one path.
+#[derive(Serialize)]
+pub(crate) struct Siblings {
+    mean_peak_bytes: u64,
+    pub(crate) largest_peak_bytes: u64,
+    /// Of the largest. It has no index if it ended before a sample saw it.
+    user_data: u64,
+    index: Option<u64>,
 }
 
 /// For one pool of a name, or the heap's small sizes, with every size at its own peak.
@@ -72,27 +91,6 @@ pub(crate) struct SizeLine {
     pub(crate) class: Option<u64>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Leak {
-    pub(crate) path: String,
-    pub(crate) budget: String,
-    pub(crate) growth_bytes: u64,
-    pub(crate) bytes_per_frame: Option<f64>,
-    pub(crate) bytes_per_second: f64,
-    pub(crate) sites: Vec<Site>,
-    /// The scope whose code makes a list of this owner grow, if that is another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) grown_by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) too_few_samples: Option<bool>,
-    /// What events call its owner.
-    #[serde(skip)]
-    pub(crate) owner: Option<usize>,
-    /// Only its site's samples show it.
-    #[serde(skip)]
-    pub(crate) is_one_line: bool,
-}
-
 impl Summary {
     pub(crate) fn of(profile: &Profile) -> Self {
         let with_classes =
@@ -101,19 +99,19 @@ impl Summary {
             frames: profile.frames,
             seconds: profile.milliseconds as f64 / 1e3,
             complete: profile.is_complete,
+            status: (profile.status != 0).then_some(profile.status),
+            resident: Resident::of(profile),
+            marks: profile.marks.clone(),
             owners_left_out: profile.is_full,
             owners: profile.tree().into_iter().map(|owner| OwnerLine::of(owner, profile)).collect(),
             padding: with_classes
                 .map(|((kind, name), sizes)| Padding::of(*kind, name, sizes))
                 .collect(),
-            leaks: leaks::suspects(profile)
-                .iter()
-                .map(|growth| Leak::of(growth, profile))
-                .collect(),
+            leaks: leaks::suspects(profile),
             sites: profile.sites.last().to_vec(),
             regressions: None,
             can_judge_spikes: profile.by_frame.end() > 0,
-            can_judge_leaks: profile.readings() >= leaks::LEAST_SAMPLES,
+            can_judge_leaks: profile.readings() >= LEAST_READINGS,
         }
     }
 
@@ -123,7 +121,11 @@ impl Summary {
             1 => "1 frame in ".into(),
             frames => format!("{frames} frames in "),
         };
-        let ending = if self.complete { "has ended" } else { "is going on, or was killed" };
+        let ending = match (self.complete, self.status) {
+            (true, None) => "has ended".into(),
+            (true, Some(status)) => format!("has ended, with status {status}"),
+            (false, _) => "is going on, or was killed".into(),
+        };
         let full = match self.owners_left_out {
             true => {
                 " It has more names than a profile holds, so some budgets count only in those above them."
@@ -159,13 +161,20 @@ impl OwnerLine {
     fn of(owner: &Owner, profile: &Profile) -> Self {
         let (row, has_frames) = (owner.row, profile.frames > 1);
         let path = profile.path_of(owner).map(|path| &profile.paths.all[path]);
-        let in_frames = match path {
-            Some(path) if owner.kind == Kind::Budget => {
-                path.allocs.saturating_sub(path.start_up_allocs)
+        let in_frames = match (profile.windows_of(owner), path) {
+            (Some(path), _) => path.allocs.saturating_sub(path.start_up_allocs),
+            (_, Some(path)) if profile.has_windows(path.writer) => {
+                row.allocs.saturating_sub(path.start_up_allocs)
             }
-            Some(path) => row.allocs.saturating_sub(path.start_up_allocs),
-            None => row.allocs.saturating_sub(owner.start_up_allocs),
+            _ => row.allocs.saturating_sub(owner.start_up_allocs),
         } as f64;
+        let siblings =
+            row.largest_peak.filter(|_| row.count > 1).map(|largest_peak_bytes| Siblings {
+                mean_peak_bytes: (row.peak_bytes / row.count).min(largest_peak_bytes),
+                largest_peak_bytes,
+                user_data: row.largest_user_data,
+                index: row.largest_index,
+            });
         let frame_of = |most: Most| (most.amount > 0).then_some(most.frame);
         Self {
             path: owner.path.join("/"),
@@ -188,6 +197,7 @@ impl OwnerLine {
                 .then_some(path.map_or(row.busiest_frame, |path| path.most_allocs.amount)),
             busiest_frame: path.and_then(|path| frame_of(path.most_allocs)),
             heaviest_frame: path.and_then(|path| frame_of(path.most_heap_bytes)),
+            siblings,
         }
     }
 
@@ -195,6 +205,19 @@ impl OwnerLine {
         let times = if self.count > 1 { format!(" x{}", self.count) } else { String::new() };
         let over = self.limit_warning().map_or(String::new(), |warning| format!(" {warning}"));
         format!("{}{}{times}{over}", units::short_text(&self.name), self.kind.tag())
+    }
+
+    pub(crate) fn siblings_sentence(&self) -> Option<String> {
+        let Siblings { mean_peak_bytes, largest_peak_bytes, user_data, index } =
+            self.siblings.as_ref()?;
+        let which = match (user_data, index) {
+            (1.., _) => format!("user data {user_data}"),
+            (_, Some(index)) => format!("index {index}"),
+            _ => "one that has ended".into(),
+        };
+        let [mean, largest] = [*mean_peak_bytes, *largest_peak_bytes].map(units::bytes);
+        let (path, tag) = (units::text(&self.path), self.kind.tag());
+        Some(format!("{path}{tag} x{}: mean {mean}, largest {largest} ({which})", self.count))
     }
 
     pub(crate) fn limit_warning(&self) -> Option<String> {
@@ -258,58 +281,6 @@ impl Padding {
             units::bytes(self.requested_bytes),
             100.0 * self.padding_bytes as f64 / self.requested_bytes.max(1) as f64
         )
-    }
-}
-
-impl Leak {
-    const MOST_SITES: usize = 3;
-
-    fn of(&Growth { owner, rate, bytes }: &Growth<'_>, profile: &Profile) -> Self {
-        let budget = owner.budget().join("/");
-        let is_gone = (profile.live_bytes(owner).before(u64::MAX) as f64) < bytes / 2.0;
-        let sites = profile.sites.grown(&budget, is_gone).into_iter();
-        let matters = |site: &Site| site.grown_bytes > Some((bytes / 50.0) as u64);
-        Self {
-            sites: sites.take_while(matters).take(Self::MOST_SITES).collect(),
-            owner: profile.path_of(owner),
-            ..Self::new(profile, (owner.path.join("/"), budget), rate, bytes)
-        }
-    }
-
-    /// `rate` is for a frame or a millisecond, as the profile runs.
-    pub(super) fn new(
-        profile: &Profile,
-        (path, budget): (String, String),
-        rate: f64,
-        bytes: f64,
-    ) -> Self {
-        let over_the_run = rate * profile.end() as f64;
-        let (sites, grown_by, too_few_samples, owner, is_one_line) = Default::default();
-        Self {
-            path,
-            budget,
-            growth_bytes: bytes as u64,
-            bytes_per_frame: profile.runs_by_frames().then_some(rate),
-            bytes_per_second: over_the_run * 1e3 / profile.milliseconds.max(1) as f64,
-            sites,
-            grown_by,
-            too_few_samples,
-            owner,
-            is_one_line,
-        }
-    }
-
-    pub(crate) fn sentence(&self) -> String {
-        let (rate, unit) =
-            self.bytes_per_frame.map_or((self.bytes_per_second, "second"), |rate| (rate, "frame"));
-        let rate = if rate < 10.0 { format!("{rate:.2} B") } else { units::bytes(rate as u64) };
-        let (path, growth) = (units::text(&self.path), units::bytes(self.growth_bytes));
-        let what = match &self.grown_by {
-            Some(scope) => format!("{} makes a list in {path} grow", units::text(scope)),
-            None if self.is_one_line => format!("a line in {path} grows"),
-            None => format!("{path} grows"),
-        };
-        format!("{what} steadily, by {rate} a {unit} (at least {growth} so far)")
     }
 }
 

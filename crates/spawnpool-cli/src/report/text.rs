@@ -11,9 +11,19 @@ const MOST_OWNERS: usize = 60;
 
 pub(super) fn write(out: &mut impl Write, summary: &Summary, answers: &Answers) -> io::Result<()> {
     writeln!(out, "{}", summary.headline())?;
-    findings::preamble(summary, answers).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    super::preamble::sentences(summary, answers)
+        .iter()
+        .try_for_each(|line| writeln!(out, "{line}"))?;
+    if let Some(resident) = &summary.resident {
+        writeln!(out, "\n{}:", resident.title())?;
+        let rows =
+            resident.table().into_iter().map(|[title, cells @ ..]| (format!("  {title}"), cells));
+        write_table(out, &Vec::from_iter(rows))?;
+    }
+    findings::resident(summary).iter().try_for_each(|section| write_section(out, section))?;
     writeln!(out)?;
     write_owners(out, summary)?;
+    findings::siblings(summary).iter().try_for_each(|section| write_section(out, section))?;
     if !summary.padding.is_empty() {
         writeln!(out, "\nPadding, with each size at its peak:")?;
         summary.padding.iter().try_for_each(|padding| writeln!(out, "  {}", padding.sentence()))?;
@@ -24,7 +34,12 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary, answers: &Answers) 
     match findings::regressions(summary) {
         Some(section) => write_section(out, &section),
         None if summary.regressions.is_some() => {
-            writeln!(out, "\nNothing grew against the baseline.")
+            let known = if summary.leaks.is_empty() {
+                ""
+            } else {
+                " It had the suspects too, or they are not compared."
+            };
+            writeln!(out, "\nNothing is worse than in the baseline.{known}")
         }
         None => Ok(()),
     }
@@ -77,17 +92,25 @@ pub(crate) fn write_owners(out: &mut impl Write, summary: &Summary) -> io::Resul
     let line = |owner: &OwnerLine| ("  ".repeat(owner.depth) + &owner.label(), owner.cells());
     let mut rows = vec![("owner".to_string(), OwnerLine::TITLES.map(String::from))];
     rows.extend(largest(&summary.owners, MOST_OWNERS).into_iter().map(line));
-    let label_width = rows.iter().map(|(label, _)| label.chars().count()).fold(0, usize::max);
-    let widths: [usize; 9] = std::array::from_fn(|column| {
-        rows.iter().map(|(_, cells)| cells[column].len()).fold(0, usize::max)
-    });
-    for (label, cells) in &rows {
-        write!(out, "{label:label_width$}")?;
-        cells.iter().zip(widths).try_for_each(|(cell, width)| write!(out, "  {cell:>width$}"))?;
-        writeln!(out)?;
-    }
+    write_table(out, &rows)?;
     match summary.owners.len().saturating_sub(MOST_OWNERS) {
         0 => Ok(()),
         more => writeln!(out, "({more} smaller owners are in `report --json`)"),
     }
+}
+
+fn write_table<const N: usize>(
+    out: &mut impl Write,
+    rows: &[(String, [String; N])],
+) -> io::Result<()> {
+    let label_width = rows.iter().map(|(label, _)| label.chars().count()).fold(0, usize::max);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|(_, cells)| cells[column].len()).fold(0, usize::max)
+    });
+    for (label, cells) in rows {
+        write!(out, "{label:label_width$}")?;
+        cells.iter().zip(widths).try_for_each(|(cell, width)| write!(out, "  {cell:>width$}"))?;
+        writeln!(out)?;
+    }
+    Ok(())
 }

@@ -1,27 +1,53 @@
 //! Finds the files that describe a module, and makes sure that they are of the build that ran.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use object::macho::{FatArch32, FatArch64};
+use object::read::macho::{FatArch, MachOFatFile};
 use object::{Object, ObjectSegment, ReadCache};
+use tempfile::{NamedTempFile, TempPath};
 
-use super::pdb;
+use super::{file_name, pdb};
 use crate::profile::Module;
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// In a folder that the user gives.
-const MOST_DEPTH: usize = 4;
+const MOST_DEPTH: usize = 6;
+/// A module is looked for beside the profile by this many of the last names in its path.
+const MOST_MOVED_NAMES: usize = 4;
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The path may be another system's.
-fn file_name(path: &Path) -> Option<&str> {
-    path.to_str()?.rsplit(['/', '\\']).next()
+/// The files that a universal Mach-O file has for each processor, each copied to a file of its own.
+fn slices_of(path: &Path) -> Option<Vec<TempPath>> {
+    fn ranges<Arch: FatArch>(cache: &ReadCache<File>) -> Option<Vec<(u64, u64)>> {
+        Some(
+            MachOFatFile::<Arch>::parse(cache)
+                .ok()?
+                .arches()
+                .iter()
+                .map(Arch::file_range)
+                .collect(),
+        )
+    }
+    let cache = ReadCache::new(File::open(path.is_file().then_some(path)?).ok()?);
+    let ranges = ranges::<FatArch32>(&cache).or_else(|| ranges::<FatArch64>(&cache))?;
+    let mut file = cache.into_inner();
+    let copy = |(start, length)| {
+        let mut slice = NamedTempFile::new().ok()?;
+        file.seek(SeekFrom::Start(start)).ok()?;
+        std::io::copy(&mut (&file).take(length), &mut slice).ok()?;
+        Some(slice.into_temp_path())
+    };
+    // A Java class starts with the same bytes, and then seems to have 45 or more.
+    (ranges.len() < 16).then(|| ranges.into_iter().filter_map(copy).collect())
 }
 
 #[derive(Default)]
@@ -38,9 +64,21 @@ pub(super) struct ModuleFile {
     pdb: Option<PathBuf>,
     /// The name and checksum of its separate debug file.
     link: Option<(PathBuf, u32)>,
+    /// Keeps the file at `path`, if that is our copy.
+    _copy: Option<TempPath>,
 }
 
 impl ModuleFile {
+    /// There are several in a universal file.
+    fn all_in(path: &Path) -> Vec<Self> {
+        let read =
+            |copy: TempPath| Self::read(&copy).map(|file| Self { _copy: Some(copy), ..file });
+        match slices_of(path) {
+            Some(slices) => slices.into_iter().filter_map(read).collect(),
+            None => Vec::from_iter(Self::read(path)),
+        }
+    }
+
     fn read(path: &Path) -> Option<Self> {
         let cache = ReadCache::new(File::open(path.is_file().then_some(path)?).ok()?);
         let Ok(object) = object::File::parse(&cache) else {
@@ -52,6 +90,7 @@ impl ModuleFile {
             });
         };
         let build_id = pdb::id_of_image(&object)
+            .or_else(|| object.mach_uuid().ok()?.map(Vec::from))
             .unwrap_or_else(|| object.build_id().ok().flatten().unwrap_or_default().into());
         let named = |name| PathBuf::from(&*String::from_utf8_lossy(name));
         let supplement = object.gnu_debugaltlink().ok().flatten();
@@ -59,6 +98,7 @@ impl ModuleFile {
         Some(Self {
             path: path.into(),
             is_pdb: false,
+            _copy: None,
             pdb: object.pdb_info().ok().flatten().map(|pdb| named(pdb.path())),
             has_lines: object.has_debug_symbols(),
             base: text.map_or(object.relative_address_base(), |text| text.address()),
@@ -90,31 +130,51 @@ impl ModuleFile {
 }
 
 pub(super) struct Finder<'a> {
+    /// That of the profile.
+    beside: &'a Path,
     folders: &'a [PathBuf],
     /// Every file in those, whatever its name.
     by_build_id: OnceCell<HashMap<String, Vec<PathBuf>>>,
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn new(folders: &'a [PathBuf]) -> Self {
-        Self { folders, by_build_id: OnceCell::new() }
+    pub(super) fn new(profile: &'a Path, folders: &'a [PathBuf]) -> Self {
+        Self { beside: profile.parent().unwrap_or(profile), folders, by_build_id: OnceCell::new() }
+    }
+
+    /// Where it was, and where it is if it was moved or sent along with the profile.
+    fn places_of(&self, module: &Module) -> Vec<PathBuf> {
+        let names = Vec::from_iter(module.path.split(['/', '\\']).filter(|name| !name.is_empty()));
+        let tails = (1..=MOST_MOVED_NAMES.min(names.len()))
+            .map(|count| names[names.len() - count..].join("/"));
+        let mut places = vec![PathBuf::from(&module.path)];
+        places.extend(tails.map(|tail| self.beside.join(tail)));
+        places.extend(self.folders.iter().map(|folder| folder.join(file_name(&module.path))));
+        places
     }
 
     pub(super) fn files_of(&self, module: &Module) -> Vec<ModuleFile> {
-        let path = Path::new(&module.path);
-        let mut candidates = vec![path.to_owned()];
-        candidates
-            .extend(self.folders.iter().filter_map(|folder| Some(folder.join(file_name(path)?))));
+        let mut candidates = self.places_of(module);
+        // A dSYM is named after the file, or after the bundle that holds it.
+        let bundles = candidates.iter().flat_map(|place| place.ancestors().take(MOST_MOVED_NAMES));
+        let in_bundle = format!(".dSYM/Contents/Resources/DWARF/{}", file_name(&module.path));
+        candidates.extend(Vec::from_iter(
+            bundles.map(|bundle| format!("{}{in_bundle}", bundle.display()).into()),
+        ));
         if let Some((first, rest)) = module.build_id.split_at_checked(2) {
             candidates.push(format!("{SYSTEM_FOLDER}/.build-id/{first}/{rest}.debug").into());
             candidates.extend(self.index().get(&module.build_id).into_iter().flatten().cloned());
         }
-        let files = candidates.iter().filter_map(|path| ModuleFile::read(path));
+        let mut seen = HashSet::new();
+        candidates.retain(|path| path.canonicalize().is_ok_and(|path| seen.insert(path)));
+        let files = candidates.iter().flat_map(|path| ModuleFile::all_in(path));
         let mut files = Vec::from_iter(files.filter(|file| file.is_of(module)));
         files.extend(files.iter().find_map(|file| self.linked_from(file)));
         let pdb_of = |file: &ModuleFile| {
-            let places =
-                [file.pdb.clone()?, file.path.with_file_name(file_name(file.pdb.as_ref()?)?)];
+            let places = [
+                file.pdb.clone()?,
+                file.path.with_file_name(file_name(file.pdb.as_ref()?.to_str()?)),
+            ];
             places.iter().find_map(|path| ModuleFile::read(path).filter(|pdb| pdb.is_of(module)))
         };
         files.extend(files.iter().find_map(pdb_of));
@@ -143,8 +203,10 @@ impl<'a> Finder<'a> {
         self.by_build_id.get_or_init(|| {
             let (mut index, mut level) = (HashMap::<_, Vec<_>>::new(), self.folders.to_vec());
             for _ in 0..=MOST_DEPTH {
-                for file in level.iter().filter_map(|path| ModuleFile::read(path)) {
-                    index.entry(file.build_id).or_default().push(file.path);
+                for path in &level {
+                    for file in ModuleFile::all_in(path) {
+                        index.entry(file.build_id).or_default().push(path.clone());
+                    }
                 }
                 let entries = level.iter().filter_map(|folder| folder.read_dir().ok()).flatten();
                 level = entries.filter_map(|entry| Some(entry.ok()?.path())).collect();

@@ -2,20 +2,23 @@
 
 mod files;
 mod pdb;
+mod provenance;
 mod table;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+use serde::Serialize;
 use spawnpool::__private::{is_hidden_call, is_hidden_module};
 
-use crate::profile::{Code, Module, Named, Place};
+use crate::profile::{Module, Named, Place, Profile};
 use crate::progress::Progress;
 use crate::units;
 use files::Finder;
+pub(crate) use provenance::Provenance;
 use table::SymbolTable;
 
 /// Its symbol or name, and its file and line.
@@ -37,8 +40,78 @@ const GROWERS: [&str; 11] = [
     "grow_one",
 ];
 
-/// What is at each of the profile's calls, in their order. `None` where no file says.
-pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>> {
+/// In the names of those by which we make records of our own.
+const BOOKKEEPERS: [&str; 6] = [
+    "for_budget",
+    "budget::Budget::new",
+    "budget::Budget::child",
+    "spawnpool_budget_",
+    "spawnpool::report",
+    "mark_frame",
+];
+
+/// A module whose calls cannot be shown in full.
+#[derive(Serialize)]
+pub(crate) struct Unnamed {
+    pub(crate) module: String,
+    pub(crate) lacks: Lack,
+    pub(crate) is_the_games: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Lack {
+    /// It is gone, or is another build.
+    File,
+    Names,
+    Lines,
+}
+
+/// The path may be another system's.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// The modules in which most calls have no name, or no call has a line.
+pub(crate) fn unnamed(profile: &Profile, names: &Naming) -> Vec<Unnamed> {
+    let mut counts = BTreeMap::<&str, [usize; 3]>::new();
+    for (call, named) in profile.code.calls.iter().zip(&names.calls) {
+        let Some(module) = profile.code.modules.get(&call.0) else { continue };
+        let [nameless, without_line, with_line] = counts.entry(&module.path).or_default();
+        match named.as_ref().map(|named| named.places.first()) {
+            None => *nameless += 1,
+            Some(Some(Place { source: None, .. })) => *without_line += 1,
+            Some(Some(_)) => *with_line += 1,
+            Some(None) => {}
+        }
+    }
+    let provenance = Provenance::of(profile);
+    let unnamed = counts.into_iter().filter_map(|(path, [nameless, without_line, with_line])| {
+        let lacks = match () {
+            _ if path.is_empty() || is_hidden_module(path) || with_line > 0 => return None,
+            _ if names.missing.iter().any(|missing| missing == path) => Lack::File,
+            _ if 4 * nameless > without_line => Lack::Names,
+            _ if without_line > 0 => Lack::Lines,
+            _ => return None,
+        };
+        Some(Unnamed { module: path.into(), lacks, is_the_games: provenance.is_the_games(path) })
+    });
+    unnamed.collect()
+}
+
+pub(crate) struct Naming {
+    /// What is at each of the profile's calls, in their order. `None` where no file says.
+    pub(crate) calls: Vec<Option<Named>>,
+    /// The modules for which no file was found.
+    missing: Vec<String>,
+}
+
+/// Looks where the modules were, beside the profile at `path`, and in `folders`.
+pub(crate) fn name_calls(
+    Profile { code, .. }: &Profile,
+    path: &Path,
+    folders: &[PathBuf],
+) -> Naming {
     let mut names =
         Vec::from_iter(code.calls.iter().map(|call| code.stored_names.get(call).cloned()));
     let mut wanted = HashMap::<&Module, Vec<usize>>::new();
@@ -51,12 +124,12 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
     let mut wanted = Vec::from_iter(wanted);
     wanted.sort_by_key(|(module, _)| &module.path);
     let (finder, mut progress) =
-        (Finder::new(folders), Progress::new("naming", code.calls.len() as u64));
+        (Finder::new(path, folders), Progress::new("naming", code.calls.len() as u64));
     let (mut done, mut missing) = (0, Vec::new());
     for (module, calls) in wanted {
         let (is_hidden, files) = (is_hidden_module(&module.path), finder.files_of(module));
         if files.is_empty() {
-            missing.extend((!is_hidden && !module.path.is_empty()).then_some(&module.path));
+            missing.extend((!is_hidden && !module.path.is_empty()).then(|| module.path.clone()));
             continue;
         }
         let table = SymbolTable::of(&files);
@@ -85,7 +158,7 @@ pub(crate) fn name_calls(code: &Code, folders: &[PathBuf]) -> Vec<Option<Named>>
         let path = units::text(path);
         writeln!(std::io::stderr(), "warning: {path} is gone or is another build, so its calls have no names; give its folder with --debug-dir").ok();
     }
-    names
+    Naming { calls: names, missing }
 }
 
 fn functions_at(address: u64, table: &SymbolTable, lines: Option<&Loader>) -> Vec<Function> {
@@ -126,8 +199,11 @@ fn describe(mut functions: Vec<Function>, is_hidden: bool) -> Option<Named> {
         let function = demangled(&symbol);
         if is_hidden || is_hidden_call(&symbol, &function, source.as_ref().map(|source| &*source.0))
         {
-            named.grows_a_list |=
-                named.places.is_empty() && GROWERS.iter().any(|part| function.contains(part));
+            let is_among = |parts: &[&str]| {
+                named.places.is_empty() && parts.iter().any(|part| function.contains(part))
+            };
+            named.inside.grows_a_list |= is_among(&GROWERS);
+            named.inside.is_bookkeeping |= is_among(&BOOKKEEPERS);
         } else {
             named
                 .places

@@ -1,6 +1,7 @@
 //! `spawnpool tune`
 
 mod classes;
+mod doubts;
 mod limits;
 mod runs;
 
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use clap::builder::RangedU64ValueParser;
 
 use crate::failure::Failure;
-use crate::profile::{Kind, Profile, Sizes};
+use crate::profile::{HOST_NAME, Kind, Profile, Sizes};
 use crate::{output, units};
 use classes::Demand;
 use runs::PlannedRuns;
@@ -52,8 +53,8 @@ pub(crate) struct TuneOptions {
 pub(crate) fn run(options: &TuneOptions) -> Result<ExitCode, Failure> {
     let (mut text, mut notes, mut limits) =
         (PREFACE.to_string(), String::new(), limits::Limits::default());
-    let mut planned = BTreeMap::new();
-    let merged = merge(&options.profiles, &mut limits)?.into_iter();
+    let (mut planned, mut doubts) = (BTreeMap::new(), doubts::Doubts::default());
+    let merged = merge(&options.profiles, &mut limits, &mut doubts)?.into_iter();
     let entries = merged.filter_map(|((kind, name), sizes)| {
         let entry = options.entry(kind, &sizes)?;
         let text = format!("\n[{}]\n{}\n", heading(kind, &name), entry.text);
@@ -64,7 +65,7 @@ pub(crate) fn run(options: &TuneOptions) -> Result<ExitCode, Failure> {
         notes += &format!("{}{}: {note}\n", units::short_text(&name), kind.tag());
         planned.insert((kind, name), bytes);
     }
-    for warning in limits.warnings(&planned) {
+    for warning in [limits.warnings(&planned), doubts.warnings(&planned)].concat() {
         writeln!(io::stderr(), "warning: {warning}").ok();
     }
     if notes.is_empty() {
@@ -117,7 +118,7 @@ fn heading(kind: Kind, name: &str) -> String {
         Kind::Pool => format!("pool.{key}"),
         Kind::ObjectPool => format!("object_pool.{key}"),
         Kind::Arena => format!("arena.{key}"),
-        Kind::Heap | Kind::Budget => "heap".into(),
+        _ => "heap".into(),
     }
 }
 
@@ -125,12 +126,17 @@ fn heading(kind: Kind, name: &str) -> String {
 fn merge(
     paths: &[PathBuf],
     limits: &mut limits::Limits,
+    doubts: &mut doubts::Doubts,
 ) -> Result<BTreeMap<(Kind, String), Sizes>, Failure> {
     let mut merged = BTreeMap::<_, Sizes>::new();
     for path in paths {
         let profile = Profile::read(path)?;
         limits.add(&profile);
-        for (key, sizes) in profile.sizes {
+        doubts.add(path, &profile);
+        // A plan is for the library that the game links.
+        let hosts = (profile.writer_count() > 1).then(|| (Kind::Heap, HOST_NAME.into()));
+        for (key, sizes) in profile.sizes.into_iter().filter(|(key, _)| Some(key) != hosts.as_ref())
+        {
             let all = merged.entry(key).or_default();
             for (&shape, count) in &sizes.peaks {
                 all.raise(shape, sizes.in_chunks(shape), count - sizes.in_chunks(shape));

@@ -1,0 +1,139 @@
+//! The readings of a process's resident size.
+
+use serde::{Deserialize, Serialize};
+
+use super::Series;
+
+/// Past this many, each two neighbours give way to the higher.
+const MAX_READINGS: usize = 4096;
+
+/// In the order of the file.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    HeapLive,
+    HeapFree,
+    PoolsLive,
+    PoolsSpare,
+    Stacks,
+    CodeAndFiles,
+    OtherMappings,
+    Recorder,
+}
+
+impl Part {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::HeapLive,
+        Self::HeapFree,
+        Self::PoolsLive,
+        Self::PoolsSpare,
+        Self::Stacks,
+        Self::CodeAndFiles,
+        Self::OtherMappings,
+        Self::Recorder,
+    ];
+
+    /// What stands for it where an owner's path would.
+    pub(crate) fn as_owner(self) -> String {
+        format!("[{}]", self.title())
+    }
+
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::HeapLive => "live heap",
+            Self::HeapFree => "free heap",
+            Self::PoolsLive => "live in pools",
+            Self::PoolsSpare => "spare in pools",
+            Self::Stacks => "stacks",
+            Self::CodeAndFiles => "code and files",
+            Self::OtherMappings => "other mappings",
+            Self::Recorder => "the recorder",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) ms: u64,
+    pub(crate) frame: u64,
+    /// The most that the OS has counted, if that has risen since the reading before.
+    highest: u64,
+    pub(crate) parts: [u64; Part::ALL.len()],
+}
+
+impl Reading {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.parts.into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+/// The most that was resident, which may have come and gone between two readings.
+#[derive(Clone, Default)]
+pub(crate) struct ResidentPeak {
+    pub(crate) bytes: u64,
+    /// The higher of the readings on each side of it.
+    pub(crate) nearest: Reading,
+    /// Their frames.
+    pub(crate) frames: (u64, u64),
+}
+
+#[derive(Default)]
+pub(crate) struct Readings {
+    pub(crate) count: u64,
+    pub(crate) last: Reading,
+    pub(crate) peak: ResidentPeak,
+    /// Enough of them for a chart.
+    pub(crate) kept: Vec<Reading>,
+    /// Each that is kept stands for two to this power.
+    shift: u32,
+    pub(super) by_frame: [Series; Part::ALL.len()],
+    pub(super) by_time: [Series; Part::ALL.len()],
+}
+
+fn higher(one: Reading, other: Reading) -> Reading {
+    if other.bytes() > one.bytes() { other } else { one }
+}
+
+impl Readings {
+    pub(super) fn add(&mut self, reading: Reading) -> Result<(), String> {
+        let before = std::mem::replace(&mut self.last, reading);
+        if reading.ms < before.ms || reading.frame < before.frame {
+            return Err("this reading is earlier than the one before it".into());
+        }
+        let bytes = reading.bytes().max(reading.highest);
+        if bytes > self.peak.bytes {
+            let (nearest, frames) = (higher(reading, before), (before.frame, reading.frame));
+            self.peak = ResidentPeak { bytes, nearest, frames };
+        }
+        for (at, bytes) in reading.parts.into_iter().enumerate() {
+            self.by_frame[at].push(reading.frame, bytes);
+            self.by_time[at].push(reading.ms, bytes);
+        }
+        self.keep(reading);
+        Ok(())
+    }
+
+    fn keep(&mut self, reading: Reading) {
+        if self.count >> self.shift == MAX_READINGS as u64 {
+            self.kept = self.kept.chunks(2).map(|pair| higher(pair[0], pair[1])).collect();
+            self.shift += 1;
+        }
+        match self.kept.last_mut().filter(|_| !self.count.is_multiple_of(1 << self.shift)) {
+            Some(last) => *last = higher(*last, reading),
+            None => self.kept.push(reading),
+        }
+        self.count += 1;
+    }
+}
+
+#[test]
+fn many_readings_stay_few_and_keep_the_highest() {
+    let mut readings = Readings::default();
+    for ms in 0..100_000 {
+        let parts = [if ms == 77_777 { 9 } else { 1 }; _];
+        readings.add(Reading { ms, frame: 0, highest: 0, parts }).unwrap();
+    }
+    assert!(readings.kept.len() <= MAX_READINGS);
+    assert!(readings.kept.iter().any(|reading| reading.ms == 77_777));
+    assert_eq!((readings.peak.bytes, readings.peak.nearest.ms), (72, 77_777));
+}
