@@ -5,6 +5,7 @@
 static CONSTRUCTOR: extern "C" fn() = start;
 
 extern "C" fn start() {
+    spawnpool::__private::become_host();
     if std::env::var_os("SPAWNPOOL_RUN_NO_HUGE_PAGES").is_some() {
         spawnpool::Global::new().set_huge_pages(false);
     }

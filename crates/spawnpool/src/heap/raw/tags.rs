@@ -26,9 +26,14 @@ const FIRST_OFFSET: usize = if PARTS > 1 { REGION_BYTES } else { 0 };
 const TAGS: usize = FINEST_TAGS + FIRST_OFFSET / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
 
-/// The `malloc` replacement has one byte for each tag. It maps no more, since addresses count against `ulimit -v`.
+/// Whether this is the `malloc` replacement, which has one byte for each tag.
+fn has_byte_tags() -> bool {
+    link::is_host() && !checks::ARE_ON
+}
+
+/// No more is mapped than is used, since addresses count against `ulimit -v`.
 fn table_bytes() -> usize {
-    if link::is_host() { TAGS } else { TABLE_BYTES }
+    if has_byte_tags() { TAGS } else { TABLE_BYTES }
 }
 
 /// # Safety
@@ -279,7 +284,7 @@ impl Region {
     /// These units are free, and stay so during the call.
     pub(super) unsafe fn discard_tags(self, units: core::ops::Range<usize>) {
         let Some(table) = self.tags().get() else { return };
-        let (halves, tag_bytes) = if link::is_host() { (1, 1) } else { (2, size_of::<u16>()) };
+        let (halves, tag_bytes) = if has_byte_tags() { (1, 1) } else { (2, size_of::<u16>()) };
         let halves = [0, TABLE_BYTES / 2].into_iter().take(halves);
         for (part, half) in halves.flat_map(|half| Part::all().map(move |part| (part, half))) {
             let [start, end] =
