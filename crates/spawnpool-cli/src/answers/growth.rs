@@ -109,7 +109,10 @@ impl Floors {
         let (floors, cells) = (self.windows(stretch), width * WINDOWS);
         let steps = differences(&floors);
         let (usual, early, late) = (median(&steps), median(&steps[..3]), median(&steps[6..]));
-        let (bytes, pace) = (usual * WINDOWS as f64, usual / width as f64);
+        // A load among the steps is no part of the rate.
+        let ordinary = Vec::from_iter(steps.iter().filter(|step| step.abs() <= 3.0 * usual));
+        let mean = ordinary.iter().copied().sum::<f64>() / ordinary.len().max(1) as f64;
+        let (bytes, pace) = (mean * WINDOWS as f64, mean / width as f64);
         let is_even = steps.iter().filter(|&&step| step < usual / 5.0).count() <= 1
             && late >= 0.45 * usual.max(early)
             && floors[WINDOWS - 1] - floors[0] >= 0.6 * bytes;
@@ -130,10 +133,15 @@ impl Floors {
         })
     }
 
+        /// What is never given back after each cell.
+    fn kept(&self) -> Vec<f64> {
+        (0..PLAY_ENDS).map(|cell| self.lowest_in(cell..PLAY_ENDS)).collect()
+    }
+
     /// The rises that are never given back, each with the cells that it took.
     fn lasting_steps(&self) -> Vec<(Range<usize>, f64)> {
-        let kept = Vec::from_iter((0..PLAY_ENDS).map(|cell| self.lowest_in(cell..PLAY_ENDS)));
-        let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs));
+        let kept = self.kept();
+let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs));
         let (least, mut steps) = (4.0 * median(&wobbles), Vec::<(Range<usize>, f64)>::new());
         for (cell, rise) in (1..).zip(differences(&kept)).filter(|&(_, rise)| rise > least) {
             match steps.last_mut() {
@@ -150,7 +158,13 @@ impl Floors {
     /// A leak at each level, or a list that doubles ever more seldom.
     fn in_steps(&self, least: f64) -> Option<Growth> {
         let mut steps = self.lasting_steps();
+        let (latest, latest_bytes) = steps.last()?.clone();
         let sizes = Vec::from_iter(steps.iter().map(|step| step.1));
+        // The most that was held for a while and then freed. Where there is some, the steps of a working set's lows
+        // look like a leak's, so they must be equal, and small beside it, as they are beside a level's load.
+        let swing = self.bytes.iter().zip(self.kept()).map(|(held, kept)| held - kept);
+        let swing = swing.fold(0.0, f64::max);
+        let is_clean = |step: f64| swing <= step / 2.0;
         let doubles = sizes.last_chunk::<4>().is_some_and(|last| {
             last.windows(2).all(|pair| (1.7..2.3).contains(&(pair[1] / pair[0])))
         });
@@ -161,7 +175,7 @@ impl Floors {
             let usual = median(sizes.get(1..).filter(|later| later.len() >= 2)?);
             let usual = if sizes.len() == 3 { sizes[1].min(usual) } else { usual };
             steps.retain(|(cells, bytes)| {
-                let tolerance = if cells.start < 5 { 1.25 } else { 3.0 };
+                let tolerance = if cells.start < 5 || !is_clean(usual) { 1.25 } else { 3.0 };
                 (usual / tolerance..=usual * tolerance).contains(bytes)
             });
         }
@@ -170,16 +184,16 @@ impl Floors {
         let longest_wait = gaps.max()? as f64 * if doubles { 2.2 } else { 1.3 };
         let (span, bytes) =
             (last.start - first.start, steps.iter().map(|step| step.1).sum::<f64>());
-        // The last of several levels may load in stages, as the others did before they were freed.
-        let top = self.bytes[last.end - 1];
-        let is_a_reload = self.highest_in(0..first.start) > top - last_bytes / 2.0
-            && self.highest_in(first.start..last.end) <= top;
+                // The last level's leak may hide in its load, which the run did not live to free.
+        let hides_one = latest_bytes > *last_bytes
+            && latest.start.saturating_sub(last.start) as f64 <= longest_wait + 2.0;
+        let quiet_since = if hides_one { latest.end } else { last.end };
         let is_steady = span >= CELLS / 4
             && (doubles || 2 * steps.len() >= sizes.len())
             && *last_bytes >= first_bytes / 2.5
-            && (PLAY_ENDS - last.end) as f64 <= longest_wait + 2.0
-            && !is_a_reload;
-        let ends = steps.iter().skip(1).map(|step| step.0.start).chain([PLAY_ENDS]);
+            && (PLAY_ENDS - quiet_since) as f64 <= longest_wait + 2.0
+            && (is_clean(*last_bytes) || swing >= 4.0 * last_bytes);
+let ends = steps.iter().skip(1).map(|step| step.0.start).chain([PLAY_ENDS]);
         let landings = steps.iter().zip(ends).map(|(step, end)| (step.0.end + end) / 2);
         let stages = [first.start.saturating_sub(3)].into_iter().chain(landings);
         (is_steady && bytes >= least).then(|| Growth {

@@ -30,7 +30,7 @@ impl Folder {
         sums
     }
 
-    fn tool(&self, line: &str) {
+    pub(crate) fn tool(&self, line: &str) {
         stdout(Command::new("sh").args(["-c", line]).current_dir(&self.0).output().unwrap());
     }
 }
@@ -39,7 +39,7 @@ fn function(entry: &Value) -> &str {
     entry["stack"][0].as_str().unwrap().split(' ').next().unwrap()
 }
 
-fn functions(entries: &Value) -> Vec<&str> {
+pub(crate) fn functions(entries: &Value) -> Vec<&str> {
     entries.as_array().unwrap().iter().map(function).collect()
 }
 

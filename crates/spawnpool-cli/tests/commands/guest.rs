@@ -41,7 +41,7 @@ fn a_game_that_probes_finds_no_function_of_ours() {
 }
 
 #[test]
-fn the_library_exports_the_allocators_functions_and_its_hook_on_fork() {
+fn the_library_exports_the_allocators_functions_and_two_hooks() {
     let script = "nm --dynamic --defined-only --format=just-symbols $LD_PRELOAD";
     let names = stdout(Folder::new().shell("", script).output().unwrap());
     let is_allocators = |name: &&str| {
@@ -50,7 +50,7 @@ fn the_library_exports_the_allocators_functions_and_its_hook_on_fork() {
     assert!(names.lines().any(|name| name == "malloc"));
     assert_eq!(
         Vec::from_iter(names.lines().filter(|name| !is_allocators(name))),
-        ["__register_atfork"]
+        ["__register_atfork", "spawnpool_run_host_1"]
     );
 }
 

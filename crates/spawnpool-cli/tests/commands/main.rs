@@ -11,9 +11,13 @@ mod profiles;
 #[cfg(has_preload)]
 mod recorded_games;
 #[cfg(has_preload)]
+mod resident;
+#[cfg(has_preload)]
 mod run;
 #[cfg(target_os = "linux")]
 mod terminal;
+#[cfg(has_preload)]
+mod verdicts;
 
 use std::process::{Command, Output};
 

@@ -101,7 +101,7 @@ fn a_bad_profile_is_named_with_its_cause_and_no_output_is_lost() {
     for (text, message) in [
         (String::new(), "p: the file is empty"),
         ("type octile\n".into(), "p:1: not a profile"),
-        (VERSION_1.replace("\"version\":1", "\"version\":3"), "p:1: the profile has version 3"),
+        (VERSION_1.replace("\"version\":1", "\"version\":4"), "p:1: the profile has version 4"),
         (VERSION_1.replace("[[0,1408", "[[9,1408"), "p:10: owner 9 has not been introduced"),
         (VERSION_1.replace("\"search\"]}", "\"sea"), "p:5: the line is cut short"),
         (VERSION_1.replace("\"sites\",", "\"\\u001b[2J\","), "p:12: unknown variant"),

@@ -232,7 +232,7 @@ fn a_game_that_links_the_library_has_its_own_budgets_recorded() {
     let demo = concat!(env!("CARGO_BIN_EXE_spawnpool"), " demo --actors 64 --frames 50");
     stdout(folder.run(&format!("run --profile p -- {demo}")));
     let report = folder.json("report p");
-    assert_eq!([&report["process"]["part"], &report["frames"]], [&json!("budgets"), &json!(50)]);
+    assert_eq!([&report["process"]["part"], &report["frames"]], [&json!("both"), &json!(50)]);
     assert!(report["owners"].to_string().contains("game/ai/tasks"));
 }
 
