@@ -19,7 +19,7 @@ pub(super) struct Course {
 
 impl Course {
     pub(super) fn add(&mut self, time: u64, change: Estimate, is_resize: bool) {
-        if !(is_resize && self.freed_at == Some(time)) {
+        if !is_resize {
             self.settle();
         }
         self.bytes += change;

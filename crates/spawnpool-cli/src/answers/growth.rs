@@ -133,7 +133,7 @@ impl Floors {
         })
     }
 
-        /// What is never given back after each cell.
+    /// What is never given back after each cell.
     fn kept(&self) -> Vec<f64> {
         (0..PLAY_ENDS).map(|cell| self.lowest_in(cell..PLAY_ENDS)).collect()
     }
@@ -141,7 +141,7 @@ impl Floors {
     /// The rises that are never given back, each with the cells that it took.
     fn lasting_steps(&self) -> Vec<(Range<usize>, f64)> {
         let kept = self.kept();
-let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs));
+        let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs));
         let (least, mut steps) = (4.0 * median(&wobbles), Vec::<(Range<usize>, f64)>::new());
         for (cell, rise) in (1..).zip(differences(&kept)).filter(|&(_, rise)| rise > least) {
             match steps.last_mut() {
@@ -184,7 +184,7 @@ let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs))
         let longest_wait = gaps.max()? as f64 * if doubles { 2.2 } else { 1.3 };
         let (span, bytes) =
             (last.start - first.start, steps.iter().map(|step| step.1).sum::<f64>());
-                // The last level's leak may hide in its load, which the run did not live to free.
+        // The last level's leak may hide in its load, which the run did not live to free.
         let hides_one = latest_bytes > *last_bytes
             && latest.start.saturating_sub(last.start) as f64 <= longest_wait + 2.0;
         let quiet_since = if hides_one { latest.end } else { last.end };
@@ -193,7 +193,7 @@ let wobbles = Vec::from_iter(differences(&self.bytes).into_iter().map(f64::abs))
             && *last_bytes >= first_bytes / 2.5
             && (PLAY_ENDS - quiet_since) as f64 <= longest_wait + 2.0
             && (is_clean(*last_bytes) || swing >= 4.0 * last_bytes);
-let ends = steps.iter().skip(1).map(|step| step.0.start).chain([PLAY_ENDS]);
+        let ends = steps.iter().skip(1).map(|step| step.0.start).chain([PLAY_ENDS]);
         let landings = steps.iter().zip(ends).map(|(step, end)| (step.0.end + end) / 2);
         let stages = [first.start.saturating_sub(3)].into_iter().chain(landings);
         (is_steady && bytes >= least).then(|| Growth {

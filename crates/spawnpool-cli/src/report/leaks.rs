@@ -16,6 +16,8 @@ const LEAST_MAPPED_BYTES: f64 = (256 << 10) as f64;
 const LEAST_PART_BYTES: f64 = (4 << 20) as f64;
 /// Its tables grow with the stacks that it has seen, up to their bounds.
 const LEAST_RECORDER_BYTES: f64 = (16 << 20) as f64;
+/// They cost more than those of the owners, and so are fewer.
+const LEAST_RESIDENT_READINGS: u64 = 8;
 const MOST_SITES: usize = 3;
 /// Each takes a pass over the lines.
 const MOST_EXPLAINED: usize = 100;
@@ -53,7 +55,7 @@ pub(crate) struct Leak {
 /// Those that the game's own counts show, fastest first.
 pub(crate) fn suspects(profile: &Profile) -> Vec<Leak> {
     let mut leaks = growing_owners(profile);
-    let parts = Part::ALL.into_iter().filter(|_| profile.resident.count >= LEAST_READINGS);
+    let parts = Part::ALL.into_iter().filter(|_| profile.resident.count >= LEAST_RESIDENT_READINGS);
     leaks.extend(parts.filter_map(|part| {
         let least = if part == Part::Recorder { LEAST_RECORDER_BYTES } else { LEAST_PART_BYTES };
         let growth =
@@ -189,7 +191,13 @@ impl Leak {
     }
 
     fn of_part(profile: &Profile, part: Part, growth: Growth) -> Self {
-        Self { part: Some(part), ..Self::new(profile, (part.as_owner(), part.as_owner()), growth) }
+        // Each reading is a step, and those say nothing of the game.
+        let steps = growth.steps.filter(|&steps| 2 * (steps as u64) < profile.resident.count);
+        Self {
+            part: Some(part),
+            steps,
+            ..Self::new(profile, (part.as_owner(), part.as_owner()), growth)
+        }
     }
 
     fn of_owner(profile: &Profile, owner: &Owner, growth: Growth) -> Self {

@@ -23,7 +23,8 @@ pub(super) fn sentences(summary: &Summary, answers: &Answers) -> Vec<String> {
     }
     // A profile of version 1 has owners and no processes, and a shell that ends at once leaves neither.
     let is_from_run = !answers.processes.is_empty() || summary.owners.is_empty();
-    if is_from_run && answers.processes.iter().all(Process::is_minor) {
+    let is_large = summary.resident.as_ref().is_some_and(|resident| resident.peak.bytes > 32 << 20);
+    if is_from_run && !is_large && answers.processes.iter().all(Process::is_minor) {
         lines.push(format!(
             "No process took 4 MiB or showed a frame. If only launchers are here, and not the game, then {WHY_NOT_RECORDED}."
         ));

@@ -107,7 +107,8 @@ fn a_game_that_links_the_library_is_one_process_with_one_total() {
     let [alone, both] = ["report alone", "report p"].map(|arguments| folder.json(arguments));
     assert_eq!(both["processes"].as_array().unwrap().len(), 1);
     assert_parts_sum(&both["resident"]["peak"]);
-    assert!(both["resident"]["peak"]["parts"]["pools_live"].as_u64().unwrap() > 0);
+    let others = &both["resident"]["peak"]["parts"]["other_mappings"];
+    assert!(mib(others) <= 1, "the game's own heap is in the heap's parts: {others}");
     let [alone, both] = [alone, both].map(|report| report["peak"]["bytes"].as_f64().unwrap());
     assert!((0.9..1.4).contains(&(both / alone)), "{both} {alone}");
 }
@@ -115,9 +116,14 @@ fn a_game_that_links_the_library_is_one_process_with_one_total() {
 #[test]
 fn nothing_is_lost_at_a_bare_exit() {
     for exit in ["_exit", "_Exit", "quick_exit"] {
-        let main = format!("void keep(void) {{ malloc(5000); }} int main(void) {{ keep(); {exit}(0); }}");
+        let main =
+            format!("void keep(void) {{ malloc(5000); }} int main(void) {{ keep(); {exit}(0); }}");
         let report = recorded(&main).json("report p");
-        assert_eq!([&report["complete"], &report["status"]], [&json!(true), &json!(0)], "{exit}");
+        assert_eq!(
+            [&report["complete"], &report["status"]],
+            [&json!(true), &Value::Null],
+            "{exit}"
+        );
         assert_eq!(functions(&report["unfreed"]["stacks"]), ["keep"]);
     }
 }
@@ -125,9 +131,13 @@ fn nothing_is_lost_at_a_bare_exit() {
 #[test]
 fn a_limit_on_addresses_leaves_the_game_most_of_them() {
     let folder = Folder::new();
-    let main = r#"int main(void) { int mib = 0; while (malloc(MIB)) mib++; fprintf(stderr, "%d", mib); }"#;
+    let main =
+        r#"int main(void) { int mib = 0; while (malloc(MIB)) mib++; fprintf(stderr, "%d", mib); }"#;
     folder.compile(&format!("{PRELUDE}{main}"), "-w");
-    let script = format!("ulimit -v 1000000; {} run --profile p ./game 2>got", env!("CARGO_BIN_EXE_spawnpool"));
+    let script = format!(
+        "ulimit -v 1000000; {} run --profile p ./game 2>got",
+        env!("CARGO_BIN_EXE_spawnpool")
+    );
     folder.tool(&format!("export XDG_CACHE_HOME=$PWD; {script}"));
     let got: u64 = folder.read("got").parse().unwrap();
     assert!(got > 700, "{got}");

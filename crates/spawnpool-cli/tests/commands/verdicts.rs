@@ -63,13 +63,19 @@ fn a_factory_of_any_name_is_seen_through_and_a_name_makes_no_wrapper() {
     assert!(report["leaks"][0]["sites"][0]["stack"][1].as_str().unwrap().starts_with("remember"));
     let shared = |line: &Value| line["shared_calls"].as_u64().unwrap();
     assert_eq!(functions(&report["churn"])[..2], ["conjure", "allocate_label"]);
-    assert!(shared(&report["churn"][0]) >= 2 && shared(&report["churn"][1]) == 1, "{}", report["churn"]);
+    assert!(
+        shared(&report["churn"][0]) >= 2 && shared(&report["churn"][1]) == 1,
+        "{}",
+        report["churn"]
+    );
 }
 
 #[test]
 fn the_gate_fails_on_a_new_suspect_a_crash_and_a_new_error_status() {
     let game = |update: &str| {
-        format!("{CHURN}void update(int frame) {{ if (!frame) malloc(50 << 20); draw(); {update} }}")
+        format!(
+            "{CHURN}void update(int frame) {{ if (!frame) malloc(50 << 20); draw(); {update} }}"
+        )
     };
     let folder = Folder::new();
     folder.play(&game("")).write("good", folder.read("p"));
@@ -119,13 +125,17 @@ fn calls_are_summed_and_chosen_by_module_and_by_thread() {
         }}"#
     ));
     let report = folder.json("report p");
-    let thousands = |total: &Value| (total["name"].clone(), total["calls"].as_u64().unwrap() / 1000);
-    let [(main, by_main), (mixer, by_mixer)] = [0, 1].map(|at| thousands(&report["threads"][at]));
-    assert_eq!([main, mixer, thousands(&report["modules"][0]).0], ["game", "mixer", "game"]);
+    let thousands =
+        |total: &Value| (total["name"].clone(), total["calls"].as_u64().unwrap() / 1000);
+    let [(mixer, by_mixer), (main, by_main)] = [0, 1].map(|at| thousands(&report["threads"][at]));
+    assert_eq!([main, mixer, thousands(&report["modules"][0]).0], ["main", "mixer", "game"]);
     assert!((160..240).contains(&by_main) && (75..125).contains(&by_mixer), "{by_main} {by_mixer}");
     assert_eq!(functions(&folder.json("report p --thread mixer")["churn"]), ["mix"]);
     assert_eq!(functions(&folder.json("report p --module game")["churn"])[..2], ["draw", "mix"]);
-    assert_refused(folder.run("report p --thread nobody"), "no thread \"nobody\"; it has game, mixer");
+    assert_refused(
+        folder.run("report p --thread nobody"),
+        "no thread \"nobody\"; it has main, mixer",
+    );
 }
 
 #[test]
@@ -138,7 +148,10 @@ fn spikes_of_one_line_are_one_finding_and_those_left_out_are_counted() {
     let report = folder.json("report p");
     let spikes = list(&report["spikes"]);
     let (first, last) = (&spikes[0], spikes.last().unwrap());
-    assert_eq!((functions(&first["stacks"]), &first["spikes_in_group"]), (vec!["autosave"], &json!(40)));
+    assert_eq!(
+        (functions(&first["stacks"]), &first["spikes_in_group"]),
+        (vec!["autosave"], &json!(40))
+    );
     assert_eq!((functions(&last["stacks"]), &last["frame"]), (vec!["cutscene"], &json!(1030)));
     assert_eq!(report["spikes_left_out"], 41 - spikes.len());
     assert!(spikes.iter().all(|it| it["stacks"][0]["bytes"].as_u64() <= it["amount"].as_u64()));
@@ -150,9 +163,13 @@ fn spikes_of_one_line_are_one_finding_and_those_left_out_are_counted() {
 fn tune_warns_of_a_leak_and_of_a_lone_spike_and_of_nothing_else() {
     let spike = "void *held[20000];
         if (frame == 700) { for (int at = 0; at < 20000; at++) held[at] = malloc(48); for (int at = 0; at < 20000; at++) free(held[at]); }";
-    for (update, warning) in [("", ""), ("malloc(48);", "mend the leak"), (spike, "frame 700 needed")] {
+    for (update, warning) in
+        [("", ""), ("malloc(48);", "mend the leak"), (spike, "frame 700 needed")]
+    {
         let folder = Folder::new();
-        let output = folder.play(&format!("{CHURN}void update(int frame) {{ draw(); {update} }}")).run("tune p");
+        let output = folder
+            .play(&format!("{CHURN}void update(int frame) {{ draw(); {update} }}"))
+            .run("tune p");
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(said.contains(warning) && said.contains("warning") != warning.is_empty(), "{said}");
         assert!(stdout(output).contains("[heap]"));
@@ -170,7 +187,8 @@ fn missing_names_and_lines_are_explained() {
     ] {
         folder.tool(change);
         let unnamed = folder.json("report p")["unnamed"].take();
-        let ours = list(&unnamed).iter().find(|it| it["module"].as_str().unwrap().ends_with("/game"));
+        let ours =
+            list(&unnamed).iter().find(|it| it["module"].as_str().unwrap().ends_with("/game"));
         assert_eq!(ours.unwrap()["lacks"], lacks);
         assert!(stdout(folder.run("report p")).contains(advice), "{advice}");
     }
@@ -179,9 +197,16 @@ fn missing_names_and_lines_are_explained() {
 #[test]
 fn a_library_whose_program_headers_were_moved_has_stacks() {
     let folder = Folder::new();
-    folder.compile("#include <stdlib.h>\nvoid hoard(void) { malloc(70000); }", "-w -shared -fPIC -o libhoard.so");
-    folder.tool(&format!("patchelf --set-rpath /{} --add-needed libm.so.6 libhoard.so", "x".repeat(5000)));
-    folder.compile("void hoard(void); int main(void) { hoard(); }", "-L. -lhoard -Wl,-rpath,$ORIGIN");
+    folder.compile(
+        "#include <stdlib.h>\nvoid hoard(void) { malloc(70000); }",
+        "-w -shared -fPIC -o libhoard.so",
+    );
+    folder
+        .compile("void hoard(void); int main(void) { hoard(); }", "-L. -lhoard -Wl,-rpath,$ORIGIN");
+    folder.tool(&format!(
+        "patchelf --set-rpath /{} --add-needed libm.so.6 libhoard.so",
+        "x".repeat(5000)
+    ));
     stdout(folder.run("run --profile p ./game"));
     assert!(stdout(folder.run("report p --folded end")).contains("main;hoard 70000\n"));
 }

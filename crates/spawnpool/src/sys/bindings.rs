@@ -28,6 +28,8 @@ const CLASS: Class = if WORD == 8 { Class::ELF64 } else { Class::ELF32 };
 /// The size of an entry in a symbol table, and where its address is.
 const SYMBOL_BYTES: usize = if WORD == 8 { 24 } else { 16 };
 const VALUE_OFFSET: usize = WORD;
+/// Symbols of one name share a chain of the GNU hash table, whose entries lie side by side.
+const LONGEST_CHAIN: usize = 32;
 
 /// The program or a library, while the loader cannot unload it.
 #[repr(transparent)]
@@ -94,7 +96,8 @@ pub unsafe fn rebind_where(
 /// A module's entry for a function that it exports.
 pub struct Definition<'a> {
     module: &'a LoadedModule,
-    place: usize,
+    /// In the module's table of symbols.
+    index: usize,
     /// What a lookup gives.
     pub address: usize,
     /// The length of the function's code.
@@ -107,8 +110,19 @@ impl Definition<'_> {
     /// # Safety
     /// The function there can stand in for this one, and stays loaded.
     pub unsafe fn redirect(&self, address: usize) {
-        // SAFETY: the loader adds the module's bias to this word, and lets the sum wrap.
-        unsafe { self.module.overwrite(self.place, &[address.wrapping_sub(self.module.bias())]) };
+        let module = self.module;
+        let (Some((symbols, _)), Some(table)) = (module.symbols(), module.table(abi::DT_SYMTAB))
+        else {
+            return;
+        };
+        let identity = |index| symbols.get(index).ok().map(|it| (it.st_name, it.st_value));
+        let own = identity(self.index);
+        // glibc lists a function once for each version, such as `pthread_create` from before and after it moved there.
+        for index in (self.index..self.index + LONGEST_CHAIN).filter(|&at| identity(at) == own) {
+            let place = table.as_ptr().addr() + index * SYMBOL_BYTES + VALUE_OFFSET;
+            // SAFETY: the loader adds the module's bias to this word, and lets the sum wrap.
+            unsafe { module.overwrite(place, &[address.wrapping_sub(module.bias())]) };
+        }
     }
 }
 
@@ -152,10 +166,9 @@ impl LoadedModule {
                 .find(name, &symbols, &names),
         };
         let (index, symbol) = found.ok()??;
-        let first = self.table(abi::DT_SYMTAB)?.as_ptr().addr();
         (!symbol.is_undefined() && symbol.st_symtype() == abi::STT_FUNC).then(|| Definition {
             module: self,
-            place: first + index * SYMBOL_BYTES + VALUE_OFFSET,
+            index,
             address: self.bias().wrapping_add(symbol.st_value as usize),
             bytes: symbol.st_size as usize,
         })

@@ -103,7 +103,7 @@ pub(crate) fn host() -> Option<&'static Host> {
     if !HAS_LOOKED.load(Relaxed) {
         // Threads that race each look, so that none goes on without the answer.
         // The host knows what it is by the time that it has answered.
-if let Some(found) = (!is_host()).then(look_up).flatten().filter(|_| !is_host()) {
+        if let Some(found) = (!is_host()).then(look_up).flatten().filter(|_| !is_host()) {
             HOST.set(NonNull::from(found));
         }
         HAS_LOOKED.store(true, Relaxed);
