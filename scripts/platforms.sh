@@ -77,7 +77,8 @@ windows_c() {
         wine "$windows" report recorded.jsonl >on-windows.txt
         for report in on-linux.txt on-windows.txt; do
             grep "the run has ended" $report
-            grep "load_level at .*recorded.c:6" $report
+            grep "load_level at .*recorded.c:7" $report
+            grep "Resident memory" $report
         done
     done
 }

@@ -27,8 +27,9 @@ mod units;
 #[path = "../../crates/spawnpool-cli/src/report"]
 mod report {
     mod against;
-    mod answers;
+    pub(crate) mod answers;
     mod leaks;
+    mod resident;
     pub(crate) mod summary;
 }
 

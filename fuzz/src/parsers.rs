@@ -5,9 +5,10 @@ use std::path::Path;
 use spawnpool::{Budget, Plan};
 use spawnpool_sandbox::{Map, Pathfinder, read_map, read_scenario};
 
-use crate::answers::{Analysis, CallTree, Frames, spikes};
+use crate::answers::{Analysis, CallTree, Selection, spikes};
 use crate::failure::Failure;
 use crate::profile::{Code, Profile, Source};
+use crate::report::answers::Answers;
 use crate::report::summary::Summary;
 
 /// `read` describes what it has read, or gives the message.
@@ -55,11 +56,13 @@ pub(crate) fn profile(bytes: &[u8]) {
             let mut summary = Summary::of(&profile);
             let Code { calls, stored_names, .. } = &profile.code;
             let names = Vec::from_iter(calls.iter().map(|call| stored_names.get(call).cloned()));
-            let (tree, frames) = (CallTree::new(&profile.code, &names), Frames::of_play(&profile));
-            let spikes = spikes::find(&profile, &Frames::ALL.range);
-            let of_interest = spikes.iter().map(|spike| spike.frame);
-            let answers = summary
-                .explain(&Analysis::of((&source, &profile), tree, frames, of_interest)?, spikes);
+            let tree = CallTree::new((&source, &profile), &names)?;
+            let (play, spikes) =
+                (Selection::of_play(&profile), spikes::find(&profile, &Selection::ALL.frames));
+            let of_interest = spikes.listed.iter().map(|spike| spike.frame);
+            let analysis = Analysis::of((&source, &profile), tree, play, of_interest)?;
+            summary.explain(&analysis);
+            let answers = Answers::of(&analysis, spikes, Vec::new());
             Ok((summary, answers))
         };
         let (summary, answers) = match read() {

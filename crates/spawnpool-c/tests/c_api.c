@@ -206,10 +206,19 @@ int main(void) {
     spawnpool_sample_sites(1 << 20);
     CHECK(spawnpool_record("c_api.jsonl") == SPAWNPOOL_OK);
     a_pool_frees_by_address_and_clears_everything(&named);
+    spawnpool_mark("level one");
     spawnpool_stop_recording();
     static char profile[8 << 20];
     FILE *file = fopen("c_api.jsonl", "r");
     CHECK(file && fread(profile, 1, sizeof profile - 1, file) > 0 && fclose(file) == 0);
     CHECK(strstr(profile, "\"recorded\",\"classes\":[8,24,64,200,4096]") && strstr(profile, "\"stacks\""));
+    CHECK(strstr(profile, "\"level one\""));
+
+    const spawnpool_resident_parts it = spawnpool_resident();
+    CHECK(it.bytes == it.heap_live + it.heap_free + it.pools_live + it.pools_spare + it.stacks + it.code_and_files +
+                          it.other_mappings + it.recorder);
+#if defined(__linux__) || defined(_WIN32)
+    CHECK(it.bytes > 0);
+#endif
     return remove("c_api.jsonl");
 }

@@ -65,7 +65,7 @@ fn a_profile_has_owners_frames_sizes_and_modules() {
     let records = records(&std::fs::read_to_string(&file).unwrap());
     let last =
         |key: &str, value: Value| records.iter().rfind(|record| record[key] == value).unwrap();
-    assert_eq!(records[0], json!({"format": "spawnpool-profile", "version": 2}));
+    assert_eq!(records[0], json!({"format": "spawnpool-profile", "version": 3}));
     assert_eq!(last("path", json!([NAME, "tasks"]))["kind"], "pool");
     assert_eq!(last("last", json!(true))["frame"], 1000);
     assert_eq!(peaks_of(&records, "scratch"), [[1, 1, 300]]);
@@ -462,4 +462,25 @@ fn a_frame_that_is_only_recorded_leaves_overruns_to_the_game() {
         spawnpool::__private::end_frame();
         assert_eq!(spawnpool::mark_frame().overruns().count(), 1);
     });
+}
+
+#[test]
+fn marks_and_the_resident_size_are_recorded_up_to_a_bare_exit() {
+    let records = recorded(|path| {
+        spawnpool::mark("before the recording");
+        spawnpool::record(path).unwrap();
+        let nodes = Pool::new(&SizeClasses::new(&[64]), Config::new()).unwrap();
+        (0..200_000).for_each(|_| std::mem::forget(nodes.alloc([1u8; 64])));
+        spawnpool::mark_frame();
+        spawnpool::mark(NAME);
+        let resident = spawnpool::resident().unwrap();
+        assert!((12_000_000..=12_800_000).contains(&resident.pools_live), "{resident}");
+        // SAFETY: it takes no pointer.
+        unsafe { libc::_exit(0) }
+    });
+    let marks = Vec::from_iter(of_type(&records, "mark").map(|it| [&it["name"], &it["frame"]]));
+    assert_eq!(marks, [[&json!(NAME), &json!(1)]]);
+    let pools_live = &of_type(&records, "resident").next_back().unwrap()["parts"][2];
+    assert!(pools_live.as_u64().unwrap() >= 12_000_000);
+    assert_eq!(of_type(&records, "sample").next_back().unwrap()["last"], true);
 }

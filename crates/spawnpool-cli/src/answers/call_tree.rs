@@ -6,8 +6,7 @@ use spawnpool::__private::is_hidden_module;
 
 use super::wrappers;
 use crate::failure::Failure;
-use crate::profile::{Code, Inside, Named, Place, Profile, Source};
-use crate::symbols::{Provenance, file_name};
+use crate::profile::{Code, Inside, Named, Place, Profile, Provenance, Source, file_name};
 
 /// Node 0 is the root, and has no place.
 #[derive(Clone)]

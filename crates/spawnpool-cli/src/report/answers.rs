@@ -14,8 +14,7 @@ use crate::answers::remedies::{self, Advice};
 use crate::answers::spikes::Spikes;
 use crate::answers::totals::{self, Total};
 use crate::answers::{Analysis, Tally};
-use crate::profile::{Kind, Process, Site};
-use crate::symbols::Unnamed;
+use crate::profile::{Kind, Process, Site, Unnamed};
 
 const MOST_PROCESSES: usize = 1000;
 /// By each of live, highest and allocated bytes.

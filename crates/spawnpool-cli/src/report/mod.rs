@@ -51,7 +51,7 @@ pub(crate) struct ReportOptions {
     pprof: Option<PathBuf>,
     #[command(flatten)]
     choice: selecting::Choice,
-    /// The process to report on, by name, id or ID:PART [default: the one that matters]
+    /// The process to report on, by name or id [default: the one that matters]
     #[arg(long, value_name = "PROCESS")]
     process: Option<String>,
     /// Also look here for the game's files and their debug files; it may be given more than once

@@ -3,8 +3,7 @@
 use super::answers::Answers;
 use super::findings::{MOST_FINDINGS, some_of};
 use super::summary::Summary;
-use crate::profile::{Process, WHY_NOT_RECORDED};
-use crate::symbols::{Lack, file_name};
+use crate::profile::{Lack, Process, WHY_NOT_RECORDED, file_name};
 use crate::units::{self, bytes, count};
 
 pub(super) fn sentences(summary: &Summary, answers: &Answers) -> Vec<String> {

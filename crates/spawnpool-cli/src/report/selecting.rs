@@ -1,8 +1,7 @@
 //! Turns `--from`, `--to` and the filters into a part of the run.
 
 use crate::answers::{Filter, Selection};
-use crate::profile::Profile;
-use crate::symbols::file_name;
+use crate::profile::{Profile, file_name};
 use crate::units;
 
 #[derive(clap::Args)]

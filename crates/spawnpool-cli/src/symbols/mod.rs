@@ -2,7 +2,6 @@
 
 mod files;
 mod pdb;
-mod provenance;
 mod table;
 
 use std::borrow::Cow;
@@ -11,14 +10,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-use serde::Serialize;
 use spawnpool::__private::{is_hidden_call, is_hidden_module};
 
-use crate::profile::{Module, Named, Place, Profile};
+use crate::profile::{Lack, Module, Named, Place, Profile, Provenance, Unnamed, file_name};
 use crate::progress::Progress;
 use crate::units;
 use files::Finder;
-pub(crate) use provenance::Provenance;
 use table::SymbolTable;
 
 /// Its symbol or name, and its file and line.
@@ -49,28 +46,6 @@ const BOOKKEEPERS: [&str; 6] = [
     "spawnpool::report",
     "mark_frame",
 ];
-
-/// A module whose calls cannot be shown in full.
-#[derive(Serialize)]
-pub(crate) struct Unnamed {
-    pub(crate) module: String,
-    pub(crate) lacks: Lack,
-    pub(crate) is_the_games: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Lack {
-    /// It is gone, or is another build.
-    File,
-    Names,
-    Lines,
-}
-
-/// The path may be another system's.
-pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
-}
 
 /// The modules in which most calls have no name, or no call has a line.
 pub(crate) fn unnamed(profile: &Profile, names: &Naming) -> Vec<Unnamed> {

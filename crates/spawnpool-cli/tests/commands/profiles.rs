@@ -6,6 +6,7 @@ use crate::{Folder, assert_refused, stdout};
 
 const VERSION_1: &str = include_str!("../fixtures/profile-v1.jsonl");
 const VERSION_2: &str = include_str!("../fixtures/profile-v2.jsonl");
+const VERSION_3: &str = include_str!("../fixtures/profile-v3.jsonl");
 
 #[test]
 fn a_profile_of_version_1_opens_whole() {
@@ -74,6 +75,77 @@ fn a_profile_of_version_2_opens_whole() {
 }
 
 #[test]
+fn a_profile_of_version_3_opens_whole() {
+    let folder = Folder::new();
+    let report = folder.write("p", VERSION_3).json("report p");
+    let (resident, siblings) = (&report["resident"], &report["owners"][1]["siblings"]);
+    assert_eq!([&report["frames"], &report["status"], &report["peak"]["bytes"]], [6, 3, 159_872]);
+    assert_eq!(
+        [&resident["peak"]["bytes"], &resident["mappings"][0]["bytes"]],
+        [8_458_240, 1 << 20]
+    );
+    assert_eq!(resident["mappings"][0]["stack"][0], "map_terrain at ./src/game.c:8");
+    assert_eq!(
+        ["mean_peak_bytes", "largest_peak_bytes", "user_data"].map(|key| &siblings[key]),
+        [512, 1024, 71]
+    );
+    let marks = report["marks"].as_array().unwrap().iter().map(|mark| &mark["name"]);
+    assert!(marks.eq(["load", "menu", "load", "menu"]));
+    assert!(stdout(folder.run("report p --folded allocs")).contains("main;think 18\n"));
+    assert!(stdout(folder.run("top p")).contains("8.1 MiB resident"));
+}
+
+#[test]
+fn two_marks_show_what_a_level_left_behind() {
+    let folder = Folder::new();
+    folder.write("p", VERSION_3);
+    for (from, left) in [("load", 3000), ("load#2", 6000)] {
+        let growth =
+            stdout(folder.run(&format!("report p --from {from} --to menu --folded growth")));
+        assert!(growth.contains(&format!("main;remember_hint {left}\n")), "{growth}");
+        assert!(!growth.contains("load_mesh"), "{growth}");
+    }
+    assert_eq!(folder.json("report p --from load#2 --to menu")["change"]["from"], 3);
+    assert_refused(folder.run("report p --from boss"), "no mark \"boss\"; it has load, menu");
+    assert_refused(folder.run("report p --from menu#2 --to load"), "no mark \"load\" after --from");
+}
+
+#[cfg(has_preload)]
+#[test]
+fn a_profile_from_a_mac_is_named_from_the_dsym_of_a_universal_program() {
+    let folder = Folder::new();
+    folder.write("game.c", "int hoard(void) { return 1; }\nint main(void) { return hoard(); }");
+    folder.tool(
+        r#"PATH=$(dirname "$(realpath "$(command -v dsymutil)")"):$PATH
+        for cpu in x86_64 arm64; do
+            clang --target=$cpu-apple-macos11 -g -c game.c -o $cpu.o &&
+            ld64.lld -arch $cpu -platform_version macos 11 11 $cpu.o -o $cpu && dsymutil --flat $cpu || exit
+        done
+        mkdir -p game.dSYM/Contents/Resources/DWARF &&
+        llvm-lipo -create x86_64.dwarf arm64.dwarf -output game.dSYM/Contents/Resources/DWARF/game &&
+        llvm-dwarfdump --uuid arm64 | cut -d' ' -f2 | tr -d '\n-' | tr A-F a-f >id &&
+        llvm-nm arm64 | awk '/_hoard/ { printf substr($1, 9) }' >offset"#,
+    );
+    let offset = usize::from_str_radix(&folder.read("offset"), 16).unwrap() + 1;
+    let digit = |bits: usize| {
+        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"[bits] as char
+    };
+    let offset =
+        String::from_iter([offset & 31 | 32, offset >> 5 & 31 | 32, offset >> 10].map(digit));
+    let lines = [
+        json!({"format": "spawnpool-profile", "version": 3}),
+        json!({"type": "path", "id": 1, "parent": 0, "kind": "budget", "name": "default"}),
+        json!({"type": "module", "id": 0, "path": "/Games/game", "build_id": folder.read("id"), "bytes": 0, "modified": 0}),
+        json!({"type": "stacks", "data": format!("AA{offset}")}),
+        json!({"type": "events", "data": "KABIQAA"}),
+    ];
+    folder.write("p", lines.map(|line| format!("{line}\n")).concat());
+    assert_eq!(stdout(folder.run("report p --folded bytes")), "hoard 16\n");
+    let line = folder.json("report p")["sites"][0]["stack"][0].take();
+    assert!(line.as_str().unwrap().ends_with("game.c:1"), "{line}");
+}
+
+#[test]
 fn a_profile_reads_the_same_however_it_was_saved() {
     let folder = Folder::new();
     let saves: [fn(&str) -> String; 7] = [
@@ -87,7 +159,7 @@ fn a_profile_reads_the_same_however_it_was_saved() {
             text.replace("type", "TYPE").replace("\"pool", "\"Pool").replace("\"stack", "\"Stack")
         },
     ];
-    for profile in [VERSION_1, VERSION_2] {
+    for profile in [VERSION_1, VERSION_2, VERSION_3] {
         let clean = folder.write("p", profile).json("report p");
         for save in saves {
             assert_eq!(folder.write("p", save(profile)).json("report p"), clean);

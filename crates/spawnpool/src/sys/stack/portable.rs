@@ -27,12 +27,11 @@ struct Image {
 /// # Safety
 /// The bytes can be read for as long as the result is used.
 unsafe fn bytes_at<'a>(addresses: &Range<usize>) -> &'a [u8] {
-    // SAFETY: the caller vouches for them.
     if addresses.is_empty() {
-        &[]
-    } else {
-        unsafe { slice::from_raw_parts(with_exposed_provenance(addresses.start), addresses.len()) }
+        return &[];
     }
+    // SAFETY: the caller vouches for them.
+    unsafe { slice::from_raw_parts(with_exposed_provenance(addresses.start), addresses.len()) }
 }
 
 #[allow(dead_code, reason = "some systems do not tell modules apart")]
@@ -226,7 +225,7 @@ fn read_load_commands(mut commands: &[u8]) -> (usize, &[u8]) {
         && let Some((command, rest)) = commands.split_at_checked(length)
     {
         match (u32::from_le_bytes(kind), command.as_chunks().0) {
-            (SEGMENT_64, [_, name, _, _, size, ..]) if name == b"__TEXT\0\0" => {
+            (SEGMENT_64, [_, name, _, _, size, ..]) if name.starts_with(b"__TEXT\0") => {
                 code_bytes = u64::from_le_bytes(*size) as usize
             }
             (UUID, _) => id = &command[8..],

@@ -1,7 +1,8 @@
-//! Tells the game's own modules from the system's and its drivers.
+//! Tells the game's own modules from the system's and its drivers, and says what one lacks.
 
-use super::file_name;
-use crate::profile::Profile;
+use serde::Serialize;
+
+use super::Profile;
 
 const SYSTEM_FOLDERS: [&str; 10] = [
     "/lib/",
@@ -31,6 +32,28 @@ const DRIVERS: [&str; 13] = [
     "libwayland",
     "libpulse",
 ];
+
+/// A module whose calls cannot be shown in full.
+#[derive(Serialize)]
+pub(crate) struct Unnamed {
+    pub(crate) module: String,
+    pub(crate) lacks: Lack,
+    pub(crate) is_the_games: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Lack {
+    /// It is gone, or is another build.
+    File,
+    Names,
+    Lines,
+}
+
+/// The path may be another system's.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
 
 pub(crate) struct Provenance {
     program: String,
