@@ -152,11 +152,11 @@ fn wait_for_a_sample(path: &std::path::Path) {
     );
 }
 
-/// Without its id.
+/// Without its id. It leaves out the largest sibling.
 fn rows_of(records: &[Value], path: Value) -> Vec<Value> {
     let id = &of_type(records, "owner").find(|owner| owner["path"] == path).unwrap()["id"];
     let rows = of_type(records, "sample").flat_map(|sample| sample["rows"].as_array().unwrap());
-    rows.filter(|row| row[0] == *id).map(|row| row.as_array().unwrap()[1..].into()).collect()
+    rows.filter(|row| row[0] == *id).map(|row| row.as_array().unwrap()[1..13].into()).collect()
 }
 
 #[test]

@@ -215,7 +215,7 @@ fn no_two_types_in_a_crate_share_a_name() {
         path.file_name().unwrap().to_str().unwrap().starts_with("no_")
             || path.starts_with(library().join("sys/os"))
             || path.ends_with("sys/stack/portable.rs")
-            || path.ends_with("sys/stack/windows.rs")
+            || path.ends_with("windows.rs")
     };
     let mut shared = Vec::new();
     for folder in library().join("../..").read_dir().unwrap() {

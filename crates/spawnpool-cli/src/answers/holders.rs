@@ -8,6 +8,8 @@ use super::peak::Holder;
 use super::{Analysis, Entry, Tally};
 
 const MOST_LINES: usize = 20;
+/// Any heap has about this much free room among its blocks.
+const LEAST_PINNED_BYTES: f64 = (2 << 20) as f64;
 
 #[derive(Serialize)]
 pub(crate) struct Unfreed {
@@ -63,6 +65,9 @@ pub(crate) fn pins(analysis: &Analysis<'_>) -> Vec<Pin> {
         .filter_map(|surveys| surveys.iter().max_by_key(|survey| pinned_in(survey)));
     let sites = worst.flatten().map(|&(site, sums)| (site, Sums(sums)));
     let lines = analysis.by_line(sites, |sums| sums.0[0]);
+    if lines.iter().map(|line| line.sum.0[0]).sum::<f64>() < LEAST_PINNED_BYTES {
+        return Vec::new();
+    }
     let least = lines.first().map_or(0.0, |first| first.sum.0[0] / 20.0);
     let pins = lines.iter().take(MOST_LINES).filter(|line| line.sum.0[0] >= least).map(|line| {
         let [pinned, blocks, bytes] = line.sum.0;

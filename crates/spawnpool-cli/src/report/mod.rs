@@ -50,7 +50,7 @@ pub(crate) struct ReportOptions {
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
     #[command(flatten)]
-    choice: selecting::Choice,
+    choice: selecting::StretchOptions,
     /// The process to report on, by name or id [default: the one that matters]
     #[arg(long, value_name = "PROCESS")]
     process: Option<String>,

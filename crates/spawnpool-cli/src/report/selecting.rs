@@ -5,7 +5,7 @@ use crate::profile::{Profile, file_name};
 use crate::units;
 
 #[derive(clap::Args)]
-pub(super) struct Choice {
+pub(super) struct StretchOptions {
     /// Look at the stacks from this frame or mark on, and say what changed. NAME#2 is the second mark of that name
     #[arg(long, value_name = "FRAME|MARK")]
     from: Option<String>,
@@ -19,7 +19,7 @@ pub(super) struct Choice {
 /// A frame, and the position of a mark within it.
 type Edge = (u64, Option<usize>);
 
-impl Choice {
+impl StretchOptions {
     pub(super) fn is_of_a_stretch(&self) -> bool {
         self.from.is_some() || self.to.is_some()
     }

@@ -70,7 +70,7 @@ fn leaked_mappings_and_threads_are_suspects_with_their_lines() {
         void lose_a_thread(void) { pthread_t thread; pthread_create(&thread, 0, idle, 0); }
         void lose_a_mapping(void) { MAP(MIB / 2); }
         void borrow(void) { munmap(MAP(MIB), MIB); }
-        int main(void) { for (int at = 0; at < 150; at++) lose_a_mapping(), lose_a_thread(), borrow(), usleep(10000); }",
+        int main(void) { for (int at = 0; at < 250; at++) lose_a_mapping(), lose_a_thread(), borrow(), usleep(10000); }",
     );
     let leaks = folder.json("report p")["leaks"].take();
     for (part, line) in [("other_mappings", "lose_a_mapping"), ("stacks", "lose_a_thread")] {
@@ -109,8 +109,12 @@ fn a_game_that_links_the_library_is_one_process_with_one_total() {
     assert_parts_sum(&both["resident"]["peak"]);
     let others = &both["resident"]["peak"]["parts"]["other_mappings"];
     assert!(mib(others) <= 1, "the game's own heap is in the heap's parts: {others}");
-    let [alone, both] = [alone, both].map(|report| report["peak"]["bytes"].as_f64().unwrap());
-    assert!((0.9..1.4).contains(&(both / alone)), "{both} {alone}");
+    let bytes = |value: &Value| value.as_u64().unwrap();
+    let shares = both["peak"]["budgets"].as_array().unwrap();
+    let of_malloc = bytes(&shares.iter().find(|it| it["path"] == "malloc").unwrap()["bytes"]);
+    let (of_pools, alone) =
+        (bytes(&both["peak"]["bytes"]) - of_malloc, bytes(&alone["peak"]["bytes"]));
+    assert!((alone * 3 / 4..alone * 5 / 4).contains(&of_pools), "{of_pools} {alone}");
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub(super) struct Unwritten {
     windows: Vec<(u64, usize, Extremes)>,
     /// As the first frame ended.
     start_up: Option<Report>,
-    marks: Vec<Mark>,
+    marks: Vec<NamedMoment>,
 }
 
 struct Mark {
@@ -126,7 +126,7 @@ pub fn mark(name: &str) {
                 LOG.lock().as_mut().filter(|_| totals().marks.load(Relaxed) < MAX_MARKS)
             {
                 let ms = log.started.elapsed().as_millis();
-                log.unwritten.marks.push(Mark {
+                log.unwritten.marks.push(NamedMoment {
                     name,
                     frame: frames(),
                     ms,
@@ -280,7 +280,7 @@ impl Unwritten {
     pub(super) fn move_to(&mut self, lines: &mut Vec<u8>) {
         let [mut totals, mut windows, mut start_up] =
             ["frames", "windows", "start_up"].map(Packed::new);
-        for Mark { name, frame, ms, live_bytes } in self.marks.drain(..) {
+        for NamedMoment { name, frame, ms, live_bytes } in self.marks.drain(..) {
             let name = Text(&name);
             _ = writeln!(
                 lines,

@@ -27,8 +27,9 @@ const PACES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)]
 /// Stacks are written ahead of the next sample once they take this much.
 const BATCH_BYTES: usize = 256 * 1024;
 
-/// The OS is asked what is resident for at most this part of the time.
-const READING_COST: u32 = 100;
+/// The OS is asked what is resident for a hundredth of the time. A young run may spend up to a tenth, since it takes
+/// some fifty readings to see steady growth.
+const READING_GAPS: [u32; 2] = [10, 100];
 
 pub(super) static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
@@ -115,7 +116,9 @@ impl Writer {
             if is_last || now >= self.next_reading {
                 let before = self.started.elapsed();
                 self.add_reading(is_last)?;
-                self.next_reading = now + READING_COST * (self.started.elapsed() - before);
+                let cost = self.started.elapsed() - before;
+                let [least, most] = READING_GAPS.map(|factor| factor * cost);
+                self.next_reading = now + (now / 50).clamp(least, most);
                 progress();
             }
             self.add_events(is_last);
