@@ -111,6 +111,12 @@ aarch64() {
     aarch64-linux-gnu-gcc -x c - -o "$tools/launcher" <<<$'#include <unistd.h>\nint main(void) { execle("/usr/bin/env", "env", NULL, (char *[]){NULL}); }'
     qemu-aarch64 -E "LD_PRELOAD=$preload" -E "SPAWNPOOL_RUN_PROFILE=0:$tools/launcher.jsonl" "$tools/launcher" 2>/dev/null |
         grep ^SPAWNPOOL_RUN_PROFILE=
+    # These functions sign their return addresses.
+    aarch64-linux-gnu-gcc -g -w -fno-builtin -mbranch-protection=standard -x c - -o "$tools/signed" \
+        <<<$'#include <stdlib.h>\nvoid hoard(void) { malloc(5000); }\nvoid load(void) { hoard(); }\nint main(void) { load(); }'
+    : >"$tools/signed.jsonl"
+    qemu-aarch64 -cpu max -E "LD_PRELOAD=$preload" -E "SPAWNPOOL_RUN_PROFILE=0:$tools/signed.jsonl" "$tools/signed"
+    cargo run -- report "$tools/signed.jsonl" --folded end | grep "main;load;hoard 5000"
 }
 
 wasm() {
