@@ -54,7 +54,7 @@ pub(super) struct Unwritten {
     marks: Vec<NamedMoment>,
 }
 
-struct Mark {
+struct NamedMoment {
     name: String,
     frame: usize,
     ms: u128,
