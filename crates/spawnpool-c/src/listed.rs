@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
 
-use spawnpool::__private::with_outer_lock;
+use spawnpool::__private::{uncharged, with_outer_lock};
 
 /// Every chunk starts at a multiple of this.
 const CHUNK_STEP: usize = 8;
@@ -86,7 +86,8 @@ fn stretch_and_bit(chunk: NonNull<u8>) -> (usize, u64) {
 impl Values {
     /// Makes sure that the next `add_layout` succeeds. Returns false if there is no memory, here and below.
     pub(crate) fn make_space(&mut self) -> bool {
-        self.layouts.try_reserve(1).is_ok()
+        self.layouts.len() < self.layouts.capacity()
+            || uncharged(|| self.layouts.try_reserve(1).is_ok())
     }
 
     pub(crate) fn add_layout(&mut self, memory: NonNull<u8>, layout: Layout) -> bool {

@@ -117,17 +117,25 @@ impl Floors {
             && late >= 0.45 * usual.max(early)
             && floors[WINDOWS - 1] - floors[0] >= 0.6 * bytes;
         // A late one must be new. Otherwise it is one tooth of a saw, or the tail of a cache that fills.
+        let earlier_pace = median(&differences(&self.windows((22, 3)))) / 3.0;
         let is_new = || {
             bytes >= LEAST_BRIEF_BYTES
                 && self.highest_in(0..first) < floors[WINDOWS / 2]
-                && median(&differences(&self.windows((22, 3)))) / 3.0 < pace / 2.0
+                && earlier_pace < pace / 2.0
         };
+        let is_slowing =
+            first > WARM && late < 0.7 * early && early / (width as f64) < earlier_pace;
         // A fall at the very end is the shutdown. A few samples can leave a gap there by chance.
         let (expected, sample_bytes) = (7.0 * pace, self.variance / bytes);
         let has_stopped = (self.bytes[98] - self.bytes[91]).abs() < expected / 5.0
             && expected > 4.0 * sample_bytes;
         let stage = |at| first + 2 * at * width..first + 2 * (at + 1) * width;
-        (bytes >= least && is_even && !has_stopped && (first < CELLS / 2 || is_new())).then(|| {
+        (bytes >= least
+            && is_even
+            && !has_stopped
+            && !is_slowing
+            && (first < CELLS / 2 || is_new()))
+        .then(|| {
             let (part_of_run, stages) = (cells as f64 / CELLS as f64, (0..WINDOWS / 2).map(stage));
             Growth { bytes, part_of_run, steps: None, stages: stages.collect() }
         })
@@ -318,7 +326,10 @@ mod tests {
             assert_eq!(rate(load), None, "a load at {at}");
             assert_eq!(rate(|frame| frame % (at / 3 + 1) * 100), None, "a period of {at} / 3");
         }
-        assert_eq!(rate(|frame| (1e7 * (1.0 - (frame as f64 / -2000.0).exp())) as u64), None);
+        for frames in [1000.0, 2000.0, 3300.0, 4000.0] {
+            let cache = |frame: u64| (1e7 * (1.0 - (frame as f64 / -frames).exp())) as u64;
+            assert_eq!(rate(cache), None, "a cache that has two thirds after {frames}");
+        }
         assert_eq!(rate(|frame| (frame % 5000 / 1300) << 24), None, "two levels in stages");
         assert_eq!(rate(|frame| (frame.min(4000) / 1000) << 24), None, "four early loads");
         assert_eq!(rate(noise), None);

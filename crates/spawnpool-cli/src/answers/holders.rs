@@ -1,11 +1,14 @@
 //! The lines that hold memory outside the peak: mappings, free room that they pin, and what is unfreed at exit.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::analysis::pinned_in;
 use super::entry::Sums;
 use super::peak::Holder;
 use super::{Analysis, Entry, Tally};
+use crate::profile::Part;
 
 const MOST_LINES: usize = 20;
 /// Any heap has about this much free room among its blocks.
@@ -63,16 +66,21 @@ pub(crate) fn pins(analysis: &Analysis<'_>) -> Vec<Pin> {
         .surveys
         .iter()
         .filter_map(|surveys| surveys.iter().max_by_key(|survey| pinned_in(survey)));
-    let sites = worst.flatten().map(|&(site, sums)| (site, Sums(sums)));
-    let lines = analysis.by_line(sites, |sums| sums.0[0]);
-    if lines.iter().map(|line| line.sum.0[0]).sum::<f64>() < LEAST_PINNED_BYTES {
+    let mut sites = BTreeMap::<u32, Sums<3>>::new();
+    worst.flatten().for_each(|&(site, sums)| *sites.entry(site).or_default() += Sums(sums));
+    let lines = analysis.by_line(sites.into_iter(), |sums| sums.0[0]);
+    let all: f64 = lines.iter().map(|line| line.sum.0[0]).sum();
+    if all < LEAST_PINNED_BYTES {
         return Vec::new();
     }
+    // These are estimates, and must not come to more than was counted.
+    let free = analysis.profile.resident.kept.iter().map(|it| it.parts[Part::HeapFree as usize]);
+    let scale = free.max().map_or(1.0, |free| (free as f64 / all).min(1.0));
     let least = lines.first().map_or(0.0, |first| first.sum.0[0] / 20.0);
     let pins = lines.iter().take(MOST_LINES).filter(|line| line.sum.0[0] >= least).map(|line| {
         let [pinned, blocks, bytes] = line.sum.0;
         let [pinned_bytes, blocks, size] =
-            [pinned, blocks, bytes / blocks].map(|sum| sum.round() as u64);
+            [pinned * scale, blocks, bytes / blocks].map(|sum| sum.round() as u64);
         Pin { pinned_bytes, blocks, size, entry: analysis.entry(line) }
     });
     pins.collect()

@@ -160,9 +160,14 @@ pub(crate) fn find(profile: &Profile, range: &std::ops::Range<u64>) -> Spikes {
 
 impl Spikes {
     pub(crate) fn explained(self, analysis: &Analysis<'_>) -> Self {
-        let (count, mut groups) = (self.listed.len() + self.left_out, Vec::<Vec<Spike>>::new());
+        let (mut count, mut groups) = (self.listed.len() + self.left_out, Vec::<Vec<Spike>>::new());
         for mut spike in self.listed {
             spike.explain(analysis);
+            if spike.stacks.is_empty() && !analysis.selection.filter.is_empty() {
+                // It is another module's or thread's.
+                count -= 1;
+                continue;
+            }
             let is_alike = |group: &&mut Vec<Spike>| group[0].first_line == spike.first_line;
             match groups.iter_mut().find(is_alike) {
                 Some(group) => group.push(spike),

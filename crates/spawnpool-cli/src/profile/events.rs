@@ -94,6 +94,7 @@ struct Cursor<'a> {
     now: Moment,
     origin: Origin,
     thread: u32,
+    samples_in_a_pin: f32,
     samples: u64,
     live: HashMap<u64, Sample, foldhash::fast::RandomState>,
 }
@@ -108,6 +109,7 @@ impl<'a> Cursor<'a> {
             now: Moment { ms: writer.start_ms, ..Moment::default() },
             origin: Origin { node: 0, path: 0, scope: 0, source: Kind::Heap },
             thread: 0,
+            samples_in_a_pin: 1.0,
             samples: 0,
             live: HashMap::default(),
         }
@@ -171,11 +173,15 @@ impl<'a> Cursor<'a> {
                 self.now.marks = self.now.marks.max(numbers.next()?);
                 return Ok(true);
             }
-            (7, 1) => listener.survey(position),
+            (7, 1) => {
+                self.samples_in_a_pin = numbers.next()? as f32;
+                listener.survey(position);
+            }
             (7, 2) => {
                 let [age, factor] = numbers.row()?;
                 let sample = self.number_of(age).and_then(|sample| self.live.get(&sample));
                 let sample = sample.ok_or("a sample that is not live pins memory")?;
+                let sample = &Sample { weight: sample.weight * self.samples_in_a_pin, ..*sample };
                 let own_bytes = sample.bytes() + sample.calls() * f64::from(sample.padding);
                 listener.pins(sample, own_bytes * factor as f64 / WEIGHT_UNITS);
             }

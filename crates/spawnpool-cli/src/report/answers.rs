@@ -59,6 +59,9 @@ impl Summary {
             .filter(|padding| padding.kind == Kind::Heap)
             .for_each(|heap| count_from_asked(heap, analysis));
         leaks::explain(&mut self.leaks, analysis);
+        if self.leaks.is_empty() {
+            self.stopped_growth = leaks::stopped_growth(analysis.profile);
+        }
         if let Some(resident) = &mut self.resident {
             (resident.mappings, resident.pins) =
                 (holders::mappings(analysis), holders::pins(analysis));

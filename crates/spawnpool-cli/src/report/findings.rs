@@ -266,6 +266,7 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
         }
     }
     findings.extend(summary.leaks.is_empty().then(|| without_stack(summary.no_leaks().into())));
+    findings.extend(summary.stopped_growth.as_ref().map(|it| without_stack(it.sentence())));
     let is_narrowed = answers.change.is_some();
     Section {
         title: format!("Suspected leaks{}", if is_narrowed { ", in the whole run" } else { "" }),

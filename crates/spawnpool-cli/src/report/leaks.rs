@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::answers::site;
-use crate::answers::growth::{Floors, Growth, LEAST_READINGS};
+use crate::answers::growth::{Floors, Growth, LEAST_READINGS, play};
 use crate::answers::{Analysis, LineCourse};
 use crate::profile::{Kind, Origin, Owner, Part, Profile, Site};
 use crate::units;
@@ -65,6 +65,53 @@ pub(crate) fn suspects(profile: &Profile) -> Vec<Leak> {
     drop_explained_parts(&mut leaks);
     leaks.sort_by(|a, b| b.bytes_per_second.total_cmp(&a.bytes_per_second));
     leaks
+}
+
+/// An owner that grew steadily for most of the run, and then stopped. So does a long load, and a leak in a game that
+/// waits in its menu.
+#[derive(Serialize)]
+pub(crate) struct StoppedGrowth {
+    path: String,
+    growth_bytes: u64,
+    /// The part of the run that had passed by then.
+    until: f64,
+}
+
+/// The largest, if there is one.
+pub(crate) fn stopped_growth(profile: &Profile) -> Option<StoppedGrowth> {
+    let owners = profile.tree().into_iter().filter(|_| profile.readings() >= 2 * LEAST_READINGS);
+    let stopped = owners
+        .filter(|owner| owner.row.peak_bytes as f64 >= LEAST_MAPPED_BYTES)
+        .filter_map(|owner| {
+            let series = profile.live_bytes(owner);
+            let (percent, growth) = (30..=100).rev().step_by(5).find_map(|percent| {
+                let floors = Floors::of(series, profile.end() / 100 * percent, 0.0);
+                let growth = floors.steady_growth(LEAST_MAPPED_BYTES)?;
+                Some((percent, growth)).filter(|(_, growth)| growth.part_of_run >= 0.5)
+            })?;
+            let is_kept = series.lowest_in(profile.end() / 100 * percent..play(profile.end())[1])
+                as f64
+                >= growth.bytes;
+            let (path, until) = (owner.path.join("/"), percent as f64 / 100.0);
+            (percent < 100 && is_kept).then_some(StoppedGrowth {
+                path,
+                growth_bytes: growth.bytes as u64,
+                until,
+            })
+        });
+    // Of a parent and a child with the same growth, the child comes last.
+    stopped.max_by_key(|stopped| stopped.growth_bytes)
+}
+
+impl StoppedGrowth {
+    pub(crate) fn sentence(&self) -> String {
+        format!(
+            "But {} grew by at least {} over the first {} of the run, and kept that. If the game was loading, all is well. If it was playing, that is a leak: `--folded growth` has the lines.",
+            units::text(&self.path),
+            units::bytes(self.growth_bytes),
+            units::percent(self.until)
+        )
+    }
 }
 
 /// But for those that the growth below them explains.
@@ -250,6 +297,9 @@ impl Leak {
                 .iter()
                 .map(|(line, gain)| grown_site(analysis, line.site, (gain * scale).floor())),
         );
+        if let Some(part) = self.part.filter(|&part| part == Part::CodeAndFiles) {
+            self.sites.iter_mut().for_each(|site| site.budget = part.as_owner());
+        }
         self.too_few_samples = self.part.is_none().then_some(self.sites.is_empty());
         if let Some((first, _)) =
             lines.first().filter(|line| line.1 >= self.growth.bytes / 3.0 && self.part.is_none())

@@ -87,10 +87,14 @@ fn find(profile: &Profile, word: &str, start: Option<Edge>) -> Result<Edge, Stri
         let (name, number) = word.rsplit_once('#')?;
         named(name).nth(number.parse::<usize>().ok()?.checked_sub(1)?)
     };
+    let name = word.rsplit_once('#').map_or(word, |(name, _)| name);
     match named(word).find(is_later).or_else(numbered) {
         Some(at) => Ok((profile.marks[at].frame, Some(at))),
         None if named(word).next().is_some() => {
             Err(format!("it has no mark {word:?} after --from"))
+        }
+        None if named(name).next().is_some() => {
+            Err(format!("it has no mark {word:?}; it has {} of that name", named(name).count()))
         }
         None => Err(lacks("mark", word, profile.marks.iter().map(|mark| &*mark.name).collect())),
     }

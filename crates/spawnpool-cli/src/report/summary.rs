@@ -24,6 +24,8 @@ pub(crate) struct Summary {
     pub(crate) owners: Vec<OwnerLine>,
     pub(crate) padding: Vec<Padding>,
     pub(crate) leaks: Vec<Leak>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stopped_growth: Option<leaks::StoppedGrowth>,
     pub(crate) sites: Vec<Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) regressions: Option<Vec<Regression>>,
@@ -99,6 +101,7 @@ impl Summary {
             frames: profile.frames,
             seconds: profile.milliseconds as f64 / 1e3,
             complete: profile.is_complete,
+            stopped_growth: None,
             status: (profile.status != 0).then_some(profile.status),
             resident: Resident::of(profile),
             marks: profile.marks.clone(),

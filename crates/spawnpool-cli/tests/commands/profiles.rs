@@ -106,6 +106,7 @@ fn two_marks_show_what_a_level_left_behind() {
         assert!(!growth.contains("load_mesh"), "{growth}");
     }
     assert_eq!(folder.json("report p --from load#2 --to menu")["change"]["from"], 3);
+    assert_refused(folder.run("report p --from load#9"), "it has 2 of that name");
     assert_refused(folder.run("report p --from boss"), "no mark \"boss\"; it has load, menu");
     assert_refused(folder.run("report p --from menu#2 --to load"), "no mark \"load\" after --from");
 }

@@ -95,7 +95,12 @@ fn the_line_whose_survivors_pin_free_memory_is_named() {
     assert!(mib(&resident["end"]["parts"]["heap_free"]) > 50, "{resident}");
     assert_eq!(functions(&resident["pins"]), ["write_log"]);
     assert!((30..90).contains(&mib(&resident["pins"][0]["pinned_bytes"])), "{resident}");
-    assert!(stdout(folder.run("report p")).contains("pool"));
+    assert_eq!(resident["pins"][0]["stacks"], 1);
+    assert!(
+        (12_000..30_000).contains(&resident["pins"][0]["blocks"].as_u64().unwrap()),
+        "{resident}"
+    );
+    assert!(stdout(folder.run("report p")).contains("Give them a pool"));
 }
 
 #[test]
@@ -110,6 +115,11 @@ fn a_game_that_links_the_library_is_one_process_with_one_total() {
     let others = &both["resident"]["peak"]["parts"]["other_mappings"];
     assert!(mib(others) <= 1, "the game's own heap is in the heap's parts: {others}");
     let bytes = |value: &Value| value.as_u64().unwrap();
+    let unfreed = both["unfreed"].to_string();
+    assert!(
+        bytes(&both["unfreed"]["bytes"]) < 20_000,
+        "our own tables are not the game's: {unfreed}"
+    );
     let shares = both["peak"]["budgets"].as_array().unwrap();
     let of_malloc = bytes(&shares.iter().find(|it| it["path"] == "malloc").unwrap()["bytes"]);
     let (of_pools, alone) =

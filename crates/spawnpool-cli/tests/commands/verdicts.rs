@@ -48,6 +48,17 @@ fn a_leak_is_found_late_or_at_each_level_and_a_long_load_is_none() {
 }
 
 #[test]
+fn growth_that_stops_in_a_menu_is_mentioned_and_a_short_load_is_not() {
+    for (frames, is_mentioned) in [(1500, true), (100, false)] {
+        let source = format!(
+            "{CHURN}void update(int frame) {{ draw(); if (frame < {frames}) malloc(4000); }}"
+        );
+        let text = stdout(Folder::new().play(&source).run("report p"));
+        assert_eq!(text.contains("But default grew by at least"), is_mentioned, "{text}");
+    }
+}
+
+#[test]
 fn a_factory_of_any_name_is_seen_through_and_a_name_makes_no_wrapper() {
     let folder = Folder::new();
     folder.play(

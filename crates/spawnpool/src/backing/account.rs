@@ -196,8 +196,6 @@ impl Account {
         if self.has_own_heap() {
             return call();
         }
-        #[cfg(feature = "std")]
-        let call = || crate::sys::link::uncounted_by_host(call);
         uncharged(call)
     }
 

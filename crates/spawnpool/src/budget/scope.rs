@@ -202,9 +202,11 @@ pub fn swap_scope(token: u64) -> u64 {
     })
 }
 
-/// Runs `work` with its heap allocations charged to no budget.
+/// Runs `work` with its heap allocations charged to no budget, and not to `malloc` under `spawnpool run`.
 #[inline]
 pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(feature = "std")]
+    let work = || crate::sys::link::uncounted_by(crate::sys::link::known_host(), work);
     let outer = thread::with(|state| switch(state, NOBODY));
     let _outer = Guard::new(outer, |outer| thread::with(|state| go_back(state, *outer)));
     work()

@@ -72,7 +72,9 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
 
 /// Keeps what `work` allocates out of every count.
 pub(super) fn as_own_work<R>(work: impl FnOnce() -> R) -> R {
-    uncharged(|| link::uncounted_by_host(work))
+    // Only a host that has been found leaves it out.
+    link::host();
+    uncharged(work)
 }
 
 /// Starts to note what happens, in memory.

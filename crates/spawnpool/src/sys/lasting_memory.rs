@@ -7,8 +7,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 use std::alloc::System;
 
-use super::os;
 use super::sync::AtomicBlock;
+use super::{link, os};
 
 /// It comes before each piece, and gives that its alignment.
 #[repr(align(128))]
@@ -30,11 +30,11 @@ fn take(bytes: usize, is_mapped: bool) -> Option<NonNull<u8>> {
     unsafe {
         let start = match is_mapped {
             true => os::map(layout.size(), layout.align())?,
-            false => NonNull::new(System.alloc(layout))?,
+            false => NonNull::new(link::uncounted_by(link::known_host(), || System.alloc(layout)))?,
         };
         if is_mapped {
             os::prefer_huge_pages(start, layout.size(), false);
-            super::link::disown(start.addr().get()..start.addr().get() + layout.size());
+            link::disown(start.addr().get()..start.addr().get() + layout.size());
         }
         start.cast().write(PieceHeader { earlier: NEWEST.swap(Some(start)), layout, is_mapped });
         Some(start.add(size_of::<PieceHeader>()))

@@ -108,6 +108,12 @@ pub(crate) fn host() -> Option<&'static Host> {
         }
         HAS_LOOKED.store(true, Relaxed);
     }
+    known_host()
+}
+
+/// `None` also if nothing has looked for it yet. Looking takes the loader's lock, and this may be called under ours.
+#[inline]
+pub(crate) fn known_host() -> Option<&'static Host> {
     // SAFETY: it came from a static reference.
     HOST.get().map(|host| unsafe { host.as_ref() })
 }
@@ -142,12 +148,12 @@ pub(crate) fn disown(mapping: Range<usize>) {
 
 /// Runs `work`, whose blocks from `malloc` are counted here already or belong to the recorder.
 #[inline]
-pub(crate) fn uncounted_by_host<R>(work: impl FnOnce() -> R) -> R {
+pub(crate) fn uncounted_by<R>(host: Option<&Host>, work: impl FnOnce() -> R) -> R {
     unsafe extern "C-unwind" fn call(work: *mut ()) {
         // SAFETY: it is the closure below.
         unsafe { (*work.cast::<&mut dyn FnMut()>())() }
     }
-    let Some(host) = host() else { return work() };
+    let Some(host) = host else { return work() };
     let (mut work, mut result) = (Some(work), None);
     let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
     // SAFETY: the host calls `call` once, with this pointer, before it returns.

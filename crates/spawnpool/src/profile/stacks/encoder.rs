@@ -108,8 +108,8 @@ impl Encoder {
     }
 
     /// Each pin is a sample's age, as for a free, and the free bytes that each of its own keeps resident.
-    pub(super) fn add_pins(&mut self, pins: impl Iterator<Item = (u64, f32)>) {
-        self.events.push([SURVEY]);
+    pub(super) fn add_pins(&mut self, pins: impl Iterator<Item = (u64, f32)>, one_in: usize) {
+        self.events.push([SURVEY, one_in as u64]);
         for (age, factor) in pins.filter(|&(age, _)| age <= self.samples) {
             self.events.push([PIN, age - 1, (factor * WEIGHT_UNITS) as u64]);
         }

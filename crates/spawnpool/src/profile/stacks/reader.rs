@@ -159,7 +159,7 @@ impl Reader {
         let step = self.live.iter().filter_map(pin).count().div_ceil(MAX_PINS).max(1);
         let pins = self.live.iter().filter_map(pin).step_by(step);
         if let Some(encoder) = &mut self.encoder {
-            encoder.add_pins(pins.map(|(age, factor)| (age, factor * step as f32)));
+            encoder.add_pins(pins, step);
         }
     }
 

@@ -300,7 +300,7 @@ impl<F: GlobalAlloc> Tracked<F> {
 fn counted_once<R>(layout: Layout, call: impl FnOnce() -> R) -> R {
     match crate::heap::block_bytes(layout) {
         Some(_) => call(),
-        None => crate::sys::link::uncounted_by_host(call),
+        None => crate::sys::link::uncounted_by(crate::sys::link::host(), call),
     }
 }
 
