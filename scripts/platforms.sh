@@ -114,7 +114,7 @@ aarch64() {
     # These functions sign their return addresses.
     aarch64-linux-gnu-gcc -g -w -fno-builtin -mbranch-protection=standard -x c - -o "$tools/signed" \
         <<<$'#include <stdlib.h>\nvoid hoard(void) { malloc(5000); }\nvoid load(void) { hoard(); }\nint main(void) { load(); }'
-    : >"$tools/signed.jsonl"
+    head -1 crates/spawnpool-cli/tests/fixtures/profile-v3.jsonl >"$tools/signed.jsonl"
     qemu-aarch64 -cpu max -E "LD_PRELOAD=$preload" -E "SPAWNPOOL_RUN_PROFILE=0:$tools/signed.jsonl" "$tools/signed"
     cargo run -- report "$tools/signed.jsonl" --folded end | grep "main;load;hoard 5000"
 }
