@@ -315,7 +315,7 @@ impl Slots {
             }
             // SAFETY: the group owns its table of origins, all of which is initialised.
             let slot_origins = unsafe { slot_origins.expect("way has been made").as_mut() };
-            let shared = core::mem::replace(&mut piece_origins[piece], null_mut());
+            let shared = core::mem::take(&mut piece_origins[piece]);
             if !shared.is_null() {
                 set_bits(all).for_each(|slot| slot_origins[slot] = shared);
             }

@@ -409,7 +409,7 @@ impl Slots {
                 self.withdraw(index);
             } else {
                 let in_first = self.tables.direct(index).map(|_| address.as_ptr());
-                self.offer(segment, index, in_first.unwrap_or(null_mut()));
+                self.offer(segment, index, in_first.unwrap_or_default());
             }
             self.counts.count_free(address.as_ptr());
         }
