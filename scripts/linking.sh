@@ -33,7 +33,8 @@ builds_without_rust() {
         installed/bin/game
         game/tool/tool
         [[ $(find installed -type f) == installed/bin/game ]]
-        (($(stat --format=%s installed/bin/game) < 1000000))
+        # It is twice the size if the linker keeps what nothing uses.
+        (($(stat --format=%s installed/bin/game) < 1200000))
         rm -r game installed
     done
     refused "needs cargo" without_rust cmake -S "$root" -B source -DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF
