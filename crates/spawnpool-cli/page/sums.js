@@ -1,120 +1,185 @@
-// Adds up the page's data for a range of the run. `src/report/explorer.rs` makes that data.
+// What each stack has in a view of a range, and the sentence that sums it up.
 "use strict";
-/* exported MEASURES, sumSites, buildTree, rankFunctions, rankBudgets, rankRelatives */
 
 /**
- * @typedef {object} Explored
- * @property {boolean} hasFrames
- * @property {[number[], number[], number[], number[]]} columns The start, live bytes, peak bytes and most calls.
- * @property {[string, string][]} places A function, and its file and line.
- * @property {[number[], string, number][]} sites Its places from the innermost, its owner, and its bytes at the peak.
- * @property {number[]} borders Where each slice starts, and where the last ends.
- * @property {number[][]} cells For each slice and site: which, its calls, bytes, temporary calls and change.
- *
- * @typedef {{ title: string, isBytes: boolean, cell: number, since: "range" | "start" | "peak" }} Measure
- * @typedef {{ stack: number[], owner: string, value: number }} Sum
- * @typedef {{ name: string, value: number, children: Branch[], byName: Map<string, Branch> }} Branch
- * @typedef {{ name: string, source: string, own: number, total: number }} Row
+ * @typedef {{ site: Site, line: string, value: number }} Sum `line` is the key of its line.
+ * @typedef {{ title: string, heading: string, isBytes: boolean, isFlow: boolean }} View
  */
 
-/** @type {Measure[]} */
-const MEASURES = [
-  { title: "bytes allocated", isBytes: true, cell: 2, since: "range" },
-  { title: "calls", isBytes: false, cell: 1, since: "range" },
-  { title: "temporary calls", isBytes: false, cell: 3, since: "range" },
-  { title: "growth", isBytes: true, cell: 4, since: "range" },
-  { title: "bytes live at the end", isBytes: true, cell: 4, since: "start" },
-  { title: "bytes at the run's peak", isBytes: true, cell: 0, since: "peak" },
-];
-const CELL_LENGTH = 5;
+/** @type {Record<ViewName, View>} */
+const VIEWS = {
+  peak: { title: "Bytes live at the peak", heading: "At the peak", isBytes: true, isFlow: false },
+  live: { title: "Bytes live at the end", heading: "Live", isBytes: true, isFlow: false },
+  growth: { title: "Growth: bytes gained and freed", heading: "Change", isBytes: true, isFlow: false },
+  bytes: { title: "Bytes allocated", heading: "Allocated", isBytes: true, isFlow: true },
+  calls: { title: "Calls that allocate", heading: "Calls", isBytes: false, isFlow: true },
+  temporary: {
+    title: `Calls freed within ${data.hasFrames ? "their frame" : "16 ms"}`,
+    heading: "Calls",
+    isBytes: false,
+    isFlow: true,
+  },
+};
+/** Where each figure is among a cell's numbers. */
+const CELL = { calls: 1, bytes: 2, temporary: 3, change: 4, changeAtHigh: 5, length: 6 };
 
-/**
- * What each site has, in the slices from `first` up to but without `end`.
- * @param {Explored} data
- * @param {Measure} measure
- * @param {[number, number]} slices
- * @returns {Sum[]}
- */
-function sumSites(data, measure, [first, end]) {
-  const values = data.sites.map((site) => (measure.since === "peak" ? site[2] : 0));
-  if (measure.since !== "peak") {
-    for (const cells of data.cells.slice(measure.since === "start" ? 0 : first, end)) {
-      for (let at = 0; at < cells.length; at += CELL_LENGTH) {
-        values[cells[at]] += cells[at + measure.cell];
-      }
-    }
+/** @type {(position: number) => number} */
+const slicesBefore = (position) => countUpTo(data.slices.starts, position - 1e-6);
+
+/** @type {(values: number[], slice: number, figure: number, factor?: number) => void} */
+function addSlice(values, slice, figure, factor = 1) {
+  const cells = data.slices.cells[slice];
+  for (let at = 0; at < cells.length; at += CELL.length) {
+    values[cells[at]] += factor * cells[at + figure];
   }
-  return data.sites.map(([stack, owner], at) => ({ stack, owner, value: values[at] })).filter((sum) => sum.value > 0);
 }
 
 /**
- * @param {Explored} data
- * @param {Sum[]} sums
- * @param {boolean} isInnermostFirst
- * @returns {Branch}
+ * The slice in which the samples were highest, or -1 if they never rose above the range's start.
+ * @type {(range: Range2) => number}
  */
-function buildTree(data, sums, isInnermostFirst) {
-  /** @type {(name: string) => Branch} */
-  const newBranch = (name) => ({ name, value: 0, children: [], byName: new Map() });
-  const root = newBranch("all");
-  for (const { stack, value } of sums) {
-    let branch = root;
-    branch.value += value;
-    for (const place of isInnermostFirst ? stack : [...stack].reverse()) {
-      const name = data.places[place][0];
-      let child = branch.byName.get(name);
-      if (!child) {
-        child = newBranch(name);
-        branch.byName.set(name, child);
-        branch.children.push(child);
-      }
-      branch = child;
-      branch.value += value;
+function highestSlice(range) {
+  const [first, end] = inWholeSlices(range).map(slicesBefore);
+  let highest = -1;
+  for (let slice = first; slice < end; slice++) {
+    highest = highest < 0 || data.slices.highs[slice] > data.slices.highs[highest] ? slice : highest;
+  }
+  return highest;
+}
+
+/** @type {(range: Range2) => boolean} */
+const hasReportedPeak = (range) => isSameRange(range, data.chosen ?? WHOLE_RUN);
+
+/** @type {(view: ViewName, range: Range2) => number[]} */
+function siteValues(view, range) {
+  if (view === "peak" && hasReportedPeak(range)) {
+    return data.stacks.reported.peak;
+  }
+  const [values, [first, end]] = [sites.map(() => 0), inWholeSlices(range).map(slicesBefore)];
+  if (view === "peak") {
+    const highest = highestSlice(range);
+    for (let slice = 0; slice < (highest < 0 ? first : highest + 1); slice++) {
+      addSlice(values, slice, slice === highest ? CELL.changeAtHigh : CELL.change);
+    }
+  } else if (view === "live" || view === "growth") {
+    for (let slice = view === "live" ? 0 : first; slice < end; slice++) {
+      addSlice(values, slice, CELL.change);
+    }
+  } else {
+    for (let slice = first; slice < end; slice++) {
+      // A slice that reaches past the range counts for its part.
+      const [from, to] = sliceAround(data.slices.starts[slice]);
+      addSlice(values, slice, CELL[view], (Math.min(to, range[1]) - Math.max(from, range[0])) / (to - from));
     }
   }
-  return root;
+  const leftOut = view === "peak" ? "mappings" : "rest";
+  return values.map((value, at) => (sites[at].holding === leftOut ? 0 : value));
+}
+
+/** @type {(view: ViewName, range: Range2) => Sum[]} */
+const sumsIn = (view, range) =>
+  siteValues(view, range).flatMap((value, at) => (value ? [{ site: sites[at], line: sites[at].line.key, value }] : []));
+
+/** @type {(view: ViewName) => boolean} */
+const comparesByFrame = (view) =>
+  VIEWS[view].isFlow && !!data.stacks.reported.frames && !!data.baseline?.reported.frames;
+
+/**
+ * This run's figures, and the baseline's below 0.
+ * @type {(view: ViewName) => [Sum[], Sum[]]}
+ */
+function sumsOfBothRuns(view) {
+  /** @type {(stacks: StacksData, own: Site[], sign: number) => Sum[]} */
+  const of = ({ reported }, own, sign) => {
+    const factor = sign / (comparesByFrame(view) ? (reported.frames ?? 1) : 1);
+    return reported[view].flatMap((value, at) =>
+      value ? [{ site: own[at], line: own[at].line.keyAcrossRuns, value: factor * value }] : [],
+    );
+  };
+  return [of(data.stacks, sites, 1), of(data.baseline ?? data.stacks, baselineSites, -1)];
+}
+
+/** @type {(sums: Sum[]) => number} */
+const totalOf = (sums) => sumOf(sums.map((sum) => sum.value));
+
+/**
+ * What the lines that rose gained, and what the others lost.
+ * @type {(sums: Sum[]) => [number, number]}
+ */
+function gainsAndLosses(sums) {
+  /** @type {Map<string, number>} */
+  const lines = new Map();
+  sums.forEach(({ line, value }) => lines.set(line, (lines.get(line) ?? 0) + value));
+  const changes = [...lines.values()];
+  return [sumOf(changes.filter((change) => change > 0)), -sumOf(changes.filter((change) => change < 0))];
+}
+
+/** @type {(view: ViewName) => string} */
+function comparisonSentence(view) {
+  const [now, before] = sumsOfBothRuns(view);
+  /** @type {(value: number) => string} */
+  const show = (value) => amount(value, VIEWS[view].isBytes);
+  const [[more, less], each] = [gainsAndLosses([...now, ...before]), comparesByFrame(view) ? " in each frame" : ""];
+  const net = signedAmount(more - less, VIEWS[view].isBytes);
+  return `${show(totalOf(now))}${each}, where the baseline has ${show(-totalOf(before))}. Red has ${show(more)} more and blue ${show(less)} less, a net of ${net}.`;
 }
 
 /**
- * Sums by name. `namesOf` gives the names that a stack counts for, each with its file and line. The first
- * has the stack as its own, and one that comes twice counts once.
- * @param {Sum[]} sums
- * @param {(sum: Sum) => [string, string][]} namesOf
- * @returns {Row[]}
+ * The game's own count where there is one, and what the samples make of it.
+ * @type {(view: ViewName, range: Range2, sums: Sum[]) => string}
  */
-function rank(sums, namesOf) {
-  /** @type {Map<string, Row>} */
-  const rows = new Map();
-  // The largest first, so that a row has the line that counts most.
-  for (const sum of [...sums].sort((a, b) => b.value - a.value)) {
-    /** @type {Set<string>} */
-    const seen = new Set();
-    for (const [name, source] of namesOf(sum)) {
-      const row = rows.get(name) ?? { name, source, own: 0, total: 0 };
-      rows.set(name, row);
-      row.own += seen.size === 0 ? sum.value : 0;
-      row.total += seen.has(name) ? 0 : sum.value;
-      seen.add(name);
+function totalSentence(view, range, sums) {
+  const { isBytes } = VIEWS[view];
+  /** @type {(value: number) => string} */
+  const show = (value) => (isBytes ? amount(value, true) : wholeNumber(value));
+  const [total, [before, after], wider] = [totalOf(sums), range.map(countedLive), inWholeSlices(range)];
+  const mapped = totalOf(sums.filter((sum) => sum.site.holding === "mappings"));
+  const hasReported = view === "peak" && hasReportedPeak(range) && !data.chosen;
+  /** @type {number | null | undefined} */
+  let counted = null;
+  let words = view === "bytes" ? "allocated" : view === "live" ? "live at the end" : "calls";
+  if (view === "peak") {
+    const tick = hasReportedPeak(range) ? data.peak.frame : data.slices.starts[highestSlice(range)];
+    const [from, to] = sliceAround(tick ?? 0);
+    const when =
+      tick === null || tick === undefined ? "" : `, in ${rangeName([Math.floor(from), Math.ceil(to)]).toLowerCase()}`;
+    counted = hasReported ? total : countedIn(range, columns.peak)?.reduce((most, bytes) => Math.max(most, bytes));
+    words = `at the peak of ${isSameRange(range, WHOLE_RUN) ? "the run" : "this range"}${data.hasFrames ? when : ""}`;
+  } else if (view === "calls") {
+    const calls = range[1] === data.end && data.hasFrames ? null : countedIn(range, columns.calls);
+    counted = calls && sumOf(calls);
+  } else if (view === "live") {
+    counted = after;
+  }
+  const parts = [];
+  if (view === "growth") {
+    const [gained, freed] = gainsAndLosses(sums);
+    if (before !== null && after !== null) {
+      parts.push(
+        `Live bytes went from ${show(before)} to ${show(after)}, a net of ${signedAmount(after - before, true)}.`,
+      );
+    }
+    parts.push(
+      `The red lines grew by ${show(gained)} and the blue freed ${show(freed)}, together ${signedAmount(total, true)}.`,
+    );
+  } else {
+    parts.push(`${typeof counted !== "number" && !data.isExact ? "About " : ""}${show(counted ?? total)} ${words}.`);
+    if (show(counted ?? total) !== show(total)) {
+      parts.push(
+        `The game counted that; the lines come to ${show(total)}${view === "live" ? ", without padding" : ""}.`,
+      );
     }
   }
-  return [...rows.values()];
+  if (mapped !== 0) {
+    parts.push(`Of the lines, ${show(mapped)} is in mappings and threads' stacks, which are no live bytes.`);
+  }
+  if (sites.every((site) => site.holding === "rest")) {
+    parts.push("This run has no stacks.");
+  } else if (!data.isExact) {
+    parts.push("Lines are estimates from samples.");
+  }
+  if (!isSameRange(wider, range)) {
+    parts.push(`They are taken from ${rangeName(wider).toLowerCase()}; \`report --from --to\` has any single frame.`);
+  }
+  return parts.join(" ");
 }
-
-/** @type {(data: Explored, sums: Sum[]) => Row[]} */
-const rankFunctions = (data, sums) => rank(sums, ({ stack }) => stack.map((place) => data.places[place]));
-
-/** @type {(sums: Sum[]) => Row[]} */
-const rankBudgets = (sums) =>
-  rank(sums, ({ owner }) => {
-    const names = (owner || "[others]").split("/");
-    return names.map((_, above) => [names.slice(0, names.length - above).join("/"), ""]);
-  });
-
-/**
- * The callers of a function if `step` is 1, and its callees if it is -1.
- * @type {(data: Explored, sums: Sum[], name: string, step: number) => Row[]}
- */
-const rankRelatives = (data, sums, name, step) =>
-  rank(sums, ({ stack }) =>
-    stack.filter((_, at) => data.places[stack[at - step]]?.[0] === name).map((place) => data.places[place]),
-  );

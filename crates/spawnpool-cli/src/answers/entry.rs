@@ -22,6 +22,9 @@ pub(crate) struct Entry {
     pub(crate) budget: String,
     pub(crate) source: Kind,
     pub(crate) module: String,
+    /// Its number in the analysis.
+    #[serde(skip)]
+    pub(crate) line: u32,
 }
 
 /// The sum over the sites of one line.
@@ -74,6 +77,7 @@ impl Analysis<'_> {
             budget: self.profile.owner_name(origin),
             module: self.sites.module_of(line.line).name.clone(),
             source: origin.source,
+            line: line.line,
         }
     }
 }

@@ -179,11 +179,11 @@ impl Profile {
     }
 
     pub(crate) fn live_bytes<'a>(&'a self, owner: &'a Owner) -> &'a Series {
-        match self.windows_of(owner) {
-            _ if !self.runs_by_frames() => &owner.live_by_time,
-            Some(path) => &path.live_by_frame,
-            None => &owner.live_by_frame,
-        }
+        if self.runs_by_frames() { self.live_by_frame(owner) } else { &owner.live_by_time }
+    }
+
+    pub(crate) fn live_by_frame<'a>(&'a self, owner: &'a Owner) -> &'a Series {
+        self.windows_of(owner).map_or(&owner.live_by_frame, |path| &path.live_by_frame)
     }
 
     /// A budget has none if only its host marks frames.

@@ -12,7 +12,7 @@ pub(crate) struct Owner {
     /// Its allocations before the first frame ended.
     pub(crate) start_up_allocs: u64,
     pub(super) live_by_frame: Series,
-    pub(super) live_by_time: Series,
+    pub(crate) live_by_time: Series,
 }
 
 impl Owner {

@@ -18,6 +18,9 @@ pub(crate) struct Site {
     /// In a leak, what its line has gained.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub(crate) grown_bytes: Option<u64>,
+    /// The number of its line in the analysis, and how many calls make that.
+    #[serde(skip)]
+    pub(crate) line: Option<(u32, usize)>,
 }
 
 impl Profile {

@@ -34,7 +34,7 @@ pub(super) struct Narrowing {
 #[derive(Serialize)]
 pub(crate) struct Regression {
     path: String,
-    measure: &'static str,
+    pub(super) measure: &'static str,
     baseline: f64,
     value: f64,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -103,6 +103,7 @@ impl Answers {
 pub(super) fn site(analysis: &Analysis<'_>, number: u32) -> Site {
     let (origin, tally) =
         (analysis.sites.all[number as usize].origin, &analysis.tallies[number as usize]);
+    let line = analysis.sites.all[number as usize].line;
     Site {
         budget: match origin.source.unowned_part() {
             Some(part) => part.as_owner(),
@@ -116,6 +117,7 @@ pub(super) fn site(analysis: &Analysis<'_>, number: u32) -> Site {
         allocated_bytes: tally.allocated_bytes.round() as u64,
         stack: analysis.sites.tree.texts(origin.node),
         grown_bytes: None,
+        line: Some((line, analysis.sites.lines[line as usize].0.len())),
     }
 }
 

@@ -15,19 +15,54 @@ const MOST_SHARES: usize = 6;
 pub(super) struct Section {
     pub(super) title: String,
     pub(super) findings: Vec<Finding>,
+    pub(super) topic: Option<Topic>,
+    /// The page has it before the others.
+    pub(super) is_urgent: bool,
+}
+
+/// What the page shows for a section or a finding.
+#[derive(Clone, Copy)]
+pub(super) enum Topic {
+    Resident,
+    Mappings,
+    Peak,
+    Modules,
+    Leak,
+    End,
+    Change,
+    Churn,
+    Spike(u64, Measure),
+    /// With the name of the page's view.
+    Baseline(&'static str),
+}
+
+impl Section {
+    fn new(title: impl Into<String>, topic: Option<Topic>, findings: Vec<Finding>) -> Self {
+        let is_urgent = matches!(topic, Some(Topic::Peak | Topic::Leak | Topic::Change));
+        Self { title: title.into(), findings, topic, is_urgent }
+    }
+
+    fn urgent(self) -> Self {
+        Self { is_urgent: true, ..self }
+    }
 }
 
 /// All its text is safe to show.
 #[derive(Default)]
 pub(super) struct Finding {
     pub(super) sentence: String,
+    /// It follows the sentence, and says what part of the line the stack is.
+    pub(super) about_stack: String,
     /// The innermost call first.
     pub(super) stack: Vec<String>,
-    /// How many of those say where it is.
+    /// How many of those make its line, and how many say where it is.
+    pub(super) shared_calls: usize,
     pub(super) telling_calls: usize,
+    pub(super) line: Option<u32>,
     /// It belongs to the one before.
     pub(super) is_detail: bool,
-    pub(super) frame: Option<u64>,
+    /// If it is not that of its section.
+    pub(super) topic: Option<Topic>,
 }
 
 fn without_stack(sentence: String) -> Finding {
@@ -42,15 +77,19 @@ fn with_stack(sentence: String, stack: &[String], telling_calls: usize) -> Findi
     }
 }
 
+fn with_line(sentence: String, entry: &Entry) -> Finding {
+    let (line, shared_calls) = (Some(entry.line), entry.shared_calls);
+    Finding { line, shared_calls, ..with_stack(sentence, &entry.stack, shared_calls + 2) }
+}
+
 fn at_line(sentence: String, entry: &Entry) -> Finding {
     let ways = if entry.stacks > 1 {
-        format!("; the largest of its {} stacks has {}", entry.stacks, percent(entry.stack_share))
+        format!("the largest of its {} stacks has {}", entry.stacks, percent(entry.stack_share))
     } else {
         String::new()
     };
-    let sentence =
-        format!("{sentence}, in {}{}{ways}", units::text(&entry.budget), entry.source.tag());
-    with_stack(sentence, &entry.stack, entry.shared_calls + 2)
+    let sentence = format!("{sentence}, in {}{}", units::text(&entry.budget), entry.source.tag());
+    Finding { about_stack: ways, ..with_line(sentence, entry) }
 }
 
 fn detail(finding: Finding) -> Finding {
@@ -80,11 +119,7 @@ pub(super) fn resident(summary: &Summary) -> Vec<Section> {
     let matters = |holder: &&Holder| holder.bytes >= resident.peak.bytes / 200;
     let mappings = resident.mappings.iter().filter(matters).take(MOST_FINDINGS).map(|holder| {
         let what = if holder.entry.source == Kind::Stack { "of threads' stacks" } else { "mapped" };
-        with_stack(
-            format!("{} {what}", bytes(holder.bytes)),
-            &holder.entry.stack,
-            holder.entry.shared_calls + 2,
-        )
+        with_line(format!("{} {what}", bytes(holder.bytes)), &holder.entry)
     });
     let mut pins = Vec::from_iter(resident.pins.iter().take(MOST_FINDINGS).map(|pin| {
         let (free, blocks) = (bytes(pin.pinned_bytes), count(pin.blocks));
@@ -99,12 +134,14 @@ pub(super) fn resident(summary: &Summary) -> Vec<Section> {
         ));
     }
     let all = [
-        ("Lines that mapped some of that", mappings.collect()),
-        ("Lines that pin the free heap", pins),
+        Section::new(
+            "Lines that mapped some of the resident memory",
+            Some(Topic::Mappings),
+            mappings.collect(),
+        ),
+        Section::new("Lines that pin the free heap", Some(Topic::End), pins),
     ];
-    let sections =
-        all.into_iter().map(|(title, findings)| Section { title: title.into(), findings });
-    sections.filter(|section| !section.findings.is_empty()).collect()
+    all.into_iter().filter(|section| !section.findings.is_empty()).collect()
 }
 
 /// What goes with the table of owners.
@@ -116,10 +153,10 @@ pub(super) fn siblings(summary: &Summary) -> Option<Section> {
     let findings = Vec::from_iter(
         owners.into_iter().take(2 * MOST_FINDINGS).map(|owner| without_stack(owner.1)),
     );
-    (!findings.is_empty()).then(|| Section { title: "The peaks of siblings".into(), findings })
+    (!findings.is_empty()).then(|| Section::new("The peaks of siblings", None, findings))
 }
 
-fn totals(title: &str, totals: &[Total]) -> Option<Section> {
+fn totals(title: &str, topic: Option<Topic>, totals: &[Total]) -> Option<Section> {
     let mut findings = Vec::from_iter(totals.iter().take(MOST_SHARES).map(|total| {
         let (name, held) = (units::short_text(&total.name), bytes(total.bytes_at_peak));
         without_stack(format!(
@@ -128,7 +165,7 @@ fn totals(title: &str, totals: &[Total]) -> Option<Section> {
         ))
     }));
     findings.extend(left_out(totals.len().saturating_sub(MOST_SHARES), "are in `report --json`"));
-    (totals.len() > 1).then(|| Section { title: title.into(), findings })
+    (totals.len() > 1).then(|| Section::new(title, topic, findings))
 }
 
 fn left_out(more: usize, words: &str) -> Option<Finding> {
@@ -139,18 +176,19 @@ fn unfreed(answers: &Answers) -> Option<Section> {
     let unfreed = answers.unfreed.as_ref().filter(|unfreed| !unfreed.stacks.is_empty())?;
     let findings =
         unfreed.stacks.iter().take(3).map(|line| at_line(bytes(line.bytes), &line.entry));
-    Some(Section {
-        title: format!("Unfreed at exit, {}", bytes(unfreed.bytes)),
-        findings: findings.collect(),
-    })
+    Some(Section::new(
+        format!("Unfreed at exit, {}", bytes(unfreed.bytes)),
+        Some(Topic::End),
+        findings.collect(),
+    ))
 }
 
 pub(super) fn sections(summary: &Summary, answers: &Answers) -> Vec<Section> {
     let all = [
         change(answers),
         Some(peak(summary, answers)),
-        totals("By module", &answers.modules),
-        totals("By thread", &answers.threads),
+        totals("By module", Some(Topic::Modules), &answers.modules),
+        totals("By thread", None, &answers.threads),
         sites(summary, answers, "Sites that held the most", |site| site.peak_bytes),
         sites(summary, answers, "Sites that churn the most", |site| site.allocated_bytes),
         Some(leaks(summary, answers)),
@@ -201,7 +239,12 @@ fn peak(summary: &Summary, Answers { peak, change, only, .. }: &Answers) -> Sect
         findings.extend(other_peaks(summary, peak.bytes).into_iter().map(without_stack));
     }
     let when = peak.frame.map_or(String::new(), |frame| format!(" in frame {frame}"));
-    Section { title: format!("At the peak, {}{when}", bytes(peak.bytes)), findings }
+    let within = if change.is_some() { " of that stretch" } else { "" };
+    Section::new(
+        format!("At the peak{within}, {}{when}", bytes(peak.bytes)),
+        Some(Topic::Peak),
+        findings,
+    )
 }
 
 /// Says why the figures above that are also called peaks differ from that of the live bytes.
@@ -240,7 +283,7 @@ fn sites(
     let findings =
         sites.iter().take(MOST_FINDINGS).map(|site| with_stack(site.sentence(), &site.stack, 3));
     (answers.sampling.samples == 0 && !sites.is_empty())
-        .then(|| Section { title: title.into(), findings: findings.collect() })
+        .then(|| Section::new(title, None, findings.collect()))
 }
 
 fn leaks(summary: &Summary, answers: &Answers) -> Section {
@@ -253,7 +296,9 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
                 bytes(site.grown_bytes.unwrap_or(0)),
                 units::text(&site.budget)
             );
-            detail(with_stack(sentence, &site.stack, 6))
+            let (line, shared_calls) =
+                (site.line.map(|line| line.0), site.line.map_or(1, |line| line.1));
+            detail(Finding { line, shared_calls, ..with_stack(sentence, &site.stack, 6) })
         }));
         if leak.too_few_samples == Some(true) {
             let advice = match answers.sampling.samples {
@@ -268,10 +313,8 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
     findings.extend(summary.leaks.is_empty().then(|| without_stack(summary.no_leaks().into())));
     findings.extend(summary.stopped_growth.as_ref().map(|it| without_stack(it.sentence())));
     let is_narrowed = answers.change.is_some();
-    Section {
-        title: format!("Suspected leaks{}", if is_narrowed { ", in the whole run" } else { "" }),
-        findings,
-    }
+    let title = format!("Suspected leaks{}", if is_narrowed { ", in the whole run" } else { "" });
+    Section::new(title, Some(Topic::Leak), findings)
 }
 
 fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
@@ -289,13 +332,12 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
             .as_ref()
             .map_or(String::new(), |budget| format!(" in {}", units::text(budget)));
         let sentence = format!("Frame {} {amount}{within}, where {usual} is usual", spike.frame);
-        findings.push(Finding { frame: Some(spike.frame), ..without_stack(sentence) });
+        let topic = Some(Topic::Spike(spike.frame, spike.measure));
+        findings.push(Finding { topic, ..without_stack(sentence) });
         findings.extend(spike.stacks.iter().take(2).map(|part| {
             let times = if part.calls == 1 { "call" } else { "calls" };
-            detail(at_line(
-                format!("{} in {} {times}", bytes(part.bytes), count(part.calls)),
-                &part.entry,
-            ))
+            let sentence = format!("{} in {} {times}", bytes(part.bytes), count(part.calls));
+            detail(Finding { topic, ..at_line(sentence, &part.entry) })
         }));
         if let more @ 1.. = spike.spikes_in_group - 1 {
             let frames = Vec::from_iter(group[1..].iter().map(|other| other.frame.to_string()));
@@ -308,7 +350,7 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
     }
     findings.extend(left_out(all.listed.len() + all.left_out - shown, "spikes are left out"));
     findings.extend(all.listed.is_empty().then(|| without_stack("No frame stands out.".into())));
-    summary.can_judge_spikes.then(|| Section { title: "Frames that spiked".into(), findings })
+    summary.can_judge_spikes.then(|| Section::new("Frames that spiked", None, findings).urgent())
 }
 
 fn churn(answers: &Answers) -> Option<Section> {
@@ -323,7 +365,7 @@ fn churn(answers: &Answers) -> Option<Section> {
             )
         }),
     );
-    (!findings.is_empty()).then(|| Section { title: "Lines that churn".into(), findings })
+    (!findings.is_empty()).then(|| Section::new("Lines that churn", Some(Topic::Churn), findings))
 }
 
 fn remedies(answers: &Answers) -> Option<Section> {
@@ -331,9 +373,10 @@ fn remedies(answers: &Answers) -> Option<Section> {
         let saved = calls(advice.calls_saved, advice.calls_saved_per_frame);
         let sentence =
             format!("To save {saved} ({}), {}", percent(advice.share), advice.remedy.sentence());
-        with_stack(sentence, &advice.entry.stack, advice.entry.shared_calls + 2)
+        with_line(sentence, &advice.entry)
     }));
-    (!findings.is_empty()).then(|| Section { title: "What to pool".into(), findings })
+    (!findings.is_empty())
+        .then(|| Section::new("What to pool", Some(Topic::Churn), findings).urgent())
 }
 
 fn change(answers: &Answers) -> Option<Section> {
@@ -368,17 +411,23 @@ fn change(answers: &Answers) -> Option<Section> {
             format!("from {from} to {to}")
         }
     };
-    Some(Section { title: format!("What changed {stretch}"), findings })
+    Some(Section::new(format!("What changed {stretch}"), Some(Topic::Change), findings))
 }
 
 pub(super) fn regressions(summary: &Summary) -> Option<Section> {
     let mut findings = Vec::new();
     for regression in summary.regressions.as_ref().filter(|all| !all.is_empty())? {
-        findings.push(without_stack(regression.sentence()));
+        let topic = Some(Topic::Baseline(match regression.measure {
+            "allocs" | "allocs_per_frame" => "calls",
+            "live_bytes" => "live",
+            "leaks" => "growth",
+            _ => "peak",
+        }));
+        findings.push(Finding { topic, ..without_stack(regression.sentence()) });
         findings.extend(regression.stacks.iter().map(|line| {
             let [before, now] = [line.baseline, line.value].map(|value| regression.show(value));
-            detail(at_line(format!("from {before} to {now}"), &line.entry))
+            detail(Finding { topic, ..at_line(format!("from {before} to {now}"), &line.entry) })
         }));
     }
-    Some(Section { title: "Against the baseline".into(), findings })
+    Some(Section::new("Against the baseline", Some(Topic::Baseline("peak")), findings))
 }

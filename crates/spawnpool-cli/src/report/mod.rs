@@ -2,12 +2,10 @@
 
 mod against;
 mod answers;
-mod charts;
-mod explorer;
 mod findings;
 mod folded;
-mod html;
 pub(crate) mod leaks;
+mod page;
 mod pprof;
 mod preamble;
 mod resident;
@@ -25,7 +23,7 @@ use crate::failure::Failure;
 use crate::profile::{Profile, Source};
 use crate::{output, symbols, units};
 use answers::Answers;
-use explorer::Explored;
+use page::PageData;
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -120,17 +118,19 @@ pub(crate) fn run(options: &ReportOptions) -> Result<ExitCode, Failure> {
     let mut summary = Summary::of(&profile);
     summary.explain(unfiltered.as_ref().unwrap_or(&analysis));
     let answers = Answers::of(&analysis, spikes, symbols::unnamed(&profile, &names));
-    if let Some(path) = &options.against {
-        summary.regressions = Some(options.compare(&summary, &analysis, path)?);
+    let baseline =
+        options.against.as_deref().map(|path| options.read_baseline(&profile, path)).transpose()?;
+    let before = baseline
+        .as_ref()
+        .map(|(source, profile)| options.analyse_baseline(source, profile))
+        .transpose()?;
+    if let Some(before) = &before {
+        summary.regressions = Some(options.compare(&summary, [before, &analysis])?);
     }
     if let Some(path) = &options.html {
         let title = options.profile.file_name().unwrap_or_default().to_string_lossy();
-        let explored = Explored::of(&source, &mut analysis, &answers.spikes.listed)?;
-        output::save(
-            path,
-            html::page(&title, (&summary, &answers), &profile, &explored),
-            inputs(),
-        )?;
+        let data = PageData::of(&source, &mut analysis, &answers, before.as_ref())?;
+        output::save(path, page::write(&title, (&summary, &answers), &data), inputs())?;
     }
     let status = ExitCode::from(u8::from(summary.regressions.iter().flatten().next().is_some()));
     match options
@@ -161,13 +161,8 @@ impl ReportOptions {
         }
     }
 
-    fn compare(
-        &self,
-        summary: &Summary,
-        run: &Analysis<'_>,
-        path: &Path,
-    ) -> Result<Vec<against::Regression>, Failure> {
-        let (source, profile) = (Source::whole(path)?, run.profile);
+    fn read_baseline(&self, profile: &Profile, path: &Path) -> Result<(Source, Profile), Failure> {
+        let source = Source::whole(path)?;
         // The same process of another run has another id.
         let process = profile.processes.chosen().filter(|_| self.process.is_some());
         let baseline = Profile::read_process(&source, process.map(|process| &*process.name))?;
@@ -180,18 +175,33 @@ impl ReportOptions {
                 "neither run ended normally, so a crash that cut this one short would not show";
             writeln!(io::stderr(), "warning: {warning}").ok();
         }
-        let names = symbols::name_calls(&baseline, path, &self.debug_dir);
-        let tree = CallTree::new((&source, &baseline), &names.calls)?;
+        Ok((source, baseline))
+    }
+
+    fn analyse_baseline<'a>(
+        &self,
+        source: &Source,
+        baseline: &'a Profile,
+    ) -> Result<Analysis<'a>, Failure> {
+        let names = symbols::name_calls(baseline, &source.path, &self.debug_dir);
+        let tree = CallTree::new((source, baseline), &names.calls)?;
         let stretch =
-            self.choice.stretch(&baseline).ok().flatten().unwrap_or(Selection::of_play(&baseline));
-        let before = Analysis::of((&source, &baseline), tree, stretch, std::iter::empty())?;
-        let mut earlier = Summary::of(&baseline);
-        earlier.explain(&before);
+            self.choice.stretch(baseline).ok().flatten().unwrap_or(Selection::of_play(baseline));
+        Analysis::of((source, baseline), tree, stretch, std::iter::empty())
+    }
+
+    fn compare(
+        &self,
+        summary: &Summary,
+        runs @ [before, _]: [&Analysis<'_>; 2],
+    ) -> Result<Vec<against::Regression>, Failure> {
+        let mut earlier = Summary::of(before.profile);
+        earlier.explain(before);
         let mut found = against::regressions(summary, &earlier, self.tolerance, &self.narrowing)
             .map_err(|cause| Failure::in_file(&self.profile, 0, cause))?;
         // Against a baseline with no stacks, every line would seem new.
-        if !baseline.code.nodes.is_empty() {
-            against::name_stacks(&mut found, [&before, run]);
+        if !before.profile.code.nodes.is_empty() {
+            against::name_stacks(&mut found, runs);
         }
         Ok(found)
     }

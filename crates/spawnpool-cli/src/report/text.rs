@@ -45,11 +45,15 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary, answers: &Answers) 
     }
 }
 
-fn write_section(out: &mut impl Write, Section { title, findings }: &Section) -> io::Result<()> {
+fn write_section(
+    out: &mut impl Write,
+    Section { title, findings, .. }: &Section,
+) -> io::Result<()> {
     writeln!(out, "\n{title}:")?;
     for finding in findings {
         let indent = if finding.is_detail { "    " } else { "  " };
-        writeln!(out, "{indent}{}", finding.sentence)?;
+        let join = if finding.about_stack.is_empty() { "" } else { "; " };
+        writeln!(out, "{indent}{}{join}{}", finding.sentence, finding.about_stack)?;
         for call in finding.stack.iter().take(finding.telling_calls) {
             writeln!(out, "{indent}    {}", shortened(call))?;
         }
