@@ -11,9 +11,10 @@ const MOST_BANDS = 7;
 
 /**
  * Each slice has its samples' high, and the live bytes that it leaves from its end on.
- * @type {(nameOf: (site: Site) => string) => Bands}
+ * One sample can stand for more than a small owner ever held, so no band passes its entry in `ceilings`.
+ * @type {(nameOf: (site: Site) => string, ceilings?: Map<string, number>) => Bands}
  */
-function sampledBands(nameOf) {
+function sampledBands(nameOf, ceilings) {
   /** @type {Map<string, number>} */
   const numbers = new Map();
   const groupOf = sites.map((site) => {
@@ -54,7 +55,7 @@ function sampledBands(nameOf) {
     if (isHigh || start !== all[slice + 1]) {
       starts.push(start);
       totals.push(isHigh ? highs[slice] : sumOf([...live]));
-      live.forEach((bytes, band) => values[band].push(bytes));
+      live.forEach((bytes, band) => values[band].push(Math.min(bytes, ceilings?.get(largest[band][0]) || Infinity)));
     }
   });
   return { names: largest.map(([name]) => name), starts, totals, values };
@@ -78,7 +79,7 @@ const STACKINGS = {
   // A wrapper's caller says more than the wrapper.
   function: () => [sampledBands((site) => (site.holding === "rest" ? "" : (site.line.calls.at(-1)?.func.short ?? "")))],
   budget: () => [
-    sampledBands((site) => site.owner),
+    sampledBands((site) => site.owner, new Map(data.ownerPeaks)),
     ...data.unsampled.map(([name, points]) =>
       oneBand(
         name,

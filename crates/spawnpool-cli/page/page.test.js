@@ -268,6 +268,15 @@ test("the timeline zooms to one frame, pans, and keeps a spike however it is sta
   assert.equal(await range(), `Frame ${Math.floor(from + 1)}`);
 });
 
+test("no budget is drawn above its own peak", async () => {
+  await open("demo", "tab=explore&stack=budget");
+  const peaks = new Map(report("demo").owners.map((owner) => [owner.path, owner.peak_bytes]));
+  const highest = await page.evaluate("drawn.entries.map((entry) => Math.max(...entry.values))");
+  const bands = (await texts("#legend span")).map((name, at) => [name, highest[at]]).slice(0, -2);
+  assert.ok(bands.length >= 2);
+  bands.forEach(([name, bytes]) => assert.ok(bytes <= peaks.get(name), `${name}: ${bytes}`));
+});
+
 for (const colorScheme of ["light", "dark"]) {
   test(`the chart has the colours of its legend, in ${colorScheme} mode`, async () => {
     await open("exact", "tab=explore&stack=function&window=295,305", { colorScheme });

@@ -25,6 +25,7 @@
  * @property {[string, number[]][]} parts
  * @property {number[]} readings
  * @property {[string, [number, number][]][]} unsampled
+ * @property {[string, number][]} ownerPeaks
  * @property {Range2 | null} chosen
  * @property {Range2} reported
  * @property {{ bytes: number, frame: number | null, budgets: [string, number][] }} peak

@@ -116,7 +116,7 @@ function newChart(id, isBytes, bands) {
   const options = {
     width: holder.clientWidth,
     height: holder.clientHeight,
-    padding: /** @type {[number, number, number, number]} */ ([isBytes ? 16 : 6, 12, isBytes ? 6 : 0, 0]),
+    padding: /** @type {[number, number, number, number]} */ ([isBytes ? 16 : 6, 24, isBytes ? 6 : 0, 0]),
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false, y: false }, sync: { key: "time" } },
     scales: { x: { time: false, range: state.window }, y: { range: /** @type {Range2} */ ([0, 1.03 * ceiling]) } },
@@ -207,7 +207,8 @@ function drawTimeline() {
 function fillLegend(position) {
   const step = clamp(countUpTo(drawn.edges, position ?? 0) - 1, 0, drawn.edges.length - 2);
   const stretch = rangeName([drawn.edges[step], Math.min(drawn.edges[step + 1], data.end)]);
-  element("pointed").textContent = position === null ? "Highest in view:" : `${stretch}:`;
+  const isEstimated = !data.isExact && (state.stack === "function" || state.stack === "budget");
+  element("pointed").textContent = `${position === null ? "Highest in view" : stretch}${isEstimated ? ", estimated" : ""}:`;
   for (const { label, values, isBytes } of drawn.entries) {
     label.textContent = amount(position === null ? Math.max(...values) : values[step], isBytes);
   }

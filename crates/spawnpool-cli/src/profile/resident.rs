@@ -75,6 +75,8 @@ pub(crate) struct ResidentPeak {
     pub(crate) nearest: Reading,
     /// Their frames.
     pub(crate) frames: (u64, u64),
+    /// How much of the free heap in `nearest` was freed between the two.
+    pub(crate) just_freed: u64,
 }
 
 #[derive(Default)]
@@ -103,7 +105,9 @@ impl Readings {
         let bytes = reading.bytes().max(reading.highest);
         if bytes > self.peak.bytes {
             let (nearest, frames) = (higher(reading, before), (before.frame, reading.frame));
-            self.peak = ResidentPeak { bytes, nearest, frames };
+            let [free, free_before] = [nearest, before].map(|it| it.parts[Part::HeapFree as usize]);
+            let just_freed = free.saturating_sub(free_before);
+            self.peak = ResidentPeak { bytes, nearest, frames, just_freed };
         }
         for (at, bytes) in reading.parts.into_iter().enumerate() {
             self.by_frame[at].push(reading.frame, bytes);

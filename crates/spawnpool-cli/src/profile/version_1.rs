@@ -102,6 +102,7 @@ fn a_few_lists_are_kept_and_one_is_from_about_halfway() {
                 peak_bytes: 0,
                 allocated_bytes: 0,
                 grown_bytes: None,
+                line: None,
             }],
             now,
         );

@@ -345,7 +345,10 @@ fn spikes(summary: &Summary, answers: &Answers) -> Option<Section> {
                 if spike.stacks.is_empty() { "with no line named" } else { "from that line" },
                 some_of(&frames, 5, "..."),
             );
-            findings.push(detail(without_stack(format!("and {more} more {cause}: {frames}"))));
+            let noun = if more == 1 { "frame" } else { "frames" };
+            findings.push(detail(without_stack(format!(
+                "and {more} more {cause}, in {noun} {frames}"
+            ))));
         }
     }
     findings.extend(left_out(all.listed.len() + all.left_out - shown, "spikes are left out"));

@@ -61,11 +61,17 @@ impl ResidentSize {
         let (mut unseen, known) = (peak.bytes - size.bytes, &mut size.parts.known);
         let live = known[Part::HeapLive as usize].saturating_add(known[Part::PoolsLive as usize]);
         if (peak.frames.0..=peak.frames.1).contains(&profile.peak.frame) {
-            let explained = unseen.min(profile.peak.bytes.saturating_sub(live));
-            known[Part::HeapLive as usize] += explained;
+            let missed = profile.peak.bytes.saturating_sub(live);
+            let explained = unseen.min(missed);
+            // The heap does not grow while it has free memory. So if it grew, what the reading saw as free was live.
+            let free = if explained > 0 { known[Part::HeapFree as usize] } else { peak.just_freed };
+            let reused = free.min(missed - explained);
+            known[Part::HeapFree as usize] -= reused;
+            known[Part::HeapLive as usize] += explained + reused;
             unseen -= explained;
-            size.frame =
-                size.frame.map(|frame| if explained > 0 { profile.peak.frame } else { frame });
+            size.frame = size
+                .frame
+                .map(|frame| if explained + reused > 0 { profile.peak.frame } else { frame });
         }
         (size.bytes, size.parts.between_readings) = (peak.bytes, unseen);
         size

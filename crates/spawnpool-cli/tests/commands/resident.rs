@@ -80,6 +80,20 @@ fn leaked_mappings_and_threads_are_suspects_with_their_lines() {
 }
 
 #[test]
+fn a_peak_between_two_readings_is_live_heap_though_the_readings_saw_it_free() {
+    let folder = recorded(
+        "void *brief[60000];
+        int main(void) {
+            for (int at = 0; at < 60000; at++) brief[at] = memset(malloc(1024), 1, 1024);
+            for (int at = 0; at < 60000; at++) free(brief[at]);
+        }",
+    );
+    let peak = folder.json("report p")["resident"]["peak"].take();
+    assert_parts_sum(&peak);
+    assert!(mib(&peak["parts"]["heap_live"]) > 50, "{peak}");
+}
+
+#[test]
 fn the_line_whose_survivors_pin_free_memory_is_named() {
     let folder = recorded(
         "void *brief[1000000];

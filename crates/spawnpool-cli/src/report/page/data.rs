@@ -1,7 +1,7 @@
 //! All that the page's script explores. `page/run.js` describes the same shape.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
@@ -34,6 +34,8 @@ pub(in crate::report) struct PageData {
     readings: Vec<u64>,
     /// Budgets that no sample shows, each with its live bytes from some ticks on.
     unsampled: Vec<(String, Vec<(u64, u64)>)>,
+    /// The most that each owner held, as the game counted it.
+    owner_peaks: Vec<(String, u64)>,
     /// The stretch that `--from` and `--to` gave.
     chosen: Option<[f64; 2]>,
     /// The stretch that the report's churn and remedies are of.
@@ -125,6 +127,7 @@ impl PageData {
             parts: Part::ALL.map(part).into(),
             readings: readings.iter().map(tick).collect(),
             unsampled: unsampled_budgets(analysis, has_frames),
+            owner_peaks: owner_peaks(profile),
             chosen: analysis.selection.is_chosen.then_some(reported),
             reported,
             peak: ReportedPeak {
@@ -139,6 +142,16 @@ impl PageData {
             baseline: baseline.map(|baseline| Stacks::of(baseline, &[])),
         })
     }
+}
+
+/// A budget and a pool of one name are one owner on the page.
+fn owner_peaks(profile: &Profile) -> Vec<(String, u64)> {
+    let mut peaks = BTreeMap::<_, u64>::new();
+    for owner in &profile.owners {
+        let peak = peaks.entry(units::text(&owner.path.join("/"))).or_default();
+        *peak = peak.saturating_add(owner.row.peak_bytes);
+    }
+    peaks.into_iter().collect()
 }
 
 /// The largest of those with no budget below them. They were charged by hand, or the run has no stacks.
