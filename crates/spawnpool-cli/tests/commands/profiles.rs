@@ -364,9 +364,9 @@ fn a_report_says_who_is_or_was_over_a_limit() {
         folder.write("good", VERSION_1);
         folder.write("p", VERSION_1.replace("18,1,0,0", &format!("18,{counts}")));
         assert!(stdout(folder.run("report p --html page")).contains(&format!("game {label}")));
-        assert!(
-            folder.read("page").contains(&format!("{}: </strong>game", label.replace("x9 ", "")))
-        );
+        let alarm =
+            format!(r##"{}: </strong><a href="#tab=owners">game<"##, label.replace("x9 ", ""));
+        assert!(folder.read("page").contains(&alarm));
         let game = &folder.json("report p")["owners"][0];
         assert_eq!([&game["count_over_limit"], &game["count_ever_over_limit"]], [now, 1]);
         assert_eq!(folder.run("report p --against good").status.code(), Some(1));

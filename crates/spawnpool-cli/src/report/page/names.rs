@@ -34,7 +34,7 @@ pub(super) fn short(whole: &str) -> String {
 
 /// The first generic argument of the function itself, which tells its copies apart.
 fn own_argument(path: &str) -> Option<String> {
-    let (mut depth, mut start) = (0, None);
+    let (path, mut depth, mut start) = (path.replace("->", ""), 0, None);
     for (at, letter) in path.char_indices() {
         match letter {
             '<' if depth == 0 => start = Some(at + 1),
