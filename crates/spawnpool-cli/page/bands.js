@@ -71,10 +71,19 @@ function partBands() {
   return { names: parts.map(([name]) => name), starts: data.readings, totals, values: parts.map(([, bytes]) => bytes) };
 }
 
+/**
+ * A part may be at its highest where the total is not, and a step of the chart shows only the highest total.
+ * @type {(name: string, window: Range2) => number}
+ */
+function highestOfPart(name, [from, to]) {
+  const bytes = data.parts.find((part) => part[0] === name)?.[1] ?? [];
+  return Math.max(0, ...bytes.filter((_, at) => data.readings[at] >= from && data.readings[at] < to));
+}
+
 /** @type {Record<State["stack"], () => Bands[]>} */
 const STACKINGS = {
   total: () => [
-    oneBand(`live at the end of a ${data.hasFrames ? "frame" : "reading"}`, columns.starts.slice(0, -1), columns.live),
+    oneBand(data.hasFrames ? "live at the end of a frame" : "live", columns.starts.slice(0, -1), columns.live),
   ],
   // A wrapper's caller says more than the wrapper.
   function: () => [sampledBands((site) => (site.holding === "rest" ? "" : (site.line.calls.at(-1)?.func.short ?? "")))],
@@ -132,5 +141,5 @@ function stackedValues(stack, edges) {
   if (stack === "budget" && bands.length === 1 && data.peak.budgets.length <= 1) {
     return [[bands[0][0], counted]];
   }
-  return [...bands, [stack === "total" ? `more at its highest moment` : "all others", gap]];
+  return [...bands, [stack === "total" ? "live only briefly, on top of that" : "all others", gap]];
 }

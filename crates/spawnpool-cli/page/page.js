@@ -57,7 +57,12 @@ function drawNarrowing(all, shown, { show }) {
   const chips = ways
     .filter(([isOn]) => isOn)
     .map(([, name, undo]) =>
-      make("button", { textContent: name, ariaLabel: `Remove ${name}`, onclick: () => go(undo) }),
+      make("button", {
+        id: `undo-${Object.keys(undo)[0]}`,
+        textContent: name,
+        ariaLabel: `Remove ${name}`,
+        onclick: () => go(undo),
+      }),
     );
   element("narrowing").replaceChildren(
     ...(chips.length > 0 ? [`Only ${show(totalOf(shown))} is shown: `, ...chips] : []),
@@ -76,7 +81,7 @@ function drawStacks() {
     isSigned,
     whole: sumOf(gainsAndLosses(all)) || 1,
   };
-  element("range").textContent = state.compare ? "Against the baseline" : rangeName(state.range);
+  element("range").textContent = rangeName(state.range) + (state.compare ? ", against the baseline" : "");
   element("total").textContent = state.compare
     ? comparisonSentence(state.view)
     : totalSentence(state.view, state.range, all);
@@ -127,8 +132,11 @@ function draw() {
     }
     drawTimeline();
   }
-  if (focusedId && document.activeElement === document.body) {
-    document.getElementById(focusedId)?.focus({ preventScroll: true });
+  // What had the focus may have been drawn anew, removed or disabled.
+  for (const id of focusedId ? [focusedId, "sentence"] : []) {
+    if (document.activeElement?.matches("body, :disabled")) {
+      document.getElementById(id)?.focus({ preventScroll: true });
+    }
   }
 }
 

@@ -180,7 +180,7 @@ test("growth over a fall has what grew, what was freed and the net", async () =>
   await page.mouse.move(...(await pointAt(650.5)), { steps: 4 });
   await page.mouse.up();
   assert.match(await range(), /Frames 5(49|5\d) to 6(49|5\d)/);
-  assert.match(await total(), /a net of -20\.7 MiB.*grew by 11\.3 MiB and the blue freed 32\.0 MiB/);
+  assert.match(await total(), /a net of -20\.7 MiB.*grew by 11\.3 MiB and those in blue freed 32\.0 MiB/);
   assert.deepEqual((await values()).slice(0, 2), [-32 * MIB, 11 * MIB]);
   assert.ok((await boxes()).includes("load_forest"));
   await page.click("#whole");
@@ -360,7 +360,7 @@ test("a page against a baseline has the difference as a flame graph", async () =
 test("it works by keyboard", async () => {
   await open("exact", "tab=explore&view=calls&range=298,299");
   await page.focus("#timeline");
-  for (const key of ["ArrowRight", "Shift+ArrowRight", "+"]) {
+  for (const key of ["ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowLeft", "+"]) {
     await page.keyboard.press(key);
   }
   assert.deepEqual(
@@ -380,6 +380,9 @@ test("it works by keyboard", async () => {
   assert.deepEqual(await boxes(), ["all lines", "main", "trace_rays"]);
   await page.keyboard.press("Enter");
   assert.ok((await boxes()).includes("draw_menu"), "the row has kept the focus");
+  await page.click("#closer");
+  await page.press("#whole", "Enter");
+  assert.equal(await page.evaluate("document.activeElement.id"), "sentence");
 });
 
 test("it works by touch, on a phone", async () => {

@@ -120,8 +120,9 @@ function comparisonSentence(view) {
   /** @type {(value: number) => string} */
   const show = (value) => amount(value, VIEWS[view].isBytes);
   const [[more, less], each] = [gainsAndLosses([...now, ...before]), comparesByFrame(view) ? " in each frame" : ""];
+  const unit = VIEWS[view].isBytes ? "" : " calls";
   const net = signedAmount(more - less, VIEWS[view].isBytes);
-  return `${show(totalOf(now))}${each}, where the baseline has ${show(-totalOf(before))}. Red has ${show(more)} more and blue ${show(less)} less, a net of ${net}.`;
+  return `${show(totalOf(now))}${unit}${each}, where the baseline has ${show(-totalOf(before))}. Red has ${show(more)} more and blue ${show(less)} less, a net of ${net}.`;
 }
 
 /**
@@ -160,7 +161,7 @@ function totalSentence(view, range, sums) {
       );
     }
     parts.push(
-      `The red lines grew by ${show(gained)} and the blue freed ${show(freed)}, together ${signedAmount(total, true)}.`,
+      `The stacks in red grew by ${show(gained)} and those in blue freed ${show(freed)}: ${signedAmount(total, true)}, without padding.`,
     );
   } else {
     parts.push(`${typeof counted !== "number" && !data.isExact ? "About " : ""}${show(counted ?? total)} ${words}.`);

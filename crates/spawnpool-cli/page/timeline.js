@@ -12,7 +12,7 @@ let charts = [];
 let chartsKey = "";
 /**
  * The positions that the steps lie between, and the name and values of each entry in the legend.
- * @type {{ edges: number[], entries: { label: HTMLElement, values: number[], isBytes: boolean }[] }}
+ * @type {{ edges: number[], entries: { label: HTMLElement, values: number[], highest: number, isBytes: boolean }[] }}
  */
 let drawn = { edges: [], entries: [] };
 
@@ -92,6 +92,13 @@ function drawMarks(chart) {
 }
 
 /**
+ * Frame 0 holds the start-up, whose calls would flatten all others.
+ * @type {(calls: number[], edges: number[]) => number}
+ */
+const ceilingOfCalls = (calls, edges) =>
+  Math.max(1, ...calls.slice(data.hasFrames && edges[0] < 1 && edges.at(-1) !== 1 ? countUpTo(edges, 0.999) : 0));
+
+/**
  * The bands come from the bottom up, each with its colour.
  * @type {(id: string, isBytes: boolean, bands: [string, number[], string][]) => import("uplot")}
  */
@@ -99,11 +106,7 @@ function newChart(id, isBytes, bands) {
   const [{ edges }, holder] = [drawn, element(id)];
   let below = edges.slice(1).map(() => 0);
   const tops = bands.map(([, values]) => (below = values.map((value, step) => value + below[step])));
-  // Frame 0 holds the start-up, whose calls would flatten all others.
-  const ceiling = Math.max(
-    1,
-    ...below.slice(!isBytes && data.hasFrames && edges[0] < 1 && edges.at(-1) !== 1 ? countUpTo(edges, 0.999) : 0),
-  );
+  const ceiling = isBytes ? Math.max(1, ...below) : ceilingOfCalls(below, edges);
   const axis = {
     stroke: AXIS_COLOUR,
     grid: { stroke: "#8883", width: 1 },
@@ -178,11 +181,13 @@ function drawTimeline() {
           : COLOURS[at % COLOURS.length],
     ]);
     const [calls] = valuesInSteps(oneBand("", columns.starts.slice(0, -1), columns.mostCalls), edges);
+    const cutOff = calls[0] > 1.03 * ceilingOfCalls(calls, edges) ? " (start-up is cut off)" : "";
     /** @type {[string, number[], string]} */
-    const callBand = [data.hasFrames ? "calls in one frame" : "calls in one second", calls, "#5f8a8b"];
+    const callBand = [`calls in one ${data.hasFrames ? "frame" : "second"}${cutOff}`, calls, "#5f8a8b"];
     const entries = [...bands, callBand].map((band) => ({
       label: make("b"),
       values: band[1],
+      highest: Math.max(...band[1], state.stack === "part" ? highestOfPart(band[0], state.window) : 0),
       isBytes: band !== callBand,
     }));
     drawn = { edges, entries };
@@ -208,19 +213,28 @@ function fillLegend(position) {
   const step = clamp(countUpTo(drawn.edges, position ?? 0) - 1, 0, drawn.edges.length - 2);
   const stretch = rangeName([drawn.edges[step], Math.min(drawn.edges[step + 1], data.end)]);
   const isEstimated = !data.isExact && (state.stack === "function" || state.stack === "budget");
-  element("pointed").textContent = `${position === null ? "Highest in view" : stretch}${isEstimated ? ", estimated" : ""}:`;
-  for (const { label, values, isBytes } of drawn.entries) {
-    label.textContent = amount(position === null ? Math.max(...values) : values[step], isBytes);
+  element("pointed").textContent =
+    `${position === null ? "Highest in view" : stretch}${isEstimated ? ", estimated" : ""}:`;
+  for (const { label, values, highest, isBytes } of drawn.entries) {
+    label.textContent = amount(position === null ? highest : values[step], isBytes);
   }
 }
+
+/** 1 if the arrows move the range's end, and -1 if its start. */
+let movingSide = 1;
 
 /** @type {(event: KeyboardEvent) => Partial<State> | undefined} */
 function timelineKey({ key, shiftKey }) {
   const [[from, to], sign] = [state.range, Number(key === "ArrowRight") - Number(key === "ArrowLeft")];
   if (sign !== 0) {
-    const next = isSameRange(state.range, WHOLE_RUN) ? frameAt(state.window[0]) : frameAt(sign > 0 ? to : from - 1);
+    // With Shift, the end that moved first goes on moving, as in a selection of text.
+    movingSide = !shiftKey || isSameRange(state.range, frameAt(from)) ? sign : movingSide;
+    const [moving, fixed] =
+      movingSide > 0 ? [frameAt(to - 0.001), frameAt(from)] : [frameAt(from), frameAt(to - 0.001)];
+    const isWhole = isSameRange(state.range, WHOLE_RUN);
+    const next = frameAt(isWhole ? state.window[0] : sign > 0 ? moving[1] : moving[0] - 1);
     /** @type {Range2} */
-    const range = shiftKey ? [Math.min(from, next[0]), Math.max(to, next[1])] : next;
+    const range = shiftKey && !isWhole ? [Math.min(fixed[0], next[0]), Math.max(fixed[1], next[1])] : next;
     const [start, end] = state.window;
     const isInView = next[0] >= start && next[1] <= end;
     return {

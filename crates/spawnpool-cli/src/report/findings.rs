@@ -255,7 +255,7 @@ fn other_peaks(summary: &Summary, live: u64) -> Vec<String> {
         let known = &resident.peak.parts.known;
         known[Part::HeapLive as usize].saturating_add(known[Part::PoolsLive as usize])
     });
-    let owners = (of_owners.abs_diff(live) > live / 20).then(|| {
+    let owners = (of_owners.saturating_sub(live) > live / 20).then(|| {
         format!(
             "These bytes were live at one moment. The owners' peaks come to {}, since each has its own moment, and a budget's counts what its pools have reserved.",
             bytes(of_owners)
@@ -292,7 +292,7 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
         findings.push(without_stack(leak.sentence()));
         findings.extend(leak.sites.iter().map(|site| {
             let sentence = format!(
-                "{} more, in {}",
+                "{} of that, in {}",
                 bytes(site.grown_bytes.unwrap_or(0)),
                 units::text(&site.budget)
             );
@@ -429,7 +429,11 @@ pub(super) fn regressions(summary: &Summary) -> Option<Section> {
         findings.push(Finding { topic, ..without_stack(regression.sentence()) });
         findings.extend(regression.stacks.iter().map(|line| {
             let [before, now] = [line.baseline, line.value].map(|value| regression.show(value));
-            detail(Finding { topic, ..at_line(format!("from {before} to {now}"), &line.entry) })
+            let own = if regression.measure == "peak_bytes" { "its own peak went " } else { "" };
+            detail(Finding {
+                topic,
+                ..at_line(format!("{own}from {before} to {now}"), &line.entry)
+            })
         }));
     }
     Some(Section::new("Against the baseline", Some(Topic::Baseline("peak")), findings))

@@ -38,6 +38,9 @@ pub(super) fn sentences(summary: &Summary, answers: &Answers) -> Vec<String> {
             format!("The figures for stacks are estimates from {} samples.", count(samples))
         }
     });
+    if !summary.complete {
+        lines.push("If the game crashed or was killed, its last moments may be missing.".into());
+    }
     if let lost @ 1.. = answers.sampling.lost_events {
         lines.push(format!("{} events were lost while the writer was held up, so some stacks may seem to hold more or less than they did.", count(lost)));
     }

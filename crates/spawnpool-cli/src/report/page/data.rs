@@ -117,17 +117,20 @@ impl PageData {
         };
         let tick = |reading: &Reading| if has_frames { reading.frame } else { reading.ms };
         let timeline = if has_frames { &profile.by_frame } else { &profile.by_time };
+        // In a run that was cut short, the owners' last figures may be older than the last frame.
+        let last_frame = timeline.columns.last().filter(|_| has_frames && !profile.is_complete);
+        let last = last_frame.map_or(profile.last_live_bytes(), |frame| frame.live_bytes);
         Ok(Self {
             has_frames,
             end: clock.end,
             is_exact: analysis.is_exact,
             is_filtered: !analysis.selection.filter.is_empty(),
-            counted: Counted::of(&timeline.columns, profile.last_live_bytes()),
+            counted: Counted::of(&timeline.columns, last),
             marks,
             parts: Part::ALL.map(part).into(),
             readings: readings.iter().map(tick).collect(),
             unsampled: unsampled_budgets(analysis, has_frames),
-            owner_peaks: owner_peaks(profile),
+            owner_peaks: if profile.is_complete { owner_peaks(profile) } else { Vec::new() },
             chosen: analysis.selection.is_chosen.then_some(reported),
             reported,
             peak: ReportedPeak {

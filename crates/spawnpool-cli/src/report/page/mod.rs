@@ -119,7 +119,7 @@ fn explorer(summary: &Summary, data: &PageData) -> Markup {
             label hidden[data.baseline.is_none()] { input #compare type="checkbox" autocomplete="off"; " Difference from the baseline" }
             input #search type="search" placeholder="Search functions, files and budgets" aria-label="Search" autocomplete="off";
         }
-        p aria-live="polite" { strong #range {} ": " span #total {} }
+        p #sentence tabindex="-1" aria-live="polite" { strong #range {} ": " span #total {} }
         p #narrowing {}
         div.panes {
             div #flame role="group" aria-label="Flame graph. Arrows move, Enter zooms in, and Escape zooms out." {}

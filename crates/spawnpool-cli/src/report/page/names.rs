@@ -1,5 +1,7 @@
 //! Shortens the name of a Rust or C++ function to what tells it apart in a narrow box.
 
+use std::collections::HashMap;
+
 use crate::profile::{Place, file_name};
 
 /// Its own name, and that of the type or module around it.
@@ -46,6 +48,26 @@ fn own_argument(path: &str) -> Option<String> {
     }
     let name = path[start?..].split(['<', '>', ',', '(']).next()?.rsplit([':', ' ']).next()?;
     (!name.is_empty()).then(|| format!("<{name}>"))
+}
+
+/// Where several functions have one short name, each gets the first word in which their whole names differ.
+pub(super) fn tell_apart<'a>(names: impl Iterator<Item = (&'a mut String, &'a str)>) {
+    let mut alike = HashMap::<String, Vec<_>>::new();
+    for (short, whole) in names {
+        let words = whole.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        alike.entry(short.clone()).or_default().push((short, words));
+    }
+    for group in alike.into_values().filter(|group| group.len() > 1) {
+        let shared =
+            |words: &[&str]| words.iter().zip(&group[0].1).take_while(|(a, b)| a == b).count();
+        let first_difference = group.iter().map(|(_, words)| shared(words)).min().unwrap_or(0);
+        for (short, words) in group {
+            if let Some(word) = words.get(first_difference) {
+                *short += &format!(" ({word})");
+            }
+        }
+    }
 }
 
 /// Brief debug information names an inlined Rust function without its module, and many are called `run` or `new`.
@@ -124,4 +146,12 @@ fn the_function_shows_whatever_surrounds_it() {
     ] {
         assert_eq!(short(whole), expected);
     }
+}
+
+#[test]
+fn copies_of_a_template_are_told_apart() {
+    let wholes = ["Pool<Mesh>::grow(int)", "Pool<Sound>::grow(int)", "Pool<Mesh>::trim()"];
+    let mut shorts = wholes.map(short);
+    tell_apart(shorts.iter_mut().zip(wholes));
+    assert_eq!(shorts, ["Pool::grow (Mesh)", "Pool::grow (Sound)", "Pool::trim"]);
 }

@@ -192,6 +192,7 @@ impl Stacks {
         };
         let rest = [padding, unsampled].map(|calls| builder.site(calls, &owner, Holding::Rest));
         let mut stacks = builder.stacks;
+        names::tell_apart(stacks.functions.iter_mut().map(|it| (&mut it.0, &*it.1)));
         stacks.reported = stacks.figures(analysis, rest);
         stacks
     }

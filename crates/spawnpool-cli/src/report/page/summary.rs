@@ -63,7 +63,7 @@ pub(super) fn of(summary: &Summary, answers: &Answers, data: &PageData) -> Marku
                     h2 { a href=(address(Topic::Resident, None, data)) { (resident.title()) } }
                     @let rows = resident.table();
                     table #resident {
-                        tr { th { "part" } th { "at its highest" } th { "share" } th { "at the end" } }
+                        tr { th { "part" } th { "at that moment" } th { "share" } th { "at the end" } }
                         @for row in &rows[1..] { tr { @for cell in row { td { (cell) } } } }
                     }
                 }
@@ -87,7 +87,7 @@ fn tiles(summary: &Summary, answers: &Answers, data: &PageData) -> Markup {
     let (spikes, leaks) = (&answers.spikes, &summary.leaks);
     html! {
         @if let Some(all) = &summary.regressions {
-            (tile(Topic::Baseline("peak"), "Worse than the baseline", number(all.len()), "see the difference".into(), !all.is_empty()))
+            (tile(Topic::Baseline("peak"), "Worse than the baseline", number(all.len()), "findings, in the whole run".into(), !all.is_empty()))
         }
         @if let Some(resident) = &summary.resident {
             (tile(Topic::Resident, "Most resident", units::bytes(resident.peak.bytes), "the whole process, by the OS".into(), false))
@@ -95,7 +95,7 @@ fn tiles(summary: &Summary, answers: &Answers, data: &PageData) -> Markup {
         @let title = if answers.change.is_some() { "Peak of live bytes, in the range" } else { "Peak of live bytes" };
         (tile(Topic::Peak, title, units::bytes(answers.peak.bytes), in_frame(answers.peak.frame), false))
         @let largest = leaks.iter().max_by_key(|leak| leak.growth_bytes).map(|leak| {
-            format!("{} in {}", units::bytes(leak.growth_bytes), units::short_text(&leak.path))
+            format!("at least {} in {}", units::bytes(leak.growth_bytes), units::short_text(&leak.path))
         });
         @let stopped = summary.stopped_growth.as_ref().map(|_| "but see the growth that stopped".into());
         @let count = if summary.can_judge_leaks { number(leaks.len()) } else { "Unknown".into() };
@@ -125,20 +125,22 @@ fn finding(finding: &Finding, of_section: Option<Topic>, data: &PageData) -> Mar
     let topic = finding.topic.or(of_section.filter(|_| finding.line.is_some()));
     let (own, callers) =
         finding.stack.split_at(finding.shared_calls.max(1).min(finding.stack.len()));
+    let short = Vec::from_iter(own.iter().map(|call| names::short_call(call))).join(" ← ");
+    let about_stack = finding.about_stack.replacen(" has ", ", which has ", 1);
     html! {
-           div.finding.detail[finding.is_detail] {
-               @if let Some(topic) = topic {
-                   a href=(address(topic, finding.line, data)) { (finding.sentence) }
-               } @else {
-                   (finding.sentence)
-               }
-               @if !own.is_empty() {
-                   details {
-                       summary { code title=(own.join("\n")) { (Vec::from_iter(own.iter().map(|call| names::short_call(call))).join(" ← ")) } }
-                       @if !finding.about_stack.is_empty() { small { "This is from " (finding.about_stack.replacen(" has ", ", which has ", 1)) ":" } }
-    @for call in callers { code title=(call) { (names::short_call(call)) } }
-                   }
-               }
-           }
-       }
+        div.finding.detail[finding.is_detail] {
+            @if let Some(topic) = topic {
+                a href=(address(topic, finding.line, data)) { (finding.sentence) }
+            } @else {
+                (finding.sentence)
+            }
+            @if !own.is_empty() {
+                details {
+                    summary { code title=(own.join("\n")) { (short) } }
+                    @if !about_stack.is_empty() { small { "This is from " (about_stack) ":" } }
+                    @for call in callers { code title=(call) { (names::short_call(call)) } }
+                }
+            }
+        }
+    }
 }
