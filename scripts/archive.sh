@@ -33,7 +33,7 @@ if $has_command; then
         --target-dir "$(setting SPAWNPOOL_CARGO_TARGET_DIR)" ${cargo_flags[@]+"${cargo_flags[@]}"} >&2
     packages+=(--package spawnpool-cli)
     mkdir -p "$root/licences/report-page"
-    cp crates/spawnpool-cli/page/vendor/{LICENSE*,NOTICE} "$root/licences/report-page"
+    cp crates/spawnpool-cli/page/vendor/NOTICE "$root/licences/report-page"
 fi
 
 # The licences of all that is compiled in.
