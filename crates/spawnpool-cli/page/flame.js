@@ -16,6 +16,12 @@ const NARROWEST_BOX = 2;
  */
 const callAtDepth = ({ calls }, depth) => calls[state.direction === "up" ? depth : calls.length - 1 - depth];
 
+/**
+ * The one that fills the flame graph.
+ * @type {() => Func | undefined}
+ */
+const zoomedFunction = () => [...functions.values()][state.zoom.at(-1) ?? -1];
+
 /** @type {(sum: Sum) => boolean} */
 const isInZoom = ({ site }) => state.zoom.every((id, depth) => callAtDepth(site, depth)?.func.id === id);
 

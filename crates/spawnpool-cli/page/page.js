@@ -47,7 +47,7 @@ function drawNarrowing(all, shown, { show }) {
   const labels = table ? withinPick(all).slice(0, 1).flatMap(TABLES[table].labels) : [];
   const picked =
     labels.find((label) => label.key === key)?.name ?? (table === "lines" ? "a line with nothing here" : key);
-  const zoomed = [...functions.values()][state.zoom.at(-1) ?? -1];
+  const zoomed = zoomedFunction();
   /** @type {[unknown, string, Partial<State>][]} */
   const ways = [
     [state.search, `matching ${state.search}`, { search: "" }],

@@ -60,7 +60,7 @@ const ownerLabels = (owner) =>
  */
 function focusedFunction() {
   const [table, key] = pickedRow();
-  return table === "functions" ? functions.get(key) : [...functions.values()][state.zoom.at(-1) ?? -1];
+  return table === "functions" ? functions.get(key) : zoomedFunction();
 }
 /** @type {Func | undefined} */
 let focused;

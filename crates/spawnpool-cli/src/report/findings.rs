@@ -51,8 +51,8 @@ impl Section {
 #[derive(Default)]
 pub(super) struct Finding {
     pub(super) sentence: String,
-    /// It follows the sentence, and says what part of the line the stack is.
-    pub(super) about_stack: String,
+    /// If its line has several stacks: how many, and the fraction that the one in `stack` has.
+    pub(super) among_stacks: Option<(usize, f64)>,
     /// The innermost call first.
     pub(super) stack: Vec<String>,
     /// How many of those make its line, and how many say where it is.
@@ -83,13 +83,9 @@ fn with_line(sentence: String, entry: &Entry) -> Finding {
 }
 
 fn at_line(sentence: String, entry: &Entry) -> Finding {
-    let ways = if entry.stacks > 1 {
-        format!("the largest of its {} stacks has {}", entry.stacks, percent(entry.stack_share))
-    } else {
-        String::new()
-    };
+    let among_stacks = (entry.stacks > 1).then_some((entry.stacks, entry.stack_share));
     let sentence = format!("{sentence}, in {}{}", units::text(&entry.budget), entry.source.tag());
-    Finding { about_stack: ways, ..with_line(sentence, entry) }
+    Finding { among_stacks, ..with_line(sentence, entry) }
 }
 
 fn detail(finding: Finding) -> Finding {

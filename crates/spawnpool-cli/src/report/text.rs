@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use super::answers::Answers;
 use super::findings::{self, Section};
 use super::summary::{OwnerLine, Summary};
+use crate::units;
 
 const MOST_OWNERS: usize = 60;
 
@@ -52,8 +53,11 @@ fn write_section(
     writeln!(out, "\n{title}:")?;
     for finding in findings {
         let indent = if finding.is_detail { "    " } else { "  " };
-        let join = if finding.about_stack.is_empty() { "" } else { "; " };
-        writeln!(out, "{indent}{}{join}{}", finding.sentence, finding.about_stack)?;
+        write!(out, "{indent}{}", finding.sentence)?;
+        if let Some((stacks, share)) = finding.among_stacks {
+            write!(out, "; the largest of its {stacks} stacks has {}", units::percent(share))?;
+        }
+        writeln!(out)?;
         for call in finding.stack.iter().take(finding.telling_calls) {
             writeln!(out, "{indent}    {}", shortened(call))?;
         }

@@ -17,7 +17,7 @@ const MOST_CELLS: usize = 500_000;
 
 type Hasher = foldhash::fast::RandomState;
 
-/// It lists only the slices in which something happened.
+/// The slices in which something happened. The others are left out.
 #[derive(Serialize)]
 pub(super) struct Slices {
     /// Slices start at the multiples of this, and at the `borders`.
@@ -46,7 +46,8 @@ struct SliceCell {
     bytes: f64,
     temporary: f64,
     change: f64,
-    /// The change by the rise of that number. It is kept only when the cell next changes.
+    /// A value of `Slice::rises`, and what `change` was at that rise. It is written only when the cell next changes, so
+    /// that a new high need not visit every cell.
     at_high: (u64, f64),
 }
 

@@ -126,7 +126,7 @@ fn finding(finding: &Finding, of_section: Option<Topic>, data: &PageData) -> Mar
     let (own, callers) =
         finding.stack.split_at(finding.shared_calls.max(1).min(finding.stack.len()));
     let short = Vec::from_iter(own.iter().map(|call| names::short_call(call))).join(" ← ");
-    let about_stack = finding.about_stack.replacen(" has ", ", which has ", 1);
+
     html! {
         div.finding.detail[finding.is_detail] {
             @if let Some(topic) = topic {
@@ -137,7 +137,9 @@ fn finding(finding: &Finding, of_section: Option<Topic>, data: &PageData) -> Mar
             @if !own.is_empty() {
                 details {
                     summary { code title=(own.join("\n")) { (short) } }
-                    @if !about_stack.is_empty() { small { "This is from " (about_stack) ":" } }
+                    @if let Some((stacks, share)) = finding.among_stacks {
+                        small { "This is from the largest of its " (stacks) " stacks, which has " (units::percent(share)) ":" }
+                    }
                     @for call in callers { code title=(call) { (names::short_call(call)) } }
                 }
             }
