@@ -73,9 +73,9 @@ pub(crate) struct ResidentPeak {
     pub(crate) bytes: u64,
     /// The higher of the readings on each side of it.
     pub(crate) nearest: Reading,
-    /// Their frames.
+    /// The frames of the reading before the process rose to about this size, and of the one that saw the peak.
     pub(crate) frames: (u64, u64),
-    /// How much of the free heap in `nearest` was freed between the two.
+    /// How much of the free heap in `nearest` was freed between those two.
     pub(crate) just_freed: u64,
 }
 
@@ -84,6 +84,8 @@ pub(crate) struct Readings {
     pub(crate) count: u64,
     pub(crate) last: Reading,
     pub(crate) peak: ResidentPeak,
+    /// The peak after its last large rise, and the reading before that rise.
+    rise: (u64, Reading),
     /// Enough of them for a chart.
     pub(crate) kept: Vec<Reading>,
     /// Each that is kept stands for two to this power.
@@ -104,8 +106,13 @@ impl Readings {
         }
         let bytes = reading.bytes().max(reading.highest);
         if bytes > self.peak.bytes {
-            let (nearest, frames) = (higher(reading, before), (before.frame, reading.frame));
-            let [free, free_before] = [nearest, before].map(|it| it.parts[Part::HeapFree as usize]);
+            // The recorder's own growth lifts the peak a little at later readings, which is no new peak of the game's.
+            if bytes - self.rise.0 > bytes / 50 {
+                self.rise = (bytes, before);
+            }
+            let (nearest, start) = (higher(reading, before), self.rise.1);
+            let frames = (start.frame, reading.frame);
+            let [free, free_before] = [nearest, start].map(|it| it.parts[Part::HeapFree as usize]);
             let just_freed = free.saturating_sub(free_before);
             self.peak = ResidentPeak { bytes, nearest, frames, just_freed };
         }
@@ -140,4 +147,16 @@ fn many_readings_stay_few_and_keep_the_highest() {
     assert!(readings.kept.len() <= MAX_READINGS);
     assert!(readings.kept.iter().any(|reading| reading.ms == 77_777));
     assert_eq!((readings.peak.bytes, readings.peak.nearest.ms), (72, 77_777));
+}
+
+#[test]
+fn what_is_freed_over_several_readings_counts_for_the_peak_that_they_share() {
+    let mut readings = Readings::default();
+    for (ms, live, free) in [(0, 1000, 0), (1, 35_000, 28_000), (2, 10, 63_000)] {
+        let mut reading = Reading { ms, ..Reading::default() };
+        (reading.parts[Part::HeapLive as usize], reading.parts[Part::HeapFree as usize]) =
+            (live, free);
+        readings.add(reading).unwrap();
+    }
+    assert_eq!((readings.peak.bytes, readings.peak.just_freed), (63_010, 63_000));
 }
