@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use spawnpool::__private::{
     HAS_CHECKS, UNSIZED, Unsized, alloc_aligned, alloc_on_credit, alloc_within_limits, check_size,
-    free_small_or_else, give_back, is_profiling, is_tracked_block, realloc_within_limits,
+    free_small_or_else, is_profiling, is_tracked_block, realloc_on_credit, realloc_within_limits,
     tracked_layout_of, with_rounding,
 };
 
@@ -230,26 +230,16 @@ unsafe extern "C" fn spawnpool_realloc_in(
     memory: Option<NonNull<u8>>,
     size: usize,
 ) -> *mut u8 {
-    unsafe extern "C" fn decline(_: &Budget, size: usize, chunk: Option<NonNull<u8>>) -> *mut u8 {
-        // SAFETY: it is fresh, for this size.
-        chunk.inspect(|&chunk| unsafe { give_back(chunk, size) });
-        null_mut()
-    }
     let Some(block) = memory else { return spawnpool_malloc_in(budget, size) };
-    // SAFETY: it is a block of this heap, whose bytes are copied before it is freed.
+    // SAFETY: it is a block of this heap, which the caller gives up if it is moved.
     unsafe {
         let old = tracked_layout_of(block);
         if rounded(size) == old.size() {
             return block.as_ptr();
         }
-        let Some(moved) = NonNull::new(alloc_on_credit(budget, size, decline)) else {
-            return take_in(size, old.align(), |new| {
-                realloc_within_limits(budget, block, (old, new))
-            });
-        };
-        moved.copy_from_nonoverlapping(block, old.size().min(size));
-        spawnpool_free(memory);
-        moved.as_ptr()
+        realloc_on_credit(budget, block, size).unwrap_or_else(|| {
+            take_in(size, old.align(), |new| realloc_within_limits(budget, block, (old, new)))
+        })
     }
 }
 

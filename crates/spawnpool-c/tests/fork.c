@@ -76,6 +76,6 @@ int main(void) {
     alarm(120);
     a_handler_may_allocate();
     a_child_can_use_a_pool_that_other_threads_were_in();
-    two_threads_that_just_fit_are_never_refused();
+    for (int round = 0; round < 20; round++) two_threads_that_just_fit_are_never_refused();
     return 0;
 }

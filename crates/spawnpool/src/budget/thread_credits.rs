@@ -241,6 +241,24 @@ impl ThreadCredit {
     #[cfg(feature = "__unsized")]
     #[inline(always)]
     pub(crate) fn try_count_alloc(&self, bytes: usize) -> bool {
+        self.try_count_rise(bytes, bytes)
+    }
+
+    /// The same for a block that replaces another. Only the difference counts against the limits.
+    #[cfg(feature = "__unsized")]
+    #[inline(always)]
+    pub(crate) fn try_count_resize(&self, old_bytes: usize, new_bytes: usize) -> bool {
+        let fits = self.try_count_rise(new_bytes.saturating_sub(old_bytes), new_bytes);
+        if fits {
+            self.count_fall(old_bytes.saturating_sub(new_bytes), old_bytes);
+        }
+        fits
+    }
+
+    /// Counts an allocation of `allocated_bytes`, by which the live bytes rise by `bytes`.
+    #[cfg(feature = "__unsized")]
+    #[inline(always)]
+    fn try_count_rise(&self, bytes: usize, allocated_bytes: usize) -> bool {
         // All are asked first, since other threads would see bytes that are taken off again.
         let mut next = Some(self);
         while let Some(credit) = next {
@@ -252,12 +270,12 @@ impl ThreadCredit {
         if let Some(closed) = self.raise_while_within(bytes) {
             return self.undo_rise(closed, bytes);
         }
-        self.counts.add_alloc(bytes);
+        self.counts.add_alloc(allocated_bytes);
         true
     }
 
     /// Takes back a rise that reached a window which another thread had just closed. It always returns false, so
-    /// that `try_count_alloc` can end with this call.
+    /// that `try_count_rise` can end with this call.
     #[cfg(feature = "__unsized")]
     #[cold]
     #[inline(never)]

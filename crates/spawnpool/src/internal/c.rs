@@ -22,7 +22,7 @@ pub use crate::{
     profile::{sampler::with_rounding, state::is_profiling},
     sys::thread::speed_up_thread_locals,
     tracked::raw::limited::{
-        alloc_on_credit, alloc_within_limits, give_back, realloc_within_limits,
+        alloc_on_credit, alloc_within_limits, realloc_on_credit, realloc_within_limits,
     },
     tracked::raw::without_sizes::{
         UNSIZED, Unsized, alloc_aligned, free_small_or_else, is_tracked_block, tracked_layout_of,

@@ -78,11 +78,38 @@ unsafe fn alloc_with(
     }
 }
 
+/// Moves a small block of this budget to one of another small size, if the difference is within this thread's credit.
+/// Otherwise it returns `None`, and the block stays as it is.
+///
 /// # Safety
-/// `chunk` is from `alloc_on_credit` for this size, and is not used again.
-pub unsafe fn give_back(chunk: NonNull<u8>, size: usize) {
-    // SAFETY: it was popped for this layout.
-    unsafe { UNSIZED.0.dealloc(chunk.as_ptr(), Layout::from_size_align_unchecked(size, ALIGN)) };
+/// `memory` is a block of `UNSIZED` that is in use, and is not used again if this succeeds.
+#[inline]
+pub unsafe fn realloc_on_credit(
+    budget: &Budget,
+    memory: NonNull<u8>,
+    size: usize,
+) -> Option<*mut u8> {
+    let (node, old) = (budget.node(), with_block_provenance(memory));
+    let (number, to) =
+        (node.number(), Layout::from_size_align(size, ALIGN).ok().filter(|_| size > 0)?);
+    // SAFETY: a small chunk has been labelled, and its size is that of its class. A chunk that is popped is ours, in a
+    // region, and apart from the old one.
+    unsafe {
+        let (old_bytes, new_bytes) = (heap::small_chunk_bytes(old.as_ptr())?, small_bytes(to)?);
+        let from = Layout::from_size_align_unchecked(old_bytes, ALIGN);
+        thread::peek(|state| {
+            let credit = state.parts.credits.find(number)?;
+            (node.is_refusing_heap() && tags::get(old, old_bytes) == number).then_some(())?;
+            let new = heap::pop(state, to)?;
+            if !(tags::set_quickly(new, Part::of(new_bytes), number)
+                && credit.try_count_resize(old_bytes, new_bytes))
+            {
+                UNSIZED.0.dealloc(new.as_ptr(), to);
+                return None;
+            }
+            Some(UNSIZED.0.finish_move(state, (old, from), new, old_bytes.min(new_bytes)))
+        })
+    }
 }
 
 /// Null if there is no memory.
