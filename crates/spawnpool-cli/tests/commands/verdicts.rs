@@ -9,7 +9,7 @@ impl Folder {
     /// Records `p`, of a game that calls the source's `update(int frame)` in each of 2,000 frames.
     fn play(&self, source: &str) -> &Self {
         let screen = "void SDL_GL_SwapWindow(void *window) {}";
-        let headers = "#include <pthread.h>\n#include <stdlib.h>\n#include <string.h>\n#include <sys/prctl.h>\n";
+        let headers = "#include <fcntl.h>\n#include <pthread.h>\n#include <stdlib.h>\n#include <string.h>\n#include <sys/prctl.h>\n#include <unistd.h>\n";
         let main = "\nint main(void) { for (int frame = 0; frame < 2000; frame++) update(frame), SDL_GL_SwapWindow(0); }";
         let flags = "-w -L. -lscreen -Wl,-rpath,$ORIGIN";
         self.compile(screen, "-shared -fPIC -o libscreen.so");
@@ -92,11 +92,16 @@ fn the_gate_fails_on_a_new_suspect_a_crash_and_a_new_error_status() {
     folder.play(&game("")).write("good", folder.read("p"));
     let passed = stdout(folder.play(&game("")).run("report p --against good"));
     assert!(passed.contains("Nothing is worse"), "{passed}");
-    for (update, measure) in [
-        ("malloc(100);", "leaks"),
-        ("if (frame == 1500) abort();", "ending"),
-        ("if (frame == 1999) exit(3);", "ending"),
-    ] {
+    // A crash before the writer's first sample leaves nothing to compare, which is refused instead.
+    let crash = r#"static char text[1 << 22];
+        while (frame == 1500 && !strstr(text, "\"rows\"")) {
+            int file = open("p", O_RDONLY);
+            read(file, text, sizeof text - 1), close(file), usleep(10000);
+        }
+        if (frame == 1500) abort();"#;
+    for (update, measure) in
+        [("malloc(100);", "leaks"), (crash, "ending"), ("if (frame == 1999) exit(3);", "ending")]
+    {
         let output = folder.play(&game(update)).run("report p --against good --json");
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(output.status.code(), Some(1), "{update}");
