@@ -16,7 +16,7 @@ macro_rules! calls_that_make_values {
         impl UnwindSafe for $Arena {}
         impl RefUnwindSafe for $Arena {}
 
-        /// With the default [`Config`].
+        /// Makes an arena with the default [`Config`].
         impl Default for $Arena {
             #[track_caller]
             fn default() -> Self {
@@ -42,8 +42,8 @@ macro_rules! calls_that_make_values {
                 arena
             }
 
-            /// Moves `value` into the arena. It may borrow from the arena, and so must have no destructor:
-            /// one that has does not build. Use [`try_alloc_owned`](Self::try_alloc_owned) to run it, or
+            /// Moves `value` into the arena. The value may borrow from the arena, so its type must have no destructor,
+            /// or the call does not compile. Use [`try_alloc_owned`](Self::try_alloc_owned) to run the destructor, or
             /// [`try_alloc_no_drop`](Self::try_alloc_no_drop) to skip it.
             ///
             /// ```compile_fail,E0080
@@ -62,8 +62,8 @@ macro_rules! calls_that_make_values {
                 or_panic(self.try_alloc(value))
             }
 
-            /// Moves what `make` gives into the arena, as [`try_alloc`](Self::try_alloc) does. It is not called if the
-            /// arena refuses, and may itself allocate there.
+            /// Moves the result of `make` into the arena, as [`try_alloc`](Self::try_alloc) does. `make` is not called
+            /// if the arena refuses, and may itself allocate in the arena.
             #[inline(always)]
             pub fn try_alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<&mut T> {
                 const { refuse_a_destructor::<T>() };
@@ -206,7 +206,7 @@ macro_rules! calls_that_make_values {
             /// ```
             ///
             /// # Panics
-            /// If a `Display` fails of its own accord.
+            /// If a formatting trait such as `Display` returns an error although the arena refused nothing.
             #[inline]
             pub fn try_alloc_fmt(&self, arguments: fmt::Arguments<'_>) -> Result<&mut str> {
                 raw::format(self.0.bumps(), arguments)

@@ -27,7 +27,7 @@ use crate::stats::Stats;
 pub struct Arena(pub(super) LocalOwner);
 
 impl Arena {
-    /// An empty arena. It takes no block until one is needed.
+    /// Makes an empty arena, which takes no block until one is needed or a plan asks for one.
     pub fn new(config: Config) -> Result<Self> {
         let planned = super::planned_bytes(&config);
         let arena = Self(LocalOwner::new(config)?);
@@ -62,7 +62,7 @@ impl Arena {
         self.0.scope(work)
     }
 
-    /// Like [`scope`](Self::scope), but the scratch goes on where this arena's values end, so that freeing it only moves
+    /// Like [`scope`](Self::scope), but the scratch starts where this arena's values end, so that freeing it only moves
     /// the cursor back. The arena cannot be used meanwhile.
     ///
     /// ```
@@ -78,14 +78,16 @@ impl Arena {
         self.0.scope_mut(work)
     }
 
-    /// Like [`scope`](Self::scope), but the scratch and its own scopes are charged to `budget`, whose limit binds.
+    /// Like [`scope`](Self::scope), but the scratch and its own scopes are charged to `budget`, and must keep to its
+    /// limit.
     ///
-    /// The scratch takes its space from this arena's blocks a piece at a time. Those pieces are reserved in `budget`,
-    /// and in each above it that does not pay for the blocks already. Its values count there and in its own
-    /// [`stats`](Self::stats). This arena's show only their peak, on top of what it held when the scope began.
+    /// The scratch takes its space from this arena's blocks a piece at a time. Each piece is reserved in `budget`, and
+    /// in every budget above it that does not pay for the blocks already. The scratch's values count in `budget` and in
+    /// the scratch's own [`stats`](Self::stats). In this arena's stats they raise only the peak, on top of what the
+    /// arena held when the scope began.
     ///
-    /// The scratch pays for the most that it has taken until it ends, and for the old copy of a list that had to move. A
-    /// `scope_in` within it is charged to its own budget alone.
+    /// Until the scope ends, `budget` is charged for the most space that the scratch has held at once. That includes
+    /// the old copy of a list that had to move. A `scope_in` within the scope is charged to its own budget alone.
     ///
     /// ```
     /// use spawnpool::{Arena, Budget, ErrorKind};

@@ -17,7 +17,7 @@ use crate::backing::Config;
 use crate::plan::Planned;
 use crate::stats::OwnerKind;
 
-/// What a new arena reserves.
+/// The bytes that a new arena reserves at once: those that the config's plan gives for it, or 0.
 fn planned_bytes(config: &Config) -> usize {
     match config.planned(OwnerKind::Arena) {
         Some(Planned::Bytes(bytes)) => bytes,

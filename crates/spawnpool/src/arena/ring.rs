@@ -29,7 +29,7 @@ impl UnwindSafe for RingArena {}
 impl RefUnwindSafe for RingArena {}
 
 impl RingArena {
-    /// A ring in which a value lives through `frames` frames, its own included. That must be at least 1.
+    /// A ring in which a value lives through `frames` frames, its own included. `frames` must be at least 1.
     pub fn new(frames: usize, config: Config) -> Result<Self> {
         config.require(frames > 0, "a ring needs at least one frame", frames)?;
         let planned = super::planned_bytes(&config);
@@ -38,7 +38,7 @@ impl RingArena {
         Ok(ring)
     }
 
-    /// Moves `value` into the current frame. Its destructor runs when that expires, or when the ring is dropped.
+    /// Moves `value` into the current frame. Its destructor runs when that frame expires, or when the ring is dropped.
     #[inline(always)]
     pub fn try_alloc<T: Send + 'static>(&self, value: T) -> Result<Kept<T>> {
         self.0.alloc(value)
@@ -115,7 +115,7 @@ impl RingArena {
         self.0.advance();
     }
 
-    /// Through how many frames a value lives.
+    /// The number of frames that a value lives through, its own included.
     pub fn frames(&self) -> usize {
         self.0.frames()
     }

@@ -9,9 +9,9 @@ use crate::stats::Stats;
 
 /// An [`Arena`] that all workers of a job system share, and that one [`reset`](Self::reset) frees.
 ///
-/// Each thread bumps a pointer in a piece of a block that is its own, with no lock and no atomic read-modify-write.
-/// All pieces come from the same blocks, so what it reserves follows the work, not the number of threads. A fiber may
-/// change threads at any time, also within a scope.
+/// Each thread bumps a pointer in a piece of a block that is its own, with no lock and no atomic read-modify-write. All
+/// pieces come from the same blocks, so what the arena reserves follows the work, not the number of threads. A fiber
+/// may change threads at any time, also within a scope.
 ///
 /// ```
 /// let mut frame = spawnpool::SyncArena::default();
@@ -28,7 +28,7 @@ use crate::stats::Stats;
 pub struct SyncArena(pub(super) SharedOwner);
 
 impl SyncArena {
-    /// An empty arena. It takes no block until one is needed.
+    /// Makes an empty arena, which takes no block until one is needed or a plan asks for one.
     pub fn new(config: Config) -> Result<Self> {
         let planned = super::planned_bytes(&config);
         let arena = Self(SharedOwner::new(config)?);
@@ -36,8 +36,8 @@ impl SyncArena {
         Ok(arena)
     }
 
-    /// Calls `work` with scratch memory, all of which is spare again when it returns or panics. Any thread may call
-    /// it, and may meanwhile make values in this arena, which stay.
+    /// Calls `work` with scratch memory, all of which is freed when `work` returns or panics. Any thread may open a
+    /// scope, and may meanwhile make values in this arena, which outlive the scope.
     ///
     /// ```
     /// let frame = spawnpool::SyncArena::default();
@@ -57,22 +57,24 @@ impl SyncArena {
         self.0.scope(work)
     }
 
-    /// The same as [`scope`](Self::scope), for code that is written for either arena.
+    /// Does what [`scope`](Self::scope) does. This method is for code that is written for either kind of arena.
     #[inline(always)]
     #[track_caller]
     pub fn scope_mut<R>(&mut self, work: impl FnOnce(&Arena) -> R) -> R {
         self.0.scope(work)
     }
 
-    /// Like [`scope`](Self::scope), but charged to `budget`, whose limit binds. [`Arena::scope_in`] says how.
+    /// Like [`scope`](Self::scope), but the scratch is charged to `budget`, and must keep to its limit.
+    /// [`Arena::scope_in`] says how.
     #[inline(always)]
     #[track_caller]
     pub fn scope_in<R>(&self, budget: &Budget, work: impl FnOnce(&Arena) -> R) -> R {
         self.0.scope_in(budget, work)
     }
 
-    /// Makes sure that the blocks have `bytes` free in a row. Threads take them in pieces, of which each may leave its
-    /// last one partly unused. A piece has at most 512 KiB, or a 64th of a limit or of an arena that cannot grow.
+    /// Makes sure that a block has `bytes` free in a row. Threads take that space in pieces, and each thread may leave
+    /// its last piece partly unused. Unless one value needs more, a piece has at most 512 KiB. Under a limit, or in an
+    /// arena that cannot grow, it has at most a 64th of that size, or 256 B if that is more.
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         self.0.reserve(bytes)
     }

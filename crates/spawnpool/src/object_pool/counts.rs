@@ -11,9 +11,9 @@ pub(super) struct ObjectCounts {
     pub(super) overflows: Counter,
     pub(super) slot_size: usize,
     pub(super) slot_align: usize,
-    /// How many of the oldest recent slots are clear in the live masks, and the lock for raising that through a
-    /// shared reference. They are here, and not in the pool, so that the compiler knows that such a reference to the
-    /// pool changes none of its fields.
+    /// How many of the recent slots, from the oldest on, have had their bits cleared in the live masks. `settling` is
+    /// the lock for raising this count through a shared reference. Both are here, and not in `Slots`, so that the
+    /// compiler knows that a shared reference to the pool changes none of the pool's own fields.
     pub(super) settled_recent: PublishedWord,
     pub(super) settling: Lock,
 }
@@ -50,7 +50,7 @@ impl Backed<ObjectCounts> {
         }
     }
 
-    // These are `extern "C"` so that callers know that they cannot unwind.
+    // The two functions below are `extern "C"` so that callers know that they cannot unwind.
 
     #[cold]
     #[inline(never)]

@@ -6,8 +6,8 @@ use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 
-/// Names one object of an [`ObjectPool`](crate::ObjectPool). Once the object is removed, it names
-/// nothing for ever: a slot retires after 2^31 uses, and is not used again.
+/// Names one object of an [`ObjectPool`](crate::ObjectPool). Once the object is removed, the handle names nothing for
+/// ever: a slot retires after 2^31 uses, and is not used again.
 ///
 /// A handle from another pool, or from made-up bits, may name the wrong object but is never unsafe.
 pub struct Handle<T> {
@@ -23,32 +23,33 @@ impl<T> Handle<T> {
         Self { index, generation: NonZeroU32::MIN | generation, of: PhantomData }
     }
 
-    /// A handle that names nothing in any pool. It is the default.
+    /// A handle that names nothing in any pool. `Handle::default()` gives it too.
     pub const fn null() -> Self {
         // Slots retire before they reach the last generation.
         Self { index: 0, generation: NonZeroU32::MAX, of: PhantomData }
     }
 
-    /// Whether it is [`null`](Self::null), or came from bits that no pool gives.
+    /// Whether the handle is [`null`](Self::null), or came from bits that no pool gives.
     #[inline]
     pub fn is_null(self) -> bool {
         self.generation == NonZeroU32::MAX
     }
 
-    /// The number of its slot, counted from 0, for an array of your own. No two objects of a pool have the same
-    /// at once, but a later object may get it again.
+    /// The index of the handle's slot, counted from 0, for an array of your own. No two objects of a pool have the same
+    /// index at once, but a later object may get it again.
     #[inline]
     pub fn index(self) -> usize {
         self.index as usize
     }
 
-    /// The same slot and generation as a handle of another type, such as for a pool that is filled in step.
+    /// Gives a handle of another type with the same slot and generation, such as for a second pool that is filled in
+    /// step with this one.
     #[inline]
     pub fn cast<U>(self) -> Handle<U> {
         Handle { index: self.index, generation: self.generation, of: PhantomData }
     }
 
-    /// The handle as a number, for a C library or a script that has 64-bit integers. It is never 0. A double
+    /// The handle as a number, for a C library or a script that has 64-bit integers. The number is never 0. A double
     /// cannot hold it: use [`to_f64`](Self::to_f64) for that.
     #[inline]
     pub fn to_bits(self) -> u64 {
@@ -62,8 +63,8 @@ impl<T> Handle<T> {
         Self::new(bits as u32, if generation % 2 == 1 { generation } else { u32::MAX })
     }
 
-    /// The handle as a double, for JavaScript, Lua 5.1 or JSON. Every handle has a finite number of its own, and
-    /// the null handle has 0. It is a whole number below 2^53 until its slot has been used two million times.
+    /// The handle as a double, for JavaScript, Lua 5.1 or JSON. Every handle has a finite number of its own, and the
+    /// null handle has 0. The number is whole and below 2^53 until the handle's slot has been used two million times.
     ///
     /// ```
     /// let mut units = spawnpool::ObjectPool::default();
@@ -77,7 +78,8 @@ impl<T> Handle<T> {
         if count < WHOLE_DOUBLES {
             return count as f64;
         }
-        // The count goes on through the bit patterns of larger doubles, and then of negative ones.
+        // From 2^53 on, each count maps to the next bit pattern: first those of larger doubles, and then those of
+        // negative ones.
         let bits = count + COUNT_TO_BITS;
         f64::from_bits(if bits < f64::INFINITY.to_bits() { bits } else { bits + UNUSABLE_DOUBLES })
     }
@@ -99,7 +101,8 @@ impl<T> Handle<T> {
 /// A double holds every whole number below this.
 const WHOLE_DOUBLES: u64 = 1 << f64::MANTISSA_DIGITS;
 const COUNT_TO_BITS: u64 = (WHOLE_DOUBLES as f64).to_bits() - WHOLE_DOUBLES;
-/// The patterns from infinity on are NaNs, and then negative numbers so small that a script may round them to 0.
+/// The number of bit patterns that `to_f64` skips: infinity, the NaNs, and negative numbers so small that a script may
+/// round them to 0.
 const UNUSABLE_DOUBLES: u64 = (-f64::MIN_POSITIVE).to_bits() - f64::INFINITY.to_bits();
 
 impl<T> Default for Handle<T> {

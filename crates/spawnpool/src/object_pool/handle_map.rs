@@ -12,10 +12,10 @@ use crate::raw::{Guard, MASK_BITS};
 
 /// A `V` for some of the objects of an [`ObjectPool<T>`](crate::ObjectPool), by their handles.
 ///
-/// It does not know when an object is removed. The value stays until it is removed too, or until a
-/// later object in the same slot gets one; the later object's handle never finds it.
+/// The map does not know when an object is removed from its pool. The value stays until it is removed too, or until a
+/// later object in the same slot gets a value. The later object's handle never finds the old value.
 ///
-/// It is on the global heap, and takes memory for 64 neighbouring slots at a time, as they get values. A value
+/// The map is on the global heap, and takes memory for 64 neighbouring slots at a time, as they get values. A value
 /// never moves.
 ///
 /// ```
@@ -36,7 +36,7 @@ pub struct HandleMap<T, V> {
 }
 
 impl<T, V> HandleMap<T, V> {
-    /// An empty map. It does not allocate.
+    /// Makes an empty map, without allocating.
     pub const fn new() -> Self {
         Self { slots: MapSlots::new(), of: PhantomData }
     }
@@ -64,8 +64,8 @@ impl<T, V> HandleMap<T, V> {
         }
     }
 
-    /// The handle's place, to read, fill or empty. `None` if the handle is null, or is known to be dead since a
-    /// later object of its slot has a value. It takes memory for the slot, even if that stays empty.
+    /// The handle's place, to read, fill or empty. `None` if the handle is null, or is known to be dead since a later
+    /// object of its slot has a value. The call takes memory for the slot, even if the slot stays empty.
     ///
     /// ```
     /// let (mut units, mut hits) = (spawnpool::ObjectPool::default(), spawnpool::HandleMap::new());
@@ -180,7 +180,7 @@ impl<T, V> HandleMap<T, V> {
     }
 }
 
-/// The iterator of a [`HandleMap`] that is given up.
+/// The iterator of a [`HandleMap`] that is consumed by `into_iter`.
 #[must_use = "iterators are lazy"]
 pub struct IntoMapEntries<T, V> {
     map: HandleMap<T, V>,
@@ -293,7 +293,7 @@ impl<T, V: Clone> Clone for HandleMap<T, V> {
         copy
     }
 
-    /// Reuses the memory, that of the values too.
+    /// Reuses this map's memory, and copies into existing values with their own `clone_from`.
     fn clone_from(&mut self, source: &Self) {
         self.slots.copy_from(&source.slots);
     }

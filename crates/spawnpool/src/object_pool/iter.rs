@@ -17,11 +17,12 @@ impl<T> ObjectPool<T> {
     }
 }
 
-/// The iterator of an [`ObjectPool`] that is given up. It drops the objects that it has not given.
+/// The iterator of an [`ObjectPool`] that is consumed by `into_iter`. Dropping the iterator drops the remaining
+/// objects.
 #[must_use = "iterators are lazy"]
 pub struct IntoObjects<T>(Removing<RawObjects<T>>);
 
-/// The iterator of [`ObjectPool::drain`]. If it is leaked, the objects that it has not given stay.
+/// The iterator of [`ObjectPool::drain`]. If the iterator is leaked, the remaining objects stay in the pool.
 pub struct DrainObjects<'a, T>(Removing<&'a mut RawObjects<T>>);
 
 impl<T> Drop for DrainObjects<'_, T> {

@@ -11,7 +11,7 @@ const HAS_VALUE: &str = "an occupied entry has a value";
 pub enum MapEntry<'a, T, V> {
     /// The handle has a value.
     Occupied(OccupiedMapEntry<'a, T, V>),
-    /// It has none.
+    /// The handle has no value.
     Vacant(VacantMapEntry<'a, T, V>),
 }
 
@@ -125,7 +125,7 @@ impl<'a, T, V> VacantMapEntry<'a, T, V> {
         self.handle
     }
 
-    /// Sets the value. That of an earlier object in the same slot is dropped.
+    /// Sets the value. If an earlier object in the same slot left a value, that one is dropped.
     #[inline(always)]
     pub fn insert(self, value: V) -> &'a mut V {
         self.slot.set(self.handle.generation, value)

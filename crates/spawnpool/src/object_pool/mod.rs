@@ -35,8 +35,8 @@ pub use raw::{MapEntries, MapEntriesMut, Objects, ObjectsMut};
 
 /// Objects of one type, named by generational [`Handle`]s. An object never moves.
 ///
-/// Which handles it gives follows from the calls alone, and not from the size of `T`, the machine or
-/// the budget, for as long as no memory is refused. So copies and saves suit lockstep and rollback.
+/// The handles that a pool gives depend only on the calls made to it, and not on the size of `T`, the machine or the
+/// budget, for as long as no memory is refused. So copies and saves suit lockstep and rollback.
 ///
 /// ```
 /// use spawnpool::{ErrorKind, ObjectPool};
@@ -62,7 +62,7 @@ impl<T: UnwindSafe> UnwindSafe for ObjectPool<T> {}
 impl<T: RefUnwindSafe> RefUnwindSafe for ObjectPool<T> {}
 
 impl<T> ObjectPool<T> {
-    /// Space for `count` objects, taken now. It never grows and has no fallback.
+    /// A pool with space for `count` objects, which is allocated now. The pool never grows and has no fallback.
     pub fn fixed(count: usize) -> Result<Self> {
         Self::fixed_with(count, Config::new())
     }
@@ -75,8 +75,9 @@ impl<T> ObjectPool<T> {
 
     /// A pool that takes blocks as it needs them.
     ///
-    /// Bookkeeping takes about 6 bytes a slot, and an insert moves at most 3 MiB of it, however large the pool is.
-    /// An overflow is a block of one slot, so with `no_growth`, reserve enough to make those rare.
+    /// Bookkeeping takes about 6 bytes a slot, and an insert moves at most 3 MiB of it, however large the pool is. With
+    /// `no_growth`, each object that overflows to the fallback is a block of its own, so reserve enough to make that
+    /// rare.
     pub fn new(config: Config) -> Result<Self> {
         Self::reserving(0, false, config)
     }
@@ -160,11 +161,12 @@ impl<T> ObjectPool<T> {
         self.0.remove(handle)
     }
 
-    /// Takes the object out and keeps its slot, so that it can change the others and then be
-    /// [put back](Self::reattach) under the same handle.
+    /// Takes the object out and keeps its slot, so that the object can change the others and then be [put
+    /// back](Self::reattach) under the same handle.
     ///
-    /// Meanwhile the handle finds nothing, and [`len`](Self::len) and the walks leave it out. Its memory stays in use
-    /// until [`remove`](Self::remove) or [`clear`](Self::clear). A copy has the handle detached too, and a save is refused.
+    /// Meanwhile the handle finds nothing, and [`len`](Self::len) and the walks leave it out. The slot's memory stays
+    /// in use until [`remove`](Self::remove) or [`clear`](Self::clear). A copy has the handle detached too, and a save
+    /// is refused.
     ///
     /// ```
     /// let mut units = spawnpool::ObjectPool::default();
@@ -179,8 +181,9 @@ impl<T> ObjectPool<T> {
         self.0.detach(handle)
     }
 
-    /// A handle whose object does not exist yet. It is [detached](Self::detach) until
-    /// [`reattach`](Self::reattach) gives it one, which no limit can then refuse.
+    /// Makes a handle whose object does not exist yet. The handle is [detached](Self::detach) until
+    /// [`reattach`](Self::reattach) gives it an object. The slot's memory is taken now, so no limit can refuse that
+    /// call.
     ///
     /// ```
     /// use spawnpool::{Handle, ObjectPool};
@@ -222,7 +225,8 @@ impl<T> ObjectPool<T> {
 
     /// Every object with its handle, in the order of their slots.
     ///
-    /// With each of these walks, `for_each`, `fold` and `sum` are faster than a `for` loop where nearly all slots are live.
+    /// With this and the pool's other walks, `for_each`, `fold` and `sum` are faster than a `for` loop where nearly all
+    /// slots are live.
     #[inline]
     pub fn iter(&self) -> Objects<'_, T> {
         self.0.iter()
@@ -259,7 +263,7 @@ impl<T> ObjectPool<T> {
         self.iter().slices()
     }
 
-    /// The same for [`values_mut`](Self::values_mut).
+    /// The objects of [`values_mut`](Self::values_mut) as mutable slices, cut as [`slices`](Self::slices) cuts them.
     ///
     /// ```
     /// let mut heights = spawnpool::ObjectPool::from_iter([1.0f32; 100]);
@@ -304,7 +308,7 @@ impl<T> ObjectPool<T> {
         self.len() == 0
     }
 
-    /// How many objects it can hold without more memory, those that are detached included.
+    /// How many objects the pool can hold without more memory, those that are detached included.
     pub fn capacity(&self) -> usize {
         self.0.slots.capacity()
     }
@@ -331,23 +335,22 @@ impl<T: Clone> ObjectPool<T> {
     /// A copy that goes on exactly as this pool does: the same handles are live and dead, iteration
     /// has the same order, and the same calls give the same handles.
     ///
-    /// A copy of a pool that grows has memory for its objects, and none of the spare capacity.
-    /// It has the same budget, name and source. A buffer cannot be shared, so a copy of a pool in
-    /// one takes the default source. To choose, make a pool and call
-    /// [`try_clone_from`](Self::try_clone_from).
+    /// A copy of a pool that grows has memory for its objects, and none of the spare capacity. The copy has the same
+    /// budget, name and source. A buffer cannot be shared, so a copy of a pool in one takes the default source. To
+    /// choose, make a pool and call [`try_clone_from`](Self::try_clone_from).
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self(RawObjects::new(false, self.0.slots.config())?);
         copy.try_clone_from(self)?;
         Ok(copy)
     }
 
-    /// Makes this pool such a copy of `source`, for a snapshot or a rollback. It keeps its own
-    /// budget, name and source, and takes over whether to grow and to overflow.
+    /// Makes this pool a copy of `source`, as [`try_clone`](Self::try_clone) describes one, for a snapshot or a
+    /// rollback. This pool keeps its own budget, name and source of memory, but grows and overflows as `source` does.
     ///
-    /// It takes memory only for the objects that have none here yet, whatever `source` once held, and objects that
-    /// are in both pools are copied by their own `clone_from`. But if `source` does not grow and has other blocks, this
-    /// pool first gives up all of its own, to be full at the same point. If memory is refused or a clone panics, this
-    /// pool is left with some objects of either.
+    /// The copy takes memory only for the objects whose slots have none here yet, whatever `source` once held. Objects
+    /// that are in both pools are copied by their own `clone_from`. But if `source` does not grow and its blocks
+    /// differ, this pool first gives up all of its own, so that both become full at the same point. If memory is
+    /// refused or a clone panics, this pool is left with some of its old objects and some of the new.
     ///
     /// ```
     /// let mut units = spawnpool::ObjectPool::default();

@@ -11,7 +11,7 @@ macro_rules! parallel_iterator {
     ($(#[$doc:meta])* $Name:ident, $Objects:ident, $Bound:ident, $($mutability:tt)?) => {
         $(#[$doc])*
         ///
-        /// Collecting it keeps the order of the slots. A task has at least 64 slots.
+        /// Collecting the iterator keeps the order of the slots. A task has at least 64 slots.
         #[must_use = "iterators are lazy"]
         pub struct $Name<'a, T>(Borrowing<&'a Tables, &'a $($mutability)? T>);
 

@@ -1,6 +1,7 @@
 //! The saved form of pools and handle maps, version 1. `docs/saves.md` describes it.
 //!
-//! Each struct serves both ways: it holds borrowed views to write, and sinks to read.
+//! Each struct is generic, so that it serves both ways: it holds borrowed views while a save is written, and sinks
+//! while one is read.
 
 use alloc::vec::Vec;
 use core::fmt;
@@ -42,7 +43,8 @@ pub(super) struct SavedMap<Slots> {
     pub(super) slots: Slots,
 }
 
-/// Each has its generation. There is one for every index, so a save is as long as what it makes.
+/// One slot, with its generation. A save has an entry for every index, so a short save cannot make a load allocate
+/// large tables.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase", rename = "Slot")]
 pub(super) enum SavedSlot<T> {
@@ -76,7 +78,8 @@ impl<'de> Deserialize<'de> for Version {
     }
 }
 
-/// Writes the items that a function gives. Binary formats need their number first.
+/// Writes the items of the iterator that a function gives. The first field is their number, which binary formats need
+/// first.
 pub(super) struct ItemWriter<F>(pub(super) usize, pub(super) F);
 
 impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for ItemWriter<F> {
@@ -90,7 +93,7 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for ItemWriter<F> {
 
 /// Reads the items of a sequence one by one. Unlike a `Vec`, it reserves nothing for the length that the input claims.
 pub(super) trait Sink<'de>: Default {
-    /// Returns false at the end.
+    /// Reads one item. Returns false at the end of the sequence.
     fn read_next<A: SeqAccess<'de>>(&mut self, sequence: &mut A) -> Result<bool, A::Error>;
 }
 
@@ -115,12 +118,12 @@ impl<'de, T: Deserialize<'de>> Sink<'de> for Vec<T> {
 pub(super) trait SlotSink: Default {
     type Object;
 
-    /// How many it has taken.
+    /// How many slots the sink has taken.
     fn count(&self) -> usize;
     fn add<E: Error>(&mut self, generation: u32, object: Option<Self::Object>) -> Result<(), E>;
 }
 
-/// A pool's slots. The objects are apart, so that a free slot takes no space for one.
+/// A pool's slots. The objects are in a list of their own, so that a free slot takes no space for one.
 pub(super) struct SavedSlots<T> {
     pub(super) generations: Vec<u32>,
     pub(super) objects: Vec<T>,

@@ -14,7 +14,7 @@ use super::span::SlotRange;
 use super::{Handle, HandleMap, ObjectPool};
 use crate::backing::Config;
 
-/// As the number of [`Handle::to_bits`].
+/// A handle is saved as the number that [`Handle::to_bits`] gives.
 impl<T> Serialize for Handle<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.to_bits().serialize(serializer)
@@ -27,8 +27,8 @@ impl<'de, T> Deserialize<'de> for Handle<T> {
     }
 }
 
-/// A pool that is loaded from it goes on exactly as this one does. Two pools that have had the same
-/// calls give the same save, on any machine.
+/// A pool that is loaded from the save goes on exactly as this one does. Two pools that have had the same calls give
+/// the same save, on any machine.
 impl<T: Serialize> Serialize for ObjectPool<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (slots, rules) = (&self.0.slots, self.0.slots.rules());
@@ -61,8 +61,8 @@ impl<T: Serialize> Serialize for ObjectPool<T> {
     }
 }
 
-/// Loads with the default [`Config`], into the budget of the thread's innermost scope.
-/// [`ObjectPool::deserialize_with`] takes another.
+/// Loads with the default [`Config`], into the budget of the thread's innermost scope. [`ObjectPool::deserialize_with`]
+/// takes another config.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectPool<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::deserialize_with(deserializer, Config::new())
@@ -134,8 +134,8 @@ fn span_of(block: SavedBlock) -> SlotRange {
     }
 }
 
-/// A save has an entry for each index up to the highest. A map that has this many, and next to no values, holds
-/// a damaged handle, and would fill the disk.
+/// A save has an entry for each index up to the highest. A map that needs more entries than this, for next to no
+/// values, is taken to hold a damaged handle. Its save is refused, since it would fill the disk.
 const MANY_SLOTS: usize = 1 << 26;
 const MOST_SLOTS_FOR_A_VALUE: usize = 1024;
 

@@ -1,4 +1,5 @@
-//! How a pool's slots are backed by memory, apart from where that memory is.
+//! Which slots a block has, and when a pool adds or frees blocks. Neither holds an address, so a copy or a save can
+//! carry them over.
 
 use core::ops::Range;
 
@@ -9,7 +10,7 @@ use crate::backing::Policy;
 pub(super) struct SlotRange {
     pub(super) first: usize,
     pub(super) len: usize,
-    /// It is one slot in the fallback, and goes with its object.
+    /// Whether the block is a single slot from the fallback, which is freed along with its object.
     pub(super) is_overflow: bool,
 }
 
@@ -27,10 +28,10 @@ impl SlotRange {
     }
 }
 
-/// What a pool does when it is full or trimmed. A copy takes these over.
+/// What a pool does when it is full or trimmed. A copy takes over the rules of its source.
 #[derive(Clone, Copy)]
 pub(super) struct PoolRules {
     pub(super) policy: Policy,
-    /// Made by `fixed`: the block that starts at slot 0 stays through a trim.
+    /// Whether `fixed` made the pool. If so, a trim keeps the block that starts at slot 0.
     pub(super) is_fixed: bool,
 }

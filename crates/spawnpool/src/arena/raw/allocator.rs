@@ -1,4 +1,4 @@
-//! Collections in an arena.
+//! The allocator traits of `&Arena` and `&SyncArena`, by which collections live in an arena.
 
 #![allow(unsafe_code)]
 
@@ -12,8 +12,8 @@ use crate::raw::{ForCollections, allocator_traits, with_block_provenance};
 
 struct InArena<'a, B>(&'a B);
 
-// SAFETY: memory stays valid until it is freed, or until a reset, the drop or the scope's end. None of those three
-// can happen while the reference that is the allocator lives.
+// SAFETY: memory stays valid until it is freed, or until a reset, the drop or the scope's end. The allocator is a
+// reference to the arena, so none of those three can happen while it lives.
 unsafe impl<B: Bumps> ForCollections for InArena<'_, B> {
     #[inline(always)]
     fn alloc(&self, layout: Layout) -> Option<NonNull<u8>> {
@@ -25,11 +25,11 @@ unsafe impl<B: Bumps> ForCollections for InArena<'_, B> {
         quickly.or_else(|| cold(move || bumps.alloc_layout_slowly(layout).ok()))
     }
 
-    /// The last allocation gives its space back. The reset frees any other.
+    /// Only the last allocation gives its space back at once. Any other waits for the reset.
     #[inline(always)]
     unsafe fn free(&self, memory: NonNull<u8>, layout: Layout) {
         let (bumps, size) = (self.0, layout.size());
-        // SAFETY: it is a value of this arena with this size, and is not used again.
+        // SAFETY: the caller vouches that `memory` is a value of this arena with this size, and does not use it again.
         unsafe {
             let is_done = |bump: &Bump| Some(bump.try_free(memory, size).is_some());
             // A thread with no bump has no last value.
@@ -47,9 +47,10 @@ unsafe impl<B: Bumps> ForCollections for InArena<'_, B> {
     #[inline(always)]
     unsafe fn resize(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
         let (bumps, memory) = (self.0, with_block_provenance(memory));
-        // A value of no size may seem to be the last of a thread that did not count it.
+        // An empty value may seem to be the last in the bump of another thread, which never counted it. So an empty
+        // value does not grow in place.
         let can_grow_quickly = (1..=new.size()).contains(&old.size()) && new.align() <= old.align();
-        // SAFETY: it is a value of this arena with the old layout, which the caller gives up.
+        // SAFETY: `memory` is a value of this arena with the old layout, which the caller gives up.
         unsafe {
             let in_place = |bump: &Bump| bump.try_resize(memory, old.size(), new.size());
             if can_grow_quickly && bumps.quickly(in_place).is_some() {
@@ -69,8 +70,8 @@ unsafe fn resize_or_move(
     old: Layout,
     new: Layout,
 ) -> Option<NonNull<u8>> {
-    // SAFETY: it is a value of this arena with the old layout. New memory is apart from it, and both hold the
-    // smaller size.
+    // SAFETY: `memory` is a value of this arena with the old layout. New memory does not overlap it, and both hold the
+    // smaller of the two sizes.
     unsafe {
         if new.size() <= old.size() && memory.addr().get().is_multiple_of(new.align()) {
             _ = bumps.slowly(|bump| {
@@ -79,7 +80,8 @@ unsafe fn resize_or_move(
             });
             return Some(memory);
         }
-        // If the current space has room for a copy, the value would have grown in place had it been the last.
+        // A copy in the current space is tried first. That misses no chance to grow in place: with so much room,
+        // `resize` would already have done so for the last value, unless its alignment rises.
         let moved = match bumps.quickly(|bump| bump.try_alloc(new)) {
             Some(moved) => moved,
             None if new.size() <= old.size() || old.size() == 0 => {

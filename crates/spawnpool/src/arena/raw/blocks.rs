@@ -11,11 +11,12 @@ use crate::checks::{arena::spread, poison};
 use crate::error::{Cause, Result};
 use crate::raw::OwnedHeader;
 
-/// Every extent starts at a multiple of this, and has a multiple of it.
+/// The unit of an arena's space, in bytes. Every extent's address and length are multiples of it.
 pub(super) const GRANULE: usize = 16;
 pub(super) const HEADER_BYTES: usize = GRANULE;
 
-/// Some of a block's space. With guards it covers `spread` times as many addresses as it counts bytes.
+/// A range of a block's space. An extent covers `spread` times as many addresses as it counts bytes. The *spread* is 1,
+/// unless the debug checks need room for guards between the values.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub(super) start: *mut u8,
@@ -28,7 +29,7 @@ impl Extent {
         self.start.wrapping_add(self.bytes * spread)
     }
 
-    /// The first `bytes`, and the rest.
+    /// Splits the extent into its first `bytes` and the rest.
     #[inline(always)]
     pub(super) fn split_at(self, bytes: usize, spread: usize) -> (Self, Self) {
         let low = Self { start: self.start, bytes };
@@ -44,16 +45,17 @@ impl Extent {
     }
 }
 
-/// To whole granules. No block can hold what this saturates at.
+/// Rounds up to whole granules. On overflow the result saturates at a size that no block can hold.
 #[inline(always)]
 pub(super) fn round_up(bytes: usize) -> usize {
     bytes.saturating_add(GRANULE - 1) & !(GRANULE - 1)
 }
 
-/// Both are in granules, so that the header takes only one. That limits a block to 64 GiB.
+/// A block's header. Both fields count granules, so that the header fits in one granule. That limits a block to 64 GiB.
 pub(super) struct ArenaHeader {
     granules: u32,
-    /// How far the end of its lowest hole is from the start of its space, or 0. See `free_space.rs`.
+    /// The distance from the start of the block's space to the end of its lowest hole, or 0 if it has no hole. See
+    /// `free_space.rs`.
     first_hole: Cell<u32>,
 }
 
@@ -63,7 +65,7 @@ impl ArenaHeader {
     }
 }
 
-/// Dropping it leaks it; `free` returns it to the source.
+/// An owned block. Dropping the value leaks the block, and `free` returns it to the source.
 pub(super) type ArenaBlock = OwnedHeader<ArenaHeader>;
 
 fn layout(space: usize, account: &Account) -> Option<Layout> {
@@ -73,7 +75,7 @@ fn layout(space: usize, account: &Account) -> Option<Layout> {
 }
 
 impl ArenaBlock {
-    /// `space` is in whole granules, and is poisoned.
+    /// Allocates a block with `space` bytes for values, which are poisoned. `space` is a multiple of `GRANULE`.
     pub(super) fn new(space: usize, account: &Account) -> Result<Self> {
         const { assert!(Self::BYTES <= HEADER_BYTES) };
         let asked = space.saturating_add(HEADER_BYTES);
@@ -88,7 +90,7 @@ impl ArenaBlock {
     }
 
     /// # Safety
-    /// `extent` is all the space of a block that was dropped, and so has no other owner.
+    /// `extent` is all the space of a block whose `ArenaBlock` was dropped, so that the block has no other owner.
     pub(super) unsafe fn around(extent: Extent) -> Self {
         let header = ArenaHeader::new(extent.bytes);
         // SAFETY: the header precedes the space in one allocation.
@@ -96,7 +98,7 @@ impl ArenaBlock {
     }
 
     /// # Safety
-    /// `account` made it, and no value in it is used again.
+    /// `account` allocated the block, and no value in the block is used again.
     pub(super) unsafe fn free(self, account: &Account) {
         // SAFETY: `new` found this layout to be valid, and allocated the block with it.
         unsafe {
@@ -108,7 +110,7 @@ impl ArenaBlock {
         };
     }
 
-    /// What it is charged.
+    /// The bytes that the budget is charged for the block, header included.
     pub(super) fn bytes(&self) -> usize {
         self.extent().bytes + HEADER_BYTES
     }
@@ -121,7 +123,7 @@ impl ArenaBlock {
         }
     }
 
-    /// The end of its lowest hole, or null.
+    /// The end of the block's lowest hole, or null.
     #[inline(always)]
     pub(super) fn first_hole(&self) -> *mut u8 {
         match self.first_hole.get() {

@@ -10,10 +10,11 @@ use core::ptr::NonNull;
 use super::values::{Bumps, cold};
 use crate::error::{Error, Result};
 
-/// A hint may be wrong, so no more than this is taken on its word alone.
+/// An iterator's size hint may be wrong, so the hint alone never makes a slice take more than this.
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 
-/// What a slice of unknown length starts with, if the current space has that much. It gives back the rest.
+/// The bytes that a slice of unknown length starts with, if the current space has that many. The finished slice gives
+/// back those that it has not used.
 const FIRST_BYTES: usize = 128;
 
 /// A slice that grows in place while it is the last value, and moves when it is not. It counts as one value, however
@@ -25,7 +26,7 @@ struct Builder<'a, B: Bumps, T> {
     capacity: usize,
 }
 
-/// The items' destructors never run.
+/// Collects the items into a slice in the arena. Their destructors never run.
 #[inline]
 #[expect(clippy::mut_from_ref, reason = "each call returns different memory")]
 pub(in crate::arena) fn collect<T>(
@@ -38,7 +39,7 @@ pub(in crate::arena) fn collect<T>(
         #[inline(always)]
         |item| {
             slice.reserve(1, expected)?;
-            // SAFETY: there is space for it.
+            // SAFETY: `reserve` has just made space for one more item.
             unsafe { slice.first.add(slice.len).write(item) };
             slice.len += 1;
             Ok(())
@@ -48,7 +49,7 @@ pub(in crate::arena) fn collect<T>(
 }
 
 /// # Panics
-/// If a `Display` fails of its own accord.
+/// If a formatting trait such as `Display` returns an error although the arena refused nothing.
 #[inline]
 #[expect(clippy::mut_from_ref, reason = "each call returns different memory")]
 pub(in crate::arena) fn format<'a>(
@@ -70,7 +71,7 @@ pub(in crate::arena) fn format<'a>(
 
 struct TextWriter<'a, B: Bumps> {
     bytes: Builder<'a, B, u8>,
-    /// Kept, since a `Display` may ignore the error that it is given.
+    /// The arena's first refusal. We keep it here, since a `Display` may ignore the error that it is given.
     refusal: Option<Error>,
 }
 
@@ -132,8 +133,8 @@ impl<'a, B: Bumps, T> Builder<'a, B, T> {
     }
 
     /// # Safety
-    /// `first` is a value of `capacity` items in this arena, of which `len` are initialised and fewer than `more` are
-    /// not. After a success, only the result is used.
+    /// `first` is a value in this arena with space for `capacity` items, of which the first `len` are initialised, and
+    /// `len + more` exceeds `capacity`. After a success, the caller uses only the returned memory.
     #[inline(never)]
     unsafe fn grow(
         bumps: &B,
@@ -150,14 +151,15 @@ impl<'a, B: Bumps, T> Builder<'a, B, T> {
         };
         let wanted = Layout::array::<T>(wanted).unwrap_or(exact);
         let (memory, old) = (first.cast(), capacity * size_of::<T>());
-        // SAFETY: it is a value of this arena with the old size. New memory is apart from it, and holds more.
+        // SAFETY: `memory` is a value of this arena with the old size. New memory does not overlap it, and is larger.
         unsafe {
             if bumps.quickly(|bump| bump.try_resize(memory, old, wanted.size())).is_some() {
                 return Ok((first, wanted.size() / Self::SIZE));
             }
             let (grown, bytes) = bumps.slowly(|bump| {
                 let (grown, bytes) = bump.grow((memory, old), exact.size(), wanted)?;
-                // What is too little for an item would keep the slice from being the last value.
+                // Give back a tail that is too short for an item. Otherwise the slice would not end at the cursor, and
+                // could not be resized in place.
                 bump.shrink(grown, bytes, bytes - bytes % Self::SIZE);
                 Ok((grown.cast::<T>(), bytes))
             })?;
@@ -168,7 +170,8 @@ impl<'a, B: Bumps, T> Builder<'a, B, T> {
         }
     }
 
-    /// The spare capacity was never in use, so it is left out of the peak.
+    /// Gives back the space after the first `len` items, if the slice is the last value. That space was never in use,
+    /// so it is left out of the peak.
     ///
     /// # Safety
     /// The items from `len` on are not used again.
@@ -176,7 +179,7 @@ impl<'a, B: Bumps, T> Builder<'a, B, T> {
     unsafe fn shrink_to(&self, len: usize) {
         let (bumps, memory) = (self.bumps, self.first.cast());
         let (old, new) = (self.capacity.wrapping_mul(size_of::<T>()), len * size_of::<T>());
-        // SAFETY: it is a value of this arena with the old size.
+        // SAFETY: `memory` is a value of this arena with the old size, and the caller gives up the bytes past `new`.
         unsafe {
             if bumps
                 .quickly(
@@ -193,7 +196,7 @@ impl<'a, B: Bumps, T> Builder<'a, B, T> {
     #[inline(always)]
     fn finish(self) -> &'a mut [T] {
         let this = ManuallyDrop::new(self);
-        // SAFETY: the first `len` are initialised, and are nobody else's while the arena is borrowed.
+        // SAFETY: the first `len` items are initialised, and are nobody else's while the arena is borrowed.
         unsafe {
             this.shrink_to(this.len);
             NonNull::slice_from_raw_parts(this.first, this.len).as_mut()

@@ -5,8 +5,12 @@
 //!                       ^ origin + offset    ^ end
 //! ```
 //!
-//! The offset goes on from space to space, so it is both the cursor and the live bytes that a budget reads. Each
-//! space but the first starts with a link to the one before, by which a rewind gives them back.
+//! A *space* is the extent of a block that the bump allocates in. The offset carries on from one space to the next, and
+//! the origin moves to match. So the offset is both the cursor and the count of live bytes that a budget reads. Each
+//! space but the first starts with a link to the one before.
+//!
+//! A *rewind* frees values by moving the cursor back, to the start or to a *mark* (an earlier position), and follows
+//! the links to give back the spaces that it leaves. A bump is *deep* if it is on the caller's stack; see `scopes.rs`.
 
 #![allow(unsafe_code)]
 
@@ -27,54 +31,59 @@ use crate::raw::{Guard, dangling};
 use crate::sys::invariant;
 use crate::sys::sync::{Cursor, MAX_OFFSET, Position};
 
-/// An arena whose frame took less than this keeps its space, and lets its scopes keep theirs.
+/// If an `Arena`'s frame took no more than this, a reset lets the arena and its idle scopes keep their spaces.
 const SMALL_FRAME_BYTES: usize = 4096;
 
-/// How much a rewind has to do. Anything but a move of the cursor brings it back to `SLOW`.
+/// The values of `Bump::rewind`, which say how much work a rewind needs. Any change that a move of the cursor cannot
+/// undo, such as a new space or a destructor, sets the state back to `SLOW`.
 mod rewind {
     pub(super) const SLOW: u8 = 0;
-    /// Going back to a mark that was set since is only a move of the cursor.
+    /// A rewind to a mark that was set in this state only has to move the cursor.
     pub(super) const QUICK_TO_MARK: u8 = 1;
-    /// So is going back to the start.
+    /// A rewind to the start, too, only has to move the cursor.
     pub(super) const QUICK_TO_START: u8 = 2;
 }
 
-/// Precedes a value whose destructor has yet to run.
+/// The header of a value whose destructor has yet to run.
 pub(super) struct Finaliser {
     next: Option<NonNull<Finaliser>>,
     run: unsafe fn(NonNull<Finaliser>),
 }
 
-/// `spawnpool/fast_paths.hpp` has its origin and the start of its cursor.
+/// The allocator of one scope. `spawnpool/fast_paths.hpp` mirrors the layout of `origin` and the start of `cursor`.
 #[repr(C)]
 pub(in crate::arena) struct Bump {
-    /// On the fast paths it is a multiple of `GRANULE`, so aligning the offset aligns the address.
+    /// The address that the offset counts from. On the fast paths it is a multiple of `GRANULE`, so aligning the offset
+    /// aligns the address.
     origin: Cell<*mut u8>,
     cursor: Cursor,
     scopes: Cell<NonNull<Scopes>>,
-    /// One of `rewind`. Any thread may set it to `SLOW`.
+    /// One of the constants in the module `rewind`. Any thread may set it to `SLOW`.
     rewind: AtomicU8,
-    /// It has taken space from the top of a hole. Once empty it moves down again, or its next values would split the hole.
+    /// Whether the bump has taken space from the top of a hole. Once empty, such a bump moves down again, or its next
+    /// values would split the free space.
     is_displaced: Cell<bool>,
-    /// Its space took all the rest of a hole, so trying to lengthen it is not worth a search.
+    /// Whether the current space took all the rest of its hole, so that a search to lengthen it would be wasted.
     is_at_hole_end: Cell<bool>,
-    /// Its index in its scopes, or a higher number if it is deep.
+    /// The bump's index among the lasting bumps of its `Scopes`, or a higher number if it is deep.
     depth: u32,
-    /// What the last job that it lent its space to wanted, which its next slow rewind provides for.
+    /// The bytes that the last job to borrow this bump's space wanted. The next slow rewind tries to get that many.
     wanted_by_job: Cell<u32>,
     space: Cell<BumpSpace>,
-    /// Its live bytes that are not in the offset: all of them if it is deep, and else those past `MAX_OFFSET`.
+    /// The live bytes that the offset does not hold: all of them in a deep bump, and in any other nearly all, once they
+    /// pass `MAX_OFFSET`.
     other_bytes: Cell<usize>,
-    /// Newest first.
+    /// The list of destructors that have yet to run, newest first.
     finalisers: Cell<Option<NonNull<Finaliser>>>,
-    /// For a deep scope within another: that one, whose unused space it has taken over.
+    /// If this is a deep scope within another deep scope: the outer one, whose unused space this one has taken over.
     donor: Cell<Option<NonNull<Bump>>>,
     guards: ArenaGuards,
 }
 
-/// The fast paths. Each declines, and changes nothing, if there is more to do.
+/// The fast paths. Where a slow path is needed, those that return an `Option` give `None` and change nothing.
 impl Bump {
-    /// For a layout whose size is a constant multiple of its alignment, so that one addition does for both.
+    /// Like `try_alloc`, for a layout whose size is a constant and a multiple of its alignment. Aligning the value's
+    /// end then aligns its start too, so one addition serves for both the size and the padding.
     #[inline(always)]
     pub(super) fn try_alloc_sized(&self, layout: Layout) -> Option<NonNull<u8>> {
         if checks::ARE_ON || !(1..=MAX_OFFSET).contains(&layout.size()) || layout.align() > GRANULE
@@ -85,7 +94,7 @@ impl Bump {
         self.cursor.admits(end).then(|| {
             self.cursor.set(end);
             let memory = self.origin.get().wrapping_add(end.offset()).wrapping_sub(layout.size());
-            // SAFETY: the address is within the current space.
+            // SAFETY: the limit admits `end`, so the address is within the current space, and is not null.
             unsafe { NonNull::new_unchecked(memory) }
         })
     }
@@ -107,12 +116,12 @@ impl Bump {
             return None;
         }
         self.cursor.set(start.plus(layout.size()));
-        // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`.
+        // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`, and neither is null.
         Some(unsafe { NonNull::new_unchecked(self.origin.get().wrapping_add(start.offset())) })
     }
 
-    /// Changes the size of the last value where it is. A smaller one needs `note_peak` first, if its bytes are to
-    /// have been part of the peak.
+    /// Resizes a value in place, if it is the last and the new size fits. Before shrinking one, the caller calls
+    /// `note_peak` if the old size is to count in the peak.
     ///
     /// # Safety
     /// `memory` is a value of `old` bytes in this arena, whose bytes past `new` are not used again.
@@ -149,7 +158,8 @@ impl Bump {
         })
     }
 
-    /// Whether a value is the last in the current space. Another thread's may end where this space starts.
+    /// Whether a value is the last in the current space. The start is tested too, since another thread's value may end
+    /// just where this space starts.
     #[inline(always)]
     fn ends_at(&self, memory: NonNull<u8>, size: usize, position: Position) -> bool {
         memory.as_ptr().wrapping_add(size) == self.origin.get().wrapping_add(position.offset())
@@ -169,7 +179,7 @@ impl Bump {
     }
 
     /// # Safety
-    /// It is the outermost bump, no scope is open, and no value is used again.
+    /// This is the outermost bump, no scope is open, and no value is used again.
     #[inline(always)]
     pub(super) unsafe fn reset(&self) {
         // SAFETY: the caller has given up the values, and with no scope open the offset is all that is live.
@@ -183,7 +193,8 @@ impl Bump {
         }
     }
 
-    /// `None` if going back would take more than `rewind_to` does, such as telling older destructors from newer.
+    /// Gives the current position, for `rewind_to`. Gives `None` if `rewind_to` could not return there, as when it
+    /// would have to tell older destructors from newer ones.
     #[inline(always)]
     pub(super) fn mark(&self) -> Option<Position> {
         let is_possible =
@@ -192,8 +203,8 @@ impl Bump {
     }
 
     /// # Safety
-    /// It is the outermost bump, and no scope is open. It gave `mark`, and has given no other since. No value from
-    /// before that has been resized or freed, and none from after it is used again.
+    /// This is the outermost bump, and no scope is open. `mark` is the last mark that this bump gave. No value from
+    /// before the mark has been resized or freed since, and none from after it is used again.
     #[inline(always)]
     pub(super) unsafe fn rewind_to(&self, mark: Position) {
         if self.rewind.load(Relaxed) == rewind::SLOW {
@@ -221,9 +232,9 @@ impl Bump {
     }
 }
 
-/// Its numbers.
+/// Construction, counts, and the position of the cursor.
 impl Bump {
-    /// One with no space. `settle` must follow before it is used.
+    /// Makes a bump that has no space. `settle` must follow before it is used.
     #[inline(always)]
     pub(super) fn new(depth: usize) -> Self {
         Self {
@@ -252,7 +263,7 @@ impl Bump {
 
     #[inline(always)]
     pub(super) fn scopes(&self) -> &Scopes {
-        // SAFETY: the caller of `settle` keeps them alive.
+        // SAFETY: the caller of `settle` keeps the scopes in place while this bump is used.
         unsafe { self.scopes.get().as_ref() }
     }
 
@@ -307,7 +318,7 @@ impl Bump {
         if checks::ARE_ON { self.scopes().arena().spread() } else { 1 }
     }
 
-    /// What the recorder knows its values by.
+    /// The key by which the recorder knows this bump's values.
     fn key(&self) -> usize {
         core::ptr::from_ref(self).addr()
     }
@@ -321,7 +332,8 @@ impl Bump {
         !checks::ARE_ON && !self.is_deep() && !self.scopes().is_recorded()
     }
 
-    /// Puts the cursor at `top` in the current space, with this many live bytes. Every slow path ends with it.
+    /// Puts the cursor at `top` in the current space, with this many live bytes. The slow paths end with this call,
+    /// which sets the limit for the fast paths.
     #[inline(always)]
     fn move_to(&self, top: *mut u8, live_bytes: usize) {
         let offset = match live_bytes {
@@ -342,7 +354,8 @@ impl Bump {
                 self.origin.get().addr().is_multiple_of(GRANULE),
                 "aligning the offset aligns the address"
             );
-            // Each value in the fallback is counted as an overflow, on the slow path.
+            // A space from the fallback gets no fast path, since the slow path must count each value there as an
+            // overflow.
             let limit = (offset + self.free_bytes()).min(MAX_OFFSET) + 1;
             self.cursor.set_limit(if self.space.get().is_overflow { 0 } else { limit });
         }
@@ -378,13 +391,14 @@ impl Bump {
 
 /// Values, on the slow paths.
 impl Bump {
-    /// The memory is valid until this bump goes back past it.
+    /// Allocates where the fast paths have declined. The memory is valid until this bump is rewound past it.
     #[inline(always)]
     pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<NonNull<u8>> {
         self.try_alloc_deep(layout).map_or_else(|| self.alloc_anywhere(layout), Ok)
     }
 
-    /// What a deep scope has in place of a fast path. Its offset stays 0, and its origin moves.
+    /// Allocates in a deep scope's current space, in place of a fast path. The offset of a deep bump stays 0, and its
+    /// origin moves instead.
     #[inline(always)]
     fn try_alloc_deep(&self, layout: Layout) -> Option<NonNull<u8>> {
         let (scopes, top) = (self.scopes(), self.origin.get());
@@ -399,7 +413,7 @@ impl Bump {
             self.other_bytes.update(|bytes| bytes + needed);
             scopes.other_bytes.add(needed);
             self.count_value();
-            // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`.
+            // SAFETY: the address is within the current space, or is that of `BumpSpace::NONE`, and neither is null.
             unsafe { NonNull::new_unchecked(top.wrapping_add(padding)) }
         })
     }
@@ -413,7 +427,7 @@ impl Bump {
         Ok(memory)
     }
 
-    /// Finds memory, and counts neither a value nor a refusal.
+    /// Finds memory for `layout`, in a new space if need be. The caller counts the value or the refusal.
     #[inline]
     fn place(&self, layout: Layout, will_grow: bool) -> Result<NonNull<u8>> {
         if layout.size() == 0 {
@@ -440,7 +454,7 @@ impl Bump {
     /// Notifies the checks and the recorder that `value` has grown.
     ///
     /// # Safety
-    /// Its bytes from `old` to `new` were free space until now, and it ends at the cursor.
+    /// The bytes of `value` from `old` to `new` were free space until now, and the value ends at the cursor.
     #[inline(always)]
     unsafe fn note_allocated(&self, value: NonNull<u8>, old: usize, new: usize) {
         let scopes = self.scopes();
@@ -461,16 +475,16 @@ impl Bump {
         }
     }
 
-    /// The addresses that the current space covers beyond its bytes.
+    /// The room for the debug checks' guards: the addresses that the current space covers beyond its counted bytes.
     fn guard_room(&self) -> usize {
         self.space.get().extent.bytes * (self.spread() - 1)
     }
 
-    /// Makes a value larger: to `wanted` if possible, and at least to `least` bytes. Gives its memory and its size.
-    /// If that is other memory, the caller copies the value. A refusal is counted, but no value.
+    /// Makes a value larger: to `wanted` if possible, and at least to `least` bytes. Gives its memory and its size. If
+    /// the memory is new, the caller copies the value there. This function counts a refusal, but never a new value.
     ///
     /// # Safety
-    /// `memory` is a value of `old` bytes in this arena, and `least` lies between that and the size of `wanted`.
+    /// `memory` is a value of `old` bytes in this arena, and `least` lies between `old` and the size of `wanted`.
     pub(super) unsafe fn grow(
         &self,
         (memory, old): (NonNull<u8>, usize),
@@ -486,7 +500,7 @@ impl Bump {
             if least - old > self.free_bytes() {
                 self.extend(least - old, wanted.size() - old);
             }
-            // Taking space may have recalled this bump's own.
+            // `extend` may have recalled this bump's own free bytes, so they are read again.
             let new = wanted.size().min(old + self.free_bytes());
             (new >= least && is_last()).then(|| {
                 self.move_by((new - old).cast_signed());
@@ -503,7 +517,8 @@ impl Bump {
         if let Some(grown) = in_place() {
             return Ok(grown);
         }
-        // The first refusal has recalled all unused space, of which some may follow the value.
+        // A move that is refused has first recalled all unused space. Some of that may follow the value, so growing in
+        // place is worth another try.
         let grown = moved(wanted.size()).or_else(|refusal| match in_place() {
             Some(grown) => Ok(grown),
             None if least < wanted.size() => moved(least),
@@ -512,7 +527,7 @@ impl Bump {
         grown.map_err(|refusal| self.scopes().refuse(refusal))
     }
 
-    /// Gives back the bytes of a value from `new` on, if it is the last. Returns whether it was.
+    /// Gives back the bytes of a value from `new` on, if it is the last value. Returns whether any were given back.
     ///
     /// # Safety
     /// `memory` is a value of `old` bytes in this arena, whose bytes past `new` are not used again.
@@ -535,7 +550,7 @@ impl Bump {
     #[cfg(any(feature = "allocator-api2", std_allocator))]
     pub(super) unsafe fn free_slowly(&self, memory: NonNull<u8>, size: usize) {
         self.scopes().note_peak();
-        // SAFETY: none of its bytes is used again.
+        // SAFETY: the caller vouches that `memory` is a value of this size, none of whose bytes is used again.
         if unsafe { self.shrink(memory, size, 0) } {
             self.cursor.go_back(self.cursor.get(), self.cursor.get().uncounted());
             self.count_deep_frees(1);
@@ -543,16 +558,17 @@ impl Bump {
     }
 }
 
-/// Spaces.
+/// Taking spaces, and giving them back.
 impl Bump {
-    /// Whether it takes whole holes, as an arena does that has its blocks to itself.
+    /// Whether this bump takes whole holes. The outermost bump of an `Arena` does, while no scope competes for the
+    /// blocks.
     #[inline(always)]
     fn is_alone(&self) -> bool {
         let scopes = self.scopes();
         self.depth == 0 && !scopes.is_crowded.get() && scopes.is_of_local_arena()
     }
 
-    /// What to ask for when it needs `least` more bytes.
+    /// The request to make when this bump needs `least` more bytes.
     #[inline(always)]
     fn request(&self, least: usize, place: Placement) -> Request {
         let (least, scopes) = (round_up(least), self.scopes());
@@ -568,7 +584,8 @@ impl Bump {
             let smallest = if scopes.job().is_some() { 2 * SMALLEST_PIECE } else { SMALLEST_PIECE };
             self.live_bytes().max(smallest).min(scopes.arena().piece_bytes()).max(least)
         } else {
-            // Nothing can recall what a deep scope leaves unused, but the next one within it takes that over.
+            // Nothing can recall what a deep scope leaves unused, so it asks for little. It may ask for more if the
+            // next scope within it is likely to take the rest over.
             let is_passed_on = self.donor.get().is_some() && place != Placement::High;
             let smallest = if is_passed_on { SMALLEST_PIECE } else { 0 };
             least.saturating_add(self.live_bytes() / 8).max(smallest)
@@ -599,7 +616,8 @@ impl Bump {
         let least = (layout.size() + padding).saturating_add(self.next_link_bytes());
         let mut request = self.request(least, place);
         if let Some(room) = scopes.job().and_then(|job| job.charge.room()).filter(|_| will_grow) {
-            // The job pays for each copy that a list leaves behind, so the list is to move only once.
+            // The job pays for each copy that a list leaves behind, so ask for a hole in which the list need not move
+            // again.
             request.enough = request.enough.max(room);
         }
         let space = scopes.acquire(request, layout.size())?;
@@ -632,11 +650,11 @@ impl Bump {
             .is_some()
     }
 
-    /// Goes on in `new`, which joins the current space if it follows that.
+    /// Makes `new` the current space. If `new` starts where the current space ends, the two are joined.
     ///
     /// # Safety
-    /// It is not empty, and its scopes have it from the arena for this bump alone. If it skips bytes, they are as many as
-    /// the current space has used of its last granule.
+    /// `new` is not empty, and this bump's `Scopes` took it from the arena for this bump alone. `new.skipped` is 0, or
+    /// the number of bytes that the current space has used of its last granule.
     #[inline]
     unsafe fn enter(&self, mut new: BumpSpace) {
         self.rewind.store(rewind::SLOW, Relaxed);
@@ -663,7 +681,7 @@ impl Bump {
         self.move_to(new.extent.start.wrapping_add(new.lead_bytes()), live_bytes);
     }
 
-    /// Goes back to the end of the space before the current one, with `live_bytes`, and gives the space that it left.
+    /// Leaves the current space and returns it. The cursor goes to the end of the space before, with `live_bytes`.
     ///
     /// # Safety
     /// No value in the current space is used again, and no guard in it is checked again.
@@ -692,13 +710,14 @@ impl Bump {
         left
     }
 
-    /// Cuts the current space short, to `margin` free bytes or half of them, and gives the part that it lost.
+    /// Cuts the free end off the current space, and returns that part. The bump keeps `margin` free bytes, or half of
+    /// its free bytes if that is less.
     #[inline(always)]
     fn cut_unused(&self, margin: usize) -> Option<BumpSpace> {
         let (mut space, spread) = (self.space.get(), self.spread());
         let margin = margin.min(self.free_bytes() / 2) & !(GRANULE - 1);
         if self.used_bytes() + margin == 0 {
-            // SAFETY: it has no value, and so no guard.
+            // SAFETY: the current space has no value, and so no guard.
             return (space.extent.bytes > 0).then(|| unsafe { self.leave(self.live_bytes()) });
         }
         let needed = (space.lead_bytes() + self.used_bytes()).max(self.guards.least_bytes(spread));
@@ -715,35 +734,36 @@ impl Bump {
         Some(BumpSpace::in_block(unused))
     }
 
-    /// Gives the arena the free part of the current space, but for `margin` bytes or half of it.
+    /// Gives the arena the free part of the current space, except for `margin` bytes or half of it, whichever is less.
     #[inline]
     pub(super) fn give_up_unused(&self, margin: usize) {
         if self.space.get().extent.bytes > 0
             && let Some(unused) = self.cut_unused(margin)
         {
-            // SAFETY: this bump had it, and it has been poisoned since its last value.
+            // SAFETY: `cut_unused` has just cut the space from this bump's own, and free space is always poisoned.
             unsafe { self.scopes().give_back(unused) };
         }
     }
 
-    /// For a new deep scope. In a recursion, each takes over what the one before has left, and searches no hole.
+    /// Lets a new deep scope take over the unused space of a deep `parent`. So a recursion need not search for a hole
+    /// at each level.
     ///
     /// # Safety
     /// `parent` has the same scopes, and stays where it is until this bump has been emptied.
     pub(super) unsafe fn inherit_space(&self, parent: &Self) {
         if parent.is_deep() {
             self.donor.set(Some(parent.into()));
-            // SAFETY: the parent has given it up.
+            // SAFETY: `cut_unused` has just taken the space from the parent, so it is not empty and is ours alone.
             parent.cut_unused(0).into_iter().for_each(|space| unsafe { self.enter(space) });
         }
     }
 
-    /// Hands its space to a job, after getting one of `wanted` bytes if it can. It has no value, and is not used until
-    /// `end_lending`.
+    /// Hands this bump's space to a job, after trying to get a space of `wanted` bytes. The bump must have no value,
+    /// and must not be used until `end_lending`.
     #[inline]
     pub(super) fn lend_space(&self, wanted: usize) -> Extent {
         let scopes = self.scopes();
-        // A job that this scope is in would have to pay for the space.
+        // Within another job nothing is lent, since that outer job would have to pay for the space.
         if scopes.job().is_some() || self.space.get().is_overflow {
             return BumpSpace::NONE.extent;
         }
@@ -759,7 +779,8 @@ impl Bump {
         self.space.replace(BumpSpace::NONE).extent
     }
 
-    /// Takes back what the job has left in one piece. The next job is expected to want `wanted` bytes.
+    /// Takes the space back from a job that has ended. `left` is the job's stash, which this bump keeps only if it is
+    /// exactly what was lent. The next job is expected to want `wanted` bytes.
     ///
     /// # Safety
     /// `lent` is what `lend_space` gave. `left` is empty or from the arena, and nothing else uses it.
@@ -792,7 +813,7 @@ impl Bump {
         self.give_up_unused(0);
         let reserved = scopes.reserve(bytes.saturating_add(self.next_link_bytes()));
         if self.depth == 0 {
-            // It is to take that hole whole, with one link.
+            // The outermost bump must take the reserved hole whole, since the hole has space for only one link.
             scopes.is_crowded.set(false);
         }
         reserved.map_err(|refusal| scopes.refuse(refusal))
@@ -856,7 +877,8 @@ impl Bump {
     unsafe fn finalise_and(&self, mut free: impl FnMut()) {
         let finalise = || {
             while let Some(finaliser) = self.finalisers.get() {
-                // SAFETY: it is live until the bump goes back, and leaves the list before it runs.
+                // SAFETY: a listed finaliser is valid until the bump is rewound. It leaves the list before it runs, so
+                // it runs once.
                 unsafe {
                     let Finaliser { next, run } = finaliser.read();
                     self.finalisers.set(next);
@@ -871,10 +893,11 @@ impl Bump {
         finalise();
     }
 
-    /// Goes back to a mark. With checks or a recorder, that is the start.
+    /// Frees the values after `mark`, and gives back the spaces that they took. With checks or a recorder there are no
+    /// marks, so `mark` is always the start.
     ///
     /// # Safety
-    /// No value from after that is used again.
+    /// No value from after `mark` is used again.
     #[inline(never)]
     unsafe fn free_down_to(&self, mark: Position) {
         let live_bytes = mark.offset();
@@ -920,7 +943,7 @@ impl Bump {
         self.allow_marks();
     }
 
-    /// For a deep scope that has ended.
+    /// Gives the last space of a deep scope that has ended back to its donor, or else to the arena.
     fn return_last_space(&self) {
         let Some(space) = self.cut_unused(0) else { return };
         // SAFETY: the donor outlasts this scope, and the space is unused.
@@ -940,7 +963,7 @@ impl Bump {
             && space.extent.bytes <= 4 * SMALLEST_PIECE
     }
 
-    /// After a rewind of `freed` bytes, finds one space that would hold them, so that the next can be quick.
+    /// After a rewind of `freed` bytes, finds one space that would hold them, so that the next rewind can be quick.
     fn prepare_for_next_use(&self, freed: usize, needs_another: bool) {
         let (scopes, arena) = (self.scopes(), self.scopes().arena());
         let is_reset = self.depth == 0 && self.live_bytes() == 0;
@@ -953,7 +976,8 @@ impl Bump {
         if !(needs_another || was_displaced || is_large || has_too_much) {
             return;
         }
-        // What idle scopes keep would otherwise stay above the hole that this leaves, and split the free space.
+        // The spaces of idle scopes would otherwise stay above the hole that this bump leaves, and split the free
+        // space.
         if is_large || was_displaced {
             scopes.recall_from_idle();
             if is_reset {
@@ -964,13 +988,14 @@ impl Bump {
         if self.space.get().is_overflow {
             return;
         }
-        // Going on from a mark must not change the live bytes.
+        // Entering a new space at a mark must not change the live bytes, so the space skips to the same place in a
+        // granule.
         let skipped = self.live_bytes() % GRANULE;
         let link = self.next_link_bytes() + round_up(skipped);
         if is_reset {
-            // Each block is at least twice the one before, so those under a quarter of what the frame left unused are
-            // not needed, and each costs a slow path. A frame with a large value keeps to them, since that value may
-            // fit only the block that was made for it.
+            // Blocks about double in size, so the next frame can do without those under a quarter of what this frame
+            // left unused. Each would cost a slow path. A frame with a large value still uses the small blocks, since
+            // that value may fit only the block that was made for it.
             let unused = if scopes.has_large_value.take() {
                 0
             } else {
@@ -982,7 +1007,7 @@ impl Bump {
             let take = |least| scopes.take(self.request(least, Placement::Low));
             take(freed + link + 1).or_else(|| take(link + 1))
         } else if is_large {
-            // A piece would only split the block that the next such use needs.
+            // Keeping a piece would only split the block that the next use of this size needs.
             None
         } else {
             let request = Request::exactly(wanted + link);

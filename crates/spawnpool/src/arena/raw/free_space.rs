@@ -5,7 +5,8 @@
 //! ```
 //!
 //! Each block lists its holes in address order, and neighbours merge. So space comes back whole, in whatever order
-//! scopes end. A hole's note is in its last granule, where taking from the bottom leaves it.
+//! scopes end. A hole's *note* holds its size and the link to the next hole. The note is in the hole's last granule, so
+//! it need not move when space is taken from the bottom.
 
 #![allow(unsafe_code)]
 
@@ -16,11 +17,12 @@ use crate::checks::{self, poison};
 use crate::raw::BlockStack;
 use crate::sys::invariant;
 
-/// What a scope wants. `least` and `most` are in whole granules, and no size is below `least`.
+/// A request for an extent of `least` to `most` bytes. Both are multiples of `GRANULE`, and neither `enough` nor `most`
+/// is below `least`.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) least: usize,
-    /// It gets the first hole that has this much, or else the largest.
+    /// The search stops at the first hole that has this many bytes. If none has, the largest hole serves.
     pub(super) enough: usize,
     pub(super) most: usize,
     pub(super) place: Placement,
@@ -28,9 +30,9 @@ pub(super) struct Request {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Placement {
-    /// From the bottom of a hole, where it can grow.
+    /// From the bottom of a hole, so that the extent can later be lengthened.
     Low,
-    /// From the top, out of the way of scopes that end sooner.
+    /// From the top of a hole, out of the way of scopes that end sooner.
     High,
     /// Only from a hole that starts here.
     At(*mut u8),
@@ -67,10 +69,10 @@ struct ListedHole {
 }
 
 pub(super) struct FreeSpace {
-    /// The smallest first, so that small values leave the large blocks whole.
+    /// The blocks, smallest first, so that small values leave the large blocks whole.
     blocks: BlockStack<ArenaHeader>,
     spread: checks::IfOn<usize>,
-    /// The bytes in no hole.
+    /// The bytes that have been taken and not yet given back.
     taken: usize,
 }
 
@@ -135,14 +137,15 @@ impl FreeSpace {
         largest
     }
 
-    /// The extent is the caller's until it gives it back, and is poisoned.
+    /// Takes an extent from a hole. The extent is poisoned, and is the caller's until `give_back`.
     pub(super) fn take(&mut self, request: Request) -> Option<Extent> {
         invariant!(request.least >= GRANULE, "an extent can hold a hole's note");
         let (block, hole) = self.find(request)?;
         let (whole, spread) = (self.extent_of(hole), self.spread());
         let bytes = whole.bytes.min(request.most);
         let rest = HoleNote { bytes: whole.bytes - bytes, ..hole.note };
-        // SAFETY: all three notes are in holes of this block.
+        // SAFETY: `find` gave a hole of `block`. Each note that is written or erased is in that hole, or in the one
+        // before it.
         let taken = unsafe {
             if rest.bytes == 0 {
                 erase_note(hole.end);
@@ -188,7 +191,7 @@ impl FreeSpace {
                 break;
             }
         }
-        // SAFETY: `end` is that of the merged hole, and `before` that of the hole below it.
+        // SAFETY: `end` is the end of the merged hole, and `before` is null or the end of the hole below it.
         unsafe {
             poison::write_note(note_at(end), note);
             link(block, before, end);
@@ -209,18 +212,18 @@ impl FreeSpace {
         Self::holes(block).next().is_some_and(|hole| hole.note.bytes == block.extent().bytes)
     }
 
-    /// What the blocks that are all one hole are charged.
+    /// The bytes that are charged for the *spare* blocks, which are those that are all one hole.
     pub(super) fn spare_bytes(&self) -> usize {
         self.blocks.iter().filter(|block| Self::is_spare(block)).map(ArenaBlock::bytes).sum()
     }
 
-    /// The largest hole in a block that is in use.
+    /// The size of the largest hole in any block that is not spare.
     pub(super) fn largest_gap(&self) -> usize {
         let holes = self.blocks.iter().filter(|block| !Self::is_spare(block)).flat_map(Self::holes);
         holes.map(|hole| hole.note.bytes).fold(0, usize::max)
     }
 
-    /// Unlists a block that is all one hole. All of its space is poisoned.
+    /// Takes a spare block off the list. All of the block's space is poisoned.
     pub(super) fn remove_spare(&mut self) -> Option<ArenaBlock> {
         let block = self.blocks.remove_first(Self::is_spare)?;
         // SAFETY: nothing leads to the block's only hole any more.
@@ -233,12 +236,12 @@ impl FreeSpace {
 /// A granule of a block ends at `end`.
 #[inline(always)]
 unsafe fn note_at(end: *mut u8) -> NonNull<HoleNote> {
-    // SAFETY: the granule is in the same block.
+    // SAFETY: the granule that ends at `end` is in a block, so its start is in bounds and not null.
     unsafe { NonNull::new_unchecked(end.sub(GRANULE)).cast() }
 }
 
 /// # Safety
-/// A hole ends at `end`, whose note is not read again.
+/// A hole ends at `end`, and its note is not read again.
 #[inline(always)]
 unsafe fn erase_note(end: *mut u8) {
     // SAFETY: the note's granule is free.
@@ -252,7 +255,7 @@ unsafe fn link(block: &ArenaBlock, before: *mut u8, next: *mut u8) {
     if before.is_null() {
         return block.set_first_hole(next);
     }
-    // SAFETY: the hole has its note.
+    // SAFETY: `before` is the end of a hole, whose last granule holds a note.
     unsafe {
         let note = note_at(before);
         poison::write_note(note, HoleNote { next, ..poison::read_note(note) });

@@ -1,7 +1,8 @@
-//! A scope under a budget. It has scopes and counts of its own, and pays for the space that it takes.
+//! A *job* is a scope under a budget, which `scope_in` opens. A job has scopes and counts of its own, and its budget
+//! pays for the space that it takes.
 //!
-//! It runs within an ordinary scope, its *lender*, and has that one's space as a *stash* to take from. So a job that is
-//! like the last takes no lock of the arena.
+//! A job runs within an ordinary scope, its *lender*. The lender's space becomes the job's *stash*, from which the job
+//! takes before it asks the arena. So a job that needs no more than the last one takes no lock of the arena.
 
 #![allow(unsafe_code)]
 
@@ -18,21 +19,22 @@ use crate::error::Result;
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 
-/// A job whose limit is at most this has all of it in its stash. Its lists then grow in place, so it can use the whole
-/// limit, wherever other users of the arena have left their values.
+/// If a job's limits leave it at most this many bytes, it asks for all of them as its stash. Its lists then grow in
+/// place, so it can use the whole limit, wherever other users of the arena have left their values.
 const LARGEST_PLANNED_STASH: usize = 16 * 1024;
 
 pub(super) struct Job {
     scopes: Scopes,
-    /// It follows the highest that `taken` has been: as with an arena's blocks, the job pays for that until it ends.
+    /// The charge to the job's budget, which is the peak of `taken`. As with an arena's blocks, the charge does not
+    /// fall until the job ends.
     pub(super) charge: JobCharge,
     taken: Cell<usize>,
     lender: NonNull<Bump>,
-    /// What the job asked its lender for, and what it got.
+    /// `planned` is the size of the stash that the job asked its lender for, and `lent` is what it got.
     planned: usize,
     lent: Extent,
     stash: Cell<Extent>,
-    /// The live bytes of the lender's scopes when it began.
+    /// The live bytes of the lender's scopes when the job began.
     outer_bytes: usize,
 }
 
@@ -40,8 +42,8 @@ impl Job {
     /// Makes a job at `place`, and gives its bump.
     ///
     /// # Safety
-    /// `place` is free for a job, and `lender` is a scope that has just been opened. Both and `budget` stay as they
-    /// are until `close`.
+    /// `place` is writable memory for a job, and `lender` is the bump of a scope that has just been opened. `place`,
+    /// `lender` and `budget` stay where they are until `close`.
     #[inline(never)]
     pub(super) unsafe fn open<'a>(
         place: NonNull<Self>,
@@ -76,7 +78,7 @@ impl Job {
     }
 
     /// # Safety
-    /// Its scopes are closed, and neither it nor any of its values is used again.
+    /// The scopes within the job are closed, and neither the job nor any of its values is used again.
     #[inline(never)]
     pub(super) unsafe fn close(&self) {
         let outer = self.outer();
@@ -96,7 +98,7 @@ impl Job {
     }
 
     pub(super) fn lender(&self) -> &Bump {
-        // SAFETY: the caller of `open` keeps it alive.
+        // SAFETY: the caller of `open` keeps the lender alive until the job is closed.
         unsafe { self.lender.as_ref() }
     }
 
@@ -130,12 +132,12 @@ impl Job {
     pub(super) fn give_up_stash(&self) {
         let stash = self.stash.replace(BumpSpace::NONE.extent);
         if stash.bytes > 0 {
-            // SAFETY: it is unused, and the lender had it from the arena.
+            // SAFETY: no bump uses the stash, which came from the arena by way of the lender.
             unsafe { self.scopes.arena().give_back(stash) };
         }
     }
 
-    /// Gives as much of the request as the limits allow, or refuses the least of it.
+    /// Cuts the request down to what the job's limits allow. Fails if even `request.least` would pass a limit.
     pub(super) fn admit(&self, request: Request) -> Result<Request> {
         let check = || self.charge.check(self.taken.get().saturating_add(request.least));
         if check().is_err() {
@@ -145,7 +147,8 @@ impl Job {
         Ok(request.at_most(self.charge.allowance() - self.taken.get()))
     }
 
-    /// The bytes count as taken even if this fails, until they are given back.
+    /// Counts `bytes` more as taken, and raises the charge to match. The bytes count as taken even if the charge is
+    /// refused, until they are given back.
     pub(super) fn note_taken(&self, bytes: usize) -> Result<()> {
         self.taken.update(|taken| taken + bytes);
         // SAFETY: the job stays where it is until `close`, and the counts of its scopes are atomic.

@@ -19,19 +19,23 @@ use crate::error::{Result, or_panic};
 use crate::raw::Guard;
 use crate::stats::Stats;
 
-/// The outermost bump of an arena, which it owns. In a scratch it is any bump, and is never dropped or lent mutably.
+/// The inside of an `Arena`: a pointer to the outermost bump, through which it owns the whole arena.
+///
+/// A scope's scratch is a `LocalOwner` too, but points to that scope's bump and owns nothing. So a scratch is never
+/// dropped or lent mutably.
 #[repr(transparent)]
 pub(in crate::arena) struct LocalOwner(NonNull<Bump>);
 
-// SAFETY: it can move only while no value is borrowed. What is left then is plain bytes, and owned values, which
-// are `Send`.
+// SAFETY: the owner can move to another thread only while no value is borrowed. The arena then holds only plain bytes,
+// and the values of `alloc_owned`, which are `Send`.
 unsafe impl Send for LocalOwner {}
 
 pub(super) fn scratch_on(bump: &Bump) -> ManuallyDrop<Arena> {
     ManuallyDrop::new(Arena(LocalOwner(bump.into())))
 }
 
-/// Calls `work` on `bump`, and then `end`, even if it panics. Nothing that borrows from the scratch outlives `work`.
+/// Calls `work` on `bump`, and then `end`, even if `work` panics. Nothing that borrows from the scratch outlives
+/// `work`.
 #[inline(always)]
 fn with_scratch<R>(bump: &Bump, work: impl FnOnce(&Arena) -> R, end: impl Fn() + Copy) -> R {
     let on_panic = Guard::new(
@@ -58,7 +62,7 @@ unsafe fn with_job<R>(lender: &Arena, budget: &Budget, work: impl FnOnce(&Arena)
 /// # Safety
 /// `arena` is from `Registered::as_raw`, the caller owns that registration, and nothing uses the arena again.
 unsafe fn unregister(arena: NonNull<()>) {
-    // SAFETY: it is dropped in the original's place.
+    // SAFETY: the caller owns the registration, whose original `Registered` is never dropped, so this is its only drop.
     drop(ManuallyDrop::into_inner(unsafe { Registered::<RawArena>::from_raw(arena) }));
 }
 
@@ -74,7 +78,7 @@ impl LocalOwner {
 
     #[inline(always)]
     pub(in crate::arena) fn bumps(&self) -> &Bump {
-        // SAFETY: we own the bump, or are a scratch that is borrowed only while its scope is open.
+        // SAFETY: an arena owns its bump. A scratch does not, but is borrowed only while its scope is open.
         unsafe { self.0.as_ref() }
     }
 
@@ -98,7 +102,8 @@ impl LocalOwner {
     pub(in crate::arena) fn scope_mut<R>(&mut self, work: impl FnOnce(&Arena) -> R) -> R {
         let bump = self.bumps();
         match bump.mark() {
-            // SAFETY: `&mut` shows that it is outermost, that no scope is open, and that `work` has no older value.
+            // SAFETY: a scratch is never lent mutably, so `&mut` shows that the bump is the outermost, that no scope is
+            // open, and that `work` has no older value.
             Some(mark) => with_scratch(
                 bump,
                 work,
@@ -115,13 +120,14 @@ impl LocalOwner {
         budget: &Budget,
         work: impl FnOnce(&Arena) -> R,
     ) -> R {
-        // SAFETY: only the job gets the scope.
+        // SAFETY: `lender` has just been opened, and `work` gets only the job's scratch, so nothing else uses `lender`.
         self.scope(|lender| unsafe { with_job(lender, budget, work) })
     }
 
     #[inline(always)]
     pub(in crate::arena) fn reset(&mut self) {
-        // SAFETY: `&mut` shows that it is outermost, that no scope is open, and that nothing borrows from it.
+        // SAFETY: a scratch is never lent mutably, so `&mut` shows that the bump is the outermost, that no scope is
+        // open, and that nothing borrows a value.
         unsafe { self.bumps().reset() }
     }
 
@@ -153,10 +159,11 @@ impl Drop for LocalOwner {
     }
 }
 
-/// The workers of an arena, which it owns.
+/// The inside of a `SyncArena` or a ring: a pointer to the workers, through which it owns the whole arena.
 pub(in crate::arena) struct SharedOwner(NonNull<Workers>);
 
-// SAFETY: as for `LocalOwner`.
+// SAFETY: the owner can move to another thread only while no value is borrowed. The only values that the arena then
+// touches are those of `alloc_owned`, which are `Send`.
 unsafe impl Send for SharedOwner {}
 // SAFETY: each thread allocates in a worker that it has claimed, and gets only its own values from there.
 unsafe impl Sync for SharedOwner {}
@@ -173,7 +180,7 @@ impl SharedOwner {
 
     #[inline(always)]
     pub(in crate::arena) fn bumps(&self) -> &Workers {
-        // SAFETY: we own them.
+        // SAFETY: the workers are a part of the arena, which stays until we are dropped.
         unsafe { self.0.as_ref() }
     }
 
@@ -196,7 +203,7 @@ impl SharedOwner {
         budget: &Budget,
         work: impl FnOnce(&Arena) -> R,
     ) -> R {
-        // SAFETY: only the job gets the scope.
+        // SAFETY: `lender` has just been opened, and `work` gets only the job's scratch, so nothing else uses `lender`.
         self.scope(|lender| unsafe { with_job(lender, budget, work) })
     }
 
@@ -214,7 +221,7 @@ impl SharedOwner {
         let arena = self.bumps().arena();
         if bytes > 0 {
             let extent = arena.reserve(Request::exactly(round_up(bytes)), |_| ());
-            // SAFETY: it has just been taken, and nobody has had it.
+            // SAFETY: the extent has just been taken from this arena, and holds no value.
             unsafe { arena.give_back(extent.inspect_err(|_| arena.count_refusal())?) };
         }
         Ok(())
@@ -228,7 +235,7 @@ impl SharedOwner {
         self.bumps().arena().stats()
     }
 
-    /// No other arena of the process has had it.
+    /// A number that no other arena of the process has had.
     pub(super) fn serial(&self) -> u64 {
         // SAFETY: `new` left us the registration, and the copy is not dropped.
         unsafe { Registered::<RawArena>::from_raw(self.bumps().raw_arena()) }.serial()

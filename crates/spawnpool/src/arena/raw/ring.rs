@@ -1,4 +1,5 @@
-//! Values that are named without a borrow, and checked against their ring and their frame.
+//! The core of a `RingArena`. A `Kept` names a value without borrowing it, and carries a stamp of its ring and its
+//! frame, which each lookup checks.
 
 #![allow(unsafe_code)]
 
@@ -11,20 +12,20 @@ use super::values::Bumps;
 use crate::backing::Config;
 use crate::error::Result;
 
-/// One frame of one ring. No ring has the serial 0.
+/// Identifies one frame of one ring. No ring has the serial 0, so the default stamp is never live.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 #[cfg_attr(not(feature = "__unsized"), expect(unreachable_pub, reason = "it is public for C"))]
 pub struct Stamp {
     serial: u64,
-    /// How many had ended before it. That would take centuries to wrap.
+    /// How many frames had ended before this one. The count would take centuries to wrap.
     frame: u64,
 }
 
 /// Names a value in a [`RingArena`](crate::RingArena). It borrows nothing, so it can be kept in a struct.
 ///
-/// [`get`](crate::RingArena::get) gives the value until its frame has expired. It stands for a shared reference, so
-/// it can go to another thread if the value is `Sync`:
+/// [`get`](crate::RingArena::get) gives the value until its frame has expired. A `Kept` stands for a shared reference,
+/// so it can go to another thread if the value is `Sync`:
 ///
 /// ```compile_fail,E0277
 /// let ring = spawnpool::RingArena::new(2, spawnpool::Config::new()).unwrap();
@@ -36,9 +37,9 @@ pub struct Kept<T: ?Sized> {
     value: NonNull<T>,
 }
 
-// SAFETY: it gives only a `&T`.
+// SAFETY: a `Kept` gives only a `&T`, which any thread may have since `T` is `Sync`.
 unsafe impl<T: ?Sized + Sync> Send for Kept<T> {}
-// SAFETY: it gives only a `&T`.
+// SAFETY: a `Kept` gives only a `&T`, which any thread may have since `T` is `Sync`.
 unsafe impl<T: ?Sized + Sync> Sync for Kept<T> {}
 impl<T: ?Sized + RefUnwindSafe> UnwindSafe for Kept<T> {}
 
@@ -50,7 +51,7 @@ impl<T: ?Sized> Clone for Kept<T> {
 
 impl<T: ?Sized> Copy for Kept<T> {}
 
-/// Two are equal if they name the same memory in the same frame of the same ring.
+/// Two `Kept`s are equal if they name the same memory in the same frame of the same ring.
 impl<T: ?Sized> PartialEq for Kept<T> {
     #[expect(ambiguous_wide_pointer_comparisons, reason = "a slice's length is to count")]
     fn eq(&self, other: &Self) -> bool {
@@ -93,7 +94,7 @@ impl RawRing {
         self.frames
     }
 
-    /// `value` is in this ring's current frame, and nothing else refers to it.
+    /// Makes the `Kept` for `value`. The value must be in this ring's current frame, and nothing else may refer to it.
     #[inline(always)]
     fn name<T: ?Sized>(&self, value: &mut T) -> Kept<T> {
         Kept { stamp: self.now, value: value.into() }
@@ -135,12 +136,13 @@ impl RawRing {
         if !self.is_live(kept.stamp) {
             return None;
         }
-        // SAFETY: this ring made the value in a frame that has not expired, and cannot while `self` is borrowed.
+        // SAFETY: this ring made the value in a frame that has not expired, and no frame can expire while `self` is
+        // borrowed.
         Some(unsafe { kept.value.as_ref() })
     }
 
     pub(in crate::arena) fn advance(&mut self) {
-        // First, so that the oldest frame has expired even if a destructor panics.
+        // The frame number rises first, so that the oldest frame has expired even if a destructor panics.
         self.now.frame += 1;
         self.owner.end_frame(self.frames);
     }

@@ -1,8 +1,9 @@
-//! An arena, a worker or a job, together with its scopes: their cursors, their counts, and how they get space.
+//! `Scopes` holds the bumps and the counts of one user of an arena's blocks, and gets space for those bumps. The user
+//! is an `Arena` itself, a worker of a `SyncArena`, or a job.
 //!
-//! The first few scopes that are open at once each have a [`Bump`] that lasts, and keeps its space for the next. So
-//! opening one is setting a bit. A *deep* scope, past those, has a bump on the caller's stack. No other thread can read
-//! that, so it has no fast path, and counts each value here.
+//! The first few scopes that are open at once each get a *lasting* [`Bump`], which is stored here and keeps its space
+//! for the next scope. So opening such a scope only sets a bit. Any further scope is *deep*, and has its bump on the
+//! caller's stack. No other thread can read that bump, so it has no fast path, and counts each value in `Scopes`.
 
 #![allow(unsafe_code)]
 
@@ -22,42 +23,44 @@ use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 use crate::sys::sync::{Counter, Gauge};
 
-/// The outermost bump, and those of the first scopes.
+/// The number of lasting bumps: the outermost one, and those of the first scopes.
 pub(super) const LASTING_BUMPS: usize = 6;
 
-/// `Scopes::open` while one scope is open, which is the usual case.
+/// The value of the field `Scopes::open` while only the first scope is open, which is the usual case.
 const ONLY_FIRST: usize = 1 << 1;
 
-/// The live bytes are the offsets of the cursors, plus the other bytes.
+/// The live bytes of all these scopes are the offsets of the lasting bumps, plus `other_bytes`.
 #[repr(C)]
 pub(super) struct Scopes {
-    /// A bit for each bump that a scope has. The outermost has none.
+    /// Bit `n` is set while a scope is using `bumps[n]`. The outermost bump's bit is never set.
     open: Cell<usize>,
-    /// The highest live bytes before they last fell.
+    /// The peak of the live bytes, up to the last time that they fell.
     pub(super) earlier_peak: Gauge,
     pub(super) other_bytes: Gauge,
     pub(super) deep_allocs: Counter,
     pub(super) deep_frees: Counter,
     pub(super) overflows: Counter,
-    /// The bumps past this many have never been used, so a frame that reads many arenas need not fetch them.
+    /// Only the first this many bumps have ever been used. A frame's report reads many arenas, and can skip the rest.
     pub(super) used_bumps: Gauge,
     bumps: [Bump; LASTING_BUMPS],
     open_deep: Cell<usize>,
-    /// From `Registered::as_raw`.
+    /// The arena, as `Registered::as_raw` gives it.
     arena: Cell<NonNull<()>>,
     job: Cell<Option<NonNull<Job>>>,
-    /// A scope has wanted space, so the outermost bump no longer takes whole holes.
+    /// Whether a scope has needed space. If so, the outermost bump no longer takes whole holes.
     pub(super) is_crowded: Cell<bool>,
-    /// The outermost bump passes over smaller holes than this in this frame, if it takes whole ones.
+    /// While the outermost bump takes whole holes, it prefers those that have at least this many bytes. A slow reset
+    /// chooses the size for the next frame.
     pub(super) smallest_hole: Cell<usize>,
-    /// A value of over a KiB has needed another space since the last slow reset.
+    /// Whether a value of over 1 KiB has needed more space since a reset last chose `smallest_hole`.
     pub(super) has_large_value: Cell<bool>,
-    /// C has a mark in the outermost bump. A second would hide from the first what has happened since.
+    /// Whether `ScratchScope::open_exclusive` holds a mark in the outermost bump. There can be only one: a second mark
+    /// would re-enable the quick rewind, although the first may need the slow one by then.
     #[cfg(feature = "std")]
     pub(super) has_mark: Cell<bool>,
-    /// If the recorder is to learn of its values.
+    /// The path under which the recorder files these scopes' values, or `None` if they are not recorded.
     path: Cell<Option<PathNumber>>,
-    /// The live bytes as the recorder has them.
+    /// The live bytes that were last reported to the recorder.
     recorded_bytes: Cell<usize>,
 }
 
@@ -101,7 +104,7 @@ impl Scopes {
     }
 
     /// # Safety
-    /// `arena` is from `Registered::as_raw`. It, `job` and `self` stay where they are while a bump is used.
+    /// `arena` is from `Registered::as_raw`. The arena, `job` and `self` stay where they are while any bump is used.
     #[inline]
     pub(super) unsafe fn settle(
         &self,
@@ -122,13 +125,13 @@ impl Scopes {
 
     #[inline(always)]
     pub(super) fn arena(&self) -> &RawArena {
-        // SAFETY: the caller of `settle` keeps it alive.
+        // SAFETY: the caller of `settle` keeps the arena alive while these scopes are used.
         unsafe { Registered::borrow_raw(self.arena.get()) }
     }
 
     #[inline(always)]
     pub(super) fn job(&self) -> Option<&Job> {
-        // SAFETY: the caller of `settle` keeps it alive.
+        // SAFETY: the caller of `settle` keeps the job alive while these scopes are used.
         self.job.get().map(|job| unsafe { job.as_ref() })
     }
 
@@ -148,7 +151,7 @@ impl Scopes {
         self.job().is_none() && !self.arena().is_shared()
     }
 
-    /// Whether `bump` is that of an `Arena` itself, and no scope of any kind is open.
+    /// Whether `bump` is the outermost bump of an `Arena`, and no scope of any kind is open.
     #[cfg(feature = "std")]
     #[inline]
     pub(super) fn is_plain_arena(&self, bump: &Bump) -> bool {
@@ -156,17 +159,18 @@ impl Scopes {
         bump.depth() == 0 && !has_scope && self.is_of_local_arena()
     }
 
-    /// Gives a bump with no values, which is the caller's until `close`. It may be in `deep`.
+    /// Opens a scope and gives its bump, which has no values and is the caller's until `close`. If the scope is deep,
+    /// the bump is built in `deep`.
     ///
     /// # Safety
-    /// `parent` is one of these scopes. It and `deep` stay as they are until the result is closed.
+    /// `parent` is a bump of these scopes. Neither `parent` nor `deep` moves or is freed until the result is closed.
     #[inline(always)]
     pub(super) unsafe fn open(&self, parent: &Bump, deep: NonNull<MaybeUninit<Bump>>) -> &Bump {
         if self.open.get() == 0 {
             self.open.set(ONLY_FIRST);
             return &self.bumps[1];
         }
-        // SAFETY: the caller keeps both alive.
+        // SAFETY: the caller keeps `parent` and `deep` in place until the scope is closed.
         unsafe { self.open_another(parent, deep) }
     }
 
@@ -225,7 +229,8 @@ impl Scopes {
         }
     }
 
-    /// Whether a scope that is further in than this depth seems to be open. It only decides where space is taken.
+    /// Whether a scope that is deeper than `depth` seems to be open. A wrong answer is harmless, since it only decides
+    /// from which end of a hole space is taken.
     pub(super) fn has_scope_within(&self, depth: usize) -> bool {
         match depth {
             ..LASTING_BUMPS => self.open.get() >> (depth + 1) != 0 || self.open_deep.get() > 0,
@@ -233,7 +238,8 @@ impl Scopes {
         }
     }
 
-    /// Takes back what the lasting bumps have not used, here and in the scopes that a job was opened in.
+    /// Returns to the arena the space that the lasting bumps have not used, but for `margin` bytes each. A job also
+    /// gives up its stash, and then recalls from the scopes that it was opened in.
     pub(super) fn recall(&self, margin: usize) {
         for scopes in core::iter::successors(Some(self), |scopes| Some(scopes.job()?.outer())) {
             scopes.recall_own(margin);
@@ -245,13 +251,13 @@ impl Scopes {
         self.used().iter().for_each(|bump| bump.give_up_unused(margin));
     }
 
-    /// The same for the bumps that no scope has.
+    /// Returns to the arena the space of the lasting bumps that no open scope is using.
     pub(super) fn recall_from_idle(&self) {
         let is_idle = |bump: &&Bump| self.open.get() >> bump.depth() & 1 == 0;
         self.bumps[1..].iter().filter(is_idle).for_each(|bump| bump.give_up_unused(0));
     }
 
-    /// Takes from a hole, if there is one and a job's limits allow it.
+    /// Takes an extent from a job's stash or from a hole, if one fits and the job's limits allow it.
     #[inline]
     pub(super) fn take(&self, request: Request) -> Option<Extent> {
         let extent = self.take_unpaid(self.admit(request).ok()?)?;
@@ -277,18 +283,18 @@ impl Scopes {
         let request = self.admit(Request::exactly(round_up(bytes)))?;
         let extent = self.arena().reserve(request, |margin| self.recall(margin))?;
         let space = self.pay_for(BumpSpace::in_block(extent))?;
-        // SAFETY: nobody has had the space.
+        // SAFETY: the space has just been taken, and holds no value.
         unsafe { self.give_back(space) };
         Ok(())
     }
 
-    /// As much of the request as a job's limits allow.
+    /// Cuts the request down to what a job's limits allow, or refuses it. Outside a job, the request is unchanged.
     #[inline(always)]
     fn admit(&self, request: Request) -> Result<Request> {
         self.job().map_or(Ok(request), |job| job.admit(request))
     }
 
-    /// From a job's stash, or else from a hole. `pay_for` must follow.
+    /// Takes an extent from a job's stash, or else from a hole. `pay_for` must follow.
     #[inline(always)]
     fn take_unpaid(&self, request: Request) -> Option<Extent> {
         let stashed = self.job().and_then(|job| job.take_from_stash(request));
@@ -301,7 +307,7 @@ impl Scopes {
         if let Some(job) = self.job()
             && let Err(refusal) = job.note_taken(space.extent.bytes)
         {
-            // SAFETY: nobody has had the space.
+            // SAFETY: the space has just been taken, and holds no value.
             unsafe { self.give_back(space) };
             return Err(refusal);
         }
@@ -328,7 +334,7 @@ impl Scopes {
         self.used().iter().map(Bump::offset).fold(self.other_bytes.get(), usize::wrapping_add)
     }
 
-    /// Must come before the live bytes fall.
+    /// Raises the peak to the live bytes. Callers do this before they lower the live bytes.
     #[inline(always)]
     pub(super) fn note_peak(&self) {
         if self.open.get() <= ONLY_FIRST {
@@ -345,7 +351,8 @@ impl Scopes {
     }
 
     pub(super) fn stats(&self) -> Stats {
-        // Frees first: every one that we see has its allocation counted already.
+        // The frees are read first. Each one that we see has its allocation counted already, so they cannot exceed the
+        // allocations.
         let frees = self.deep_frees.get() + self.used().iter().map(Bump::frees).sum::<u64>();
         let live_bytes = self.live_bytes();
         Stats {
@@ -379,7 +386,7 @@ impl Scopes {
         }
     }
 
-    /// Counts a refusal, and gives it back.
+    /// Counts a refusal, and returns the error for the caller to pass on.
     #[cold]
     pub(super) fn refuse(&self, refusal: Error) -> Error {
         match self.job() {
@@ -394,7 +401,8 @@ impl Scopes {
         cfg!(feature = "std") && self.path.get().is_some()
     }
 
-    /// Notifies the recorder of a value, or of bytes that one has gained. All with one key end together.
+    /// Notifies the recorder of a value, or of bytes that one has gained. All values with the same `key` are freed
+    /// together, by `record_end`.
     #[inline]
     pub(super) fn record_value(&self, key: usize, size: usize) {
         if let Some(path) = self.path.get().filter(|_| size > 0) {

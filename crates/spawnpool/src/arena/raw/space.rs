@@ -1,4 +1,5 @@
-//! An extent that a bump is using, and the link by which the next one leads back to it.
+//! A *space* is an extent that a bump allocates in. When the bump goes on to a new space, it writes a *link* at the
+//! start of that one, which describes the space before.
 
 use super::blocks::{Extent, GRANULE};
 
@@ -8,9 +9,10 @@ pub(super) const LINK_BYTES: usize = GRANULE;
 pub(super) struct BumpSpace {
     pub(super) extent: Extent,
     pub(super) has_link: bool,
-    /// Bytes after the link that stay unused, so that the offset can go on from within a granule.
+    /// Bytes after the link that stay unused. They put the first free address as far into its granule as the bump's
+    /// offset is, so that entering this space need not change the offset.
     pub(super) skipped: u8,
-    /// It is all of a block from the fallback.
+    /// Whether the space is a whole block from the fallback.
     pub(super) is_overflow: bool,
 }
 
@@ -26,12 +28,13 @@ impl BumpSpace {
         Self { is_overflow: true, ..Self::in_block(extent) }
     }
 
-    /// What comes before its first value.
+    /// The bytes before the space's first value: the link and the skipped bytes.
     pub(super) fn lead_bytes(self) -> usize {
         usize::from(self.has_link) * LINK_BYTES + usize::from(self.skipped)
     }
 
-    /// The small fields go in the low bits of the start and the length, which are in whole granules.
+    /// Packs the space into the two words of a link. The start and the length are multiples of `GRANULE`, so their low
+    /// bits are free for the small fields.
     pub(super) fn as_link(self) -> (*mut u8, usize) {
         let flags = usize::from(self.has_link) | usize::from(self.is_overflow) << 1;
         (self.extent.start.wrapping_add(self.skipped.into()), self.extent.bytes | flags)

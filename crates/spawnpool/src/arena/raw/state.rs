@@ -23,17 +23,18 @@ use crate::sys::sync::{Gauge, Lock};
 const FIRST_BLOCK_BYTES: usize = 512;
 /// An arena that is smaller than this may triple when it grows. A larger one doubles.
 const TRIPLES_BELOW: usize = 32 * 1024;
-/// Past this, a block adds an eighth to what is reserved. So there are few blocks to search, however large the arena.
+/// Growth in proportion stops at blocks of this size, or of an eighth of what is reserved if that is more. So there are
+/// few blocks to search, however large the arena.
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
-/// An arena may reserve this much beyond a few times its peak.
+/// `grow_for_speed` adds a block only while the arena reserves at most three times its peak, plus this.
 const SMALL_ARENA_BYTES: usize = 4096;
 /// The bounds of `piece_bytes`.
 pub(super) const SMALLEST_PIECE: usize = 256;
 const LARGEST_PIECE: usize = 512 * 1024;
-/// This many pieces fit under an arena's limit, or in one that cannot grow.
+/// A piece is small enough that this many fit under the arena's limit, or in an arena that cannot grow.
 const PIECES_IN_A_LIMIT: usize = 64;
-/// How long a thread waits for space that another is just adding. The wait must end, since that may be this very
-/// thread, if the source allocates in the arena.
+/// How many rounds a thread waits for space that another thread is adding. The wait must be bounded: if the source
+/// allocates in the arena, the thread that is adding is the one that waits.
 const WAITING_ROUNDS: u32 = 500;
 
 pub(super) type RawArena = Backed<ArenaState>;
@@ -48,15 +49,15 @@ pub(super) enum Users {
 pub(super) struct ArenaState {
     pub(super) users: Users,
     policy: Policy,
-    /// Guards `free_space` and the gauges below, if there are many users.
+    /// In a `SyncArena`, this lock guards `free_space` and the gauges below. An `Arena` does not use it.
     lock: Lock,
     free_space: UnsafeCell<FreeSpace>,
-    /// The most that `reserve` was asked for.
+    /// The largest request to `reserve` since all spare blocks were last freed. Growth leaves this much spare.
     promised: Gauge,
     /// The workers' peak in earlier frames.
     earlier_peak: Gauge,
     most_reserved: Gauge,
-    /// The threads that are recalling space or adding a block.
+    /// The number of threads that are recalling space or adding a block.
     threads_adding: AtomicUsize,
 }
 
@@ -91,7 +92,7 @@ impl AllocatorState for ArenaState {
 }
 
 impl ArenaState {
-    /// `make_users` gives `None` if the heap is full.
+    /// Makes an arena and lists it in its budget. `make_users` gives `None` if the heap is full.
     pub(super) fn register(
         config: Config,
         make_users: impl FnOnce() -> Option<Users>,
@@ -118,7 +119,8 @@ impl ArenaState {
         matches!(self.users, Users::Many(_))
     }
 
-    /// `visit` may use only what is atomic.
+    /// Visits the arena's own `Scopes`, or those of each worker. Another thread may be using them, so `visit` may touch
+    /// only their atomic fields.
     #[inline]
     fn for_each_user(&self, mut visit: impl FnMut(&Scopes)) {
         match &self.users {
@@ -127,7 +129,8 @@ impl ArenaState {
         }
     }
 
-    /// `work` must not come back here.
+    /// Calls `work` with the free space, under the lock if the arena is shared. `work` must not call this function
+    /// again.
     #[inline(always)]
     fn with_free_space<R>(&self, work: impl FnOnce(&mut FreeSpace) -> R) -> R {
         let _held = self.is_shared().then(|| self.lock.hold());
@@ -148,7 +151,7 @@ impl ArenaState {
         self.with_free_space(|free| unsafe { free.give_back(extent) });
     }
 
-    /// Must come before the workers' peaks start again.
+    /// Saves the arena's peak so far. The end of a frame calls this before it resets the workers' own peaks.
     pub(super) fn keep_peak(&self) {
         let peak = self.counts().peak_bytes;
         self.with_free_space(|_| self.earlier_peak.raise_to(peak));
@@ -161,7 +164,7 @@ impl RawArena {
         spread(self.account.has_guards())
     }
 
-    /// The most that a scope or thread takes beyond its need, or keeps for its next use.
+    /// The size of a *piece*: the most that a scope or thread takes beyond its need, or keeps for its next use.
     pub(super) fn piece_bytes(&self) -> usize {
         let capacity = match self.account.source().buffer_space(GRANULE) {
             _ if !self.policy.grows => self.account.reserved(),
@@ -171,8 +174,11 @@ impl RawArena {
         round_up(capacity / PIECES_IN_A_LIMIT).clamp(SMALLEST_PIECE, LARGEST_PIECE)
     }
 
-    /// For a request that no hole can meet, on behalf of a value of `asked` bytes. `recall(margin)` makes the caller's
-    /// own scopes give up all but `margin` bytes of what they have not used. `None` means that the value has to overflow.
+    /// Finds space for a request that no hole can meet, by recalling unused space and then by growing. `Ok(None)` means
+    /// that the value has to go to the fallback.
+    ///
+    /// `asked` is the value's size, for the error. `recall(margin)` makes the caller's own scopes give up all but
+    /// `margin` bytes of the space that they have not used.
     #[inline(never)]
     pub(super) fn make_space(
         &self,
@@ -214,7 +220,8 @@ impl RawArena {
     }
 
     fn recall_for(&self, request: Request, recall: impl Fn(usize)) -> Option<Extent> {
-        /// Scopes keep this much at first, so that two which take turns do not take each other's space each time.
+        /// The first round of recalls leaves each scope this much, so that two scopes which take turns do not take each
+        /// other's space each time.
         const MARGIN: usize = 1024;
         [MARGIN, 0].into_iter().find_map(|margin| {
             recall(margin);
@@ -225,7 +232,7 @@ impl RawArena {
         })
     }
 
-    /// Adds a block, and takes the request from that.
+    /// Adds a block, and takes the request from it.
     fn grow(&self, request: Request) -> Result<Extent> {
         let (account, space) = (&self.account, request.least);
         self.make_way_for(space.saturating_add(HEADER_BYTES));
@@ -242,23 +249,24 @@ impl RawArena {
         let wanted = match buffer {
             // A caller's buffer serves nobody else, so it may as well be one block.
             Some(bytes) => bytes.saturating_sub(HEADER_BYTES),
-            // A block has nearly enough space, as when a small value has come before a large one that is made again and
-            // again. The new block gets space for both.
+            // A block in use has nearly enough space, as when a small value precedes a large one that is made again and
+            // again. The new block gets space for both values.
             None if gap > space / 2 && space > wanted / 2 => {
                 wanted.max(space.saturating_add(space / 2))
             }
-            // It will probably be larger still in the next frame.
+            // The request has outgrown the spare blocks, and will probably be larger still in the next frame.
             None if spare > 0 => wanted.max(space.saturating_add(space / 8)),
             None => wanted,
         };
-        // Under a tight limit, a block holds a link and a whole number of such values, and so has no useless tail.
+        // Under a tight limit, a block holds a link and a whole number of requests of this size, so that it has no
+        // useless tail.
         let is_tight = buffer.is_none() && limits::allowance(account.budget().node()) < wanted;
         let link = if taken > 0 && space > GRANULE { GRANULE } else { 0 };
         let unit = if is_tight { space - link } else { GRANULE };
         let mut growth =
             account.growth(unit, (space - link) / unit, (wanted.max(link) - link) / unit);
         if taken > 0 {
-            // Headers and links would take much of smaller ones.
+            // Headers and links would take much of smaller blocks.
             growth = growth.starting_from(SMALLEST_PIECE / unit);
         }
         let extent =
@@ -267,8 +275,8 @@ impl RawArena {
         Ok(extent)
     }
 
-    /// A block for a scope that has had to use several, so that it has one extent the next time. That is only for
-    /// speed, so it is left out under a tight limit, and where much is reserved already.
+    /// Adds a block for a scope that has had to use several spaces, so that one is enough the next time. The block is
+    /// only for speed, so it is left out under a tight limit, and where much is reserved already.
     pub(super) fn grow_for_speed(&self, bytes: usize) -> Option<Extent> {
         let account = &self.account;
         let may_grow = self.policy.grows
@@ -287,7 +295,7 @@ impl RawArena {
         Ok(block)
     }
 
-    /// Lists a block that has the least of the request, and takes that before another thread can.
+    /// Lists a block that has at least `request.least` bytes, and takes the request before another thread can.
     fn add(&self, block: ArenaBlock, request: Request) -> Extent {
         let taken = self.with_free_space(|free| {
             free.add(block, self.spread());
@@ -296,13 +304,15 @@ impl RawArena {
         taken.expect("the new block has the space")
     }
 
-    /// Values that grow from frame to frame would otherwise leave every smaller block behind.
+    /// Frees spare blocks as far as their `spare` bytes exceed both the peak and what `reserve` promised. Values that
+    /// grow from frame to frame would otherwise leave every smaller block behind.
     fn free_spares_past_peak(&self, spare: usize) {
         let most_spare = self.counts().peak_bytes.max(self.promised.get() + HEADER_BYTES);
         self.free_spares(spare.saturating_sub(most_spare));
     }
 
-    /// Spare blocks, all too small, must not be why a limit or a buffer has no space for a block.
+    /// Frees the spare blocks if they are all that keeps a new block of `bytes` from fitting under a limit or in a
+    /// buffer. Each of them is too small for the request.
     fn make_way_for(&self, bytes: usize) {
         let account = &self.account;
         let buffer = account.source().buffer_space(GRANULE).unwrap_or(usize::MAX);
@@ -324,7 +334,8 @@ impl RawArena {
             None => {
                 self.make_way_for(request.least.saturating_add(HEADER_BYTES));
                 let extent = self.add(self.new_block(request.least)?, request);
-                // It replaces the smaller ones, or a reserve that creeps up would pile up blocks.
+                // The new block replaces the smaller spare ones. Otherwise a series of growing reserves would pile up
+                // blocks.
                 self.free_all_spares();
                 extent
             }

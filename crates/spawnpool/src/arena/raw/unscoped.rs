@@ -1,4 +1,4 @@
-//! Scopes that no closure can hold: those of C, and of a Bevy system's parameter.
+//! Scopes that are opened and closed by separate calls, with no closure: those of C, and of a Bevy system's parameter.
 
 #![allow(unsafe_code)]
 
@@ -15,24 +15,25 @@ use crate::error::Result;
 use crate::raw::Guard;
 use crate::sys::sync::Position;
 
-/// The start of the memory for one open scope. Every function that opens one has this contract:
+/// One open scope, at the start of a *place*: memory that the caller provides for it. Every function that opens a scope
+/// has this contract:
 ///
 /// # Safety
-/// `place` is free for a `ScopePlace`, or for a [`JobPlace`] if the function takes a budget. Until the scope is
-/// closed, that does not move, and its arena is not reset or dropped.
+/// `place` is unused memory for a `ScopePlace`, or for a [`JobPlace`] if the function takes a budget. Until the scope
+/// is closed, that memory does not move, and the arena is not reset or dropped.
 #[repr(C)]
 pub struct ScratchScope {
-    /// It is first, so that a scope's address is that of its scratch.
+    /// This field is first, so that a scope's address is also that of its scratch.
     scratch: ManuallyDrop<Arena>,
     kind: ScopeKind,
 }
 
-/// It has space for the bump of a deep scope.
+/// The memory for an ordinary scope, with space for a bump in case the scope is deep.
 #[cfg_attr(not(feature = "__unsized"), expect(unreachable_pub, reason = "it is public for C"))]
 #[repr(C)]
 pub struct ScopePlace(ScratchScope, MaybeUninit<Bump>);
 
-/// It has space for a job, and for the scope that the job runs in.
+/// The memory for a scope under a budget, with space for the job and for the scope that the job runs in.
 #[repr(C)]
 pub struct JobPlace(ScratchScope, MaybeUninit<JobInScope>);
 
@@ -53,21 +54,21 @@ enum ScopeKind {
 #[expect(clippy::missing_safety_doc, reason = "the type has the contract")]
 impl ScratchScope {
     /// # Safety
-    /// `place` is free.
+    /// `place` is writable, and holds no open scope.
     #[inline(always)]
     unsafe fn write(place: NonNull<Self>, bump: &Bump, kind: ScopeKind) {
         // SAFETY: the caller gives us the place.
         unsafe { place.write(Self { scratch: scratch_on(bump), kind }) }
     }
 
-    /// The second field of either place.
+    /// The address of the second field of a `ScopePlace` or a `JobPlace`, whose type is `T`.
     #[inline(always)]
     fn storage<T>(place: NonNull<Self>) -> NonNull<T> {
         let offset = size_of::<Self>().next_multiple_of(align_of::<T>());
         place.map_addr(|address| address.saturating_add(offset)).cast()
     }
 
-    /// As `Arena::scope`.
+    /// Opens a scope at `place`, as `Arena::scope` does.
     #[inline]
     pub unsafe fn open(place: NonNull<Self>, arena: &Arena) {
         let parent = arena.0.bumps();
@@ -81,7 +82,8 @@ impl ScratchScope {
         }
     }
 
-    /// As `Arena::scope_mut`. Until it is closed, `arena` is not used, and has no scope but those within this one.
+    /// Opens a scope at `place`, as `Arena::scope_mut` does. Until the scope is closed, the caller must not use
+    /// `arena`, which must have no open scope but those within this one.
     #[inline]
     pub unsafe fn open_exclusive(place: NonNull<Self>, arena: &Arena) {
         let bump = arena.0.bumps();
@@ -97,7 +99,7 @@ impl ScratchScope {
         }
     }
 
-    /// As `Arena::scope_in`.
+    /// Opens a scope at `place`, as `Arena::scope_in` does.
     pub unsafe fn open_in(place: NonNull<Self>, arena: &Arena, budget: &Budget) {
         // SAFETY: the caller keeps the place and the arena until the scope is closed.
         unsafe {
@@ -106,7 +108,7 @@ impl ScratchScope {
         }
     }
 
-    /// As `SyncArena::scope`.
+    /// Opens a scope at `place`, as `SyncArena::scope` does.
     #[inline]
     pub unsafe fn open_shared(place: NonNull<Self>, arena: &SyncArena) -> Result<()> {
         let worker = arena.0.bumps().claim_for_scope()?;
@@ -115,7 +117,7 @@ impl ScratchScope {
         Ok(())
     }
 
-    /// As `SyncArena::scope_in`.
+    /// Opens a scope at `place`, as `SyncArena::scope_in` does.
     pub unsafe fn open_shared_in(
         place: NonNull<Self>,
         arena: &SyncArena,
@@ -137,7 +139,7 @@ impl ScratchScope {
         (both.cast(), job.cast())
     }
 
-    /// Its lender has just been opened.
+    /// Opens the job of the `JobPlace` at `place`. The lender's scope in that place must have just been opened.
     unsafe fn open_job(place: NonNull<Self>, budget: &Budget) {
         let (lender, job) = Self::parts_of_job(place);
         // SAFETY: the scope keeps the budget and the lender, which nothing else uses.
@@ -148,7 +150,7 @@ impl ScratchScope {
     }
 
     /// # Safety
-    /// As for `close`, and it is a job.
+    /// As for `close`, and the scope at `place` is a job.
     #[inline(never)]
     unsafe fn close_job(place: NonNull<Self>) {
         let (lender, job) = Self::parts_of_job(place);
@@ -159,7 +161,7 @@ impl ScratchScope {
     }
 
     /// # Safety
-    /// A scope is open at `place`. The result is not used once that is closed.
+    /// A scope is open at `place`. The result is not used once the scope is closed.
     #[inline(always)]
     pub unsafe fn scratch<'a>(place: NonNull<Self>) -> &'a Arena {
         // SAFETY: the scratch is the first field.
@@ -167,7 +169,8 @@ impl ScratchScope {
     }
 
     /// # Safety
-    /// A scope is open at `place`. Its own scopes are closed, and neither it nor its values are used again.
+    /// A scope is open at `place`, and the scopes within it are closed. Neither the scope nor its values are used
+    /// again.
     #[inline]
     pub unsafe fn close(place: NonNull<Self>) {
         // SAFETY: each kind is ended as it was opened, and the caller has given up its values.
@@ -186,7 +189,7 @@ impl ScratchScope {
     }
 }
 
-/// For C, which writes its values itself.
+/// Untyped allocation for the C library, whose callers write their values themselves.
 #[cfg(feature = "__unsized")]
 pub(crate) mod for_c {
     use core::{alloc::Layout, ptr::NonNull};
@@ -202,7 +205,7 @@ pub(crate) mod for_c {
         arena.0.bumps().try_alloc(layout)
     }
 
-    /// The same for a `SyncArena`.
+    /// The fast path of `SyncArena::try_alloc_layout`.
     #[inline(always)]
     pub fn alloc_quickly_in_shared(arena: &SyncArena, layout: Layout) -> Option<NonNull<u8>> {
         arena.0.bumps().quickly(|bump| bump.try_alloc(layout))

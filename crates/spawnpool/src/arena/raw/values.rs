@@ -25,13 +25,14 @@ impl<T> Owned<T> {
     }
 }
 
-/// Where a caller finds the bump that it may use now. That can be another for each call.
+/// Gives a caller the bump that it may use now. In a `SyncArena`, each call may get a different bump.
 ///
 /// # Safety
-/// `work` has the bump to itself, and what it allocates there stays valid for as long as `self` is borrowed.
+/// An implementation lets nothing else use the bump while `work` runs. What `work` allocates there stays valid for as
+/// long as `self` is borrowed.
 #[expect(clippy::mut_from_ref, reason = "each call returns different memory")]
 pub(in crate::arena) unsafe trait Bumps: Sized {
-    /// For the bump's fast paths. It declines if it would have to look for a bump.
+    /// Runs one of the bump's fast paths. Gives `None` if `work` does, or if the calling thread has no bump at hand.
     fn quickly<R>(&self, work: impl FnOnce(&Bump) -> Option<R>) -> Option<R>;
 
     fn slowly<R>(&self, work: impl FnOnce(&Bump) -> Result<R>) -> Result<R>;
@@ -65,7 +66,7 @@ pub(in crate::arena) unsafe trait Bumps: Sized {
         }
     }
 
-    /// The value's destructor never runs.
+    /// Moves `value` into the arena, which never runs its destructor.
     #[inline(always)]
     fn alloc<T>(&self, value: T) -> Result<&mut T> {
         let mut memory = allocating_for::<T, _>(
@@ -89,7 +90,8 @@ pub(in crate::arena) unsafe trait Bumps: Sized {
         }
     }
 
-    /// The value's destructor runs when its bump goes back, so it must borrow nothing.
+    /// Moves `value` into the arena, which runs its destructor when the bump is rewound. What the value borrowed could
+    /// be gone by then, so `T` must be `'static`.
     #[inline(always)]
     fn alloc_owned<T: Send + 'static>(&self, value: T) -> Result<&mut T> {
         if !needs_drop::<T>() {
@@ -109,7 +111,8 @@ pub(in crate::arena) unsafe trait Bumps: Sized {
                 None => cold(|| self.slowly(|bump| Ok(own(bump, bump.alloc_slowly(layout)?)))),
             },
         )?;
-        // SAFETY: as in `alloc`. The reference covers the value alone, not the finaliser.
+        // SAFETY: the memory is fresh, has the layout of `Owned<T>`, and is nobody else's while `self` is borrowed. The
+        // reference covers the value alone, not the finaliser.
         unsafe {
             let memory = &raw mut (*owned.as_ptr()).value;
             memory.write(value);
@@ -133,7 +136,7 @@ pub(in crate::arena) unsafe trait Bumps: Sized {
         self.copy_slice(text.as_bytes()).map(|bytes| unsafe { str::from_utf8_unchecked_mut(bytes) })
     }
 
-    /// The items' destructors never run.
+    /// Builds a slice from `make(0)` to `make(len - 1)`. The items' destructors never run.
     #[inline]
     fn build_slice<T>(&self, len: usize, mut make: impl FnMut(usize) -> T) -> Result<&mut [T]> {
         let first = self.alloc_layout(self.array::<T>(len)?)?.cast::<T>().as_ptr();
@@ -142,7 +145,7 @@ pub(in crate::arena) unsafe trait Bumps: Sized {
             // SAFETY: the memory has space for `len` items, whatever else `make` has allocated.
             unsafe { first.add(index).write(item) };
         }
-        // SAFETY: all are initialised, and the memory is nobody else's while `self` is borrowed.
+        // SAFETY: all `len` items are initialised, and the memory is nobody else's while `self` is borrowed.
         Ok(unsafe { core::slice::from_raw_parts_mut(first, len) })
     }
 
@@ -166,7 +169,7 @@ pub(super) fn cold<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-// SAFETY: a bump is not `Sync`. Its owner lends it only for as long as it does not go back.
+// SAFETY: a bump is not `Sync`, so no other thread can use it. Its owner does not rewind it while it is borrowed.
 unsafe impl Bumps for Bump {
     #[inline(always)]
     fn quickly<R>(&self, work: impl FnOnce(&Bump) -> Option<R>) -> Option<R> {

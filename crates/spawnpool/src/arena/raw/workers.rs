@@ -1,11 +1,12 @@
 //! The threads of a `SyncArena`.
 //!
-//! A *worker* is a set of [`Scopes`] that whoever holds its claim may use with no atomic. A thread claims one for a
-//! scope, until that ends. It claims another for the values that it makes outside scopes, and keeps that in its
-//! *seat* until the frame ends. An unclaimed worker has a little space, which anyone may recall.
+//! A *worker* is a set of [`Scopes`] with a lock, its *claim*. Whoever holds the claim may use the worker with no
+//! further synchronisation. A thread claims one worker for each scope, until that scope ends. It claims another for the
+//! values that it makes outside scopes, and keeps that one until the frame ends in its *seat*: its own entry in a
+//! table. An unclaimed worker keeps a little space, which any thread may recall.
 //!
-//! A fiber can change threads in any code of the user's. So a seat is read anew for each call, and a slow path, which
-//! may call the user's source, first takes the worker out of it.
+//! A fiber can change threads in any code of the user's. So each call reads its seat anew, and a slow path, which may
+//! call the user's source, first takes the worker out of the seat.
 
 #![allow(unsafe_code)]
 
@@ -22,36 +23,39 @@ use crate::error::{Cause, Result};
 use crate::raw::{Guard, try_box};
 use crate::sys::sync::{Lock, OncePointer};
 
-/// One for each `thread::seat`. Seat 0 is for the threads that have none, and stays empty.
+/// The number of seats: one for each value of `thread::seat`. Seat 0 stands for the threads that have none, and stays
+/// empty.
 const SEATS: usize = 1 << u8::BITS;
 
-/// On lines of memory that no other touches.
+/// The alignment keeps each worker on cache lines of its own.
 #[repr(C, align(128))]
 pub(super) struct Worker {
     pub(super) scopes: Scopes,
     claim: Lock,
-    /// If it has values outside scopes, how many frames have ended since it got the first.
+    /// How many frames have ended since the worker got its first value outside a scope. `None` if it has no such value.
     age: Cell<Option<usize>>,
-    /// The seat that it is in, or 0.
+    /// The seat that the worker is in, or 0.
     seat: Cell<u8>,
     next: OncePointer<Worker>,
 }
 
 type Seats = [Cell<Option<NonNull<Worker>>>; SEATS];
 
-/// Each seat belongs to its thread, and to whoever ends a frame.
+/// All workers of one arena. Only a seat's own thread uses it, except at the end of a frame, when no other call runs.
 #[repr(C)]
 pub(in crate::arena) struct Workers {
     seated: Seats,
-    /// The workers that each thread last claimed, whose space is likely to be in its cache.
+    /// For each seat, the worker that its thread last claimed for values outside scopes. `last_in_scope` has the one
+    /// that it last claimed for a scope. The thread tries that worker first, since its space is likely to be in the
+    /// cache.
     last_seated: Seats,
     last_in_scope: Seats,
     first: OncePointer<Worker>,
-    /// From `Registered::as_raw`.
+    /// The arena, as `Registered::as_raw` gives it.
     arena: Cell<NonNull<()>>,
 }
 
-/// The calling thread's, or 0 if it has none yet.
+/// The calling thread's seat, or 0 if it has none yet.
 #[inline(always)]
 fn current_seat() -> usize {
     #[cfg(feature = "std")]
@@ -81,13 +85,13 @@ impl Worker {
         drop(unsafe { self.claim.assume_held() });
     }
 
-    /// Claims it unless it holds values outside scopes.
+    /// Claims the worker, unless it is claimed already or holds values outside scopes.
     #[inline(always)]
     fn try_claim_empty(&self) -> bool {
         self.try_claim() && {
             let is_empty = self.age.get().is_none();
             if !is_empty {
-                // SAFETY: we have just claimed it.
+                // SAFETY: `try_claim` has just given us the worker's claim.
                 unsafe { self.release() };
             }
             is_empty
@@ -95,7 +99,8 @@ impl Worker {
     }
 
     /// # Safety
-    /// It came from `claim_for_scope`, its scopes are closed, and neither it nor any of its values is used again.
+    /// The worker came from `claim_for_scope`, and the scopes within it are closed. The caller uses neither the worker
+    /// nor any of its values again.
     #[inline(always)]
     pub(super) unsafe fn end_scope(&self) {
         // SAFETY: the claim is the caller's, and is released once, even if a destructor panics.
@@ -106,7 +111,7 @@ impl Worker {
 }
 
 impl Workers {
-    /// `None` if the heap is full. `settle` must follow before they are used.
+    /// Gives `None` if the heap is full. `settle` must follow before the workers are used.
     pub(super) fn new() -> Option<Box<Self>> {
         let empty = || [const { Cell::new(None) }; SEATS];
         let (first, arena) = (OncePointer::new(), Cell::new(NonNull::dangling()));
@@ -130,7 +135,7 @@ impl Workers {
     }
 
     pub(super) fn arena(&self) -> &RawArena {
-        // SAFETY: it owns these workers.
+        // SAFETY: the arena that `settle` was given owns these workers, so it is alive while they are.
         unsafe { Registered::borrow_raw(self.arena.get()) }
     }
 
@@ -146,7 +151,8 @@ impl Workers {
         })
     }
 
-    /// A worker for which `try_claim` has succeeded, or else a new one. It becomes this thread's entry of `last`.
+    /// Claims a worker with `try_claim`, or else adds a new one. The search starts with this thread's entry of `last`,
+    /// and leaves the result there.
     #[inline(always)]
     fn claim(&self, last: &Seats, try_claim: fn(&Worker) -> bool) -> Result<&Worker> {
         match self.worker(last[current_seat()].get()) {
@@ -167,7 +173,7 @@ impl Workers {
         Ok(worker)
     }
 
-    /// It is claimed.
+    /// Makes a new worker and appends it to the list. The caller gets its claim.
     fn add_worker(&self) -> Result<&Worker> {
         let (scopes, claim, next) = (Scopes::new(), Lock::new(), OncePointer::new());
         let worker = Worker { scopes, claim, age: Cell::new(None), seat: Cell::new(0), next };
@@ -189,7 +195,7 @@ impl Workers {
         Ok(worker)
     }
 
-    /// A worker with no values, which is the caller's until `Worker::end_scope`.
+    /// Claims a worker that has no values. The worker is the caller's until `Worker::end_scope`.
     #[inline(always)]
     pub(super) fn claim_for_scope(&self) -> Result<&Worker> {
         self.claim(&self.last_in_scope, Worker::try_claim_empty)
@@ -198,7 +204,7 @@ impl Workers {
     pub(super) fn recall_from_idle(&self, margin: usize) {
         for worker in self.all().filter(|worker| worker.try_claim()) {
             worker.scopes.recall_own(margin);
-            // SAFETY: we have just claimed it.
+            // SAFETY: `try_claim` has just given us the worker's claim.
             unsafe { worker.release() };
         }
     }
@@ -210,7 +216,7 @@ impl Workers {
     /// No other call is under way, no scope is open, and none of those values is used again.
     pub(super) unsafe fn end_frame(&self, frames: usize) {
         self.arena().keep_peak();
-        // One that has values is claimed already, unless its thread had no seat for it.
+        // Claim every worker. One that has values is claimed already, unless its thread had no seat for it.
         for worker in self.all() {
             worker.try_claim();
             self.seated[usize::from(worker.seat.take())].set(None);
@@ -221,11 +227,11 @@ impl Workers {
         }
         let mut workers = self.all();
         let expire = |worker: &Worker| {
-            // A worker whose values stay is kept claimed, so that it gets no younger ones.
+            // A worker whose values stay is kept claimed, so that it gets no values of a later frame.
             if worker.age.get().is_none_or(|age| age >= frames) {
                 let _then = Guard::new((), |()| {
                     worker.scopes.earlier_peak.set(0);
-                    // SAFETY: we have all claims.
+                    // SAFETY: the loop above has left every worker claimed, and each is released only once.
                     unsafe { worker.release() };
                 });
                 if worker.age.take().is_some() {
@@ -242,14 +248,14 @@ impl Drop for Workers {
     fn drop(&mut self) {
         let mut next = self.first.get();
         while let Some(worker) = next {
-            // SAFETY: it came from a box, and nothing else leads to it any more.
+            // SAFETY: `add_worker` leaked the worker from a box, and nothing uses it after this drop.
             next = unsafe { Box::from_raw(worker.as_ptr()) }.next.get();
         }
     }
 }
 
 // SAFETY: a seated worker is its thread's alone, and is taken out of its seat for any call that may run the user's
-// code. It keeps its values until a frame ends, which needs the arena to itself.
+// code. The worker keeps its values until a frame ends, and ending a frame borrows the arena mutably.
 unsafe impl Bumps for Workers {
     #[inline(always)]
     fn quickly<R>(&self, work: impl FnOnce(&Bump) -> Option<R>) -> Option<R> {
@@ -274,7 +280,7 @@ unsafe impl Bumps for Workers {
                 worker.seat.set(seat as u8);
                 self.seated[seat].set(Some(worker.into()));
             }
-            // SAFETY: we have its claim, and it is in no seat.
+            // SAFETY: we hold the worker's claim, and the worker is in no seat.
             _ => unsafe { worker.release() },
         }
         result

@@ -18,14 +18,15 @@ use crate::raw::set_bits;
 use crate::sys::invariant;
 
 const FIRST_BLOCK_BYTES: usize = 256;
-/// Up to this, the first block is a whole piece. A piece in several blocks is slow, and its table of origins takes about
-/// as much as is saved.
+/// If a whole piece of slots fits in this many bytes, the first block has at least a piece. A piece that is in several
+/// blocks is slow to look up, and needs a table of origins that takes about as much as smaller blocks save.
 const FIRST_PIECE_BYTES: usize = 1024;
 const MAX_BLOCK_BYTES: usize = 64 * 1024;
-/// A copy or a load leaves no shorter gap between two blocks. One more block would cost about as much.
+/// A copy or a load joins two blocks if the unused slots between them take no more than this. One more block would cost
+/// about as much.
 const LEAST_GAP_BYTES: usize = 1024;
 
-/// The first slot of each group that has some of these slots, and its mask of them.
+/// For each group that overlaps `slots`, gives the group's first slot and the mask of the overlap.
 pub(super) fn masks(slots: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     (slots.start / GROUP_SLOTS..slots.end.div_ceil(GROUP_SLOTS)).map(move |at| {
         let first = at * GROUP_SLOTS;
@@ -35,7 +36,8 @@ pub(super) fn masks(slots: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     })
 }
 
-/// Each piece that has some of these slots of a group, and its mask of all its slots.
+/// For each piece that overlaps the mask `slots`, gives the piece's position in its group and the mask of the whole
+/// piece.
 fn pieces(slots: u64) -> impl Iterator<Item = (usize, u64)> {
     let all = (0..GROUP_PIECES).map(|piece| (piece, 0xFF << (piece * PIECE_SLOTS)));
     all.filter(move |(_, whole)| whole & slots != 0)
@@ -43,18 +45,19 @@ fn pieces(slots: u64) -> impl Iterator<Item = (usize, u64)> {
 
 /// The slots that a copy or a load has a use for.
 pub(super) struct NeededSlots<'a> {
-    /// The mask for the group that starts at this slot.
+    /// Given a group's first slot, gives the mask of the needed slots in that group.
     pub(super) in_group: &'a dyn Fn(usize) -> u64,
-    /// No memory is wanted from here on.
+    /// No slot from this index on is to get memory.
     pub(super) end: usize,
 }
 
 impl NeededSlots<'_> {
-    /// Ranges that cover them, with more than `gap` other slots between any two.
+    /// Ranges that cover the needed slots, with more than `gap` other slots between any two ranges.
     fn runs(&self, gap: usize) -> impl Iterator<Item = Range<usize>> {
         let neighbours = masks(0..self.end).flat_map(move |(first, _)| {
             let slots = (self.in_group)(first);
-            // Each slot also covers the gap after it, which joins it to the next within the group.
+            // Each set bit is smeared over the `gap` bits above it, so that nearby slots of the group form one run of
+            // ones.
             let (mut covered, mut width) = (slots, 1);
             while width <= gap.min(GROUP_SLOTS - 1) {
                 covered |= covered << width.min(gap + 1 - width);
@@ -93,12 +96,13 @@ impl Slots {
         (FIRST_BLOCK_BYTES / size).next_power_of_two().max(least)
     }
 
-    /// The most slots that a block has, unless more were reserved: whole groups or pieces, if one fits.
+    /// The most slots in a block that growth adds; `reserve` may add a larger one. The number is rounded down to whole
+    /// groups, or else to whole pieces, if at least one fits.
     fn most_in_a_block(&self) -> usize {
         aligned_len(0, (MAX_BLOCK_BYTES / self.slot.size().max(1)).max(1))
     }
 
-    /// The slots of this one's group that have retired, or are detached from their last generation.
+    /// The mask of the slots in the group of `index` that have retired, or are detached in their last generation.
     pub(super) fn retired_around(&self, index: usize) -> u64 {
         let slots = self.tables.generations(index).iter().zip(0..).take_while(|_| self.has_retired);
         slots.fold(0, |mask, (&generation, slot)| mask | u64::from(generation == RETIRED) << slot)
@@ -109,14 +113,16 @@ impl Slots {
             return self.usable;
         }
         self.settle();
-        // It fills a hole that a trim has left before it uses the vacant slots above that, unless they are recent.
+        // A pool that grows gives memory to a hole that a trim has left before it uses the vacant slots above the hole.
+        // So those slots do not count, unless they are recent.
         let vacant = |(first, mask): (usize, u64)| self.tables.group(first).vacant() & mask;
         let above = masks(self.first_hole..self.backed_end).map(vacant).map(u64::count_ones);
         let recent = self.recent().iter().filter(|&&index| index as usize > self.first_hole);
         self.usable + recent.count() - above.sum::<u32>() as usize
     }
 
-    /// It counts no refusal.
+    /// Gives memory to the lowest hole, by growth or from the fallback as the policy allows. The caller counts a
+    /// refusal.
     #[cold]
     pub(super) fn back_first_hole(&mut self) -> Result<()> {
         let (size, policy, first) = (self.slot.size(), self.rules.policy, self.first_hole);
@@ -144,7 +150,7 @@ impl Slots {
         self.counts.account.refuse(error)
     }
 
-    /// Up to `most` slots from `first` on, as far as none has memory.
+    /// The slots from `first` up to the next one that has memory, but no more than `most` of them.
     fn hole(&self, first: usize, most: usize) -> Range<usize> {
         let end = first.saturating_add(most);
         let next_backed = masks(first.min(self.backed_end)..end.min(self.backed_end))
@@ -158,7 +164,7 @@ impl Slots {
         self.tables.find_from(from, |group| !group.backed).unwrap_or(self.tables.slots().max(from))
     }
 
-    /// The same for one that has not retired either.
+    /// The first slot from this one on that has no memory and has not retired.
     pub(super) fn next_hole(&self, from: usize) -> usize {
         let mut hole = self.next_unbacked(from);
         while self.generation(hole) == RETIRED {
@@ -175,7 +181,7 @@ impl Slots {
         Ok(())
     }
 
-    /// Gives memory to those of the span's slots that have none. It counts no refusal.
+    /// Gives memory to those of the span's slots that have none. The caller counts a refusal.
     pub(super) fn back(&mut self, span: SlotRange) -> Result<()> {
         let mut first = span.first;
         loop {
@@ -201,8 +207,8 @@ impl Slots {
         (slots as usize).saturating_mul(self.slot.size())
     }
 
-    /// Gives memory to these slots, which the tables cover. If there is enough, it also fills short gaps and rounds
-    /// up, though by less than growth would have. It counts no refusal.
+    /// Gives memory to the needed slots, which the tables must cover. If memory allows, the blocks also fill short gaps
+    /// and are rounded up, though by less than growth would round them. The caller counts a refusal.
     pub(super) fn back_needed(&mut self, needed: &NeededSlots<'_>) -> Result<()> {
         let (gap, most) = (LEAST_GAP_BYTES / self.slot.size().max(1), self.most_in_a_block());
         let unit = self.first_block_slots();
@@ -242,7 +248,7 @@ impl Slots {
         })
     }
 
-    /// None of the slots may have memory yet.
+    /// Allocates one block for the slots of `span`, none of which may have memory yet.
     pub(super) fn add_block(&mut self, span: SlotRange) -> Result<()> {
         assert!(
             span.len > 0
@@ -256,7 +262,8 @@ impl Slots {
         }
         let memory = account.alloc(layout, layout.size())?;
         let origin = memory.as_ptr().wrapping_sub(span.first.wrapping_mul(size));
-        // An origin that happens to be null cannot stand for a piece or a group either.
+        // Slots that are *apart* each get an origin of their own. An overflow needs that, and so does a block whose
+        // origin happens to be null, since null in a piece or a group means that it has no shared origin.
         let is_apart = span.is_overflow || origin.is_null();
         let prepared = self.extend_tables(span.end(), true).and_then(|()| {
             masks(span.slots()).try_for_each(|(first, mask)| self.make_way(first, mask, is_apart))
@@ -285,7 +292,7 @@ impl Slots {
         Ok(())
     }
 
-    /// Gives a group an origin for each slot, if it needs that before these slots can get memory.
+    /// Allocates the group's table with an origin for each slot, if `set_origin` will need one for these slots.
     fn make_way(&mut self, first: usize, slots: u64, is_apart: bool) -> Result<()> {
         let group = self.tables.group(first);
         let splits = || group.backed != 0 && pieces(slots).any(|(_, all)| group.backed & all != 0);
@@ -302,7 +309,7 @@ impl Slots {
         Ok(())
     }
 
-    /// For slots that are about to get memory, after `make_way`.
+    /// Records `origin` for these slots of a group, which are about to get memory. `make_way` must come first.
     fn set_origin(&mut self, first: usize, slots: u64, origin: *mut u8, is_apart: bool) {
         let group = self.tables.group_mut(first);
         let (backed, slot_origins) = (group.backed, group.slot_origins);
@@ -340,7 +347,7 @@ impl Slots {
     /// Takes a slot out of use, if it has retired or is an overflow.
     ///
     /// # Safety
-    /// It has just been vacated, and is not recent.
+    /// The slot has just been vacated, and is not recent.
     #[cold]
     pub(super) unsafe fn withdraw(&mut self, index: usize) {
         if self.generation(index) == RETIRED {
@@ -354,7 +361,7 @@ impl Slots {
     }
 
     /// # Safety
-    /// It is a block, and none of its slots is in use or recent.
+    /// `span` is exactly one block, and none of its slots is in use or recent.
     unsafe fn free_block(&mut self, span: SlotRange) {
         let size = self.slot.size();
         // SAFETY: a block's slots are in the tables, and have memory.
@@ -375,7 +382,7 @@ impl Slots {
         if span.first < self.first_hole {
             self.first_hole = self.first_hole.min(self.next_hole(span.first));
         }
-        // SAFETY: `add_block` allocated it with this layout. Its slots are vacant, and so poisoned.
+        // SAFETY: `add_block` allocated the block with this layout. Its slots are vacant, and so poisoned.
         unsafe {
             let (memory, bytes) = (NonNull::new_unchecked(memory), span.len * size);
             poison::check_unwritten(memory, bytes, &self.counts.account);
@@ -396,14 +403,14 @@ impl Slots {
         }
     }
 
-    /// Frees each block that has no slot in use and `is_unwanted`.
+    /// Frees each block that has no slot in use, and for which `is_unwanted` returns true.
     pub(super) fn free_empty_blocks(&mut self, is_unwanted: impl Fn(SlotRange) -> bool) {
         self.forget_recent();
         let (mut next, mut end) = (self.block_from(0), 0);
         while let Some(span) = next {
             let is_unused = |(first, mask)| self.tables.group(first).in_use() & mask == 0;
             if is_unwanted(span) && masks(span.slots()).all(is_unused) {
-                // SAFETY: it is an empty block, and no slot is recent.
+                // SAFETY: `span` is a block with no slot in use, and `forget_recent` has left no slot recent.
                 unsafe { self.free_block(span) };
             } else {
                 end = span.end();
@@ -424,8 +431,8 @@ impl Slots {
     }
 }
 
-/// Shortens a block so that it ends with a group, or else with a piece, if it is as long as one. Walks and lookups
-/// are fastest where those are in one block.
+/// Shortens a block of `len` slots to end on the boundary of a group, or of a piece if it is shorter than a group.
+/// Walks and lookups are fastest where each group and piece is in one block.
 fn aligned_len(first: usize, len: usize) -> usize {
     let unit = [GROUP_SLOTS, PIECE_SLOTS].into_iter().find(|&unit| len >= unit).unwrap_or(1);
     len - (first % unit + len % unit) % unit

@@ -1,4 +1,4 @@
-//! Makes one pool go on exactly as another.
+//! Copies one pool into another, which then behaves exactly as the source does, down to the handles that it gives.
 
 #![allow(unsafe_code)]
 
@@ -14,19 +14,21 @@ use crate::error::Result;
 use crate::raw::{Guard, set_bits};
 
 impl Slots {
-    /// Whether it has memory for each slot that `theirs` has in use or recent. Its tables are as large.
+    /// Whether this pool has memory for each slot that is in use or recent in `theirs`. This pool's tables must cover
+    /// those of `theirs`.
     fn has_memory_for(&self, theirs: &Self) -> bool {
         let has = |index, slots: u64| slots & !self.tables.group(index).backed == 0;
         theirs.tables.group_starts().all(|first| has(first, theirs.tables.group(first).in_use()))
             && theirs.recent().iter().all(|&index| has(index as usize, bit_of(index as usize)))
     }
 
-    /// Derives all else from the generations and the masks of live and detached slots, which have been written by
-    /// hand. Each object counts as new, and each that there was as freed. Returns false if a recent slot is not vacant.
+    /// Rebuilds the rest of the pool's state, after a copy or a load has written the generations and the live and
+    /// detached masks directly. In the stats, every object counts as new, and every earlier one as freed. Returns false
+    /// if a slot in `recent` cannot be made recent.
     ///
     /// # Safety
-    /// The masks agree with the generations. Each live slot has memory and an object, and each detached one has
-    /// memory. Each other's memory is poisoned.
+    /// The masks agree with the generations. Each live slot has memory and an object, and each detached one has memory.
+    /// The memory of every other slot is poisoned.
     pub(super) unsafe fn recount(&mut self, recent: &[u32]) -> bool {
         self.forget_recent();
         let (mut in_use, mut detached, mut vacant, mut has_vacant_overflow) = (0, 0, 0, false);
@@ -61,7 +63,8 @@ impl Slots {
 }
 
 impl<T: Clone> RawObjects<T> {
-    /// If memory is refused or a clone panics, this pool is left sound, with some objects of either.
+    /// Makes this pool a copy of `source`. If memory is refused or a clone panics, this pool is left valid, with some
+    /// of its old objects and some of the new.
     pub(in crate::object_pool) fn copy_from(&mut self, source: &Self) -> Result<()> {
         let theirs = &source.slots;
         theirs.settle();
@@ -85,7 +88,8 @@ impl<T: Clone> RawObjects<T> {
         Ok(())
     }
 
-    /// An object that the source has too goes on counting for the call that inserted it.
+    /// Tells the recorder that the objects which `source` lacks have ended. An object that both pools have is still
+    /// attributed to the call that inserted it.
     #[cold]
     fn note_replaced(&self, source: &Self) {
         for (_, object) in self.iter().filter(|&(handle, _)| source.get(handle).is_none()) {
@@ -94,13 +98,15 @@ impl<T: Clone> RawObjects<T> {
         }
     }
 
-    /// Gives memory to each slot that needs it, and drops what cannot simply be overwritten. It counts no refusal.
+    /// Gives memory to each slot that needs it, and drops what cannot simply be overwritten. The caller counts a
+    /// refusal.
     fn back_like(&mut self, theirs: &Slots) -> Result<()> {
-        // No further, or two pools that are copied back and forth would outgrow each other for ever.
+        // The tables get no spare capacity. Otherwise two pools that are copied back and forth could outgrow each other
+        // for ever.
         self.slots.extend_tables(theirs.tables.slots(), false)?;
         let reserved = |slots| Slots::blocks(slots).filter(|span| !span.is_overflow);
         if !theirs.rules.policy.grows {
-            // Where such a pool has memory decides when it is full, so the blocks must be the same.
+            // In a pool that does not grow, the blocks decide when it is full, so the copy must have the same blocks.
             if !reserved(&self.slots).eq(reserved(theirs)) {
                 self.clear();
                 self.slots.free_empty_blocks(|_| true);
@@ -124,7 +130,8 @@ impl<T: Clone> RawObjects<T> {
         Ok(())
     }
 
-    /// Only if memory is refused, and it would help, does this pool first give up blocks that the copy has no use for.
+    /// Gives memory to each slot that is in use or recent in `theirs`. If memory is refused, this pool frees the blocks
+    /// that the copy has no use for and tries again, but only if that would help.
     #[cold]
     fn back_slots_in_use(&mut self, theirs: &Slots) -> Result<()> {
         let in_group = |first: usize| {
@@ -146,7 +153,8 @@ impl<T: Clone> RawObjects<T> {
         self.slots.back_needed(needed)
     }
 
-    /// Frees the detached slots and, if it `must_drop`, those that have no object in `theirs`.
+    /// Frees the detached slots. If `must_drop` is set or the checks are on, also drops each object whose slot has none
+    /// in `theirs`.
     fn make_way_for(&mut self, theirs: &Slots, must_drop: bool) {
         self.slots.release_detached();
         if must_drop || checks::ARE_ON {
@@ -168,8 +176,9 @@ impl<T: Clone> RawObjects<T> {
         };
         let is_plain = !needs_drop::<T>() && !checks::ARE_ON;
         let object = |origin: *mut u8, slot| origin.cast::<T>().wrapping_add(first + slot);
-        // SAFETY: both tables cover the group. A slot that is live there has an object there and memory here. Ours has
-        // an object if it is live, which may be overwritten if the type is plain.
+        // SAFETY: both pools' tables cover the group. A slot that is live in `source` has an object there, and
+        // `back_like` gave it memory here. Our slot has an object if it is live, and that is overwritten without a drop
+        // only if `T` has no destructor.
         unsafe {
             let segment = tables.covering(first);
             let (ours, theirs) = (&mut *segment.group(first), &*their_segment.group(first));

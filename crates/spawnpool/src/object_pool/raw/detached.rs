@@ -22,8 +22,8 @@ impl Slots {
         self.detached += 1;
     }
 
-    /// Makes the slot live again, if it is detached from this generation. The caller fills or vacates it before
-    /// anyone else looks.
+    /// Makes the slot live again, if it is detached for the handle with this generation. The caller fills or vacates
+    /// the slot before anyone else looks.
     #[inline]
     pub(super) fn reattach(
         &mut self,
@@ -46,11 +46,11 @@ impl Slots {
         }
     }
 
-    /// Vacates the slot, if it is detached from this generation.
+    /// Vacates the slot, if it is detached for the handle with this generation. Returns whether it was.
     #[inline(never)]
     pub(super) fn release(&mut self, index: u32, generation: u32) -> bool {
         let slot = self.reattach(index, generation, self.slot.size());
-        // SAFETY: it has just become live, and holds no object.
+        // SAFETY: `reattach` has just made the slot live, and it holds no object.
         slot.map(|slot| unsafe { self.vacate(slot) }).is_some()
     }
 

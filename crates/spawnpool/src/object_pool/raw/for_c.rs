@@ -14,23 +14,23 @@ use crate::object_pool::handle::Handle;
 use crate::plan::Planned;
 use crate::stats::{OwnerKind, Stats};
 
-/// `spawnpool/handle_paths.h` has this layout.
+/// A stretch, and the index from which to look for the next one. `spawnpool/handle_paths.h` has this layout.
 #[repr(C)]
 pub struct NextStretch(Stretch, usize);
 
-/// It starts with its tables, which `spawnpool/handle_paths.h` reads. A handle is a [`Handle`]'s bits. Dropping it
-/// frees the objects' memory.
+/// An object pool for C. The struct starts with its tables, which `spawnpool/handle_paths.h` reads. A handle here is
+/// the bits of a [`Handle`]. Dropping the pool frees the objects' memory.
 #[repr(transparent)]
 pub struct UntypedObjects(Slots);
 
 impl UntypedObjects {
-    /// The layout's size is a multiple of its alignment.
+    /// Makes a pool for objects of this layout, whose size must be a multiple of its alignment.
     pub fn new(object: Layout, config: Config) -> Result<Self> {
-        // A plan from a release whose C handles were in a pool of one class has them as that.
+        // An older plan file may list this pool as a `Pool` of one class, so that kind of entry is accepted too.
         let planned =
             config.planned(OwnerKind::ObjectPool).or_else(|| config.planned(OwnerKind::Pool));
         let mut slots = Slots::new(object, false, config)?;
-        // All of a C buffer is for the objects.
+        // A C caller's buffer is all for the objects, so the tables go on the heap.
         slots.has_tables_on_heap = true;
         slots.reserve(match planned {
             Some(Planned::Objects(count)) => count,
@@ -53,7 +53,7 @@ impl UntypedObjects {
         self.0.find(handle as u32, generation, self.0.slot.size())
     }
 
-    /// `None` if the handle is stale, here and below.
+    /// Gives the object's memory. Like `remove` and `detach`, this gives `None` if the handle is stale.
     #[inline(always)]
     pub fn get(&self, handle: u64) -> Option<NonNull<u8>> {
         Some(self.find(handle)?.address)
@@ -87,11 +87,11 @@ impl UntypedObjects {
         unsafe { self.0.vacate_live() };
     }
 
-    /// The first stretch with a live slot from this index on, without the slots before that, and where the next may
-    /// start. At the end it has no slot, and a walk from there finds none.
+    /// Gives the first stretch of live slots from `index` on, and the index at which to go on. At the end of the pool
+    /// the stretch is empty, and so is that of any call that goes on from there.
     #[inline(always)]
     pub fn stretch_from(&self, index: usize) -> NextStretch {
-        // Most calls go on to the next group, and this keeps them short.
+        // Most calls start at a group that is in one block, and need no search.
         if self.0.is_settled() && index.is_multiple_of(GROUP_SLOTS) && index < self.0.backed_end {
             let whole = self.0.tables.whole_stretch(index, self.0.slot.size());
             if let Some(stretch) = whole.filter(|stretch| stretch.slots != 0) {

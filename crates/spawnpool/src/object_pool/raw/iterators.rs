@@ -14,7 +14,8 @@ use super::tables::{GROUP_SLOTS, Tables};
 use super::walk::{Stretch, StretchSlot, Stretches, Walk};
 use crate::object_pool::handle::Handle;
 
-/// A walk that gives an `R`, which is `&'a V` or `&'a mut V`, for each live slot of `from`. That is borrowed alike.
+/// A walk that gives an `R`, which is `&'a V` or `&'a mut V`, for each live slot of `from`. `from` is borrowed as `R`
+/// is: shared or mutably, for `'a`.
 #[derive(Clone)]
 pub(in crate::object_pool) struct Borrowing<S, R> {
     walk: Walk,
@@ -22,9 +23,10 @@ pub(in crate::object_pool) struct Borrowing<S, R> {
     gives: PhantomData<R>,
 }
 
-// SAFETY: beside the values that it gives, it reads only masks and generations, which nobody changes meanwhile.
+// SAFETY: the values that the walk gives are `Send`. Beside them it reads only the tables or the groups, which nobody
+// changes while they are borrowed.
 unsafe impl<S, R: Send> Send for Borrowing<S, R> {}
-// SAFETY: a shared reference can do no more than clone it, which needs `R` to be a shared reference too.
+// SAFETY: a shared reference can at most clone the walk. That needs `R: Clone`, so `R` is then a `&V` with `V: Sync`.
 unsafe impl<S, R: Sync> Sync for Borrowing<S, R> {}
 
 impl<'a, R> Borrowing<&'a Tables, R> {
@@ -35,7 +37,7 @@ impl<'a, R> Borrowing<&'a Tables, R> {
         Self { walk: slots.walk(), from: &slots.tables, gives: PhantomData }
     }
 
-    /// Gives away the later half of its groups. It has not begun.
+    /// Splits off the later half of the walk's groups, if it has several. The walk must not have begun.
     #[cfg(feature = "rayon")]
     pub(in crate::object_pool) fn split(mut self) -> (Self, Option<Self>) {
         let Range { start, end } = self.walk.rest;
@@ -58,7 +60,7 @@ pub(super) unsafe fn handle_of<T>(slot: StretchSlot) -> Handle<T> {
     Handle::new(slot.index as u32, generation)
 }
 
-/// A map's groups, which a walk may change the values of if `IS_MUT`.
+/// A map's groups, as a source of stretches. A walk may change their values if `IS_MUT`.
 struct MapGroups<'a, V, const IS_MUT: bool> {
     groups: NonNull<MapGroup<V>>,
     indexed: usize,
@@ -100,7 +102,7 @@ impl<'a, V, const IS_MUT: bool> MapGroups<'a, V, IS_MUT> {
     }
 }
 
-/// The range is of positions among the groups.
+/// Here `rest` is a range of positions in the map's list of groups.
 impl<V, const IS_MUT: bool> Stretches for MapGroups<'_, V, IS_MUT> {
     #[inline(always)]
     fn take_first(self, rest: &mut Range<usize>, _size: usize) -> Stretch {
@@ -115,7 +117,8 @@ impl<V, const IS_MUT: bool> Stretches for MapGroups<'_, V, IS_MUT> {
     }
 }
 
-/// Defines a public iterator over a `Borrowing`, whose slots have this size and give this item.
+/// Defines a public iterator over a `Borrowing`. `$Slot` is the type that a slot holds, and `$item` turns a slot into
+/// the iterator's item.
 macro_rules! define_iterator {
     (
         $(#[$doc:meta])* $Name:ident<$($T:ident),*>, $From:ty, $Reference:ty, $Slot:ty,
@@ -232,7 +235,7 @@ macro_rules! of_a_pool {
                 Self { rest: unsafe { Borrowing::new(slots) }, remaining: slots.len(), of: PhantomData }
             }
 
-            /// The objects that it has not given, as slices of neighbours.
+            /// The remaining objects, as slices of neighbours.
             #[inline(always)]
             pub(in crate::object_pool) fn slices(
                 self,
@@ -241,13 +244,14 @@ macro_rules! of_a_pool {
                 core::iter::from_fn(move || {
                     let rest = &mut rest;
                     let (first, len) = rest.walk.next_neighbours(rest.from, size_of::<T>())?;
-                    // SAFETY: these slots are live and in one block, come up once, and are borrowed alike.
+                    // SAFETY: these slots are live, adjacent and in one block. The walk gives each once, and the pool
+                    // is borrowed as the slice is.
                     Some(unsafe { core::slice::$slice(first.address.cast(), len) })
                 })
                 .fuse()
             }
 
-            /// For splitting, before it has begun.
+            /// Gives the inner walk, for rayon to split. The iterator must not have begun.
             #[cfg(feature = "rayon")]
             pub(in crate::object_pool) fn into_part(self) -> Borrowing<&'a Tables, &'a $($mutability)? T> {
                 self.rest

@@ -1,4 +1,4 @@
-//! Makes a new pool go on exactly as one that was saved.
+//! Loads a save into a new pool, which then behaves exactly as the saved one would, down to the handles that it gives.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use crate::raw::{Guard, set_bits};
 /// Why a save was not loaded.
 pub(in crate::object_pool) enum LoadError {
     Refused(Error),
-    /// What is wrong, and at which slot.
+    /// The rule that the save breaks, and the slot at which it does.
     Damaged(&'static str, usize),
 }
 
@@ -24,19 +24,19 @@ fn require(holds: bool, rule: &'static str, slot: usize) -> Result<(), LoadError
     holds.then_some(()).ok_or(LoadError::Damaged(rule, slot))
 }
 
-/// A bit for each odd one among a group's generations.
+/// The live mask for a group's generations: a bit for each generation that is odd.
 fn live_among(generations: &[u32]) -> u64 {
     let mut whole = [0; GROUP_SLOTS];
     whole[..generations.len()].copy_from_slice(generations);
-    // In this form the compiler takes several at once.
+    // The compiler can vectorise the fold in this form.
     let odd =
         |half: &[u32]| (0..32).fold(0, |live, at| live | (half[at] & 1).wrapping_neg() & 1 << at);
     u64::from(odd(&whole[..32])) | u64::from(odd(&whole[32..])) << 32
 }
 
 impl<T> RawObjects<T> {
-    /// Fills a pool that is new. There is an object for each odd generation, and there are `blocks` unless the pool
-    /// grows. Nothing is trusted.
+    /// Fills a new pool from a save. `objects` has one object for each odd generation, and `blocks` is `None` for a
+    /// pool that grows. The save may be damaged, so every argument is checked.
     pub(in crate::object_pool) fn load(
         &mut self,
         generations: &[u32],
@@ -64,13 +64,14 @@ impl<T> RawObjects<T> {
                 self.slots.back_needed(&needed).map_err(LoadError::Refused)?;
             }
         }
-        // SAFETY: a group's generations and mask are written along with its objects.
+        // SAFETY: `load_group` writes a group's generations, live mask and objects together or not at all, so they
+        // agree wherever the load stops.
         let mut this = Guard::new(self, |pool| _ = unsafe { pool.slots.recount(&[]) });
         let mut objects = objects.into_iter();
         for (at, (saved, &live)) in generations.chunks(GROUP_SLOTS).zip(&live).enumerate() {
             this.load_group(at * GROUP_SLOTS, saved, live, &mut objects)?;
         }
-        // SAFETY: as above.
+        // SAFETY: `load_group` has written each group's generations, live mask and objects together.
         let are_vacant = unsafe { this.slots.recount(recent) };
         let wrong = recent.get(this.slots.recent().len()).map_or(0, |&index| index as usize);
         this.dismiss();
@@ -95,7 +96,8 @@ impl<T> RawObjects<T> {
         Ok(())
     }
 
-    /// The group is still empty, and `live` has the odd generations. If it fails, nothing has changed.
+    /// Loads the group at `first`, which is still empty. `live` is the mask of its odd generations. After an error,
+    /// nothing has changed.
     fn load_group(
         &mut self,
         first: usize,

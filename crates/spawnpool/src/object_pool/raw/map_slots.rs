@@ -1,8 +1,9 @@
 //! Values by their slots' indices, for a handle map. Memory follows the values, and not the highest index.
 //!
-//! The slots come in groups of 64, each of which is allocated at its first value. A group is at the position of its
-//! number, up to a reach that grows with the groups in use. The *far* ones, past that, follow in order and are
-//! searched for, so an index from a damaged handle costs one group.
+//! The slots come in groups of 64, each of which is allocated at its first value. A group's *number* is its first index
+//! divided by 64, and its *position* is its place in the list of groups. The two are equal up to a bound, the *reach*,
+//! which grows with the groups in use. The *far* groups, past the reach, follow in order and are found by binary
+//! search. So a huge index from a damaged handle costs only one group.
 
 #![allow(unsafe_code)]
 
@@ -73,11 +74,11 @@ impl<'a, V> MapSlotMut<'a, V> {
         self.slot.as_mut()
     }
 
-    /// It drops the value that was there.
+    /// Stores a value for this generation, and drops any value that the slot had.
     #[inline(always)]
     pub(in crate::object_pool) fn set(self, generation: NonZeroU32, value: V) -> &'a mut V {
         let was_empty = self.slot.is_none();
-        // This comes first, so that the compiler can build a large value in its place.
+        // The value is stored before the counts change, so that the compiler can build a large value in place.
         let stored = self.slot.insert(MapValue { value, generation });
         if was_empty {
             *self.live |= self.bit;
@@ -97,11 +98,11 @@ impl<'a, V> MapSlotMut<'a, V> {
 
 pub(in crate::object_pool) struct MapSlots<V> {
     groups: Vec<MapGroup<V>>,
-    /// The groups that are at the positions of their numbers.
+    /// How many groups, at the start of `groups`, have a position that equals their number.
     indexed: usize,
-    /// The numbers of the rest, which ascend.
+    /// The numbers of the far groups, which follow those in `groups`, in ascending order.
     far_numbers: Vec<u32>,
-    /// The groups that have memory.
+    /// How many groups have memory.
     allocated: usize,
     len: usize,
 }
@@ -122,7 +123,7 @@ impl<V> MapSlots<V> {
         (&self.groups, &self.far_numbers)
     }
 
-    /// The same, for changing values alone.
+    /// Like `parts`, but mutable. The caller may change the values, but must not fill or empty a slot.
     #[inline(always)]
     pub(super) fn parts_mut(&mut self) -> (&mut [MapGroup<V>], &[u32]) {
         (&mut self.groups, &self.far_numbers)
@@ -140,7 +141,7 @@ impl<V> MapSlots<V> {
         Some(self.indexed + self.far_numbers.binary_search(&(number as u32)).ok()?)
     }
 
-    /// The index of the first slot at this position.
+    /// The index of the first slot of the group at this position.
     #[inline]
     fn first_index(&self, position: usize) -> u32 {
         let far = self.far_numbers.get(position.wrapping_sub(self.indexed));
@@ -149,7 +150,7 @@ impl<V> MapSlots<V> {
 
     #[inline(always)]
     pub(in crate::object_pool) fn get(&self, index: u32) -> Option<&MapValue<V>> {
-        // SAFETY: there is a group at each position.
+        // SAFETY: `position` gives only positions that are within `groups`.
         let group = unsafe { self.groups.get_unchecked(self.position(index)?) };
         group.slots.as_ref()?[index as usize % GROUP_SLOTS].as_ref()
     }
@@ -162,7 +163,7 @@ impl<V> MapSlots<V> {
     #[inline(always)]
     fn group_mut(&mut self, index: u32) -> Option<&mut MapGroup<V>> {
         let position = self.position(index)?;
-        // SAFETY: there is a group at each position.
+        // SAFETY: `position` gives only positions that are within `groups`.
         Some(unsafe { self.groups.get_unchecked_mut(position) })
     }
 
@@ -176,8 +177,9 @@ impl<V> MapSlots<V> {
             let group =
                 self.group_mut(handle.index).filter(|_| !handles[..at].contains(&handle))?;
             let slots = group.slots.as_mut()?;
-            // SAFETY: a slot is borrowed alone, which leaves the pointers to its neighbours valid. One that was
-            // named before, in another generation, makes this return.
+            // SAFETY: only this one slot is borrowed, so the pointers to its neighbours stay valid. If an earlier
+            // handle named the same slot, this one has another generation, and we return `None` without using any
+            // pointer.
             let slot = unsafe {
                 &mut *(&raw mut **slots).cast::<MapSlot<V>>().add(handle.index() % GROUP_SLOTS)
             };
@@ -188,7 +190,7 @@ impl<V> MapSlots<V> {
         Some(values.map(|mut value| unsafe { value.as_mut() }))
     }
 
-    /// It gives the slot memory, if it has none.
+    /// The slot at `index`, whose group gets memory if it has none.
     #[inline(always)]
     pub(in crate::object_pool) fn slot_mut(&mut self, index: u32) -> MapSlotMut<'_, V> {
         let position = self.position_with_memory(index);
@@ -212,7 +214,7 @@ impl<V> MapSlots<V> {
         Some(value)
     }
 
-    /// That of this slot's group, which has memory afterwards.
+    /// Gives the position of this slot's group, after allocating the group if it has no memory.
     #[inline(always)]
     pub(in crate::object_pool) fn position_with_memory(&mut self, index: u32) -> usize {
         let number = index as usize / GROUP_SLOTS;
@@ -228,7 +230,7 @@ impl<V> MapSlots<V> {
     fn allocate(&mut self, index: u32) -> usize {
         let position = self.list(index);
         if self.groups[position].slots.is_none() {
-            // By way of a slice, since the array could be too large for the stack.
+            // The group is built as a boxed slice, since an array could be too large for the stack.
             let slots = Box::<[_]>::from_iter((0..GROUP_SLOTS).map(|_| None));
             self.groups[position].slots = Some(slots.try_into().ok().expect("it is a whole group"));
             self.allocated += 1;
@@ -265,7 +267,8 @@ impl<V> MapSlots<V> {
         self.position(index).expect("the group has just been listed")
     }
 
-    /// Takes out the lowest value, or the highest, at these positions. It narrows them as they are emptied.
+    /// Takes out the lowest value, or the highest, at these positions. `positions` shrinks as the groups at its ends
+    /// are emptied.
     #[inline(always)]
     pub(in crate::object_pool) fn take_next(
         &mut self,
@@ -305,7 +308,7 @@ impl<V> MapSlots<V> {
             let MapGroup { live, slots: Some(slots) } = &mut self.groups[position] else {
                 continue;
             };
-            // The mask and the count catch up once, also if `keep` or a destructor panics.
+            // The mask and the count are updated once for each group, even if `keep` or a destructor panics.
             let before = *live;
             let mut gone = Guard::new(0u64, |&mut gone| {
                 if gone != 0 {
@@ -333,7 +336,8 @@ impl<V> MapSlots<V> {
 }
 
 impl<V: Clone> MapSlots<V> {
-    /// It takes memory only for the groups that have a value. If a clone panics, it has some values of either.
+    /// Makes this map a copy of `source`, and allocates only the groups that have a value there. If a clone panics,
+    /// this map is left with some of its old values and some of the new.
     pub(in crate::object_pool) fn copy_from(&mut self, source: &Self) {
         for position in self.positions() {
             let theirs = source.position(self.first_index(position));

@@ -1,5 +1,6 @@
-//! The object pool's unsafe core: `objects`, `copy` and `load` on `slots`, whose memory is in `blocks` and `tables`.
-//! `walk` and `iterators` serve a handle map's `map_slots` too.
+//! The object pool's unsafe core. `objects`, `copy` and `load` put typed objects in the untyped `slots`. `blocks` gives
+//! the slots memory, and `tables` holds their generations and addresses. `walk` and `iterators` serve both the pool and
+//! a handle map, whose storage is `map_slots`.
 
 mod blocks;
 mod copy;

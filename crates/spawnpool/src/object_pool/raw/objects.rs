@@ -22,9 +22,9 @@ pub(in crate::object_pool) struct RawObjects<T> {
     owns: PhantomData<T>,
 }
 
-// SAFETY: it owns its objects as a `Vec` does, and its source and budget work from any thread.
+// SAFETY: the pool owns its objects as a `Vec` does, and its source and budget work from any thread.
 unsafe impl<T: Send> Send for RawObjects<T> {}
-// SAFETY: a shared reference changes nothing, and gives only `&T`.
+// SAFETY: a shared reference gives only `&T`. Its only writes are those of `Slots::settle`, which takes a lock.
 unsafe impl<T: Sync> Sync for RawObjects<T> {}
 
 impl<T> RawObjects<T> {
@@ -38,11 +38,12 @@ impl<T> RawObjects<T> {
         make: impl FnOnce(Handle<T>) -> T,
     ) -> Result<Handle<T>> {
         let slot = self.occupy()?;
-        // SAFETY: it has just been occupied.
+        // SAFETY: `occupy` has just given this slot, which is live and has no object yet.
         Ok(unsafe { self.fill(slot, make) })
     }
 
-    /// It leaves the error out of the fast path's result, which then stays in registers.
+    /// Like `insert_with`, but panics if refused. The fast path's result then has no error in it, and stays in
+    /// registers.
     #[inline(always)]
     #[track_caller]
     pub(in crate::object_pool) fn insert_or_panic(
@@ -50,7 +51,7 @@ impl<T> RawObjects<T> {
         make: impl FnOnce(Handle<T>) -> T,
     ) -> Handle<T> {
         let slot = or_panic(self.occupy());
-        // SAFETY: it has just been occupied.
+        // SAFETY: `occupy` has just given this slot, which is live and has no object yet.
         unsafe { self.fill(slot, make) }
     }
 
@@ -148,7 +149,7 @@ impl<T> RawObjects<T> {
     #[inline]
     pub(in crate::object_pool) fn insert_detached(&mut self) -> Result<Handle<T>> {
         let slot = self.slots.occupy(size_of::<T>())?;
-        // SAFETY: it has just been occupied.
+        // SAFETY: `occupy` has just given this slot, which is live and has no object yet.
         unsafe { self.slots.detach(slot) };
         Ok(slot.handle())
     }
@@ -189,7 +190,7 @@ impl<T> RawObjects<T> {
                 (),
                 #[inline(always)]
                 |(), slot| {
-                    // SAFETY: the slot holds a `T`, and the pool is borrowed mutably. One that is dropped is not
+                    // SAFETY: the slot holds a `T`, and the pool is borrowed mutably. An object that is dropped is not
                     // used again.
                     unsafe {
                         if !keep(handle_of(slot), &mut *slot.address.cast()) {
@@ -202,11 +203,11 @@ impl<T> RawObjects<T> {
         }
     }
 
-    /// If a destructor panics, the rest still run.
+    /// Drops every object, and frees the detached slots. If a destructor panics, the rest still run.
     pub(in crate::object_pool) fn clear(&mut self) {
         self.slots.release_detached();
         if !needs_drop::<T>() {
-            // SAFETY: the objects need no more than to be forgotten.
+            // SAFETY: `T` has no destructor, and the pool is borrowed mutably, so no object is used again.
             return unsafe { self.slots.vacate_live() };
         }
         let mut rest = Guard::new(self, |pool| pool.retain(|_, _| false));
@@ -277,7 +278,7 @@ impl<P> Removing<P> {
         }
     }
 
-    /// Drops the rest.
+    /// Drops the objects that have not been taken out.
     pub(in crate::object_pool) fn clear<T>(&mut self)
     where
         P: BorrowMut<RawObjects<T>>,

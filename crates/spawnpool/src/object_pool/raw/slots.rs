@@ -1,7 +1,7 @@
 //! Slots of bytes: which are occupied, and which is handed out next.
 //!
-//! That is the one vacated last, from a short stack, or else the lowest that is vacant. The choice
-//! does not depend on how the slots are cut into blocks, and so not on the type's size or on limits.
+//! The next slot is the one that was vacated last, from a short stack of *recent* slots, or else the lowest that is
+//! vacant. The choice does not depend on how the slots are cut into blocks, and so not on the type's size or on limits.
 //! A copy or a loaded save therefore goes on with the same handles on any machine.
 //!
 //! ```text
@@ -9,8 +9,11 @@
 //! a vacant slot is on the stack of recent ones, or its group is open
 //! ```
 //!
+//! A group of 64 slots is *open* while it is marked as one that may have a vacant slot. A *hole* is a slot that has no
+//! memory and has not retired. An *overflow* is a slot whose memory is from the fallback.
+//!
 //! A recent slot is often filled again at once, so it keeps its bit in the live mask until somebody reads the masks.
-//! Whoever does must first `settle` the stack.
+//! Whoever does must first `settle` the stack, which clears those bits.
 
 #![allow(unsafe_code)]
 
@@ -33,10 +36,11 @@ use crate::raw::set_bits;
 use crate::stats::Stats;
 use crate::sys::unlikely;
 
-/// It decides which handles come next, and so is part of the saved format.
+/// The depth of the stack of recent slots. The depth decides which handles come next, and so is part of the saved
+/// format.
 const MAX_RECENT: usize = 16;
 
-/// What a lookup and a walk read comes first.
+/// The untyped slots of one pool. The fields that a lookup and a walk read come first.
 #[repr(C)]
 pub(in crate::object_pool) struct Slots {
     pub(super) tables: Tables,
@@ -44,26 +48,27 @@ pub(in crate::object_pool) struct Slots {
     pub(super) backed_end: usize,
     pub(super) counts: Registered<Backed<ObjectCounts>>,
     pub(super) detached: usize,
-    /// The slots that were vacated last, which are probably still in the cache.
+    /// The length of `recent`: the stack of the slots that were vacated last, which are probably still in the cache.
     recent_len: usize,
     recent: [u32; MAX_RECENT],
-    /// Each is null unless its slot is in the first segment. Null leaves the slot to the slow path.
+    /// The address of each recent slot, or null, which leaves that slot to the slow path. Only a slot in the first
+    /// segment can have its address here.
     recent_addresses: [*mut u8; MAX_RECENT],
-    /// What an insert takes once no slot is recent: the lowest vacant slots, as far as they are one stretch. Whatever
-    /// could make that wrong empties it.
+    /// The lowest vacant slots, as far as they are in one stretch. An insert takes from these when no slot is recent.
+    /// Any change that could make them stale calls `forget_next_up`.
     next_up: Stretch,
     next_up_group: *mut SlotGroup,
-    /// The first slot of a group, below which none is open.
+    /// Where the search for a vacant slot starts: the first slot of a group, below which no group is open.
     lowest_open: usize,
     /// The lowest slot that has no memory and has not retired.
     pub(super) first_hole: usize,
-    /// The slots that have memory and have not retired.
+    /// The number of slots that have memory and have not retired.
     pub(super) usable: usize,
     pub(super) slot: Layout,
     pub(super) has_retired: bool,
-    /// Unless it is set, no slot is an overflow.
+    /// Whether any slot may be an overflow.
     pub(super) has_overflowed: bool,
-    /// If not, they are in the caller's buffer, should there be one.
+    /// Whether the tables must be on the heap. Otherwise they are in the caller's buffer, if the pool has one.
     pub(super) has_tables_on_heap: bool,
     pub(super) rules: PoolRules,
 }
@@ -72,10 +77,11 @@ pub(in crate::object_pool) struct Slots {
 #[derive(Clone, Copy)]
 pub(super) struct UsedSlot {
     pub(super) index: usize,
-    /// That of its handle.
+    /// The generation of the slot's handle.
     pub(super) generation: u32,
     pub(super) address: NonNull<u8>,
-    /// It is in the only segment, and is no overflow.
+    /// Whether the slot is known to be in the pool's only segment, and not to be an overflow. `vacate` then has a fast
+    /// path.
     pub(super) is_direct: bool,
 }
 
@@ -87,27 +93,27 @@ impl UsedSlot {
 }
 
 /// # Safety
-/// The slot has memory, which has this origin, and `size` is its own.
+/// The slot at `index` has memory, `origin` is the origin of its block, and `size` is the size of a slot.
 #[inline(always)]
 pub(super) unsafe fn address_from(origin: *mut u8, index: usize, size: usize) -> NonNull<u8> {
-    // SAFETY: it is within a block.
+    // SAFETY: the address is that of a slot within a block, so it is not null.
     unsafe { known_non_null(origin.wrapping_add(index.wrapping_mul(size))) }
 }
 
-/// The hint spares the caller's `Option` a test.
+/// Like `NonNull::new_unchecked`, with a hint that spares the caller's `Option` a test for null.
 ///
 /// # Safety
-/// It is not null.
+/// `address` is not null.
 #[inline(always)]
 unsafe fn known_non_null(address: *mut u8) -> NonNull<u8> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller vouches that `address` is not null.
     unsafe {
         assert_unchecked(!address.is_null());
         NonNull::new_unchecked(address)
     }
 }
 
-/// Where a method takes a `size`, that is the slots' own, which its caller has as a constant.
+/// A `size` parameter is always the size of a slot. The caller passes it because a typed pool has it as a constant.
 impl Slots {
     pub(super) fn new(slot: Layout, is_fixed: bool, config: Config) -> Result<Self> {
         let rules = PoolRules { policy: config.policy, is_fixed };
@@ -133,7 +139,7 @@ impl Slots {
         })
     }
 
-    /// The live slots and the detached ones.
+    /// The number of slots that are live or detached.
     #[inline]
     pub(super) fn in_use(&self) -> usize {
         self.counts.allocs.low().wrapping_sub(self.counts.frees.low())
@@ -144,7 +150,7 @@ impl Slots {
         self.in_use() - self.detached
     }
 
-    /// Oldest first.
+    /// The indices of the recent slots, oldest first.
     pub(in crate::object_pool) fn recent(&self) -> &[u32] {
         &self.recent[..self.recent_len]
     }
@@ -154,14 +160,14 @@ impl Slots {
         self.rules
     }
 
-    /// 0 for a slot that has never been used.
+    /// The slot's generation, which is 0 if the slot has never been used.
     #[inline]
     pub(in crate::object_pool) fn generation(&self, index: usize) -> u32 {
         // SAFETY: the segment covers the slot.
         self.tables.segment(index).map_or(0, |segment| unsafe { *segment.generation(index) })
     }
 
-    /// No slot from this one on has ever been used.
+    /// The index after the highest slot that has ever been used.
     #[cfg(feature = "serde")]
     pub(in crate::object_pool) fn used_end(&self) -> usize {
         (0..self.tables.slots())
@@ -209,10 +215,11 @@ impl Slots {
         }
     }
 
-    /// There is no new peak: there was one more object just before this slot was vacated.
+    /// Occupies the slot at the top of the recent stack. The peak cannot rise, since the pool held at least this many
+    /// objects just before the slot was vacated.
     ///
     /// # Safety
-    /// It is the top of the stack, and its slot is in this segment and at this address.
+    /// `top` is the last position of the stack, and the slot there is in `segment` and at `address`.
     #[inline(always)]
     unsafe fn take_recent(
         &mut self,
@@ -221,7 +228,7 @@ impl Slots {
         address: NonNull<u8>,
     ) -> UsedSlot {
         self.recent_len = top;
-        // SAFETY: a recent slot is vacant.
+        // SAFETY: `top` is within the stack, and its slot is in `segment`. A recent slot is vacant.
         unsafe {
             let index = *self.recent.get_unchecked(top) as usize;
             if (top as u32) < self.counts.settled_recent.get() {
@@ -245,7 +252,7 @@ impl Slots {
         }
     }
 
-    /// Gives the index, the generation and the address.
+    /// The slow path of `occupy`. Gives the slot's index, generation and address.
     #[inline(never)]
     fn occupy_anywhere(&mut self) -> Result<(usize, u32, NonNull<u8>)> {
         let (account, size) = (&self.counts.account, self.slot.size());
@@ -269,7 +276,7 @@ impl Slots {
     }
 
     /// # Safety
-    /// The slot was vacant until now, and this is its generation.
+    /// The slot was vacant until now, and `stored` points to its generation.
     #[inline(always)]
     unsafe fn begin_generation(
         &mut self,
@@ -287,11 +294,12 @@ impl Slots {
         UsedSlot { index, generation, address, is_direct: false }
     }
 
-    /// No slot is recent.
+    /// Refills `next_up`, adding a block if need be. No slot may be recent.
     #[inline(always)]
     fn find_next_up(&mut self) -> Result<()> {
         let index = self.next_in_order()?;
-        // A block ends at a hole. But past one, each insert must try again to fill it.
+        // A stretch stays within one block, so it never crosses a hole. Above a hole, though, `next_up` gets only one
+        // slot, since each insert must try again to give the hole memory.
         let is_past_hole = index > self.first_hole && self.rules.policy.grows;
         let slots = if is_past_hole { bit_of(index) } else { self.tables.group(index).vacant() };
         // SAFETY: vacant slots are in the tables, and have memory.
@@ -304,7 +312,8 @@ impl Slots {
         Ok(())
     }
 
-    /// Must come with each change in the tables, or in which slots are vacant and not recent, but for an insert.
+    /// Empties `next_up`. This call must come with each change to the tables, and with each change to which slots are
+    /// vacant and not recent, unless that change is an insert.
     #[inline(always)]
     pub(super) fn forget_next_up(&mut self) {
         self.next_up.slots = 0;
@@ -330,7 +339,7 @@ impl Slots {
         lowest
     }
 
-    /// Opens this slot's group.
+    /// Marks this slot's group as open, so that the search for a vacant slot looks there.
     ///
     /// # Safety
     /// The slot is in this segment.
@@ -351,7 +360,8 @@ impl Slots {
         unsafe { self.open_in(segment, index) };
     }
 
-    /// The slot, if it is in this generation, which is odd.
+    /// Finds the slot at `index`, if its generation is `generation`. The caller passes only odd generations, so a slot
+    /// that matches is live.
     #[inline(always)]
     pub(super) fn find(&self, index: u32, generation: u32, size: usize) -> Option<UsedSlot> {
         if let Some(segment) = self.tables.direct(index as usize) {
@@ -374,15 +384,15 @@ impl Slots {
             }
         }
         unlikely();
-        // A copy, since if a call got the pool's own address, a loop of lookups would have to read the tables' words
-        // again after each write to an object.
+        // The call gets a copy of the tables. If it got the pool's own address, the compiler would make a loop of
+        // lookups read the tables' fields again after each write to an object.
         let tables = self.tables;
         let address = find_anywhere(&tables, index, generation, size)?;
         Some(UsedSlot { index: index as usize, generation, address, is_direct: false })
     }
 
     /// # Safety
-    /// A walk of these slots has given it, and it is still live.
+    /// A walk of these slots has given `slot`, which is still live.
     #[inline(always)]
     pub(super) unsafe fn walked(&self, slot: StretchSlot) -> UsedSlot {
         let is_direct = self.tables.direct(slot.index).is_some() && !self.has_overflowed;
@@ -391,7 +401,7 @@ impl Slots {
         UsedSlot { index: slot.index, generation, address, is_direct }
     }
 
-    /// It is `extern "C"` so that callers know that it cannot unwind.
+    /// The slow path of `vacate`. The function is `extern "C"` so that callers know that it cannot unwind.
     ///
     /// # Safety
     /// As for `vacate`.
@@ -436,7 +446,7 @@ impl Slots {
     /// Lets an insert find a slot that has just been vacated.
     ///
     /// # Safety
-    /// The slot is in this segment. `address` is null, or is its own and the segment is the first.
+    /// The slot is in `segment`. `address` is null, or else it is the slot's address and `segment` is the first.
     #[inline(always)]
     unsafe fn offer(&mut self, segment: Segment, index: usize, address: *mut u8) {
         if let top @ ..MAX_RECENT = self.recent_len {
@@ -451,14 +461,15 @@ impl Slots {
         }
     }
 
-    /// Makes the live masks true. It must come before anything reads a group through a shared reference to the
-    /// slots, since another thread that has one may be doing this.
+    /// Clears the bits of the recent slots in the live masks. Call this before reading any group through a shared
+    /// reference to the slots, since another thread may be settling, and so writing to the groups.
     #[inline(always)]
     pub(in crate::object_pool) fn settle(&self) {
         #[inline(never)]
         fn settle_once(slots: &Slots) {
             let _held = slots.counts.settling.hold();
-            // SAFETY: until the count is published, each other thread waits for the lock before it reads a group.
+            // SAFETY: we hold the lock. Until `settled_recent` is published, each other thread waits for that lock
+            // before it reads a group.
             unsafe { slots.clear_recent_bits() };
         }
         if !self.is_settled() {
@@ -471,7 +482,7 @@ impl Slots {
         self.recent_len == 0 || self.counts.settled_recent.observe() as usize == self.recent_len
     }
 
-    /// The same with no lock.
+    /// Like `settle`, but takes no lock, since the slots are borrowed mutably.
     #[inline(always)]
     pub(super) fn settle_mut(&mut self) {
         if self.recent_len != 0 && self.counts.settled_recent.get() as usize != self.recent_len {
@@ -495,13 +506,14 @@ impl Slots {
     /// Has the effect of `vacate` on these slots of the group that starts at `first`, from the lowest up.
     ///
     /// # Safety
-    /// As for `vacate`, for each.
+    /// Each slot in the mask `slots` meets the contract of `vacate`.
     pub(super) unsafe fn vacate_in_group(&mut self, first: usize, mut slots: u64) {
         // SAFETY: the slots are live, and so in the tables, which do not grow meanwhile.
         unsafe {
             let segment = self.tables.covering(first);
             let group = segment.group(first);
-            // The checks and the recorder must see each, and the recent ones and overflows have more to do.
+            // Slots are vacated one by one while the checks or the recorder must see each, while the recent stack has
+            // room, or while an overflow is left, whose block must be freed.
             while slots != 0
                 && (checks::ARE_ON
                     || self.recent_len < MAX_RECENT
@@ -538,7 +550,7 @@ impl Slots {
         }
     }
 
-    /// Leaves the recent slots to be found in order, like any other vacant ones.
+    /// Empties the recent stack. Its slots are then found in order, like any other vacant ones.
     pub(super) fn forget_recent(&mut self) {
         self.settle_mut();
         self.counts.settled_recent.set(0);
@@ -548,8 +560,8 @@ impl Slots {
         }
     }
 
-    /// Makes a slot the most recent. Returns false, having done nothing, unless it is vacant and not yet recent,
-    /// and there is space. The stack is settled.
+    /// Pushes a slot on the recent stack, which must be settled. Returns false, having done nothing, if the slot is not
+    /// vacant, if it is recent already, or if the stack is full.
     pub(super) fn make_recent(&mut self, index: u32) -> bool {
         let at = index as usize;
         let is_vacant =
@@ -569,7 +581,7 @@ impl Slots {
     }
 }
 
-/// It is `extern "C"` so that callers know that it cannot unwind.
+/// The slow path of `Slots::find`. The function is `extern "C"` so that callers know that it cannot unwind.
 #[inline(never)]
 extern "C" fn find_anywhere(
     tables: &Tables,
@@ -585,10 +597,11 @@ extern "C" fn find_anywhere(
     }
 }
 
-/// Raises those of these `count` slots by one. Returns false only if none of them has retired.
+/// Adds one to the generation of each slot in the mask `slots`, which has `count` bits set. A result of false means
+/// that none of them has retired, and true that one may have.
 #[inline(always)]
 fn raise_generations(generations: &mut Generations, slots: u64, count: u32) -> bool {
-    /// Up to this many, one by one is faster than all 64 at once.
+    /// Up to this many slots, raising them one by one is faster than a pass over all 64.
     const FEW: u32 = 12;
     let mut bits = 0;
     if count <= FEW {
@@ -597,7 +610,7 @@ fn raise_generations(generations: &mut Generations, slots: u64, count: u32) -> b
             bits |= generations[slot];
         }
     } else {
-        // In this form the compiler takes several at once.
+        // The compiler can vectorise the loop in this form.
         for (half, slots) in
             generations.as_chunks_mut::<32>().0.iter_mut().zip([slots as u32, (slots >> 32) as u32])
         {

@@ -20,37 +20,39 @@ use crate::backing::Source;
 use crate::raw::MASK_BITS;
 use crate::sys::unlikely;
 
-/// A pool's first blocks are smaller than a group. With an origin for each piece, a lookup there takes the same
-/// branches as anywhere else. `spawnpool/handle_paths.h` has this number too.
+/// The number of slots that share an origin. A pool's first blocks are smaller than a group, but with an origin for
+/// each piece, a lookup there takes the same branches as anywhere else. `spawnpool/handle_paths.h` has this number too.
 pub(super) const PIECE_SLOTS: usize = 8;
 pub(super) const GROUP_SLOTS: usize = MASK_BITS;
 pub(super) const GROUP_PIECES: usize = GROUP_SLOTS / PIECE_SLOTS;
-/// The slots whose groups have one word of the set of open groups.
+/// The number of slots that one word of the *open set* covers. That set has a bit for each group that may have a vacant
+/// slot.
 const WORD_SLOTS: usize = GROUP_SLOTS * MASK_BITS;
 const SEGMENT_SLOTS: usize = if cfg!(miri) { WORD_SLOTS } else { 1 << 20 };
 /// A slot that reaches this generation is never used again.
 pub(super) const RETIRED: u32 = u32::MAX - 1;
 pub(super) const MAX_SLOTS: usize = u32::MAX as usize / GROUP_SLOTS * GROUP_SLOTS;
 
-/// Each is odd while its slot holds an object.
+/// The generations of one group's slots. A generation is odd while its slot holds an object.
 pub(super) type Generations = [u32; GROUP_SLOTS];
 pub(super) type SlotOrigins = [*mut u8; GROUP_SLOTS];
 
-/// All zeroes is one that has no memory.
+/// The state of 64 slots, mostly as masks with a bit for each. A group that is all zeroes is valid, and has no memory.
 pub(super) struct SlotGroup {
-    /// Holds an object, or is a recent slot that has not been settled.
+    /// The slots that hold an object, and the recent slots that have not been settled.
     pub(super) live: u64,
-    /// Null unless all its memory is in one block, which is no overflow.
+    /// The origin of the block that has all of the group's memory. Null if there are several blocks, or an overflow.
     pub(super) origin: *mut u8,
-    /// Has memory, and has not retired.
+    /// The slots that have memory and have not retired.
     pub(super) available: u64,
-    /// Is kept for a handle whose object is elsewhere. Its generation is the one after the handle's.
+    /// The slots that are kept for a handle whose object is elsewhere. Each has the generation after its handle's.
     pub(super) detached: u64,
     pub(super) backed: u64,
-    /// Is the first of a block.
+    /// The slots at which a block starts.
     pub(super) starts: u64,
     pub(super) overflows: u64,
-    /// For the slots of each piece whose own origin is null, since it is in several blocks or has an overflow.
+    /// An origin for each slot. Lookups use it where a piece's origin is null, because the piece is in several blocks
+    /// or has an overflow.
     pub(super) slot_origins: Option<NonNull<SlotOrigins>>,
 }
 
@@ -72,13 +74,14 @@ pub(super) fn bit_of(index: usize) -> u64 {
     1 << (index % GROUP_SLOTS)
 }
 
-/// The first slot of this one's group.
+/// The first slot of the group that `index` is in.
 #[inline(always)]
 pub(super) fn group_start(index: usize) -> usize {
     index - index % GROUP_SLOTS
 }
 
-/// Each pointer is to where slot 0's entry would be. The methods need an index that the segment covers.
+/// The tables of one segment. Each pointer is to where the entry of the pool's slot 0 would be, so the methods take a
+/// slot's index as it is. The segment must cover that index.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Segment {
@@ -92,7 +95,7 @@ impl Segment {
     const NONE: Self =
         Self { generations: null_mut(), origins: null_mut(), groups: null_mut(), open: null_mut() };
 
-    /// For this many slots. The offsets are of the open set, the origins and the generations.
+    /// The layout of a segment for `capacity` slots, with the offsets of its open set, its origins and its generations.
     fn layout(capacity: usize) -> (Layout, [usize; 3]) {
         let open = capacity / GROUP_SLOTS * size_of::<SlotGroup>();
         let origins = open + capacity.div_ceil(WORD_SLOTS) * size_of::<u64>();
@@ -101,7 +104,7 @@ impl Segment {
         (layout.expect("a segment is small"), [open, origins, generations])
     }
 
-    /// Only its open set is initialised.
+    /// Allocates a segment for `capacity` slots from `first` on. Only its open set is initialised.
     fn new(first: usize, capacity: usize, source: &Source) -> Option<Self> {
         let (layout, offsets) = Self::layout(capacity);
         let memory = source.alloc(layout)?.as_ptr();
@@ -117,7 +120,7 @@ impl Segment {
     }
 
     /// # Safety
-    /// `new` made it with these arguments, and it is not used again.
+    /// `new` made the segment with these arguments, and the segment is not used again.
     unsafe fn free(self, first: usize, capacity: usize, source: &Source) {
         // SAFETY: the allocation starts with its first group.
         unsafe {
@@ -161,17 +164,18 @@ impl Segment {
     }
 }
 
-/// They can be in the caller's buffer. `spawnpool/handle_paths.h` reads the first three words. A copy is
-/// only for reading, while the original is borrowed.
+/// All segments of one pool, which may be in the caller's buffer. `spawnpool/handle_paths.h` reads the first three
+/// words of this struct. A copy of the struct is only for reading, while the original is borrowed.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(in crate::object_pool) struct Tables {
-    /// `slots` while there is one segment, and then 0, so that the test of it is predictable at any size.
+    /// Equal to `slots` while there is one segment, and 0 once there are more. So the test against it goes the same way
+    /// for every slot of a pool, and is easy to predict.
     direct_slots: usize,
     first: Segment,
-    /// The entries of this many are initialised. It is a multiple of `GROUP_SLOTS`.
+    /// The number of slots whose entries are initialised, which is a multiple of `GROUP_SLOTS`.
     slots: usize,
-    /// The slots that the segments have space for. All but the last are whole.
+    /// The number of slots that the segments have space for. Every segment but the last has `SEGMENT_SLOTS`.
     capacity: usize,
     /// All the segments, if there are several.
     directory: *mut Segment,
@@ -226,7 +230,8 @@ impl Tables {
         self.segment(index).expect("the tables cover the slot")
     }
 
-    /// That of this slot, here and below.
+    /// The group that has the slot at `index`. The methods below also take any slot's index, and act on its whole
+    /// group.
     #[inline]
     pub(super) fn group(&self, index: usize) -> &SlotGroup {
         // SAFETY: the tables own the entries of each slot that they cover, and all are initialised.
@@ -241,7 +246,8 @@ impl Tables {
 
     #[inline]
     pub(super) fn generations(&self, index: usize) -> &Generations {
-        // SAFETY: as in `group`. A segment has whole groups.
+        // SAFETY: the tables own the entries of each slot that they cover, and all are initialised. A segment has whole
+        // groups.
         unsafe { &*self.checked(index).generation(group_start(index)).cast() }
     }
 
@@ -266,7 +272,8 @@ impl Tables {
         })
     }
 
-    /// The lowest vacant slot in the open groups, none of which is below this slot's. It closes those that it passes.
+    /// Finds the lowest vacant slot in the open groups, and closes each group that turns out to have none. No open
+    /// group may be below that of `from`.
     #[inline]
     pub(super) fn lowest_vacant(&mut self, from: usize) -> Option<usize> {
         let mut first = from - from % WORD_SLOTS;
@@ -287,8 +294,8 @@ impl Tables {
         }
     }
 
-    /// The slots to take space for when a pool outgrows them: twice as many as now. A buffer gets tables for all that it
-    /// can hold at once, since those that were outgrown would leave holes in it.
+    /// The capacity to ask for when a pool outgrows its tables: twice the present one. A pool in a buffer gets tables
+    /// at once for all the slots that the buffer can hold, since outgrown tables would leave gaps in it.
     pub(super) fn next_capacity(&self, slot_size: usize, source: &Source) -> usize {
         let group_bytes = slot_size
             .max(1)
@@ -301,7 +308,8 @@ impl Tables {
         }
     }
 
-    /// Makes them cover this many slots. If they need more space for that, they try for `capacity`, which is whole groups.
+    /// Makes the tables cover `slots` slots. If they must be reallocated for that, they try for space for `capacity`
+    /// slots, which is a multiple of `GROUP_SLOTS`.
     ///
     /// # Safety
     /// Every call of this and of `free` gets the same source.
@@ -315,8 +323,8 @@ impl Tables {
         while self.slots < slots {
             let (from, first) = (self.slots, self.slots - self.slots % SEGMENT_SLOTS);
             let needed = (slots - first).min(SEGMENT_SLOTS);
-            // SAFETY: the source is the same as ever. The segment then has space for the new entries, in all of
-            // which zeroes are valid.
+            // SAFETY: the caller passes the same source each time. After `replace_last`, the segment has space for the
+            // new entries, and zeroes are valid in all of them.
             unsafe {
                 if first + needed > self.capacity {
                     let wanted =
@@ -338,7 +346,7 @@ impl Tables {
     /// Makes the segment that starts at `first` larger, or adds it. If the source refuses, nothing has changed.
     ///
     /// # Safety
-    /// As for `extend_to`, and no segment follows that one.
+    /// As for `extend_to`, and no segment follows the one at `first`.
     unsafe fn replace_last(
         &mut self,
         first: usize,
@@ -346,7 +354,8 @@ impl Tables {
         source: &Source,
     ) -> Option<()> {
         let (new, position) = (Segment::new(first, capacity, source)?, first / SEGMENT_SLOTS);
-        // SAFETY: the new segment is larger than the old and apart from it, and so is a new directory.
+        // SAFETY: the new segment is larger than the old one and does not overlap it. A new directory likewise has one
+        // more entry than the old one.
         unsafe {
             if let count @ 1.. = self.slots - first {
                 let old = self.covering(first);
@@ -377,7 +386,7 @@ impl Tables {
     unsafe fn free_directory(&self, source: &Source) {
         if let Some(directory) = NonNull::new(self.directory) {
             let layout = directory_layout(self.capacity.div_ceil(SEGMENT_SLOTS));
-            // SAFETY: it has an entry for each segment.
+            // SAFETY: `replace_last` allocated the directory from this source, with an entry for each segment.
             unsafe { source.free(directory.cast(), layout) };
         }
     }
@@ -386,7 +395,7 @@ impl Tables {
     /// `source` is the source that `extend_to` was given.
     pub(super) unsafe fn free(&mut self, source: &Source) {
         let old = core::mem::replace(self, Self::new());
-        // SAFETY: all came from this source, and each segment covers its first slot.
+        // SAFETY: every segment and the directory came from this source, and each segment covers its first slot.
         unsafe {
             for first in (0..old.capacity).step_by(SEGMENT_SLOTS) {
                 old.covering(first).free(first, (old.capacity - first).min(SEGMENT_SLOTS), source);

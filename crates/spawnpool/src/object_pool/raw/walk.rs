@@ -9,12 +9,14 @@ use super::tables::{GROUP_SLOTS, Segment, Tables, group_start};
 use crate::raw::set_bits;
 use crate::sys::unlikely;
 
-/// Some slots of one group that are in one block. `spawnpool/handle_paths.h` has this layout.
+/// A *stretch* is a set of slots that are in one group and in one block, so one base address serves them all.
+/// `spawnpool/handle_paths.h` has this layout.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Stretch {
     pub(super) slots: u64,
-    /// The address, generation and index of the group's first slot, had the block reached that far.
+    /// `memory`, `generations` and `first` are the address, the generation's address and the index of the group's first
+    /// slot. If the block starts later, `memory` is where that slot would be.
     pub(super) memory: *mut u8,
     pub(super) generations: *mut u32,
     pub(super) first: usize,
@@ -72,14 +74,14 @@ pub(super) struct StretchSlot {
     pub(super) generation: *mut u32,
 }
 
-/// What can be cut into stretches, from either end. The range is not empty, and is in the implementer's own units.
-/// `size` is that of a slot.
+/// A source of stretches. Each method takes one stretch off an end of `rest`, which must not be empty, and whose units
+/// the implementer chooses. `size` is the size of a slot.
 pub(super) trait Stretches: Copy {
     fn take_first(self, rest: &mut Range<usize>, size: usize) -> Stretch;
     fn take_last(self, rest: &mut Range<usize>, size: usize) -> Stretch;
 }
 
-/// Gives each live slot once. It borrows nothing, so its user may vacate the slots that it has given.
+/// Gives each live slot once. A walk borrows nothing, so its user may vacate the slots that it has given.
 #[derive(Clone)]
 pub(super) struct Walk {
     front: Stretch,
@@ -128,7 +130,7 @@ impl Walk {
         Some(self.back.slot(slot, size))
     }
 
-    /// The first of the next live slots that are side by side, and their number.
+    /// Takes the next run of adjacent live slots, and gives its first slot and its length.
     #[inline(always)]
     pub(super) fn next_neighbours(
         &mut self,
@@ -137,7 +139,7 @@ impl Walk {
     ) -> Option<(StretchSlot, usize)> {
         self.fill_front(from, size)?;
         let (live, slot) = (self.front.slots, self.front.slots.trailing_zeros());
-        // The carry runs through the lowest ones.
+        // Adding the lowest set bit clears the lowest run of ones, and sets the bit after it.
         let carried = live.wrapping_add(live & live.wrapping_neg());
         self.front.slots &= carried;
         Some((self.front.slot(slot as usize, size), (carried.trailing_zeros() - slot) as usize))
@@ -160,7 +162,8 @@ impl Walk {
 }
 
 impl Segment {
-    /// The stretch of the lowest or the highest among these slots of a group, and those beyond it.
+    /// Splits the mask `slots` of the group at `first`. Gives the stretch of those that share a block with the lowest
+    /// of them (the highest, unless `is_lowest`), and the mask of the others.
     ///
     /// # Safety
     /// The group is in this segment, and the slots have memory.
@@ -192,7 +195,8 @@ impl Segment {
 }
 
 impl Tables {
-    /// The stretch of this slot's group, unless that has live slots in several blocks.
+    /// All live slots of this slot's group, as one stretch. Gives `None` if the group has live slots but no shared
+    /// origin. The tables must cover `index`.
     #[inline(always)]
     pub(super) fn whole_stretch(&self, index: usize, size: usize) -> Option<Stretch> {
         let first = group_start(index);
@@ -228,8 +232,8 @@ impl Tables {
     }
 }
 
-/// The range is of slots that the tables cover. Each end is between two groups, unless a stretch that was taken
-/// from there ended within one.
+/// Here `rest` is a range of slots that the tables cover. Each of its ends is on a boundary between groups, unless the
+/// last stretch that was taken from that end stopped within a group.
 impl Stretches for &Tables {
     #[inline(always)]
     fn take_first(self, rest: &mut Range<usize>, size: usize) -> Stretch {
