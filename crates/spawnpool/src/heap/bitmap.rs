@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-/// `WORDS` is a power of two. Positions wrap instead of panicking, which an allocator must not do.
+/// A bitmap of `WORDS` words, a power of two. An index past the end wraps around, since an allocator must not panic.
 #[repr(C, align(64))]
 pub(super) struct Bitmap<const WORDS: usize>([u64; WORDS]);
 
@@ -24,7 +24,8 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         &mut self.0[index % WORDS]
     }
 
-    /// Calls `visit` with the index and mask of each word of a range that is not empty.
+    /// Calls `visit` with the index of each word that `bits` touches, and a mask of the range's bits in that word. The
+    /// range must not be empty.
     #[inline(always)]
     pub(super) fn each_word(bits: Range<usize>, mut visit: impl FnMut(usize, u64)) {
         let (first, last) = (bits.start / 64, bits.end.wrapping_sub(1) / 64);
@@ -48,7 +49,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         Self::each_word(bits, |index, mask| *self.word_mut(index) &= !mask);
     }
 
-    /// Sets the bits of `ones`, moved up to `start`, without a branch.
+    /// Sets the bits of `ones`, shifted so that its bit 0 lands on bit `start`, without a branch.
     #[inline(always)]
     pub(super) fn set_short(&mut self, start: usize, ones: u64) {
         *self.word_mut(start / 64) |= ones << (start % 64);
@@ -58,7 +59,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     pub(super) fn count(&self, bits: Range<usize>) -> usize {
         let mut count = 0;
         Self::each_word(bits, |index, mask| {
-            // Most words are all one way, and not every processor can count bits in one step.
+            // Most words are all zeroes or all ones, and not every processor can count bits in one step.
             count += match self.word(index) & mask {
                 0 => 0,
                 u64::MAX => 64,
@@ -68,7 +69,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         count
     }
 
-    /// The first bit of the range that equals `flip`'s inverse, or the range's end.
+    /// The first bit of the range that is set in `word ^ flip`, or else the range's end.
     #[inline(always)]
     fn scan(&self, bits: Range<usize>, flip: u64) -> usize {
         let mut index = bits.start / 64;
@@ -95,7 +96,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         self.scan(bits, u64::MAX)
     }
 
-    /// The last bit of the range that equals `flip`'s inverse.
+    /// The last bit of the range that is set in `word ^ flip`.
     #[inline(always)]
     fn scan_back(&self, bits: Range<usize>, flip: u64) -> Option<usize> {
         let mut index = bits.end.checked_sub(1)? / 64;

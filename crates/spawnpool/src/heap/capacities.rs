@@ -1,8 +1,9 @@
 //! How many chunks of each class a thread's cache may hold.
 //!
-//! A class grows only while it goes to the pages so often that the memory is worth it. Beyond a small amount of its
-//! own, each thread borrows that memory from one allowance for the whole heap, so many quiet threads cost little.
-//! A thread that works hard may overdraw the allowance, and the scavenger is then quicker to empty idle caches.
+//! A *miss* is a call that finds its class's stack empty or full, and so has to go to the pages. A class's capacity
+//! grows only while it misses so often that the memory is worth it. Beyond a small amount of its own, each thread
+//! borrows that memory from one allowance for the whole heap, so many quiet threads cost little. A thread that makes
+//! many calls may overdraw the allowance, and `scavenger.rs` is then quicker to empty idle caches.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,7 +12,8 @@ use super::route::{CLASSES, HeapClass};
 use crate::sys::os;
 use crate::sys::sync::Gauge;
 
-/// A class that only allocates or only frees has no use for more than one batch.
+/// The most that one miss moves to or from the pages. A class that only allocates or only frees has no use for a
+/// capacity above one such batch.
 const BATCH_BYTES: usize = 32 * 1024;
 const SPAN_BATCH_BYTES: usize = 256 * 1024;
 /// Without virtual memory, space for longer stacks would be resident whether it is used or not.
@@ -19,23 +21,26 @@ const MAX_CHUNKS: usize = if os::HAS_VIRTUAL_MEMORY { 512 } else { 64 };
 const MAX_CHUNK_BYTES: usize = 256 * 1024;
 const MAX_SPAN_BYTES: usize = 1 << 20;
 
-/// The capacity of all classes together: what any thread may have, the most that one may, and what all may borrow.
+/// Limits on the capacity of all classes together: what a thread may have without borrowing, the most that one thread
+/// may have, and what all threads together may borrow.
 const OWN_BYTES: usize = 128 * 1024;
 const THREAD_BYTES: usize = 8 << 20;
 const SHARED_BYTES: usize = 8 << 20;
 const BORROWING_STEP: usize = 32 * 1024;
-/// A thread may overdraw after this many calls. Each second halves its count.
+/// A thread may overdraw the allowance once it has made this many recent calls. Each second halves its count of them.
 const HARD_WORK_CALLS: usize = 64 * 1024;
 
-/// What it is worth to move one chunk less at each miss, in bytes of capacity times calls between two misses.
+/// Sets when a class grows. Growth costs the added bytes times the calls between two misses. A class may pay this much
+/// for each chunk's worth of work that a miss takes.
 const WORTH_GROWING: u64 = 16 << 20;
-/// Going to the pages at all takes as long as moving this many chunks.
+/// The fixed cost of a miss, as the number of chunks that could be moved in the same time.
 const MISS_IN_CHUNKS: usize = 8;
-/// A class that runs full this often in a row is being freed for good.
+/// When a stack is full at this many misses in a row, its values are being freed for good, so its capacity shrinks.
 const DRAINING: u8 = 12;
 /// Once classes have been refused growth this often, one of them has to shrink.
 const REFUSALS_FOR_SPACE: usize = 8;
-/// A class that has taken either of these from the pages, beyond what it has given back, gets pages of its own.
+/// A class is *busy*, and gets pages of its own, once it has taken this many chunks or this many bytes from the pages,
+/// beyond what it has given back.
 const BUSY_CHUNKS: usize = 128;
 const BUSY_BYTES: usize = 32 * 1024;
 
@@ -50,7 +55,8 @@ pub(super) enum Miss {
 pub(super) struct Limits {
     /// The capacity after the first miss. It is 0 for spans, which are large and so must prove their worth.
     first: u16,
-    /// With fewer chunks than this in a busy class, its stacks change places too often.
+    /// A class in heavy use needs this many chunks in its cache, or its two stacks (see `bin.rs`) change places too
+    /// often.
     pub(super) circulating: u16,
     batch: u16,
     pub(super) most: u16,
@@ -83,7 +89,7 @@ pub(super) const fn limits(class: HeapClass) -> Limits {
     TABLE[class.index()]
 }
 
-/// What the threads of a heap have borrowed.
+/// The bytes of cache capacity that the threads of a heap have borrowed.
 #[repr(align(128))]
 pub(super) struct CacheAllowance(AtomicUsize);
 
@@ -99,7 +105,7 @@ impl CacheAllowance {
         self.0.fetch_update(Relaxed, Relaxed, more).is_ok()
     }
 
-    /// By more than one thread could manage alone.
+    /// Whether the allowance is overdrawn by more than one thread could borrow alone.
     pub(super) fn is_overdrawn(&self) -> bool {
         self.0.load(Relaxed) > SHARED_BYTES + THREAD_BYTES
     }
@@ -113,11 +119,12 @@ impl CacheAllowance {
 struct History {
     last: Option<Miss>,
     in_a_row: u8,
-    /// The chunks that it has taken from the pages, less those that it has given back.
+    /// The chunks that the class has taken from the pages, less those that it has given back. The count stops once the
+    /// class is busy.
     taken: u16,
-    /// The thread's calls at the last miss.
+    /// How many calls the thread had made at this class's last miss.
     missed_at: u32,
-    /// A moving average of its calls between two misses.
+    /// A moving average of the thread's calls between two misses of this class.
     calls_apart: u32,
 }
 
@@ -132,8 +139,8 @@ impl History {
         Self { last: Some(miss), in_a_row, missed_at: calls, calls_apart, ..self }
     }
 
-    /// Whether the class only allocates or only frees. Spans miss several times in a row by chance, since they
-    /// otherwise move one at a time.
+    /// Whether the class only allocates or only frees. Spans need a longer streak: they otherwise move one at a time,
+    /// and so miss several times in a row by chance.
     fn is_one_way(self, class: HeapClass) -> bool {
         self.in_a_row > if class.is_span() { 8 } else { 2 }
     }
@@ -144,14 +151,14 @@ const NO_HISTORY: History =
 
 pub(super) struct Capacities {
     histories: [Cell<History>; CLASSES],
-    /// Since the last sweep.
+    /// Whether each class has been used since the cache was last swept for unused classes.
     was_used: [Cell<bool>; CLASSES],
-    /// The sum of the capacities, and what it has borrowed for them.
+    /// The sum of the capacities in bytes, and how much the thread has borrowed for them from the allowance.
     bytes: Cell<usize>,
     borrowed: Gauge,
     /// The thread's calls beyond this number count as recent work.
     works_since: Cell<usize>,
-    /// How often a class could not grow, and the class that last had to give way.
+    /// How often growth has been refused since a class last had to shrink for it, and the index of that class.
     refusals: Cell<usize>,
     hand: Cell<usize>,
 }
@@ -174,12 +181,12 @@ impl Capacities {
         self.was_used[class.index()].set(true);
     }
 
-    /// Whether it has been used since this was last asked.
+    /// Whether the class has been used since this was last asked.
     pub(super) fn take_use(&self, class: HeapClass) -> bool {
         self.was_used[class.index()].take()
     }
 
-    /// This many chunks have come from the pages, or gone there if it is negative.
+    /// Notes that this many chunks have come from the pages, or have gone back if the number is negative.
     #[inline]
     pub(super) fn note_taken(&self, class: HeapClass, chunks: i16) {
         if !self.is_busy(class) {
@@ -257,8 +264,8 @@ impl Capacities {
         wanted
     }
 
-    /// Now and then while classes cannot grow, each in turn gives up a quarter of its capacity. Those that miss
-    /// most win it back. Gives such a class, and the capacity that it should have now.
+    /// After every few refusals of growth, the next class in turn gives up a quarter of its capacity. The classes that
+    /// miss most win it back. Returns the class whose turn it is, if any, and its new capacity.
     #[inline]
     pub(super) fn make_space(
         &self,
@@ -277,30 +284,31 @@ impl Capacities {
         Some((class, self.shrink(allowance, class, old, old - old.div_ceil(4))))
     }
 
-    /// These seconds have passed, by the end of which the thread has made this many `calls`.
+    /// Halves the count of recent calls once for each of these `seconds`. `calls` is the thread's total so far.
     pub(super) fn age(&self, seconds: usize, calls: usize) {
         let recent = calls.wrapping_sub(self.works_since.get());
         self.works_since.set(calls.wrapping_sub(recent.unbounded_shr(seconds.min(64) as u32)));
     }
 
-    /// Starts a class afresh, with no capacity in place of the one that it had.
+    /// Clears a class's history, and gives up the `capacity` that the class had.
     pub(super) fn forget(&self, allowance: &CacheAllowance, class: HeapClass, capacity: usize) {
         self.histories[class.index()].set(NO_HISTORY);
         self.shrink(allowance, class, capacity, 0);
     }
 
-    /// Any thread may ask.
+    /// Whether this cache has borrowed from the allowance. Any thread may ask.
     pub(super) fn has_borrowed(&self) -> bool {
         self.borrowed.get() > 0
     }
 
-    /// For a scavenger that has the cache. The owner then forgets every class before any can grow.
+    /// Repays all that was borrowed, for a scavenger that has taken the cache over. The capacities can stay as they
+    /// are, since the owner calls `forget` for every class before any can grow.
     pub(super) fn repay_all(&self, allowance: &CacheAllowance) {
         allowance.repay(self.borrowed.get());
         self.borrowed.set(0);
     }
 
-    /// Gives `new`.
+    /// Counts a class's drop in capacity from `old` to `new`, repays what is no longer needed, and returns `new`.
     #[inline]
     fn shrink(
         &self,

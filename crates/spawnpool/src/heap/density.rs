@@ -1,26 +1,26 @@
 //! Decides where huge pages are worth having.
 //!
-//! A huge page is resident as a whole from its first byte on, so it suits only memory that will be
-//! written all over. We cannot know that of a span or a large block. So some of them, the probes, get
-//! small pages, and the OS is asked later how many of those the program has touched.
+//! A huge page is resident as a whole from its first byte on, so it suits only *dense* memory, which will be written
+//! all over. We cannot know that of a span or a large block. So some of them, the *probes*, get small pages, and the OS
+//! is asked later how many of those the program has touched.
 
 use core::ops::Range;
 
 use crate::sys::os;
 
-/// The size of a huge page, and what is advised at once.
+/// The size of a *frame*: an aligned range that one huge page can back, and that gets its advice as a whole.
 pub(super) const FRAME_BYTES: usize = 2 << 20;
-/// The most frames between two probes, and so the most that is wasted when a program changes its ways.
+/// The most huge frames between two probes, and so the most that are wasted when a program stops filling its spans.
 const MAX_FRAMES: usize = 7;
-/// A shard's first frame of pages goes without, since its threads may never need more.
+/// A shard's first frame of pages gets no huge page, since the shard's threads may never need more than a part of it.
 const SMALL_PAGE_FRAMES: usize = 1;
 
 /// What the probes have shown.
 pub(super) struct Density {
     probe: Range<usize>,
-    /// The bytes that the probe stands for.
+    /// How many allocated bytes the probe is a sample of.
     pending: usize,
-    /// Those that the dense probes have stood for, since the last sparse one.
+    /// The sum of `pending` over the probes that proved dense, since the last one that did not.
     proven: usize,
 }
 
@@ -37,8 +37,8 @@ impl Density {
         addresses.contains(&self.probe.start)
     }
 
-    /// Looks at the probe, but not from `unused` on if that is within it. Gives the bytes that have
-    /// proved dense in a row.
+    /// Asks the OS whether the probe is mostly resident, and drops the probe. If the address `unused` is within it,
+    /// only the part before that is judged. Returns the bytes that have proved dense in a row.
     pub(super) fn measure(&mut self, unused: usize) -> usize {
         let probe = core::mem::take(&mut self.probe);
         let end = if probe.contains(&unused) { unused } else { probe.end };
@@ -51,10 +51,10 @@ impl Density {
     }
 }
 
-/// The same for the frames of one shard's regions.
+/// Decides which frames of one shard's regions get huge pages.
 pub(super) struct FrameDensity {
     spans: Density,
-    /// The frames that spans may still make huge before the next probe, and those that they have.
+    /// How many more frames spans may make huge before the next probe, and how many they have since the last.
     allowance: usize,
     used: usize,
     page_frames: usize,
@@ -65,16 +65,18 @@ impl FrameDensity {
         Self { spans: Density::new(), allowance: 0, used: 0, page_frames: 0 }
     }
 
-    /// Whether a frame that a page is about to enter should be huge. Chunks are small, so pages are dense.
+    /// Whether a frame whose first allocation is a page should be huge. Chunks are small, so pages are dense.
     pub(super) fn enter_by_page(&mut self) -> bool {
         self.page_frames = self.page_frames.saturating_add(1);
         let is_huge = self.page_frames > SMALL_PAGE_FRAMES;
-        // Among many pages, the span that happens to enter a frame leaves most of it to them.
+        // Where pages are many, they will fill most of a frame even if a span comes first. So they earn spans huge
+        // frames too.
         self.allowance = (self.allowance + usize::from(is_huge)).min(MAX_FRAMES);
         is_huge
     }
 
-    /// The same for a span that starts at `span`. `frame` is what of the frame can be allocated.
+    /// Whether a frame whose first allocation is a span should be huge. `span` is the span's address, and `frame` the
+    /// addresses in the frame that can be allocated. A frame that stays small usually becomes the next probe.
     pub(super) fn enter_by_span(
         &mut self,
         span: usize,

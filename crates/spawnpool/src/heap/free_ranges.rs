@@ -4,18 +4,18 @@ use core::ops::Range;
 
 use super::quota::{Age, Quota};
 
-/// Neighbours that were freed at about the same time merge, so this many is gibibytes.
+/// The most ranges in the table. Neighbours that were freed in the same second merge, so this is enough for gibibytes.
 const CAPACITY: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct RangeEntry {
     start: usize,
     end: usize,
-    /// The window of time in which it was freed.
+    /// The number of the one-second window in which the range was freed.
     window: usize,
 }
 
-/// In order of address.
+/// A table of the free ranges, in order of address.
 pub(super) struct FreeRanges {
     entries: [RangeEntry; CAPACITY],
     len: usize,
@@ -34,7 +34,8 @@ impl FreeRanges {
         self.entries().iter().map(|entry| entry.start..entry.end)
     }
 
-    /// If the table is full, it gives up its shortest range, for the caller to unmap.
+    /// Adds a range that was freed in `window`. A full table first evicts its shortest range, which is returned for the
+    /// caller to unmap.
     pub(super) fn add(
         &mut self,
         Range { start, end }: Range<usize>,
@@ -76,7 +77,7 @@ impl FreeRanges {
         self.len -= entries.len();
     }
 
-    /// Each whole run of neighbours.
+    /// The *runs*: the longest ranges that entries which touch each other make up, whatever their ages.
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         let runs = self.entries().chunk_by(|first, second| first.end == second.start);
         runs.filter_map(|run| Some(run.first()?.start..run.last()?.end))
@@ -108,7 +109,8 @@ impl FreeRanges {
         Some(taken)
     }
 
-    /// The range is within a run. If it is in the middle of one, the table must have space for another entry.
+    /// Removes a range that lies within one run. If the range is in the middle of an entry, the table must have space
+    /// for another entry.
     fn cut_out(&mut self, Range { start, end }: Range<usize>) {
         let first = self.entries().partition_point(|entry| entry.end <= start);
         let after = self.entries().partition_point(|entry| entry.start < end);

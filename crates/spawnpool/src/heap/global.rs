@@ -20,8 +20,8 @@ use crate::stats::Stats;
 /// }
 /// ```
 ///
-/// Sizes up to 4 MiB (512 KiB on wasm) with alignments up to 64 KiB come from its regions. The rest
-/// are large, and go to the fallback, `F`, if it was given one.
+/// Sizes up to 4 MiB (512 KiB on wasm) with alignments up to 64 KiB come from the heap's own regions. The rest are
+/// large, and go to the fallback, `F`, if one was given.
 ///
 /// A process has one set of pages: every `Global` shares it, and so do their
 /// [`stats`](Self::stats), [`reserve`](Self::reserve) and [`trim`](Self::trim).
@@ -33,17 +33,18 @@ pub struct Global<F = System> {
 /// What the fallback is for.
 #[derive(Clone, Copy)]
 pub(super) enum Role {
-    /// The heap maps large values itself.
+    /// The fallback is never called, since the heap maps large values itself.
     Unused,
-    /// It is another allocator.
+    /// The fallback is another allocator, which serves the large values.
     Foreign,
-    /// It only adds a header to the heap's own large blocks.
+    /// The fallback only adds a header to the heap's own large blocks.
     #[cfg(feature = "__unsized")]
     Own,
 }
 
 impl Global {
-    /// On Unix it maps large values itself. Elsewhere they go to the system allocator.
+    /// Makes a `Global` with no fallback of yours. On Unix the heap maps large values itself. Elsewhere they go to the
+    /// system allocator.
     pub const fn new() -> Self {
         Self {
             fallback: System,
@@ -81,28 +82,28 @@ impl<F> Global<F> {
 
     /// Returns every free page to the OS now, and ends a [`reserve`](Self::reserve).
     ///
-    /// It empties the threads' caches first, also those of threads that sleep. On systems other than
-    /// Linux and Windows, another thread does that itself, at its next allocation.
+    /// The threads' caches are emptied first, also those of threads that sleep. On systems other than Linux and
+    /// Windows, each other thread empties its own cache, at its next allocation.
     pub fn trim(&self) {
         process::trim();
     }
 
-    /// Whether memory that is touched from now on may use transparent huge pages, on Linux.
+    /// Sets whether memory that is touched from now on may use transparent huge pages, on Linux.
     ///
-    /// By default it does once the heap has passed 7 MiB, and only where the program writes most of
-    /// what it allocates. That is faster. It can cost 2 MiB for each thread that is growing the heap,
-    /// and up to 80 MiB when one turns from buffers that it fills to buffers that it does not. The heap
-    /// also stops asking for them while the kernel takes milliseconds to find one.
+    /// By default the heap asks for them once it has passed 7 MiB, and only where the program writes most of what it
+    /// allocates. Huge pages are faster. They can cost 2 MiB for each thread that is growing the heap, and up to 80 MiB
+    /// when a thread turns from buffers that it fills to buffers that it does not. The heap also stops asking for them
+    /// while the kernel takes milliseconds to find one.
     pub fn set_huge_pages(&self, allowed: bool) {
         HEAP.allow_huge_pages(allowed);
     }
 
-    /// The counts and bytes of the whole heap. It takes no lock, unless checks are on.
+    /// The counts and bytes of the whole heap. Reading them takes no lock, unless the `checks` feature is on.
     ///
-    /// - `allocs`, `frees` and `live_bytes` are exact, but for threads that are in a call meanwhile.
-    ///   A `realloc` that moves within our regions counts as an allocation and a free.
-    /// - `peak_bytes` is the highest of these readings and of those that threads take as they go. Each
-    ///   thread may then be behind by 64 KiB, plus what its cache can hold.
+    /// - `allocs`, `frees` and `live_bytes` are exact, except for calls that other threads are making meanwhile. A
+    ///   `realloc` that moves within our regions counts as an allocation and a free.
+    /// - `peak_bytes` is the highest `live_bytes` that was seen, by this method or by a thread as it added its counts
+    ///   to the heap's. So it can miss 64 KiB for each thread, plus what that thread's cache can hold.
     /// - `reserved_bytes` is what is in use or kept for reuse, the fallback's share included. It
     ///   leaves out the bookkeeping, about 1%.
     /// - `refused` counts null results.

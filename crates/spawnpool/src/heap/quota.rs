@@ -1,4 +1,4 @@
-//! How much one call may purge.
+//! Limits how much free memory one call may purge, which is to give it back to the OS.
 
 use core::time::Duration;
 use std::time::Instant;
@@ -7,20 +7,21 @@ use crate::sys::os;
 
 /// One system call purges at most this much, which takes about a quarter of a millisecond.
 pub(super) const PIECE_BYTES: usize = 2 << 20;
-/// No piece is begun after this long. A test's result must not depend on the machine's speed.
+/// A timed call begins no further piece after this long. Tests get a minute, so that their results do not depend on the
+/// machine's speed.
 const TIME: Duration = Duration::from_micros(if cfg!(test) { 60_000_000 } else { 400 });
 
-/// Which dirty memory may go back.
+/// Which dirty memory (free, but still resident) may go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Age {
     Any,
-    /// Free since before the last window began.
+    /// Only memory that has been free since before the previous window began. A window lasts a second.
     Idle,
 }
 
 pub(super) struct Quota {
     pub(super) age: Age,
-    /// The number of the present window.
+    /// The number of the present window of time, as `residency.rs` counts them.
     pub(super) window: usize,
     bytes: usize,
     deadline: Option<Instant>,
@@ -28,12 +29,12 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    /// For a call that the user has made to purge, and that may take as long as that does.
+    /// A quota with no deadline, for a call such as `trim` that may take as long as the purge needs.
     pub(super) fn untimed(bytes: usize, window: usize) -> Self {
         Self { age: Age::Any, window, bytes, deadline: None, is_late: false }
     }
 
-    /// For an allocation or a free.
+    /// A quota with a deadline, for a purge within an allocation or a free.
     pub(super) fn brief(bytes: usize, age: Age, window: usize) -> Self {
         // Without virtual memory there may be no clock, and purging is no system call.
         let deadline = os::HAS_VIRTUAL_MEMORY.then(|| Instant::now() + TIME);
@@ -66,7 +67,8 @@ impl Quota {
         self.bytes = self.bytes.min(bytes);
     }
 
-    /// Follows each piece of work, also one that purged nothing.
+    /// Takes `bytes` off the quota and checks the deadline. Call this after each piece of work, even one that purged
+    /// nothing.
     pub(super) fn spend(&mut self, bytes: usize) {
         self.bytes = self.bytes.saturating_sub(bytes);
         self.is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);

@@ -1,5 +1,5 @@
-//! Which tier serves a layout. A free finds the same tier from the same layout, so no block of
-//! memory needs a header.
+//! Chooses the tier that serves a layout: the thread's cache, a page, a region, or memory outside the regions. A free
+//! finds the same tier from the same layout, so no block of memory needs a header.
 
 use core::alloc::Layout;
 
@@ -7,7 +7,7 @@ use crate::checks::{self, guarded};
 
 /// Chunks in a page are multiples of this, and aligned to it.
 pub(crate) const CHUNK_UNIT: usize = 16;
-/// The same for spans in a region.
+/// Spans in a region are multiples of this, and aligned to it.
 pub(super) const SPAN_UNIT: usize = 1024;
 pub(super) const PAGE_BYTES: usize = 64 * 1024;
 
@@ -16,7 +16,7 @@ pub(super) const MAX_CHUNK: usize = 8 * 1024;
 pub(super) const MAX_SPAN: usize = crate::sys::os::REGION_BYTES / 4;
 pub(super) const LINE: usize = 64;
 
-/// The longest span that a thread keeps for itself.
+/// The longest span that a thread's cache holds.
 pub(super) const MAX_CACHED: usize = 64 * 1024;
 /// Every class above `MAX_SMALL` is a multiple of this.
 const MEDIUM_STEP: usize = 128;
@@ -59,12 +59,12 @@ const MEDIUM_CLASSES: &[u8; MAX_CACHED / MEDIUM_STEP] = &{
     table
 };
 
-/// Always less than `CLASSES`.
+/// A size class, as an index that is always less than `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct HeapClass(usize);
 
-/// A size and an alignment, both in the units of a tier.
+/// A size and an alignment, both in the units of a tier: `CHUNK_UNIT` in a page, `SPAN_UNIT` in a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shape {
     pub(super) units: usize,
@@ -76,7 +76,7 @@ impl Shape {
         Self { units: layout.size().div_ceil(unit).max(1), align: layout.align().div_ceil(unit) }
     }
 
-    /// A hole this long holds it wherever the hole starts.
+    /// The length of a hole that holds this shape at its alignment, wherever the hole starts.
     pub(super) fn sure_fit(self) -> usize {
         self.units + self.align - 1
     }
@@ -93,14 +93,14 @@ pub(super) enum Route {
     Cached(HeapClass),
     /// A chunk of a page whose alignment is too rare for a class.
     Uncached(Shape),
-    /// A run of a region.
+    /// A span that is cut straight from a region.
     Span(Shape),
     /// A mapping of its own, or a block of the fallback.
     Outside,
 }
 
 impl Route {
-    /// The size of its block, unless that is outside the regions.
+    /// The size of the block that this route gives. `None` for a block outside the regions.
     #[inline]
     pub(super) fn bytes(self) -> Option<usize> {
         match self {
@@ -111,7 +111,7 @@ impl Route {
         }
     }
 
-    /// Its shape, if it is a span.
+    /// The block's shape, if the block is a span.
     pub(super) fn span(self) -> Option<Shape> {
         match self {
             Self::Cached(class) if class.is_span() => Some(class.shape()),
@@ -141,7 +141,8 @@ impl Route {
 }
 
 impl HeapClass {
-    /// The common case of `Route::of`, in two comparisons. With checks there is no such case.
+    /// The common case of `Route::of`, in two comparisons: up to 1 KiB, aligned to at most 16. With checks on this is
+    /// always `None`, so that every call takes the slow path, where the checks are.
     #[inline(always)]
     pub(super) fn small(size: usize, align: usize) -> Option<Self> {
         let last = size.wrapping_sub(1);
@@ -149,7 +150,7 @@ impl HeapClass {
             .then_some(Self(last / CHUNK_UNIT))
     }
 
-    /// The next most common case.
+    /// Like `small`, for sizes above 1 KiB and up to `MAX_CACHED`.
     #[inline(always)]
     pub(super) fn medium(size: usize, align: usize) -> Option<Self> {
         let last = size.wrapping_sub(1);
@@ -157,7 +158,7 @@ impl HeapClass {
             .then(|| Self(MEDIUM_CLASSES[last / MEDIUM_STEP].into()))
     }
 
-    /// Either of those two, or a small size that is aligned to a cache line.
+    /// The class that `small` or `medium` gives, or that of a small size which is aligned to 32 or 64.
     #[inline(always)]
     pub(super) fn common(size: usize, align: usize) -> Option<Self> {
         Self::medium(size, align).or_else(|| {
@@ -168,7 +169,7 @@ impl HeapClass {
         })
     }
 
-    /// The ordinary class of exactly this size.
+    /// The class of exactly this size that has no extra alignment, if there is one.
     pub(super) fn of_bytes(bytes: usize) -> Option<Self> {
         match Route::of(Layout::from_size_align(bytes, 1).ok()?) {
             Route::Cached(class) if class.bytes() == bytes => Some(class),
@@ -189,7 +190,7 @@ impl HeapClass {
         }
     }
 
-    /// The class of `index + 1` units is at `index`, up to 1 KiB.
+    /// The class with this index. Up to 1 KiB, its chunks have `index + 1` units.
     #[inline(always)]
     pub(super) const fn at(index: usize) -> Option<Self> {
         if index < CLASSES { Some(Self(index)) } else { None }
@@ -214,7 +215,7 @@ impl HeapClass {
         self.0 >= CHUNK_CLASSES
     }
 
-    /// In the units of its tier.
+    /// The class's size and alignment: in `SPAN_UNIT`s for a span, otherwise in `CHUNK_UNIT`s.
     #[inline]
     pub(super) fn shape(self) -> Shape {
         match self.0 {
@@ -227,7 +228,7 @@ impl HeapClass {
     }
 }
 
-/// The size of a layout's chunk, if it has the fast path.
+/// The size of a layout's chunk, if the inlined fast path serves that layout.
 #[inline(always)]
 pub(crate) fn small_bytes(layout: Layout) -> Option<usize> {
     HeapClass::small(layout.size(), layout.align()).map(|class| (class.index() + 1) * CHUNK_UNIT)
@@ -236,7 +237,7 @@ pub(crate) fn small_bytes(layout: Layout) -> Option<usize> {
 /// The size of a layout's block, unless that is outside the regions.
 pub(crate) fn block_bytes(layout: Layout) -> Option<usize> {
     if checks::ARE_ON {
-        // With its guards it may be too large for our own memory.
+        // The guards that the checks add can make a block too large for a region.
         Route::of(guarded::whole(layout)?).bytes()?;
     }
     Route::of(layout).bytes()

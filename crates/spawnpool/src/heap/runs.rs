@@ -1,20 +1,20 @@
-//! A bitmap that finds the first run of a length without walking all the shorter ones.
+//! A bitmap that finds the first run of set bits of a given length, without walking all the shorter runs.
 //!
-//! Beside each word is a byte that bounds the runs which start in that word. It may be too high, since
-//! only a search that fails there corrects it; it is never too low.
+//! Each word has a *bound*: a byte that encodes an upper limit on the length of the runs which start in that word. A
+//! bound may be too high, since only a search that fails in that word lowers it. It is never too low.
 
 use core::ops::{Deref, Range};
 
 use super::bitmap::Bitmap;
 use super::route::Shape;
 
-/// A bound is a length up to this, and counts in `COARSE` steps from there on.
+/// Up to this length a bound is the length itself. Above it, each step of the bound stands for `COARSE` more bits.
 const EXACT: usize = 128;
 const COARSE: usize = 32;
-/// The bounds that a search looks at in one step.
+/// How many bounds a search compares in one step.
 const GROUP: usize = 16;
 
-/// All zeroes is an empty one.
+/// A bitmap and its bounds. All-zero memory is a valid `Runs` with no bit set.
 #[repr(C)]
 pub(super) struct Runs<const WORDS: usize> {
     bits: Bitmap<WORDS>,
@@ -44,7 +44,7 @@ impl<const WORDS: usize> Runs<WORDS> {
         *own = bound.max(*own);
     }
 
-    /// Gives the whole run that these bits are now part of.
+    /// Sets these bits, and returns the whole run that they are now part of.
     #[inline]
     pub(super) fn set(&mut self, bits: Range<usize>) -> Range<usize> {
         self.bits.set(bits.clone());
@@ -58,7 +58,8 @@ impl<const WORDS: usize> Runs<WORDS> {
     pub(super) fn clear(&mut self, bits: Range<usize>) {
         self.bits.clear(bits.clone());
         if bits.end < Self::BITS {
-            // What follows starts a run now. A long one is not worth measuring.
+            // Any set bits after the cleared ones now start a run. A long run is not worth measuring, so it gets the
+            // highest bound.
             let far = (bits.end + EXACT).min(Self::BITS);
             let end = self.bits.first_clear(bits.end..far);
             self.raise(

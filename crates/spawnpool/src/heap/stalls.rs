@@ -10,16 +10,18 @@ use core::time::Duration;
 pub(super) const STALL: Duration = Duration::from_millis(5);
 /// A pause is at least this many times as long as the stall that began it.
 const PAUSE_FACTOR: usize = 200;
-/// It is also this many times as long as the last, so that a machine which stays fragmented is soon left alone.
+/// A pause is also at least this many times as long as the last pause, so that a machine which stays fragmented is soon
+/// left alone.
 const BACK_OFF: usize = 8;
 const MAX_PAUSE_MS: usize = 3_600_000;
 
-/// Times are in milliseconds. Threads that race here only make a pause a little longer or shorter.
+/// The pause during which the heap asks for no huge pages. Times are in milliseconds. Threads that race here only make
+/// a pause a little longer or shorter.
 pub(super) struct Stalls {
     paused_at: AtomicUsize,
-    /// 0 once it has passed.
+    /// The length of the present pause, or 0 once that has passed.
     pause: AtomicUsize,
-    /// The last pause, which each quick fault wears down.
+    /// The length of the last pause. Each quick fault takes a 16th off it.
     last_pause: AtomicUsize,
 }
 
@@ -38,7 +40,7 @@ impl Stalls {
         is_paused
     }
 
-    /// The first touch of a huge page has taken this long.
+    /// Notes that the first touch of a huge page took `time`, and begins a pause if that was a stall.
     pub(super) fn note_fault(&self, time: Duration, now: usize) {
         let last_pause = self.last_pause.load(Relaxed);
         if time < STALL {

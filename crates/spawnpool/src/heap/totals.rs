@@ -5,7 +5,7 @@ use crate::sys::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 
 /// A thread publishes its counts when its live bytes have changed by this much.
 const PUBLISH_BYTES: usize = 64 * 1024;
-/// Or after this many calls.
+/// A thread also publishes its counts after this many calls.
 const PUBLISH_CALLS: u64 = 4096;
 
 /// What one thread has done since it last published.
@@ -19,7 +19,7 @@ pub(super) struct CallCounts {
 impl CallCounts {
     pub(super) const ZERO: Self = Self { allocs: 0, frees: 0, live_bytes: 0 };
 
-    /// For blocks of `bytes` each.
+    /// The counts for these allocations and frees of blocks of `bytes` each.
     #[inline]
     pub(super) fn of_calls(allocs: usize, frees: usize, bytes: usize) -> Self {
         let live_bytes = allocs.wrapping_sub(frees).wrapping_mul(bytes).cast_signed();
@@ -43,7 +43,7 @@ impl core::ops::Add for CallCounts {
     }
 }
 
-/// A counts that one thread writes, and any may read.
+/// The counts that a thread has yet to add to the `Totals`. Only that thread writes them, but any may read them.
 pub(super) struct Unpublished {
     allocs: Gauge,
     frees: Gauge,
@@ -61,7 +61,7 @@ impl Unpublished {
         CallCounts { allocs, frees, live_bytes: self.live_bytes.get().cast_signed() }
     }
 
-    /// Returns whether it is time to publish.
+    /// Adds `counts`, and returns whether it is time to publish.
     #[inline]
     pub(super) fn add(&self, counts: CallCounts) -> bool {
         let sum = self.get() + counts;
@@ -117,8 +117,8 @@ impl Totals {
         self.live_bytes.load(Ordering::Relaxed) >= self.peak_bytes.load(Ordering::Relaxed)
     }
 
-    /// The sums and the peak, made consistent with each other. `pending` gives what threads have yet to
-    /// publish. It comes second, so that a counts which is published meanwhile never counts twice.
+    /// The sums and the peak, made consistent with each other. `pending` gives what threads have yet to publish. It is
+    /// called after the totals are read, so that counts which are published meanwhile are never added twice.
     pub(super) fn read(&self, pending: impl FnOnce() -> CallCounts) -> (CallCounts, usize) {
         let (allocs, frees) =
             (self.allocs.load(Ordering::Relaxed), self.frees.load(Ordering::Relaxed));

@@ -8,7 +8,9 @@
 //! C's `free` must look its class up, and with one stack the next allocation would have to wait for that. Rust
 //! gives the size, so it does better to have the chunk used again at once, while that is in the processor's cache.
 //!
-//! Only the pushes to `ready` are counted one by one. All other calls follow from how the lengths have changed.
+//! Only the pushes to `ready` are counted one by one. All other calls follow from how the lengths have changed since
+//! the bin was last *settled*, which is when its calls were added to the thread's counts. `cache.rs` says what the
+//! owner, a scavenger, an alert, a section and a tick are.
 
 #![allow(unsafe_code)]
 
@@ -20,7 +22,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, Ordering::Relaxed};
 use crate::sys::sync::{Alerts, PublishedPointer};
 use crate::sys::{invariant, prefetch};
 
-/// Only its owner changes it, but for `taken`.
+/// A stack of free chunks. Only the owner writes to it, except that a scavenger writes `taken`.
 #[repr(C)]
 pub(super) struct ChunkStack {
     /// One past the last slot in use.
@@ -28,12 +30,13 @@ pub(super) struct ChunkStack {
     bottom: AtomicPtr<NonNull<u8>>,
     /// One past the last slot within the capacity.
     limit: Cell<*mut NonNull<u8>>,
-    /// Its length when its calls were last added to the counts.
+    /// The stack's length when it was last settled.
     settled_len: AtomicU16,
-    /// A scavenger has freed the chunks below this.
+    /// How many chunks at the bottom of the stack a scavenger has freed.
     taken: AtomicU16,
     slot_count: AtomicU16,
-    /// The pushes to `ready`, and how many of them have been settled. The 256th takes the slow path, for its tick.
+    /// The pushes to `ready`, and how many of them have been settled. The 256th push fails, so that the slow path gets
+    /// a chance to tick.
     pushes: AtomicU8,
     settled_pushes: AtomicU8,
 }
@@ -72,14 +75,14 @@ impl ChunkStack {
         self.top.get() == self.limit.get()
     }
 
-    /// Its length when it was settled, and now. Any thread may ask.
+    /// The stack's length when it was last settled, and its length now. Any thread may ask.
     fn lengths(&self) -> (usize, usize) {
         let (settled, len) = (self.settled_len.load(Relaxed).into(), self.len());
         // Another thread can read one stack's top and the other's bottom while they change places.
         (settled, if len <= self.slot_count.load(Relaxed).into() { len } else { settled })
     }
 
-    /// The same for the owner, and the length counts as settled from now on.
+    /// Like `lengths`, for the owner, and records the present length as the settled one.
     #[inline(always)]
     fn settle_length(&self) -> (usize, usize) {
         let lengths = (self.settled_len.load(Relaxed).into(), self.len());
@@ -94,7 +97,7 @@ impl ChunkStack {
         let top = self.top.get();
         let is_pushed = top != self.limit.get() && is_allowed();
         if is_pushed {
-            // SAFETY: there are slots up to the limit.
+            // SAFETY: `top` is below `limit`, and every slot below `limit` belongs to this stack.
             unsafe {
                 top.write(chunk);
                 self.top.set(top.add(1));
@@ -103,7 +106,7 @@ impl ChunkStack {
         is_pushed
     }
 
-    /// For the owner, on a stack that is settled.
+    /// Points the stack at `len` chunks from `bottom` on. Only the owner calls this, on a stack that is settled.
     #[inline(always)]
     fn set(&self, bottom: *mut NonNull<u8>, len: usize) {
         self.bottom.store(bottom, Relaxed);
@@ -111,8 +114,8 @@ impl ChunkStack {
         self.settled_len.store(len as u16, Relaxed);
     }
 
-    /// Hands all but the newest `kept` chunks to `free`, but for those that a scavenger has taken. For the owner,
-    /// within its section, on a stack that is settled.
+    /// Removes all but the newest `kept` chunks, and hands them to `free`. Chunks that a scavenger has taken are
+    /// removed too, but not handed over. Only the owner calls this, within a section, on a stack that is settled.
     #[inline]
     pub(super) fn flush(&self, kept: usize, free: impl FnOnce(&[NonNull<u8>])) {
         let (slots, taken) = (self.bottom(), usize::from(self.taken.load(Relaxed)));
@@ -129,14 +132,15 @@ impl ChunkStack {
         }
     }
 
-    /// The chunks that it holds.
+    /// The chunks in the stack, without those that a scavenger has taken.
     ///
     /// # Safety
-    /// The caller is the owner, or a scavenger to whom the alerts have given the cache.
+    /// The caller is the owner, or a scavenger within `Alerts::scavenge`.
     pub(super) unsafe fn chunks(&self) -> &[NonNull<u8>] {
         let (taken, len) = (self.taken.load(Relaxed).into(), self.slots_below(self.top.observe()));
         match len.checked_sub(taken) {
-            // SAFETY: these slots hold chunks, and the owner only writes those above.
+            // SAFETY: the slots from `taken` to the top hold chunks, and during a scavenge the owner writes only above
+            // the top.
             Some(count @ 1..) => unsafe {
                 core::slice::from_raw_parts(self.bottom().add(taken), count)
             },
@@ -144,13 +148,13 @@ impl ChunkStack {
         }
     }
 
-    /// Takes the first `count` of `chunks` from the owner.
+    /// Records that a scavenger has freed the first `count` of the chunks that `chunks` gave.
     pub(super) fn mark_taken(&self, count: usize) {
         self.taken.store(self.taken.load(Relaxed) + count as u16, Relaxed);
     }
 }
 
-/// All zeroes is one with no capacity.
+/// The two stacks of one class. All zeroes is a valid bin with no capacity.
 #[repr(C, align(64))]
 pub(super) struct CacheBin {
     pub(super) ready: ChunkStack,
@@ -172,7 +176,7 @@ impl CacheBin {
         self.freed.slots_below(self.freed.limit.get())
     }
 
-    /// Any thread may ask.
+    /// Whether either stack holds a chunk. Any thread may ask.
     pub(super) fn has_chunks(&self) -> bool {
         self.stacks().iter().any(|stack| stack.len() > stack.taken.load(Relaxed).into())
     }
@@ -189,15 +193,18 @@ impl CacheBin {
         if top == self.ready.bottom() || !alerts.try_pop(&self.ready.top, top) {
             return None;
         }
-        // SAFETY: the slots below the top hold chunks, and there is one more in front of them.
+        // SAFETY: the stack is not empty, so the slot below the top holds a chunk. The slot below that can be read,
+        // since `move_to` requires one in front of the stack.
         unsafe {
-            // Stores to memory that is not in the cache wait one after another, so fetch the next chunk early.
+            // Stores to memory that is not in the processor's cache wait one after another, so fetch the next chunk
+            // early.
             prefetch(top.sub(2).cast::<*const u8>().read());
             Some(top.sub(1).read())
         }
     }
 
-    /// For a free that knows its size. Returns false, having done nothing, if there is no space or a tick is due.
+    /// Pushes on `ready`, for a free that knows its size. Returns false, having done nothing, if there is no space or a
+    /// tick is due.
     ///
     /// # Safety
     /// `chunk` is of this bin's class and heap, has its block's provenance, and is not used again.
@@ -211,7 +218,8 @@ impl CacheBin {
         unsafe { self.ready.push_if(chunk, count) }
     }
 
-    /// For a free that has had to look its class up. Returns false, having done nothing, if there is no space.
+    /// Pushes on `freed`, for a free that has had to look its class up. Returns false, having done nothing, if there is
+    /// no space.
     ///
     /// # Safety
     /// As for `push`.
@@ -226,23 +234,23 @@ impl CacheBin {
         self.ready.pushes.load(Relaxed).saturating_sub(self.ready.settled_pushes.load(Relaxed))
     }
 
-    /// The pops and pushes since it was last settled. Any thread may ask, and gets the truth unless
-    /// the owner is in a call.
+    /// The pops and pushes since the bin was last settled. Any thread may ask, and the answer is exact unless the owner
+    /// is in a call.
     pub(super) fn unsettled(&self) -> (usize, usize) {
         calls(self.unsettled_pushes(), self.ready.lengths(), self.freed.lengths())
     }
 }
 
-/// The pops and pushes, from the pushes to `ready` and each stack's lengths before and after.
+/// Works out the pops and pushes from the pushes to `ready`, and from each stack's settled and present length.
 #[inline(always)]
 fn calls(pushes: u8, ready: (usize, usize), freed: (usize, usize)) -> (usize, usize) {
     let pushes = usize::from(pushes);
     ((ready.0 + pushes).saturating_sub(ready.1), pushes + freed.1.saturating_sub(freed.0))
 }
 
-/// These are for the owner, within its section. All but `settle` need a bin that is settled.
+/// Only the owner calls these methods, and only within a section. All but `settle` need a bin that is settled.
 impl CacheBin {
-    /// Gives the pops and pushes since the last such call.
+    /// Settles the bin, and returns the pops and pushes since it was last settled.
     #[inline(always)]
     pub(super) fn settle(&self) -> (usize, usize) {
         let pushes = self.unsettled_pushes();
@@ -250,7 +258,7 @@ impl CacheBin {
         calls(pushes, self.ready.settle_length(), self.freed.settle_length())
     }
 
-    /// Lets `push` go on. The caller then sees to any tick that is due.
+    /// Resets the count that makes every 256th `push` fail. The caller must then tick if that is due.
     #[inline(always)]
     pub(super) fn restart_pushes(&self) {
         self.ready.pushes.store(0, Relaxed);
@@ -270,11 +278,11 @@ impl CacheBin {
         self.freed.set(empty, 0);
     }
 
-    /// Takes the next ready chunk, whatever the alerts. It counts as a pop.
+    /// Takes the next ready chunk, whatever the alerts. The next `settle` counts this as a pop.
     #[inline(always)]
     pub(super) fn take(&self) -> Option<NonNull<u8>> {
         let top = self.ready.top.get();
-        // SAFETY: the slots below the top hold chunks.
+        // SAFETY: the stack is not empty, so the slot below the top holds a chunk.
         (top != self.ready.bottom()).then(|| unsafe {
             self.ready.top.set(top.sub(1));
             top.sub(1).read()
@@ -292,7 +300,8 @@ impl CacheBin {
         fill: impl FnOnce(&mut [MaybeUninit<NonNull<u8>>]) -> usize,
     ) {
         let slots = self.ready.bottom();
-        // SAFETY: there are slots up to the capacity, and `fill` has filled those that are kept.
+        // SAFETY: `wanted` is within the capacity, so those slots exist, and `fill` has written all but the first
+        // `missing`.
         unsafe {
             let missing = fill(core::slice::from_raw_parts_mut(slots.cast(), wanted));
             if missing > 0 {
@@ -305,13 +314,13 @@ impl CacheBin {
     /// Moves each stack to `slot_count` slots. The capacity must be set next.
     ///
     /// # Safety
-    /// From `slots` on there are twice that many for good, and one in front that can be read. They are more
-    /// than it has now.
+    /// `slots` points to `2 * slot_count` slots that are this bin's for good, with one in front that can be read.
+    /// `slot_count` is more than each stack has now.
     pub(super) unsafe fn move_to(&self, slots: NonNull<NonNull<u8>>, slot_count: usize) {
         for (stack, offset) in self.stacks().into_iter().zip([0, slot_count]) {
             let (bottom, len) = (slots.as_ptr().wrapping_add(offset), stack.len());
             if len > 0 {
-                // SAFETY: the new slots are apart from the old, and no fewer.
+                // SAFETY: the new slots do not overlap the old ones, and there are more of them.
                 unsafe { bottom.copy_from_nonoverlapping(stack.bottom(), len) };
             }
             stack.slot_count.store(slot_count as u16, Relaxed);
@@ -320,7 +329,7 @@ impl CacheBin {
     }
 
     /// # Safety
-    /// Each stack has that many slots, and no more chunks.
+    /// Each stack has at least `capacity` slots, and holds at most `capacity` chunks.
     pub(super) unsafe fn set_capacity(&self, capacity: usize) {
         for stack in self.stacks() {
             invariant!(stack.len() <= capacity, "a bin's chunks fit its capacity");

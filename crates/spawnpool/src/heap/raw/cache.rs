@@ -1,4 +1,8 @@
 //! One thread's cache: for each class, a bin of chunks that it moves to and from the pages in batches.
+//!
+//! The *owner* is the cache's thread. A *scavenger* is another thread that empties the cache while the owner sleeps.
+//! The two meet by the handshake of `Alerts`: the scavenger raises an *alert*, and stays out while the owner is in a
+//! *section*. The fast paths leave their calls uncounted, and to *settle* a bin is to add those calls to the counts.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +21,8 @@ use crate::sys::sync::{Alerts, Chained, OncePointer, OwnerSection, ThreadRecords
 use crate::sys::thread::Locking;
 use crate::sys::{invariant, lasting_memory, os};
 
-/// A bin moves to this many slots as it grows, so that a small one touches little memory.
+/// The sizes through which a bin's stacks move as they grow, in slots of one pointer, so that a small bin touches
+/// little memory.
 const SLOT_STEPS: [usize; 3] = [8, 64, 512];
 
 /// Space for both stacks of every bin at each step. Only what is used becomes resident.
@@ -33,10 +38,12 @@ const SLOT_BYTES: usize = {
     count * size_of::<usize>()
 };
 
-/// The calls between two ticks. They are the heap's only clock while the cache serves everything.
+/// The calls between two *ticks*, at which a thread reads the clock and does its chores (see `upkeep.rs`). While the
+/// cache serves every call, nothing else prompts them.
 const TICK_CALLS: usize = 500;
 
-/// It starts as all zeroes. One that is not open is both empty and full, and is only read.
+/// A thread's cache, which starts as all zeroes. In a cache that is not open every stack is both empty and full, so the
+/// fast paths fail without writing to it.
 #[repr(C)]
 pub(crate) struct Cache {
     bins: [CacheBin; CLASSES],
@@ -47,7 +54,8 @@ pub(crate) struct Cache {
     calls_at_tick: Cell<usize>,
     is_open: Cell<bool>,
     own_shard: Cell<usize>,
-    /// The slots of all bins, from its first opening on, and how many of them bins have taken.
+    /// The memory for all bins' stacks, which is mapped when the cache first opens, and how many of its slots are
+    /// taken.
     slots: OncePointer<NonNull<u8>>,
     used_slots: Cell<usize>,
     capacities: Capacities,
@@ -55,7 +63,8 @@ pub(crate) struct Cache {
     rest: ThreadRecords<Self>,
 }
 
-// SAFETY: other threads find a cache only in its heap's list. They use its atomics, and `scavenge`.
+// SAFETY: other threads find a cache only in its heap's list. They use only its atomics, or call `scavenge`, which the
+// handshake keeps apart from the owner's sections.
 unsafe impl Sync for Cache {}
 
 impl Chained for Cache {
@@ -84,7 +93,7 @@ impl Cache {
 
     #[inline(always)]
     fn bin(&self, class: HeapClass) -> &CacheBin {
-        // SAFETY: there is a bin for each class.
+        // SAFETY: a class's index is below `CLASSES`, the number of bins.
         unsafe { self.bins.get_unchecked(class.index()) }
     }
 
@@ -93,7 +102,7 @@ impl Cache {
         self.bin(class).pop(&self.alerts)
     }
 
-    /// The next most common case: no chunk is ready, but enough have been freed.
+    /// Like `pop`, but if no chunk is ready and enough have been freed, the bin's two stacks change places first.
     #[inline(always)]
     pub(super) fn pop_or_swap(&self, class: HeapClass) -> Option<NonNull<u8>> {
         match self.pop(class) {
@@ -102,7 +111,7 @@ impl Cache {
         }
     }
 
-    /// It is `extern "C"` so that callers know that it cannot unwind.
+    /// The out-of-line part of `pop_or_swap`. It is `extern "C"` so that callers know that it cannot unwind.
     #[inline(never)]
     extern "C" fn swap_and_pop(&self, class: HeapClass) -> Option<NonNull<u8>> {
         let bin = self.bin(class);
@@ -110,15 +119,17 @@ impl Cache {
             return None;
         }
         let _section = self.alerts.try_enter()?;
-        // An alert may have stopped the pop, and gone since.
+        // Chunks may be ready after all, if the pop failed because of an alert that has since been cleared.
         if self.settle(class).ready.len() == 0 {
-            // SAFETY: a scavenger's alert stays until the cache has been emptied.
+            // SAFETY: no chunk is ready. A scavenger's alert stays until the owner empties the cache, and `try_enter`
+            // found none, so no chunk has been taken.
             unsafe { bin.swap() };
         }
         bin.take()
     }
 
-    /// With few chunks, the stacks would soon have to change places again. But spans seldom come in batches.
+    /// Whether enough chunks have been freed for the stacks to change places. With few, they would soon have to change
+    /// again. Spans seldom come in batches, so one is enough.
     #[inline(always)]
     fn is_worth_swapping(&self, class: HeapClass) -> bool {
         let bin = self.bin(class);
@@ -141,7 +152,7 @@ impl Cache {
         unsafe { self.bin(class).push(chunk) }
     }
 
-    /// The same for a free that has had to look its class up.
+    /// Like `push`, for a free that has had to look its class up. The chunk goes on the bin's `freed` stack.
     ///
     /// # Safety
     /// As for `push`.
@@ -162,16 +173,16 @@ impl Cache {
         self.is_open.get()
     }
 
-    /// It stays closed if there is no memory for its slots.
+    /// Opens the cache, and gives it a shard. The cache stays closed if there is no memory for its slots.
     ///
     /// # Safety
-    /// Every call on it, ever, names the same heap.
+    /// Every call on this cache, ever, passes the same heap.
     pub(super) unsafe fn open(&'static self, heap: &Heap) {
         invariant!(!self.is_open(), "a cache is opened once");
         if self.slots.get().is_none() {
             let Some(slots) = lasting_memory::map(SLOT_BYTES) else { return };
             self.slots.set(slots.cast());
-            // A pop reads the slot in front of its stack.
+            // A pop reads the slot in front of its stack to prefetch from it, so the first slot belongs to no stack.
             self.used_slots.set(1);
             heap.caches.add(self);
             if heap.residency.is_reserved() {
@@ -184,7 +195,7 @@ impl Cache {
         self.is_open.set(true);
     }
 
-    /// Takes the page faults of its slots now. Any thread may ask.
+    /// Takes the page faults of the cache's slots now. Any thread may call this.
     pub(super) fn populate(&self) {
         self.slots.get().inspect(|slots| os::populate(slots.cast(), SLOT_BYTES));
     }
@@ -215,7 +226,7 @@ impl Cache {
         slow_path
     }
 
-    /// The same, but it waits for a scavenger.
+    /// Like `enter`, but waits until any scavenger has finished, so that the slow path has the cache if that is open.
     pub(super) fn enter_blocking<'a>(&'a self, heap: &'a Heap) -> SlowPath<'a> {
         let mut round = 0u32;
         loop {
@@ -227,7 +238,7 @@ impl Cache {
         }
     }
 
-    /// What it has done that the heap's totals lack. Any thread may ask.
+    /// The cache's calls that the heap's totals do not include yet. Any thread may ask.
     pub(super) fn pending(&self) -> CallCounts {
         let add = |counts: CallCounts, (class, bin): (HeapClass, &CacheBin)| {
             let (pops, pushes) = bin.unsettled();
@@ -236,12 +247,12 @@ impl Cache {
         HeapClass::all().zip(&self.bins).fold(self.unpublished.get(), add)
     }
 
-    /// Whether its thread is in a slow path.
+    /// Whether the owner is in a slow path.
     pub(crate) fn is_busy(&self) -> bool {
         self.alerts.is_busy()
     }
 
-    /// Whether it holds chunks, or allowance that others could use. Any thread may ask.
+    /// Whether the cache holds chunks, or has borrowed capacity that other threads could use. Any thread may ask.
     pub(super) fn is_worth_scavenging(&self) -> bool {
         self.capacities.has_borrowed() || self.bins.iter().any(CacheBin::has_chunks)
     }
@@ -250,14 +261,16 @@ impl Cache {
         HeapClass::all().flat_map(|class| self.bin(class).stacks().map(|stack| (class, stack)))
     }
 
-    /// Frees its chunks from another thread, unless its own is awake.
+    /// Frees the cache's chunks from another thread, unless the owner is awake.
     ///
     /// # Safety
-    /// As `Alerts::scavenge` requires, and it is a cache of this heap.
+    /// The caller is the only scavenger, and has fenced all threads since the last `Alerts::ask`. The cache belongs to
+    /// `heap`.
     pub(super) unsafe fn scavenge(&self, heap: &Heap) {
         self.alerts.scavenge(|| {
             for (class, stack) in self.stacks() {
-                // SAFETY: the alerts have given us the cache, so its chunks are ours.
+                // SAFETY: `Alerts::scavenge` runs this only while the owner can neither pop nor enter a section, so the
+                // chunks are ours to free.
                 unsafe {
                     let chunks = stack.chunks();
                     heap.free_of_class(chunks, class, None);
@@ -268,7 +281,7 @@ impl Cache {
         });
     }
 
-    /// Each chunk that it holds, with its class.
+    /// Each chunk that the cache holds, with its class.
     #[cfg(all(test, not(feature = "checks")))]
     pub(super) fn holdings(&self) -> std::vec::Vec<(NonNull<u8>, HeapClass)> {
         let mut holdings = std::vec::Vec::new();
@@ -282,12 +295,14 @@ impl Cache {
     }
 }
 
-/// A slow path of one thread. No code of the user's may run while it lives.
+/// One thread's access to the heap, and to its own cache if it can have that, during one slow call. No code of the
+/// user's may run while this lives.
 pub(super) struct SlowPath<'a> {
     pub(super) heap: &'a Heap,
     pub(super) own_shard: usize,
     own: Option<(&'a Cache, OwnerSection<'a>)>,
-    /// With no section, this notifies a `fork` of the slow path.
+    /// Tells a `fork` from a signal handler that this thread may hold locks. Where there is a section, that does so
+    /// instead.
     _locking: Option<Locking>,
 }
 
@@ -297,7 +312,7 @@ impl<'a> SlowPath<'a> {
         self.own.as_ref().map(|(cache, _)| *cache)
     }
 
-    /// For when `pop` fails. Also says how many of the first bytes may not be zero.
+    /// Allocates after `pop` has failed. Also returns how many of the block's first bytes may not be zero.
     pub(super) fn alloc(&self, class: HeapClass) -> Option<(NonNull<u8>, usize)> {
         let chunk = self.cache().and_then(|cache| {
             let bin = cache.settle(class);
@@ -320,12 +335,13 @@ impl<'a> SlowPath<'a> {
         Some(block)
     }
 
-    /// For when either push fails.
+    /// Frees a chunk after `push` or `push_for_later` has failed.
     ///
     /// # Safety
     /// As for `push`.
     pub(super) unsafe fn free(&self, class: HeapClass, chunk: NonNull<u8>) {
-        // SAFETY: the chunk is of this class and heap, and goes to one place or the other.
+        // SAFETY: the caller gives up a chunk of this class and heap, and it goes either to the bin or to the heap,
+        // never both.
         unsafe {
             if let Some(cache) = self.cache() {
                 let (bin, is_for_later) = (cache.settle(class), cache.is_full_for_later(class));
@@ -345,7 +361,7 @@ impl<'a> SlowPath<'a> {
         self.count(CallCounts::of_calls(0, 1, class.bytes()));
     }
 
-    /// Counts calls that no bin has counted, and does what is due after so many.
+    /// Adds calls that no bin has counted. Then publishes the thread's counts and ticks, if either is due.
     #[inline]
     pub(super) fn count(&self, counts: CallCounts) {
         let Some(cache) = self.cache() else { return self.heap.totals.publish(counts) };
@@ -366,7 +382,7 @@ impl<'a> SlowPath<'a> {
         HeapClass::all().for_each(|class| cache.forget(self.heap, class));
     }
 
-    /// Makes the heap's totals exact as far as this thread goes.
+    /// Adds all of this thread's calls to the heap's totals.
     pub(super) fn publish_all(&self) {
         if let Some(cache) = self.cache() {
             HeapClass::all().for_each(|class| _ = cache.settle(class));
@@ -386,14 +402,15 @@ impl<'a> SlowPath<'a> {
     }
 }
 
-/// These are for the owner, within its section.
+/// Only the owner calls these methods, and only within a section.
 impl Cache {
-    /// Lets the work that the thread did before these seconds count for less.
+    /// Notes that `seconds` have passed, so that the thread's earlier calls count for less when it asks to overdraw the
+    /// caches' allowance.
     pub(super) fn age(&self, seconds: usize) {
         self.capacities.age(seconds, self.calls.get());
     }
 
-    /// Returns whether it is time to publish.
+    /// Adds `counts` to the unpublished ones, and returns whether it is time to publish.
     #[inline(always)]
     fn count(&self, counts: CallCounts) -> bool {
         self.calls.update(|calls| calls.wrapping_add((counts.allocs + counts.frees) as usize));
@@ -411,7 +428,8 @@ impl Cache {
         self.bin(class)
     }
 
-    /// Makes chunks ready in a bin that is settled and has none. If it cannot, the heap serves the call by itself.
+    /// Makes chunks ready in a bin that is settled and has none. If the bin stays empty, the caller allocates straight
+    /// from the heap.
     #[inline]
     fn restock(&self, heap: &Heap, class: HeapClass) {
         let (bin, freed) = (self.bin(class), self.bin(class).freed.len());
@@ -419,7 +437,7 @@ impl Cache {
         // the one that is called when a tick is due, and that call counts as a miss.
         let is_scarce = self.is_tick_due() && freed < limits(class).circulating.into();
         if self.is_worth_swapping(class) && !is_scarce {
-            // SAFETY: no chunk is ready, and `enter` has dealt with any scavenger.
+            // SAFETY: no chunk is ready, and `enter` has emptied the cache if a scavenger had taken any.
             return unsafe { bin.swap() };
         }
         let capacity = self.capacity_after(heap, class, Miss::Empty);
@@ -446,7 +464,7 @@ impl Cache {
     fn make_space(&self, heap: &Heap, class: HeapClass, stack: &ChunkStack) {
         let capacity = self.capacity_after(heap, class, Miss::Full);
         if stack.len() >= capacity {
-            // SAFETY: this is the owner.
+            // SAFETY: only the cache's owner calls `make_space`.
             let is_in_order = looks_in_order(unsafe { stack.chunks() }, class.bytes());
             let most = if is_in_order { usize::MAX } else { MAX_RANGES };
             let kept =
@@ -456,7 +474,7 @@ impl Cache {
         self.resize(heap, class, capacity);
     }
 
-    /// Frees the oldest chunks of a stack that is settled. `sender` is as for `Heap::free_of_class`.
+    /// Frees all but the newest `kept` chunks of a stack that is settled. `sender` is as for `Heap::free_of_class`.
     #[inline]
     fn flush(
         &self,
@@ -473,7 +491,7 @@ impl Cache {
         });
     }
 
-    /// The capacity that a class should have after a miss. Another class may have to give way.
+    /// The capacity that a class should have after a miss. Another class may have to shrink first.
     #[inline]
     fn capacity_after(&self, heap: &Heap, class: HeapClass, miss: Miss) -> usize {
         let (allowance, capacity) = (&heap.cache_allowance, |class| self.bin(class).capacity());
@@ -493,7 +511,8 @@ impl Cache {
         self.capacities.forget(&heap.cache_allowance, class, capacity);
     }
 
-    /// For a bin that is settled.
+    /// Sets the capacity of a bin that is settled. Frees the chunks that no longer fit, or moves the stacks to more
+    /// slots.
     #[inline]
     fn resize(&self, heap: &Heap, class: HeapClass, capacity: usize) {
         let (bin, most) = (self.bin(class), usize::from(limits(class).most));
@@ -504,7 +523,8 @@ impl Cache {
         for stack in bin.stacks() {
             self.flush(heap, class, stack, capacity, None);
         }
-        // SAFETY: an open cache has slots enough for each bin to take each step once.
+        // SAFETY: only an open cache is resized, and `SLOT_BYTES` has room for each bin to take each of `SLOT_STEPS`
+        // once. The flush has left no more chunks than the capacity.
         unsafe {
             if capacity > bin.slot_count() {
                 let step = SLOT_STEPS.into_iter().find(|&step| step >= capacity);

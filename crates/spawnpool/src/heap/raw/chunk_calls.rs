@@ -16,9 +16,11 @@ use super::spans::{PAGE, Span};
 use crate::heap::route::{HeapClass, LINE, PAGE_BYTES, Shape};
 use crate::sys::os;
 
-/// Another shard's part-used pages are worth sharing cache lines for, if it has this many.
+/// A thread takes chunks from another shard only if that has this many partly used pages listed, since the two will
+/// then share cache lines.
 const WORTH_BORROWING: usize = 16;
-/// In a smaller heap, most classes never fill their first page.
+/// From this size of heap on, a new page is faulted in at once. In a smaller heap, most classes never fill their first
+/// page.
 const POPULATES_FROM: usize = 2 << 20;
 
 impl Heap {
@@ -67,7 +69,8 @@ impl Heap {
         if clean_bytes > 0 && is_large && batch.will_use_a_page() && !self.residency.is_reserved() {
             os::populate(memory, PAGE_BYTES);
         }
-        // SAFETY: it is a whole page that is ours alone, and it goes to the shard that it is reset for.
+        // SAFETY: the span is a whole page that was just allocated, and `reset` gives it the index of the shard that
+        // gets it.
         unsafe {
             let (page, (index, mut pages)) =
                 (Page::of(memory), self.lock_near(own_shard, |shard| &shard.pages));
@@ -80,7 +83,7 @@ impl Heap {
         one_chunk(shape, SHARED, |batch| self.alloc_chunks(own_shard, batch))
     }
 
-    /// Also says how many of its first bytes may not be zero.
+    /// Allocates one block of a class, without a cache. Also returns how many of its first bytes may not be zero.
     pub(super) fn alloc_of_class(
         &self,
         own_shard: usize,
@@ -94,7 +97,8 @@ impl Heap {
         }
     }
 
-    /// If `sender` gives the calling thread's shard, the chunks of other shards may wait in their mailboxes.
+    /// Frees blocks of one class. `sender` is the calling thread's shard, if chunks of other shards may be left in
+    /// their mailboxes. With `None`, no mailbox is used.
     ///
     /// # Safety
     /// Each block is of this heap and class, and is not used again.
@@ -106,7 +110,7 @@ impl Heap {
         sender: Option<usize>,
     ) {
         let (units, mut left) = (class.shape().units, blocks);
-        // SAFETY: the class gives their tier and units.
+        // SAFETY: the caller gives up blocks of this class, which says whether they are spans or chunks, and how long.
         unsafe {
             if class.is_span() {
                 return self.free_spans(blocks, units);
@@ -120,22 +124,23 @@ impl Heap {
         }
     }
 
-    /// Returns false if it had to be deferred.
+    /// Frees `units` from `start` on. Returns false if the lock was held, so that the free was deferred.
     ///
     /// # Safety
     /// These units are one or more chunks of this heap, and are not used again.
     pub(super) unsafe fn free_chunk(&self, start: NonNull<u8>, units: usize) -> bool {
-        // SAFETY: they are a range of chunks that are out.
+        // SAFETY: the caller gives up these units, which are allocated chunks of this heap.
         unsafe { self.free_ranges(&mut [ChunkRange { start, units }], None) }
     }
 
-    /// Returns false if any had to be deferred.
+    /// Frees the ranges, one shard at a time. Returns false if any had to be deferred.
     ///
     /// # Safety
-    /// Each is of chunks of this heap that are out, and are not used again.
+    /// Each range consists of allocated chunks of this heap, which are not used again.
     unsafe fn free_ranges(&self, mut ranges: &mut [ChunkRange], sender: Option<usize>) -> bool {
         while let Some(last) = ranges.last() {
-            // SAFETY: each range goes one way only: to its shard's mailbox, to its page, or to be deferred.
+            // SAFETY: the chunks are still allocated, so their pages exist. Each range is freed once: it goes to its
+            // shard's mailbox, to its page, or to the deferred list.
             let left = unsafe {
                 let owner = Page::of(last.start).owner();
                 let shard = self.shard(owner);
@@ -164,25 +169,26 @@ impl Heap {
     /// # Safety
     /// The page is empty, and has left its shard.
     unsafe fn retire(&self, page: Page) {
-        // SAFETY: nobody else has any of it.
+        // SAFETY: the page is empty and in no shard, so we own all of it, and it was allocated as a span of shape
+        // `PAGE`.
         unsafe {
             page.dissolve();
             self.free_units(page.start(), PAGE.units);
         }
     }
 
-    /// `pages` are those of the shard.
+    /// Frees what is in a shard's mailbox. `pages` must be that shard's.
     #[inline]
     fn free_mail(&self, shard: &Shard, pages: &mut Pages) {
         if shard.mailbox.has_mail() {
             shard.mailbox.collect(|ranges| {
-                // SAFETY: only free chunks of this shard are posted.
+                // SAFETY: a mailbox holds only chunks of its shard that their users have given up.
                 unsafe { pages.free(ranges, |page| self.retire(page)) };
             });
         }
     }
 
-    /// Frees what is in a shard's mailbox. Unless it `waits`, it passes by a shard that is busy.
+    /// Frees what is in a shard's mailbox. If the shard is locked and `waits` is false, the mail stays.
     pub(super) fn collect_mail(&self, index: usize, waits: bool) {
         let shard = self.shard(index);
         if shard.mailbox.has_mail()
@@ -196,12 +202,12 @@ impl Heap {
 /// Puts the ranges that are not of this shard first, and says how many they are.
 ///
 /// # Safety
-/// Their chunks are out.
+/// The chunks of every range are still allocated.
 #[inline]
 unsafe fn move_others_to_front(ranges: &mut [ChunkRange], owner: usize) -> usize {
     let mut others = 0;
     for at in 0..ranges.len() {
-        // SAFETY: a chunk that is out keeps its page.
+        // SAFETY: the chunk is still allocated, so its page exists.
         if unsafe { Page::of(ranges[at].start) }.owner() != owner {
             ranges.swap(others, at);
             others += 1;
@@ -218,6 +224,6 @@ pub(super) fn one_chunk(
     let mut slots = [MaybeUninit::uninit()];
     let mut batch = Batch::new(&mut slots, shape, cursor);
     fill(&mut batch);
-    // SAFETY: the one slot is filled if none is missing.
+    // SAFETY: the batch is not empty, so its one slot has been written.
     (!batch.is_empty()).then(|| unsafe { slots[0].assume_init() })
 }

@@ -9,7 +9,8 @@ use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES};
 
 /// The most ranges that go to the pages at once, which bounds the time of a call.
 pub(super) const MAX_RANGES: usize = 64;
-/// Looking for shorter ones costs more in the processor's wrong guesses than it saves.
+/// The fewest neighbours that are worth looking for. Looking for fewer costs more in mispredicted branches than it
+/// saves.
 const LEAST_CHUNKS: usize = 8;
 
 /// One chunk or several in a row, within one page.
@@ -19,8 +20,8 @@ pub(super) struct ChunkRange {
     pub(super) units: usize,
 }
 
-/// Joins the first of `chunks`, which have `units` each, as far as they are in address order or its opposite. Gives
-/// the ranges, and the chunks that there was no space for.
+/// Turns chunks of `units` each into ranges in `space`, from the front of `chunks`, and joins neighbours that come in
+/// rising or falling order of address. Returns the ranges, and the chunks that there was no space for.
 #[inline(always)]
 pub(super) fn join<'a, 'b>(
     mut chunks: &'a [NonNull<u8>],
@@ -42,7 +43,7 @@ pub(super) fn join<'a, 'b>(
         }
         chunks = rest;
     }
-    // SAFETY: the first `count` have been written.
+    // SAFETY: the loop has written the first `count` elements of `space`.
     (unsafe { core::slice::from_raw_parts_mut(space.as_mut_ptr().cast(), count) }, chunks)
 }
 
@@ -64,7 +65,8 @@ fn chunks_in_order(chunks: &[NonNull<u8>], bytes: usize) -> Option<usize> {
         false => (bytes.wrapping_neg(), first % PAGE_BYTES),
     };
     let in_page = &chunks[..chunks.len().min(1 + (to_border as u32 / bytes as u32) as usize)];
-    // How far each is from where it should be. With no early exit, a group takes a few vector instructions.
+    // `error` is 0 for a chunk that is where the range needs it. With no early exit, a group takes a few vector
+    // instructions.
     let error = |at: usize, chunk: &NonNull<u8>| {
         chunk.addr().get() ^ first.wrapping_add(step.wrapping_mul(at))
     };

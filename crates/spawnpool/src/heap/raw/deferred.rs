@@ -1,8 +1,8 @@
 //! Frees that found their shard's lock held, and did not wait.
 //!
-//! A real-time thread may have taken the processor from the lock's holder, so it would wait for long.
-//! Each block goes on a list instead, which is linked through the blocks, for a later call to free.
-//! That memory is out of use meanwhile, so once there is much of it, ordinary threads do wait.
+//! A real-time thread may have preempted the lock's holder, and would then wait a long time. So each such block goes on
+//! a list, which is linked through the blocks, for a later call to free. That memory is out of use meanwhile, so once
+//! there is much of it, ordinary threads do wait.
 
 #![allow(unsafe_code)]
 
@@ -26,7 +26,8 @@ pub(super) enum Piece {
 }
 
 impl Piece {
-    /// A large block does not count, since its lock is held briefly and seldom.
+    /// What the piece counts against `MAX_DEFERRED_BYTES`. A large block counts nothing, since its lock is held briefly
+    /// and seldom.
     fn counted_bytes(self) -> usize {
         match self {
             Self::Chunk { units } => units as usize * CHUNK_UNIT,
@@ -47,7 +48,7 @@ impl Heap {
         self.deferred_bytes.load(Relaxed) > MAX_DEFERRED_BYTES && !os::is_real_time()
     }
 
-    /// `None` if the free should be deferred.
+    /// Locks a shard's pages or spans for a free. `None` if the free should be deferred.
     #[inline]
     pub(super) fn lock_to_free<'a, T: Hinted>(
         &self,
@@ -57,7 +58,7 @@ impl Heap {
     }
 
     /// # Safety
-    /// `memory` could be freed as this piece, and is not used again.
+    /// `memory` is an allocated block of the kind and length that `piece` gives, and is not used again.
     #[cold]
     pub(super) unsafe fn defer(&self, memory: NonNull<u8>, piece: Piece) {
         const { assert!(size_of::<DeferredNode>() <= CHUNK_UNIT) };
@@ -74,7 +75,8 @@ impl Heap {
 
     /// Frees up to `most` pieces, and stops at one whose lock is still held. Returns whether any are left.
     ///
-    /// Only the holder of the schedule takes nodes, so none can leave and come back under its eyes.
+    /// Only the thread that holds the `Schedule` removes nodes. So a node cannot leave the list and come back between
+    /// our read and our swap (the ABA problem).
     pub(super) fn free_deferred(&self, most: usize, _only_taker: &mut Schedule) -> bool {
         for _ in 0..most {
             let Some(memory) = self.deferred.inspect() else { break };

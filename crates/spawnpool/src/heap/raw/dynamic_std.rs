@@ -17,7 +17,7 @@ use crate::sys::os;
 #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static CONSTRUCTOR: extern "C" fn() = require_one_allocator;
 
-/// Too large for a thread's cache, so the heap's totals show such a block at once.
+/// The block that we allocate as a test. It is too large for a thread's cache, so the heap's totals show it at once.
 const PROBE: Layout = Layout::new::<[u8; 120_000]>();
 
 const REMEDY: &str = "the standard library is linked dynamically, by Bevy's `dynamic_linking` or `-Cprefer-dynamic`, and \
@@ -34,11 +34,11 @@ extern "C" fn require_one_allocator() {
     // SAFETY: the size is not zero.
     let (block, is_game_ours) = watch_heap(|| unsafe { std::alloc::alloc(PROBE) });
     if !block.is_null() {
-        // SAFETY: it was allocated just now, with this layout.
+        // SAFETY: the block was allocated just now, with this layout.
         unsafe { std::alloc::dealloc(block, PROBE) };
     }
     if is_game_ours {
-        // Formatting is compiled into the standard library, and so allocates as that does.
+        // Formatting is compiled into the standard library, and so uses that library's allocator.
         let half = black_box(PROBE.size() / 2);
         let (_text, is_std_ours) = watch_heap(|| std::format!("{0:half$}{0:half$}", ""));
         if !is_std_ours {
@@ -47,7 +47,7 @@ extern "C" fn require_one_allocator() {
     }
 }
 
-/// Also gives whether our heap has served the probe.
+/// Runs `probe`, and returns its result and whether our heap served its allocation.
 fn watch_heap<T>(probe: impl FnOnce() -> T) -> (T, bool) {
     let before = process::stats().live_bytes;
     let made = black_box(probe());
@@ -55,7 +55,8 @@ fn watch_heap<T>(probe: impl FnOnce() -> T) -> (T, bool) {
 }
 
 fn is_std_another_module() -> bool {
-    /// Learns an address in the standard library from a text of its own. That of a function could be a stub's.
+    /// Keeps the address of the last string written to it, to learn an address within the standard library. A
+    /// function's address would not do, since it could be that of a stub in our own module.
     struct LastText(usize);
 
     impl Write for LastText {

@@ -7,7 +7,8 @@
 //! no region      a header is in front of it
 //! ```
 //!
-//! So two chunks may start in the same 64 B only if they have the same class, and `ClassMarks` sees to that.
+//! Each 64 B is a *line*, and its byte is its *mark*. Two chunks may start in the same line only if they have the same
+//! class, and `ClassMarks` sees to that.
 
 #![allow(unsafe_code)]
 
@@ -24,7 +25,8 @@ use crate::heap::route::{
 };
 use crate::raw::{set_bits, with_block_provenance};
 
-/// Whether the tables are kept. If not, they have no entries, and noting something does nothing.
+/// Whether the tables are kept, which only builds for C need. If not, they have no entries, and the `note_` functions
+/// do nothing.
 const ARE_KEPT: bool = cfg!(feature = "__unsized");
 
 const ADDRESS_BITS: u32 = if usize::BITS < 48 { usize::BITS } else { 48 };
@@ -39,7 +41,8 @@ const ODD_SPAN: u8 = ODD_CHUNK + 1;
 
 static REGIONS: [AtomicU64; REGION_WORDS] = [const { AtomicU64::new(0) }; REGION_WORDS];
 
-/// Part of a region's header. Frees read it without a lock, since a block's own marks are not written while it is out.
+/// The marks of a region, which are part of its header. Frees read them without a lock, since a block's own marks are
+/// not written while it is allocated.
 pub(super) type Extents = [u8; if ARE_KEPT { REGION_BYTES / LINE } else { 0 }];
 
 #[inline(always)]
@@ -59,7 +62,8 @@ pub(crate) fn is_in_region(memory: NonNull<u8>) -> bool {
     is_address_in_region(memory.addr().get())
 }
 
-/// An OS gives addresses beyond `ADDRESS_BITS` only to a program that asks for them.
+/// Records that a region has been mapped or unmapped. The table covers only `ADDRESS_BITS`, since an OS gives higher
+/// addresses only to a program that asks for them.
 pub(super) fn note_region(start: NonNull<u8>, is_mapped: bool) {
     if !ARE_KEPT {
         return;
@@ -96,7 +100,7 @@ unsafe fn mark_of(memory: NonNull<u8>) -> *mut u8 {
 /// # Safety
 /// The mark is that of a block of the caller's, which has this many units and at least 1 KiB.
 unsafe fn write_length(mark: *mut u8, units: usize) {
-    // SAFETY: the block covers the lines of these marks too.
+    // SAFETY: a block of 1 KiB covers the next two lines as well, so their marks are its own.
     unsafe { mark.add(1).cast::<u16>().write_unaligned(units as u16) };
 }
 
@@ -116,7 +120,7 @@ impl ClassMarks {
             return Self { first: core::ptr::null_mut(), mark: 0, units: 0 };
         }
         let class = HeapClass::of_chunks(shape);
-        // SAFETY: a page is in use within its region.
+        // SAFETY: the tables are kept, and the page stays in use within its region while its lock is held.
         let first = unsafe { mark_of(page.start()) };
         Self {
             first,
@@ -131,10 +135,12 @@ impl ClassMarks {
             >= LINE_UNITS
     }
 
-    /// Whether no chunk of another class starts in a line that has a free unit.
+    /// Whether a chunk of our class may start in `line`, which has a free unit. It may if the line is all free, or
+    /// already has our mark.
     #[inline(always)]
     fn may_start_in(&self, free: &ChunkBits, line: usize) -> bool {
-        // SAFETY: the line is in the page. Its mark changes only under the lock, since no span has any of it.
+        // SAFETY: the line is in the page, whose lock is held. Only a span's marks are written without that lock, and a
+        // span covers whole lines, so none has a line with a free unit.
         Self::is_free(free, line) || unsafe { self.first.add(line).read() } == self.mark
     }
 
@@ -156,13 +162,15 @@ impl ClassMarks {
     }
 
     /// # Safety
-    /// These units are still free, and are about to be chunks within the bounds that the calls above have given.
+    /// These units are still free, and are about to become chunks. They are within the bounds that `first_start` and
+    /// `usable_end` gave.
     #[inline(always)]
     pub(super) unsafe fn note_chunks(&self, free: &ChunkBits, units: Range<usize>) {
         if !ARE_KEPT {
             return;
         }
-        // A line that is partly in use keeps its mark. If a new chunk starts there, `may_start_in` has found it right.
+        // A line that is partly in use keeps its mark. If a new chunk starts there, `may_start_in` has checked that the
+        // mark is ours.
         let (first, last) = (units.start / LINE_UNITS, (units.end - 1) / LINE_UNITS);
         let has_last = Self::is_free(free, last);
         // SAFETY: only the marks of lines that are all free are written, and nobody reads those.
@@ -174,7 +182,8 @@ impl ClassMarks {
                 );
                 return self.first.add(start).write_bytes(self.mark, end.saturating_sub(start));
             }
-            // A hole that is used again has its marks, and writing them would take them from other threads' caches.
+            // A hole that is used again often has the right marks already, and writing them would evict them from other
+            // processors' caches.
             let mark_line = |line: usize| {
                 if self.first.add(line).read() != self.mark {
                     self.first.add(line).write(self.mark);
@@ -216,24 +225,24 @@ pub(super) unsafe fn class_of(memory: *mut u8) -> Option<HeapClass> {
     if checks::ARE_ON || !is_address_in_region(memory.addr()) {
         return None;
     }
-    // SAFETY: it is in a region, so it is a block in use.
+    // SAFETY: `memory` is in a region, so by the caller's promise it is a block in use, and not null.
     HeapClass::at(unsafe { mark_of(NonNull::new_unchecked(memory)).read() }.into())
 }
 
-/// The size of a chunk of up to 1 KiB with the usual alignment.
+/// The size of the block at `memory`, if it is a chunk of up to 1 KiB with the usual alignment of 16.
 ///
 /// # Safety
 /// As for `class_of`.
 #[inline(always)]
 pub(crate) unsafe fn small_chunk_bytes(memory: *mut u8) -> Option<usize> {
-    // SAFETY: the two contracts are the same.
+    // SAFETY: the caller says that `memory` is null, a block in use, or in no region.
     let bytes = (unsafe { class_of(memory) }?.index() + 1) * CHUNK_UNIT;
     (bytes <= MAX_SMALL).then_some(bytes)
 }
 
 /// A layout that frees the block, and whose size is all usable. `None` if the block is not ours.
 ///
-/// Its alignment is not the block's own, but one that leads to its tier.
+/// The layout's alignment is not the block's own, but one that makes `Route::of` choose the block's tier.
 ///
 /// # Safety
 /// `memory` is in use. It came from `Global` with a `Headed` fallback, or from another allocator.
@@ -244,7 +253,7 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
         // SAFETY: the caller keeps the block in use.
         return Some(unsafe { checks::heap::verify(memory, None) });
     }
-    // SAFETY: it is a block in use.
+    // SAFETY: the caller keeps the block in use, so its marks, or the header in front of it, do not change.
     let (size, align) = unsafe {
         if let Some(class) = class_of(memory.as_ptr()) {
             (class.bytes(), class.shape().align * CHUNK_UNIT)
@@ -267,7 +276,7 @@ pub unsafe fn layout_of(memory: NonNull<u8>) -> Option<Layout> {
 #[cfg(all(target_pointer_width = "64", feature = "__unsized"))]
 #[test]
 fn each_region_has_a_bit_of_its_own() {
-    // Far from anything that an OS or a sanitizer hands out.
+    // These addresses are far from anything that an OS or a sanitizer hands out.
     let address =
         |offset| NonNull::new(core::ptr::without_provenance_mut((0x8123 << 32) + offset)).unwrap();
     let marked = || (0..1 << 14).filter(|region| is_in_region(address(region * REGION_BYTES + 16)));

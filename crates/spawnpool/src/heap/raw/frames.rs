@@ -1,4 +1,5 @@
-//! Advises each frame of a region to have huge pages or not, as allocations first enter it.
+//! Advises the OS whether each frame of a region should be a huge page. A *frame* is an aligned 2 MiB, and the advice
+//! is given when the first allocation *enters* it.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +16,7 @@ use crate::heap::stalls::STALL;
 use crate::sys::os;
 
 const FRAME_UNITS: usize = FRAME_BYTES / SPAN_UNIT;
-/// Huge pages add up to 2 MiB to a heap, so a small one goes without.
+/// Huge pages add up to 2 MiB to a heap, so a heap smaller than this gets none.
 const HUGE_PAGES_FROM: usize = 7 << 20;
 
 fn frames_of(units: &Range<usize>) -> Range<usize> {
@@ -36,7 +37,8 @@ impl Heap {
         self.refuses_huge_pages.store(!are_allowed, Relaxed);
     }
 
-    /// A real-time thread asks for none, since it cannot afford even one stall.
+    /// Whether the calling thread may ask for huge pages now. A real-time thread never does, since it cannot afford
+    /// even one stall.
     pub(super) fn allows_huge_pages(&self) -> bool {
         os::HAS_MOVABLE_PAGES
             && !self.refuses_huge_pages.load(Relaxed)
@@ -59,18 +61,19 @@ impl Heap {
         time >= STALL
     }
 
-    /// Touches the first frame of these units. If that stalls, the others get no huge pages after all.
+    /// Touches the first frame of these units. If that stalls, the other frames get no huge pages after all.
     ///
     /// # Safety
     /// The units are the caller's, and may become zero.
     pub(super) unsafe fn touch_huge_frames(&self, region: Region, units: Range<usize>) {
-        // SAFETY: the byte is the first of the units.
+        // SAFETY: the byte is the first of the caller's units, which may become zero.
         if unsafe { self.touch_huge_page(region.address(units.start)) } {
             frames_of(&units).skip(1).for_each(|frame| advise(region, frame, false));
         }
     }
 
-    /// A page is about to enter a region. Returns whether the first frame has become huge.
+    /// Advises the first frame of a new region whose first allocation will be a page. This must come before the header
+    /// is written. Returns whether the frame has become huge.
     ///
     /// # Safety
     /// The region has just been mapped, and no other thread knows of it.
@@ -79,7 +82,8 @@ impl Heap {
         let is_huge = is_dense && self.allows_huge_pages();
         if is_huge {
             advise(region, 0, true);
-            // SAFETY: the header is still all zeroes.
+            // SAFETY: no other thread knows of the region, and its header is still all zeroes, so writing a zero
+            // changes nothing.
             unsafe { self.touch_huge_page(region.address(0)) };
         }
         is_huge
@@ -87,8 +91,8 @@ impl Heap {
 }
 
 impl Spans {
-    /// These units have just been allocated, and some of them were clean. Gives the first of them that is in a
-    /// frame which has now been advised to be huge.
+    /// Advises each frame that these newly allocated units are the first to enter. Returns the first of the units that
+    /// is in a frame which has now been advised to be huge.
     pub(super) fn enter_frames(
         &mut self,
         region: Region,
@@ -128,11 +132,12 @@ impl Spans {
 }
 
 impl RegionState {
-    /// These units have just been purged.
+    /// Turns huge pages off in the frames of units that have just been purged. A frame that is now all free and clean
+    /// no longer counts as entered.
     pub(super) fn leave_frames(&mut self, region: Region, units: Range<usize>) {
         for frame in frames_of(&units) {
             if self.huge_frames >> frame & 1 == 1 {
-                // Or the OS would fill the gaps again to make a huge page of what is left.
+                // Otherwise the OS would fill the gaps again, to make a huge page of what is left.
                 self.huge_frames ^= 1 << frame;
                 advise(region, frame, false);
             }

@@ -18,7 +18,7 @@ impl<F: GlobalAlloc> Global<F> {
         Tiers { heap: &HEAP, caches: OwnCache, fallback: &self.fallback, role: self.role }
     }
 
-    /// The part of `realloc` that needs no new block of ours.
+    /// Resizes a block in place, or has the fallback resize its own. `None` if the caller must allocate and copy.
     ///
     /// # Safety
     /// As for `GlobalAlloc::realloc`.
@@ -28,15 +28,15 @@ impl<F: GlobalAlloc> Global<F> {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller says that `memory` is a live block with the layout `old`, and that `new` is valid for it.
         unsafe { self.tiers().resize(memory, old, new) }
     }
 
-    /// Copies `bytes`, frees `old`, and gives `new`.
+    /// Ends a `realloc` between small chunks: copies `bytes`, frees `old`, and returns `new`.
     ///
     /// # Safety
-    /// `old` is a small chunk with this layout that is not used again. Both have that many bytes, which
-    /// are a multiple of 16.
+    /// `old` is a small chunk with this layout that is not used again. `old` and `new` both have at least `bytes`,
+    /// which is a multiple of 16.
     #[inline(always)]
     pub(crate) unsafe fn finish_move(
         &self,
@@ -45,7 +45,7 @@ impl<F: GlobalAlloc> Global<F> {
         new: NonNull<u8>,
         bytes: usize,
     ) -> *mut u8 {
-        // SAFETY: each copy is within `bytes`.
+        // SAFETY: both chunks have at least `bytes`, and `old` is freed once, after the copy.
         unsafe {
             // Short copies are two moves that may overlap, which is cheaper than a call.
             match bytes {
@@ -61,9 +61,10 @@ impl<F: GlobalAlloc> Global<F> {
         }
     }
 
-    // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no frame.
+    // The slow paths are `extern "C"` so that callers know that they cannot unwind, and need no stack frame.
 
-    /// The rest of the cache's part, which would make the inlined code too long.
+    /// Tries the cache in the ways that would make the inlined code too long: medium and aligned classes, and swapping
+    /// a bin's stacks.
     ///
     /// # Safety
     /// As for `GlobalAlloc::alloc`.
@@ -74,7 +75,7 @@ impl<F: GlobalAlloc> Global<F> {
             let cache = &state.parts.heap;
             match HeapClass::common(size, align).and_then(|class| cache.pop_or_swap(class)) {
                 Some(block) => block.as_ptr(),
-                // SAFETY: the two contracts are the same.
+                // SAFETY: the caller passes the parts of a layout whose size is not zero.
                 None => unsafe { Self::alloc_slow(size, align, this, false) },
             }
         })
@@ -85,7 +86,8 @@ impl<F: GlobalAlloc> Global<F> {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn free_cached(memory: NonNull<u8>, size: usize, align: usize, this: &Self) {
-        // SAFETY: such a layout was served from its class.
+        // SAFETY: the caller gives up a block with this layout, and a layout that has a class was served from that
+        // class.
         thread::peek(move |state| unsafe {
             if !HeapClass::common(size, align)
                 .is_some_and(|class| state.parts.heap.push(class, memory))
@@ -128,7 +130,7 @@ impl<F: GlobalAlloc> Global<F> {
     /// Copies `bytes` and frees `old`.
     ///
     /// # Safety
-    /// `old` is a small chunk of this size that is not used again, and both have that many bytes.
+    /// `old` is a small chunk of `size` that is not used again. `old` and `new` both have at least `bytes`.
     #[inline(never)]
     unsafe extern "C" fn copy_and_free(
         old: NonNull<u8>,
@@ -137,7 +139,8 @@ impl<F: GlobalAlloc> Global<F> {
         bytes: usize,
         this: &Self,
     ) -> *mut u8 {
-        // SAFETY: every small alignment leads to the same class.
+        // SAFETY: the two chunks are distinct and have `bytes`. Every alignment up to 16 leads to the same class, so 1
+        // can stand for the true one.
         unsafe {
             new.copy_from_nonoverlapping(old, bytes);
             this.dealloc(old.as_ptr(), Layout::from_size_align_unchecked(size, 1));
@@ -181,7 +184,8 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
 
     #[inline(always)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: a small layout was served from its class.
+        // SAFETY: the caller gives up a block of ours, which is not null, and passes the layout that it was allocated
+        // with.
         unsafe {
             let memory = with_block_provenance(NonNull::new_unchecked(memory));
             if thread::try_peek(|state| push(state, memory, layout).then_some(())).is_none() {
@@ -192,7 +196,7 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: a chunk is at least the layout's size.
+        // SAFETY: the caller's layout has a size that is not zero, and a chunk is at least that large.
         unsafe {
             let Some(chunk) = thread::peek(|state| pop(state, layout)) else {
                 return Self::alloc_slow(layout.size(), layout.align(), self, true);
@@ -205,7 +209,8 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Global<F> {
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
-        // SAFETY: both chunks hold the smaller size, rounded up to 16.
+        // SAFETY: `memory` is the caller's block with this layout. Chunks are multiples of 16, so both hold the smaller
+        // size rounded up to 16.
         unsafe {
             let old = with_block_provenance(NonNull::new_unchecked(memory));
             let (Some(from), Some(to)) =
@@ -250,7 +255,7 @@ pub(crate) fn pop(state: &ThreadState, layout: Layout) -> Option<NonNull<u8>> {
 /// As for `GlobalAlloc::dealloc`, and `memory` has its block's provenance.
 #[inline(always)]
 pub(crate) unsafe fn push(state: &ThreadState, memory: NonNull<u8>, layout: Layout) -> bool {
-    // SAFETY: a small layout was served from its class.
+    // SAFETY: the caller gives up a block with this layout, and a small layout is always served from its class.
     let push = |class| unsafe { state.parts.heap.push(class, memory) };
     HeapClass::small(layout.size(), layout.align()).is_some_and(push)
 }

@@ -12,9 +12,10 @@ use crate::sys::os;
 #[repr(C, align(16))]
 pub(crate) struct FallbackHeader {
     size: usize,
-    /// Made from its address and one of ours, to tell our blocks from those of another allocator or another copy of us.
+    /// A check value made from the block's address and that of one of our statics. It tells our blocks from those of
+    /// another allocator, or of another copy of this library.
     seal: u32,
-    /// The block's tag. A block in a region has its own in `Tags`.
+    /// The block's tag. A block in a region has its tag in the side table of `tags.rs` instead.
     pub(crate) tag: u16,
     align_log: u8,
 }
@@ -42,7 +43,8 @@ impl FallbackHeader {
 /// The smallest page that any system has.
 const PAGE_BYTES: usize = 4096;
 
-/// How many of our blocks in use begin a page. Other allocators have many such, often with nothing mapped before them.
+/// How many of our live blocks start at the start of an OS page. Other allocators have many such blocks, often with
+/// nothing mapped before them, so while this is 0 we do not look for a header there.
 static AT_PAGE_START: AtomicUsize = AtomicUsize::new(0);
 
 fn begins_page(memory: *mut u8) -> bool {
@@ -59,14 +61,15 @@ pub(crate) unsafe fn headed_layout(memory: NonNull<u8>) -> Option<Layout> {
     let has_header = address.is_multiple_of(size_of::<FallbackHeader>())
         && (!begins_page(memory.as_ptr())
             || AT_PAGE_START.load(Relaxed) > 0 && os::is_readable(address - PAGE_BYTES));
-    // SAFETY: these bytes are in the block's own page or in one that can be read, and any bits are a header.
+    // SAFETY: the 16 bytes before the block are in its own OS page or in one that can be read, and any bits are a valid
+    // header.
     has_header.then(|| unsafe { FallbackHeader::of(memory).read() }.layout(memory))?
 }
 
 /// A fallback that keeps each block's layout in front of it.
 pub struct Headed<F>(pub F);
 
-/// The whole allocation. The block starts one alignment into it.
+/// The layout of a block together with its header. The block's offset in it equals this layout's alignment.
 fn with_header(layout: Layout) -> Option<Layout> {
     let align = layout.align().max(size_of::<FallbackHeader>());
     Layout::from_size_align(layout.size().checked_add(align)?, align).ok()
@@ -77,7 +80,7 @@ fn with_header(layout: Layout) -> Option<Layout> {
 unsafe fn headed(layout: Layout, alloc: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
     let Some(whole) = with_header(layout) else { return null_mut() };
     let Some(start) = NonNull::new(alloc(whole)) else { return null_mut() };
-    // SAFETY: there is space for the header before the block.
+    // SAFETY: the block starts `whole.align()` bytes into the allocation, which is at least the size of a header.
     unsafe {
         let (memory, align_log) = (start.add(whole.align()), layout.align().ilog2() as u8);
         FallbackHeader::of(memory).write(FallbackHeader {
@@ -102,20 +105,23 @@ fn note_gone(memory: *mut u8) {
 // SAFETY: each block lies within one of `F`'s, which goes back with the layout that it was allocated with.
 unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the whole has a size.
+        // SAFETY: `whole` includes the header, so its size is not zero, and `F` returns null or memory with that
+        // layout.
         unsafe { headed(layout, |whole| self.0.alloc(whole)) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: `whole` includes the header, so its size is not zero, and `F` returns null or memory with that
+        // layout.
         unsafe { headed(layout, |whole| self.0.alloc_zeroed(whole)) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: it was allocated with this layout, which therefore has a whole.
+        // SAFETY: the block was allocated with this layout, so `with_header` succeeded then, and gives the layout of
+        // `F`'s block again.
         unsafe {
             let whole = with_header(layout).unwrap_unchecked();
-            // The same address may become another allocator's block.
+            // The seal is erased, since this address may become another allocator's block.
             FallbackHeader::of(NonNull::new_unchecked(memory)).as_mut().seal = 0;
             self.0.dealloc(memory.sub(whole.align()), whole);
         }
@@ -124,7 +130,8 @@ unsafe impl<F: GlobalAlloc> GlobalAlloc for Headed<F> {
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let Ok(new) = Layout::from_size_align(new_size, layout.align()) else { return null_mut() };
-        // SAFETY: as above; the alignment, and so the block's offset, stays the same.
+        // SAFETY: the block was allocated with this layout, so `with_header` gives the layout of `F`'s block again. The
+        // alignment, and so the block's offset, stays the same.
         unsafe {
             let old = with_header(layout).unwrap_unchecked();
             let header = FallbackHeader::of(NonNull::new_unchecked(memory)).as_ptr();

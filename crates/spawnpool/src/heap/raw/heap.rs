@@ -1,10 +1,10 @@
-//! All the shards, and where a thread looks when its own has nothing.
+//! The `Heap`: all the shards and what they share, and how a thread chooses a shard to lock.
 //!
 //! Memory that is resident anywhere is used before any more is touched, so what one thread frees
 //! serves the others.
 //!
-//! No call waits for a lock for more than a moment, as long as it has another way: an allocation goes
-//! to the next shard, and a free is deferred, up to a limit.
+//! No call waits for a lock for more than a few microseconds, as long as it has another way: an allocation goes to the
+//! next shard, and a free is deferred, up to a limit.
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -32,7 +32,7 @@ pub(in crate::heap) struct Heap {
     /// Every cache that has ever been open.
     pub(super) caches: ThreadRecords<Cache>,
     pub(super) cache_allowance: CacheAllowance,
-    /// The first of the deferred frees.
+    /// The head of the list of frees that found their lock held. See `deferred.rs`.
     pub(super) deferred: AtomicBlock,
     pub(super) deferred_bytes: AtomicUsize,
     pub(super) large: Large,
@@ -69,7 +69,8 @@ impl Heap {
             .map(|index| (index, self.shard(index)))
     }
 
-    /// Locks a part of the thread's own shard, or else that of the next one that is not busy.
+    /// Locks the pages or the spans, as `part` chooses, of the thread's own shard, or else those of the next shard that
+    /// is not locked. Also returns that shard's index.
     #[inline]
     pub(super) fn lock_near<T: Hinted>(
         &self,
@@ -88,7 +89,7 @@ impl Heap {
         own_shard: usize,
         part: fn(&Shard) -> &HintedMutex<T>,
     ) -> (usize, HintedGuard<'_, T>) {
-        // Running ahead of a `fork` would only hold it up at each shard in turn.
+        // A `fork` is locking every shard in turn. Moving on to the next shard would only hold it up there too.
         let steps = if self.is_freezing() { 0..0 } else { 1..SHARDS };
         let mut others = steps.map(|step| (own_shard + step) % SHARDS);
         let found = others.find_map(|index| Some((index, part(self.shard(index)).try_lock()?)));

@@ -1,8 +1,8 @@
 //! Blocks that are too large for a region. Each is mapped by itself.
 //!
-//! One that is freed stays mapped for a while, as dirty memory does in a region: it merges with its
-//! neighbours and serves other blocks, until it is purged piece by piece. On Linux, a block that fits no
-//! free range is put together from the frames of several, which the kernel moves without a copy or a fault.
+//! A block that is freed stays mapped for a while, as dirty memory does in a region: it merges with its neighbours and
+//! serves other blocks, until it is purged piece by piece. On Linux, a block that fits no free range is *gathered* from
+//! the *frames* (aligned 2 MiB pieces) of several, which the kernel moves without a copy or a fault.
 
 #![allow(unsafe_code)]
 
@@ -25,18 +25,19 @@ use crate::sys::sync::{Mutex, MutexGuard};
 /// Whether the OS can unmap part of a mapping. Elsewhere the system allocator serves these blocks.
 pub(in crate::heap) const IS_POSSIBLE: bool = cfg!(unix) && os::HAS_VIRTUAL_MEMORY;
 const PROBE_BYTES: usize = 128 * 1024;
-/// A wrong guess about a new block can cost all of it. So one that is larger gets no huge pages, and is neither
-/// gathered nor copied just to save faults.
+/// If we wrongly guess that a new block will be filled, all of it can be resident in vain. So a block larger than this
+/// gets no huge pages and is not copied just to save faults, and is gathered only if as much memory is free.
 const MAX_GUESSED_BYTES: usize = 64 << 20;
 /// Each block that starts a frame, and each frame that has been moved, can be a mapping of its own. A process may have
-/// about 65,000, so beyond this much, blocks are mapped side by side.
+/// about 65,000 mappings, so once this many GiB are in use, blocks are mapped side by side.
 const MAX_FRAMED_GIB: usize = 32;
 
 pub(super) struct Large {
     pub(super) state: Mutex<LargeState>,
     /// The bytes of the free ranges.
     pub(super) dirty_bytes: AtomicUsize,
-    /// A move has failed and cost us addresses, so no more are tried.
+    /// The kernel has failed to move a frame, in a way that cost us the destination's addresses, so no more moves are
+    /// tried.
     has_lost_a_move: AtomicBool,
 }
 
@@ -51,9 +52,10 @@ impl Large {
         Self { state, dirty_bytes: AtomicUsize::new(0), has_lost_a_move: AtomicBool::new(false) }
     }
 
-    /// Returns the bytes that went back. It unmaps without the lock.
+    /// Unmaps as much of the free ranges as the quota allows, and returns the bytes that went back. The lock is not
+    /// held during the system calls.
     pub(super) fn purge(&self, quota: &mut Quota) -> usize {
-        // Other threads may free faster than we unmap.
+        // Other threads may free faster than we unmap, so the loop stops at the amount that was free at first.
         let (mut purged, at_first) = (0, self.dirty_bytes.load(Relaxed));
         while !quota.is_spent() && purged < at_first {
             let state =
@@ -64,7 +66,7 @@ impl Large {
                 Some(range)
             };
             let Some(range) = state.and_then(take) else { break };
-            // SAFETY: the range was free, and is listed no more.
+            // SAFETY: the range was free, and has left the table, so no other thread can allocate it.
             unsafe { unmap(range.clone()) };
             quota.spend(range.len());
             purged += range.len();
@@ -75,8 +77,8 @@ impl Large {
 
 /// The length of a block's mapping.
 ///
-/// It has steps of a 32nd to a 64th, so that a block which grows bit by bit seldom needs a system call.
-/// And it is a multiple of the alignment, so that neighbours can touch and count as one mapping.
+/// The length is rounded up by a 32nd to a 64th of the size, so that a block which grows bit by bit seldom needs a
+/// system call. It is also a multiple of the alignment, so that neighbours can touch and count as one mapping.
 fn rounded(size: usize, align: usize) -> Option<usize> {
     let step = (size.checked_next_power_of_two()? / 64).clamp(os::page_bytes(), FRAME_BYTES << 4);
     size.checked_next_multiple_of(step.max(align))
@@ -94,7 +96,7 @@ fn map(bytes: usize, align: usize) -> Option<usize> {
 unsafe fn unmap(range: Range<usize>) {
     if !range.is_empty() {
         BLOCKS.remove(range.clone());
-        // SAFETY: the caller has given them up.
+        // SAFETY: the caller says that the range is mapped by us, and is not used again.
         unsafe { os::unmap(pointer_to(range.start), range.len()) };
     }
 }
@@ -106,18 +108,19 @@ unsafe fn pointer_to(address: usize) -> NonNull<u8> {
     unsafe { NonNull::new_unchecked(with_exposed_provenance_mut(address)) }
 }
 
-/// Whether the program has used the memory just before `end`.
+/// Whether the program has touched most of the `PROBE_BYTES` before `end`, leaving out any that are before `start`.
 fn is_used_before(start: usize, end: usize) -> bool {
     os::is_mostly_resident(start.max(end.saturating_sub(PROBE_BYTES))..end) == Some(true)
 }
 
-/// A heap's large blocks, as an allocator. No call waits for another thread: an allocation does without
-/// the free ranges instead, and a free is deferred.
+/// A heap's large blocks, as an allocator. Calls avoid waiting for the lock: if it stays held, an allocation does
+/// without the free ranges, and a free is deferred.
 #[derive(Clone, Copy)]
 pub(in crate::heap) struct MappedBlocks<'a>(pub(in crate::heap) &'a Heap);
 
 impl MappedBlocks<'_> {
-    /// Lets `take` remove at least `least` bytes from the free ranges.
+    /// Runs `take` on the free ranges. `None` if they have fewer than `least` bytes, the lock stays held, or `take`
+    /// finds nothing.
     fn reuse(
         self,
         least: usize,
@@ -170,8 +173,8 @@ impl MappedBlocks<'_> {
         }
     }
 
-    /// Maps a block at the start of a frame, so that most of it can have huge pages, and can later be moved. Gives
-    /// its start, and how many of its first bytes it has gathered from the free ranges.
+    /// Maps a block at the start of a frame, so that most of it can have huge pages, and can later be moved. Returns
+    /// the block's start, and how many of its first bytes were gathered from the free ranges.
     fn map_frames(self, bytes: usize, align: usize, may_gather: bool) -> Option<(usize, usize)> {
         let whole = bytes.checked_next_multiple_of(FRAME_BYTES)?;
         let start = map(whole, align.max(FRAME_BYTES))?;
@@ -190,7 +193,8 @@ impl MappedBlocks<'_> {
         }
     }
 
-    /// Moves free frames to the start of a mapping, and says how many bytes. With `None`, the mapping is gone.
+    /// Moves free frames to the start of a mapping, and returns how many bytes it moved. `None` means that a move
+    /// failed, and that the mapping has been given up.
     ///
     /// # Safety
     /// The mapping is fresh, and is whole frames.
@@ -200,11 +204,12 @@ impl MappedBlocks<'_> {
             && let Some(frames) =
                 self.reuse(FRAME_BYTES, |free| free.take_aligned(mapping.end - to, FRAME_BYTES))
         {
-            // One at a time, since older kernels move from one mapping only.
+            // The frames are moved one at a time, since older kernels move from only one mapping in a call.
             for from in frames.clone().step_by(FRAME_BYTES) {
                 BLOCKS.remove(from..from + FRAME_BYTES);
                 BLOCKS.remove(to..to + FRAME_BYTES);
-                // SAFETY: the frames are listed no more. What is not moved is unmapped, but for a lost destination.
+                // SAFETY: the frames have left the free ranges and the mapping is fresh, so both are ours alone. A
+                // destination that a move has lost is never used or unmapped.
                 unsafe {
                     let moved = match is_used_before(from, from + FRAME_BYTES / 2) {
                         true => os::move_pages(pointer_to(from), pointer_to(to), FRAME_BYTES),
@@ -231,10 +236,11 @@ impl MappedBlocks<'_> {
         Some(to - mapping.start)
     }
 
-    /// Gives a block huge pages if those before it were dense, and makes its end the next probe.
+    /// Gives a block huge pages if the program filled the blocks before it. The block's end becomes the next probe,
+    /// whose use is measured later (see `density.rs`).
     ///
     /// # Safety
-    /// The block is the caller's and has `bytes`. Those in `added` are zeroed, and not in use.
+    /// The block is the caller's and has `bytes`. The bytes at the offsets in `added` are zero, and not in use.
     unsafe fn advise(self, memory: NonNull<u8>, bytes: usize, added: Range<usize>) {
         let (start, fresh, size) = (memory.expose_provenance().get(), added.start, added.end);
         os::prefer_huge_pages(memory, bytes, false);
@@ -249,17 +255,19 @@ impl MappedBlocks<'_> {
             state.density.set_probe(probe..probe + PROBE_BYTES, size - fresh);
         }
         drop(state);
-        // A block that grows has proved itself.
+        // A growing block may add as much as it already has, even beyond `MAX_GUESSED_BYTES`, since growth shows that
+        // it is in use.
         if is_dense && added.len() <= MAX_GUESSED_BYTES.max(fresh) && self.0.allows_huge_pages() {
             if has_probe {
-                // A frame that has a small page gets no huge one. Advice for a part of the block would
-                // do the same, but would split the mapping, which could then no longer be moved.
+                // The probe must keep small pages, so it is touched first: a frame that has a small page gets no huge
+                // one. Advice for a part of the block would do the same, but would split the mapping, which could then
+                // no longer be moved.
                 // SAFETY: the byte is zero already, and not in use.
                 unsafe { memory.add(probe - start).write_volatile(0) };
             }
             os::prefer_huge_pages(memory, bytes, true);
             let first_frame = (start + fresh).next_multiple_of(FRAME_BYTES);
-            // SAFETY: as above.
+            // SAFETY: this runs only for a frame within `added`, whose bytes are zero and not in use.
             let stalls = || unsafe { self.0.touch_huge_page(memory.add(first_frame - start)) };
             if first_frame + FRAME_BYTES <= probe && stalls() {
                 os::prefer_huge_pages(memory, bytes, false);
@@ -267,13 +275,14 @@ impl MappedBlocks<'_> {
         }
     }
 
-    /// Returns false if it had to be deferred.
+    /// Adds a range to the free ranges. Returns false if the lock was held, so that the free was deferred.
     ///
     /// # Safety
     /// The range is all or the end of a block, and is not used again.
     pub(super) unsafe fn release(self, range: Range<usize>) -> bool {
         let (large, pages) = (&self.0.large, u32::try_from(range.len() / os::page_bytes()));
-        // SAFETY: the caller has given the range up, and one that is evicted is listed no more.
+        // SAFETY: the caller has given the range up, and an evicted range has left the table, so nobody else has
+        // either.
         unsafe {
             let mut state = match (large.state.lock_soon(), pages) {
                 (Some(state), _) => state,
@@ -308,7 +317,7 @@ impl MappedBlocks<'_> {
         let take = |free: &mut FreeRanges| {
             free.take_at(start + old, new - old).then_some(start + old..start + new)
         };
-        // SAFETY: the block is the caller's, and has `old` bytes. A new one is apart from it.
+        // SAFETY: the block is the caller's, and has `old` bytes. A new block does not overlap it.
         unsafe {
             if new < old {
                 self.release(start + new..start + old);
@@ -340,8 +349,8 @@ impl MappedBlocks<'_> {
     }
 }
 
-// SAFETY: a block is fresh from the OS or leaves the free ranges, so nobody else has it, and its layout
-// gives its length again.
+// SAFETY: a block is fresh from the OS or has been taken out of the free ranges, so nobody else has it. `rounded` gives
+// the same length from its layout when it is freed.
 unsafe impl GlobalAlloc for MappedBlocks<'_> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         noted(self.allocate(layout, false, true), layout.size())
@@ -352,7 +361,8 @@ unsafe impl GlobalAlloc for MappedBlocks<'_> {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: it was allocated, so its size can be rounded, and the caller has given it up.
+        // SAFETY: the caller gives up a block with this layout, and `rounded` succeeded for that layout when it was
+        // allocated.
         unsafe {
             sanitizers::note_mapping(NonNull::new_unchecked(memory), layout.size(), false);
             self.release(
@@ -363,7 +373,7 @@ unsafe impl GlobalAlloc for MappedBlocks<'_> {
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller passes a live block of ours, which is not null, with its layout and a valid new size.
         unsafe {
             let memory = NonNull::new_unchecked(memory);
             sanitizers::note_mapping(memory, layout.size(), false);
@@ -376,7 +386,7 @@ unsafe impl GlobalAlloc for MappedBlocks<'_> {
     }
 }
 
-/// A leak checker must look for pointers in a block that is in use.
+/// Tells the sanitizers of a new block, since a leak checker must look for pointers in it. Returns the block, or null.
 fn noted(block: Option<NonNull<u8>>, size: usize) -> *mut u8 {
     block
         .inspect(|&block| sanitizers::note_mapping(block, size, true))

@@ -1,4 +1,4 @@
-//! Numbered lists of pages or regions. Each is in at most one list of a set.
+//! Sets of numbered lists of pages or regions. A page or a region is in at most one list of a set.
 
 #![allow(unsafe_code)]
 
@@ -9,10 +9,10 @@ use core::ptr::NonNull;
 use crate::raw::{Linked, Links, List};
 use crate::sys::invariant;
 
-/// A member's place. All zeroes means that it is in no list.
+/// A member's place in one set of lists. All zeroes means that the member is in no list.
 pub(super) struct Listing {
     links: Links<Listing>,
-    /// One more than the number of its list.
+    /// One more than the number of the member's list, or 0 if it is in none.
     place: Cell<u8>,
 }
 
@@ -22,12 +22,13 @@ impl Linked for Listing {
     }
 }
 
-/// A handle to something with a listing. It has one for each `view`, if it is in several sets.
+/// A handle to a page or a region that can be listed. A member of several sets has a listing for each, and `view` is
+/// the index of that listing.
 pub(super) trait Member: Copy {
     fn listing(self, view: usize) -> NonNull<Listing>;
 
     /// # Safety
-    /// `listing` came from `listing` on a handle that is still valid.
+    /// The pointer came from `Member::listing`, on a handle that is still valid.
     unsafe fn of_listing(listing: NonNull<Listing>) -> Self;
 }
 
@@ -67,7 +68,7 @@ impl<T: Member, const COUNT: usize> Lists<T, COUNT> {
     /// # Safety
     /// This set is the only one that ever lists `member` in this view.
     pub(super) unsafe fn list_of(&self, member: T, view: usize) -> Option<usize> {
-        // SAFETY: only this set touches the listing, and we have the set.
+        // SAFETY: only this set writes the listing, and it cannot do so while `&self` is borrowed.
         usize::from(unsafe { member.listing(view).as_ref() }.place.get()).checked_sub(1)
     }
 

@@ -13,7 +13,8 @@ use crate::raw::set_bits;
 use crate::sys::os;
 use crate::sys::sync::MailboxSlots;
 
-/// Without virtual memory they would be resident in every shard.
+/// How many batches a mailbox holds. Without virtual memory there are none, since their space would be resident in
+/// every shard.
 const SLOTS: usize = if os::HAS_VIRTUAL_MEMORY { 16 } else { 0 };
 
 #[repr(C, align(64))]
@@ -41,14 +42,15 @@ impl Mailbox {
         Self { slots: MailboxSlots::new(), parcels }
     }
 
-    /// Returns false, having done nothing, if there is no space.
+    /// Leaves a copy of `ranges` for the shard. Returns false, having done nothing, if there is no space.
     #[inline]
     pub(super) fn post(&self, ranges: &[ChunkRange]) -> bool {
         let has_space = || ranges.len() <= MAX_RANGES;
         let Some(slot) = has_space().then(|| self.slots.claim(SLOTS as u32)).flatten() else {
             return false;
         };
-        // SAFETY: the parcel is ours until it is posted, and has space for them.
+        // SAFETY: `claim` gave us this slot, which is below `SLOTS`, until we post it. There are at most `MAX_RANGES`
+        // ranges.
         unsafe {
             let parcel = self.parcels.get_unchecked(slot).get();
             (*parcel).len = ranges.len();
@@ -68,7 +70,7 @@ impl Mailbox {
     pub(super) fn collect(&self, mut free: impl FnMut(&mut [ChunkRange])) {
         let posted = self.slots.take();
         for slot in set_bits(posted.into()) {
-            // SAFETY: the parcel is ours until it is released, and `post` has written this much of it.
+            // SAFETY: `take` gave us this slot until we release it, and `post` has written `len` ranges to its parcel.
             unsafe {
                 let parcel = &mut *self.parcels.get_unchecked(slot).get();
                 free(core::slice::from_raw_parts_mut(

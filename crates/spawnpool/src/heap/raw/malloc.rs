@@ -35,22 +35,22 @@ impl Global<Headed<LargeBlocks>> {
 // SAFETY: every call goes unchanged to one and the same allocator.
 unsafe impl GlobalAlloc for LargeBlocks {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: here and below, the two contracts are the same.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { Self::INNER.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { Self::INNER.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: every block of ours came from `INNER`, and the caller gives this one up with its layout.
         unsafe { Self::INNER.dealloc(memory, layout) }
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: every block of ours came from `INNER`, and the caller passes its layout and a valid new size.
         unsafe { Self::INNER.realloc(memory, layout, new_size) }
     }
 }
@@ -63,17 +63,17 @@ pub struct HeapInfo {
     pub live: usize,
     /// The large blocks in use.
     pub large: usize,
-    /// How many those are.
+    /// The number of large blocks in use.
     pub large_count: usize,
     /// What a trim would return at the least.
     pub dirty: usize,
 }
 
-/// The calling thread's cache, for a `malloc` replacement. One that is not open is both empty and full.
+/// The calling thread's cache, for a `malloc` replacement. If the cache is not open, every pop and push fails.
 #[derive(Clone, Copy)]
 pub struct ThreadCache<'a>(&'a Cache, PhantomData<*mut ()>);
 
-/// For the slow paths, which find the thread's cache themselves.
+/// The tiers for the slow paths, which find the thread's cache themselves.
 const TIERS: Tiers<'static, OwnCache> = Tiers {
     heap: &HEAP,
     caches: OwnCache,
@@ -83,7 +83,7 @@ const TIERS: Tiers<'static, OwnCache> = Tiers {
 
 impl<'a> ThreadCache<'a> {
     /// # Safety
-    /// It is the calling thread's state, or `NOT_STARTED`.
+    /// `state` is the calling thread's state, or `NOT_STARTED`.
     #[inline(always)]
     pub unsafe fn of(state: &'a ThreadState) -> Self {
         Self(&state.parts.heap, PhantomData)
@@ -95,43 +95,47 @@ impl<'a> ThreadCache<'a> {
         self.0.pop(HeapClass::small(size, CHUNK_UNIT)?)
     }
 
-    /// The same for most layouts that have a class. It tries harder, but takes no lock.
+    /// Like `pop`, for most layouts that have a class. This also tries the chunks that `push` has freed, but takes no
+    /// lock.
     #[inline(always)]
     pub fn pop_any(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
         self.0.pop_or_swap(HeapClass::common(size, align)?)
     }
 
-    /// Returns false, having done nothing, unless it is a block of a class that there is space for.
+    /// Frees a block into the cache. Returns false, having done nothing, if the block has no class or its stack is
+    /// full.
     ///
     /// # Safety
     /// `memory` is null, is a block that is not used again, or is in none of our regions.
     #[inline(always)]
     pub unsafe fn push(&self, memory: *mut u8) -> bool {
-        // SAFETY: a block in a region is in use, and its extent gives its class.
+        // SAFETY: the caller gives up `memory` if it is in a region, and `class_of` gives a class only for such a
+        // block.
         unsafe { class_of(memory).is_some_and(|class| self.push_for_later(class, memory)) }
     }
 
-    /// The same for a small chunk that is probably of `size`. It is quicker, since the processor need
-    /// not wait for the chunk's extent to know where the chunk goes.
+    /// Like `push`, for a small chunk that is probably of `size`. This is quicker, since the processor can choose the
+    /// stack without waiting for the lookup of the chunk's class.
     ///
     /// # Safety
     /// As for `push`.
     #[inline(always)]
     pub unsafe fn push_sized(&self, memory: *mut u8, size: usize) -> bool {
-        // SAFETY: a block in a region is in use, and has this class if its extent says so.
+        // SAFETY: the caller gives up `memory` if it is in a region, and it is pushed only if `class_of` confirms the
+        // class.
         let push = |class| unsafe {
             class_of(memory) == Some(class) && self.push_for_later(class, memory)
         };
         HeapClass::small(size, CHUNK_UNIT).is_some_and(push)
     }
 
-    /// The same for a chunk that is known to have this size.
+    /// Like `push`, for a small chunk that is known to have `bytes`.
     ///
     /// # Safety
-    /// `memory` is such a chunk, and is not used again.
+    /// `memory` is a small chunk of `bytes` with the usual alignment, and is not used again.
     #[inline(always)]
     pub unsafe fn push_small(&self, memory: *mut u8, bytes: usize) -> bool {
-        // SAFETY: its size gives its class.
+        // SAFETY: the caller gives up a chunk of `bytes`, and a small chunk's size gives its class.
         HeapClass::small(bytes, CHUNK_UNIT)
             .is_some_and(|class| unsafe { self.push_for_later(class, memory) })
     }
@@ -140,23 +144,26 @@ impl<'a> ThreadCache<'a> {
     /// `memory` is a block of this class that is not used again.
     #[inline(always)]
     unsafe fn push_for_later(&self, class: HeapClass, memory: *mut u8) -> bool {
-        // SAFETY: a block is not null.
+        // SAFETY: the caller gives up a block of this class, so `memory` is not null.
         unsafe {
             self.0.push_for_later(class, with_block_provenance(NonNull::new_unchecked(memory)))
         }
     }
 
-    /// Resizes within the cache. `None`, with the block untouched, if that takes more.
+    /// Resizes a block within its class, or moves it to a chunk from the cache. `None`, with the block untouched, if
+    /// the slow path is needed.
     ///
     /// # Safety
     /// `memory` is a block in use, or is in none of our regions. On success it is not used again.
     #[inline(always)]
     pub unsafe fn realloc_quickly(&self, memory: NonNull<u8>, size: usize) -> Option<NonNull<u8>> {
-        // SAFETY: the extent gives the block's class, and the new block is apart from it.
+        // SAFETY: `class_of` gives the class of the caller's block. The new block does not overlap it, and the copy
+        // fits both.
         unsafe {
             let (from, to) = (class_of(memory.as_ptr())?, HeapClass::common(size, CHUNK_UNIT)?);
             if from == to {
-                // A closed cache may stand for one whose calls are recorded.
+                // A thread whose calls are recorded can be given a closed cache, so that every call takes the slow
+                // path.
                 return self.0.is_open().then_some(memory);
             } else if from.is_span() && to.is_span() {
                 return None;
@@ -187,11 +194,12 @@ impl<'a> ThreadCache<'a> {
     }
 
     /// # Safety
-    /// As for `free`, unless it fails. `new` is aligned to 16, and its size is not zero.
+    /// `old` is what `layout_of` gives for `memory`, which is not used again unless the call fails. `new` is aligned to
+    /// 16, and its size is not zero.
     #[inline]
     pub unsafe fn realloc(memory: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
-        // SAFETY: only a span or a large block stays in its tier with another alignment. The first
-        // needs none to be freed, and the header of the second keeps the true one.
+        // SAFETY: `old` and `new` may differ in alignment, but only a span or a large block is then resized without a
+        // new allocation. A span is freed by its length alone, and a large block's header keeps its true alignment.
         unsafe { TIERS.realloc(with_block_provenance(memory), old, new) }
     }
 
@@ -200,7 +208,7 @@ impl<'a> ThreadCache<'a> {
         TIERS.trim()
     }
 
-    /// For the whole heap.
+    /// The figures of the whole heap, not only of this thread.
     pub fn info() -> HeapInfo {
         let (stats, large) = (TIERS.stats(), HEAP.residency.outside_bytes());
         HeapInfo {

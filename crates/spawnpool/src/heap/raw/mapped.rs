@@ -10,7 +10,7 @@ use crate::sys::resident::CAN_SURVEY;
 use crate::sys::sync::OncePointer;
 use crate::sys::{lasting_memory, link};
 
-/// Regions and large blocks.
+/// The addresses of all regions and large blocks.
 pub(super) static BLOCKS: AddressSet = AddressSet::new();
 pub(super) static TAG_TABLES: AddressSet = AddressSet::new();
 
@@ -25,7 +25,8 @@ const LEAVES: usize = match (CAN_SURVEY, usize::BITS) {
 
 type Leaf = [AtomicUsize; LEAF_UNITS / WORD_BITS];
 
-/// A bit for each `UNIT` whose first byte is in the set. So ranges can be cut and joined anywhere, with no lock.
+/// A set of addresses, with a bit for each `UNIT` whose first byte is in the set. So ranges can be cut and joined
+/// anywhere, with no lock.
 pub(super) struct AddressSet([OncePointer<Leaf>; LEAVES]);
 
 impl AddressSet {
@@ -34,7 +35,7 @@ impl AddressSet {
     }
 
     fn leaf(&self, index: usize) -> Option<&Leaf> {
-        // SAFETY: a leaf is lasting memory, and zeroes are valid atomics.
+        // SAFETY: a leaf is never unmapped, and zeroes are valid atomics.
         Some(unsafe { self.0.get(index)?.get()?.as_ref() })
     }
 
@@ -57,13 +58,13 @@ impl AddressSet {
         }
     }
 
-    /// For what has just been mapped.
+    /// Adds addresses that have just been mapped.
     pub(super) fn add(&self, addresses: Range<usize>) {
         link::disown(addresses.clone());
         self.change(addresses, |word, mask| _ = word.fetch_or(mask, Relaxed));
     }
 
-    /// Must come before the addresses are unmapped, since another thread may then map them.
+    /// Removes addresses. Call this before they are unmapped, since another thread may then map them.
     pub(super) fn remove(&self, addresses: Range<usize>) {
         self.change(addresses, |word, mask| _ = word.fetch_and(!mask, Relaxed));
     }

@@ -51,7 +51,7 @@ mod span_calls;
 mod spans;
 pub(super) mod survey;
 pub(crate) mod tags;
-// They look at bare blocks, on heaps of their own.
+// These tests make heaps of their own and look at blocks without guards, so they cannot run with checks on.
 #[cfg(all(test, not(feature = "checks")))]
 mod tests;
 mod tiers;

@@ -1,9 +1,9 @@
 //! One shard's pages, cut into chunks in address order.
 //!
-//! Each class has a cursor that moves through one page at a time. A page that the cursor has passed
-//! goes through these states as its chunks are freed:
+//! Each class has a cursor that moves through one page at a time, and cuts chunks from its *holes*: the runs of free
+//! 16 B units. A page that the cursor has passed goes through these states as its chunks are freed:
 //!
-//! 1. It sleeps, in no list, until another eighth of it is free.
+//! 1. The page sleeps, in no list, until another eighth of it is free.
 //! 2. It then waits in its class's list, since its holes are probably of that size.
 //! 3. At three quarters free its holes have merged, so any class may take it.
 //! 4. When it is all free it goes back to its region.
@@ -27,20 +27,21 @@ pub(super) const PAGE_UNITS: usize = ChunkBits::BITS;
 const EIGHTH: usize = PAGE_UNITS / 8;
 const SPACIOUS: usize = 6 * EIGHTH;
 
-/// The cursor of classes that are little used, which would waste most of a page each. Its list is
-/// the one that anyone may take from.
+/// The one cursor for all classes that are little used, which would waste most of a page each. The list with this index
+/// has the pages that any class may take.
 pub(super) const SHARED: usize = CHUNK_CLASSES;
-/// The cursor that finds holes for spans. It has no list.
+/// The cursor that finds holes for spans. This cursor has no list of its own.
 pub(super) const SPANS_IN_PAGES: usize = SHARED + 1;
 /// List `FRAGMENTED + n` has pages with a hole of at least `2^n` units.
 const FRAGMENTED: usize = SHARED + 1;
 pub(super) const LISTS: usize = FRAGMENTED + PAGE_UNITS.ilog2() as usize;
 /// A class with more pages than this waiting is not using them, so others may.
 const SURPLUS: usize = 8;
-/// A busy class may take fresh pages, up to this fraction of the shard's, before it borrows holes
-/// from other classes. A structure that is spread over such holes is several times slower to walk.
+/// A class with its own cursor may add fresh pages, up to one in this many of the shard's, before it borrows holes from
+/// other classes. A structure that is spread over such holes is several times slower to walk.
 const GROWTH_ALLOWANCE: usize = 32;
-/// The most holes that one call takes chunks from, and the most pages that it passes. They bound its time.
+/// The most holes that one call takes chunks from, and the most pages that it passes. Both limits bound the call's
+/// time.
 const MAX_HOLES: usize = 64;
 const MAX_PASSES: usize = 12;
 
@@ -48,7 +49,7 @@ const MAX_PASSES: usize = 12;
 pub(super) struct PageCursor {
     pub(super) page: Option<Page>,
     position: u16,
-    /// Free units that it has passed over in this page, and the most in one hole.
+    /// The free units that the cursor has passed over in this page, and the most of them in one hole.
     skipped: u16,
     longest_skipped: u16,
 }
@@ -59,18 +60,20 @@ impl PageCursor {
     }
 }
 
-/// Chunks on their way out. It fills from the back, so that popping gives address order.
+/// A request for chunks of one shape, with the slots that receive them. The slots are filled from the back, so that
+/// popping them gives address order.
 pub(super) struct Batch<'a> {
     slots: &'a mut [MaybeUninit<NonNull<u8>>],
     /// The slots before this one are still empty.
     missing: usize,
-    /// How many more holes it may take chunks from.
+    /// How many more holes the batch may take chunks from.
     holes_left: usize,
     pub(super) shape: Shape,
     pub(super) cursor: usize,
-    /// A class that is little used. Its own cursor serves it only from pages that it has already.
+    /// The batch's class, if that is little used. Such a class uses its own cursor only for pages that it already has,
+    /// and otherwise the `SHARED` one.
     quiet_class: Option<usize>,
-    /// It has looked in its own shard already, so any hole will do, even among another class.
+    /// The thread's own shard has been searched in vain, so any hole will do, even one in a page of another class.
     pub(super) is_last_resort: bool,
 }
 
@@ -110,7 +113,7 @@ impl<'a> Batch<'a> {
         self.missing
     }
 
-    /// Whether its class is busy, and so small that a new page will soon be touched all over.
+    /// Whether the batch's class has its own cursor, and chunks so small that a new page will soon be touched all over.
     pub(super) fn will_use_a_page(&self) -> bool {
         self.cursor < SHARED && self.shape.units * CHUNK_UNIT <= 2048
     }
@@ -124,7 +127,7 @@ impl<'a> Batch<'a> {
 pub(super) struct Pages {
     pub(super) cursors: [PageCursor; SPANS_IN_PAGES + 1],
     pub(super) lists: Lists<Page, LISTS>,
-    /// The shard whose pages these are, once it has had one.
+    /// The index of the shard whose pages these are. `None` until the shard gets its first page.
     shard: Option<u8>,
     page_count: usize,
     /// How many of the pages were added while another class had pages to spare.
@@ -178,11 +181,13 @@ impl Pages {
 
     fn place(&mut self, page: Page, list: Option<usize>) {
         self.require_own(page);
-        // SAFETY: only its shard lists a page, and `wake` unlists it before it is retired.
+        // SAFETY: the page is this shard's, so no other set lists it, and `wake` unlists it before it goes back to its
+        // region.
         unsafe { self.lists.place(page, 0, list) };
     }
 
-    /// Fills as much of the batch as our pages readily give. Returns whether there are more to try.
+    /// Fills as much of the batch as this shard's pages give within `MAX_HOLES` and `MAX_PASSES`. Returns false if no
+    /// page was left to try.
     pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> bool {
         for _ in 0..MAX_PASSES {
             let has_page = |&class: &usize| {
@@ -288,7 +293,7 @@ impl Pages {
                 room => (room as u32 / shape.units as u32) as usize,
             };
             (position, missing) = (start + count * shape.units, missing - count);
-            // SAFETY: no more chunks than were missing are cut, all within the page.
+            // SAFETY: `count` is at most the number of empty slots, and every chunk lies in a hole of this page.
             unsafe {
                 let slots = batch.slots.get_unchecked_mut(missing..missing + count);
                 let mut chunk = page.start().add(position.min(PAGE_UNITS) * CHUNK_UNIT);
@@ -304,7 +309,8 @@ impl Pages {
                 batch.holes_left -= 1;
             }
             skipped += (end - hole - (position - start)) as u16;
-            // Units that the marks forbid do not count, or this class would be sent to the same hole again.
+            // Units where the class marks (see `extents.rs`) allow no chunk of this class do not count, or the class
+            // would be sent to the same hole again.
             longest_skipped = longest_skipped.max(usable_end.saturating_sub(position) as u16);
             position = end;
         }
@@ -314,7 +320,7 @@ impl Pages {
             PageCursor { page: Some(page), position: position as u16, skipped, longest_skipped };
     }
 
-    /// The cursor has reached the end of its page.
+    /// Takes the cursor off the page whose end it has reached, and lists that page or lets it sleep.
     fn pass(&mut self, cursor: usize) {
         let PageCursor { page: Some(page), skipped, longest_skipped, .. } = self.cursors[cursor]
         else {
@@ -350,22 +356,22 @@ impl Pages {
     /// are. `retire` gets each page that becomes empty.
     ///
     /// # Safety
-    /// Each range is of chunks that are out, and are not used again.
+    /// Each range consists of allocated chunks, which are not used again.
     #[inline]
     pub(super) unsafe fn free(
         &mut self,
         ranges: &mut [ChunkRange],
         mut retire: impl FnMut(Page),
     ) -> usize {
-        // The nodes of a tree are freed in no order, but near one another, so their bits can gather in a register.
-        // Among other chunks, the processor would often guess wrong where a word ends.
+        // If most of the first ranges share a word of the bitmap, as the nodes of a tree do, their bits are gathered in
+        // a register and written once. For scattered chunks that loop would often be mispredicted, so it is skipped.
         let word_of = |range: &ChunkRange| range.start.addr().get() / CHUNK_UNIT / 64;
         let near_pairs =
             ranges.windows(2).take(8).filter(|pair| word_of(&pair[0]) == word_of(&pair[1]));
         let (are_near, mut at, mut foreign) = (near_pairs.count() >= 6, 0, 0);
         while let Some(&first) = ranges.get(at) {
             at += 1;
-            // SAFETY: a chunk that is out keeps its page.
+            // SAFETY: the chunk is still allocated, so its page exists.
             let page = unsafe { Page::of(first.start) };
             if !self.owns(page) {
                 ranges[foreign.min(at - 1)] = first;
@@ -402,7 +408,8 @@ impl Pages {
         foreign
     }
 
-    /// Returns whether the page is empty, and no longer ours.
+    /// Moves on a page whose free units have reached `wake_at`. Returns true if the page is empty and has left this
+    /// shard, so that the caller must return it to its region.
     #[cold]
     fn wake(&mut self, page: Page) -> bool {
         let state = self.state(page).0;
@@ -419,7 +426,7 @@ impl Pages {
     }
 }
 
-/// From 1 to 64 set bits.
+/// A word whose lowest `count` bits are set. `count` is from 1 to 64.
 #[inline(always)]
 fn ones(count: usize) -> u64 {
     u64::MAX >> (count.wrapping_neg() % 64)

@@ -19,7 +19,7 @@ use crate::sys::{Hooks, ProcessHook, fork, os, thread};
 pub(in crate::heap) use super::large::IS_POSSIBLE as CAN_MAP_LARGE;
 
 pub(in crate::heap) static HEAP: Heap = Heap::new();
-/// For a thread that has no state of its own.
+/// A cache that is never opened, for a thread that has no state of its own.
 pub(super) static CLOSED: Cache = Cache::new();
 
 /// Stands for the cache of whichever thread is calling.
@@ -41,14 +41,15 @@ impl Caches for OwnCache {
 fn open(cache: &'static Cache) {
     // SAFETY: a thread's cache is used with this heap alone.
     unsafe { cache.open(&HEAP) };
-    // This may allocate, so the cache is open first.
+    // Registering the fork handler may allocate, so the cache is opened first.
     fork::guard_forks();
-    // This takes milliseconds once there are other threads, so it should not wait for a scavenger.
+    // Registering for the process-wide fence takes milliseconds once there are other threads, so it is done now and not
+    // at the first scavenge.
     os::has_process_fence();
     Hooks::note_heap_in_use();
 }
 
-/// For calls that never come to a fallback.
+/// The tiers for calls that never reach the fallback, so `System` is only a placeholder.
 const TIERS: Tiers<'static, OwnCache> =
     Tiers { heap: &HEAP, caches: OwnCache, fallback: &System, role: Role::Foreign };
 
@@ -65,12 +66,13 @@ pub(in crate::heap) fn reserve(bytes: usize, has_tags: bool) -> bool {
     HEAP.reserve(slow_path.own_shard, bytes, has_tags)
 }
 
-/// For a thread that is ending.
+/// Empties and closes the cache of a thread that is ending.
 pub(crate) fn close(cache: &Cache) {
     cache.close(&HEAP);
 }
 
-/// It takes no cache, so it starts nothing for the calling thread.
+/// Trims the heap as our module is unloaded. This uses the closed cache, so that no state is started for the calling
+/// thread.
 pub(crate) fn trim_for_unload() {
     CLOSED.enter(&HEAP).trim();
 }
@@ -82,7 +84,7 @@ impl HeapHook for Hooks {
 
     fn empty_quarantine() {
         if checks::ARE_ON {
-            // No fallback block is ever in quarantine.
+            // `TIERS` will do, since no block of a fallback is ever in quarantine.
             TIERS.empty_quarantine();
         }
     }

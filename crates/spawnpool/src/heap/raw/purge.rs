@@ -13,15 +13,17 @@ use crate::heap::quota::{Age, Quota};
 use crate::heap::route::{PAGE_BYTES, SPAN_UNIT, Shape};
 use crate::sys::os;
 
-/// The regions that one timed call looks at, since most may have nothing idle.
+/// The most regions that one timed call looks at. Many may have nothing old enough to purge, and looking takes time
+/// too.
 const MAX_LOOKS: usize = 32;
 const DIRTY: usize = View::Dirty as usize;
 const FREE: usize = View::Free as usize;
 
 impl RegionState {
-    /// Brings `recent` up to date. It is left alone between uses, so a window costs nothing to begin.
+    /// Brings `recent` up to date for `window`. This is done only when the region is used, so starting a new window
+    /// costs nothing.
     pub(super) fn advance_to(&mut self, window: usize) {
-        // A thread can come with a window that another has already passed.
+        // `window` can be earlier than one that another thread has stored, and then nothing changes.
         let passed = window.wrapping_sub(self.window).cast_signed();
         if passed > 0 {
             self.window = window;
@@ -32,7 +34,8 @@ impl RegionState {
         }
     }
 
-    /// A word of the units that are free, and are not too young for `age`.
+    /// One word of a bitmap of the units that may be purged: those that are free, and were not freed too recently for
+    /// `age`.
     fn spare(&self, word: usize, age: Age) -> u64 {
         let recent = self.recent[0].word(word) | self.recent[1].word(word);
         let young = if age == Age::Idle { recent & self.units[DIRTY].word(word) } else { 0 };
@@ -58,7 +61,7 @@ impl Spans {
         (before - self.dirty_units) * SPAN_UNIT
     }
 
-    /// Returns false if the quota ran out first. Otherwise the region may be gone.
+    /// Purges one region. Returns false if the quota ran out first. Otherwise the region may have been unmapped.
     fn purge_region(&mut self, region: Region, quota: &mut Quota) -> bool {
         let state = self.state(region);
         state.advance_to(quota.window);
@@ -74,19 +77,20 @@ impl Spans {
                 if quota.is_spent() {
                     return false;
                 } else if is_all_spare && dirty_bytes <= quota.piece().saturating_add(PAGE_BYTES) {
-                    // SAFETY: all of it is free.
+                    // SAFETY: `is_all_spare` shows that every unit of the region is free, and we return without using
+                    // it again.
                     unsafe { self.unmap(region) };
                     quota.spend(dirty_bytes);
                     return true;
                 }
-                // From the top, since first fit comes there last.
+                // A run is purged from its end, since first fit reuses those units last.
                 let dirty = &self.state(region).units[DIRTY];
                 let Some(last) = dirty.last_set(run.clone()) else { break };
                 let end = os_page.align_up(last + 1);
                 let most = os_page.align_up(quota.piece().div_ceil(SPAN_UNIT));
                 let first = dirty.first_set(run.start.max(end.saturating_sub(most))..end);
                 run.end = first & !(os_page.align - 1);
-                // SAFETY: these are whole OS pages of free memory.
+                // SAFETY: the range is within a run of free units, and both its ends are aligned to OS pages.
                 quota.spend(unsafe { self.discard(region, run.end..end) } * SPAN_UNIT);
             }
         }
@@ -98,12 +102,13 @@ impl Spans {
         true
     }
 
-    /// Returns the dirty units that went back.
+    /// Gives these units back to the OS, and returns how many of them were dirty.
     ///
     /// # Safety
-    /// These are whole OS pages of free memory.
+    /// The units are free, and make up whole OS pages.
     unsafe fn discard(&mut self, region: Region, units: Range<usize>) -> usize {
-        // SAFETY: they are free, and we hold the lock.
+        // SAFETY: the units are whole OS pages of free memory, and stay free since `&mut self` shows that the lock is
+        // held.
         unsafe {
             if !os::discard(region.address(units.start), units.len() * SPAN_UNIT) {
                 return 0;
@@ -125,11 +130,12 @@ impl Spans {
         self.dirty_units -= self.state(region).counts[DIRTY];
         VIEWS.into_iter().for_each(|view| self.place(region, view, None));
         self.set_purgeable(region, false);
-        // SAFETY: it has left every list.
+        // SAFETY: all of the region is free, it has just left every list, and the caller does not use it again.
         unsafe { region.unmap() };
     }
 
-    /// Makes resident what we count as such, though its user may never have touched it.
+    /// Faults in each region's header and all its units that are in use or dirty. We count those as resident, but their
+    /// users may never have touched them.
     pub(super) fn populate(&mut self) {
         let os_page = os_page();
         self.each_region(View::Free, |spans, region| {

@@ -7,7 +7,8 @@
 //!   └ each page's state and bitmap, a bit for each 16 B        guarded by a shard's `pages` lock
 //! ```
 //!
-//! Any address thus finds its bookkeeping by masking, and no free memory holds a link.
+//! Any address thus finds its bookkeeping by masking, and no free memory holds a link. A region is counted in *units*
+//! of 1 KiB, and a page in units of 16 B.
 
 #![allow(unsafe_code)]
 
@@ -33,16 +34,16 @@ const SPAN_WORDS: usize = REGION_BYTES / SPAN_UNIT / 64;
 pub(super) type SpanBits = Bitmap<SPAN_WORDS>;
 pub(super) type ChunkBits = Bitmap<{ PAGE_BYTES / CHUNK_UNIT / 64 }>;
 
-/// All zeroes, as the OS gives it, is a valid header.
+/// The bookkeeping at the start of a region. Zeroed memory, as the OS gives it, is a valid header.
 #[repr(C)]
 struct RegionHeader {
-    /// The shard whose lock guards `state`. It never changes.
+    /// The shard whose lock guards `state`. The owner never changes.
     owner: usize,
-    /// The table of `tags.rs`.
+    /// The side table with each block's budget, once it is mapped. See `tags.rs`.
     tags: OncePointer<u16>,
-    /// For each 64 KiB, the summary of `tags.rs`.
+    /// For each 64 KiB, the budget that its blocks usually have. See `tags.rs`.
     summaries: Summaries,
-    /// One for each view, and one for the list of those to purge.
+    /// The region's places in its shard's lists: one for each `View`, and one for the list of regions to purge.
     listings: [Listing; 3],
     state: RegionState,
     pages: [PageHeader; PAGES],
@@ -51,51 +52,53 @@ struct RegionHeader {
     live_blocks: RegionMap,
 }
 
-/// On cache lines of their own, which are seldom written.
+/// The summaries are seldom written, so they get cache lines of their own.
 #[repr(align(64))]
 struct Summaries([Summary; PAGES]);
 
-/// Which units to look at.
+/// Which of a region's free units a bitmap or a search covers: only the dirty ones, or all.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum View {
-    /// Free, and used since the OS last zeroed them, so probably resident. The others are clean.
+    /// Units that are free and have been used since the OS last zeroed them, so are probably resident. The other free
+    /// units are *clean*.
     Dirty,
     Free,
 }
 
 #[repr(C)]
 pub(super) struct RegionState {
-    /// For each view, the number of its units.
+    /// How many units each view has.
     pub(super) counts: [usize; 2],
     /// No unit from this one on has ever been allocated.
     pub(super) untouched_from: usize,
-    /// A bit for each frame that allocations have entered, and for each that may be a huge page.
+    /// A bit for each 2 MiB frame in which something has been allocated, and one for each that may be a huge page.
     pub(super) entered_frames: u8,
     pub(super) huge_frames: u8,
-    /// The last window of time in which it was looked at.
+    /// The one-second window up to which `recent` has been brought.
     pub(super) window: usize,
     pub(super) units: [Runs<SPAN_WORDS>; 2],
-    /// The units freed in that window and in the one before, by the parity of their numbers.
+    /// The units that were freed in `window` and in the window before, indexed by the parity of the window's number.
     pub(super) recent: [SpanBits; 2],
 }
 
 #[repr(C)]
 struct PageHeader {
     state: PageState,
-    /// The shard whose lock guards the rest. It does not change while a chunk is out.
+    /// The shard whose lock guards the page's state. The owner does not change while any chunk of the page is
+    /// allocated.
     owner: u8,
-    /// False if these 64 KiB are free or in spans. It changes only while one thread has them all.
+    /// False if these 64 KiB are free or in spans. The flag changes only while one thread owns all 64 KiB.
     is_page: bool,
     listing: Listing,
 }
 
 #[repr(C)]
 pub(super) struct PageState {
-    /// The page is looked at again when this many of its units are free.
+    /// When this many of the page's units are free, `Pages::wake` moves it to another list or back to its region.
     pub(super) wake_at: i16,
     /// `wake_at` less the free units, so that a free has one number to change and test.
     pub(super) until_wake: i16,
-    /// The cursor that cut from it last.
+    /// The index of the cursor that last cut chunks from the page.
     pub(super) cursor: u8,
 }
 
@@ -104,11 +107,11 @@ pub(super) struct PageState {
 pub(super) struct Region(NonNull<RegionHeader>);
 
 impl Region {
-    /// It has small pages, whatever the system's default.
+    /// Maps a region, with huge pages turned off whatever the system's default.
     pub(super) fn map() -> Option<Self> {
         let header = os::map_aligned(REGION_BYTES)?.cast::<RegionHeader>();
         os::prefer_huge_pages(header.cast(), REGION_BYTES, false);
-        // For `of`, which starts from an address that the user gave back.
+        // The provenance is exposed for `of`, which starts from an address that the user gave back.
         let start = header.expose_provenance().get();
         BLOCKS.add(start..start + REGION_BYTES);
         extents::note_region(header.cast(), true);
@@ -122,7 +125,7 @@ impl Region {
         sanitizers::note_mapping(self.0.cast(), REGION_BYTES, false);
         extents::note_region(self.0.cast(), false);
         BLOCKS.remove(self.0.addr().get()..self.0.addr().get() + REGION_BYTES);
-        // SAFETY: both mappings are ours, and nothing leads to them.
+        // SAFETY: the region and its tag table are our own mappings, and the caller says that neither is used again.
         unsafe {
             self.unmap_tags();
             os::unmap(self.0.cast(), REGION_BYTES);
@@ -140,9 +143,9 @@ impl Region {
     }
 
     /// # Safety
-    /// It has just been mapped, and no other thread knows of it.
+    /// The region has just been mapped, and no other thread knows of it.
     pub(super) unsafe fn set_owner(self, owner: usize) {
-        // SAFETY: the memory is ours alone.
+        // SAFETY: no other thread knows of the region, so nothing else reads or writes the field.
         unsafe { (*self.0.as_ptr()).owner = owner };
     }
 
@@ -204,7 +207,7 @@ impl Member for Region {
     }
 
     unsafe fn of_listing(listing: NonNull<Listing>) -> Self {
-        // SAFETY: the listing is in the region's own header.
+        // SAFETY: the listing is in the header of a region that is still mapped.
         unsafe { Self::of(listing.cast()) }
     }
 }
@@ -232,7 +235,7 @@ impl Page {
     #[inline(always)]
     fn parts(self) -> (*mut PageHeader, *mut ChunkBits) {
         let index = self.0.addr().get() / PAGE_BYTES % PAGES;
-        // SAFETY: a page is in use within a region.
+        // SAFETY: a `Page` points into a mapped region, and `index` is below `PAGES`.
         unsafe {
             let header = Region::of(self.0).0.as_ptr();
             (&raw mut (*header).pages[index], &raw mut (*header).chunks[index])
@@ -250,24 +253,25 @@ impl Page {
     /// # Safety
     /// `memory` is in use within a region.
     pub(super) unsafe fn contains(memory: NonNull<u8>) -> bool {
-        // SAFETY: while `memory` is in use, nobody has all of the 64 KiB around it.
+        // SAFETY: `is_page` is written only by a thread that owns all 64 KiB, which no other can while `memory` is in
+        // use.
         unsafe { (*Self::of(memory).parts().0).is_page }
     }
 
     /// # Safety
     /// The caller has the whole page to itself.
     pub(super) unsafe fn dissolve(self) {
-        // SAFETY: nobody else looks at the header of a page that is ours.
+        // SAFETY: the caller owns the whole page, so no other thread reads its header.
         unsafe { (*self.parts().0).is_page = false };
     }
 
-    /// Makes it an empty page of a shard.
+    /// Makes these 64 KiB an empty page of the shard `owner`.
     ///
     /// # Safety
     /// The caller has the whole page to itself.
     pub(super) unsafe fn reset(self, owner: usize) {
         let (header, bits) = self.parts();
-        // SAFETY: nobody else looks at the bookkeeping of a page that is ours.
+        // SAFETY: the caller owns the whole page, so no other thread uses its header, its bitmap or its tags.
         unsafe {
             header.write_bytes(0, 1);
             ((*header).owner, (*header).is_page) = (owner as u8, true);

@@ -17,8 +17,8 @@ use crate::sys::os;
 impl Heap {
     /// Makes `bytes` of free memory resident, and keeps the heap at least that large until a trim.
     pub(in crate::heap) fn reserve(&self, own_shard: usize, bytes: usize, has_tags: bool) -> bool {
-        // Pages, so that each one's bookkeeping is touched as well. They are chained through
-        // their first word, and all freed at the end.
+        // The memory is allocated as pages, so that each page's bookkeeping is touched as well. The pages are chained
+        // through their first word, and all freed at the end.
         let (mut chain, mut next_shard) = (None::<NonNull<u8>>, own_shard);
         let was_reserved = self.reserved_bytes();
         let is_complete = os_could_hold(bytes)
@@ -27,13 +27,14 @@ impl Heap {
                     .into_iter()
                     .find_map(|view| self.alloc_from_any(own_shard, PAGE, view, || true));
                 let Some(span) = existing.or_else(|| {
-                    // Spread over the shards, so that the threads that use them do not share a lock.
+                    // New regions are spread over the shards, so that the threads that use them do not share a lock.
                     next_shard = (next_shard + 1) % SHARDS;
                     self.alloc_from_new_region(next_shard, PAGE)
                 }) else {
                     return false;
                 };
-                // SAFETY: the page is ours alone. The writes are volatile since they are the purpose.
+                // SAFETY: the page was just allocated, so it and its tags are ours alone. The writes are volatile since
+                // their page faults are the purpose.
                 unsafe {
                     let page = Page::of(span.memory);
                     page.reset(own_shard);
@@ -68,7 +69,8 @@ impl Heap {
             false => {
                 let added = self.reserved_bytes().saturating_sub(was_reserved);
                 let large = self.large.dirty_bytes.load(core::sync::atomic::Ordering::Relaxed);
-                // Large blocks go first, and should not use up the quota.
+                // The reserve has failed, so what it added goes back. A purge takes freed large blocks first, so the
+                // quota has to cover those too.
                 self.purge(&mut Quota::untimed(added + large, self.residency.window()), 0);
             }
         }
@@ -76,7 +78,8 @@ impl Heap {
     }
 }
 
-/// Touching pages until one fails would, for an absurd size, end with the process being killed.
+/// Whether the machine has this much memory at all. For an absurd size, touching pages until one fails would get the
+/// process killed.
 fn os_could_hold(bytes: usize) -> bool {
     os::physical_bytes().is_none_or(|physical| bytes <= physical)
 }

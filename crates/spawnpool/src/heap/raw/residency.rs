@@ -1,8 +1,9 @@
 //! How much stays resident: `trim`, and the gradual purge of idle memory.
 //!
-//! Time is cut into windows of a second, and memory is idle if it was free for a whole one. Half of
-//! the dirty memory may go back in each window, in steps, and only what is idle does. So a loop that
-//! reuses its memory more often than that never faults it in again.
+//! Memory is *dirty* if it is free but still resident, and to *purge* it is to give it back to the OS. Time is cut into
+//! *windows* of a second, and memory is *idle* if it was free for a whole one. Half of the dirty memory may go back in
+//! each window, in steps, and only what is idle does. So a loop that reuses its memory more often than that never
+//! faults it in again.
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -21,24 +22,24 @@ const NEGLIGIBLE: usize = 1 << 20;
 const WORTH_MAKING_WAY: usize = 128 * 1024;
 /// Freed large blocks may pile up to twice this, or twice the most that were in use.
 const PILE_BYTES: usize = 64 << 20;
-/// The deferred frees that one call takes on, which is some tens of microseconds.
+/// How many deferred frees one call carries out. This many take some tens of microseconds.
 const DEFERRED_AT_ONCE: usize = 256;
 
 #[repr(align(128))]
 pub(super) struct Residency {
     /// Bytes of our regions that are in use or dirty.
     resident: AtomicUsize,
-    /// Those of the blocks in use outside regions.
+    /// Bytes of the blocks in use outside the regions.
     outside_bytes: AtomicUsize,
     outside_count: AtomicUsize,
     outside_peak: AtomicUsize,
-    /// What `reserve` asked us to keep.
+    /// The bytes of the regions that `reserve` asked us to keep resident.
     floor: AtomicUsize,
-    /// How high the heap may go before dirty memory makes way for a large block.
+    /// How large the heap may grow before `make_way_for` purges dirty memory to make up for a new block.
     ceiling: AtomicUsize,
-    /// What has made way, and has not been needed again.
+    /// The bytes that `make_way_for` has purged, and that have not been needed again.
     made_way: AtomicUsize,
-    /// The holder of the schedule writes the next three.
+    /// Only the thread that holds `schedule` writes this field and the next two.
     window: Gauge,
     last_step: Gauge,
     has_work: AtomicBool,
@@ -49,7 +50,7 @@ pub(super) struct Residency {
 pub(super) struct Schedule {
     window_start: usize,
     bytes_each_ms: usize,
-    /// Where the last step stopped.
+    /// The shard, the mailbox and the cache at which the last step stopped.
     last_shard: usize,
     last_mailbox: usize,
     pub(super) last_cache: Option<&'static Cache>,
@@ -105,7 +106,7 @@ impl Residency {
         self.floor.load(Relaxed) > 0
     }
 
-    /// Until a trim, it purges nothing that would make the regions smaller than they are now.
+    /// Keeps purges from making the regions' resident memory smaller than it is now, until a trim.
     pub(super) fn keep_all(&self) {
         self.floor.fetch_max(self.bytes(), Relaxed);
     }
@@ -122,14 +123,15 @@ impl Heap {
         self.residency.bytes().saturating_add(outside)
     }
 
-    /// What a trim would return, but for the caches.
+    /// The bytes that could be purged now. This leaves out the threads' caches, and what a `reserve` keeps.
     pub(super) fn dirty_bytes(&self) -> usize {
         let in_regions: usize =
             self.shards_from(0).map(|(_, shard)| shard.spans.dirty_bytes()).sum();
         in_regions.min(self.residency.above_floor()) + self.large.dirty_bytes.load(Relaxed)
     }
 
-    /// Clean memory of a region has been allocated, of which `again` had been purged.
+    /// Counts `bytes` of a region that have just become resident. `again` of them had been purged before, which raises
+    /// the ceiling if `make_way_for` was the cause.
     pub(super) fn gain(&self, bytes: usize, again: usize) {
         let state = &self.residency;
         state.resident.fetch_add(bytes, Relaxed);
@@ -141,7 +143,8 @@ impl Heap {
         }
     }
 
-    /// A block that is not there has the size 0.
+    /// Counts a block outside the regions that goes from `old` to `new` bytes. `old` is 0 for an allocation, and `new`
+    /// for a free.
     pub(super) fn count_outside(&self, old: usize, new: usize) {
         let change = usize::from(new > 0).wrapping_sub((old > 0).into());
         self.residency.outside_count.fetch_add(change, Relaxed);
@@ -152,8 +155,8 @@ impl Heap {
         }
     }
 
-    /// Returns what the quota allows to the OS, and says how much that was. A timed one passes by a
-    /// shard that is busy.
+    /// Gives the OS what the quota allows, and returns how much that was. With a timed quota, a shard that is locked is
+    /// skipped.
     pub(super) fn purge(&self, quota: &mut Quota, first_shard: usize) -> usize {
         let (large, mut purged) = (self.large.purge(quota), 0);
         quota.limit_to(self.residency.above_floor());
@@ -172,15 +175,15 @@ impl Heap {
     /// Does whatever chores are due at `now`, in milliseconds.
     pub(super) fn step(&self, now: usize) {
         let state = &self.residency;
-        // A thread can come with a time that another has already passed.
+        // `now` can be earlier than a time that another thread has stored, which counts as no time passed.
         let since = |then: usize| now.wrapping_sub(then).cast_signed().max(0).cast_unsigned();
         let is_first = state.last_step.get() == 0;
         if !is_first && since(state.last_step.get()) < STEP_MS {
             return;
         }
-        // After a `reserve` there must be no system call, unless there is more than that to return.
+        // After a `reserve` there must be no system call, unless memory beyond the reserve is waiting to go back.
         let may_call_os = !state.is_reserved() || self.dirty_bytes() > NEGLIGIBLE;
-        // A real-time thread leaves the chores to others, unless there seem to be none.
+        // A real-time thread leaves the chores to others, unless no thread has done them for two windows.
         if may_call_os && since(state.last_step.get()) < 2 * WINDOW_MS && os::is_real_time() {
             return;
         }
@@ -210,7 +213,8 @@ impl Heap {
         state.has_work.store(has_deferred || has_scavenged || dirty > NEGLIGIBLE, Relaxed);
     }
 
-    /// Empties the next mailbox after `last` that has mail, since its shard's threads may sleep. Says which.
+    /// Empties the next mailbox after `last` that has mail, since its shard's threads may sleep. Returns that shard's
+    /// index, or `last` if none has mail.
     fn collect_next_mail(&self, last: usize) -> usize {
         let mut shards = self.shards_from(last).skip(1).chain([(last, self.shard(last))]);
         let Some((index, _)) = shards.find(|(_, shard)| shard.mailbox.has_mail()) else {
@@ -220,7 +224,8 @@ impl Heap {
         index
     }
 
-    /// Frees some of what was deferred. Each slow path does, and takes on more than one can defer.
+    /// Carries out some of the deferred frees. Every slow path calls this, and frees more than a slow path usually
+    /// defers, so the list drains.
     #[inline]
     pub(super) fn catch_up(&self) {
         if self.deferred.peek().is_some()
@@ -230,9 +235,9 @@ impl Heap {
         }
     }
 
-    /// Before a block that our dirty memory cannot serve takes the process to a new peak, as much of
-    /// that goes back. The ceiling rises a little each time, and much if that memory is needed again,
-    /// so that a loop which alternates between sizes soon stops paying for this in page faults.
+    /// Purges dirty memory before `bytes` of fresh memory take the heap above its ceiling, by as much as they would
+    /// exceed it. The ceiling rises a little each time, and by much if the purged memory is needed again, so that a
+    /// loop which alternates between sizes soon stops paying for this in page faults.
     pub(super) fn make_way_for(&self, bytes: usize) {
         let state = &self.residency;
         if self.large.dirty_bytes.load(Relaxed) / 2
@@ -243,7 +248,7 @@ impl Heap {
         }
         let wanted = self.reserved_bytes().saturating_add(bytes);
         let excess = wanted.saturating_sub(state.ceiling.load(Relaxed)).min(bytes);
-        // Small blocks can never use the memory of large ones, so that makes way for any of them.
+        // Blocks in regions can never reuse freed large blocks, so those are purged for any excess, however small.
         let has_large = excess > 0 && self.large.dirty_bytes.load(Relaxed) > 0;
         if (has_large || excess >= WORTH_MAKING_WAY && self.dirty_bytes() > 0)
             && !os::is_real_time()
@@ -257,20 +262,20 @@ impl Heap {
 }
 
 impl SlowPath<'_> {
-    /// Returns whether any memory went back.
+    /// Ends any `reserve` and purges all free memory. Returns whether any went back.
     pub(super) fn trim(&self) -> bool {
         self.heap.residency.floor.store(0, Relaxed);
         self.purge_all()
     }
 
-    /// All that a `reserve` does not keep.
+    /// Empties the caches, and purges all free memory that a `reserve` does not keep. Returns whether any went back.
     #[cold]
     pub(super) fn purge_all(&self) -> bool {
         self.empty();
         let (heap, mut schedule) = (self.heap, self.heap.residency.schedule.lock());
         heap.scavenge_all(&mut schedule);
         heap.shards_from(0).for_each(|(index, _)| heap.collect_mail(index, true));
-        // Other threads may go on deferring, so it gives up in the end.
+        // Other threads may go on deferring frees, so the number of rounds is bounded.
         for round in 0..1000 {
             match heap.free_deferred(usize::from(u16::MAX), &mut schedule) {
                 true => relax(round),

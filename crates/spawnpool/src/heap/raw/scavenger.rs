@@ -8,18 +8,19 @@ use super::residency::{Schedule, WINDOW_MS};
 use crate::sys::os;
 use crate::sys::sync::Chained;
 
-/// The caches that one step looks at.
+/// The most caches that one step looks at.
 const LOOKS: usize = 64;
-/// While the caches' allowance is overdrawn, a thread counts as asleep after a few frames, and one step empties
-/// several caches.
+/// While the caches' allowance is overdrawn, a thread counts as asleep after a few of a game's frames, and one step
+/// empties several caches.
 const QUIET_MS_IF_OVERDRAWN: usize = 50;
 const MOST_IF_OVERDRAWN: usize = 4;
 
 impl Heap {
-    /// Returns whether there were any, and a fence for all threads. Without that, each is only asked,
-    /// and empties its cache at its next call.
+    /// Asks the owners of `caches` for their chunks, fences all threads, and frees the chunks of those that are asleep.
+    /// Returns false if there were no caches, or the OS has no such fence. Without the fence, each owner empties its
+    /// own cache at its next call.
     ///
-    /// The holder of the schedule is the one scavenger.
+    /// Taking the `Schedule` ensures that only one thread scavenges at a time.
     fn scavenge<I: Iterator<Item = &'static Cache>>(
         &self,
         caches: impl Fn() -> I,
@@ -28,7 +29,8 @@ impl Heap {
         let is_any = caches().inspect(|cache| _ = cache.alerts.ask()).count() > 0;
         let is_fenced = is_any && os::try_fence_all_threads();
         if is_fenced {
-            // SAFETY: they are ours, and nobody has asked for any cache since the fence.
+            // SAFETY: the caches belong to this heap. We hold the schedule, so nobody else scavenges or has asked for a
+            // cache since the fence.
             caches().for_each(|cache| unsafe { cache.scavenge(self) });
         }
         is_fenced
@@ -38,7 +40,8 @@ impl Heap {
         self.scavenge(|| self.caches.iter().filter(|cache| cache.is_worth_scavenging()), schedule);
     }
 
-    /// Empties the next cache whose thread has stopped ticking, or the next few. Returns whether it did.
+    /// Empties the next cache whose thread has not read the clock (see `upkeep.rs`) for a while, or the next few if the
+    /// allowance is overdrawn. Returns what `scavenge` does.
     pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
         let (least_ms, most) = match self.cache_allowance.is_overdrawn() {
             true => (QUIET_MS_IF_OVERDRAWN, MOST_IF_OVERDRAWN),

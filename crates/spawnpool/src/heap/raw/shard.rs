@@ -32,7 +32,7 @@ impl Shard {
     }
 }
 
-/// Says in one word what there is to allocate, for threads that do not hold the lock.
+/// A value that sums up in one word, its *hint*, what it has to allocate, for threads that do not hold its lock.
 pub(super) trait Hinted {
     fn hint(&self) -> usize;
 
@@ -57,7 +57,7 @@ impl Hinted for Spans {
     }
 }
 
-/// The ranks of a view in the hint of a `Spans`.
+/// From the hint of a `Spans`, a bit for each rank (see `spans.rs`) that has a region in this view.
 pub(super) fn hinted_ranks(hint: usize, view: View) -> usize {
     hint >> (16 * view as usize) & 0xFFFF
 }
@@ -66,12 +66,14 @@ pub(super) fn hinted_ranks(hint: usize, view: View) -> usize {
 #[repr(C, align(128))]
 pub(super) struct HintedMutex<T> {
     pub(super) acquisitions: Counter,
-    /// The acquisitions when a waiter last gave up. While there have been no more, waiting would be in vain.
+    /// The count of acquisitions when a waiter last gave up. While the count is the same, so is the holder, and waiting
+    /// again would be in vain.
     stuck_at: Gauge,
-    /// As of the last unlock.
+    /// The value's dirty bytes at the last unlock.
     dirty_bytes: Gauge,
     value: Mutex<T>,
-    /// As of the last unlock. It is far from the lock, so reading it disturbs nobody.
+    /// The value's hint at the last unlock. The field is on another cache line than the lock, so readers do not slow
+    /// the holder.
     pub(super) hint: Gauge,
 }
 

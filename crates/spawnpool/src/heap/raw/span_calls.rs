@@ -21,7 +21,8 @@ const MAX_UNITS_IN_A_PAGE: usize = 48;
 pub(super) const CHUNK_UNITS_IN_A_SPAN_UNIT: usize = SPAN_UNIT / CHUNK_UNIT;
 
 impl Heap {
-    /// `align` is in bytes, which is finer than the shape can say.
+    /// Allocates a span from dirty memory, or else in a hole of a page, or else from clean memory. `align` is in bytes,
+    /// since a shape cannot express an alignment below 1 KiB.
     pub(super) fn alloc_span(&self, own_shard: usize, shape: Shape, align: usize) -> Option<Span> {
         let span = self
             .alloc_in_view(own_shard, shape, View::Dirty)
@@ -30,12 +31,13 @@ impl Heap {
                 self.make_way_for(shape.units * SPAN_UNIT);
                 self.alloc_clean(own_shard, shape)
             })?;
-        // SAFETY: it was just allocated.
+        // SAFETY: the span was just allocated with this many units.
         unsafe { note_span(span.memory, shape.units) };
         Some(span)
     }
 
-    /// Fills the slots with spans in a row, last first, if dirty memory has room for them all.
+    /// Fills the slots with adjacent spans, the lowest in the last slot. Returns false unless dirty memory has room for
+    /// them all.
     pub(super) fn alloc_spans(
         &self,
         own_shard: usize,
@@ -45,7 +47,7 @@ impl Heap {
         let shape = Shape { units: each.units * slots.len(), ..each };
         let Some(row) = self.alloc_in_view(own_shard, shape, View::Dirty) else { return false };
         for (index, slot) in slots.iter_mut().rev().enumerate() {
-            // SAFETY: each is a part of what was just allocated.
+            // SAFETY: each span lies within `row`, which was just allocated.
             unsafe {
                 note_span(*slot.write(row.memory.add(index * each.units * SPAN_UNIT)), each.units)
             };
@@ -61,7 +63,8 @@ impl Heap {
         }
         let shape = Shape {
             units: span.units * CHUNK_UNITS_IN_A_SPAN_UNIT,
-            // Any span of a class's size may come to serve that class.
+            // A span of a class's size may be cached when it is freed, and those classes promise an alignment of
+            // `LINE`.
             align: align.max(LINE) / CHUNK_UNIT,
         };
         let memory = one_chunk(shape, SPANS_IN_PAGES, |batch| {
@@ -87,7 +90,8 @@ impl Heap {
     /// # Safety
     /// As for `free_span`, for each.
     pub(super) unsafe fn free_spans(&self, spans: &[NonNull<u8>], units: usize) {
-        // SAFETY: the spans are in use until each row is freed, and a row is a span as long as its parts.
+        // SAFETY: each span stays allocated until its row is freed. A row is adjacent spans of one region, so it can be
+        // freed as one span of their total length.
         unsafe {
             let follows = |&first: &NonNull<u8>, &second: &NonNull<u8>| {
                 first.addr().get() + units * SPAN_UNIT == second.addr().get()
@@ -98,8 +102,10 @@ impl Heap {
         }
     }
 
-    /// A thread that finds the locks busy goes on to get a region of its own, and so stops meeting the
-    /// others. After a `reserve` there should be no system call, so an ordinary thread waits instead.
+    /// Allocates from the regions of any shard. A thread that finds the locks held gets `None` and goes on to map a
+    /// region of its own, and so stops meeting the others. After a `reserve` there should be no system call, so a
+    /// thread that is not real-time waits instead. Threads also wait during a `fork`, and when too many frees are
+    /// deferred.
     #[inline]
     pub(super) fn alloc_in_view(&self, own_shard: usize, shape: Shape, view: View) -> Option<Span> {
         let is_reserved = || self.residency.is_reserved() && !os::is_real_time();
@@ -107,7 +113,8 @@ impl Heap {
         self.alloc_from_any(own_shard, shape, view, waits)
     }
 
-    /// `waits` is asked when a lock stays busy.
+    /// Tries each shard whose hint says that `shape` may fit. When a lock stays held, `waits` says whether to block on
+    /// it.
     #[inline]
     pub(super) fn alloc_from_any(
         &self,
@@ -130,7 +137,8 @@ impl Heap {
         })
     }
 
-    /// Accounts for the clean part of a span that has just been allocated from `spans`.
+    /// Counts the clean part of a span that has just been allocated from `spans` as resident, and decides on huge pages
+    /// for it.
     #[inline]
     fn admit(&self, mut spans: HintedGuard<'_, Spans>, span: &Span, units: usize) {
         if span.clean_bytes > 0 {
@@ -160,17 +168,17 @@ impl Heap {
 
     pub(super) fn alloc_from_new_region(&self, own_shard: usize, shape: Shape) -> Option<Span> {
         let region = Region::map()?;
-        // SAFETY: it has just been mapped.
+        // SAFETY: the region has just been mapped, and no other thread knows of it.
         let is_huge = shape == PAGE && unsafe { self.enter_first_frame(own_shard, region) };
         let (index, mut spans) = self.lock_near(own_shard, |shard| &shard.spans);
         self.note_used(index);
-        // SAFETY: it has just been mapped, and these are that shard's regions.
+        // SAFETY: the region has just been mapped, and `spans` belongs to the shard `index`.
         let span = unsafe { spans.add(index, region, shape, is_huge) };
         self.admit(spans, &span, shape.units);
         Some(span)
     }
 
-    /// Returns false if it had to be deferred.
+    /// Returns units to their region. Returns false if the lock was held, so that the free was deferred.
     ///
     /// # Safety
     /// These units from `memory` on were allocated from a region of this heap, and are not used again.
@@ -210,7 +218,7 @@ impl Heap {
             };
             self.admit(spans, &added, new - old);
         }
-        // SAFETY: it is the caller's, and has this length now.
+        // SAFETY: the span is the caller's, and now has `new` units.
         unsafe { note_span(memory, new) };
         true
     }

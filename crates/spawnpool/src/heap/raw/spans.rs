@@ -1,7 +1,8 @@
 //! One shard's regions, cut into spans and pages by first fit.
 //!
-//! In each view a region is listed by the rank of its longest run. A rank may be too high, since
-//! only a search that fails corrects it; it is never too low.
+//! A *run* is a stretch of free 1 KiB units, and its *rank* grows with the logarithm of its length. In each `View`, a
+//! region is listed by the rank of its longest run. That rank may be too high, since only a search that fails corrects
+//! it. It is never too low.
 
 #![allow(unsafe_code)]
 
@@ -23,12 +24,13 @@ pub(super) const VIEWS: [View; 2] = [View::Dirty, View::Free];
 /// The lowest rank whose runs hold a whole, aligned page.
 const PAGE_RANK: usize = 5;
 const TOP_RANK: usize = rank_of_length(MAX_SPAN / SPAN_UNIT + PAGE_UNITS);
-/// Regions of a rank that are searched in vain before a higher rank is tried.
+/// How many regions of one rank are searched in vain before a higher rank is tried.
 const MOST_TRIES: usize = 6;
-/// The listing by which a region is in the list of those to purge.
+/// The index of the listing that links a region into the list of those to purge.
 const PURGE_LISTING: usize = VIEWS.len();
 
-/// Rank 0 is too short for an ordinary span, and each further rank doubles.
+/// The rank of a run by its length alone. Rank 0 is too short for an ordinary span, and each doubling adds one.
+/// `PAGE_RANK` is skipped: `rank_of` gives it to shorter runs that hold an aligned page.
 const fn rank_of_length(units: usize) -> usize {
     match units / (MAX_CHUNK / SPAN_UNIT) {
         0 => 0,
@@ -50,20 +52,20 @@ pub(super) fn ranks_for(shape: Shape) -> usize {
 /// A span that has just been allocated.
 pub(super) struct Span {
     pub(super) memory: NonNull<u8>,
-    /// Its bytes that were not resident.
+    /// How many of the span's bytes were not resident.
     pub(super) clean_bytes: usize,
-    /// It is all zeroes from this offset on.
+    /// The span is all zeroes from this offset on.
     pub(super) zero_from: usize,
 }
 
 pub(super) struct Spans {
     pub(super) regions: [Lists<Region, { TOP_RANK + 1 }>; 2],
-    /// The regions that may have dirty memory to purge, and the one at which to go on.
+    /// The regions that may have dirty memory to purge, and the one with which the next purge starts.
     pub(super) purgeable: Lists<Region, 1>,
     pub(super) next_to_purge: Option<Region>,
     pub(super) dirty_units: usize,
     pub(super) density: FrameDensity,
-    /// The shard whose regions these are, once it has had one.
+    /// The index of the shard whose regions these are. `None` until the shard gets its first region.
     shard: Option<u8>,
 }
 
@@ -103,13 +105,14 @@ impl Spans {
 
     fn next(&self, region: Region, view: View) -> Option<Region> {
         self.require_own(region);
-        // SAFETY: as in `listed_rank`.
+        // SAFETY: the region is this shard's, so only this set lists it in this view.
         unsafe { self.regions[view as usize].next(region, view as usize) }
     }
 
     pub(super) fn place(&mut self, region: Region, view: View, rank: Option<usize>) {
         self.require_own(region);
-        // SAFETY: as in `listed_rank`; a region is unlisted before it is unmapped.
+        // SAFETY: the region is this shard's, so only this set lists it in this view. It is unlisted before it is
+        // unmapped.
         unsafe { self.regions[view as usize].place(region, view as usize, rank) };
     }
 
@@ -122,7 +125,8 @@ impl Spans {
     #[inline]
     pub(super) fn set_purgeable(&mut self, region: Region, is_purgeable: bool) {
         self.require_own(region);
-        // SAFETY: as above; a region is unlisted before it is unmapped.
+        // SAFETY: the region is this shard's, so only `purgeable` uses that listing. It is unlisted before it is
+        // unmapped.
         unsafe {
             if self.purgeable.list_of(region, PURGE_LISTING).is_some() != is_purgeable {
                 self.purgeable.place(region, PURGE_LISTING, is_purgeable.then_some(0));
@@ -145,10 +149,11 @@ impl Spans {
         self.regions[view as usize].occupied() as usize
     }
 
-    /// Adds a region, and allocates its first span. If that is a page, the first frame has been entered.
+    /// Adds a region, and allocates its first span. If that is a page, the caller has already decided by
+    /// `Heap::enter_first_frame` whether the region's first 2 MiB are huge.
     ///
     /// # Safety
-    /// It has just been mapped, and `shard` is the one that these regions belong to.
+    /// The region has just been mapped, and `shard` is the index of the shard that `self` belongs to.
     pub(super) unsafe fn add(
         &mut self,
         shard: usize,
@@ -157,7 +162,7 @@ impl Spans {
         is_first_frame_huge: bool,
     ) -> Span {
         self.shard = Some(shard as u8);
-        // SAFETY: no other thread knows of it yet.
+        // SAFETY: the region has just been mapped, so no other thread knows of it.
         unsafe { region.set_owner(shard) };
         let (state, free) = (self.state(region), View::Free as usize);
         (state.entered_frames, state.huge_frames) =
@@ -186,11 +191,12 @@ impl Spans {
         None
     }
 
-    /// A search for `shape` has just failed.
+    /// Lowers a region's rank after a search for `shape` has failed there, and returns the rank that it has now.
     fn correct_rank(&mut self, region: Region, view: View, shape: Shape) -> Option<usize> {
         let (listed, longest) =
             (self.listed_rank(region, view), self.state(region).units[view as usize].longest());
-        // A run that is long enough for a page holds none, unless it starts at the right place.
+        // A run as long as a page holds one only if it starts at the right place. So only a failed search for a page
+        // proves that the region has none.
         let may_hold_page = shape != PAGE;
         let rank = match longest {
             0 => None,

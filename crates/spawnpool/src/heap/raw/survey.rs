@@ -13,15 +13,16 @@ use super::region::View;
 use crate::heap::route::{CHUNK_UNIT, PAGE_BYTES, SPAN_UNIT};
 use crate::sys::resident::PageTable;
 
-/// Further free ranges, and shorter ones, are taken to be resident.
+/// The OS is asked about at most this many free ranges, of at least `SHORTEST_RANGE` bytes. The others are taken to be
+/// resident.
 const MOST_RANGES: usize = 256;
 const SHORTEST_RANGE: usize = 128 * 1024;
 /// Of the free room in pages, about this much may never have been touched: the rest of each class's newest page.
 const UNTOUCHED_ROOM: usize = 2 << 20;
 
-/// In bytes.
+/// What the heap has resident, in bytes.
 pub(crate) struct HeapResidency {
-    /// The blocks in use, and the resident part of those.
+    /// `in_use` is the size of the blocks in use, and `live` the part of that which is resident.
     pub(crate) in_use: usize,
     pub(crate) live: usize,
     /// All else that is resident: free chunks and spans, caches, and bookkeeping.
@@ -29,7 +30,7 @@ pub(crate) struct HeapResidency {
     pub(crate) tags: usize,
 }
 
-/// It does not allocate.
+/// Asks the OS how much of the heap is resident. This function does not allocate.
 pub(crate) fn residency(table: &PageTable) -> HeapResidency {
     let resident_in = |range| table.resident_in(range);
     let (stats, mut ranges) = (HEAP.stats(), [const { 0..0 }; MOST_RANGES]);
@@ -37,7 +38,8 @@ pub(crate) fn residency(table: &PageTable) -> HeapResidency {
     let in_ranges: usize = ranges.iter().cloned().map(resident_in).sum();
     let from_system = if large::IS_POSSIBLE { 0 } else { HEAP.residency.outside_bytes() };
     let all = BLOCKS.ranges().map(resident_in).sum::<usize>() + from_system;
-    // The OS cannot say what in a page is in use. What is free there was once in use, and so is resident.
+    // The OS cannot say which chunks of a page are in use. The free ones were once in use, so they are taken to be
+    // resident.
     let room = stats.reserved_bytes.saturating_sub(stats.live_bytes);
     let room = room.saturating_sub(ranges.iter().map(Range::len).sum::<usize>() + UNTOUCHED_ROOM);
     let live = stats.live_bytes.min(all.saturating_sub(in_ranges + room));
@@ -45,7 +47,8 @@ pub(crate) fn residency(table: &PageTable) -> HeapResidency {
     HeapResidency { in_use: stats.live_bytes, live, free: all - live, tags }
 }
 
-/// Those that were in use, which a program may never have written.
+/// Copies the addresses of long free ranges that were once allocated. The heap counts them as resident, but the program
+/// may never have written them.
 fn copy_free_ranges(ranges: &mut [Range<usize>]) {
     let mut places = ranges.iter_mut();
     let mut keep = |range: Range<usize>| {
@@ -67,7 +70,7 @@ fn copy_free_ranges(ranges: &mut [Range<usize>]) {
             for units in spans.state(region).units[View::Dirty as usize].runs() {
                 keep(start + units.start * SPAN_UNIT..start + units.end * SPAN_UNIT);
             }
-            // SAFETY: as above.
+            // SAFETY: the shard's lock is still held, and `next` is listed in this set.
             next = unsafe { spans.regions[View::Dirty as usize].after(next, View::Dirty as usize) };
         }
     }
@@ -94,7 +97,8 @@ impl SparsePages {
         // Nothing may allocate under a shard's lock.
         let mut found = Vec::with_capacity(HEAP.reserved_bytes() / PAGE_BYTES + 1);
         for pages in HEAP.shards_from(0).filter_map(|(_, shard)| shard.pages.lock_soon()) {
-            // SAFETY: the shard's lock is held, these are its lists, and no other reference to a page's state is in use.
+            // SAFETY: the shard's lock is held, these are its lists, and no other reference to a page's state is in
+            // use.
             unsafe {
                 let mut next = pages.lists.after(None, 0);
                 while let Some(page) = next.filter(|_| found.len() < found.capacity()) {

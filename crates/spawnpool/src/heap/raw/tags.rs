@@ -1,11 +1,13 @@
-//! A number for each block of a region: that of its budget.
+//! Stores a number for each block of a region: the number of the budget that the block is charged to.
 //!
-//! Each 64 KiB has a summary with its usual number, and a side table holds how each block differs from that, in
-//! two 16-bit tags. While none does, the table is neither read nor written, which saves a cache miss. It is
-//! mapped on first use, and the second tags are touched only by numbers that are far apart.
+//! Each 64 KiB has a *summary* with its usual number, which is the first that was set there. A side table holds each
+//! block's *difference*, the XOR of its number and the usual one, in two 16-bit *tags*. Until a block differs, which
+//! makes the summary *mixed*, the table is neither read nor written, and that saves a cache miss. The table is mapped
+//! on first use, and the second tag is touched only by a difference of more than 14 bits.
 //!
-//! The table has a part for each of a few sizes, with a tag for each run of that many bytes. A block uses the
-//! largest that it fills, so that the tags of large blocks are as close together as those of small ones.
+//! The table has a *part* for each of a few sizes from 16 B up, with an entry for each stretch of that many bytes. A
+//! block uses the part with the largest size that it fills, so that the tags of large blocks are as close together as
+//! those of small ones.
 
 #![allow(unsafe_code)]
 
@@ -17,11 +19,12 @@ use crate::checks;
 use crate::heap::route::{CHUNK_UNIT, MAX_SMALL, PAGE_BYTES, SPAN_UNIT};
 use crate::sys::{link, os};
 
-/// Without virtual memory all of the table is resident, so it has only the finest part. The same
-/// goes for checks, under which a block is not where its size class says.
+/// Without virtual memory all of the table is resident, so it has only the finest part. With checks on there is only
+/// that part too, since the guards move a block from where its size class would put it.
 const PARTS: u32 = if os::HAS_VIRTUAL_MEMORY && !checks::ARE_ON { 5 } else { 1 };
 const FINEST_TAGS: usize = REGION_BYTES / CHUNK_UNIT;
-/// Each part starts at an index that is its own length. A lone one starts at 0.
+/// Added to an offset in the region before the shift, so that each part starts at an index equal to its own length and
+/// no two overlap. A lone part starts at 0.
 const FIRST_OFFSET: usize = if PARTS > 1 { REGION_BYTES } else { 0 };
 const TAGS: usize = FINEST_TAGS + FIRST_OFFSET / CHUNK_UNIT;
 const TABLE_BYTES: usize = 2 * TAGS * size_of::<u16>();
@@ -37,7 +40,7 @@ fn table_bytes() -> usize {
 }
 
 /// # Safety
-/// It is a table that nothing uses again.
+/// `table` is a region's tag table, and is not used again.
 unsafe fn unmap_table(table: NonNull<u8>) {
     TAG_TABLES.remove(table.addr().get()..table.addr().get() + table_bytes());
     // SAFETY: the mapping is ours, and has this size.
@@ -49,7 +52,8 @@ const HAS_SECOND: u16 = 1 << 14;
 const FIRST_IS_SAMPLED: u16 = 1 << 15;
 /// In a summary: some block differs, so the table is there, and each new block must write its entry.
 const IS_MIXED: u32 = 1 << 31;
-/// In a block's number: the recorder has its stack. The rest is not 0, and has at most 30 bits.
+/// In a block's number: the recorder has the block's call stack. The other bits are the budget's number, which is not 0
+/// and has at most 30 bits.
 pub(crate) const IS_SAMPLED: u32 = 1 << 31;
 
 /// A part of the table, as the logarithm of the bytes that each of its tags stands for.
@@ -63,8 +67,7 @@ impl Part {
         (0..PARTS as u8).map(|coarser| Self(Self::FINEST.0 + coarser))
     }
 
-    /// For a block that takes at least this many bytes. Here and below, every call for one block has the
-    /// same part.
+    /// The part for a block of at least this many bytes. Every call in this file for one block must use the same part.
     #[inline(always)]
     pub(crate) fn of(bytes: usize) -> Self {
         Self::among_first::<PARTS>(bytes)
@@ -72,7 +75,7 @@ impl Part {
 
     #[inline(always)]
     fn among_first<const COUNT: u32>(bytes: usize) -> Self {
-        // It covers every small size, so that the fast paths need no bound.
+        // The lookup table covers every small size, so that the fast paths need no bounds check.
         const UNITS: usize = MAX_SMALL / CHUNK_UNIT;
         let by_units = &const {
             let (mut parts, mut units) = ([Part::FINEST.0; UNITS + 1], 1);
@@ -86,20 +89,22 @@ impl Part {
         Self(by_units[(bytes / CHUNK_UNIT).min(UNITS)])
     }
 
-    /// `offset` is within a region, or at its end.
+    /// The index in the table of the entry for `offset`, which is within a region or at its end.
     #[inline(always)]
     fn index(self, offset: usize) -> usize {
         (FIRST_OFFSET + offset) >> self.0
     }
 }
 
-/// For a number that is not sampled. Returns false, having done nothing, if the summary has to change.
+/// Sets a block's number, which must not have `IS_SAMPLED`. Returns false, having done nothing, if the summary has to
+/// change.
 ///
 /// # Safety
 /// `memory` is the caller's block in a region.
 #[inline(always)]
 pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, part: Part, number: u32) -> bool {
-    // SAFETY: a mixed summary has a table.
+    // SAFETY: the caller's block keeps its region mapped, and a summary is marked as mixed only after the table is
+    // made.
     unsafe {
         let summary = Region::summary(memory).get();
         if summary == number {
@@ -113,7 +118,7 @@ pub(crate) unsafe fn set_quickly(memory: NonNull<u8>, part: Part, number: u32) -
     }
 }
 
-/// Returns false if there is no memory for the table.
+/// Sets a block's number. Returns false if there is no memory for the table.
 ///
 /// # Safety
 /// `memory` is the caller's block in a region.
@@ -172,7 +177,7 @@ pub(super) unsafe fn forget_page(start: NonNull<u8>) {
     }
 }
 
-/// The entries of one block. They belong to whoever has the block.
+/// The two tags of one block. Only the thread that owns the block may use them.
 #[derive(Clone, Copy)]
 pub(crate) struct Tags(NonNull<u16>);
 
@@ -183,7 +188,8 @@ impl Tags {
     /// `memory` is a block in a region, and is the caller's for as long as the result is used.
     #[inline(always)]
     pub(crate) unsafe fn of(memory: NonNull<u8>, part: Part) -> Option<Self> {
-        // SAFETY: each part has a tag for each of its runs in the region.
+        // SAFETY: the caller's block keeps its region mapped, and each part has an entry for every offset in the
+        // region.
         unsafe {
             let table = Region::of(memory).tags().get()?;
             Some(Self(table.add(part.index(memory.addr().get() % REGION_BYTES))))
@@ -202,7 +208,8 @@ impl Tags {
     /// # Safety
     /// As for `of`.
     pub(crate) unsafe fn make_table(memory: NonNull<u8>) -> Option<()> {
-        // SAFETY: a table that lost the race has been seen by nobody.
+        // SAFETY: the caller's block keeps its region mapped. A table is unmapped here only if another thread installed
+        // its own first, so nobody has seen it.
         unsafe {
             let region = Region::of(memory);
             if region.tags().get().is_none() {
@@ -217,8 +224,8 @@ impl Tags {
         Some(())
     }
 
-    /// One byte for a block of this many, in a heap that uses no other tags. It is half of an entry for
-    /// a block twice as large. `None` if the region has no table yet.
+    /// The one-byte tag of a block of this many bytes, in a heap that uses no 16-bit tags. The byte lies in what would
+    /// be the 16-bit entry of a block twice as large. `None` if the region has no table yet.
     ///
     /// # Safety
     /// As for `of`, and checks are off.
@@ -259,13 +266,15 @@ impl Tags {
 
     #[inline(always)]
     fn get(self, is_second: bool) -> u16 {
-        // SAFETY: both are within the table, and ours.
+        // SAFETY: the first tag, and the second at `TAGS` entries further on, are within the table, and belong to our
+        // block.
         unsafe { self.0.add(usize::from(is_second) * TAGS).read() }
     }
 
     #[inline(always)]
     pub(super) fn set(self, is_second: bool, tag: u16) {
-        // SAFETY: as above.
+        // SAFETY: the first tag, and the second at `TAGS` entries further on, are within the table, and belong to our
+        // block.
         unsafe { self.0.add(usize::from(is_second) * TAGS).write(tag) }
     }
 }

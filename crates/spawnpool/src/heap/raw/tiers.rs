@@ -15,7 +15,7 @@ use crate::heap::route::{CHUNK_UNIT, Route, SPAN_UNIT};
 use crate::heap::totals::CallCounts;
 use crate::stats::Stats;
 
-/// Finds the calling thread's cache. It is asked anew after each call to a fallback, since that is the
+/// Finds the calling thread's cache. The cache is looked up anew after each call to a fallback, since that is the
 /// user's code, in which a fiber may change threads.
 pub(super) trait Caches: Copy {
     fn cache(&self) -> &Cache;
@@ -28,7 +28,7 @@ impl Caches for &Cache {
     }
 }
 
-/// One thread's way to all the tiers. The caches belong to the heap.
+/// What one thread needs to reach all the tiers. The caches that `caches` finds must belong to `heap`.
 #[derive(Clone, Copy)]
 pub(super) struct Tiers<'a, C> {
     pub(super) heap: &'a Heap,
@@ -58,7 +58,8 @@ impl<C: Caches> Tiers<'_, C> {
         }
     }
 
-    /// Large blocks make the peaks that people look for, and are rare enough to read every thread for.
+    /// Counts a large block that is new or resized. At a peak this also reads every thread's counts, to make the peak
+    /// exact: large blocks make the peaks that people look for, and are rare enough to afford that.
     fn count_growth_outside(self, counts: CallCounts) {
         self.slow_path().count(counts);
         if self.heap.totals.is_at_peak() {
@@ -66,7 +67,7 @@ impl<C: Caches> Tiers<'_, C> {
         }
     }
 
-    /// Returns whether any memory went back.
+    /// Gives all free memory back to the OS, and returns whether there was any.
     pub(super) fn trim(self) -> bool {
         self.empty_quarantine();
         self.caches.cache().enter_blocking(self.heap).trim()
@@ -95,7 +96,7 @@ impl<C: Caches> Tiers<'_, C> {
         None
     }
 
-    /// Also says how many of its first bytes may not be zero.
+    /// Makes one attempt to allocate. Also returns how many of the block's first bytes may not be zero.
     ///
     /// # Safety
     /// The size is not zero.
@@ -133,17 +134,19 @@ impl<C: Caches> Tiers<'_, C> {
         Some((memory, dirty_bytes))
     }
 
-    /// On failure the old memory is untouched.
+    /// Resizes a block in place, or else moves it. On failure the old block is untouched.
     ///
     /// # Safety
-    /// As for `free`, unless it fails. `new` has the same alignment, and a size that is not zero.
+    /// `memory` is a live block with the layout `old`, and is not used again unless the call fails. `new` has a size
+    /// that is not zero, and the same alignment, except where `ThreadCache::realloc` shows that another is harmless.
     pub(super) unsafe fn realloc(
         self,
         memory: NonNull<u8>,
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the new memory is apart from the old.
+        // SAFETY: `memory` is the caller's block with the layout `old`. A new block does not overlap it, and the copy
+        // fits both.
         unsafe {
             self.resize(memory, old, new).or_else(|| {
                 let moved = self.alloc(new, false)?;
@@ -154,17 +157,18 @@ impl<C: Caches> Tiers<'_, C> {
         }
     }
 
-    // These three put the checks in front of `BareHeap`'s calls, and have the same contracts.
+    // `alloc`, `free` and `resize` run the debug checks, if those are on, around the `BareHeap` calls below. Each has
+    // the contract of its counterpart in `GlobalAlloc`.
 
     #[inline(always)]
     pub(super) unsafe fn alloc(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { checks::heap::alloc(self, layout, zeroed) }
     }
 
     #[inline(always)]
     pub(super) unsafe fn free(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller gives up a live block of this heap, and passes its layout.
         unsafe { checks::heap::free(self, memory, layout) }
     }
 
@@ -175,12 +179,14 @@ impl<C: Caches> Tiers<'_, C> {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller passes a live block of this heap with the layout `old`, and a `new` whose size is not
+        // zero.
         unsafe { checks::heap::resize(self, memory, old, new) }
     }
 
     pub(super) fn empty_quarantine(self) {
-        // SAFETY: with checks on there is one heap, since the tests that make others are left out.
+        // SAFETY: every block in quarantine is of this heap: with checks on there is no other, since the tests that
+        // make others are left out.
         unsafe { checks::heap::empty_quarantine(self) };
     }
 }
@@ -192,7 +198,7 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
         // SAFETY: the size is not zero.
         let (memory, dirty_bytes) = self.persist(|| unsafe { self.try_alloc(layout, zeroed) })?;
         if zeroed {
-            // SAFETY: the memory is fresh, and at least this large.
+            // SAFETY: the block was just allocated, and has at least `layout.size()` bytes.
             unsafe { memory.write_bytes(0, dirty_bytes.min(layout.size())) };
         }
         Some(memory)
@@ -231,7 +237,8 @@ unsafe impl<C: Caches> BareHeap for Tiers<'_, C> {
         slow_path.count(CallCounts::of_calls(0, 1, bytes));
     }
 
-    /// Resizes in place, or has whatever is outside resize its own.
+    /// Resizes a block in place. A block outside the regions is resized by the allocator that gave it, which may move
+    /// it.
     unsafe fn resize_bare(
         self,
         memory: NonNull<u8>,

@@ -1,4 +1,7 @@
-//! When a thread does the work that a background thread would.
+//! The chores that a background thread would do, which each thread does as it allocates instead.
+//!
+//! Every few hundred calls a thread *ticks*: it reads the clock, and does what is due. One chore is to *sweep* its
+//! cache, which empties the bins that have gone unused.
 
 use core::cell::Cell;
 
@@ -9,11 +12,12 @@ use crate::sys::sync::Gauge;
 
 /// A cache is swept each second, and whenever the heap has grown by this much or by a 32nd.
 const SWEEP_GROWTH: usize = 1 << 20;
-/// A thread that ticks this often before the clock moves is busy enough to tick on time by itself.
+/// A thread that ticks this often within one reading of the clock calls often enough that it need not tick at every
+/// call.
 const BUSY_TICKS: usize = 8;
 
 pub(super) struct Upkeep {
-    /// Other threads read it, to see whether this one sleeps.
+    /// The time of the last tick, in milliseconds. Other threads read it to see whether this thread sleeps.
     pub(super) last_tick: Gauge,
     ticks_since: Cell<usize>,
     last_sweep: Cell<usize>,
@@ -30,7 +34,7 @@ impl Upkeep {
         }
     }
 
-    /// The cache is empty, and its thread awake.
+    /// Starts afresh, for a cache that is empty and whose thread is awake.
     pub(super) fn restart(&self) {
         self.last_tick.set(os::milliseconds());
         self.sweeps_at_bytes.set(0);

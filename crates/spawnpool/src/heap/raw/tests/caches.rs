@@ -1,4 +1,4 @@
-//! What a thread keeps, and when the others learn of it.
+//! What a thread's cache keeps, and when other threads empty it or see its counts.
 
 use super::super::shard::SHARDS;
 use super::*;
@@ -47,7 +47,7 @@ fn a_free_without_a_size_is_reused_after_the_ready_chunks_and_soon_needs_no_lock
     let mut world = World::new(1);
     let come_and_go = |world: &mut World| (world.place(0, 48), world.free_without_size(0)).0;
     (0..5_000).for_each(|_| _ = come_and_go(&mut world));
-    // The upkeep takes a lock when the clock says so, which spoils that round.
+    // The periodic upkeep can take a lock in any one round, so one round in 20 without a lock is enough.
     assert!((0..20).any(|_| {
         let locks = world.heap.lock_acquisitions();
         let chunks = BTreeSet::from_iter((0..1_000).map(|_| come_and_go(&mut world)));
@@ -91,13 +91,13 @@ fn fill_cache(world: &mut World) {
 fn a_trim_by_another_thread_empties_a_cache_at_once_or_at_its_next_allocation() {
     let mut world = World::new(1);
     fill_cache(&mut world);
-    // From its own stack, so that the free below finds space there and takes no slow path.
+    // This chunk comes from the thread's own stack, so that the free below finds space there and takes no slow path.
     world.alloc(0, 16, 8);
     world.slow_path(1).trim();
     if os::has_process_fence() {
         assert_eq!((world.caches[0].holdings().len(), world.reserved()), (0, PAGE_BYTES));
     }
-    // A free goes on top of what was taken.
+    // The freed chunk is pushed above the slots that the trim has emptied.
     world.free(0, 1);
     world.check();
     world.alloc(0, 64, 8);
@@ -164,7 +164,7 @@ fn the_stats_are_exact_for_threads_at_rest_and_the_peak_lags_by_a_bounded_amount
 fn a_warm_cache_takes_no_lock() {
     let mut world = World::new(1);
     world.alloc(0, 16, 8);
-    // The upkeep takes one when the clock says so, which spoils that round.
+    // The periodic upkeep can take a lock in any one round, so one round in 20 without a lock is enough.
     assert!((0..20).any(|_| {
         let locks = world.heap.lock_acquisitions();
         (0..500).for_each(|_| _ = (world.free(0, 1), world.alloc(0, 16, 8)));

@@ -27,7 +27,8 @@ fn advised(blocks: &[usize]) -> usize {
     mappings.lines().map(count).sum()
 }
 
-/// A kernel may be built without them, and an emulator does not pass the advice on.
+/// Whether the advice has any effect here. A kernel may be built without huge pages, and an emulator does not pass the
+/// advice on.
 fn can_advise() -> bool {
     let memory = crate::sys::os::map_aligned(FRAME_BYTES).unwrap();
     crate::sys::os::prefer_huge_pages(memory, FRAME_BYTES, true);
@@ -70,7 +71,7 @@ fn none_are_asked_for_after_a_fault_that_stalled() {
 #[test]
 fn a_wait_counts_as_time_that_a_fault_has_taken() {
     let sleep = || std::thread::sleep(STALL);
-    // It does not count if the thread is also preempted.
+    // The wait does not count if the thread is also preempted, so the test tries many times.
     assert!((0..100).any(|_| crate::sys::os::time_of(sleep) >= STALL));
 }
 

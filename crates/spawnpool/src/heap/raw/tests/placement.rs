@@ -27,9 +27,8 @@ fn a_span_in_a_hole_of_a_page_keeps_its_alignment() {
     for align in (0..=12).map(|shift| 1 << shift) {
         (0..10).for_each(|_| world.alloc(0, 9_600, align));
     }
-    // SAFETY: the blocks are in use.
     let is_in_page = |&&(memory, layout, _): &&(_, Layout, _)| {
-        // SAFETY: it is in use within a region.
+        // SAFETY: the block is live, and small enough to be in a region.
         layout.align() > 16 && unsafe { Page::contains(memory) }
     };
     assert!(world.blocks.iter().filter(is_in_page).count() >= 40);
@@ -95,7 +94,8 @@ fn little_used_classes_share_a_page_and_a_busy_one_gets_its_own() {
     world.end();
 }
 
-/// The pages that `wanted` bytes of values of `then` add, once some of many pages of `first` are freed.
+/// Fills 24 pages with values of size `first`, and frees those that `is_freed` picks. Returns how many pages the heap
+/// then grows by for `wanted` bytes of values of size `then`.
 fn pages_added(first: usize, is_freed: fn(usize) -> bool, then: usize, wanted: usize) -> usize {
     let mut world = World::new(1);
     (0..24 * PAGE_BYTES / first).for_each(|_| world.alloc(0, first, 8));
@@ -122,7 +122,7 @@ fn a_smaller_class_uses_pages_that_a_larger_leaves_waiting_or_has_passed_over() 
     let mut world = World::new(1);
     (0..6 * PAGE_BYTES / 128).for_each(|_| world.alloc(0, 128, 8));
     world.free_where(0, |at| at % 8 > 0);
-    // These fit none of the holes.
+    // Chunks of 1 KiB fit none of the holes, so their cursor passes over the pages.
     (0..100).for_each(|_| world.alloc(0, 1024, 8));
     let before = world.reserved();
     (0..3 * PAGE_BYTES / 256).for_each(|_| world.alloc(0, 256, 8));
@@ -140,7 +140,7 @@ fn a_span_takes_the_first_hole_that_fits_and_is_resized_in_place() {
     let (memory, mut old, _) = world.blocks.pop().unwrap();
     for (size, stays) in [(360, true), (20, true), (360, true), (361, false)] {
         let new = Layout::from_size_align(size * KIB, 8).unwrap();
-        // SAFETY: it came from this heap, and has the layout `old`.
+        // SAFETY: the block came from this heap, and has the layout `old`.
         assert_eq!(unsafe { world.tiers(0).resize(memory, old, new) }.is_some(), stays);
         old = if stays { new } else { old };
     }
@@ -156,7 +156,7 @@ fn only_the_part_of_a_span_that_was_used_before_needs_zeroing() {
         let span =
             world.heap.alloc_span(0, crate::heap::route::Shape { units, align: 1 }, 8).unwrap();
         assert_eq!((span.zero_from, span.clean_bytes), (used_kib * 1024, cold_kib * 1024));
-        // SAFETY: it was just taken with these units.
+        // SAFETY: the span was just allocated with these units.
         unsafe { world.heap.free_span(span.memory, units) };
     }
     world.end();
@@ -170,7 +170,7 @@ fn tags_come_back_as_they_were_set_until_their_page_is_forgotten() {
     let mut world = World::new(1);
     let blocks =
         [(); 6].map(|()| (world.alloc(0, 16, 8), world.blocks[world.blocks.len() - 1].0).1);
-    // SAFETY: they are ours, and so is the rest of their page.
+    // SAFETY: the blocks are live, and no other thread uses this heap, so their whole page is ours.
     unsafe {
         let quickly = |at: usize, number| tags::set_quickly(blocks[at], part, number);
         let set = |at: usize, number| tags::set(blocks[at], part, number);
@@ -199,7 +199,7 @@ fn a_span_where_chunks_were_is_found_with_its_own_size() {
     world.slow_path(0).empty();
     (0..20).for_each(|_| world.alloc(0, 9 * 1024, 8));
     for &(memory, layout, _) in &world.blocks {
-        // SAFETY: it is in use.
+        // SAFETY: every block in `world.blocks` is live.
         let found = unsafe { super::super::extents::layout_of(memory) };
         assert_eq!(found.unwrap().size(), layout.size());
     }
@@ -231,7 +231,7 @@ fn a_trim_keeps_the_tags_of_what_is_in_use() {
     use super::super::tags;
     let mut world = World::new(1);
     (0..30).for_each(|at| world.alloc(0, 70_000 + 20_000 * at, 8));
-    // SAFETY: they are ours.
+    // SAFETY: every block in `world.blocks` is live and in a region, and gets its tag before that is read.
     unsafe {
         let (long, part) = (40_000 | tags::IS_SAMPLED, tags::Part::of(70_000));
         assert!(world.blocks.iter().all(|block| tags::set(block.0, part, long)));

@@ -9,7 +9,7 @@ const MIB: usize = 1 << 20;
 #[test]
 fn idle_memory_goes_back_gradually_but_a_reserve_or_a_busy_loop_keeps_its_own() {
     let mut world = World::new(1);
-    // Far from the real clock, whose ticks then count as past.
+    // The test's time is far ahead of the real clock, so that steps which the real clock prompts do nothing.
     let mut now = crate::sys::os::milliseconds() + 1000 * WINDOW_MS;
     world.heap.step(now);
     let mut play = |world: &mut World, frames: usize, blocks: usize| {
@@ -115,7 +115,7 @@ fn a_call_that_is_out_of_time_purges_one_piece_however_much_is_idle() {
     }
 }
 
-/// Otherwise each purge would look at every region of the heap.
+/// If such regions stayed in the purge list, each purge would look at every region of the heap.
 #[test]
 fn a_region_with_nothing_that_can_go_back_is_not_looked_at_again() {
     let mut world = World::new(1);

@@ -18,7 +18,7 @@ fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
     let world = World::new(1);
     let (heap, shape) = (&*world.heap, Shape { units: 100, align: 1 });
     let free = heap.alloc_span(shard, shape, 8).unwrap().memory;
-    // SAFETY: it was just allocated with these units.
+    // SAFETY: the span was just allocated with these units.
     unsafe { heap.free_span(free, shape.units) };
     assert!(!is_reserved || heap.reserve(shard, 1, false));
     let ((locked, is_locked), (done, is_done)) = (channel(), channel::<()>());
@@ -32,7 +32,7 @@ fn gets_the_span_of(shard: usize, is_reserved: bool) -> bool {
         is_locked.recv().unwrap();
         (heap.alloc_span(0, shape, 8).unwrap().memory, drop(done)).0
     });
-    // SAFETY: as above.
+    // SAFETY: the span was just allocated with these units.
     unsafe { heap.free_span(span, shape.units) };
     world.end();
     span == free
@@ -70,7 +70,7 @@ fn chunks_of_a_shard_whose_thread_sleeps_go_back_all_the_same() {
     world.end();
 }
 
-/// As when a real-time thread has taken the processor from the holder.
+/// The locks stay held here as they do when a real-time thread has preempted their holder.
 #[test]
 fn no_call_waits_for_locks_that_stay_held_and_nothing_is_lost() {
     let mut world = World::new(1);

@@ -67,7 +67,7 @@ impl World {
     pub(super) fn keep(&mut self, memory: NonNull<u8>, layout: Layout) {
         assert!(memory.addr().get().is_multiple_of(layout.align()));
         let tag = 1 + self.below(255) as u8;
-        // SAFETY: the block is ours.
+        // SAFETY: callers pass a block that they have just been given with this layout.
         unsafe { memory.write_bytes(tag, layout.size()) };
         self.blocks.push((memory, layout, tag));
     }
@@ -80,7 +80,7 @@ impl World {
         self.keep(memory, layout);
     }
 
-    /// Gives its address.
+    /// Allocates a block, and returns its address.
     pub(super) fn place(&mut self, thread: usize, size: usize) -> usize {
         self.alloc(thread, size, 8);
         self.blocks[self.blocks.len() - 1].0.addr().get()
@@ -116,7 +116,7 @@ impl World {
             core::mem::take(&mut self.blocks).into_iter().enumerate()
         {
             match is_freed(at) {
-                // SAFETY: it came from this heap with this layout.
+                // SAFETY: the block came from this heap with this layout, and has left `blocks`.
                 true => unsafe { self.tiers(thread).free(memory, layout) },
                 false => self.blocks.push(block),
             }
@@ -136,7 +136,7 @@ impl World {
     pub(super) fn free(&mut self, thread: usize, count: usize) {
         for _ in 0..count {
             let Some((memory, layout, _)) = self.pick() else { return };
-            // SAFETY: the block is ours, and has been forgotten.
+            // SAFETY: the block came from this heap with this layout, and `pick` has removed it from `blocks`.
             unsafe { self.tiers(thread).free(memory, layout) };
         }
     }
@@ -145,7 +145,7 @@ impl World {
     #[cfg(feature = "__unsized")]
     pub(super) fn free_without_size(&mut self, thread: usize) {
         let Some((memory, layout, _)) = self.pick() else { return };
-        // SAFETY: the block is ours, and has been forgotten.
+        // SAFETY: the block came from this heap with this layout, and `pick` has removed it from `blocks`.
         unsafe {
             let class = crate::heap::raw::extents::class_of(memory.as_ptr());
             if !class.is_some_and(|class| self.caches[thread].push_for_later(class, memory)) {
@@ -203,7 +203,7 @@ impl World {
         }
     }
 
-    /// Every unit of every page and region is free or held, and never both; and all counts agree.
+    /// Checks that every unit of every page and region is either free or held, never both, and that all counts agree.
     pub(super) fn check(&self) {
         self.heap.shards_from(0).for_each(|(index, _)| self.heap.collect_mail(index, true));
         let cached = self.caches.iter().flat_map(|cache| cache.holdings());
@@ -217,7 +217,7 @@ impl World {
         for (memory, route, layout) in cached.chain(live) {
             #[cfg(feature = "__unsized")]
             if route != Route::Outside {
-                // SAFETY: the block is out.
+                // SAFETY: the block is live or cached, so its region still has it as allocated.
                 let found = unsafe { crate::heap::layout_of(memory) }.unwrap();
                 assert_eq!(Route::of(found).bytes(), route.bytes());
                 assert!(found.align() != 64 || memory.addr().get().is_multiple_of(64));
@@ -250,12 +250,12 @@ impl World {
         assert_eq!(stats.allocs - stats.frees, self.blocks.len() as u64);
     }
 
-    /// Returns the pages.
+    /// Checks the pages against the chunks that are held, and returns the start of each page.
     pub(super) fn check_pages(&self, chunks: Vec<(NonNull<u8>, usize)>) -> Vec<NonNull<u8>> {
         let mut held: BTreeMap<NonNull<u8>, Vec<Range<usize>>> = BTreeMap::new();
         for (chunk, units) in chunks {
             let start = chunk.addr().get() % PAGE_BYTES / CHUNK_UNIT;
-            // SAFETY: the chunk is out.
+            // SAFETY: the chunk is live or cached, so its page exists.
             held.entry(unsafe { Page::of(chunk) }.start()).or_default().push(start..start + units);
         }
         let mut placed = BTreeSet::new();
@@ -271,7 +271,7 @@ impl World {
             }
         }
         for (&start, held) in &held {
-            // SAFETY: a chunk of the page is out.
+            // SAFETY: a chunk of the page is live or cached, so the page exists.
             let page = unsafe { Page::of(start) };
             let mut pages = self.heap.shard(page.owner()).pages.lock();
             let (state, bits) = pages.state(page);
@@ -285,7 +285,7 @@ impl World {
         held.into_keys().collect()
     }
 
-    /// Returns the resident bytes.
+    /// Checks the regions against the spans and pages that are held, and returns the resident bytes.
     pub(super) fn check_regions(&self, spans: Vec<(NonNull<u8>, usize)>) -> usize {
         let mut held: BTreeMap<NonNull<u8>, Vec<Range<usize>>> = BTreeMap::new();
         for (_, shard) in self.heap.shards_from(0) {
@@ -296,7 +296,7 @@ impl World {
         let mut resident = 0;
         for (memory, units) in spans {
             let start = Region::unit_of(memory);
-            // SAFETY: the span is out.
+            // SAFETY: the span is still allocated, so its region is mapped.
             held.entry(unsafe { Region::of(memory) }.address(0))
                 .or_default()
                 .push(start..start + units);
@@ -394,7 +394,7 @@ fn the_invariants_hold_after_every_random_step() {
     (0..12).for_each(|seed| play(seed, 1_500, 1));
 }
 
-/// Quick enough to be run for each mutant.
+/// This run is short enough for mutation testing, which repeats it for each mutant.
 #[test]
 fn the_invariants_hold_in_a_short_run() {
     play(99, 1_200, 10);
