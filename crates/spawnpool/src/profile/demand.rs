@@ -1,4 +1,4 @@
-//! While a run is recorded: the most values of each size that a named allocator has held.
+//! Tracks, during a recording, the most values of each size that each named allocator has held at once.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -34,7 +34,8 @@ pub(super) fn shape_of(layout: Layout) -> ValueShape {
     (layout.size().next_multiple_of(step), layout.align().max(CLASS_STEP))
 }
 
-/// What one high-water mark counts. Each kind has a key of its own in a profile.
+/// Rounds `layout` to the shape that it is counted under. Sizes above 1 KiB are rounded up to an eighth of a doubling,
+/// so that the number of shapes is bounded.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mark {
     Values(ValueShape),
@@ -56,7 +57,7 @@ impl From<Demand> for Mark {
     }
 }
 
-/// A profile has the sizes of this many names, and this many sizes in all. A reader takes more.
+/// The most allocator names, and the most marks over all names, that a profile holds. A reader's limits are higher.
 const MOST_NAMES: usize = 10_000;
 const MOST_SHAPES: usize = 500_000;
 
@@ -69,7 +70,8 @@ struct Peaks {
 }
 
 impl Peaks {
-    /// Returns whether it has risen.
+    /// Raises one mark of the named allocator to `count`. Returns false if it was that high already, or if a new mark
+    /// has no space.
     fn raise(&mut self, (kind, name): (OwnerKind, &str), shape: Mark, count: usize) -> bool {
         let key = (kind, as_recorded(name).into());
         let known = self.names.get(&key).map(|shapes| shapes.get(&shape));
@@ -88,7 +90,7 @@ impl Peaks {
     }
 }
 
-/// Those that have risen since the recorder last took them.
+/// The marks that have risen since the writer last took them.
 static RISEN: Mutex<Peaks> =
     Mutex::new(Peaks { names: BTreeMap::new(), shapes: 0, has_left_out: false });
 
@@ -107,7 +109,7 @@ pub(super) fn set_frozen(is_frozen: bool) {
     LIVING.set_frozen(is_frozen);
 }
 
-/// The counts of one pool. Its calls only add to them, and the writer comes to read the peaks.
+/// The demand on one pool. The pool's calls update the counts, and the writer's thread reads their peaks.
 struct PoolDemand {
     name: Box<str>,
     is_shared: bool,
@@ -116,7 +118,8 @@ struct PoolDemand {
 
 static LIVING: Mutex<Vec<Weak<PoolDemand>>> = Mutex::new(Vec::new());
 
-/// A hash trie that takes no lock to read. A mark that finds its place taken goes on to that place's own table.
+/// A hash trie of counts that takes no lock to read. If another mark has a mark's place, the search goes on in the
+/// child table of that place.
 #[derive(Default)]
 struct MarkTable {
     places: [MarkCount; 8],
@@ -170,7 +173,7 @@ pub(super) fn new_counter(name: &str, is_shared: bool) -> Arc<dyn DemandCounter>
 }
 
 impl PoolDemand {
-    /// Those that have risen since the last call.
+    /// Passes each peak that has risen since the last call to `note_peak`.
     fn note_peaks(&self) {
         self.note_peaks_in(&self.marks);
     }
@@ -219,7 +222,7 @@ impl DemandCounter for PoolDemand {
     }
 }
 
-/// What the file has so far.
+/// The high-water marks that have been written to the file so far.
 #[derive(Default)]
 pub(super) struct WrittenSizes(Peaks);
 
@@ -238,7 +241,7 @@ impl WrittenSizes {
                 ((entry.kind, as_recorded(&entry.name)), Mark::Values(shape), count)
             })
         });
-        // No budget has sizes of its own, so that kind stands for the heap.
+        // No budget has sizes of its own, so `OwnerKind::Budget` stands for the heap here.
         let heap = sizes::peaks()
             .map(|(shape, count)| ((OwnerKind::Budget, "heap"), Mark::Values(shape), count));
         let mut risen = BTreeMap::<_, Vec<(Mark, usize)>>::new();

@@ -1,4 +1,4 @@
-//! While a run is recorded: what a sample would miss of the owners that have ended, or reset their peak.
+//! Keeps figures that the next sample would otherwise miss: those of owners that have ended or reset their peak.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -13,21 +13,22 @@ use crate::report::{self, MAX_PATH_NAMES};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::Mutex;
 
-/// The names that lead to an owner.
+/// Identifies an owner by the names on its path, from the top down, and by its kind.
 pub(super) type Key = (Vec<String>, OwnerKind);
 
-/// What is left of all the ended owners of one path.
+/// The combined figures of all the ended owners of one path.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Remains {
     /// The sums of their counts, and their highest peak.
     pub(super) stats: Stats,
     pub(super) count_ever_over: usize,
-    /// That of the last which passed its limit, or else of the last.
+    /// The limit of the last owner that passed its limit or, if none did, of the last that had a limit.
     pub(super) limit: Option<usize>,
     pub(super) largest: Largest,
 }
 
-/// It is bounded, since a profile is. The tops and the overruns have space of their own.
+/// The ended owners, by path. The map holds `MAX_OWNERS` paths, as a profile does, and as many again for top-level
+/// owners and overruns, so that those are not crowded out.
 #[derive(Default)]
 pub(super) struct EndedOwners {
     pub(super) remains: BTreeMap<Key, Remains>,
@@ -52,7 +53,7 @@ impl EndedOwners {
     }
 }
 
-/// Those since the recorder last took them.
+/// The owners that have ended or reset their peak since the writer last took this map.
 pub(super) static NEW: Mutex<EndedOwners> =
     Mutex::new(EndedOwners { remains: BTreeMap::new(), has_left_out: false });
 

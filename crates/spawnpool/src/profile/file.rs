@@ -11,9 +11,9 @@ const HEADER: &str = "{\"format\":\"spawnpool-profile\",\"version\":3}\n";
 
 pub(super) struct ProfileFile {
     pub(super) path: PathBuf,
-    /// Other processes write to it too.
+    /// Whether other processes write to the file too.
     pub(super) is_shared: bool,
-    /// `None` once its descriptor has been lost.
+    /// `None` once the game has closed our descriptor. `append` then opens the path again.
     file: Option<File>,
     identity: Option<(u64, u64)>,
 }
@@ -32,7 +32,8 @@ impl ProfileFile {
         this.append(HEADER.as_bytes()).map(|()| this)
     }
 
-    /// `run` has emptied it. `is_leader` is for the first recording of the first process.
+    /// Opens the shared file that `spawnpool run` has emptied. `is_leader` is true for the first recording of the first
+    /// process, which claims the file and writes its header.
     pub(super) fn join(request: &RunRequest, is_leader: bool) -> io::Result<Self> {
         let file = File::options().append(true).open(&request.path)?;
         let needs_header = is_leader && file.metadata()?.len() == 0;
@@ -48,7 +49,8 @@ impl ProfileFile {
         Ok(Self { path, is_shared, identity, file: Some(file) })
     }
 
-    /// One write, so that no other process's comes within it, and a killed game cuts at most a line.
+    /// Appends `bytes` in one write, so that no other process's output lands inside them, and a killed game cuts at
+    /// most one line.
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.let_go_if_lost();
         let file =
@@ -67,7 +69,8 @@ impl ProfileFile {
         }
     }
 
-    /// The descriptor may stand for one of the game's files by now, which we must not write or close.
+    /// Forgets the descriptor if it no longer refers to our file. The game may have closed it and reused the number for
+    /// a file of its own, which we must not write to or close.
     fn let_go_if_lost(&mut self) {
         core::mem::forget(self.file.take_if(|file| os::identity(file) != self.identity));
     }
@@ -76,7 +79,7 @@ impl ProfileFile {
 impl Drop for ProfileFile {
     fn drop(&mut self) {
         self.let_go_if_lost();
-        // A child of `fork` shares the claim, and would keep it.
+        // A child of `fork` shares the file lock, so closing our descriptor alone would not release it.
         self.file.as_ref().map(File::unlock);
     }
 }

@@ -24,21 +24,23 @@ use crate::stats::{Activity, OwnerKind, Stats};
 use crate::sys::sync::Mutex;
 use crate::sys::thread::Locking;
 
-/// A window is this part of the run so far: the first for few budgets, and the second for a crowd.
+/// A window lasts for the frames so far, divided by a number between these two: the first if few budgets are active,
+/// and the second if many are.
 const WINDOWS: [u64; 2] = [150, 20];
 const ROWS_IN_ALL_WINDOWS: u64 = 100_000;
 const MAX_MARKS: usize = 100_000;
 
 static LOG: Mutex<Option<Log>> = Mutex::new(None);
 
-/// One budget in one window.
+/// The figures of one budget over one window of frames.
 #[derive(Clone, Copy, Default)]
 struct Extremes {
     is_active: bool,
     lowest_bytes: u64,
     live_bytes: u64,
     allocs: u64,
-    /// Each with its frame. The first frame holds all of the start-up, and is left out.
+    /// The highest counts in one frame, each with that frame's number. The first frame holds all of the start-up, so it
+    /// is left out.
     most_allocs: (u64, u64),
     most_heap_bytes: (u64, u64),
 }
@@ -47,9 +49,9 @@ struct Extremes {
 #[derive(Default)]
 pub(super) struct Unwritten {
     totals: Vec<[u64; 6]>,
-    /// Each row has the frames that had ended with its window, and its path.
+    /// Each row has the number of frames that had ended when its window closed, its path's index, and its figures.
     windows: Vec<(u64, usize, Extremes)>,
-    /// As the first frame ended.
+    /// The report that was taken as the first frame ended.
     start_up: Option<Report>,
     marks: Vec<NamedMoment>,
 }
@@ -63,13 +65,13 @@ struct NamedMoment {
 
 struct Log {
     unwritten: Unwritten,
-    /// By path.
+    /// The open window's figures for each budget, indexed by path.
     window: Vec<Extremes>,
     active: Vec<usize>,
     window_start: u64,
     started: Instant,
     frame_start: Instant,
-    /// The live bytes that had been published then: the process's, and its guests'.
+    /// The published live bytes at the start of the frame: those of the whole process, and the guests' part of them.
     total_at_start: usize,
     guest_bytes: isize,
     has_had_a_frame: bool,
@@ -77,9 +79,9 @@ struct Log {
 
 /// Ends a frame, and gives what each budget did in it. A recording gets the same.
 ///
-/// It also lists [overruns](Changes::overruns). It takes time for the budgets and pools that were
-/// used, and none for the idle. Once warm it does not allocate. The first call visits every budget, and
-/// gives all that those which still live have done so far. So does the first call of a recording.
+/// The result also lists [overruns](Changes::overruns). A call takes time for the budgets and pools that were used, and
+/// none for idle ones. Once its buffers have grown, it does not allocate. The first call visits every budget, and gives
+/// all that those which still live have done so far. So does the first call of a recording.
 ///
 /// ```
 /// let ai = spawnpool::Budget::new("ai");
@@ -158,7 +160,8 @@ fn close_frame(takes_overruns: bool) -> Changes {
 }
 
 impl Log {
-    /// Returns whether it was the first. A guest leaves it to its host to count the frame, and to keep its totals.
+    /// Logs a frame that has ended, and returns whether it was this log's first. A guest leaves the count of frames and
+    /// the frame's totals to its host.
     fn add(&mut self, lines: &mut Lines) -> bool {
         let frame = totals().frames.fetch_add(as_guest().is_none().into(), Relaxed) as u64;
         let mut total = Activity::default();
@@ -237,7 +240,7 @@ impl Log {
     }
 }
 
-/// Starts the frames of a new recording.
+/// Starts an empty log for a new recording.
 pub(super) fn restart() {
     if as_guest().is_none() {
         totals().frames.store(0, Relaxed);
@@ -264,7 +267,8 @@ pub(super) fn started() -> Instant {
 }
 
 impl Unwritten {
-    /// It is empty, and leaves its memory to the log. Gives how many frames have ended.
+    /// Swaps `self`, which must be empty, with what the log has gathered, so that the log reuses its buffers. Returns
+    /// how many frames have ended.
     pub(super) fn take_over(&mut self, is_last: bool) -> usize {
         let mut slot = LOG.lock();
         if let Some(log) = &mut *slot {

@@ -13,9 +13,10 @@ use crate::sys::sync::Lock;
 static AS_GUEST: Guest = Guest { measure, finish: recording::finish_at_exit };
 static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 
-/// In the host. The heaps of any further guests count among the other mappings.
+/// The host's list of its guests. If there are more guests than places, the heaps of the rest count as other mappings.
 static GUESTS: [AtomicPtr<Guest>; 64] = [const { AtomicPtr::new(null_mut()) }; _];
-/// Held during a call into a guest. A `fork` does not take it, since it has taken the guests' locks by then.
+/// The lock that the host holds during a call into a guest. The handler of `fork` does not take it: that holds the
+/// guests' locks by then, and a call may be waiting for one of them.
 static IN_CALL: Lock = Lock::new();
 
 extern "C" fn measure() -> OwnParts {
@@ -30,7 +31,7 @@ pub(crate) fn join_host() {
     }
 }
 
-/// For a plugin that is being unloaded.
+/// Takes this copy of the library off the host's list, because the plugin that contains it is being unloaded.
 pub(crate) fn leave_host() {
     if let Some(host) = link::host().filter(|_| HAS_JOINED.load(Relaxed)) {
         (host.set_listed)(&AS_GUEST, false);
@@ -38,7 +39,9 @@ pub(crate) fn leave_host() {
 }
 
 fn for_each_guest(mut visit: impl FnMut(&Guest)) {
-    // SAFETY: a guest is unlisted before it is unloaded, and then waits for the lock that the caller holds.
+    // SAFETY: a listed pointer is to a guest's static `AS_GUEST`. Before a guest is unloaded, `set_guest_listed`
+    // unlists it and waits for `IN_CALL`, which `with_their_parts` holds. `finish_guests` holds no lock, and relies on
+    // no guest being unloaded while the process ends.
     GUESTS.iter().filter_map(|guest| unsafe { guest.load(Relaxed).as_ref() }).for_each(&mut visit);
 }
 
@@ -77,12 +80,13 @@ pub(crate) mod as_host {
         with_their_parts(measure())
     }
 
-    /// For a process that is ending, which unloads nothing. A signal handler may call it, so it takes no lock.
+    /// Has each guest end its recording, as the process ends. A signal handler may call this, so it takes no lock, and
+    /// assumes that no guest is unloaded meanwhile.
     pub(in crate::profile) fn finish_guests(status: i32) {
         for_each_guest(|guest| (guest.finish)(status));
     }
 
-    /// The child of a `fork` does not have the thread that may have been in a call.
+    /// Releases `IN_CALL` in the child of a `fork`, where the thread that may have held it does not exist.
     pub(in crate::profile) fn forget_calls() {
         drop(IN_CALL.resume());
     }

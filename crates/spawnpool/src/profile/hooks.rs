@@ -13,7 +13,8 @@ use crate::checks;
 use crate::stats::OwnerKind;
 use crate::sys::{Hooks, os, thread};
 
-/// The variables ask for no recording if the game has come to ask for one itself.
+/// Reads the environment variables, on the first call only. `record` passes false for `may_record`, so that the
+/// variables do not start a recording ahead of the game's own.
 #[inline]
 pub(super) fn start_once(may_record: bool) {
     if !HAS_READ_ENVIRONMENT.load(Relaxed) && !HAS_READ_ENVIRONMENT.swap(true, Relaxed) {
@@ -24,7 +25,7 @@ pub(super) fn start_once(may_record: bool) {
     }
 }
 
-/// Whether `peak` follows the budgets.
+/// Whether changes in the budgets' bytes must be passed to the `peak` module.
 #[inline]
 fn is_following() -> bool {
     state::has_ever_profiled() && !state::is_fork_child()

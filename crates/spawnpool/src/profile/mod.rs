@@ -1,5 +1,5 @@
-//! The recorder. The game's threads note raw events, one thread writes them, and the command does the
-//! thinking. `docs/profiles.md` gives the format.
+//! The recorder. The game's threads note raw events, one thread writes them, and the `spawnpool` command analyses the
+//! file. `docs/profiles.md` gives the format.
 //!
 //! ```text
 //! an allocation   sampler.rs    now and then its stack, into a queue (stacks/)

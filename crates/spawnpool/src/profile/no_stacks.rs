@@ -1,4 +1,4 @@
-//! In place of `stacks`, without the `sites` feature.
+//! Stubs that replace the `stacks` module when the `sites` feature is off.
 
 #![expect(dead_code, reason = "nothing is sampled")]
 

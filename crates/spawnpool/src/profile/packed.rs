@@ -1,9 +1,9 @@
-//! Whole numbers as short text: five bits to a Base64 digit, lowest first, with a sixth bit for "more".
+//! Encodes whole numbers as short text: five bits to a Base64 digit, lowest first, with a sixth bit for "more".
 
 use alloc::vec::Vec;
 
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-/// A line is ended once it has this much, which is far below what a reader takes.
+/// A line is ended once it is longer than this, which is far below a reader's limit.
 const LINE_BYTES: usize = 1 << 20;
 
 /// Lines of one type, each with whole rows of numbers.

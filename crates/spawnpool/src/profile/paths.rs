@@ -16,7 +16,7 @@ use crate::report::MAX_PATH_NAMES;
 use crate::stats::OwnerKind;
 use crate::sys::sync::Mutex;
 
-/// Allocators may take only so many, which leaves the rest to budgets.
+/// The most paths that pools and arenas may take, so that the other numbers are left for budgets.
 const MOST_ALLOCATORS: usize = 10_000;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) struct Path {
     depth: usize,
 }
 
-/// `paths` has the one whose index is 1 first.
+/// Every path that has a number. Number 0 is the root, so `paths[i]` has the number `i + 1`.
 struct Paths {
     paths: Vec<Path>,
     children: BTreeMap<(usize, OwnerKind), BTreeMap<Box<str>, PathNumber>>,
@@ -37,7 +37,8 @@ struct Paths {
 static PATHS: Mutex<Paths> =
     Mutex::new(Paths { paths: Vec::new(), children: BTreeMap::new(), allocators: 0 });
 
-/// If there is no space, it is the parent's, folded.
+/// Returns the number of the path `name` below `parent`, and adds the path if it is new. If there is no space, the
+/// result is the parent's number marked as *folded*: the owner then counts only in its parent.
 pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumber {
     let name = as_recorded(name);
     let find_or_add = || {
@@ -60,7 +61,7 @@ pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumb
     is_own.then(|| uncharged(find_or_add)).flatten().unwrap_or(parent.folded())
 }
 
-/// Numbers the budget and those above it, unless that has been done.
+/// Returns the budget's path number. The first call assigns it, and those of the budgets above.
 #[inline]
 pub(super) fn of_budget(budget: &Budget) -> PathNumber {
     budget.node().path.get().unwrap_or_else(|| assign(budget))
@@ -86,12 +87,12 @@ pub(super) fn count() -> usize {
     PATHS.lock().paths.len()
 }
 
-/// Some of those after the first `known`. They are few, so that the lock is held briefly.
+/// Returns the next paths after the first `known`. A batch is small, so that the lock is held briefly.
 pub(super) fn after(known: usize) -> Vec<Path> {
     PATHS.lock().paths[known..].iter().take(256).cloned().collect()
 }
 
-/// The path of the budget that a number is, or is in.
+/// Returns the names of the budgets on the path `number`, joined by `/`. A pool's or an arena's own name is left out.
 #[cfg(feature = "sites")]
 pub(super) fn budget_name(number: PathNumber) -> String {
     let paths = &PATHS.lock().paths;

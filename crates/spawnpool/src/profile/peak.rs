@@ -1,10 +1,10 @@
 //! The live bytes of each path, and what they were at the run's peak.
 //!
-//! A peak can come and go within a microsecond, and there can be too many budgets to read at each. So
-//! a new peak only raises a count. A path that is about to change, and finds that count new, first keeps
-//! what it has. Each thread can be late by what it has not published, a few KiB.
+//! A peak can come and go within a microsecond, and there can be too many budgets to read at each. So a new peak only
+//! increments a count of peaks. Before a path's bytes change, the path checks that count, and saves its bytes if there
+//! has been a peak since their last change. The figures can lag by the few KiB that each thread has not published.
 //!
-//! A pool or arena from before the first recording records no values, so its blocks count as full.
+//! A pool or arena that was made before the first recording does not report its values, so its blocks count as full.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicIsize, AtomicU16, AtomicUsize, Ordering::Relaxed};
@@ -13,14 +13,14 @@ use super::totals::{add_live_bytes, as_guest, frames, totals};
 use crate::budget::PathNumber;
 use crate::raw::Table;
 
-/// A thread publishes what its pools and arenas have changed once that is this much.
+/// A thread publishes its change to the live bytes of a pool or arena once the change reaches this size.
 const PUBLISH_BYTES: usize = 8 * 1024;
 
-/// A path with all below it.
+/// The live bytes of one path, including all paths below it.
 #[derive(Default)]
 struct PathBytes {
     bytes: AtomicIsize,
-    /// What it had at the peak of this number.
+    /// The value of `bytes` at the peak whose number is `kept_at`.
     kept: AtomicIsize,
     kept_at: AtomicUsize,
     parent: AtomicU16,
@@ -28,7 +28,7 @@ struct PathBytes {
 
 static PATHS: Table<PathBytes, 128> = Table::new();
 
-/// A stretch of the run, as its place in `ProcessTotals::highest`.
+/// A stretch of the run whose highest live bytes are tracked. The discriminant indexes `ProcessTotals::highest`.
 #[derive(Clone, Copy)]
 pub(super) enum Period {
     Run,
@@ -42,14 +42,15 @@ impl Period {
         total > highest.load(Relaxed) && total > highest.fetch_max(total, Relaxed)
     }
 
-    /// Gives the highest live bytes in it, and starts the next.
+    /// Returns the highest live bytes in this period, and starts the next period.
     pub(super) fn take_highest(self) -> usize {
         let now = totals().live_bytes.load(Relaxed);
         totals().highest[self as usize].swap(now, Relaxed).max(0).cast_unsigned()
     }
 }
 
-/// Must come before a number is used. `None` if there is no memory.
+/// Makes the entry for a new path number, which must be done before the number is used. Returns `None` if there is no
+/// memory.
 pub(super) fn prepare(path: PathNumber, parent: PathNumber) -> Option<()> {
     PATHS.get_or_make(path.index() as u32)?.parent.store(parent.index() as u16, Relaxed);
     Some(())
@@ -66,7 +67,8 @@ impl PathBytes {
     }
 }
 
-/// For this path alone, since the caller also adds to those above it.
+/// Adds `bytes` to this path alone, since the caller also adds them to the paths above. A top-level path also adds them
+/// to the process's total.
 pub(super) fn add(path: PathNumber, bytes: isize, is_top: bool) {
     PATHS.get(path.index() as u32).filter(|_| !path.is_folded()).inspect(|held| held.add(bytes));
     if is_top {
@@ -97,7 +99,8 @@ fn note_peak() {
     totals().peak_frame.store(frames(), Relaxed);
 }
 
-/// A new recording has a peak of its own. A guest's may add enough to make one for its host's.
+/// Restarts the peak for a new recording. A guest shares its host's peak, so it only checks whether the bytes that it
+/// has brought along make a new one.
 pub(super) fn restart() {
     if as_guest().is_some() {
         return add_to_total(0);
@@ -108,13 +111,13 @@ pub(super) fn restart() {
     note_peak();
 }
 
-/// Its bytes, and its frame.
+/// Returns the live bytes at the run's peak, and the frame in which that came.
 pub(super) fn of_run() -> (usize, usize) {
     let bytes = totals().highest[Period::Run as usize].load(Relaxed);
     (bytes.max(0).cast_unsigned(), totals().peak_frame.load(Relaxed))
 }
 
-/// What the path of this index had at the run's peak.
+/// Returns the bytes that the path with this index held at the run's peak.
 pub(super) fn share_of(index: usize) -> usize {
     let share = |held: &PathBytes| match held.kept_at.load(Relaxed) == totals().peaks.load(Relaxed)
     {
@@ -124,7 +127,7 @@ pub(super) fn share_of(index: usize) -> usize {
     PATHS.get(index as u32).map_or(0, share).max(0).cast_unsigned()
 }
 
-/// What one thread's values of one path have changed, and it has yet to publish.
+/// One thread's change to the live bytes of one pool or arena, which it has not yet added to the shared counts.
 pub(super) struct UnpublishedBytes(Cell<(PathNumber, isize)>);
 
 impl UnpublishedBytes {

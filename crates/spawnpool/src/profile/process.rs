@@ -1,4 +1,4 @@
-//! Who is writing. Under `spawnpool run`, every process adds its own lines to one file.
+//! Identifies the process that is writing. Under `spawnpool run`, every process adds its own lines to one file.
 
 use alloc::format;
 use alloc::string::String;
@@ -16,13 +16,13 @@ const MOST_ARGUMENTS: usize = 32;
 /// What `spawnpool run --profile` asks of the game and of all that it starts.
 pub(crate) struct RunRequest {
     pub(crate) path: PathBuf,
-    /// This is the process that `run` became.
+    /// Whether this is the process that `spawnpool run` started as the game, and not one of its descendants.
     #[cfg_attr(not(all(feature = "__unsized", feature = "sites")), expect(dead_code))]
     pub(crate) is_first: bool,
 }
 
 impl RunRequest {
-    /// The variable has a process id, a colon and the path.
+    /// Reads `SPAWNPOOL_RUN_PROFILE`, which holds the first process's id, a colon and the path.
     pub(crate) fn from_environment() -> Option<Self> {
         let request = os::variable(c"SPAWNPOOL_RUN_PROFILE")?;
         let (first, path) = os::split_at_colon(&request)?;
@@ -40,10 +40,10 @@ pub(crate) enum ProcessPart {
     Malloc,
 }
 
-/// Tells a process from all others in the file, and from the same process before an `exec`.
+/// The id that tells this process from all others in the file, and from itself before an `exec`.
 static ID: AtomicU64 = AtomicU64::new(0);
 
-/// For each new recording.
+/// Makes an id for a new recording, from the process id and the clock.
 pub(super) fn renew_id() {
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
     let nanoseconds = now.map_or(0, |now| now.as_nanos() as u64);
@@ -58,14 +58,15 @@ pub(super) fn id() -> u64 {
 }
 
 pub(super) struct Process {
-    /// The keys that say whose a write is.
+    /// The JSON keys that say which process, and which guest in it, a write comes from.
     identity: String,
-    /// For its first line.
+    /// The further JSON keys that only the first `process` line has.
     introduction: String,
 }
 
 impl Process {
-    /// A guest has been admitted by its host, and writes under that one's id.
+    /// Describes the current process. A guest passes the `admission` that its host gave it, and writes under the host's
+    /// id.
     pub(super) fn this(part: ProcessPart, admission: Option<Admission>) -> Self {
         let words = Vec::from_iter(os::arguments().into_iter().take(MOST_ARGUMENTS));
         let (pid, name) = (std::process::id(), name());
@@ -82,7 +83,7 @@ impl Process {
         Self { identity, introduction }
     }
 
-    /// The line that starts each of its writes. Its figures let a reader choose among processes.
+    /// Returns the `process` line that starts each write. Its figures let a reader choose among processes.
     pub(super) fn line(&mut self, peak_bytes: usize, allocs: u64, frames: usize) -> String {
         let (id, first) = (&self.identity, core::mem::take(&mut self.introduction));
         format!(
@@ -91,7 +92,7 @@ impl Process {
     }
 }
 
-/// That of the program's file.
+/// Returns the name of the program's file.
 pub(crate) fn name() -> String {
     os::program_path().file_name().unwrap_or_default().to_string_lossy().into()
 }

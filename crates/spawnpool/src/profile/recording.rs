@@ -15,17 +15,17 @@ use crate::budget::uncharged;
 use crate::sys::sync::Mutex;
 use crate::sys::{exits, fork, link, os};
 
-/// How long `exit` waits for a writer that gets nowhere: if it is known to wait for the calling thread's
-/// own lock, and otherwise.
+/// How long `exit` waits for a writer that makes no progress. The first time applies if a signal has interrupted the
+/// exiting thread where it may hold a lock that the writer needs, and the second otherwise.
 const TIMEOUT: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1500)];
 
-/// The child of a `fork` only ever tries it.
+/// The recording in progress. The child of a `fork` never blocks on this lock, since its holder may not exist there.
 static CURRENT: Mutex<Option<Recording>> = Mutex::new(None);
 pub(super) static HAS_READ_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
 
 struct Recording {
     thread: WriterThread,
-    /// `spawnpool run` asked for it, so it gives way to one that the game asks for.
+    /// Whether `spawnpool run` asked for this recording. If so, it gives way to one that the game asks for.
     is_for_run: bool,
 }
 
@@ -62,7 +62,7 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
         *current = Some(Recording { thread, is_for_run });
         drop(current);
         exits::at_exit_with_status(finish_at_exit);
-        // A host tells its guests.
+        // Under `spawnpool run`, the host catches an abrupt exit and tells its guests.
         if link::host().is_none() {
             exits::at_abrupt_exit(finish_at_exit);
         }
@@ -72,7 +72,7 @@ fn start(is_for_run: bool, open: impl FnOnce() -> io::Result<ProfileFile>) -> io
 
 /// Keeps what `work` allocates out of every count.
 pub(super) fn as_own_work<R>(work: impl FnOnce() -> R) -> R {
-    // Only a host that has been found leaves it out.
+    // The host is looked up first, since `uncharged` can only tell a host that has been found to skip these calls.
     link::host();
     uncharged(work)
 }
@@ -97,7 +97,8 @@ pub fn stop_recording() {
     }
 }
 
-/// It neither allocates nor frees, and waits for no lock.
+/// Ends the recording as the process exits. A signal handler may call this, so it neither allocates nor frees, and
+/// never waits long for a lock.
 pub(super) extern "C" fn finish_at_exit(status: i32) {
     #[cfg(windows)]
     if os::is_process_ending() {
@@ -112,7 +113,8 @@ pub(super) extern "C" fn finish_at_exit(status: i32) {
     }
 }
 
-/// Called once, at the first use of a budget or of `Tracked`, or before the game's own `record`.
+/// Applies the `SPAWNPOOL_*` variables. This runs once: at the first use of a budget or of `Tracked`, or before the
+/// game's own `record`.
 pub(super) fn read_environment(may_record: bool) {
     uncharged(|| {
         stacks::read_variable();
@@ -128,8 +130,9 @@ pub(super) fn read_environment(may_record: bool) {
     });
 }
 
-/// The `malloc` replacement records in steps. It notes calls from the first, which may come before any
-/// constructor. It opens the file and starts the thread only when that is safe and worth it.
+/// Recording for the `malloc` replacement, which starts in two steps. Calls are noted in memory from the very first,
+/// which may come before any constructor. The file is opened and the thread started only when that is safe and worth
+/// it.
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub(crate) mod under_run {
     use core::sync::atomic::Ordering::Relaxed;
@@ -137,7 +140,7 @@ pub(crate) mod under_run {
     use super::*;
     use crate::profile::writer_thread::Spawner;
 
-    /// Returns whether `run` has asked for a recording.
+    /// Starts to note calls if `spawnpool run` has asked for a recording, and returns whether it has.
     pub fn begin_noting() -> bool {
         HAS_READ_ENVIRONMENT.store(true, Relaxed);
         stacks::hide_own_module();
@@ -149,7 +152,7 @@ pub(crate) mod under_run {
         is_asked
     }
 
-    /// Whether this is the process that `run` became.
+    /// Whether this is the process that `spawnpool run` started as the game, and not one of its descendants.
     pub fn is_first_process() -> bool {
         RunRequest::from_environment().is_some_and(|request| request.is_first)
     }
@@ -167,23 +170,23 @@ pub(crate) mod under_run {
         is_sound
     }
 
-    /// Has `finish` called by the ways to end that skip the handlers of `exit`.
+    /// Registers `finish` for the ways of ending a process that skip the handlers of `exit`, such as `_exit`.
     pub fn at_abrupt_exit(finish: extern "C" fn(i32)) {
         exits::at_abrupt_exit(finish);
     }
 
-    /// What a guest with this number records under.
+    /// Returns the identity under which the guest with this number writes its lines.
     pub fn admission(guest_number: u64) -> link::Admission {
         let elapsed_ms = frame_log::started().elapsed().as_millis() as u64;
         link::Admission { process_id: process::id(), guest_number, elapsed_ms }
     }
 
-    /// Ends the recording with a message, and the game goes on. It does not allocate.
+    /// Has the writer end the recording with a message, while the game goes on. This call does not allocate.
     pub fn stop_for_lack_of_memory() {
         crate::profile::writer::IS_OUT_OF_MEMORY.store(true, Relaxed);
     }
 
-    /// Where a process's recording goes. The game may later change its environment.
+    /// Where a process's recording goes. The path is kept, since the game may later change its environment.
     pub struct Destination(RunRequest);
 
     impl Destination {
@@ -208,13 +211,13 @@ pub(crate) mod under_run {
             }
         }
 
-        /// For `exit`. A process that never needed the thread writes all that it has now.
+        /// Ends the recording at `exit`. A process that never started the writer's thread writes everything now.
         pub fn finish(&self, has_thread: bool, status: i32) {
             guests::as_host::finish_guests(status);
             if has_thread {
                 finish_at_exit(status);
             } else if !fork::is_interrupted() && !stacks::is_busy() {
-                // The game has not asked for this, so a sandbox that forbids it goes unmentioned.
+                // The game did not ask for this write, so a failure is not reported: a sandbox may simply forbid it.
                 let write = || self.open(false)?.step(Some(status), || ());
                 os::without_signals(write).ok();
             }

@@ -25,7 +25,7 @@ pub struct Resident {
     pub heap_free: usize,
     /// The values in pools and arenas. One with a source or buffer of its own counts where that memory is.
     pub pools_live: usize,
-    /// The rest of their blocks.
+    /// The rest of the blocks of pools and arenas.
     pub pools_spare: usize,
     /// The stacks of threads and of fibers that have a guard page.
     pub stacks: usize,
@@ -63,10 +63,11 @@ impl fmt::Display for Resident {
     }
 }
 
-/// Asks the OS how much memory the process has, and splits that into parts. `None` but on Linux, Android and Windows.
+/// Asks the OS how much memory the process has, and splits that into parts. Returns `None` except on Linux, Android and
+/// Windows.
 ///
-/// It needs no recording. It reads the page tables and visits every pool, which takes milliseconds in a large game,
-/// so a HUD should call it about once a second, and off the main thread.
+/// No recording is needed. A call reads the page tables and visits every pool, which takes milliseconds in a large
+/// game, so a HUD should make it about once a second, and off the main thread.
 ///
 /// ```
 /// if let Some(resident) = spawnpool::resident() {
@@ -106,17 +107,18 @@ pub(super) fn read(table: &PageTable) -> Option<(Resident, Survey)> {
     Some((resident, survey))
 }
 
-/// It does not allocate.
+/// Measures the heap, the pools and the recorder of this copy of the library, without allocating.
 pub(super) fn own_parts(table: &PageTable) -> OwnParts {
     let (HeapResidency { in_use, live, free, tags }, pools) =
         (heap::residency(table), held_on_own_heap());
     let (writer, is_on_heap) = (WRITER_BYTES.load(Relaxed), IS_WRITER_ON_HEAP.load(Relaxed));
     let (in_data, in_workspaces) = stacks::resident_bytes(table);
-    // What was never touched is most likely room that a pool has reserved ahead.
+    // Bytes in use that were never touched are most likely room that a pool has reserved, so they come off its spare
+    // bytes.
     let pools_live = pools.live_bytes.min(pools.reserved_bytes).min(live);
     let spare = (pools.reserved_bytes - pools_live).saturating_sub(in_use - live);
     let pools_spare = spare.min(live - pools_live);
-    // In the `malloc` replacement, only a recording has tags.
+    // The `malloc` replacement tags its blocks only while it records, so there the tags count as the recorder's.
     let (recorders_tags, heaps_tags) = if link::is_host() { (tags, 0) } else { (0, tags) };
     OwnParts {
         heap_live: (live - pools_live - pools_spare).saturating_sub(if is_on_heap {
@@ -133,7 +135,7 @@ pub(super) fn own_parts(table: &PageTable) -> OwnParts {
     }
 }
 
-/// `address` is that of any of the writer's blocks.
+/// Notes how many bytes the writer holds. `address` is that of any of its blocks, and shows which heap they are on.
 pub(super) fn note_writer(bytes: usize, address: usize) {
     WRITER_BYTES.store(bytes, Relaxed);
     IS_WRITER_ON_HEAP.store(heap::is_on_heap(address), Relaxed);

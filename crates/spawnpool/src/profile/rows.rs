@@ -1,4 +1,4 @@
-//! Chooses the rows of a sample.
+//! Chooses the rows of a sample, which is a periodic snapshot of the owners' counts.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -9,30 +9,30 @@ use crate::plan::as_recorded;
 use crate::report::{Report, Sibling, report};
 use crate::stats::Stats;
 
-/// Most samples have only the owners that changed most.
+/// The most rows in an ordinary sample, which has only the owners that changed most.
 const MAX_ROWS: usize = 100;
-/// Further owners find no space. A reader takes twice as much.
+/// Once the owners' names take this many bytes, further owners are left out. A reader accepts twice as many.
 const MAX_NAME_BYTES: usize = 32 << 20;
 /// Owners beyond this many show only in the sums above them.
 pub(super) const MAX_OWNERS: usize = 20_000;
-/// Until the last sample, this many of those are kept for the tops and for overruns.
+/// Until the last sample, this many of the `MAX_OWNERS` places are kept for top-level owners and for overruns.
 const KEPT_OWNERS: usize = 1000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Row {
     pub(super) stats: Stats,
-    /// How many it stands for, how many of those are over their limit, and how many are or have been.
+    /// How many owners the row stands for, how many of those are over their limit, and how many are or have been.
     pub(super) counts: [usize; 3],
     pub(super) limit: Option<usize>,
     pub(super) largest: Largest,
 }
 
-/// The one with the highest peak, of all that a row has stood for.
+/// The owner with the highest peak, of all that a row has stood for.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Largest {
     pub(super) peak_bytes: usize,
     pub(super) user_data: usize,
-    /// `None` if it ended before a sample saw it.
+    /// The owner's index among its siblings, or `None` if it ended before a sample saw it.
     pub(super) index: Option<usize>,
 }
 
@@ -53,7 +53,7 @@ pub(super) enum Thoroughness {
 
 pub(super) struct Sample {
     pub(super) report: Report,
-    /// The owners that get the next numbers.
+    /// The owners that appear for the first time, each with its new id.
     pub(super) new_owners: Vec<(usize, Key)>,
     pub(super) rows: Vec<(usize, Row)>,
     pub(super) is_newly_full: bool,
@@ -65,14 +65,14 @@ pub(super) struct Rows {
     /// Each owner's number, and its row as last written.
     written: BTreeMap<Key, (usize, Row)>,
     ended: EndedOwners,
-    /// Some owner has found no space.
+    /// Whether any owner has been left out for lack of space.
     pub(super) has_left_out: bool,
 }
 
 impl Rows {
     pub(super) fn sample(&mut self, thoroughness: Thoroughness) -> Sample {
         let (is_last, had_left_out) = (thoroughness == Thoroughness::Last, self.has_left_out);
-        // In this order, none is counted both as living and as ended.
+        // The ended owners are taken before the living are read, so that no owner is counted as both.
         crate::budget::end_unused();
         let new = core::mem::take(&mut *ended::NEW.lock());
         new.remains.into_iter().for_each(|(key, remains)| self.ended.add(key, remains));
@@ -83,7 +83,8 @@ impl Rows {
         let written = |key: &_| self.written.get(key).map(|&(_, row)| row);
         let mut changed: Vec<_> =
             current.into_iter().filter(|(key, row)| written(key) != Some(*row)).collect();
-        // Tops first, so that the totals are always there, and then overruns.
+        // Top-level owners come first, so that the totals are always there. New overruns follow, and then the largest
+        // changes.
         changed.sort_by_cached_key(|(key, row)| {
             let old = written(key).unwrap_or_default();
             let change = row.stats.live_bytes.abs_diff(old.stats.live_bytes);
@@ -116,12 +117,12 @@ impl Rows {
         Sample { report, new_owners, rows, is_newly_full: self.has_left_out && !had_left_out }
     }
 
-    /// About what its tables take.
+    /// Estimates the bytes that these tables take.
     pub(super) fn own_bytes(&self) -> usize {
         self.name_bytes + 2 * self.written.len() * size_of::<(Key, usize, Row)>()
     }
 
-    /// The living, together with the ended of their paths.
+    /// Returns a row for each path, which combines its living owners with those that have ended.
     fn current(&self, report: &Report) -> BTreeMap<Key, Row> {
         let mut rows = BTreeMap::<Key, Row>::new();
         for (path, entry) in report.with_paths() {
@@ -145,7 +146,8 @@ impl Rows {
             row.counts[2] += remains.count_ever_over;
             row.largest.raise(remains.largest);
         }
-        // One that is ending just now is in neither, and counts never fall.
+        // An owner that is ending just now is in neither the report nor `ended`. Counts must never fall, so those that
+        // were last written are a floor.
         for (key, (_, Row { stats: old, largest: before, .. })) in &self.written {
             let Row { stats, counts, largest, .. } = rows.entry(key.clone()).or_default();
             if before.peak_bytes >= largest.peak_bytes {

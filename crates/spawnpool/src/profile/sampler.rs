@@ -14,7 +14,7 @@ pub(crate) struct ThreadSampler {
     pub(crate) stacks: Stacks,
     sizes: SizeChanges,
     values: UnpublishedBytes,
-    /// What the C library has added to the size of the next block.
+    /// The bytes by which the C library has rounded up the size of the next block.
     rounding: Cell<u8>,
 }
 
@@ -38,14 +38,14 @@ impl ThreadSampler {
         self.stacks.end();
     }
 
-    /// Returns false, having done nothing, if that takes more than a count of the thread's own.
+    /// Counts a block of a small size. Returns false, having done nothing, if the shared counts would have to change.
     #[cfg(all(feature = "__unsized", feature = "sites"))]
     #[inline(always)]
     pub(crate) fn count_size_quickly(&self, number: u8, change: i8) -> bool {
         self.sizes.count_quickly(number, change)
     }
 
-    /// For a block that has been chosen. Returns whether it was queued.
+    /// Takes the stack of a block that has been chosen as a sample. Returns whether the sample was queued.
     #[inline(always)]
     pub(crate) fn sample(&self, block: HeapBlock, weight: f32) -> bool {
         let size = block.size.saturating_sub(self.rounding.get().into());
@@ -70,7 +70,8 @@ impl ThreadSampler {
     }
 }
 
-/// Runs `allocate`, which asks the heap for this much more than its caller wanted.
+/// Runs `allocate`, which asks the heap for `bytes` more than its caller wanted, so that a sample has the caller's
+/// size.
 #[cfg(feature = "__unsized")]
 #[cold]
 pub fn with_rounding<R>(bytes: u8, allocate: impl FnOnce() -> R) -> R {
@@ -81,7 +82,7 @@ pub fn with_rounding<R>(bytes: u8, allocate: impl FnOnce() -> R) -> R {
     result
 }
 
-/// A value of a pool or an arena has come.
+/// Counts a new value of a pool or an arena, and may sample its stack.
 #[inline]
 pub(super) fn value_allocated(value: Value) {
     let Value { path, kind: source, key, size, bytes } = value;
@@ -96,7 +97,7 @@ pub(super) fn value_allocated(value: Value) {
     });
 }
 
-/// The live bytes of a pool or an arena have changed, other than by a new value.
+/// Counts a change in the live bytes of a pool or an arena, other than by a new value.
 #[inline]
 pub(super) fn values_changed(path: PathNumber, bytes: isize) {
     thread::with(|state| state.parts.recorder.values.add(path, bytes));

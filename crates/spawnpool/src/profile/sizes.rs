@@ -1,7 +1,7 @@
-//! While a run is recorded: the most blocks of each small size that the heap has held.
+//! Tracks, during a recording, the most blocks of each small size that the heap has held at once.
 //!
-//! A thread adds to the shared counts in steps, so a peak is exact for one thread, and may be off by
-//! a step for each other.
+//! A thread adds to the shared counts in batches of `STEP` blocks. So a peak is exact with one thread, and may be off
+//! by a batch for each further thread.
 
 use core::alloc::Layout;
 use core::cell::Cell;
@@ -20,7 +20,7 @@ const STEP: u8 = 32;
 static LIVE: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
 static PEAKS: [AtomicIsize; SHAPES] = [const { AtomicIsize::new(0) }; SHAPES];
 
-/// A layout's number, if it is among those that are counted.
+/// Returns the index of a layout in the counts, or `None` if its size or alignment is too large to be counted.
 #[inline(always)]
 pub(crate) fn number_of(layout: Layout) -> Option<u8> {
     let size = layout.size().wrapping_sub(1) / CLASS_STEP;
@@ -28,14 +28,14 @@ pub(crate) fn number_of(layout: Layout) -> Option<u8> {
     (size < SIZES && align < ALIGNS).then(|| (size * ALIGNS + align) as u8)
 }
 
-/// Above the number of any layout that fits in a block of this many bytes.
+/// Returns a number above the `number_of` any layout that fits in a block of `bytes`.
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 #[inline(always)]
 pub(crate) fn bound_for(bytes: usize) -> usize {
     bytes.div_ceil(CLASS_STEP) * ALIGNS
 }
 
-/// What one thread has yet to add.
+/// One thread's changes to the counts, which it has not yet added to `LIVE`.
 pub(super) struct SizeChanges([Cell<i8>; SHAPES]);
 
 impl SizeChanges {
@@ -77,7 +77,7 @@ impl SizeChanges {
 
     #[cold]
     fn publish(&self, at: usize) {
-        // A block from before the recording began is freed without having been counted.
+        // A block from before the recording began is freed without having been counted, so the count is clamped at 0.
         let own = isize::from(self.0[at].take());
         LIVE[at].fetch_update(Relaxed, Relaxed, |live| Some((live + own).max(0))).ok();
     }
@@ -96,7 +96,7 @@ pub(super) fn peaks() -> impl Iterator<Item = (ValueShape, usize)> {
     (0..SHAPES).map(move |at| (shape(at), PEAKS[at].load(Relaxed).cast_unsigned()))
 }
 
-/// What the heap rounds these sizes to.
+/// Returns the chunk sizes, up to `LARGEST_SIZE`, that the heap rounds requests to.
 pub(super) fn classes() -> impl Iterator<Item = usize> {
     let chunk = |size| crate::heap::block_bytes(Layout::from_size_align(size, 1).ok()?);
     (1..=SIZES).map(|steps| steps * CLASS_STEP).filter(move |&size| chunk(size) == Some(size))

@@ -8,12 +8,13 @@ use crate::budget::{list_budgets, thread_credits, uncharged};
 use crate::sys::fork;
 
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
-/// It is recorded or sampled, in one load for the fast paths.
+/// Whether the run is recorded or sampled. The two are combined so that a fast path needs only one load.
 static IS_PROFILING: AtomicBool = AtomicBool::new(false);
 static HAS_EVER_PROFILED: AtomicBool = AtomicBool::new(false);
 static IS_FORK_CHILD: AtomicBool = AtomicBool::new(false);
 
-/// It is false in the child of a `fork`, but for one under `spawnpool run`.
+/// Whether a recording is in progress. In the child of a `fork` this is false, unless the child starts its own under
+/// `spawnpool run`.
 #[inline(always)]
 pub fn is_recording() -> bool {
     IS_RECORDING.load(Relaxed)
@@ -30,7 +31,7 @@ pub fn is_profiling() -> bool {
     IS_PROFILING.load(Relaxed)
 }
 
-/// From then on, every budget has a path number, and `peak` learns of every change.
+/// Whether profiling has ever been on. From then on, every budget has a path number, and `peak` learns of every change.
 #[inline(always)]
 pub(super) fn has_ever_profiled() -> bool {
     HAS_EVER_PROFILED.load(Relaxed)
@@ -47,7 +48,7 @@ pub(super) fn update_profiling() {
     thread_credits::disable_all_fast_paths();
 }
 
-/// The first call numbers the budgets, and gives `peak` what they hold.
+/// Numbers the existing budgets, and tells `peak` what they hold. Only the first call does anything.
 pub(super) fn follow_budgets() {
     if !HAS_EVER_PROFILED.swap(true, Relaxed) {
         uncharged(|| {

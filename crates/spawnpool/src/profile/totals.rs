@@ -1,12 +1,13 @@
 //! The figures of the whole process: its live bytes, peak, frames and marks.
 //!
-//! While a guest records for `spawnpool run`, it counts in its host's figures.
+//! A *guest* is a copy of the library in a game under `spawnpool run`, and its *host* is the `malloc` replacement.
+//! While a guest records for `run`, it counts in its host's figures.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::sys::link::{self, Host, ProcessTotals};
 
-/// The `malloc` replacement shows them to its guests.
+/// The figures of this copy of the library. The `malloc` replacement shares its own with its guests.
 pub static OWN_TOTALS: ProcessTotals = ProcessTotals::new();
 /// The number that the host has given our recording, or 0.
 static GUEST_NUMBER: AtomicU64 = AtomicU64::new(0);
@@ -25,7 +26,7 @@ pub(super) fn totals() -> &'static ProcessTotals {
     as_guest().map_or(&OWN_TOTALS, |(host, _)| host.totals)
 }
 
-/// Moves our live bytes into the host's figures, or with 0 out of them.
+/// Sets our guest number, and adds our live bytes to the host's figures. The number 0 takes them out again.
 pub(super) fn set_guest_number(number: u64) {
     let was_guest = GUEST_NUMBER.swap(number, Relaxed) != 0;
     if let Some(host) = link::host().filter(|_| was_guest != (number != 0)) {
@@ -35,7 +36,7 @@ pub(super) fn set_guest_number(number: u64) {
     }
 }
 
-/// Gives the process's new total.
+/// Adds `bytes` to the live bytes, and returns the process's new total.
 #[inline]
 pub(super) fn add_live_bytes(bytes: isize) -> isize {
     let mut before = OWN_TOTALS.live_bytes.fetch_add(bytes, Relaxed);

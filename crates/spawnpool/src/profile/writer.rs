@@ -22,13 +22,13 @@ use crate::sys::link::Admission;
 use crate::sys::os;
 use crate::sys::resident::{PageTable, survey};
 
-/// Samples come more slowly as a run goes on, from the first pace down to the second.
+/// The shortest and the longest time between samples. The time grows from one to the other as a run goes on.
 const PACES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 /// Stacks are written ahead of the next sample once they take this much.
 const BATCH_BYTES: usize = 256 * 1024;
 
-/// The OS is asked what is resident for a hundredth of the time. A young run may spend up to a tenth, since it takes
-/// some fifty readings to see steady growth.
+/// The bounds on the time between readings of the resident size, as multiples of what a reading costs. Readings thus
+/// take a hundredth of the time, or up to a tenth in a young run, since it takes some fifty to see steady growth.
 const READING_GAPS: [u32; 2] = [10, 100];
 
 pub(super) static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
@@ -38,16 +38,16 @@ pub(super) struct Writer {
     process: Process,
     started: Instant,
     next_sample: Duration,
-    /// When every owner that has changed gets a row again.
+    /// When the next thorough sample is due, in which every owner that has changed gets a row.
     next_thorough: Duration,
     next_reading: Duration,
-    /// The most that the OS has counted as resident: before the recording, or as last written.
+    /// The highest resident size that the OS has reported, either before the recording or as last written.
     resident_peak: usize,
     rows: Rows,
     sizes: WrittenSizes,
     stacks: stacks::Output,
     frame_log: Unwritten,
-    /// What has been written of each.
+    /// How many paths have been written. The next three fields likewise hold the latest figures for the file.
     paths: usize,
     frames: usize,
     allocs: u64,
@@ -86,12 +86,14 @@ impl Writer {
         }
     }
 
-    /// Writes what is due. The last step has the status of the process. It calls `progress` between its parts.
+    /// Writes what is due. `status` is the process's exit status in the last step, and `None` before. `progress` is
+    /// called between the parts of a step, to show that the writer is not stuck.
     pub(super) fn step(&mut self, status: Option<i32>, progress: impl Fn()) -> io::Result<()> {
         let is_last = status.is_some();
         let (waiting, now) = (self.stacks.drain(), self.started.elapsed());
         let is_due = is_last || now >= self.next_sample;
-        // The last sample may never come, if it needs a lock that `exit` has interrupted.
+        // Events are written ahead of the last sample, which never comes if it needs a lock that the exiting thread
+        // holds.
         if is_last || waiting > BATCH_BYTES {
             self.add_events(false);
             self.write()?;
@@ -105,7 +107,8 @@ impl Writer {
             };
             let sample = self.rows.sample(thoroughness);
             progress();
-            // Reading a large tree takes at most a twentieth of the time.
+            // The pace is at least 20 times what this sample took, so that a large tree takes at most a twentieth of
+            // the time.
             let pace =
                 (now / 100).clamp(PACES[0], PACES[1]).max(20 * (self.started.elapsed() - now));
             self.next_sample = now + pace;
@@ -132,7 +135,7 @@ impl Writer {
         Ok(())
     }
 
-    /// A guest's host asks the OS for both of them.
+    /// Adds a reading of the resident size. A guest adds none, since its host's reading covers the whole process.
     fn add_reading(&mut self, is_last: bool) -> io::Result<()> {
         let own_bytes = self.stacks.own_bytes() + self.rows.own_bytes() + self.lines.capacity();
         resident::note_writer(
@@ -156,7 +159,8 @@ impl Writer {
         )
     }
 
-    /// `result` is that of the last step.
+    /// Ends the writing. `result` is that of the last step: after an error, it is reported and what is left is
+    /// discarded.
     pub(super) fn close(mut self, result: io::Result<()>) {
         if let Err(error) = result {
             complain(&self.file.path, &error);
@@ -170,7 +174,7 @@ impl Writer {
         self.frame_log.move_to(&mut self.lines);
     }
 
-    /// The process's line and the paths that are new go before the lines that refer to them.
+    /// Appends the gathered lines to the file, after the process's line and any new paths, to which they refer.
     fn write(&mut self) -> io::Result<()> {
         // Another process may have been killed in the middle of a line.
         let mut start = Vec::from(if self.file.is_shared { "\n" } else { "" });
@@ -197,7 +201,7 @@ impl Writer {
         Ok(())
     }
 
-    /// A peak that has hardly risen waits for a thorough sample.
+    /// Adds the run's peak if that has risen. A rise of 2% or less waits for a thorough sample.
     fn add_peak(&mut self, is_thorough: bool) -> io::Result<()> {
         let (bytes, frame) = peak::of_run();
         if bytes > self.peak_bytes + if is_thorough { 0 } else { self.peak_bytes / 50 } {

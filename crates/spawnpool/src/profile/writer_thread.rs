@@ -1,7 +1,7 @@
 //! The thread that does all of a recording's writing, so that the game never waits for a disk.
 //!
-//! It also writes the end. `exit` may be called by a signal handler that has interrupted one of our
-//! locks, and a thread that only waits for another can give up.
+//! This thread also writes the end of the file. `exit` may be called by a signal handler whose thread holds one of our
+//! locks. That thread would deadlock if it wrote the end itself, but it can give up waiting for another.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -19,18 +19,18 @@ use super::writer::Writer;
 use crate::sys::{os, relax};
 
 const PACE: Duration = Duration::from_millis(20);
-/// How often it looks whether the game's threads have all ended.
+/// How often the writer checks whether all the game's threads have ended.
 const LOOKS: Duration = Duration::from_millis(500);
 
 type Work = Box<dyn FnOnce() + Send>;
-/// Starts a thread, and leaves it detached. `is_games` if what it allocates is the game's.
+/// Starts a detached thread. `is_games` says whether what the thread allocates counts as the game's.
 pub(super) type Spawner = fn(work: Work, is_games: bool) -> io::Result<()>;
 
 #[derive(Default)]
 struct Signals {
     thread: OnceLock<Thread>,
     must_end: AtomicBool,
-    /// What the process is ending with.
+    /// The exit status of the process.
     status: AtomicI32,
     has_ended: AtomicBool,
     steps: AtomicUsize,
@@ -58,7 +58,7 @@ impl WriterThread {
         self.signals.has_ended.load(Relaxed)
     }
 
-    /// Has it write the end, and waits for that unless it gets nowhere for as long as `timeout`.
+    /// Tells the thread to write the end, and waits for that. The wait is given up after `timeout` without progress.
     pub(super) fn finish(&self, timeout: Duration, status: i32) {
         self.signals.status.store(status, Relaxed);
         self.signals.must_end.store(true, Relaxed);
@@ -76,17 +76,17 @@ impl WriterThread {
 
 fn run(mut writer: Writer, signals: &Signals, spawn: Spawner) {
     signals.thread.get_or_init(std::thread::current);
-    // Only now, since a thread calls `malloc` as it starts, and must not then wait for itself.
+    // The thread becomes the reader only now, since it calls `malloc` as it starts, and must not then wait for itself.
     stacks::set_reader(true);
     let mut looked = Instant::now();
     let result = loop {
         if !signals.must_end.load(Relaxed) {
             std::thread::park_timeout(PACE);
         }
-        // The process would otherwise outlive a game whose threads all end by `pthread_exit`.
+        // If the game's threads all end by `pthread_exit`, this thread alone would keep the process alive.
         let is_alone =
             looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
-        // Another thread calls `exit`, so that the game's handlers are still recorded.
+        // A new thread calls `exit`, so that this one can still record the game's exit handlers.
         let must_leave = is_alone && spawn(Box::new(|| std::process::exit(0)), true).is_err();
         let is_last = must_leave || signals.must_end.load(Relaxed);
         let result = writer.step(is_last.then(|| signals.status.load(Relaxed)), || {
@@ -97,7 +97,7 @@ fn run(mut writer: Writer, signals: &Signals, spawn: Spawner) {
         }
     };
     stacks::set_reader(false);
-    // First, since `exit` does not wait for a recording that has stopped.
+    // `close` comes before `set_recording`, since `exit` does not wait for a recording that has stopped.
     writer.close(result);
     set_recording(false);
     signals.has_ended.store(true, Relaxed);

@@ -12,24 +12,26 @@ use crate::sys::{lasting_memory, os};
 
 /// A deeper stack loses its outermost calls.
 const MAX_DEPTH: usize = 1000;
-/// A sample of this much is rare and counts for much, so it is never thinned.
+/// A sample of at least this size is rare and matters much, so it is not dropped when the reader falls behind.
 const SMALL_BYTES: usize = 16 * 1024;
 
 static WORKSPACES: ThreadRecords<Workspace> = ThreadRecords::empty();
 static SENDERS: AtomicU16 = AtomicU16::new(0);
 pub(super) static HIDES_OWN_MODULE: AtomicBool = AtomicBool::new(false);
 
-/// For a library that has nothing but us in it. Its calls would only lengthen every stack.
+/// Leaves the calls in our own module off the top of each stack. This is for a library that holds no code but ours,
+/// whose calls would only lengthen every stack.
 #[cfg(feature = "__unsized")]
 pub(crate) fn hide_own_module() {
     HIDES_OWN_MODULE.store(true, Relaxed);
 }
 
-/// Too much for a thread's state, which may be on a small stack. A later thread takes it over, with what
-/// it remembers, so that short threads do not each start by sampling every call.
+/// The buffers with which a thread samples. They are too large for a thread's state, which may be on a small stack. A
+/// later thread takes a workspace over, with its counts of recent calls, so that short threads do not each start by
+/// sampling every call.
 struct Workspace {
     kinds: Kinds,
-    /// It is only ever tried, so a signal handler that allocates goes unsampled and never waits.
+    /// This lock is only ever tried, so a signal handler that allocates goes unsampled and never waits.
     scratch: Mutex<Scratch>,
     claim: Lock,
     rest: ThreadRecords<Self>,
@@ -40,11 +42,12 @@ struct Scratch {
     recent: Recent,
     walker: Option<(&'static mut Walker, &'static mut Memo)>,
     calls: &'static mut [Call],
-    /// The last stack that was queued, with its depth and `channel::forks` then.
+    /// The last stack that was queued, its depth, and the value of `channel::forks` at that time.
     queued: (&'static mut [Call], usize, usize),
-    /// The highest is shared, so its stacks are queued whole.
+    /// The number by which the reader knows this workspace. Several workspaces can share `u16::MAX`, so stacks under
+    /// that number are queued whole and not as differences.
     sender: u16,
-    /// The name that the reader has for the sender, with `channel::forks` then, and this thread's samples so far.
+    /// The thread name that was last sent to the reader, and the value of `channel::forks` at that time.
     thread: (ThreadName, usize),
     samples: u32,
 }
@@ -67,7 +70,7 @@ impl Workspace {
         self.claim.try_hold().map(|held| held.keep_locked()).is_some()
     }
 
-    /// One that no thread has.
+    /// Claims a workspace that no thread is using, or makes a new one.
     fn claim() -> Option<&'static Self> {
         let add = || Self::leak().filter(|new| new.try_claim()).inspect(|new| WORKSPACES.add(new));
         WORKSPACES.iter().find(|workspace| workspace.try_claim()).or_else(add)
@@ -112,7 +115,8 @@ impl Scratch {
         &calls[..depth]
     }
 
-    /// A thread is often named soon after it starts, and seldom later. Asking for the name is a system call.
+    /// Checks now and then whether the thread has been renamed. Asking for the name is a system call, so the checks
+    /// thin out: a thread is often named soon after it starts, and seldom later.
     #[inline(always)]
     fn follow_name(&mut self) {
         self.samples = self.samples.wrapping_add(1);
@@ -151,7 +155,7 @@ impl Scratch {
     }
 }
 
-/// About what is resident of all of them.
+/// Estimates the resident bytes of all workspaces.
 pub(super) fn workspace_bytes() -> usize {
     usize::from(SENDERS.load(Relaxed)) * (size_of::<Memo>() + 6 * 4096)
 }
@@ -180,7 +184,7 @@ impl Stacks {
         self.chance.is_current()
     }
 
-    /// `choose`, for a caller who knows that it is current.
+    /// Does what `choose` does, for a caller that has already checked `is_current`.
     #[inline(always)]
     pub(crate) fn choose_now(&self, size: usize, owner: u32) -> Option<f32> {
         let on_stack = core::mem::MaybeUninit::<u8>::uninit();
@@ -213,7 +217,7 @@ impl Stacks {
         }
     }
 
-    /// Returns whether it was queued.
+    /// Walks the stack of a chosen call, and returns whether the sample was queued.
     #[inline(never)]
     pub(in crate::profile) fn sample(&self, allocation: &Allocation, mut weight: f32) -> bool {
         let scratch = self.workspace.get().and_then(|workspace| workspace.scratch.try_lock());
@@ -230,7 +234,7 @@ impl Stacks {
         scratch.queue(|stack| events::note_allocation(allocation, weight, stack))
     }
 
-    /// Every mapping gets its stack, since the system call costs more than that.
+    /// Queues a new mapping with its stack. Every mapping is recorded, since its system call costs more than the walk.
     #[cfg(feature = "__unsized")]
     #[inline(never)]
     pub(crate) fn note_mapped(&self, addresses: core::ops::Range<usize>, is_stack: bool) {

@@ -1,7 +1,7 @@
 //! Chooses the calls to sample.
 //!
-//! Each call is sampled with a chance that is known, and then stands for the inverse of that many calls.
-//! So every sum over samples is right on average, however the chance was come by. It has three parts:
+//! Each call is sampled with a known chance, and then stands for the inverse of that many calls. So every sum over
+//! samples is right on average, however the chance was chosen. The chance is the sum of three parts:
 //!
 //! ```text
 //! SHARE / recent calls            so that a stack with many of the calls has many samples
@@ -9,9 +9,9 @@
 //! rarity / recent calls like it   so that a small leak or a lone spike has some beside them
 //! ```
 //!
-//! Calls are alike if they have about one size, one owner and one depth of stack. A burst raises what is
-//! recent at once, so its samples grow only as its logarithm. The writer lets threads forget as fast as
-//! the file can afford.
+//! Calls are alike, or of one *kind*, if they have about the same size, and the same owner and depth of stack. A burst
+//! raises the recent counts at once, so its samples grow only as the logarithm of its length. The writer has threads
+//! halve those counts, and so sample more again, as often as the limit on the file's growth allows.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -22,13 +22,14 @@ use crate::sys::stack::mix;
 const CERTAIN: u64 = 1 << 32;
 const FINER_BITS: u32 = 16;
 const SHARE: f32 = 1000.0;
-/// Where calls are of many kinds, each kind gets fewer samples.
+/// A call is always sampled while its kind has had at most this many recent calls. `Chance::update` scales the number
+/// down where calls are of many kinds.
 const RARITY: f32 = 200.0;
 const KIND_BITS: u32 = 9;
-/// Kinds are remembered for this many times as long.
+/// The counts of kinds are halved once in this many steps of `rate::age`. The other recent counts are halved at each.
 const KIND_AGES: u32 = 4;
 
-/// The recent calls of each kind. One thread at a time uses it.
+/// The number of recent calls of each kind, by the kind's hash. Only one thread at a time uses a table.
 pub(super) struct Kinds([AtomicU32; 1 << KIND_BITS]);
 
 impl Kinds {
@@ -36,7 +37,7 @@ impl Kinds {
         Self([const { AtomicU32::new(0) }; _])
     }
 
-    /// Counts a call, and gives the number of its kind.
+    /// Counts a call, and returns how many recent calls its kind has had. `depth` is an address on the thread's stack.
     #[inline(always)]
     fn count(&self, size: usize, owner: u32, depth: usize) -> u32 {
         let class = if size <= 1024 { size as u32 / 16 } else { 64 + size.ilog2() };
@@ -53,12 +54,12 @@ impl Kinds {
     }
 }
 
-/// What a thread has done lately, as its samples tell.
+/// A thread's recent calls and bytes, as estimated from its samples.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Recent {
     calls: f32,
     bytes: f32,
-    /// The samples that were taken for being rare.
+    /// How many of the recent samples were taken only because their kind was rare.
     rare: f32,
     age: u32,
 }
@@ -76,13 +77,13 @@ impl Recent {
     }
 }
 
-/// One thread's chances, in units of `1 / CERTAIN`. That for a byte has `FINER_BITS` more.
+/// One thread's chances of sampling, in units of `1 / CERTAIN`. `per_byte` has `FINER_BITS` more bits of fraction.
 pub(super) struct Chance {
     per_call: Cell<u64>,
     per_byte: Cell<u64>,
     rarity: Cell<i64>,
     random: Cell<u64>,
-    /// The `rate::version` that they are for.
+    /// The `rate::version` for which the chances were computed.
     version: Cell<u32>,
 }
 
@@ -136,12 +137,12 @@ impl Chance {
     ) -> Option<f32> {
         let (common, rarity) = (self.common(size), self.rarity.get());
         let alike = i64::from(kinds.count(size, owner, depth));
-        // It is `random < common + rarity / alike`, without the division.
+        // This tests `random < common + rarity / alike`, without the division.
         ((i64::from(self.draw()) - common) * alike < rarity)
             .then(|| (CERTAIN as f32 / (common as f32 + rarity as f32 / alike as f32)).max(1.0))
     }
 
-    /// Whether it comes through this many fair tosses.
+    /// Returns true with a chance of one in 2 to the power of `tosses`.
     pub(super) fn survives(&self, tosses: u32) -> bool {
         self.draw().leading_zeros() >= tosses
     }
@@ -158,7 +159,7 @@ impl Chance {
         (self.per_call.get() + for_bytes).min(CERTAIN) as i64
     }
 
-    /// `update` must follow.
+    /// Adds a sample to `recent`. The caller must then call `update`, so that the chances follow.
     pub(super) fn count_sample(&self, recent: &mut Recent, size: usize, weight: f32) {
         recent.calls += weight;
         recent.bytes += weight * size as f32;

@@ -1,4 +1,4 @@
-//! Takes events from the game's threads to the reader, and decides what gives way when that is behind.
+//! Carries events from the game's threads to the reader, and decides what is dropped when the reader falls behind.
 //!
 //! At the default rate no thread waits. What finds no space goes to a spare queue, and small samples are
 //! thinned as that fills. At a rate that the user has chosen, a thread first waits for space.
@@ -18,22 +18,23 @@ use crate::sys::{os, relax};
 const WORDS: usize = 1 << 15;
 const WAKES_READER: usize = WORDS / 4;
 const FREED_AT_ONCE: u64 = WORDS as u64 / 16;
-/// Of these, only as many are touched as have been needed.
+/// The size of the spare queue. Its pages are touched only as far as they have been needed.
 const SPARE_WORDS: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 static QUEUE: Queue<WORDS> = Queue::new();
-/// Each of its events comes after the position that it would have had.
+/// The queue for events that found `QUEUE` full. Each starts with the position that it would have had there, so that
+/// the reader can merge the two in order.
 static SPARE: Queue<SPARE_WORDS> = Queue::new();
 static READER: Mutex<Option<Thread>> = Mutex::new(None);
-/// That thread may itself call `malloc`.
+/// The id of the reader's thread, which may itself call `malloc` and must not then wait for itself.
 static READER_ID: AtomicUsize = AtomicUsize::new(usize::MAX);
 static IS_READER_CALLED: AtomicBool = AtomicBool::new(false);
-/// Waiting for space was in vain, so nobody waits again until the reader has moved.
+/// Set when a wait for space has timed out, so that no thread waits again until the reader has made progress.
 static IS_STALLED: AtomicBool = AtomicBool::new(false);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static LOST: AtomicUsize = AtomicUsize::new(0);
-/// One more than the queue's position at the run's peak, until the reader has come to that.
+/// One more than the queue's position at the run's latest peak, or 0 once the reader has taken that.
 static PEAK: AtomicU64 = AtomicU64::new(0);
 
 /// Nanoseconds since the first call.
@@ -45,7 +46,8 @@ pub(super) fn now() -> u64 {
     }
 }
 
-/// Returns whether it was queued. A sample leaves space for the events without which others would mislead.
+/// Queues the event made of `start` and `rest`, and returns whether it found space. Samples may fill only half of the
+/// spare queue. The rest is for events such as frees, without which the samples would mislead.
 #[inline]
 pub(super) fn send(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
     match QUEUE.push(start, rest, WORDS) {
@@ -67,7 +69,7 @@ pub(super) fn note_peak() {
     PEAK.store(QUEUE.end() + 1, Relaxed);
 }
 
-/// By how many halvings small samples should be thinned.
+/// Returns how many times the chance of keeping a small sample should be halved, given how far behind the reader is.
 #[inline]
 pub(super) fn backlog() -> u32 {
     (spare_words() / WORDS).checked_ilog2().map_or(0, |doublings| 2 * doublings + 1)
@@ -110,7 +112,7 @@ fn push_spare(start: &[u64], rest: &[u64], is_sample: bool) -> bool {
     is_queued
 }
 
-/// With no thread to read the queue, the caller does.
+/// Wakes the reader's thread. If there is none, the caller reads the queue itself.
 #[inline(never)]
 fn call_reader() {
     if IS_READER_CALLED.load(Relaxed) {
@@ -126,7 +128,7 @@ fn call_reader() {
     }
 }
 
-/// The reader's thread calls it, as it starts and ends.
+/// Registers or unregisters the calling thread as the reader. The writer's thread calls this as it starts and ends.
 pub(in crate::profile) fn set_reader(is_reading: bool) {
     READER_ID.store(if is_reading { os::thread_id() } else { usize::MAX }, Relaxed);
     let thread = is_reading.then(std::thread::current);
@@ -144,7 +146,7 @@ pub(in crate::profile) fn lost() -> usize {
     LOST.load(Relaxed)
 }
 
-/// For a call that could not be recorded for lack of memory.
+/// Counts a call that could not be recorded for lack of memory, and prints a warning the first time.
 #[cold]
 pub(crate) fn note_lost() {
     static HAS_SAID: AtomicBool = AtomicBool::new(false);
@@ -188,7 +190,8 @@ pub(super) fn receive(words: &mut Vec<u64>, mut visit: impl FnMut(Option<&[u64]>
     }
 }
 
-/// Those that belong before this position. Returns false if one that may is still being written.
+/// Visits the spare queue's events that belong before `position`. Returns false if an event that may belong there is
+/// still being written.
 #[inline]
 fn receive_spare(position: u64, visit: &mut impl FnMut(Option<&[u64]>)) -> bool {
     let (mut words, end) = (Vec::new(), SPARE.end());
@@ -204,13 +207,13 @@ fn receive_spare(position: u64, visit: &mut impl FnMut(Option<&[u64]>)) -> bool 
     true
 }
 
-/// When it moves, the reader has lost all that was queued before.
+/// Returns how many times `forget_parent` has run. After a change, the reader has lost all that was queued before.
 #[inline]
 pub(super) fn forks() -> usize {
     FORKS.load(Relaxed)
 }
 
-/// In the child of a `fork`, which has neither the reader's thread nor those that were writing.
+/// Empties the queues in the child of a `fork`, which has neither the reader's thread nor those that were sending.
 #[cfg(feature = "__unsized")]
 pub(super) fn forget_parent() {
     QUEUE.free_up_to(QUEUE.end());

@@ -15,25 +15,26 @@ const TIME: u64 = 3;
 const PEAK: u64 = 4;
 const THREAD: u64 = 5;
 const RESIDENT: u64 = 6;
-/// The last type has several kinds.
+/// Type 7 is shared by three kinds of event, which the bits above the type tell apart.
 const MARK: u64 = 7;
 const SURVEY: u64 = 7 | 1 << TYPE_BITS;
 const PIN: u64 = 7 | 2 << TYPE_BITS;
 const TYPE_BITS: u32 = 3;
-/// A weight is written in these parts.
+/// A weight is written as a whole number of 256ths.
 const WEIGHT_UNITS: f32 = 256.0;
-/// The nodes that are remembered, at first, at most, and at most at a rate that the user has chosen. One
-/// that is forgotten is written again.
+/// The sizes of the cache of written nodes: at first, at most, and at most when the user has chosen the rate. A node
+/// that has dropped out of the cache is written again.
 const PLACES: [usize; 3] = [1 << 10, 1 << 15, 1 << 18];
 const WAYS: usize = 4;
 
-/// A node of the tree, known by the hash of all the calls that lead to it. Its number is in the low bits.
+/// An entry in the cache of nodes. The high 64 bits are the hash of all the calls that lead to the node, and the low 64
+/// are its number.
 type Known = u128;
 
 pub(super) struct Encoder {
     pub(super) stacks: Packed,
     pub(super) events: Packed,
-    /// In groups of `WAYS`, each with its newest first.
+    /// The cache of nodes that have been written, in groups of `WAYS`. Each group has its last used entry first.
     known: Vec<Known>,
     nodes: u64,
     samples: u64,
@@ -81,7 +82,8 @@ impl Encoder {
         self.samples += 1;
     }
 
-    /// `age` is 1 for the newest sample. One from before this recording is left out.
+    /// Writes the free of a sample, whose `age` is 1 if it is the newest. The free of one from before this recording is
+    /// left out.
     #[inline]
     pub(super) fn add_free(&mut self, moment: Moment, age: u64) {
         if age <= self.samples {
@@ -107,7 +109,8 @@ impl Encoder {
         self.events.push([MARK, count]);
     }
 
-    /// Each pin is a sample's age, as for a free, and the free bytes that each of its own keeps resident.
+    /// Writes the pins, which are the samples whose blocks keep mostly free pages resident. Each has its age, as in
+    /// `add_free`, and the free bytes that it keeps resident for each of its own. Each stands for `one_in` samples.
     pub(super) fn add_pins(&mut self, pins: impl Iterator<Item = (u64, f32)>, one_in: usize) {
         self.events.push([SURVEY, one_in as u64]);
         for (age, factor) in pins.filter(|&(age, _)| age <= self.samples) {
@@ -123,7 +126,8 @@ impl Encoder {
         self.events.push([PEAK]);
     }
 
-    /// Threads can reach the queue in another order than they read the clock, and time never goes back.
+    /// Writes the time that has passed until `moment`. Threads can reach the queue in another order than they read the
+    /// clock, so an earlier moment counts as no time.
     #[inline]
     pub(super) fn advance_to(&mut self, moment: Moment) {
         let step = |to: u32, from: u32| to.wrapping_sub(from).cast_signed().max(0).cast_unsigned();
@@ -137,7 +141,7 @@ impl Encoder {
         }
     }
 
-    /// Writes the nodes that are new. The root is 0.
+    /// Returns the node for a stack, after writing any nodes on the way to it that are new. The root is 0.
     #[inline]
     pub(super) fn node_of(&mut self, SenderStack { calls, hashes, .. }: &SenderStack) -> u64 {
         let most = PLACES[1 + usize::from(has_interval())];

@@ -1,4 +1,4 @@
-//! What the game's threads send to the reader, and the words of each event.
+//! The events that the game's threads send to the reader, and how each is packed into words.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -20,20 +20,22 @@ const SOURCES: [OwnerKind; 4] =
 const ALLOCATION: u64 = 0;
 const FREE: u64 = 1;
 const MODULE: u64 = 2;
-/// These have no source, so its two bits tell them apart.
+/// These four events share type 3. They have no source, so the source's two bits tell them apart.
 const MARK: u64 = 3;
 const THREAD: u64 = 3 | 1 << 2;
 const MAPPED: u64 = 3 | 2 << 2;
 const UNMAPPED: u64 = 3 | 3 << 2;
 
-/// How many of the process's peaks and marks the queue has been told of. Another copy of the library may make them.
+/// How many of the process's peaks and marks the queue has been told of. Another copy of the library can add to either,
+/// so `catch_up` compares these with the shared totals.
 static PEAKS_SEEN: AtomicUsize = AtomicUsize::new(0);
 static MARKS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
-/// A value of a pool has no tag, so its free asks here: the live samples, by the hash of their key.
+/// Counts the live samples of pools and arenas by the hash of their key. Such a value has no tag to say that it was
+/// sampled, so its free is queued only if its count here is above 0.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
 
-/// A module's number, above an offset in it.
+/// One call on a stack. The high `NUMBER_BITS` are its module's number, and the rest is its offset in that module.
 pub(crate) type Call = u64;
 
 #[inline(always)]
@@ -47,15 +49,16 @@ pub(super) fn module_and_offset(call: Call) -> (u32, u64) {
 
 #[derive(Clone, Copy)]
 pub(in crate::profile) struct Allocation {
-    /// Its address. For an arena, what all values that end together share.
+    /// The key by which a free finds this sample. It is the address, except in an arena, where all values that end
+    /// together share one key.
     pub(in crate::profile) key: usize,
-    /// What was asked for, and what its owner is charged.
+    /// The size that was asked for. `bytes` is what the owner is charged for it.
     pub(in crate::profile) size: usize,
     pub(in crate::profile) bytes: usize,
-    /// `Budget` stands for the heap.
+    /// The kind of allocator that served the call. `Budget` stands for the heap.
     pub(in crate::profile) source: OwnerKind,
     pub(in crate::profile) path: PathNumber,
-    /// If it takes the place of another block, the scope in which that was asked for.
+    /// For a block that a resize made, the path of the budget in whose scope the resize was asked for.
     pub(in crate::profile) resized_in: Option<PathNumber>,
 }
 
@@ -65,11 +68,11 @@ pub(super) struct StackChange<'a> {
     pub(super) sender: u16,
     /// How many of the outermost calls stay.
     pub(super) kept: usize,
-    /// The innermost first.
+    /// The calls that follow the kept ones, the innermost first.
     pub(super) new: &'a [Call],
 }
 
-/// Its frame, and `now` in milliseconds. Both wrap.
+/// A frame number, and `channel::now` in milliseconds. Both wrap.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment(pub(super) u32, pub(super) u32);
 
@@ -78,22 +81,23 @@ pub(super) enum Event<'a> {
     Free(Moment, usize, OwnerKind),
     Module(Loaded),
     Peak,
-    /// How many there have been.
+    /// A mark was made. The number is how many marks there have been.
     Mark(u64),
-    /// The sender of this number is now a thread of this name.
+    /// The sender with this number now belongs to a thread with this name.
     Thread(u16, ThreadName),
-    /// With `true`, it is a thread's stack.
+    /// Addresses were mapped. The flag is true if they are a thread's stack.
     Mapped(Range<usize>, bool, StackChange<'a>),
     Unmapped(Range<usize>),
 }
 
-/// In UTF-8, and then zeroes.
+/// A thread's name in UTF-8, padded with zeroes.
 pub(super) type ThreadName = [u8; 32];
 
 impl Moment {
     #[inline]
     pub(super) fn now() -> Self {
-        // The exact clock costs as much as a stack, so it is read once for each tick of the coarse one.
+        // Reading the exact clock costs as much as walking a stack, so it is read once for each tick of the coarse
+        // clock.
         static LAST: AtomicU64 = AtomicU64::new(u64::MAX);
         let (tick, mut last) = (os::milliseconds() as u32, LAST.load(Relaxed));
         if (last >> 32) as u32 != tick {
@@ -117,7 +121,8 @@ fn filter(key: usize) -> &'static AtomicU8 {
     &FILTER[(mix(0, key as u64) >> (64 - FILTER_BITS)) as usize]
 }
 
-/// A count that has once been full stays so, which only costs the reader some frees to ignore.
+/// Adds `change` to the key's count in `FILTER`. A count that reaches 255 stays there, which only sends the reader some
+/// frees to ignore.
 pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
     if source != OwnerKind::Budget {
         let step = |count: u8| (count < u8::MAX).then(|| count.saturating_add_signed(change));
@@ -125,7 +130,8 @@ pub(super) fn count_in_filter(key: usize, source: OwnerKind, change: i8) {
     }
 }
 
-/// Must come before each event that a peak or a mark should be on the right side of.
+/// Tells the queue of any new peak or mark. A sender calls this before its event, so that the reader sees the event
+/// after them.
 #[inline(always)]
 pub(super) fn catch_up() {
     let peaks = totals().peaks.load(Relaxed);
@@ -146,7 +152,7 @@ pub(in crate::profile) fn note_mark() {
     }
 }
 
-/// For a new recording, whose file has none of the marks so far.
+/// Resets the count of marks for a new recording, whose file has none of the earlier ones.
 pub(super) fn forget_marks() {
     MARKS_SEEN.store(0, Relaxed);
 }
@@ -164,7 +170,8 @@ pub(super) fn note_mapped(addresses: Range<usize>, is_stack: bool, stack: StackC
     channel::send(&start, stack.new, false)
 }
 
-/// Must come before the addresses are unmapped, since another thread may then map them.
+/// Queues the end of a mapping. The caller must do this before it unmaps the addresses, since another thread may then
+/// map them.
 #[cfg(feature = "__unsized")]
 pub(crate) fn note_unmapped(addresses: Range<usize>) {
     catch_up();
@@ -196,7 +203,8 @@ pub(super) fn note_allocation(
     channel::send(&start, stack.new, true) || (count_in_filter(key, source, -1), false).1
 }
 
-/// Ends the samples with this key. The heap knows that it has one.
+/// Queues a free for the samples with this key, if there may be any. The heap calls this only for a sampled block, so
+/// it skips the filter.
 #[inline]
 pub(in crate::profile) fn note_free(key: usize, source: OwnerKind) {
     if source == OwnerKind::Budget || filter(key).load(Relaxed) > 0 {
@@ -213,11 +221,11 @@ fn queue_free(key: usize, source: OwnerKind) {
     }
 }
 
-/// A name keeps its end if it is too long.
+/// Queues a module's description. If its path is too long, the end of the path is kept.
 pub(super) fn note_module(number: u32, module: &Module<'_>, offset: usize) -> bool {
     let (mut text, mut path) = ([0; 128], [0; 960]);
     let build_id = &module.build_id[..module.build_id.len().min(64)];
-    // By the time that the reader comes to it, the module may be gone and the game in another folder.
+    // The full path is found now. When the reader gets here, the module may be gone or the working directory changed.
     let name = whole_path(module.name, module.bias + offset, &mut path);
     let name = &name[name.len().saturating_sub(size_of_val(&text) - 64)..];
     for (at, &byte) in build_id.iter().chain(name).enumerate() {

@@ -1,6 +1,7 @@
 //! The mappings and thread stacks that a game under `spawnpool run` has made, each with the calls that made it.
 //!
-//! Their sizes say little, since most of a stack or a reservation is never touched. So a profile has what is resident.
+//! A mapping's size says little, since most of a stack or a reservation is never touched. So a profile records its
+//! resident bytes.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -9,12 +10,12 @@ use core::ops::Range;
 use super::encoder::Encoder;
 use crate::sys::resident::{PageTable, Survey};
 
-/// Without a survey, a larger one is probably only reserved, and would take long to measure.
+/// `measure_new` skips a mapping larger than this, which is probably only reserved and would take long to measure.
 const LARGEST_UNSURVEYED: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Maker {
-    /// In the encoder's tree of calls.
+    /// The node of the stack that made the mapping, in the encoder's tree of calls.
     pub(super) node: u64,
     pub(super) thread: u64,
     pub(super) is_stack: bool,
@@ -24,13 +25,13 @@ pub(super) struct Maker {
 struct Mapping {
     end: usize,
     maker: Maker,
-    /// `None` until it has been measured.
+    /// The resident bytes, or `None` until the mapping has been measured.
     resident: Option<usize>,
 }
 
 #[derive(Default)]
 pub(super) struct Mappings {
-    /// By their starts. A stack is listed as one byte near its top.
+    /// The mappings by start address. A thread's stack is listed as one byte near its top.
     all: BTreeMap<usize, Mapping>,
     unwritten: BTreeMap<Maker, i64>,
     has_unmeasured: bool,
@@ -47,7 +48,8 @@ impl Mappings {
         self.has_unmeasured = true;
     }
 
-    /// What is left of a mapping keeps its share of the resident bytes, until it is measured again.
+    /// Removes the addresses `gone`. What is left of a mapping keeps a proportional share of its resident bytes, until
+    /// it is measured again.
     pub(super) fn remove(&mut self, gone: Range<usize>) {
         while let Some((&start, &old)) = self.all.range(..gone.end).next_back()
             && old.end > gone.start
@@ -71,7 +73,8 @@ impl Mappings {
     }
 
     pub(super) fn measure_all(&mut self, table: &PageTable, survey: &Survey) {
-        // The C library unmaps a stack without our seeing it.
+        // The C library unmaps a thread's stack without our seeing it, so stacks that the survey lacks are removed
+        // here.
         let mut gone = Vec::new();
         self.measure(|addresses, mapping| {
             if mapping.maker.is_stack {
@@ -90,7 +93,8 @@ impl Mappings {
         gone.into_iter().for_each(|addresses| self.remove(addresses));
     }
 
-    /// For a mark, so that what was mapped before it does not seem to come after.
+    /// Measures the mappings that are new. This runs at a mark, so that what was mapped before the mark does not seem
+    /// to come after it.
     pub(super) fn measure_new(&mut self) {
         if self.has_unmeasured {
             let table = PageTable::open();
@@ -123,7 +127,7 @@ impl Mappings {
     }
 }
 
-/// `all` is in order.
+/// Returns the ranges in `all`, which must be sorted, that overlap `with`.
 fn overlapping<'a>(
     all: &'a [Range<usize>],
     with: &Range<usize>,

@@ -1,9 +1,8 @@
 //! Sampled allocations, each with its whole stack as raw addresses.
 //!
-//! A thread chooses a call (`chance.rs`), walks its stack (`capture.rs`) and queues it (`events.rs`,
-//! `channel.rs`).
-//! It takes no lock for that, and names nothing. The writer's thread reads the queue (`reader.rs`), and
-//! packs it for the file (`encoder.rs`). Only `sites()` looks names up (`symbols.rs`).
+//! A thread chooses a call (`chance.rs`), walks its stack (`capture.rs`) and queues it (`events.rs`, `channel.rs`). The
+//! thread waits for no lock, and looks up no names. The writer's thread reads the queue (`reader.rs`), and packs it for
+//! the file (`encoder.rs`). Only `sites()` looks names up (`symbols.rs`).
 
 mod capture;
 mod chance;
@@ -39,7 +38,7 @@ pub(super) fn set_frozen(is_frozen: bool) {
     channel::set_frozen(is_frozen);
 }
 
-/// What is resident of the queues, which are static data, and of the threads' workspaces.
+/// Returns the resident bytes of the queues, which are static data, and those of the threads' workspaces.
 pub(super) fn resident_bytes(table: &crate::sys::resident::PageTable) -> (usize, usize) {
     let queues =
         channel::addresses().into_iter().filter(|_| crate::profile::state::has_ever_profiled());

@@ -13,7 +13,8 @@ pub(super) const NUMBER_BITS: u32 = 16;
 const PLACE_BITS: u32 = 11;
 const PROBES: usize = 8;
 
-/// Each is a fingerprint with a number in its low bits. One that is displaced gets another number.
+/// A hash table of the modules that have numbers. Each entry is a fingerprint with the number in its low bits. A module
+/// whose entry is displaced gets a new number when it is next seen.
 static KNOWN: [AtomicU64; 1 << PLACE_BITS] = [const { AtomicU64::new(0) }; _];
 static COUNT: AtomicU32 = AtomicU32::new(0);
 
@@ -27,7 +28,8 @@ pub(super) struct Loaded {
     pub(super) build_id: Vec<u8>,
 }
 
-/// `None` if it is new and cannot be announced. It has code at `offset`.
+/// Returns the module's number, or `None` if the module is new and cannot be announced to the reader. `offset` is that
+/// of any code in the module.
 #[inline]
 pub(super) fn number_of(module: &Module<'_>, offset: usize) -> Option<u32> {
     let (key, first) =
@@ -39,7 +41,7 @@ pub(super) fn number_of(module: &Module<'_>, offset: usize) -> Option<u32> {
         return Some(word as u32 % (1 << NUMBER_BITS));
     }
     let number = announce(module, offset)?;
-    // Only now, so that no call in it is queued before it.
+    // The number is published only after the announcement is queued, so that no stack can use it before that.
     let vacant = places().find(|place| place.load(Relaxed) == 0);
     let place = vacant.or_else(|| places().nth(number as usize % PROBES))?;
     place.store(key << NUMBER_BITS | u64::from(number), Relaxed);
@@ -55,7 +57,7 @@ fn announce(module: &Module<'_>, offset: usize) -> Option<u32> {
     events::note_module(number, module, offset).then_some(number)
 }
 
-/// Has every module announced again.
+/// Forgets all numbers, so that every module is announced again.
 #[cfg(feature = "__unsized")]
 pub(super) fn forget_all() {
     KNOWN.iter().filter(|place| place.load(Relaxed) != 0).for_each(|place| place.store(0, Relaxed));

@@ -1,4 +1,4 @@
-//! The writer's end: takes the packed samples, and paces sampling by what they cost the file.
+//! The writer's side of sampling: it takes the packed samples, and paces sampling by what they add to the file.
 
 use alloc::format;
 use alloc::string::String;
@@ -14,10 +14,10 @@ use crate::profile::json::Text;
 use crate::sys::resident::{PageTable, Survey};
 use crate::sys::stack::file_of;
 
-/// Samples may take this much at once, and then this much a second, which is 43 MB an hour.
+/// Samples may take `FIRST_BYTES` of the file at once, and then `BYTES_A_SECOND`, which is 43 MB an hour.
 const FIRST_BYTES: u64 = 3 << 20;
 const BYTES_A_SECOND: u64 = 12_000;
-/// With less free room in the heap's pages, nobody asks who pins it.
+/// The search for pins is skipped unless live blocks keep more than this many free bytes resident in the heap's pages.
 const LEAST_PINNED: usize = 4 << 20;
 const SHORTEST_AGE: Duration = Duration::from_millis(250);
 
@@ -25,12 +25,13 @@ pub(in crate::profile) struct Output {
     started: Instant,
     aged: Instant,
     bytes: u64,
-    /// How many of the reader's have been described.
+    /// How many of the reader's modules and thread names have been described in lines.
     modules: usize,
     threads: usize,
-    /// The lines that describe those, which go before the samples.
+    /// The lines that describe new modules and threads, which are written before the samples that refer to them.
     introductions: String,
-    /// The heap's pinned bytes at the last look, and the most for which their pins have been written.
+    /// The heap's pinned bytes at the last look. `most_surveyed` is the highest figure for which pins have been
+    /// written.
     pinned: usize,
     most_surveyed: usize,
 }
@@ -84,7 +85,8 @@ impl Output {
         });
     }
 
-    /// It waits until the free room has settled, since in the middle of a mass free all that is left seems to pin it.
+    /// Writes which samples keep free room resident, if that room has grown enough. The search waits until the figure
+    /// has settled, since in the middle of a mass free every remaining block seems to pin its page.
     pub(in crate::profile) fn look_for_pins(&mut self, is_last: bool) {
         let pinned = heap::pinned_bytes();
         let has_settled =
@@ -118,7 +120,8 @@ impl Output {
         lines.splice(before..before, core::mem::take(&mut self.introductions).into_bytes());
     }
 
-    /// The length and time of a file tell whether it is still the same, if it has no build id.
+    /// Adds a line for each module. For a file with no build id, its length and modification time show whether it has
+    /// changed since.
     fn describe(&mut self, modules: &[Loaded]) {
         for Loaded { number, name, build_id, .. } in modules {
             let file = file_of(name);

@@ -1,4 +1,4 @@
-//! How often stacks are sampled, as all threads are told.
+//! The sampling rate, which all threads share.
 
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -7,11 +7,11 @@ use crate::sys::os;
 
 const NOT_CHOSEN: usize = usize::MAX;
 
-/// The mean bytes between samples, if the user has chosen it. 0 is none.
+/// The mean bytes between samples, if the user has chosen a rate. 0 turns sampling off.
 static INTERVAL: AtomicUsize = AtomicUsize::new(NOT_CHOSEN);
-/// Each step halves what threads remember of earlier calls, so that they sample more again.
+/// Each step of this counter halves the threads' counts of recent calls, so that they sample more again.
 static AGE: AtomicU32 = AtomicU32::new(0);
-/// It moves whenever any of this has changed.
+/// A counter that is incremented whenever the rate or the age changes, so that each thread recomputes its chances.
 static VERSION: AtomicU32 = AtomicU32::new(1);
 
 #[derive(Clone, Copy, PartialEq)]

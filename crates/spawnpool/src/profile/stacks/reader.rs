@@ -1,6 +1,7 @@
 //! The one reader of the queue. It matches frees to their samples, for the file and for `sites()`.
 //!
-//! The game's threads only ever try its lock, and do so only while no thread of ours reads.
+//! A game's thread reads the queue itself only while there is no writer's thread, and then only tries the reader's
+//! lock.
 
 use alloc::vec::Vec;
 use core::hash::{BuildHasherDefault, Hasher};
@@ -20,15 +21,16 @@ use crate::sys::stack::mix;
 use crate::sys::sync::Mutex;
 
 const NEAR_BITS: u32 = 6;
-/// Threads with further names have none.
+/// The most thread names that are recorded. A thread with any further name is recorded as unnamed.
 const MAX_THREAD_NAMES: usize = 1000;
-/// Of more samples than this, an even choice stands for all.
+/// The most pins in one search. If there are more, every nth is written and stands for those between.
 const MAX_PINS: usize = 4000;
 
 static READER: Mutex<Option<Reader>> = Mutex::new(None);
 static HAS_SITES: AtomicBool = AtomicBool::new(false);
 
-/// It keeps keys together that differ only in their last `NEAR_BITS`, since those are often used together.
+/// A hasher that gives nearby places to keys that differ only in their low `NEAR_BITS`, since such keys are often used
+/// together.
 #[derive(Default)]
 pub(super) struct KeyHasher(u64);
 
@@ -42,7 +44,7 @@ impl Hasher for KeyHasher {
         self.0 = key;
     }
 
-    /// The table takes its place from the low bits, and tells neighbours apart by the high ones.
+    /// `HashMap` takes the bucket from the hash's low bits, and tells nearby entries apart by its high bits.
     #[inline]
     fn finish(&self) -> u64 {
         let place = (mix(0, self.0 >> NEAR_BITS) >> 32) + self.0 % (1 << NEAR_BITS);
@@ -56,9 +58,9 @@ pub(super) type Map<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
 #[derive(Default)]
 pub(super) struct SenderStack {
     pub(super) calls: Vec<Call>,
-    /// Each is that of all calls up to there.
+    /// `hashes[i]` is the hash of `calls[..=i]`.
     pub(super) hashes: Vec<u64>,
-    /// One more than the position of its thread's name, or 0.
+    /// One more than the index of the sender's name in `Reader::thread_names`, or 0 if it has none.
     pub(super) thread: u64,
 }
 
@@ -77,20 +79,22 @@ impl SenderStack {
 pub(super) struct Reader {
     stacks: Vec<SenderStack>,
     words: Vec<u64>,
-    /// Samples are numbered in the order of the queue.
+    /// How many samples have been read, which is also the next sample's number.
     samples: u64,
-    /// The live ones by key. All in an arena's list end together.
+    /// The numbers of the live samples, by `full_key`. An arena's are in `in_arenas`, where all with one key end
+    /// together.
     live: Map<u64>,
     in_arenas: Map<Vec<u64>>,
     pub(super) modules: Vec<Loaded>,
     pub(super) thread_names: Vec<ThreadName>,
     pub(super) mappings: Mappings,
-    /// While the run is recorded.
+    /// The encoder, which exists only while the run is recorded.
     pub(super) encoder: Option<Encoder>,
     pub(super) sites: SiteTotals,
 }
 
-/// A pool's first chunk can have the address of the heap block that is its buffer.
+/// Combines a key with its source, because a pool's first chunk can have the same address as the heap block that holds
+/// it.
 fn full_key(key: usize, source: OwnerKind) -> u64 {
     (key as u64 ^ (source as u64) << 62).rotate_right(4)
 }
@@ -153,7 +157,7 @@ impl Reader {
     /// Writes which live samples of the heap are in these pages.
     pub(super) fn add_pins(&mut self, pages: &SparsePages) {
         let pin = |(&key, &sample): (&u64, &u64)| {
-            // The key of any other source has high bits that no address has.
+            // For a source other than the heap, the key has high bits that no address has, so it matches no page.
             Some((self.samples - sample, pages.pinned_by(key.rotate_left(4).try_into().ok()?)?))
         };
         let step = self.live.iter().filter_map(pin).count().div_ceil(MAX_PINS).max(1);
@@ -163,7 +167,7 @@ impl Reader {
         }
     }
 
-    /// About what its tables take.
+    /// Estimates the bytes that the reader's tables take.
     pub(super) fn own_bytes(&self) -> usize {
         let encoder = self.encoder.as_ref().map_or(0, Encoder::own_bytes);
         20 * self.live.capacity() + self.mappings.bytes() + encoder
@@ -201,7 +205,7 @@ impl Reader {
     }
 }
 
-/// Reads the queue first.
+/// Locks the reader, has it read all that is queued, and then runs `work` on it.
 pub(super) fn with_reader<R>(work: impl FnOnce(&mut Reader) -> R) -> R {
     uncharged(|| {
         let mut reader = READER.lock();
@@ -233,7 +237,8 @@ pub(in crate::profile) fn is_busy() -> bool {
     READER.lock_soon().is_none()
 }
 
-/// In the child of a `fork`. It frees nothing, since that would copy the parent's pages.
+/// Starts a fresh reader in the child of a `fork`, or returns `None` if the lock is held. The old reader is leaked,
+/// since freeing it would copy the parent's pages.
 #[cfg(feature = "__unsized")]
 pub(in crate::profile) fn forget_parent() -> Option<()> {
     let mut reader = READER.try_lock()?;

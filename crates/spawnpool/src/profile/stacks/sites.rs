@@ -26,15 +26,15 @@ const SHOWN_CALLERS: usize = 6;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Site {
-    /// The function, file and line, then its callers. Those of the standard library are left out.
+    /// The function, file and line, then its callers. Calls in the standard library are left out.
     pub stack: Vec<String>,
     /// The budget's name, after those above it, joined by `/`.
     pub budget: String,
-    /// What it holds now.
+    /// The bytes that the site holds now.
     pub live_bytes: usize,
-    /// The most that it has held, or somewhat more if several stacks lead to it.
+    /// The most bytes that the site has held, or somewhat more if several stacks lead to it.
     pub peak_bytes: usize,
-    /// What it has allocated in all.
+    /// The bytes that the site has allocated in all.
     pub allocated_bytes: u64,
 }
 
@@ -47,13 +47,13 @@ pub struct Site {
 /// Files and lines need debug information: `debug = "line-tables-only"` in the cargo profile.
 pub fn sample_sites(interval: Option<usize>) {
     if !is_fork_child() {
-        // Samples that are still queued belong to the interval before.
+        // The queue is read first, since the samples in it were taken at the old interval.
         with_reader(|_| ());
     }
     set_interval(interval.map_or(0, |bytes| bytes.max(1)));
 }
 
-/// Nobody can call `sites` in the `malloc` replacement.
+/// Whether samples must be summed for `sites`. In the `malloc` replacement they need not be, since nobody can call it.
 pub(super) fn are_wanted() -> bool {
     !HIDES_OWN_MODULE.load(Relaxed)
 }
@@ -70,12 +70,12 @@ pub(super) struct SiteTotals {
     stacks: Vec<(Vec<Call>, PathNumber, StackTotals)>,
     /// The position in `stacks`, by the hash of a stack and a path.
     positions: Map<usize>,
-    /// For each live sample, that position and the bytes that it stands for.
+    /// For each live sample's number, its position in `stacks` and the bytes that it stands for.
     live: Map<(usize, usize)>,
 }
 
 impl SiteTotals {
-    /// The outermost call comes first.
+    /// Adds a sample to the totals of its stack. `calls` has the outermost call first.
     pub(super) fn add(
         &mut self,
         sample: u64,
@@ -113,7 +113,7 @@ impl SiteTotals {
 
 /// Every site that [`sample_sites`] has sampled, those that hold the most first.
 ///
-/// It reads the program's symbols, which can take a second. Other threads go on meanwhile.
+/// This function reads the program's symbols, which can take a second. Other threads go on meanwhile.
 pub fn sites() -> Vec<Site> {
     if is_fork_child() {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! Names calls within the game. No allocation and no frame ever waits for this.
+//! Looks up the names of calls inside the running game. No allocation and no frame ever waits for this.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -18,14 +18,14 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    /// For the stacks that have been taken so far.
+    /// Prepares to name calls in the modules that the reader has seen so far.
     pub(crate) fn new() -> Self {
         let modules = with_reader(|reader| reader.modules.clone());
         let modules = modules.into_iter().map(|module| (module.number, module)).collect();
         Self { modules, known: BTreeMap::new() }
     }
 
-    /// The first `most` of the program's own calls.
+    /// Names the first `most` calls, leaving out our own and the standard library's.
     pub(crate) fn of(&mut self, calls: &[Call], most: usize) -> Vec<String> {
         let names = |&call: &Call| {
             let (number, offset) = module_and_offset(call);
@@ -37,16 +37,16 @@ impl Names {
     }
 }
 
-/// There are several where functions were inlined.
+/// Names the call at `offset` in `module`. Where functions were inlined, one call has several names.
 fn describe(module: &Loaded, offset: usize) -> Vec<String> {
     let (address, name) = (module.bias + offset, String::from_utf8_lossy(&module.name));
     let (mut calls, mut has_symbol) = (Vec::new(), false);
     if is_hidden_module(&name) {
         return calls;
     }
-    // Other code may have been loaded in its place.
+    // The module may have been unloaded, and other code loaded in its place.
     if fingerprint_at(address) == Some(module.fingerprint) {
-        // It takes a return address, and looks before that.
+        // `resolve` expects a return address and looks at the byte before it, so 1 is added.
         backtrace::resolve(core::ptr::with_exposed_provenance_mut(address + 1), |symbol| {
             let Some(name) = symbol.name() else { return };
             let (mangled, name) = (name.as_str().unwrap_or_default(), format!("{name:#}"));
