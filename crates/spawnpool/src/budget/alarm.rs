@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// It rings as the budget goes over, and not again until it has been back within.
+/// A budget's alarm, which rings as the budget goes over its limit, and not again until it has been back within.
 pub(crate) struct Alarm {
     is_over: AtomicBool,
     has_rung: AtomicBool,
@@ -20,7 +20,8 @@ impl Alarm {
         self.is_over.load(Relaxed)
     }
 
-    /// The budget's lock is held. Returns whether it rang.
+    /// Notes whether the budget is over its limit, and returns whether the alarm rang. The caller holds the budget's
+    /// lock.
     pub(super) fn set_over(&self, is_over: bool) -> bool {
         let rings = is_over && !self.is_over();
         self.is_over.store(is_over, Relaxed);
@@ -41,7 +42,7 @@ impl Alarm {
         self.is_unread.load(Relaxed)
     }
 
-    /// Whether it has rung since the last call.
+    /// Returns whether the alarm has rung since the last call.
     pub(crate) fn read(&self) -> bool {
         self.is_unread() && self.is_unread.swap(false, Relaxed)
     }

@@ -5,12 +5,13 @@ use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use crate::stats::{Activity, Stats};
 use crate::sys::sync::{Counter, Gauge, Window};
 
-/// No allocation can reach it, so a budget without a limit needs no flag.
+/// The limit of a budget that has none. No allocation can reach this value, so such a budget needs no flag.
 pub(super) const NO_LIMIT: usize = usize::MAX;
-/// What taking back slack costs beyond any walk, in slow calls. It is mostly the fence on every thread.
+/// The cost of a recall of slack, apart from its walk of the tree, measured in slow-path calls. Most of that is the
+/// fence on every thread.
 pub(super) const FIXED_COST_OF_A_RECALL: usize = 64;
 
-/// The bytes of one budget and all below it. They change under its lock. `booking.rs` explains credit and slack.
+/// The bytes of one budget and all below it, which change under its lock. `booking.rs` explains credit and slack.
 pub(super) struct Balance {
     pub(super) limit: Gauge,
     pub(super) soft_limit: Gauge,
@@ -18,15 +19,16 @@ pub(super) struct Balance {
     pub(super) blocks: Gauge,
     pub(super) share_credit: Gauge,
     pub(super) share_slack: Gauge,
-    /// The tracked heap, with the credit that threads have not spent.
+    /// The bytes of the tracked heap, including the credit that threads have not spent.
     pub(super) heap: Gauge,
     pub(super) heap_slack: Gauge,
-    /// Admitted, but not yet given by the source. It binds, but is never shown.
+    /// Bytes that the limits have admitted, but the source has not yet given. They count against the limit, but are
+    /// never shown.
     pub(super) pending: Gauge,
     /// The highest sum of blocks, heap and shares' credit before the last change.
     pub(super) peak: Gauge,
-    /// The same without the shares, plus the peaks of the shares that have ended. With those of the living
-    /// shares, it is a second bound on the true peak, which unspent credit has no part in.
+    /// The peak of blocks and heap alone, plus the peaks of the shares that have ended. Adding the peaks of the living
+    /// shares gives a second bound on the true peak, which unspent credit does not inflate.
     pub(super) settled_peak: Gauge,
     pub(super) contention: Contention,
 }
@@ -48,38 +50,38 @@ impl Balance {
         }
     }
 
-    /// For a budget that has ended, and so holds nothing.
+    /// Resets the balance of a budget that has ended, and so holds nothing.
     pub(super) fn clear(&self) {
         [&self.limit, &self.soft_limit].into_iter().for_each(|limit| limit.set(NO_LIMIT));
         [&self.heap, &self.peak, &self.settled_peak].into_iter().for_each(|bytes| bytes.set(0));
         self.contention.begin(0, 0);
     }
 
-    /// Passing the lower of the two limits is an overrun.
+    /// Returns the lower of the hard and the soft limit. Passing that is an overrun.
     #[inline]
     pub(super) fn alarm_limit(&self) -> usize {
         self.limit.get().min(self.soft_limit.get())
     }
 
-    /// Its true bytes are no more than this.
+    /// Returns an upper bound on the budget's true bytes.
     #[inline]
     pub(super) fn most(&self) -> usize {
         self.blocks.get().wrapping_add(self.share_credit.get()).wrapping_add(self.heap.get())
     }
 
-    /// Nor fewer than this.
+    /// Returns a lower bound on the budget's true bytes.
     #[inline]
     pub(super) fn least(&self) -> usize {
         self.most().saturating_sub(self.share_slack.get() + self.heap_slack.get())
     }
 
-    /// What its limit binds.
+    /// Returns the bytes that count against the limit.
     #[inline]
     pub(super) fn committed(&self) -> usize {
         self.most().saturating_add(self.pending.get())
     }
 
-    /// What surely fits under its limit.
+    /// Returns how many more bytes surely fit under the limit.
     #[inline]
     pub(super) fn headroom(&self) -> usize {
         match self.limit.get() {
@@ -94,7 +96,7 @@ impl Balance {
 pub(super) struct Contention {
     /// No slack is given for this many slow calls, which together cost as much as a recall.
     slow_calls: AtomicU32,
-    /// After that a share gets the headroom, shifted right by this, so that there is some for each.
+    /// Afterwards a share gets only the headroom shifted right by this, so that there is some for every share.
     shift: AtomicU8,
 }
 
@@ -121,11 +123,11 @@ impl Contention {
     }
 }
 
-/// Values and their bytes. One thread at a time writes them.
+/// Cumulative counts of values and their bytes. Only one thread at a time writes them.
 pub(super) struct Counts {
     allocs: Counter,
     frees: Counter,
-    /// These two are of the tracked heap alone.
+    /// This and `freed_bytes` count only the tracked heap.
     allocated_bytes: Counter,
     freed_bytes: Counter,
 }
@@ -156,7 +158,8 @@ impl Counts {
         self.frees.add(more.frees);
     }
 
-    /// All the frees are read first: every one that we see has its allocation counted already.
+    /// Sums several sets of counts. The frees are read first, so that each free in the sum has its allocation there
+    /// too.
     #[inline]
     pub(super) fn sum<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Activity {
         let total = |which: fn(&Self) -> &Counter| {
@@ -192,7 +195,8 @@ impl Usage {
     }
 }
 
-/// A window as its budgets know it, which stays so while the real one is closed. It changes under their locks.
+/// A window's bounds as its budgets have booked them, which stay valid while the real window is closed. The bounds
+/// change under those budgets' locks.
 #[derive(Default)]
 pub(super) struct Booked {
     pub(super) floor: Gauge,
@@ -205,7 +209,7 @@ impl Booked {
         self.ceiling.get().saturating_sub(self.floor.get())
     }
 
-    /// Gives the changes in credit and in slack, which wrap.
+    /// Sets new bounds, and returns the changes in credit and in slack. A fall is a wrapped negative number.
     #[inline(always)]
     pub(super) fn replace(&self, floor: usize, ceiling: usize) -> (usize, usize) {
         let credit = ceiling.wrapping_sub(self.ceiling.get());
@@ -216,11 +220,11 @@ impl Booked {
     }
 }
 
-/// The rest of a share's numbers.
+/// The numbers of a share that its fast paths do not write.
 #[derive(Default)]
 pub(crate) struct Books {
     pub(super) booked: Booked,
-    /// The highest `high` before the last reset.
+    /// The highest value that `Usage::high` had before the peak was last reset.
     pub(super) earlier_peak: Gauge,
     pub(crate) borrowed: Borrowed,
 }
@@ -249,7 +253,7 @@ impl Borrowed {
 
     #[inline]
     pub(crate) fn stats(&self) -> Stats {
-        // Frees first: every one that we see has its allocation counted already.
+        // The frees are read first, so that each free that we see has its allocation counted too.
         let frees = self.frees.get();
         Stats { frees, allocs: self.allocs.get(), live_bytes: self.bytes.get(), ..Stats::default() }
     }

@@ -1,4 +1,4 @@
-//! What changes in one budget under its lock, which every method here needs unless it says otherwise.
+//! The changes to one budget's balance. Every method here needs the budget's lock, unless it says otherwise.
 //!
 //! A budget is not notified of each value. It books a window, and the live bytes of a share or a thread move
 //! freely within that:
@@ -28,12 +28,12 @@ use crate::sys::{Hooks, invariant, os, relax};
 
 /// Each bound of a thread's window is at most this far from its live bytes.
 pub(super) const THREAD_REACH: usize = 12 * 1024;
-/// Rounds of spinning, in which a processor has all but surely let go of its stores.
+/// The rounds of spinning after which other processors' stores have almost surely become visible.
 const BRIEF_WAIT: u32 = 5;
 
-/// Two bounds on a budget's peak. One has the shares' unspent credit in it, and the other takes the peaks
-/// of the shares as if they had come at once with that of the rest. So the lower is exact for one share,
-/// and for shares that only grew.
+/// Two upper bounds on a budget's peak. `booked` includes the shares' unspent credit. `settled`, once the living
+/// shares' peaks are added, assumes that all peaks came at the same moment. The lower of the two is exact for one
+/// share, and for shares that only grew.
 #[derive(Clone, Copy, Default)]
 pub(super) struct PeakBounds {
     booked: usize,
@@ -65,13 +65,13 @@ impl Node {
         core::iter::successors(self.thread_credits.get(), |credit| credit.next.get())
     }
 
-    /// Its own heap blocks, and all that has ended below it.
+    /// Returns the counts of this budget's own heap blocks, and of all that has ended in or below it.
     #[inline]
     pub(super) fn activity(&self) -> Activity {
         Counts::sum(self.threads().map(|credit| &credit.counts).chain([&self.counts]))
     }
 
-    /// The heap bytes here and below, if each thread's count were `count`.
+    /// Returns the heap bytes in this budget and below it, taking `count` as each thread's live bytes.
     #[inline]
     fn heap_bytes_at(&self, count: impl Fn(&ThreadCredit) -> usize) -> usize {
         let unspent =
@@ -86,7 +86,8 @@ impl Node {
         self.heap_bytes_at(ThreadCredit::live)
     }
 
-    /// Its blocks and heap bytes as the recorder would have learnt them. It takes the lock.
+    /// Returns the budget's blocks and heap bytes as the recorder would have learnt them. This method takes the lock
+    /// itself.
     pub(crate) fn recorded_bytes(&self) -> usize {
         let _held = self.lock.hold();
         self.balance.blocks.get() + self.heap_bytes_at(|credit| credit.recorded.get())
@@ -100,8 +101,8 @@ impl Node {
         PeakBounds { booked, settled: settled_peak.get().max(highest) }
     }
 
-    /// Whether its shares could cross a limit, or stay past the hard one, within their windows. This and
-    /// `needs_review` are also asked without the lock, by whoever has just changed it.
+    /// Whether the budget's shares could cross a limit, or stay past the hard one, without leaving their windows. A
+    /// thread that has just changed the budget may call this and `needs_review` without the lock.
     #[inline]
     pub(super) fn needs_recall(&self) -> bool {
         let balance = &self.balance;
@@ -131,8 +132,9 @@ impl Node {
 
 /// Blocks, shares and peaks.
 impl Node {
-    /// Must come before each change in its bytes, by which they rise at most this much. A peak is worked out
-    /// from the threads' highs, which hold only for as long as the rest stays the same.
+    /// Saves the peaks so far. This must come before each change in the budget's bytes, and `rise` is the most that the
+    /// change adds. A peak is worked out from the threads' highs, which are valid only while the other bytes stay the
+    /// same.
     #[inline(always)]
     fn keep_peaks(&self, rise: usize) {
         let Balance { blocks, heap, peak, settled_peak, .. } = &self.balance;
@@ -142,7 +144,8 @@ impl Node {
             let PeakBounds { booked, settled } = self.peak_bounds();
             peak.set(booked);
             settled_peak.set(settled);
-            // Another thread's stays until that rebooks, or a high that it is just reaching would be lost.
+            // Only this thread's high is reset. Another's stays until it rebooks, or a high that it is just reaching
+            // would be lost.
             let own = self.threads().find(|credit| credit.thread.get() == this_thread());
             own.inspect(|credit| credit.usage.high.set(credit.live()));
         }
@@ -153,7 +156,7 @@ impl Node {
         [&self.balance.peak, &self.balance.settled_peak].into_iter().for_each(|peak| peak.set(0));
     }
 
-    /// The change wraps, here and below.
+    /// Adds `change` to the bytes in blocks. Here and in `change_share_credit`, a fall is a wrapped negative number.
     #[inline]
     pub(super) fn change_blocks(&self, change: usize) {
         self.keep_peaks(rise_of(change));
@@ -168,7 +171,7 @@ impl Node {
         self.balance.share_slack.add(slack);
     }
 
-    /// How far one share's bytes may fall and rise without taking it across a limit, once `more` have
+    /// Returns how far one share's bytes may fall and rise without taking this budget across a limit, once `more` have
     /// been booked.
     #[inline]
     pub(super) fn leeway_of_a_share(&self, more: usize) -> (usize, usize) {
@@ -193,7 +196,7 @@ impl Node {
         self.borrowed.add(borrowed);
     }
 
-    /// Adds the counts of something below it that has ended. It takes the lock.
+    /// Adds the counts of a budget or an allocator that has ended below this one. This method takes the lock itself.
     pub(super) fn inherit(&self, ended: &Stats, heap_bytes: u64) {
         let _held = self.lock.hold();
         self.add_ended(ended, heap_bytes);
@@ -211,7 +214,8 @@ impl Node {
         self.overflows.add(ended.overflows);
     }
 
-    /// If only a recall of the shares' slack can decide, the alarm stays as it is until `review`.
+    /// Brings the alarm up to date. If only a recall of the shares' slack can show whether the budget is over, the
+    /// alarm stays as it is until `review`.
     #[inline(always)]
     pub(super) fn update_alarm(&self) {
         #[cold]
@@ -236,7 +240,7 @@ fn rise_of(change: usize) -> usize {
 
 /// The tracked heap.
 impl Node {
-    /// For bytes that are in no thread's window.
+    /// Changes the heap bytes directly, for blocks that are in no thread's window.
     pub(super) fn change_heap(&self, change: isize) {
         self.keep_peaks(rise_of(change.cast_unsigned()));
         self.balance.heap.add(change.cast_unsigned());
@@ -267,7 +271,8 @@ impl Node {
         self.balance.heap_slack.add(slack);
     }
 
-    /// For the credit's own thread, or one that knows it to be still. It is left with no slack, at `ORIGIN`.
+    /// Books the credit's live bytes with no slack, and moves its count back to `ORIGIN`. The caller is the credit's
+    /// own thread, or knows that thread not to be using the credit.
     fn settle(&self, credit: &ThreadCredit) {
         let live = credit.usage.window.live();
         self.keep_peaks(live.saturating_sub(credit.booked.ceiling.get()));
@@ -276,7 +281,8 @@ impl Node {
         start_at_origin(credit);
     }
 
-    /// For the credit's own thread: books what it has spent, and gives it the widest window that crosses no limit.
+    /// Books what the credit has spent, and gives it the widest window that crosses no limit. Only the credit's own
+    /// thread may call this.
     pub(super) fn rebook(&self, credit: &ThreadCredit) {
         self.settle(credit);
         self.update_alarm();
@@ -287,7 +293,8 @@ impl Node {
         self.dirty.mark();
     }
 
-    /// A thread gets half of the way to a limit, so that there is some for the next.
+    /// Returns how far a thread's bytes may fall and rise. A thread gets half of the way to a limit, so that there is
+    /// some left for the next.
     fn leeway_of_a_thread(&self) -> (usize, usize) {
         let balance = &self.balance;
         let must_ask =
@@ -316,7 +323,7 @@ impl Node {
             if self.is_refusing_heap.load(Relaxed) || os::can_fence_other_threads() {
                 os::fence_other_threads();
             } else {
-                // The heap is not refused here, so a call that this misses is only booked late.
+                // This budget never refuses heap blocks, so a call that the wait misses is only booked late.
                 full_fence();
                 (0..BRIEF_WAIT).for_each(relax);
             }
@@ -329,7 +336,7 @@ impl Node {
         }
     }
 
-    /// For the thread that is to have the credit, which belongs to no budget.
+    /// Lists a credit that belongs to no budget in this one, for use by the calling thread.
     pub(super) fn attach(&self, credit: &'static ThreadCredit) {
         start_at_origin(credit);
         credit.thread.set(this_thread());
@@ -339,7 +346,8 @@ impl Node {
         self.rebook(credit);
     }
 
-    /// Takes over all that the credit has counted. The same goes as for `settle`.
+    /// Takes over all that the credit has counted, and unlists it. As in `settle`, no other thread may be using the
+    /// credit.
     pub(super) fn detach(&self, credit: &ThreadCredit) {
         self.settle(credit);
         self.counts.add(credit.counts.take());

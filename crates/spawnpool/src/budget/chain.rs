@@ -21,14 +21,14 @@ impl Chain {
 
     #[inline(always)]
     pub(super) fn nodes(self) -> impl Iterator<Item = &'static Node> {
-        // `take_while` would put a call in each loop over it.
+        // `take_while` is avoided, since it would put a function call in each loop over the chain.
         let (mut ancestry, end) = (self.first.ancestry(), self.end.map(ptr::from_ref));
         core::iter::from_fn(move || {
             ancestry.next().filter(|&node| Some(ptr::from_ref(node)) != end)
         })
     }
 
-    /// The first budget is locked even if the chain is empty.
+    /// Locks every budget in the chain. The first budget is locked even if the chain is empty.
     #[inline(always)]
     pub(super) fn lock(self) -> LockedChain {
         let end = self

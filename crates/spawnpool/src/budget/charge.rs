@@ -1,4 +1,4 @@
-//! Memory that somebody else allocates.
+//! Charges a budget for memory that something else allocates.
 
 use core::fmt;
 
@@ -13,7 +13,7 @@ use crate::stats::{OwnerKind, Stats};
 use crate::sys::Hooks;
 use crate::sys::sync::{Counter, Gauge};
 
-/// Bytes charged to a budget by hand, such as a GPU buffer. Dropping it credits them.
+/// Bytes charged to a budget by hand, such as a GPU buffer. Dropping the `Charge` refunds them.
 ///
 /// ```
 /// let textures = spawnpool::Budget::new("textures");
@@ -37,7 +37,7 @@ impl Allocator for Charged {
         // The bytes are charged before the allocation is counted.
         let live_bytes = if allocs > frees { live_bytes } else { 0 };
         let stats = Stats { allocs, frees, live_bytes, ..Stats::default() };
-        // It has no name, so its kind is never shown.
+        // A charge has no name, so its kind is never shown.
         Reading { kind: OwnerKind::Pool, stats, demand: None }
     }
 
@@ -56,7 +56,8 @@ fn resize(charged: &Registered<Charged>, bytes: usize, obeys_limits: bool) -> Re
         .map_err(|refusal| limits::refuse(node, refusal))
 }
 
-/// Charges bytes that come from no source, which would have refused an absurd number of them.
+/// Charges `bytes`, unless a budget would then hold more than `isize::MAX`. A source would refuse so many, but a charge
+/// by hand has no source.
 fn add(budget: &'static Node, payer: &Gauge, bytes: usize, obeys_limits: bool) -> Result<()> {
     let most = budget.ancestry().map(|node| node.balance.most()).fold(0, usize::max);
     if most.saturating_add(bytes) > isize::MAX as usize {
@@ -97,7 +98,8 @@ impl Charge {
         Ok(Self(charged))
     }
 
-    /// Makes it this many bytes, unless what that adds would pass a limit. It still counts as one allocation.
+    /// Changes the charge to `bytes`, unless the increase would pass a limit. The charge still counts as one
+    /// allocation.
     ///
     /// ```
     /// let mut vertices = spawnpool::Budget::new("meshes").charge(1000);
@@ -109,7 +111,7 @@ impl Charge {
         self.set_bytes(bytes, true)
     }
 
-    /// Makes it this many bytes, even past a limit. It panics where [`Budget::charge`] would.
+    /// Changes the charge to `bytes`, even past a limit. This panics where [`Budget::charge`] would.
     #[track_caller]
     pub fn resize(&mut self, bytes: usize) {
         or_panic(self.set_bytes(bytes, false));
@@ -125,7 +127,7 @@ impl Charge {
         Ok(())
     }
 
-    /// How much it charges.
+    /// The bytes that are charged.
     pub fn bytes(&self) -> usize {
         self.0.bytes.get()
     }

@@ -19,7 +19,7 @@ pub(super) struct Culprit {
 }
 
 impl Culprit {
-    /// It is called inside the allocator, and allocates.
+    /// Captures the current stack, if that is safe. This runs inside the allocator, and itself allocates.
     #[cold]
     pub(super) fn capture(bytes: usize) -> Self {
         let stack = if may_capture() { Backtrace::force_capture() } else { Backtrace::disabled() };
@@ -27,8 +27,8 @@ impl Culprit {
     }
 }
 
-/// `std` allocates under the one lock of its backtraces, so the culprit may be holding that, as it does
-/// in making an `anyhow` error. Only another thread can try the lock without the risk of a deadlock.
+/// Whether a backtrace can be taken without a deadlock. `std` allocates under the one lock of its backtraces, so this
+/// thread may be holding that lock, as it does while it makes an `anyhow` error. Only another thread can safely try it.
 fn may_capture() -> bool {
     const TIMEOUT: Duration = Duration::from_secs(2);
     let probe = Arc::new(());
@@ -79,7 +79,7 @@ fn calls_in(backtrace: &str) -> Vec<NamedCall<'_>> {
     calls
 }
 
-/// Those between the allocator and the guard, without ours and the standard library's.
+/// Returns the calls between the allocator and `assert_no_alloc`, without ours and the standard library's.
 fn users_calls(backtrace: &str) -> Vec<NamedCall<'_>> {
     let calls = calls_in(backtrace);
     let our_folder = calls.iter().find_map(|call| Some(call.1?.split_once("budget/culprit.rs")?.0));
@@ -98,7 +98,7 @@ fn users_calls(backtrace: &str) -> Vec<NamedCall<'_>> {
     };
     let guard =
         calls.iter().position(|call| call.0.ends_with("assert_no_alloc") && is_library(call));
-    // Where the work was inlined into the guard, its caller is all that there is.
+    // If the closure was inlined into `assert_no_alloc`, no user's call comes before that, so its callers are shown.
     let end = guard.filter(|&guard| !calls[..guard].iter().all(is_library)).unwrap_or(calls.len());
     calls[..end].iter().filter(|call| !is_library(call)).take(MOST_CALLS).copied().collect()
 }

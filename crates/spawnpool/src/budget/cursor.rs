@@ -15,9 +15,9 @@ use crate::stats::Stats;
 
 /// Missed counts are kept apart for this many depths. Deeper ones go to the last.
 const DEPTHS: usize = 16;
-/// Any further walk keeps the lock to its end.
+/// How many walks can be parked at once. Any further walk keeps the lock until it ends.
 const MAX_PARKED: usize = if cfg!(feature = "std") { 16 } else { 0 };
-/// A walk takes at least this many steps in a turn, so that it ends however busy others are.
+/// A walk takes at least this many steps before it gives up the lock, so that it ends however busy other threads are.
 const STEPS_IN_A_TURN: usize = 64;
 
 static PARKED: [TreeCell<Parking>; MAX_PARKED] =
@@ -34,7 +34,7 @@ pub(super) enum Step<'a> {
         allocator: &'a dyn Allocator,
         depth: usize,
     },
-    /// The counts and heap turnover of what ended below the budget that it last met at this depth.
+    /// The counts and allocated heap bytes of what has ended, during the walk, below the budget last met at this depth.
     Missed {
         depth: usize,
         stats: Stats,
@@ -51,14 +51,14 @@ struct WalkCursor {
     goes_past_its_top: bool,
 }
 
-// SAFETY: it is followed only under the tree's lock.
+// SAFETY: the `allocator` pointer is followed only under the tree's lock, whichever thread holds that.
 unsafe impl Send for WalkCursor {}
 
 impl WalkCursor {
     /// # Safety
-    /// What it points to is in the tree.
+    /// The cursor's node and allocator are still linked in the tree.
     unsafe fn next(self, lock: &TreeLock) -> Option<Self> {
-        // SAFETY: all that is linked stays while the lock is held.
+        // SAFETY: the caller guarantees that they are linked, and nothing is unlinked while `lock` is held.
         unsafe {
             let (mut node, mut depth) = (self.node, self.depth);
             let allocators = node.registrations.get(lock);
@@ -81,12 +81,12 @@ impl WalkCursor {
         }
     }
 
-    /// The depth of `budget`, if the walk has met it but has yet to meet `leaving`, which is in it.
+    /// Returns the depth of `budget`, if the walk has met that but has yet to meet `leaving`, which is in it.
     ///
     /// # Safety
-    /// As for `next`.
+    /// The tree's lock is held, and the cursor's node and allocator are still linked in the tree.
     unsafe fn would_miss(self, budget: &Node, leaving: Leaving<'_>) -> Option<usize> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that the allocator is still linked, so its registration is alive.
         let (node, allocator) = (self.node, self.allocator.map(|at| unsafe { at.as_ref() }));
         if ptr::eq(node, budget) {
             let is_ahead = match leaving {
@@ -112,7 +112,7 @@ impl WalkCursor {
 struct Parking {
     is_taken: Cell<bool>,
     cursor: Cell<Option<WalkCursor>>,
-    /// For each depth: values, refusals, overflows and heap turnover.
+    /// For each depth, the values, refusals, overflows and allocated heap bytes that the walk would otherwise miss.
     missed: [Cell<[u64; 4]>; DEPTHS],
 }
 
@@ -130,7 +130,8 @@ pub(super) enum Leaving<'a> {
     Allocator(&'a Registration),
 }
 
-/// Must come before anything is unlinked. `last` and `heap_bytes` are what `budget` inherits.
+/// Moves parked cursors off `leaving`, and saves the counts that they would miss. This must come before anything is
+/// unlinked. `last` and `heap_bytes` are what `budget` inherits.
 pub(super) fn note_leaving(
     leaving: Leaving<'_>,
     budget: Option<&Node>,
@@ -142,7 +143,8 @@ pub(super) fn note_leaving(
     }
     for parking in PARKED.iter().map(|parking| parking.get(lock)) {
         let Some(cursor) = parking.cursor.get() else { continue };
-        // SAFETY: a parked cursor is moved off whatever leaves the tree, right here.
+        // SAFETY: a parked cursor points to something linked, because this function moves it off whatever is about to
+        // be unlinked, and `lock` is held.
         unsafe {
             if let Some(depth) = budget.and_then(|budget| cursor.would_miss(budget, leaving)) {
                 let more = [last.frees, last.refused, last.overflows, heap_bytes];
@@ -156,15 +158,16 @@ pub(super) fn note_leaving(
     }
 }
 
-/// Shows `meet` everything from `top` down, or the whole tree. It runs under the tree's lock, so it
-/// must not allocate, free or panic.
+/// Calls `meet` for everything from `top` down, or for the whole tree. `meet` runs under the tree's lock, so it must
+/// not allocate, free or panic.
 pub(super) fn walk(top: Option<&'static Node>, mut meet: impl FnMut(Step<'_>, &TreeLock)) {
     let (mut lock, mut steps) = (TreeLock::hold(), 0);
     let node = top.unwrap_or_else(|| first_top(&lock));
     let mut next =
         Some(WalkCursor { node, allocator: None, depth: 0, goes_past_its_top: top.is_none() });
     while let Some(cursor @ WalkCursor { depth, .. }) = next {
-        // SAFETY: the cursor was found under this hold of the lock, or has been parked since.
+        // SAFETY: the cursor points to something linked. Either it was found under this hold of the lock, or it was
+        // parked, and `note_leaving` kept it valid.
         unsafe {
             let step = match cursor.allocator {
                 Some(at) => Step::Allocator { allocator: Registration::allocator(at), depth },

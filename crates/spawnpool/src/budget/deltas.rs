@@ -1,7 +1,7 @@
-//! Finds what budgets and allocators have done since the last frame, at the cost of those that did anything.
+//! Finds what budgets and allocators have done since the last frame, without visiting the idle ones.
 //!
-//! A frame reads those that are dirty, and compares their counts with what it has seen. Their threads take no
-//! lock, and may be in a call at any moment, so one becomes clean in two steps:
+//! A frame reads the budgets and allocators that are dirty, and compares their counts with what it last saw. Their
+//! threads take no lock, and may be in a call at any moment, so each becomes clean in two steps:
 //!
 //! ```text
 //! read: changed     it stays dirty
@@ -9,7 +9,7 @@
 //! read: unchanged   they are disabled again, in case a racing call enabled one, and it is left alone
 //! ```
 //!
-//! Counts are cumulative. So if a call is held up across both steps, it is only late.
+//! Counts are cumulative. So a call that is held up across both steps is counted late, but is not lost.
 
 #![allow(unsafe_code)]
 
@@ -25,10 +25,11 @@ use crate::raw::{Numbers, Table};
 use crate::stats::Activity;
 use crate::sys::{prefetch, prefetch_value};
 
-/// Reading one in this many frames costs about as much as enabling its fast paths again.
+/// How many idle frames a recently busy budget or allocator is still read for. That many reads cost about as much as
+/// enabling its fast paths again.
 const IDLE_FRAMES: u8 = 8;
-/// This many pools and arenas are read in every frame, and so never lose their fast paths. That covers a game's
-/// own, and leaves out a crowd of actors'.
+/// This many pools and arenas are read in every frame, and so never lose their fast paths. The number covers a game's
+/// main allocators, but not a crowd with one for each actor.
 const MOST_ALWAYS_READ: usize = 64;
 const LEFT_OUT: &str = "pools in frames; further pools and budgets are left out of them";
 
@@ -36,10 +37,11 @@ const LEFT_OUT: &str = "pools in frames; further pools and budgets are left out 
 static FRAME: AtomicU16 = AtomicU16::new(0);
 static ALWAYS_READ: TreeCell<Cell<usize>> = TreeCell::new(Cell::new(0));
 static ALLOCATORS: Table<TreeCell<SeenAllocator>> = Table::new();
-/// Places in that table. They are used under the tree's lock.
+/// Hands out the places in `ALLOCATORS`, which are used under the tree's lock.
 static PLACES: Numbers = Numbers::new();
 
-/// It is apart from the allocator, so that a game without frames does not pay for it.
+/// What frames remember of one allocator. This is kept apart from the allocator, so that a game without frames does not
+/// pay for it.
 #[derive(Default)]
 struct SeenAllocator {
     allocator: Cell<Option<NonNull<dyn Allocator>>>,
@@ -65,12 +67,13 @@ impl Seen {
         now - self.counts.replace(now)
     }
 
-    /// Takes a step towards being clean, or back. Returns whether it must be read again in the next frame.
+    /// Moves a budget or an allocator a step towards being clean, or back to dirty if it was used. Returns whether it
+    /// must be read again in the next frame.
     #[inline(always)]
     fn step(&self, flag: &DirtyFlag, is_used: bool, disable_fast_paths: impl FnOnce()) -> bool {
         let idle_frames_left = self.idle_frames_left.get();
         if is_used {
-            // One whose last two uses were close together will probably be used again soon.
+            // If the last two uses were close together, another will probably come soon.
             let frame = FRAME.load(Relaxed);
             let gap = frame.wrapping_sub(self.last_used.replace(frame));
             self.idle_frames_left.set(if gap <= IDLE_FRAMES.into() { IDLE_FRAMES } else { 0 });
@@ -93,7 +96,8 @@ impl SeenAllocator {
 
     #[inline(always)]
     fn allocator(&self) -> Option<&dyn Allocator> {
-        // SAFETY: `self` borrows the tree's lock.
+        // SAFETY: `self` borrows the tree's lock, under which `end_deltas_of` clears the pointer before the allocator
+        // is freed.
         self.allocator.get().map(|allocator| unsafe { allocator.as_ref() })
     }
 
@@ -120,7 +124,7 @@ impl SeenAllocator {
         delta
     }
 
-    /// Returns whether it must be read again in the next frame, here and below.
+    /// Fills in the allocator's delta. Like `Node::read`, this returns whether to read again in the next frame.
     #[inline(always)]
     fn read(&self, delta: &mut Delta) -> bool {
         let Some(allocator) = self.allocator() else { return false };
@@ -134,7 +138,7 @@ impl SeenAllocator {
 }
 
 impl Node {
-    /// 0 while frames do not know of it.
+    /// Returns the budget's line in the frames' table of paths, or 0 while frames do not know of the budget.
     #[inline]
     pub(crate) fn line(&self) -> u32 {
         self.line.load(Relaxed)
@@ -156,7 +160,8 @@ impl Node {
             ..Delta::default()
         };
         if self.threads().next().is_none() {
-            // All else changes under its lock, but for a job, which marks it when it ends.
+            // With no thread's credit here, every change takes the budget's lock and marks it dirty. The exception is a
+            // job's counts, and a job marks the budget when it ends.
             self.dirty.set_clean(true);
             return false;
         }
@@ -164,8 +169,8 @@ impl Node {
         seen.step(&self.dirty, !delta.is_empty(), close)
     }
 
-    /// Makes frames read it and its allocators. Their first deltas are all that they have done so far, but for
-    /// what its ended shares had borrowed, which is the result.
+    /// Makes frames read this budget and its allocators, whose first deltas will be all that they have done so far.
+    /// Those leave out the values that the budget's ended shares had borrowed, which are returned instead.
     pub(crate) fn begin_deltas(&self, line: u32) -> Activity {
         let lock = &TreeLock::hold();
         if DIRTY.reserve(2 * self.number()).is_none() {
@@ -175,13 +180,13 @@ impl Node {
         self.dirty.member.store(2 * self.number(), Relaxed);
         self.dirty.notify_frames();
         for at in self.registrations.get(lock).iter() {
-            // SAFETY: it is listed in this budget.
+            // SAFETY: `at` comes from this budget's list, and `Registered::unlist` calls `end_deltas_of` for it.
             unsafe { self.begin_deltas_of(at, lock) };
         }
         Activity { allocs: self.borrowed.get(), frees: self.borrowed.get(), ..Activity::default() }
     }
 
-    /// Gives its last delta.
+    /// Stops frames from reading this budget, and returns its last delta.
     pub(crate) fn end_deltas(&'static self) -> Delta {
         let mut delta = Delta::default();
         self.read(&mut delta, &TreeLock::hold());
@@ -214,7 +219,8 @@ impl Node {
     }
 }
 
-/// Gives what frames have seen of its own counts, and the last of what it has borrowed.
+/// Stops frames from reading an allocator. Returns the counts of it that they have seen, and any unread delta of the
+/// values that it has borrowed.
 pub(super) fn end_deltas_of(
     allocator: &dyn Allocator,
     lock: &TreeLock,
@@ -232,7 +238,7 @@ pub(super) fn end_deltas_of(
 /// Reads all that is dirty. `add` gets the deltas a batch at a time.
 #[inline]
 pub(crate) fn read(mut add: impl FnMut(&[Delta])) {
-    /// The processor drops fetches if there are too many at once.
+    /// How many members ahead to prefetch. The processor drops prefetches if there are too many at once.
     const AHEAD: usize = 6;
     let mut deltas = [Delta::default(); 64];
     FRAME.store(FRAME.load(Relaxed).wrapping_add(1), Relaxed);

@@ -5,18 +5,18 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::stats::Activity;
 
-/// What the next frame must read. A budget has twice its own number here, and allocators have the odd ones.
+/// The set that the next frame must read. A budget's member is twice its number, and allocators have the odd members.
 #[cfg(feature = "std")]
 pub(super) static DIRTY: crate::raw::MarkedSet = crate::raw::MarkedSet::new();
 
 #[derive(Default)]
 pub(crate) struct DirtyFlag {
-    /// Its member of `DIRTY`, or 0 while frames do not know of it.
+    /// The owner's member of `DIRTY`, or 0 while frames do not know of the owner.
     pub(super) member: AtomicU32,
-    /// Frames will not read it again until it is marked.
+    /// While this is set, frames do not read the owner until it is marked again.
     is_clean: AtomicBool,
-    /// It seems clean even when it is not. An object pool has no slow path, so one that is recorded finds that
-    /// out by the test that it makes for frames anyway.
+    /// Keeps `is_clean` set, so that every call goes through `notify_frames`. An object pool has no slow path, so a
+    /// recorded one uses this to reach the recorder by the test that it makes for frames anyway.
     seems_always_clean: bool,
 }
 
@@ -35,7 +35,8 @@ impl DirtyFlag {
         self.is_clean.store(is_clean || self.seems_always_clean, Relaxed);
     }
 
-    /// Must follow each change in the counts, but for those on a fast path that can be disabled.
+    /// Tells frames that the counts have changed. Every change must be followed by this call, except on a fast path
+    /// that frames can disable.
     #[inline(always)]
     pub(crate) fn mark(&self) {
         if self.is_clean() {
@@ -43,7 +44,7 @@ impl DirtyFlag {
         }
     }
 
-    /// It is `extern "C"` so that callers know that it cannot unwind.
+    /// Marks the owner as dirty. The function is `extern "C"` so that callers know that it cannot unwind.
     #[cold]
     #[inline(never)]
     pub(super) extern "C" fn notify_frames(&self) {
@@ -61,7 +62,7 @@ pub(super) struct Seen {
     pub(super) counts: Cell<Activity>,
     /// The frame that last found a change. It wraps.
     pub(super) last_used: Cell<u16>,
-    /// The frames without a change for which it is still read.
+    /// For how many more frames without a change the owner is still read.
     pub(super) idle_frames_left: Cell<u8>,
 }
 
@@ -71,7 +72,7 @@ impl Seen {
         Self { counts, last_used: Cell::new(0), idle_frames_left: Cell::new(0) }
     }
 
-    /// Gives the counts, and forgets all.
+    /// Returns the counts, and resets this record for its next owner.
     pub(super) fn take(&self) -> Activity {
         self.idle_frames_left.take();
         self.counts.take()

@@ -1,4 +1,4 @@
-//! Code that must not allocate.
+//! `assert_no_alloc`, which checks that a stretch of code does not allocate.
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -13,9 +13,9 @@ use crate::raw::Guard;
 use crate::sys::NOBODY;
 use crate::sys::thread::{self, ThreadState};
 
-/// The part of a thread's state.
+/// This module's part of a thread's state.
 pub(crate) struct HeapCalls {
-    /// The first inside `assert_no_alloc`.
+    /// The first allocation inside `assert_no_alloc`.
     culprit: Cell<Option<Box<Culprit>>>,
     /// Set by each allocation that takes the slow path.
     has_allocated: Cell<bool>,
@@ -32,8 +32,8 @@ impl HeapCalls {
 /// The message has the size and the call stack of the first such allocation. With debug information,
 /// that has files and lines.
 ///
-/// A pool or arena counts only when it takes a block or overflows. It also panics if
-/// [`Tracked`](crate::Tracked) is not the global allocator, since it could then never fail.
+/// A pool or arena counts only when it takes a block or overflows. This function also panics if
+/// [`Tracked`](crate::Tracked) is not the global allocator, since the check could then never fail.
 #[track_caller]
 pub fn assert_no_alloc<R>(work: impl FnOnce() -> R) -> R {
     assert!(
@@ -59,26 +59,26 @@ fn describe(allocations: u32, culprit: Option<Box<Culprit>>) -> String {
     format!("code that must not allocate did so {allocations} {times}{first}")
 }
 
-/// Gives the count of the stretch around it, if any.
+/// Starts a stretch in which allocating is forbidden. Returns the count of allocations in the enclosing one, if any.
 fn begin(state: &ThreadState) -> Option<u32> {
     state.parts.credits.disable_fast_paths();
     state.forbidden.replace(Some(0))
 }
 
-/// Gives the count of the stretch that ends.
+/// Ends a stretch, and returns its count of allocations, which is also added to the enclosing stretch.
 fn end(state: &ThreadState, outer: Option<u32>) -> u32 {
     let inner = state.forbidden.get().unwrap_or(0);
     state.forbidden.set(outer.map(|outer| outer.saturating_add(inner)));
     inner
 }
 
-/// Starts an `assert_no_alloc` that no closure can hold. The result is for `end_forbidding`.
+/// Starts an `assert_no_alloc` for a caller that has no closure, such as C. Pass the result to `end_forbidding`.
 #[cfg(feature = "__unsized")]
 pub fn begin_forbidding() -> u64 {
     thread::with(begin).map_or(u64::MAX, u64::from)
 }
 
-/// Says what was allocated, if anything.
+/// Ends what `begin_forbidding` began, and describes what was allocated, if anything.
 #[cfg(feature = "__unsized")]
 pub fn end_forbidding(outer: u64) -> Option<String> {
     let (allocations, culprit) = thread::with(|state| {
@@ -88,7 +88,8 @@ pub fn end_forbidding(outer: u64) -> Option<String> {
     Some(uncharged(|| describe(allocations, culprit)))
 }
 
-/// `work` may go on in another thread, so the state is looked up again after it.
+/// Runs `work`, and counts its allocations. A fiber may change threads in `work`, so the thread's state is looked up
+/// again afterwards.
 fn count<R>(work: impl FnOnce() -> R) -> (R, u32, Option<Box<Culprit>>) {
     let outer = thread::with(|state| (begin(state), state.parts.heap_calls.culprit.take()));
     let restore = |(outer, culprit): &mut (Option<u32>, Option<Box<Culprit>>)| {
@@ -126,7 +127,8 @@ fn note_culprit(bytes: usize) {
     }
 }
 
-/// Whether a `Box` goes through a `Tracked`. One may also be in use as a mere source.
+/// Whether `Tracked` is the global allocator. A `Box` is allocated to find out, since a `Tracked` may also be in use as
+/// a mere source.
 pub fn is_tracked_global() -> bool {
     static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
     let probe = |state: &ThreadState| {

@@ -1,4 +1,4 @@
-//! What a game does with a `Budget`.
+//! The public methods of `Budget` for limits and statistics.
 
 use core::fmt;
 
@@ -28,7 +28,7 @@ impl Budget {
     /// Sets or lifts a limit that never refuses. [`mark_frame`](crate::mark_frame) reports passing it as an
     /// [overrun](crate::Changes::overruns).
     ///
-    /// It suits code that cannot take a refusal, such as a derived `Clone` or a `Vec::push`. A budget
+    /// A soft limit suits code that cannot take a refusal, such as a derived `Clone` or a `Vec::push`. A budget
     /// with both limits is reported when it passes the lower.
     ///
     /// ```
@@ -57,7 +57,7 @@ impl Budget {
     /// The bytes that still fit under the tightest limit from here up, or `None` if there is none.
     /// Soft limits do not count.
     ///
-    /// It reads each share below a budget that has a limit, if the share's pool is above that budget.
+    /// If a budget with a limit has shares of a pool further up, the call reads each of those shares.
     ///
     /// ```
     /// let ai = spawnpool::Budget::new("ai");
@@ -75,14 +75,14 @@ impl Budget {
         self.node().limit()
     }
 
-    /// Whether it holds more than its limit, as [`Tracked`](crate::Tracked), a charge by hand or a
-    /// lowered limit can make it. To learn of that without asking each budget, see
+    /// Whether the budget holds more than its limit, which [`Tracked`](crate::Tracked), a charge by hand or a lowered
+    /// limit can cause. To learn of that without asking each budget, see
     /// [`Changes::overruns`](crate::Changes::overruns).
     pub fn is_over_limit(&self) -> bool {
         limits::is_over_limit(self.node())
     }
 
-    /// Keeps a number of the game's with it, such as its actor's index or address. That leads from an
+    /// Stores a number of the game's with the budget, such as its actor's index or address. That leads from an
     /// [`Overrun`](crate::Overrun) or an [`Error`](crate::Error) to the actor with no search.
     pub fn set_user_data(&self, data: usize) {
         self.node().user_data.set(data);
@@ -95,9 +95,9 @@ impl Budget {
 
     /// The sum over this budget and all below it, in time linear in their number.
     ///
-    /// Where several threads use it under [`Tracked`](crate::Tracked), `peak_bytes` can be too high by 24 KiB
-    /// for each of them, however many budgets there are. Where several [shares](crate::Pool::for_budget) have
-    /// a part in it, it can be as high as if their peaks had come at once. All else is exact.
+    /// Where several threads use the budget under [`Tracked`](crate::Tracked), `peak_bytes` can be too high by 24 KiB
+    /// for each thread, however many budgets there are. Where several [shares](crate::Pool::for_budget) contribute to
+    /// the peak, it can be as high as if their peaks had come at once. All else is exact.
     pub fn stats(&self) -> Stats {
         walk::total(self.node())
     }

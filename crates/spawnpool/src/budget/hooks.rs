@@ -1,5 +1,5 @@
-//! The two layers above that budgets and allocators notify: frames, and the recorder. Without `std` there are
-//! none, and these do nothing.
+//! The hooks by which budgets and allocators notify two layers above them: frames, and the recorder. Without `std`
+//! neither layer exists, and the hooks do nothing.
 
 use alloc::sync::Arc;
 use core::alloc::Layout;
@@ -12,11 +12,11 @@ use crate::stats::{Activity, OwnerKind, Stats};
 /// What a budget or an allocator has done since frames last read it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Delta {
-    /// That of the budget.
+    /// The budget's line in the frames' table of paths.
     pub(crate) line: u32,
-    /// It counts for the budget and all above it.
+    /// The activity that counts for the budget and all above it.
     pub(crate) own: Activity,
-    /// A share's. It counts up to but without the budget of `pools_line`.
+    /// The activity of a share's borrowed values, which counts only for the budgets below that of `pools_line`.
     pub(crate) borrowed: Activity,
     pub(crate) pools_line: u32,
     /// The budget itself, if its alarm has rung or it has no reference left.
@@ -31,7 +31,7 @@ pub(crate) trait FrameHook {
     /// A budget that frames know of has ended, and is about to leave the tree.
     fn note_ending(_budget: &'static Node) {}
 
-    /// A share has ended with this unread.
+    /// A share has ended, and frames had not yet read this delta of it.
     fn note_last_delta(_delta: Delta) {}
 }
 
@@ -49,11 +49,11 @@ pub(crate) struct Ended<'a> {
 /// Something in a pool of which a plan needs the most that there were at once.
 #[derive(Clone, Copy)]
 pub(crate) enum Demand {
-    /// One in the pool's own chunks or its fallback.
+    /// A value in the pool's own chunks or its fallback.
     Value(Layout),
     ValueInRun(Layout),
     Share,
-    /// A share whose peak is over this many bytes, which are a size that a first run can have.
+    /// A share whose peak is over this many bytes. The number is one of the sizes that a first run can have.
     ShareOver(usize),
     FurtherRun,
 }
@@ -69,9 +69,9 @@ pub(crate) trait DemandCounter: Send + Sync {
 pub(crate) struct Value {
     pub(crate) path: PathNumber,
     pub(crate) kind: OwnerKind,
-    /// Its address. For an arena, a number that all values which end together share.
+    /// The value's address. For an arena, this is a number that all values which end together share.
     pub(crate) key: usize,
-    /// What was asked for, and what it adds to the live bytes.
+    /// The size that was asked for. `bytes` is what the value adds to the live bytes.
     pub(crate) size: usize,
     pub(crate) bytes: usize,
 }
@@ -80,14 +80,14 @@ pub(crate) struct Value {
 #[derive(Clone, Copy)]
 pub(crate) struct HeapBlock {
     pub(crate) address: usize,
-    /// What was asked for, and what its budget is charged.
+    /// The size that was asked for. `bytes` is what the block's budget is charged.
     pub(crate) size: usize,
     pub(crate) bytes: usize,
-    /// Its budget's number.
+    /// The number of the block's budget.
     pub(crate) owner: u32,
     /// The recorder's number for the size that was asked for, if it counts that size.
     pub(crate) size_number: Option<u8>,
-    /// If it takes the place of another, the scope that asked for that.
+    /// For a block that a resize made, the number of the budget in whose scope the resize was asked for.
     pub(crate) resized_in: Option<u32>,
 }
 
@@ -102,7 +102,7 @@ pub(crate) trait RecorderHook {
         false
     }
 
-    /// A budget is new.
+    /// Gives a new budget its path number, once profiling has begun.
     fn number_path(_budget: &Budget) {}
 
     /// A charge, or an allocator whose values are not recorded, holds this much more.
@@ -117,12 +117,13 @@ pub(crate) trait RecorderHook {
     /// The peaks of this budget and all below it are about to be reset.
     fn keep_peaks(_top: &Budget) {}
 
-    /// For a new allocator, if the run is being recorded or sampled. All its values then come here.
+    /// Returns the path number for a new allocator, if the run is being recorded or sampled. The allocator must then
+    /// report all its values to these hooks.
     fn path_of(_budget: &Budget, _name: Option<&str>, _kind: OwnerKind) -> Option<PathNumber> {
         None
     }
 
-    /// The same for a new named pool.
+    /// Returns the demand counter for a new named pool, if the run is being recorded or sampled.
     fn new_demand_counter(_name: &str, _is_shared: bool) -> Option<Arc<dyn DemandCounter>> {
         None
     }

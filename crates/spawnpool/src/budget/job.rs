@@ -19,7 +19,7 @@ use crate::stats::Stats;
 
 pub(crate) struct JobCharge {
     chain: Chain,
-    /// It is listed in the job's budget from the first charge on.
+    /// The job's entry in its budget's list, where it is from the first charge on.
     counts: JobCounts,
     bytes: Cell<usize>,
     refused: Cell<u64>,
@@ -63,13 +63,14 @@ impl JobCharge {
         }
     }
 
-    /// What the job can have in all under its hard limits, if it has any.
+    /// Returns the most that the job can hold in all under its hard limits, or `None` if it has no such limit.
     pub(crate) fn room(&self) -> Option<usize> {
         let limited = self.chain.nodes().filter(|node| node.limit().is_some());
         Some(limited.map(|node| node.balance.headroom()).min()? + self.bytes())
     }
 
-    /// The most that the job should have in all of its own accord. It passes no limit, hard or soft.
+    /// Returns the most that the job should hold in all when it takes space ahead of need. That passes no limit, hard
+    /// or soft.
     pub(crate) fn allowance(&self) -> usize {
         let part = |node: &Node| {
             let limit = node.balance.alarm_limit();
@@ -102,13 +103,14 @@ impl JobCharge {
         Ok(())
     }
 
-    /// Refunds all, and leaves the budget the counts of the scope, whose values have all been freed.
+    /// Refunds the whole charge, and adds the scope's counts to the job's budget. All its values have been freed.
     pub(crate) fn end(&self, counts: Stats) {
         let (node, bytes) = (self.chain.first, self.bytes.take());
         let locked = self.chain.lock();
         if bytes > 0 {
             self.chain.nodes().for_each(|node| node.change_blocks(bytes.wrapping_neg()));
-            // SAFETY: the first charge listed it, and iterators of the list need the lock that we hold.
+            // SAFETY: `bytes > 0` means that `raise_to` listed the entry, and iterators of the list need the lock that
+            // we hold.
             unsafe { node.jobs.remove(&self.counts) };
         }
         node.add_ended(&Stats { refused: self.refused(), ..counts }, 0);

@@ -1,8 +1,8 @@
 //! How a budget begins and ends.
 //!
-//! It ends once it has no reference, no heap block, and no thread in its scope. Only the first of those is
-//! noticed as it happens. So a budget that outlives its references is an orphan, which is looked at again by
-//! each report, by a frame in which it did anything, and whenever the orphans have doubled.
+//! A budget ends once it has no reference, no heap block, and no thread in its scope. Only the loss of the last
+//! reference is noticed as it happens. A budget that outlives its references is an *orphan*. Orphans are checked again
+//! by each report, by a frame in which they did anything, and by a sweep whenever their number has doubled.
 
 #![allow(unsafe_code)]
 
@@ -24,9 +24,9 @@ const LEAST_SWEEP: usize = 64;
 
 #[cfg(feature = "std")]
 static ORPHANS: crate::raw::MarkedSet = crate::raw::MarkedSet::new();
-/// The orphans still to come before the next sweep. Threads that race may count one for two.
+/// How many more orphans may arise before the next sweep. Threads that race may count two as one.
 static UNTIL_SWEEP: Gauge = Gauge::new(LEAST_SWEEP);
-/// A report waits for it, so that it sees no budget that another thread is just ending.
+/// Held during a sweep. A report waits for this lock, so that it sees no budget that another thread is just ending.
 static SWEEPING: Lock = Lock::new();
 
 pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
@@ -40,18 +40,18 @@ pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
             drop(lock);
             let node = new_record().expect("there is no memory or number left for another budget");
             lock = TreeLock::hold();
-            // SAFETY: it is in no list, and is never freed.
+            // SAFETY: the new record is in no list, and records are never freed.
             unsafe { VACANT.get(&lock).push(node.into()) };
             node
         }
     };
-    // SAFETY: the record is vacant, and takes over the reference to its parent.
+    // SAFETY: the record is in `VACANT`, and no iterator is in use. `ManuallyDrop` hands it the parent's reference.
     unsafe { node.link(name, parent.map(|parent| ManuallyDrop::new(parent).node()), &lock) };
     let held = node.lock.hold();
     node.references.add(false);
     node.is_alive.store(true, Relaxed);
     drop((held, lock));
-    // SAFETY: that reference is ours.
+    // SAFETY: the node is now in the tree, and the `Budget` takes over the reference that was just added.
     let budget = unsafe { Budget::from_node(node) };
     Hooks::number_path(&budget);
     Hooks::note_new(&budget);
@@ -111,7 +111,8 @@ pub(crate) fn set_sweeps_frozen(is_frozen: bool) {
     SWEEPING.set_frozen(is_frozen);
 }
 
-/// The same for each budget above it that only it refers to. Returns false if that leaves an orphan.
+/// Ends the budget if it has no use left, and then each budget above that this leaves unused. Returns false if one of
+/// them remains as an orphan.
 pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
     loop {
         #[cfg(feature = "std")]
@@ -133,7 +134,7 @@ pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
         if node.line.load(Relaxed) != 0 {
             Hooks::note_ending(node);
         }
-        // SAFETY: we have ended it, so it gets no new reference.
+        // SAFETY: this thread cleared `is_alive` under the lock, so the budget can get no new reference.
         let parent = unsafe { vacate(node) }.map(|parent| ManuallyDrop::new(parent).node());
         match parent {
             Some(parent) if parent.references.remove(true) => node = parent,
@@ -142,7 +143,8 @@ pub(crate) fn end_if_unused(mut node: &'static Node) -> bool {
     }
 }
 
-/// With checks, a write to one of its freed blocks must be found while the fault can still name it.
+/// With the `checks` feature, empties the quarantine of freed blocks before a budget ends, so that a fault about a
+/// write to one of them can still name the budget.
 #[cfg(feature = "std")]
 fn check_freed_blocks(node: &Node) {
     use crate::checks::{ARE_ON, live_blocks::HeapHook};
@@ -155,7 +157,8 @@ fn check_freed_blocks(node: &Node) {
     }
 }
 
-/// Its lock is held. The scopes are read first: a thread that has left one has counted all that it did there.
+/// Whether a thread is in the budget's scope, or one of its heap blocks is live. The caller holds its lock. The scopes
+/// are read first, since a thread that has left one has counted all that it did there.
 #[cfg(feature = "std")]
 fn is_in_use(node: &Node) -> bool {
     let mut scopes = crate::sys::thread::registry().map(|state| state.scope.observe());
@@ -165,10 +168,10 @@ fn is_in_use(node: &Node) -> bool {
     }
 }
 
-/// Takes it out of the tree, and gives its reference to its parent, which inherits the counts.
+/// Takes a budget out of the tree, and adds its counts to its parent. Returns the reference that it held to the parent.
 ///
 /// # Safety
-/// The caller has just ended it.
+/// The caller is the thread that cleared the budget's `is_alive`, and calls this only once.
 unsafe fn vacate(node: &'static Node) -> Option<Budget> {
     let lock = TreeLock::hold();
     let held = node.lock.hold();
@@ -183,7 +186,8 @@ unsafe fn vacate(node: &'static Node) -> Option<Budget> {
     cursor::note_leaving(Leaving::Budget(node), node.parent(), (&stats, counted.heap_bytes), &lock);
     let seen = node.seen.get(&lock).take();
     node.parent().inspect(|parent| parent.inherit_seen(&stats, counted.heap_bytes, seen, &lock));
-    // SAFETY: it had a reference to its parent. Iterators borrow the lock, and this one is new.
+    // SAFETY: the node holds a reference to its parent, which it gives up here. The node has ended, so it can get no
+    // reference. No iterator is in use, since iterators borrow the lock, which was taken just above.
     let (parent, name) =
         unsafe { (node.parent().map(|parent| Budget::from_node(parent)), node.unlink(&lock)) };
     drop(lock);
@@ -218,7 +222,7 @@ fn clear(node: &Node) {
 }
 
 impl Node {
-    /// `inherit`, for counts of which frames have `seen` a part.
+    /// Does what `inherit` does, and notes that frames have already `seen` a part of those counts.
     pub(super) fn inherit_seen(
         &self,
         ended: &Stats,

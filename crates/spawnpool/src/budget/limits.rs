@@ -1,4 +1,4 @@
-//! Reserved bytes against limits.
+//! Charges reserved bytes to budgets, and checks them against limits.
 //!
 //! A charge is checked and recorded for a whole chain of budgets in one step, so a racing thread
 //! neither slips past a limit nor is refused by half a charge. The source is never called under a lock. So
@@ -17,7 +17,7 @@ use crate::stats::Stats;
 use crate::sys::sync::Gauge;
 use crate::sys::{Hooks, invariant};
 
-/// A block that nobody asked for takes at most this fraction of a limit.
+/// A block that an allocator takes ahead of need is at most a limit divided by this.
 pub(super) const BLOCKS_IN_A_LIMIT: usize = 16;
 
 pub(super) fn is_over_limit(budget: &'static Node) -> bool {
@@ -60,12 +60,13 @@ pub(super) fn remaining(budget: &'static Node) -> Option<usize> {
     least
 }
 
-/// What its limit binds, without the credit that threads have not spent. Its lock is held.
+/// Returns the bytes that count against the budget's limit, less the credit that threads have not spent. The caller
+/// holds its lock.
 fn bound_bytes(node: &Node) -> usize {
     node.balance.committed().wrapping_sub(node.balance.heap.get()).saturating_add(node.heap_bytes())
 }
 
-/// Makes what they hold now the peak of `top` and of each budget below it.
+/// Resets the peak of `top`, and of each budget below it, to what that budget holds now.
 pub(super) fn reset_peaks(top: &Budget) {
     Hooks::keep_peaks(top);
     recall_from_shares(top.node(), RecallFor::Peak);
@@ -115,13 +116,14 @@ pub(super) fn once_it_fits(chain: Chain, asked: usize, then: impl FnOnce()) -> R
 
 /// Why a request does not fit.
 pub(crate) enum Obstacle {
-    /// It might, if the shares below this budget gave back their slack.
+    /// The request might fit if the shares below this budget gave back their slack.
     Slack(&'static Node),
     Limit(&'static Node, Cause),
 }
 
 impl Obstacle {
-    /// Makes it worth asking again, or gives the refusal. The caller holds no budget's or share's lock.
+    /// Recalls the slack so that the caller can ask again, or returns the refusal. The caller holds no budget's or
+    /// share's lock.
     #[cold]
     pub(crate) fn clear(self) -> Result<()> {
         match self {
@@ -132,13 +134,14 @@ impl Obstacle {
     }
 }
 
-/// The chain is locked.
+/// Finds the first budget in the chain under whose limit `asked` more bytes do not fit. The caller has locked the
+/// chain.
 #[inline]
 pub(super) fn find_obstacle(chain: Chain, asked: usize) -> Result<(), Obstacle> {
     #[cold]
     fn look_closer(node: &'static Node, asked: usize) -> Result<(), Obstacle> {
         let (balance, limit) = (&node.balance, node.balance.limit.get());
-        // The fence is saved for a request that could not fit in any case.
+        // A recall fences every thread, so it is skipped for a request that could not fit even without any slack.
         if asked <= limit.saturating_sub(balance.least().saturating_add(balance.pending.get())) {
             node.recall_from_threads();
         }
@@ -157,7 +160,8 @@ pub(super) fn find_obstacle(chain: Chain, asked: usize) -> Result<(), Obstacle> 
     Ok(())
 }
 
-/// Fails if this is the allocation that `Budget::fail_allocation` chose. It is called once for each.
+/// Fails if this is the allocation that `Budget::fail_allocation` chose. An allocator calls this once for each
+/// allocation.
 #[inline(always)]
 pub(crate) fn count_down(budget: &'static Node) -> Result<()> {
     let mut result = Ok(());
@@ -225,7 +229,7 @@ pub(crate) fn is_half_free_after(budget: &'static Node, asked: usize) -> bool {
     budget.ancestry().all(is_half_free)
 }
 
-/// Counts a refusal that has no allocator to count it, and gives it back.
+/// Counts a refusal that has no allocator to count it, and returns the error.
 #[cold]
 pub(crate) fn refuse(budget: &Node, refusal: Error) -> Error {
     budget.inherit(&Stats { refused: 1, ..Stats::default() }, 0);

@@ -26,7 +26,7 @@ impl TreeLock {
         Self { held: TREE.hold(), is_not_sync: PhantomData }
     }
 
-    /// For the next part of a long job.
+    /// Takes the lock again for the next part of a long walk, after any threads that wait for it.
     pub(super) fn hold_after_others() -> Self {
         TREE.give_way();
         Self::hold()
@@ -36,7 +36,7 @@ impl TreeLock {
         TREE.is_wanted()
     }
 
-    /// As for any `Lock`.
+    /// Leaves the lock held with no guard, until `resume` makes one again. The handler of `fork` needs that.
     pub(super) fn keep_locked(self) {
         self.held.keep_locked();
     }

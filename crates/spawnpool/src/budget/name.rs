@@ -1,4 +1,4 @@
-//! A budget's name. A short one takes no allocation, which counts with a budget for each actor.
+//! A budget's name. A short one takes no allocation, which matters when each actor has a budget.
 
 use alloc::boxed::Box;
 

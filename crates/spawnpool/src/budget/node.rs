@@ -28,7 +28,8 @@ use crate::sys::{BUILT_IN, NOBODY};
 static TOPS: TreeCell<List<Node>> = TreeCell::new(List::new());
 /// The records that no budget has.
 pub(super) static VACANT: TreeCell<List<Node>> = TreeCell::new(List::new());
-/// The first reference to these two is never dropped. The second is in no list.
+/// The records of the `default` budget and of uncharged memory. Each has a reference that is never dropped, and neither
+/// is in `TOPS`.
 pub(super) static BUILT_IN_NODE: Node = Node::new(Name::short("default"), BUILT_IN);
 pub(super) static NOBODYS_NODE: Node = Node::new(Name::short(""), NOBODY);
 /// All other records, by number.
@@ -39,17 +40,17 @@ static SERIAL: TreeCell<Cell<u64>> = TreeCell::new(Cell::new(0));
 
 /// A pool, share, arena or charge, as its budget sees it.
 ///
-/// These are called from any thread while the allocator works. They run under the tree's lock, so
-/// they must not allocate or panic.
+/// Any thread may call these methods while the allocator is in use. They run under the tree's lock, so they must not
+/// allocate or panic.
 pub(crate) trait Allocator: Sync {
     fn name(&self) -> Option<&str> {
         None
     }
 
-    /// What it adds to its budget and to all above that.
+    /// Returns what the allocator adds to its budget and to all above that.
     fn read(&self) -> Reading;
 
-    /// What its own line shows. For a pool, that includes its shares.
+    /// Returns what the allocator's own line in a report shows. For a pool, that includes its shares.
     fn read_whole(&self, _lock: &TreeLock) -> Reading {
         self.read()
     }
@@ -60,30 +61,30 @@ pub(crate) trait Allocator: Sync {
         false
     }
 
-    /// Only a share has one.
+    /// Returns the allocator's credit, which only a share has.
     fn credit(&self) -> Option<ShareCredit<'_>> {
         None
     }
 
-    /// Waits until no call is under way, if it has a lock to know that by. Returns whether it has.
+    /// Waits until no call is under way, and returns true. An allocator that has no lock to wait on returns false.
     fn wait_for_call(&self) -> bool {
         false
     }
 
-    /// It has just been listed, and `Registered::as_raw` gives `entry`.
+    /// Tells the allocator that it has just been listed. `entry` is what `Registered::as_raw` returns.
     fn note_listed(&self, _entry: NonNull<()>, _lock: &TreeLock) {}
 
-    /// It has been read for the last time.
+    /// Tells the allocator that it has been unlisted, and will not be read again.
     fn note_unlisted(&self, _lock: &TreeLock) {}
 
-    /// As in a reading, as far as the allocs, frees and live bytes go.
+    /// Returns the allocs, frees and live bytes that `read` would. The other fields may be left out.
     fn counts(&self) -> Stats {
         self.read().stats
     }
 
     fn dirty_flag(&self) -> &DirtyFlag;
 
-    /// Sends each next call that does not mark the dirty flag by itself down a path that does.
+    /// Disables the fast paths that do not mark the dirty flag, so that the next call takes a path that does.
     fn disable_fast_paths(&self) {}
 
     /// Keeps other threads out of it, for a `fork`, or lets them in again.
@@ -95,7 +96,7 @@ pub(crate) trait Allocator: Sync {
 pub(crate) struct Reading {
     pub(crate) kind: OwnerKind,
     pub(crate) stats: Stats,
-    /// If all that it holds is alike: that size and alignment, and the most that it has held.
+    /// If all the allocator's values are alike, this has their size and alignment, and the most that it has held.
     pub(crate) demand: Option<((usize, usize), usize)>,
 }
 
@@ -105,14 +106,14 @@ pub(crate) struct ShareCredit<'a> {
     pub(crate) usage: &'a Usage,
     pub(crate) books: &'a Books,
     pub(crate) budget: &'static Node,
-    /// The share's own budget, or one above it.
+    /// The budget of the share's pool, which is `budget` or one above it.
     pub(crate) pools_budget: &'static Node,
 }
 
 /// An allocator's place in its budget's list.
 pub(super) struct Registration {
     pub(super) links: Links<Registration>,
-    /// Higher than that of any listed before it.
+    /// A number that is higher than that of any allocator listed before.
     pub(super) serial: u64,
     /// Finds the allocator from the pointer that was listed.
     pub(super) find: unsafe fn(NonNull<Registration>) -> NonNull<dyn Allocator>,
@@ -120,9 +121,9 @@ pub(super) struct Registration {
 
 impl Registration {
     /// # Safety
-    /// `at` is a pointer that was listed, and stays so while the result is used.
+    /// `at` is the very pointer that was put in a budget's list, and stays listed while the result is used.
     pub(super) unsafe fn allocator<'a>(at: NonNull<Self>) -> &'a (dyn Allocator + 'static) {
-        // SAFETY: each is listed with its own function.
+        // SAFETY: a listed registration is alive, and `Registered::new` gave it the `find` for its allocator's type.
         unsafe { (at.as_ref().find)(at).as_ref() }
     }
 }
@@ -149,42 +150,43 @@ pub(super) fn next_serial(lock: &TreeLock) -> u64 {
     SERIAL.get(lock).get()
 }
 
-/// There may be one for each of 100,000 actors, so it is small. What a charge touches comes first.
+/// The record of one budget. There may be one for each of 100,000 actors, so it is kept small. The fields that a charge
+/// touches come first.
 #[repr(C)]
 pub(crate) struct Node {
     /// Guards the balance, the counts, the threads' credits, the jobs and `is_alive`.
     pub(super) lock: SpinLock,
     pub(crate) alarm: Alarm,
     pub(super) is_alive: AtomicBool,
-    /// Threads' windows here keep within its limit, since one of its blocks may be refused.
+    /// Whether heap blocks of this budget may be refused, in which case threads' windows must stay within its limit.
     pub(super) is_refusing_heap: AtomicBool,
-    /// It has been some thread's scope.
+    /// Whether this budget has ever been a thread's scope.
     pub(super) was_entered: AtomicBool,
-    /// It holds a reference.
+    /// The parent budget, to which this one holds a reference.
     pub(super) parent: AtomicRef<Node>,
     pub(super) thread_credits: AtomicRef<ThreadCredit>,
     pub(super) balance: Balance,
     pub(super) dirty: DirtyFlag,
     pub(super) references: References,
     pub(super) number: AtomicU32,
-    /// Tells it from the 4 billion budgets and allocators before it. The built-in one has 0.
+    /// Tells this budget from the 4 billion budgets and allocators before it. The built-in budget has 0.
     pub(super) serial: AtomicU32,
     /// How many budgets have ended in this record. It wraps.
     pub(super) generation: AtomicU16,
-    /// Once the recorder has started.
+    /// The recorder's number for the budget's path, which is set once profiling has begun.
     pub(crate) path: SharedPathNumber,
-    /// What frames call it, or 0 while they do not know of it.
+    /// The budget's line in the frames' table of paths, or 0 while frames do not know of the budget.
     pub(super) line: AtomicU32,
-    /// What threads have handed in, and all that has ended below it.
+    /// The counts that threads have handed in, and those of all that has ended in or below this budget.
     pub(super) counts: Counts,
     pub(super) jobs: List<JobCounts>,
     pub(super) seen: TreeCell<Seen>,
-    /// Of all that has ended, and with the refusals that had no allocator to count them.
+    /// The refusals of all that has ended in or below this budget, and those that had no allocator to count them.
     pub(super) refused: Counter,
     pub(super) overflows: Counter,
     /// The values that ended shares had borrowed from a pool further up, which counts them too.
     pub(super) borrowed: Counter,
-    /// It changes under the tree's lock, while the record has no reference.
+    /// The name changes only under the tree's lock, and only while the record has no reference.
     name: UnsafeCell<Name>,
     pub(crate) user_data: Gauge,
     pub(super) failure: FailureCountdown,
@@ -193,8 +195,8 @@ pub(crate) struct Node {
     pub(super) registrations: TreeCell<List<Registration>>,
 }
 
-// SAFETY: the name is read only with a reference or the tree's lock, and the jobs only under the budget's lock.
-// All else is made for sharing.
+// SAFETY: the name is read only with a reference or the tree's lock, and the jobs only under the budget's lock. Every
+// other field is `Sync`.
 unsafe impl Sync for Node {}
 impl RefUnwindSafe for Node {}
 
@@ -217,7 +219,7 @@ impl Default for Node {
 }
 
 impl Node {
-    /// It is vacant if the number is 0.
+    /// Makes a record, which is vacant if `number` is 0.
     const fn new(name: Name, number: u32) -> Self {
         Self {
             lock: SpinLock::new(),
@@ -250,7 +252,7 @@ impl Node {
         }
     }
 
-    /// The record may be vacant.
+    /// Returns the record with this number, which may be vacant.
     #[cfg(feature = "std")]
     #[inline]
     pub(crate) fn with_number(number: u32) -> Option<&'static Self> {
@@ -276,7 +278,7 @@ impl Node {
         self.parent.get()
     }
 
-    /// Takes its lock, and gives that with what its open jobs have allocated in arenas.
+    /// Takes the budget's lock, and returns its guard with what the budget's open jobs have allocated in arenas.
     #[inline(always)]
     pub(super) fn lock_and_read_jobs(&self) -> (Held<'_>, Activity) {
         let held = self.lock.hold();
@@ -307,7 +309,7 @@ impl Node {
         unless_absent(self.balance.soft_limit.get())
     }
 
-    /// The lower of the two.
+    /// Returns the lower of the hard and the soft limit.
     pub(crate) fn alarm_limit(&self) -> Option<usize> {
         unless_absent(self.balance.alarm_limit())
     }
@@ -318,25 +320,27 @@ impl Node {
     }
 
     /// # Safety
-    /// It has a reference, or the tree's lock is held, for as long as the result is used.
+    /// The caller holds a reference to the budget, or the tree's lock, for as long as the result is used.
     pub(super) unsafe fn name(&self) -> &str {
-        // SAFETY: either keeps the name from being replaced.
+        // SAFETY: the name is replaced only under the tree's lock and with no reference, and the caller holds one of
+        // those.
         unsafe { &*self.name.get() }.as_str()
     }
 
     pub(super) fn name_in_tree<'a>(&'a self, _lock: &'a TreeLock) -> &'a str {
-        // SAFETY: the result borrows the lock.
+        // SAFETY: the result borrows the tree's lock, so the lock is held for as long as the name is used.
         unsafe { self.name() }
     }
 
-    /// Moves it from the vacant records into the tree.
+    /// Moves this record from the vacant ones into the tree.
     ///
     /// # Safety
-    /// It is vacant, and no iterator of the tree is in use. `parent` has a reference for it.
+    /// The record is vacant, and no iterator of the tree is in use. The caller hands over one reference to `parent`.
     pub(super) unsafe fn link(&self, name: Name, parent: Option<&'static Self>, lock: &TreeLock) {
         self.parent.set(parent);
         self.serial.store(next_serial(lock) as u32, Relaxed);
-        // SAFETY: a vacant record has no reference and is in that list, and its name owns no memory.
+        // SAFETY: a vacant record is in `VACANT`, and has no reference through which its name could be read. The old
+        // name owns no memory, so it need not be dropped.
         unsafe {
             self.name.get().write(name);
             VACANT.get(lock).remove(self);
@@ -344,12 +348,13 @@ impl Node {
         }
     }
 
-    /// Moves it back, and gives its name.
+    /// Moves this record from the tree back to the vacant ones, and returns its name.
     ///
     /// # Safety
-    /// It is in the tree and can get no reference, and no iterator of the tree is in use.
+    /// The record is in the tree and can get no reference, and no iterator of the tree is in use.
     pub(super) unsafe fn unlink(&self, lock: &TreeLock) -> Name {
-        // SAFETY: the caller vouches for all of that.
+        // SAFETY: the caller guarantees that the record is in its family's list, which nobody is iterating. With no
+        // reference left and the lock held, nobody can be reading the name.
         unsafe {
             self.family(lock).remove(self);
             VACANT.get(lock).push(self.into());
@@ -363,21 +368,22 @@ impl Node {
         self.parent().map_or(&TOPS, |parent| &parent.children).get(lock)
     }
 
-    /// Newest first.
+    /// Returns the budget's allocators, the newest first.
     pub(super) fn allocators<'a>(
         &'a self,
         lock: &'a TreeLock,
     ) -> impl Iterator<Item = &'a dyn Allocator> {
-        // SAFETY: none can leave while the lock is held.
+        // SAFETY: the pointers come from the list, and no allocator can be unlisted while the iterator borrows the
+        // lock.
         self.registrations.get(lock).iter().map(|at| unsafe { Registration::allocator(at) } as _)
     }
 
-    /// The newest.
+    /// Returns the newest child.
     pub(super) fn first_child(&self, lock: &TreeLock) -> Option<&'static Node> {
         self.children.get(lock).first().map(record_at)
     }
 
-    /// The next older one. The built-in budget comes last at the top.
+    /// Returns the next older sibling. Among top-level budgets, the built-in one comes last.
     pub(super) fn next_sibling(&self, lock: &TreeLock) -> Option<&'static Node> {
         if ptr::eq(self, &BUILT_IN_NODE) {
             return None;
@@ -409,7 +415,7 @@ fn unless_absent(limit: usize) -> Option<usize> {
     Some(limit).filter(|&limit| limit != NO_LIMIT)
 }
 
-/// For a member of one of the lists here.
+/// Turns a pointer from one of this file's lists of nodes into a reference.
 fn record_at(listed: NonNull<Node>) -> &'static Node {
     // SAFETY: records are never freed.
     unsafe { listed.as_ref() }

@@ -5,15 +5,15 @@ use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 const IS_FOLDED: u16 = 1 << 15;
 
-/// A folded one is that of the nearest path above, for an owner that found no space.
+/// A path's number. An owner that found no space has the number of the nearest path above it, marked as *folded*.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PathNumber(NonZeroU16);
 
 impl PathNumber {
-    /// Above the budgets at the top. Its index is 0.
+    /// The path above the top-level budgets. Its index is 0.
     pub(crate) const ROOT: Self = Self(NonZeroU16::new(IS_FOLDED).unwrap());
 
-    /// `None` if there are not so many.
+    /// Returns `None` if `index` is 0, or does not fit in 15 bits.
     pub(crate) fn new(index: usize) -> Option<Self> {
         Self::from_bits(u16::try_from(index).ok().filter(|&index| index < IS_FOLDED)?)
     }
@@ -43,7 +43,7 @@ impl PathNumber {
     }
 }
 
-/// A place for one, which any thread may read.
+/// An optional `PathNumber` that any thread may read.
 pub(crate) struct SharedPathNumber(AtomicU16);
 
 impl SharedPathNumber {

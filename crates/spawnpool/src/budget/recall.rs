@@ -9,23 +9,23 @@ use crate::sys::os;
 /// Why slack is recalled.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RecallFor {
-    /// A request needs the space. That can happen again and again.
+    /// A request needs the space. Since that can happen again and again, this reason starts `Contention`.
     Request,
     /// A limit has been changed or passed.
     Limit,
-    /// The shares also start their peaks again.
+    /// The budgets' peaks are being reset, so the shares reset theirs too.
     Peak,
 }
 
 /// What any thread may do with a share's credit.
 impl ShareCredit<'_> {
-    /// The budgets that it is charged to. The pool's has paid for the blocks.
+    /// Returns the budgets that the share is charged to. Those stop below the pool's, which has paid for the blocks.
     #[inline]
     pub(super) fn chain(self) -> Chain {
         Chain { first: self.budget, end: Some(self.pools_budget) }
     }
 
-    /// An allocation that is still asking for credit is left out.
+    /// Returns the share's live bytes, without an allocation that is still asking for credit.
     #[inline]
     pub(crate) fn live(self) -> usize {
         self.usage.window.live().min(self.books.booked.ceiling.get())
@@ -51,8 +51,8 @@ impl ShareCredit<'_> {
         }
     }
 
-    /// Shrinks the window to the live bytes, unless its share has opened it again. The share's thread
-    /// has had time to see that it was closed.
+    /// Shrinks the window to the live bytes, unless its share has opened it again. The caller has closed the window,
+    /// and has made sure that the share's thread can see that.
     fn settle(self, resets_peak: bool) {
         let _locked = self.chain().lock();
         let live = self.live();
@@ -69,7 +69,7 @@ impl ShareCredit<'_> {
     }
 }
 
-/// For every share at or below `top`.
+/// Takes back the slack of every share at or below `top`.
 #[cold]
 pub(super) fn recall_from_shares(top: &'static Node, reason: RecallFor) {
     let lock = &TreeLock::hold();
@@ -94,7 +94,8 @@ pub(super) fn recall_from_shares(top: &'static Node, reason: RecallFor) {
     shares().for_each(|(_, credit)| credit.settle(reason == RecallFor::Peak));
 }
 
-/// Makes sure on which side of its limits each budget from this one up is. It does no harm if they have ended.
+/// Decides whether each budget from this one up is over its limits, and recalls slack where that is needed to tell. The
+/// call is harmless if the budgets have ended.
 #[inline]
 pub(super) fn review(budget: &'static Node) {
     budget.ancestry().for_each(|node| review_one(node, RecallFor::Request));

@@ -35,7 +35,7 @@ const MAX_BYTES: usize = 96;
 pub struct Budget(&'static Node);
 
 impl Node {
-    /// `None` if its budget has ended.
+    /// Returns a new reference to this record's budget, or `None` if that has ended.
     pub(crate) fn upgrade(&'static self) -> Option<Budget> {
         let _held = self.lock.hold();
         self.is_alive.load(Relaxed).then(|| Budget::another(self))
@@ -52,7 +52,7 @@ impl Node {
 }
 
 impl Budget {
-    /// The node cannot end during the call.
+    /// Adds a reference to `node`, which the caller must keep from ending during the call.
     #[inline]
     fn another(node: &'static Node) -> Self {
         node.references.add(true);
@@ -81,13 +81,14 @@ impl Budget {
 
     /// The name it was made with.
     pub fn name(&self) -> &str {
-        // SAFETY: the result borrows this reference.
+        // SAFETY: `self` is a reference to the budget, and the result borrows it.
         unsafe { self.0.name() }
     }
 
-    /// Its own, and those above it.
+    /// Returns the budget's own name, and then those of the budgets above it.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        // SAFETY: as above, and each budget has a reference to its parent.
+        // SAFETY: the names borrow `self`, which is a reference to the first budget, and each budget holds a reference
+        // to its parent.
         self.0.ancestry().map(|node| unsafe { node.name() })
     }
 

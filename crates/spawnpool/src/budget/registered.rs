@@ -28,7 +28,8 @@ impl<A: Allocator + 'static> Listed<A> {
     /// # Safety
     /// `registration` points to a live `Listed<A>`.
     unsafe fn allocator(registration: NonNull<Registration>) -> NonNull<dyn Allocator> {
-        // SAFETY: the registration is the entry's first field.
+        // SAFETY: the caller guarantees a live `Listed<A>`, which is `repr(C)` with the registration as its first
+        // field.
         NonNull::from(unsafe { &registration.cast::<Self>().as_ref().allocator })
     }
 }
@@ -37,7 +38,7 @@ impl<A: Allocator + 'static> Listed<A> {
 /// meanwhile, so it is only ever shared.
 pub(crate) struct Registered<A: Allocator + 'static>(NonNull<Listed<A>>);
 
-// SAFETY: it owns its allocator as a `Box` does, and the tree's lock guards the links.
+// SAFETY: a `Registered` owns its allocator as a `Box` does, and the tree's lock guards the links.
 unsafe impl<A: Allocator + Send> Send for Registered<A> {}
 // SAFETY: a shared reference gives only `&A`, and an `Allocator` is `Sync`.
 unsafe impl<A: Allocator> Sync for Registered<A> {}
@@ -53,7 +54,8 @@ impl<A: Allocator> Registered<A> {
         let lock = &TreeLock::hold();
         entry.registration.serial = next_serial(lock);
         let entry = NonNull::from(Box::leak(entry));
-        // SAFETY: the registration is the entry's first field, and `drop` undoes both.
+        // SAFETY: the entry is live, and the registration is its first field. `unlist` removes it from the list and
+        // calls `end_deltas_of` before the entry is freed.
         unsafe {
             budget.node().registrations.get(lock).push(entry.cast());
             entry.as_ref().allocator.note_listed(entry.cast(), lock);
@@ -65,11 +67,11 @@ impl<A: Allocator> Registered<A> {
 
     #[inline(always)]
     fn entry(&self) -> &Listed<A> {
-        // SAFETY: we own it.
+        // SAFETY: `self` owns the entry, which only `unlist` frees.
         unsafe { self.0.as_ref() }
     }
 
-    /// No other allocator of the process has had it, and it is not 0.
+    /// Returns a number that is not 0, and that no other allocator of the process has had.
     pub(crate) fn serial(&self) -> u64 {
         self.entry().registration.serial
     }
@@ -92,10 +94,10 @@ impl<A: Allocator> Registered<A> {
     }
 
     /// # Safety
-    /// As for `borrow_raw`.
+    /// `raw` came from `as_raw` for this `A`. The result is not used once the original is dropped.
     #[inline(always)]
     pub(crate) unsafe fn budget_of_raw<'a>(raw: NonNull<()>) -> &'a Budget {
-        // SAFETY: it points to a live entry.
+        // SAFETY: the caller guarantees that `raw` points to a `Listed<A>` that outlives the result.
         unsafe { &raw.cast::<Listed<A>>().as_ref().budget }
     }
 
@@ -103,7 +105,7 @@ impl<A: Allocator> Registered<A> {
     /// `raw` came from `as_raw` for this `A`. The result is not used once the original is dropped.
     #[inline(always)]
     pub(crate) unsafe fn borrow_raw<'a>(raw: NonNull<()>) -> &'a A {
-        // SAFETY: it points to a live entry.
+        // SAFETY: the caller guarantees that `raw` points to a `Listed<A>` that outlives the result.
         unsafe { &raw.cast::<Listed<A>>().as_ref().allocator }
     }
 }
@@ -136,7 +138,8 @@ impl<A: Allocator> Registered<A> {
         #[cfg(not(feature = "std"))]
         let (seen, last_delta) = (Default::default(), None);
         cursor::note_leaving(Leaving::Allocator(registration), Some(node), (&stats, 0), &lock);
-        // SAFETY: `new` put it there. Iterators borrow the lock, and this one is new.
+        // SAFETY: `new` put the registration in this list. No iterator is in use, since iterators borrow the lock,
+        // which was taken just above.
         unsafe { node.registrations.get(&lock).remove(registration) };
         node.inherit_seen(&stats, 0, seen, &lock);
         let review = self.credit().map_or(Review::NONE, ShareCredit::close);
@@ -156,14 +159,14 @@ impl<A: Allocator> Registered<A> {
                 user_data: 0,
             });
         }
-        // SAFETY: it came from a `Box`, and the tree no longer leads to it.
+        // SAFETY: `new` leaked the pointer from a `Box`, and the tree no longer leads to it.
         unsafe { Box::from_raw(self.0.as_ptr()) }
     }
 }
 
 impl<A: Allocator> Drop for Registered<A> {
     fn drop(&mut self) {
-        // SAFETY: this is its last use.
+        // SAFETY: `self` is being dropped, so it is not used again.
         drop(unsafe { self.unlist() });
     }
 }

@@ -1,10 +1,11 @@
 //! The thread's current budget.
 //!
-//! A scope's token says which budget to go back to. The thread also lists its open scopes, so that a guard which
-//! is dropped early can pass that on to the next.
+//! Entering a scope gives a *token*, which says which budget to go back to. The thread also lists its open scopes, so
+//! that a guard which is dropped out of order can pass its budget to go back to on to the next scope within it.
 //!
-//! A scheduler's guard is dropped early too, when a fiber has yielded within scopes of its own. Those must end with
-//! it, and go on when the fiber does. They are told apart by being on another stack.
+//! A scheduler's guard is also dropped out of order, when a fiber has yielded within scopes of its own. The fiber's
+//! scopes must then end with the guard, and go on when the fiber resumes. Such scopes are recognised by being on
+//! another stack.
 
 #![allow(unsafe_code)]
 
@@ -24,17 +25,17 @@ use crate::sys::{BUILT_IN, NOBODY};
 const MOST_LISTED: usize = 32;
 const NUMBER_BITS: u32 = 26;
 const GENERATION_BITS: u32 = 12;
-/// The bits of a token that name a budget. Those above tell the scope from the thread's others, or are 0 if it is
-/// not listed.
+/// The bits of a token that name a budget, by its number and generation. The bits above are an id that tells the scope
+/// from the thread's others, or 0 if the scope is not listed.
 const BUDGET: u64 = (1 << (NUMBER_BITS + GENERATION_BITS)) - 1;
 
-/// Two calls that are further apart than this are taken to be on different stacks. No fiber has a smaller one.
+/// Two calls that are further apart than this are taken to be on different stacks. No fiber has a smaller stack.
 const SAME_STACK_BYTES: usize = 8 * 1024;
 
 #[derive(Clone, Copy)]
 struct OpenScope {
     token: u64,
-    /// Where on the stack it began.
+    /// The stack address at which the scope began.
     stack: usize,
 }
 
@@ -44,12 +45,12 @@ impl OpenScope {
     }
 }
 
-/// The part of a thread's state.
+/// A thread's list of its open scopes, which is part of its state.
 pub(crate) struct OpenScopes {
     listed: [Cell<OpenScope>; MOST_LISTED],
     depth: Cell<usize>,
     last_id: Cell<u64>,
-    /// `swap_scope` brings it tokens that it has not listed.
+    /// Whether the thread has called `swap_scope`, after which it may be given tokens that it has not listed.
     has_swapped: Cell<bool>,
 }
 
@@ -79,7 +80,8 @@ impl OpenScopes {
         self.open().iter().rposition(|scope| (scope.get().token ^ token) & !BUDGET == 0)
     }
 
-    /// Each thread starts from its own, since a fiber may take a token to another.
+    /// Returns a new id for a scope. Each thread starts from its own seed, since a fiber may take a token to another
+    /// thread.
     #[inline]
     fn next_id(&self) -> u64 {
         let next = self.last_id.get().wrapping_add(BUDGET + 1);
@@ -95,14 +97,15 @@ fn stack_address() -> usize {
     here.as_ptr().addr()
 }
 
-/// A token with no id. It has the generation, since in C a budget may end before the scopes within it.
+/// Returns a token for this budget, with no id. The token has the record's generation, since in C a budget may end
+/// before the scopes within it.
 #[inline]
 fn token_of(number: u32) -> u64 {
     let generation = Node::with_number(number).map_or(0, |node| node.generation.load(Relaxed));
     (u64::from(generation) << NUMBER_BITS | u64::from(number)) & BUDGET
 }
 
-/// Gives a token for the scope before.
+/// Makes this budget the thread's scope, and returns a token for the scope before.
 #[inline]
 fn switch(state: &ThreadState, number: u32) -> u64 {
     let outer = token_of(state.scope.get());
@@ -110,7 +113,7 @@ fn switch(state: &ThreadState, number: u32) -> u64 {
     outer
 }
 
-/// If the token's budget has ended, no scope is left.
+/// Returns the thread to the token's budget, or to the built-in one if that budget has ended.
 #[inline]
 fn go_back(state: &ThreadState, token: u64) {
     let number = (token % (1 << NUMBER_BITS)) as u32;
@@ -121,7 +124,7 @@ fn go_back(state: &ThreadState, token: u64) {
     });
 }
 
-/// Starts a scope that no closure can hold. The result is for `leave`.
+/// Starts a scope for a caller that has no closure, such as C. Pass the result to `leave`.
 #[inline]
 pub fn enter(budget: &Budget) -> u64 {
     let node = budget.node();
@@ -138,13 +141,14 @@ pub fn enter(budget: &Budget) -> u64 {
     })
 }
 
-/// Ends the scope for which `enter` gave the token, and all within it. It does nothing if it has ended already.
+/// Ends the scope for which `enter` gave the token, and all within it. A scope that has ended already is ignored.
 #[inline]
 pub fn leave(token: u64) {
     thread::with(|state| leave_at(state, token, state.parts.scopes.position(token), || false));
 }
 
-/// A scope that is not listed has ended already, unless it never was or it `is_of_a_fiber`.
+/// Ends the scope at `position` in the list, and all within it. A scope that is not in the list is taken to have ended
+/// already, unless it was never listed or may be a fiber's.
 #[inline]
 fn leave_at(
     state: &ThreadState,
@@ -161,7 +165,7 @@ fn leave_at(
     }
 }
 
-/// Ends a guard's scope alone. Those within it go on, and then go back to where it would have.
+/// Ends only a guard's own scope. The scopes within it go on, and later go back to the budget that it would have.
 #[inline]
 fn leave_alone(token: u64, budget: &Budget) {
     thread::with(|state| {
@@ -177,7 +181,7 @@ fn leave_alone(token: u64, budget: &Budget) {
             from_here.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
             return scopes.depth.update(|depth| depth - 1);
         }
-        // A scheduler has resumed this stack in the guard's budget.
+        // The scope is a fiber's if a scheduler, on another stack, has resumed this one in the guard's budget.
         let is_of_a_fiber = || {
             state.scope.get() == budget.node().number()
                 && scopes
@@ -189,7 +193,7 @@ fn leave_alone(token: u64, budget: &Budget) {
     });
 }
 
-/// For a switch of fibers: makes this the thread's scope, and gives the one that it had.
+/// Makes the token's budget the thread's scope when fibers are switched, and returns a token for the scope before.
 #[cfg(feature = "__unsized")]
 #[inline]
 pub fn swap_scope(token: u64) -> u64 {
@@ -214,7 +218,7 @@ pub fn uncharged<R>(work: impl FnOnce() -> R) -> R {
 
 /// A scope from [`Budget::enter`], which lasts until it is dropped.
 ///
-/// It belongs to its thread. For a future, use [`Budget::scope_future`].
+/// The guard cannot leave its thread. For a future, use [`Budget::scope_future`].
 #[derive(Debug)]
 #[must_use = "dropping it ends the scope"]
 pub struct ScopeGuard {
@@ -230,7 +234,8 @@ impl Drop for ScopeGuard {
     }
 }
 
-/// An `async` block would hold the future twice: before its first poll, and after.
+/// The future of `scope_future`. An `async` block would be twice the size, with one copy of the inner future for before
+/// its first poll and one for after.
 struct ScopedFuture<F> {
     budget: Budget,
     future: F,
@@ -252,12 +257,12 @@ impl<F: Future> Future for ScopedFuture<F> {
 impl Budget {
     /// Charges this budget with what `work` allocates on this thread through [`Tracked`](crate::Tracked).
     ///
-    /// It is credited wherever and whenever that is freed, and a `Vec` that grows stays with the
-    /// budget that it started in; one from outside every scope goes to the first that grows it.
-    /// Scopes nest and survive panics. Without `Tracked` it only runs `work`.
+    /// The budget is refunded wherever and whenever that memory is freed. A `Vec` that grows stays with the budget that
+    /// it started in; one from outside every scope goes to the first budget that grows it. Scopes nest and survive
+    /// panics. Without `Tracked`, this only runs `work`.
     #[inline]
     pub fn scope<R>(&self, work: impl FnOnce() -> R) -> R {
-        // A closure ends in order, so only a fiber's is no longer listed then.
+        // Closures end in order, so if this scope is no longer listed at its end, it must be a fiber's.
         let leave = |&mut token: &mut u64| {
             thread::with(|state| {
                 leave_at(state, token, state.parts.scopes.position(token), || true)

@@ -11,18 +11,18 @@ const LEAST_CEILING: usize = 512;
 /// Each bound is at most this far from the live bytes, so that a share which shrinks gives credit back.
 const REACH: usize = 32 * 1024;
 
-/// Which windows a share can use.
+/// The restriction, if any, on the windows that a share may be given.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Terms {
     Free,
-    /// It has no handle left, and so must notice its last free.
+    /// The share has no handle left, so its floor stays above zero, which sends its last free down the slow path.
     AboveZero,
-    /// Its slack could not be recalled, so it gets none.
+    /// The share's slack could not be recalled, so it gets none.
     NoSlack,
 }
 
-/// Set if a budget may have crossed a limit. Finding out takes the tree's lock, so the caller must
-/// let go of its share first.
+/// Holds a budget that may have crossed a limit. Finding out takes the tree's lock, so the caller must let go of its
+/// share before it calls `carry_out`.
 #[must_use]
 pub(crate) struct Review(Option<&'static Node>);
 
@@ -57,7 +57,7 @@ impl ShareCredit<'_> {
         locked
     }
 
-    /// `begin_move`, if the limits admit `bytes` more.
+    /// Does what `begin_move` does, and fails unless the limits admit `bytes` more.
     #[inline(always)]
     fn begin_rise(self, bytes: usize) -> Result<LockedChain, Obstacle> {
         let locked = self.begin_move();
@@ -71,13 +71,13 @@ impl ShareCredit<'_> {
         Ok(self.open(bytes, terms))
     }
 
-    /// Whether `spend` would admit `bytes`. It leaves the window closed.
+    /// Checks whether `spend` would admit `bytes`, and leaves the window closed.
     pub(crate) fn admits(self, bytes: usize) -> Result<(), Obstacle> {
         self.begin_rise(bytes).map(drop)
     }
 
-    /// Holds bytes for a value that has no memory yet. They bind, but are in no count or peak. `end_hold`
-    /// must follow.
+    /// Holds bytes for a value that has no memory yet. The bytes count against the limits, but are in no count or peak.
+    /// `end_hold` must follow.
     pub(crate) fn hold(self, bytes: usize) -> Result<(), Obstacle> {
         let _locked = self.begin_rise(bytes)?;
         self.chain().nodes().for_each(|node| node.balance.pending.add(bytes));
@@ -97,7 +97,7 @@ impl ShareCredit<'_> {
         self.open(0, terms)
     }
 
-    /// Adds `more` to the live bytes, and books the widest window that crosses no limit. It follows `begin_move`.
+    /// Adds `more` to the live bytes, and books the widest window that crosses no limit. `begin_move` must come first.
     fn open(self, more: usize, terms: Terms) -> Review {
         let live = self.usage.window.live() + more;
         self.usage.window.set_live(live);

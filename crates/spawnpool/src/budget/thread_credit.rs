@@ -3,18 +3,18 @@
 use super::balance::{Booked, Counts, Usage};
 use crate::sys::sync::{AtomicRef, Gauge, PublishedWord, light_fence};
 
-/// A thread may free what others allocated, so its window is around this and not above zero. The count is put
-/// back here each time that the budget books it.
+/// The value that stands for zero in a credit's live bytes. A thread may free what others allocated, so its count must
+/// be able to fall. The count is put back here each time that the budget books it.
 pub(super) const ORIGIN: usize = 1 << (usize::BITS - 1);
 
-/// Its window is over the thread's bytes in this budget and all below it, and its counts are of this budget
-/// alone. Only its thread moves them. All zeroes is one that belongs to no budget.
+/// One thread's credit in one budget. The window covers the thread's bytes in this budget and all below it, while the
+/// counts are of this budget alone. Only that thread updates them. A credit of all zeroes belongs to no budget.
 #[repr(C, align(128))]
 pub(crate) struct ThreadCredit {
     pub(super) usage: Usage,
     /// The same thread's credit in the budget above.
     pub(super) above: AtomicRef<Self>,
-    /// Its budget's, or 0 once that has let go of it.
+    /// The budget's number, or 0 once the budget has detached this credit.
     pub(super) number: PublishedWord,
     pub(super) counts: Counts,
     pub(super) booked: Booked,
@@ -33,7 +33,8 @@ impl ThreadCredit {
         core::iter::successors(Some(self), |credit| credit.above.get())
     }
 
-    /// Gives the first whose window it leaves. That one has been raised, and those above it have not.
+    /// Adds `bytes` to this credit and those above it, and stops at the first that leaves its window. That credit is
+    /// returned: it has been raised, and those above it have not.
     #[inline(always)]
     pub(super) fn raise_while_within(&self, bytes: usize) -> Option<&Self> {
         if !self.raise(bytes) {
@@ -54,7 +55,7 @@ impl ThreadCredit {
         is_within
     }
 
-    /// The same for a fall.
+    /// Subtracts `bytes` as `raise_while_within` adds them, and returns the first credit that leaves its window.
     #[inline(always)]
     pub(super) fn lower_while_within(&self, bytes: usize) -> Option<&Self> {
         let mut credit = self;
@@ -64,8 +65,9 @@ impl ThreadCredit {
         Some(credit)
     }
 
-    /// Counts a free of `freed_bytes`, by which the live bytes fall by `bytes`. It comes after those above, since
-    /// the budget may end as soon as it is done. Returns whether the count is still within the window.
+    /// Counts a free of `freed_bytes`, by which the live bytes fall by `bytes`. The credits above must be lowered
+    /// first, since the budget may end as soon as the free is counted. Returns whether the count is still within the
+    /// window.
     #[inline(always)]
     pub(super) fn lower_and_count(&self, bytes: usize, freed_bytes: usize) -> bool {
         let (window, live) = (&self.usage.window, self.usage.window.live().wrapping_sub(bytes));
@@ -76,7 +78,7 @@ impl ThreadCredit {
         live >= window.floor()
     }
 
-    /// From any thread. An allocation that has yet to be booked is left out.
+    /// Returns the live bytes, without an allocation that has yet to be booked. Any thread may call this.
     #[inline]
     pub(super) fn live(&self) -> usize {
         self.usage.window.live().min(self.booked.ceiling.get())

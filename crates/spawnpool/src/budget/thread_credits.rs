@@ -1,7 +1,7 @@
 //! A thread's credits in the budgets that it has used, and the one path by which a heap block is charged,
 //! whether it came from Rust, from the C library or from the `malloc` replacement.
 //!
-//! The thread finds a credit by its budget's number, so it serves many budgets at one speed.
+//! The thread finds a credit by its budget's number in a table, so the speed does not depend on how many it has.
 
 #![allow(unsafe_code)]
 
@@ -19,21 +19,22 @@ use crate::sys::sync::{AtomicRef, full_fence};
 use crate::sys::thread::{self, ThreadState};
 use crate::sys::{Hooks, fork, lasting_memory, os};
 
-/// A thread that needs more hands them all in, and starts again. Only the pages that it uses are resident.
+/// The credits in a thread's table. A thread that needs more hands them all in, and starts again. Only the pages that
+/// it uses are resident.
 const CREDITS: usize = if os::HAS_VIRTUAL_MEMORY { 4096 } else { 256 };
-/// A budget with more than this above it is charged without credit.
+/// A budget with this many or more above it is charged at once, without credit.
 const MOST_DEPTH: usize = 64;
 
-/// All zeroes is an empty one.
+/// One thread's credits, and an index to find them. A table of all zeroes is empty.
 #[repr(C)]
 struct CreditTable {
     /// The first is never used, so that an empty place in the index leads to one that matches no number.
     credits: [ThreadCredit; CREDITS],
-    /// By the low bits of a number. Each is a credit's offset in bytes.
+    /// The byte offset of each budget's credit in `credits`, indexed by the low bits of the budget's number.
     index: [AtomicU32; 4 * CREDITS],
 }
 
-// SAFETY: it is all atomics, for which zeroes are valid.
+// SAFETY: a `CreditTable` holds only atomic integers and pointers, for which all zeroes are valid.
 static EMPTY: CreditTable = unsafe { core::mem::zeroed() };
 
 impl CreditTable {
@@ -55,13 +56,14 @@ impl CreditTable {
     }
 }
 
-/// The part of a thread's state.
+/// This module's part of a thread's state.
 pub(crate) struct ThreadCredits {
-    /// What the fast paths look in: the table, or `EMPTY` to disable them. Any thread may do that.
+    /// The table that the fast paths look in: the thread's own, or `EMPTY` to disable them. Any thread may disable
+    /// them.
     enabled: AtomicRef<CreditTable>,
     table: Cell<Option<&'static CreditTable>>,
     used: Cell<usize>,
-    /// It may be holding a budget's lock, which a signal handler must not wait for.
+    /// Whether the thread may be holding a budget's lock, which a signal handler on it must not wait for.
     is_booking: Cell<bool>,
 }
 
@@ -71,14 +73,14 @@ impl ThreadCredits {
         Self { enabled: AtomicRef::to(&EMPTY), table, used, is_booking }
     }
 
-    /// For the fast paths. A number is never 0.
+    /// Finds the credit for a fast path, or returns `None` while those are disabled. `number` is never 0.
     #[inline(always)]
     pub(crate) fn find(&self, number: u32) -> Option<&'static ThreadCredit> {
-        // SAFETY: it is only ever set to a table.
+        // SAFETY: `enabled` is only ever set to `EMPTY` or to the thread's table, and never to `None`.
         unsafe { self.enabled.get().unwrap_unchecked() }.find(number)
     }
 
-    /// The same, even while the fast paths are disabled.
+    /// Finds a credit as `find` does, even while the fast paths are disabled.
     #[inline(always)]
     pub(crate) fn find_in_any_case(&self, number: u32) -> Option<&'static ThreadCredit> {
         self.table.get()?.find(number)
@@ -98,7 +100,7 @@ impl ThreadCredits {
         self.is_booking.get()
     }
 
-    /// `None` if it is booking already.
+    /// Runs `work` with `is_booking` set. Returns `None` without running it if the thread is booking already.
     #[inline]
     fn booking<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
         let _booking = (!self.is_booking.replace(true))
@@ -120,7 +122,8 @@ impl ThreadCredits {
     fn attach(&self, budget: &'static Node) -> Option<&'static ThreadCredit> {
         fork::guard_forks();
         if self.table.get().is_none() {
-            // SAFETY: the memory is zeroes, and stays for as long as our code does.
+            // SAFETY: `map` gives zeroed pages, which are a valid empty table and stay mapped for as long as our code
+            // does.
             let table = unsafe { lasting_memory::map(size_of::<CreditTable>())?.cast().as_ref() };
             self.table.set(Some(table));
         }
@@ -134,7 +137,7 @@ impl ThreadCredits {
             .then(|| self.credit_in(self.table.get()?, budget))?
     }
 
-    /// It recurses at most `MOST_DEPTH` deep.
+    /// Finds or makes the credit in `budget`, after those above it. The recursion is at most `MOST_DEPTH` deep.
     fn credit_in(
         &self,
         table: &'static CreditTable,
@@ -150,7 +153,7 @@ impl ThreadCredits {
         };
         let _held = budget.lock.hold();
         budget.is_alive.load(Relaxed).then_some(())?;
-        // Another number may have taken its place in the index.
+        // The thread may have a credit here already, whose place in the index another budget's number has taken.
         let own = budget.threads().find_map(|credit| table.credits.element_offset(credit));
         let at = own.unwrap_or_else(|| {
             // A budget that has ended leaves its credit to the next one with its number.
@@ -192,7 +195,8 @@ fn credit_of(state: &ThreadState, number: u32) -> Option<&'static ThreadCredit> 
     let is_enabled = credits.find(number).is_some();
     if !is_enabled && state.forbidden.get().is_none() && !Hooks::is_profiling() {
         credits.enabled.set(credits.table.get());
-        // Either this sees that a recording has begun, or the thread that began it disables them again.
+        // Either this thread sees that a recording has begun, or the thread that began it disables the fast paths
+        // again.
         full_fence();
         if Hooks::is_profiling() {
             credits.disable_fast_paths();
@@ -206,15 +210,16 @@ pub fn peak_error() -> usize {
     2 * super::booking::THREAD_REACH * thread::registry().count()
 }
 
-/// A recording has begun, which every call must come to.
+/// Disables every thread's fast paths, so that all calls reach a recording that has just begun.
 pub(crate) fn disable_all_fast_paths() {
     full_fence();
     thread::registry().for_each(|state| state.parts.credits.disable_fast_paths());
 }
 
-/// For the credit's own thread. What is cold is `extern "C"`, so that callers know that it cannot unwind.
+/// These methods are for the credit's own thread. The cold ones are `extern "C"`, so that callers know that they cannot
+/// unwind.
 impl ThreadCredit {
-    /// It gives `block`, so that its cold part can be a last call.
+    /// Counts an allocation. `block` is passed through, so that the cold part can be a tail call.
     #[inline(always)]
     pub(crate) fn count_alloc(&self, bytes: usize, block: *mut u8) -> *mut u8 {
         self.counts.add_alloc(bytes);
@@ -232,7 +237,8 @@ impl ThreadCredit {
             left = above;
         }
         self.rebook(0);
-        // Otherwise the caller would keep it in a register across this call.
+        // Without `black_box`, the compiler would see that `block` is returned unchanged, and have the caller keep it
+        // in a register across this call.
         core::hint::black_box(block)
     }
 
@@ -259,7 +265,7 @@ impl ThreadCredit {
     #[cfg(feature = "__unsized")]
     #[inline(always)]
     fn try_count_rise(&self, bytes: usize, allocated_bytes: usize) -> bool {
-        // All are asked first, since other threads would see bytes that are taken off again.
+        // Every window is checked before any is raised, or other threads would see bytes that are then taken off again.
         let mut next = Some(self);
         while let Some(credit) = next {
             if !credit.usage.window.fits(bytes) {
@@ -311,7 +317,7 @@ impl ThreadCredit {
         self.rebook(0);
     }
 
-    /// Counts an allocation and a free, with no peak that has both blocks.
+    /// Counts a resize as an allocation and a free, without a peak that includes both blocks.
     fn count_resize(&self, old_bytes: usize, new_bytes: usize) {
         let rise = new_bytes.saturating_sub(old_bytes);
         self.counts.add_alloc(new_bytes);
@@ -361,11 +367,12 @@ pub(crate) fn count_resize(number: u32, old_bytes: usize, new_bytes: usize) {
     count(number, both, |credit| credit.count_resize(old_bytes, new_bytes));
 }
 
-/// `admitted` bytes stop being pending in the same step, so that no limit sees them twice.
+/// Charges heap activity under the budgets' locks, without credit. The `admitted` bytes stop being pending in the same
+/// step, so that no limit sees them twice.
 #[cold]
 pub(crate) fn charge_at_once(budget: &'static Node, activity: Activity, admitted: usize) {
     let _locking = thread::Locking::begin();
-    // The reference keeps the chain as it is after the last free.
+    // This reference keeps the budget and those above it from ending, even if this is its last free.
     let Some(_budget) = budget.upgrade() else { return };
     let locked = super::chain::Chain::to_top(budget).lock();
     for node in budget.ancestry() {
@@ -385,7 +392,8 @@ impl Node {
         self.is_refusing_heap.load(Relaxed)
     }
 
-    /// Makes `try_count_alloc` binding for it, and gives this thread's credit with space for `bytes` if it can.
+    /// Keeps threads' windows within this budget's limits from now on, so that `try_count_alloc` obeys them. Returns
+    /// this thread's credit, with space for `bytes` if the limits allow that.
     #[inline]
     pub(crate) fn credit_within_limits(
         &'static self,

@@ -14,19 +14,19 @@ use crate::stats::{OwnerKind, Stats};
 #[derive(Clone, Copy)]
 pub(crate) struct OwnerRow {
     pub(crate) kind: OwnerKind,
-    /// For a budget, a number of its own.
+    /// A budget's `Node::serial`, or 0 for an allocator.
     pub(crate) serial: u32,
     pub(crate) user_data: usize,
     pub(crate) depth: usize,
     pub(crate) limit: Option<usize>,
     pub(crate) has_passed_limit: bool,
-    /// For a budget, the activity leaves out its allocators and the budgets below it, and the reserved bytes
-    /// and the peak wait for `shares`.
+    /// For a budget, the activity leaves out its allocators and the budgets below it. Its reserved bytes and peak are
+    /// not final until `ShareSums::complete` has added its shares.
     pub(crate) stats: Stats,
     pub(crate) shares: ShareSums,
     /// All that a budget itself has allocated on the heap.
     pub(crate) turnover: u64,
-    /// As in a `Reading`.
+    /// The allocator's `Reading::demand`.
     pub(crate) demand: Option<((usize, usize), usize)>,
 }
 
@@ -43,7 +43,8 @@ pub(crate) enum Finding<'a> {
 pub(crate) struct ShareSums {
     borrowed: Stats,
     live_bytes: usize,
-    /// Shares are read one after another, so their sum could pass this, and with it a limit.
+    /// The credit that the budget has booked for its shares, which caps `live_bytes`. Shares are read one after
+    /// another, so their sum could otherwise seem to pass a limit.
     credit: usize,
     peaks: usize,
     bounds: PeakBounds,
@@ -120,7 +121,7 @@ impl OwnerRow {
 }
 
 impl Node {
-    /// It walks all below it only if shares have had a part in that.
+    /// Returns the budget's peak. The budgets below are walked only if shares have had a part in it.
     pub(crate) fn peak_bytes(&'static self) -> usize {
         let bounds = OwnerRow::of_budget(self, 0).shares.bounds;
         bounds.without_shares().unwrap_or_else(|| total(self).peak_bytes)
@@ -147,7 +148,7 @@ pub(super) fn total(top: &'static Node) -> Stats {
         Step::Missed { stats, .. } => total.add_activity(&stats),
     });
     if has_shares || shares.bounds.without_shares().is_none() {
-        // Read again, for the shares that have grown or ended during the walk.
+        // The bounds are read again, since shares may have grown or ended during the walk.
         shares.bounds = OwnerRow::of_budget(top, 0).shares.bounds;
     }
     shares.complete(&mut total);
@@ -205,7 +206,7 @@ pub(crate) fn for_each_owner(top: Option<&'static Node>, mut show: impl FnMut(Fi
     });
 }
 
-/// The same for the budgets alone.
+/// Shows every budget from `top` down, or all of them, in the order and under the rules of `for_each_owner`.
 pub(super) fn for_each_budget(top: Option<&'static Node>, mut show: impl FnMut(&'static Node)) {
     walk(top, |step, _| {
         if let Step::Budget { node, .. } = step {
@@ -214,7 +215,8 @@ pub(super) fn for_each_budget(top: Option<&'static Node>, mut show: impl FnMut(&
     });
 }
 
-/// Every budget, parents first. `list` keeps them, and some of them twice, so that none ends here.
+/// Returns every budget, parents first. `list` keeps a reference to each, and to some twice, so that no budget ends in
+/// this call.
 pub(crate) fn list_budgets(list: &mut Vec<Budget>) -> &[Budget] {
     // Nothing may allocate during a walk, so one that fills the list is repeated with a longer one.
     loop {
@@ -232,7 +234,7 @@ pub(crate) fn list_budgets(list: &mut Vec<Budget>) -> &[Budget] {
     }
 }
 
-/// Children first, which is the order in which their locks are taken.
+/// Returns every budget, children first, which is the order in which their locks are taken.
 fn all_nodes(lock: &TreeLock) -> impl Iterator<Item = &'static Node> {
     let tops = core::iter::successors(Some(first_top(lock)), |top| top.next_sibling(lock));
     tops.flat_map(|top| top.subtree_upwards(lock))
