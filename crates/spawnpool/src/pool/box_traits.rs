@@ -40,7 +40,7 @@ macro_rules! forward_reading_traits {
             fn source(&self) -> Option<&(dyn core::error::Error + 'static)> { T::source(self) }
         }
 
-        /// As the value. To load one, read the value and allocate it in a pool.
+        /// Serializes as the value does. To load a box, deserialize the value and allocate it in a pool.
         #[cfg(feature = "serde")]
         impl<T: ?Sized + serde::Serialize> serde::Serialize for $Box<T> {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> { T::serialize(self, serializer) }

@@ -10,8 +10,8 @@ use crate::error::or_panic;
 
 /// Shares a value in a [`Pool`](crate::Pool), as `Rc` does on the heap.
 ///
-/// The chunk holds two counts and a pointer before the value, which is 16 bytes on a 64-bit machine.
-/// It goes back with the last pointer of either kind.
+/// The chunk holds two counts and a pointer before the value, which take 16 bytes on a 64-bit machine. The chunk goes
+/// back to the pool when the last pointer, strong or weak, is dropped.
 ///
 /// ```
 /// use spawnpool::{Pool, PoolRc, unsize};
@@ -34,7 +34,7 @@ pub struct PoolRc<T: ?Sized>(pub(super) Strong<T, Local>);
 pub struct PoolWeak<T: ?Sized>(pub(super) Weak<T, Local>);
 
 /// Shares a value in a [`SyncPool`](crate::SyncPool) between threads, as `Arc` does on the heap.
-/// It is otherwise like a [`PoolRc`].
+/// A `SyncArc` is otherwise like a [`PoolRc`].
 pub struct SyncArc<T: ?Sized>(pub(super) Strong<T, Shared>);
 
 /// Refers to the value of a [`SyncArc`] without keeping it.
@@ -53,8 +53,8 @@ macro_rules! counted_methods {
                 this.0.into_inner()
             }
 
-            /// The value, to change. If there is any other pointer, strong or weak, this one first
-            /// moves to a clone in the same pool.
+            /// Returns the value mutably. If there is any other pointer, strong or weak, this one first moves to a
+            /// clone in the same pool.
             ///
             /// # Panics
             /// If the pool refuses the clone.
@@ -77,7 +77,7 @@ macro_rules! counted_methods {
                 $Weak(this.0.downgrade())
             }
 
-            /// The value, unless there is any other pointer, strong or weak.
+            /// Returns the value mutably, unless there is any other pointer, strong or weak.
             #[inline]
             pub fn get_mut(this: &mut Self) -> Option<&mut T> {
                 this.0.get_mut()
@@ -121,7 +121,7 @@ macro_rules! counted_methods {
         }
 
         impl<T> $Weak<T> {
-            /// One that refers to nothing, and is in no pool.
+            /// Makes a weak pointer that refers to nothing, and is in no pool.
             pub const fn new() -> Self {
                 Self(Weak::nothing())
             }

@@ -100,8 +100,8 @@ impl Pool {
         self.0.budget().clone()
     }
 
-    /// A hint that this share's values are about to be used. It starts to load the first run into the
-    /// processor's cache, and does nothing on a pool that is no share.
+    /// A hint that this share's values are about to be used. The call starts to load the first run into the processor's
+    /// cache, and does nothing on a pool that is not a share.
     ///
     /// Where actors are not ticked in the order of their making, call it two or three actors ahead.
     #[inline(always)]
@@ -122,7 +122,7 @@ impl Pool {
         PoolBox(RawBox::new(&self.0, value))
     }
 
-    /// Moves what `make` gives into the pool. It is not called if the pool refuses.
+    /// Moves what `make` gives into the pool. If the pool refuses, `make` is not called.
     #[inline(always)]
     pub fn try_alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<PoolBox<T>> {
         Ok(PoolBox::write(self.try_alloc_uninit()?, make()))
@@ -245,8 +245,9 @@ impl Pool {
         self.0.class_stats()
     }
 
-    /// The same for the runs of its shares, whose values are in no class's chunks. There is an entry for
-    /// each size of run that the pool has, and its `chunk_size` is the space in such a run.
+    /// Like [`class_stats`](Self::class_stats), but for the runs of this pool's shares, whose values are in no class's
+    /// chunks. There is an entry for each size of run that the pool has, and its `chunk_size` is the space in such a
+    /// run.
     pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.run_stats()
     }

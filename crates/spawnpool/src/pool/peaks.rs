@@ -1,7 +1,8 @@
 //! Exact peaks, at no cost to the fast path.
 //!
-//! A cache may hand out only as many chunks as it has credit for, and all credit together stays
-//! within the peak. So no fast allocation can set a new peak, and none needs to check.
+//! A cache, which is one stack of a class's free chunks, may hand out only as many chunks as it has *credit* for, and
+//! all credit together stays within the peak. So no fast allocation can set a new peak, and none needs to check. This
+//! credit is the pool's own, and has nothing to do with a budget's.
 //!
 //! A pool that is past its peak is *rising*. Credit is then unbounded but every free takes the slow
 //! path, so the live amount only goes up, and is itself the peak. The first free ends that.
@@ -9,8 +10,8 @@
 //! A pool at its peak whose values keep changing class would move the same credit back and forth. It is then *metered*
 //! for a while: every cache stays closed, and each call moves the live amount itself, by a short path out of line.
 //!
-//! Each change between the first two stops every other thread in the pool. So a `SyncPool` that several threads use
-//! at its peak soon counts their unspent credit towards its peaks instead.
+//! Each start or end of rising stops every other thread in the pool. So a `SyncPool` that several threads use at its
+//! peak soon gives up exact peaks, and counts their unspent credit towards its peaks instead.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
@@ -37,7 +38,7 @@ impl Peak {
         self.credit.get()
     }
 
-    /// At least the peak, from any thread.
+    /// Returns an upper bound on the peak. Any thread may call this.
     pub(super) fn bound(&self) -> usize {
         self.highest.get().max(self.credit.get())
     }
@@ -52,7 +53,7 @@ impl Peak {
         self.credit.sub(amount);
     }
 
-    /// For when every cache is closed, so that all credit is live.
+    /// Raises the peak to the credit. That is exact when every cache is closed, since all credit is then live.
     #[inline]
     pub(super) fn settle(&self) {
         self.highest.raise_to(self.credit.get());
@@ -75,19 +76,20 @@ impl Peak {
 /// Decides when a pool is metered. The holder of the pool's lock writes it.
 #[derive(Default)]
 pub(super) struct Metering {
-    /// The allocations for which it still is.
+    /// For how many more allocations the pool stays metered.
     left: AtomicU16,
-    /// The low bits of the pool's count of allocations, when it was last looked at.
+    /// The low bits of the pool's count of allocations, as of the last check in `count_recall`.
     allocs: Cell<u16>,
     recalls: Cell<u8>,
 }
 
 impl Metering {
-    /// It looks after this many recalls of credit.
+    /// The rate of recalls is checked once in this many recalls of credit.
     const RECALLS: u8 = 8;
     /// One recall costs as much as metering this many values.
     const VALUES_IN_A_RECALL: u16 = 12;
-    /// Long enough that finding out again costs little.
+    /// How many allocations metering lasts. The number is large enough that the recalls which start it again cost
+    /// little.
     const VALUES: u16 = 4096;
 
     #[inline(always)]
@@ -100,7 +102,8 @@ impl Metering {
         self.left.store(self.left.load(Relaxed) - 1, Relaxed);
     }
 
-    /// For when all credit had to be recalled, although the peaks had room.
+    /// Counts a recall of all credit that was needed although the peaks had room. If those come too often, metering
+    /// starts.
     pub(super) fn count_recall(&self, count_allocs: impl FnOnce() -> u16) {
         self.recalls.set((self.recalls.get() + 1) % Self::RECALLS);
         if self.recalls.get() == 0 {

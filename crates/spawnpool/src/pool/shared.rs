@@ -18,12 +18,12 @@ use crate::stats::{ClassStats, Stats};
 
 /// A [`Pool`](crate::Pool) that is `Send + Sync`, as `Arc` is to `Rc`.
 ///
-/// Threads that use it at once each get a stack of free chunks of their own, and take no lock for that. Every chunk
-/// is still open to every thread before the pool refuses, and the counts stay exact. A `fork` waits for every such
-/// pool, so the child can use them.
+/// Threads that use the pool at once each get a stack of free chunks of their own, and take no lock for that. Every
+/// chunk is still open to every thread before the pool refuses, and the counts stay exact. A `fork` waits for every
+/// such pool, so the child can use them.
 ///
-/// Its peaks are exact until several threads use it at its peak, as when they make it grow. From then on they can
-/// include free chunks on those stacks: at most 256 of each class for each thread.
+/// The pool's peaks are exact until several threads use it at its peak, as when they make it grow. From then on the
+/// peaks can include free chunks on those stacks: at most 256 of each class for each thread.
 ///
 /// ```
 /// use spawnpool::{Config, SizeClasses, SyncPool};
@@ -68,8 +68,8 @@ impl SyncPool {
         self.0.budget().clone()
     }
 
-    /// A hint that this share's values are about to be used. It starts to load the first run into the
-    /// processor's cache, and does nothing on a pool that is no share.
+    /// A hint that this share's values are about to be used. The call starts to load the first run into the processor's
+    /// cache, and does nothing on a pool that is not a share.
     ///
     /// Where actors are not ticked in the order of their making, call it two or three actors ahead.
     #[inline(always)]
@@ -90,7 +90,7 @@ impl SyncPool {
         SyncBox(RawBox::new(&self.0, value))
     }
 
-    /// Moves what `make` gives into the pool. It is not called if the pool refuses.
+    /// Moves what `make` gives into the pool. If the pool refuses, `make` is not called.
     #[inline(always)]
     pub fn try_alloc_with<T>(&self, make: impl FnOnce() -> T) -> Result<SyncBox<T>> {
         Ok(SyncBox::write(self.try_alloc_uninit()?, make()))
@@ -213,8 +213,9 @@ impl SyncPool {
         self.0.class_stats()
     }
 
-    /// The same for the runs of its shares, whose values are in no class's chunks. There is an entry for
-    /// each size of run that the pool has, and its `chunk_size` is the space in such a run.
+    /// Like [`class_stats`](Self::class_stats), but for the runs of this pool's shares, whose values are in no class's
+    /// chunks. There is an entry for each size of run that the pool has, and its `chunk_size` is the space in such a
+    /// run.
     pub fn run_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
         self.0.run_stats()
     }

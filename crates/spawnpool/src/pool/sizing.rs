@@ -1,4 +1,5 @@
-//! How large the parts of a class are. Each follows what the class holds, so small pools stay small.
+//! Chooses the sizes of a class's blocks, stacks and caches. Each grows with what the class holds, so small pools stay
+//! small.
 
 use crate::classes::{FIRST_RUN_STEP, LARGEST_FIRST_RUN};
 
@@ -8,15 +9,15 @@ const MAX_BLOCK_BYTES: usize = 64 * 1024;
 const BLOCK_OVERHEAD: usize = 192;
 
 const MAX_STACK_CAPACITY: usize = 256;
-/// A class of up to this many chunks has space for them all, and so never flushes.
+/// A class of up to this many chunks has space for them all on its stack, and so never flushes.
 const SMALL_STACK_CAPACITY: usize = 64;
 /// The free chunks in one of several caches are out of the other threads' reach, so they are bounded.
 const MAX_CACHE_BYTES: usize = 32 * 1024;
 
 /// The chunks in the next block of a class that has `capacity`.
 ///
-/// Small blocks waste headers, and a large one stays part used. The square root makes the sum of
-/// the two least. Later a quarter takes over, which keeps the number of blocks low.
+/// Small blocks waste memory on headers, and a large one stays partly unused. The square root minimises the sum of the
+/// two. In a large class, a quarter of its bytes is used instead, which keeps the number of blocks low.
 pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
     let held = capacity.saturating_mul(chunk_size);
     let bytes = held.saturating_mul(BLOCK_OVERHEAD).isqrt().max(held / 4);
@@ -26,7 +27,7 @@ pub(super) fn block_chunks(chunk_size: usize, capacity: usize) -> usize {
 /// The capacity of the stack of a class that has one cache.
 pub(super) fn stack_capacity(capacity: usize) -> usize {
     let space = capacity.min(SMALL_STACK_CAPACITY).max(capacity / 4);
-    // In steps, so that not every new block moves the stack.
+    // The capacity is rounded up in steps, so that not every new block moves the stack.
     space
         .min(MAX_STACK_CAPACITY)
         .next_multiple_of((space.next_power_of_two() / 4).clamp(1, MAX_STACK_CAPACITY))
@@ -57,8 +58,8 @@ pub(super) fn is_worth_an_index(blocks: u32, capacity: usize) -> bool {
     blocks > 8 && capacity > 2 * SMALL_STACK_CAPACITY || blocks > 32
 }
 
-/// The space in a share's first run, until the pool's shares have shown what they need. It holds a tree
-/// of some eight small tasks.
+/// The space in a share's first run, until the pool's shares have shown what they need. That is enough for a behaviour
+/// tree of some eight small tasks.
 pub(super) const USUAL_FIRST_RUN: usize = 384;
 
 /// The first run with which shares that have had these peaks take the least memory. `None` if too few
@@ -82,9 +83,9 @@ pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_space: usize
 /// Up to these live bytes, a share gives up some density to keep its values together.
 const SMALL_SHARE: usize = 32 * 1024;
 
-/// Whether a share with this many further runs should take a spare one before it searches them. In a
-/// squad's share a search finds small holes among other actors' values, and the next value must search
-/// again. So it does without, while its runs are at least half full.
+/// Whether a share with this many further runs should take a spare one before it searches them. In a share that several
+/// actors use, a search finds only small holes among their values, and the next value must search again. So a small
+/// share skips the search while its runs are at least half full.
 #[inline]
 pub(super) fn prefers_spare_run(runs: usize, space: usize, live: usize) -> bool {
     const QUICKLY_SEARCHED: usize = 3;

@@ -1,4 +1,4 @@
-//! Collections in a pool.
+//! Implements the `Allocator` traits for pools, so that collections can live in them.
 
 #![allow(unsafe_code)]
 
@@ -14,7 +14,8 @@ use crate::checks;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::{ForCollections, allocator_traits, dangling, with_block_provenance};
 
-/// A pool by both of its faces. Where a value's place follows from its layout, it takes the paths of a box.
+/// One pool, both as a `ByAddress` and as a handle. The handle serves a value whose place follows from its layout,
+/// which can then take the faster paths of a box.
 struct Faces<'a, P, G: LockPolicy> {
     by_address: &'a P,
     handle: &'a PoolHandle<G>,
@@ -59,7 +60,8 @@ unsafe impl<P: ByAddress, G: LockPolicy> ForCollections for Faces<'_, P, G> {
         let moved = if has_outgrown_its_class || old.size() == 0 || new.size() == 0 {
             self.alloc(new)?
         } else {
-            // SAFETY: it is a value of this pool with the old layout.
+            // SAFETY: the caller guarantees that `memory` is a value of this pool with the old layout, and neither size
+            // is zero here.
             match unsafe { self.resize_or_replace(memory, old, new) }? {
                 Resized::Done(memory) => return Some(memory),
                 Resized::MoveTo(moved) => moved,
@@ -76,7 +78,7 @@ unsafe impl<P: ByAddress, G: LockPolicy> ForCollections for Faces<'_, P, G> {
 
 impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
     /// # Safety
-    /// As for `free`, and the size is not zero.
+    /// `memory` is a value of this pool with this layout, whose size is not zero, and is not used again.
     #[inline]
     unsafe fn free_by_address(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller gives up a value of this pool, which has this layout.
@@ -88,7 +90,7 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
     }
 
     /// # Safety
-    /// As for `resize`, and neither size is zero.
+    /// `memory` is a live value of this pool with the layout `old`, and neither size is zero.
     #[inline(never)]
     unsafe fn resize_or_replace(
         &self,
@@ -97,14 +99,14 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
         new: Layout,
     ) -> Option<Resized> {
         let (pool, kept) = (self.by_address, Resized::Done(with_block_provenance(memory)));
-        // SAFETY: it is a value of this pool with the old layout.
+        // SAFETY: the caller guarantees that `memory` is a value of this pool with the old layout.
         if unsafe { pool.resize_in_run(memory, old, new) } {
             return Some(kept);
         }
         let (has_class, shrinks) = (pool.has_class_for(new), new.size() <= old.size());
         let in_chunk = (has_class || shrinks).then(|| pool.is_in_class_of(memory, new)).flatten();
         if in_chunk != Some(true) && has_class {
-            // Another class is only better if there is space in it, unless the value cannot stay.
+            // A value that could stay where it is moves to its new class only if that has space. Any other must move.
             if in_chunk.is_none() && !shrinks {
                 return self.alloc(new).map(Resized::MoveTo);
             } else if let Some(moved) = pool.alloc_if_possible(new) {
@@ -112,7 +114,8 @@ impl<P: ByAddress, G: LockPolicy> Faces<'_, P, G> {
             }
             self.handle.pool().places_follow_layouts.store(false, Relaxed);
         }
-        // SAFETY: it is a value of this pool with the old layout, and a chunk that it stays in holds the new.
+        // SAFETY: `memory` is a value of this pool with the old layout. If it stays in its chunk, `is_in_class_of` has
+        // found that the chunk holds the new layout.
         unsafe {
             if in_chunk.is_some() {
                 pool.note_resized(memory, old, new);

@@ -11,9 +11,9 @@
 //! free:   if live >  floor    { origin[live - 1] = chunk;  frees  += 1 }
 //! ```
 //!
-//! So exact counts cost nothing beyond the one store that moves the top. Whatever else a pool must
-//! learn of, it arranges by moving the ceiling or the floor, and the call then takes the slow path.
-//! Only a frame does that from another thread, and it only ever closes both.
+//! So exact counts cost nothing beyond the one store that moves the top. When a pool must learn of a call, it moves the
+//! ceiling or the floor, and the call then takes the slow path. A stack is *closed* if both are set so that every call
+//! does. Only the end of a frame moves them from another thread, and only to close the stack.
 //!
 //! A chunk may be allocated in one bin and freed in another, so all these numbers wrap.
 
@@ -63,7 +63,7 @@ const _: () = {
 };
 
 impl Bin {
-    /// One that is closed, and has no slots.
+    /// Makes a bin that is closed, and has no slots.
     pub(super) fn new() -> Self {
         Self {
             allocs: Counter::new(),
@@ -85,7 +85,7 @@ impl Bin {
         self.frees.get()
     }
 
-    /// `live`, from any thread. It tries a few times for two counts of the same moment.
+    /// Returns `live`, from any thread. The counts are read a few times if need be, to get two from the same moment.
     pub(super) fn read_live(&self) -> usize {
         let (mut frees, mut allocs) = (self.frees(), self.allocs());
         for _ in 0..8 {
@@ -140,19 +140,19 @@ impl Stack<'_> {
     /// The stack has a chunk, and these are the bin's counts.
     #[inline(always)]
     unsafe fn pop_at(self, live: usize, allocs: usize) -> NonNull<u8> {
-        // SAFETY: that slot is the top.
+        // SAFETY: the caller guarantees a chunk on the stack, and `origin + live` is the top slot.
         let chunk = unsafe { self.0.origin.get().wrapping_add(live).read() };
         self.0.allocs.increment_from(allocs);
         chunk
     }
 
-    /// Pops whatever the ceiling is, and closes the stack.
+    /// Pops a chunk regardless of the ceiling, and closes the stack.
     ///
     /// # Safety
     /// The stack has a chunk.
     #[inline]
     pub(super) unsafe fn force_pop(self) -> NonNull<u8> {
-        // SAFETY: the caller vouches for the chunk.
+        // SAFETY: the caller guarantees a chunk on the stack, and the counts are read from the bin right here.
         let chunk = unsafe { self.pop_at(self.live(), self.0.allocs.low()) };
         self.open(0, false);
         chunk
@@ -172,7 +172,7 @@ impl Stack<'_> {
             false => signed.wrapping_sub(floor) > 0 && !bin.is_disabled(),
         };
         if may_push {
-            // SAFETY: there are slots from the floor up.
+            // SAFETY: `live` is above the floor, and `open` never puts the floor below the first slot.
             unsafe { self.push_at(chunk, live, frees) };
         }
         may_push
@@ -182,18 +182,19 @@ impl Stack<'_> {
     /// As for `push`. The stack has space, and these are the bin's counts.
     #[inline(always)]
     unsafe fn push_at(self, chunk: NonNull<u8>, live: usize, frees: usize) {
-        // SAFETY: that slot is next to the top.
+        // SAFETY: the caller guarantees space on the stack, so the slot before the top one exists and is empty.
         unsafe { self.0.origin.get().wrapping_add(live).wrapping_sub(1).write(chunk) };
         self.0.frees.increment_from(frees);
     }
 
-    /// Pushes whatever the floor is, and closes the stack.
+    /// Pushes a chunk regardless of the floor, and closes the stack.
     ///
     /// # Safety
     /// As for `push`, and the stack has space.
     #[inline]
     pub(super) unsafe fn force_push(self, chunk: NonNull<u8>) {
-        // SAFETY: the caller vouches for the chunk and the capacity.
+        // SAFETY: the caller guarantees a chunk of this class and space for it, and the counts are read from the bin
+        // right here.
         unsafe { self.push_at(chunk, self.live(), self.0.frees.low()) };
         self.open(0, false);
     }
@@ -253,7 +254,8 @@ impl Stack<'_> {
     pub(super) unsafe fn refill(self, count: usize, fill: impl FnOnce(&mut [Slot])) {
         invariant!(self.len() == 0 && count <= self.capacity(), "a refill fits an empty stack");
         let slots = self.slots();
-        // SAFETY: these are the last of the slots, and nobody else uses them.
+        // SAFETY: `count` is at most the capacity, so the last `count` slots exist, and this thread has the bin to
+        // itself.
         fill(unsafe {
             core::slice::from_raw_parts_mut(slots.add(self.capacity() - count).cast(), count)
         });

@@ -24,11 +24,11 @@ use crate::raw::{BlockStack, FreeMask, MASK_BITS, OpenList, OwnedHeader};
 
 pub(super) const GROUP_CHUNKS: usize = MASK_BITS;
 
-/// Up to 64 neighbouring chunks. The cells belong to whoever is holding the pool's lock.
+/// Up to 64 neighbouring chunks. Only the holder of the pool's lock may use `free`.
 pub(super) struct Group {
     pub(super) free: FreeMask<Option<NonNull<Group>>>,
     pub(super) first_chunk: NonNull<u8>,
-    /// A bit for each of its chunks.
+    /// The mask with a bit set for each chunk that the group has.
     pub(super) all: u64,
 }
 
@@ -41,7 +41,7 @@ impl Group {
 
 pub(super) type OpenGroups = OpenList<Option<NonNull<Group>>>;
 
-/// It never changes. Its groups follow it.
+/// The header of a block, which never changes. The block's groups follow it in memory.
 #[repr(C)]
 pub(super) struct PoolHeader {
     start: NonNull<u8>,
@@ -76,7 +76,7 @@ impl PoolHeader {
     }
 }
 
-/// Owns a header and its chunks. Dropping it leaks them; `free` returns them to their sources.
+/// Owns a header and its chunks. Dropping a `Block` leaks them; `free` returns them to their sources.
 pub(super) type Block = OwnedHeader<PoolHeader>;
 pub(super) type Blocks = BlockStack<PoolHeader>;
 
@@ -145,11 +145,11 @@ impl Block {
     /// A pointer to the header that also reaches the groups.
     #[inline]
     pub(super) fn as_ref(&self) -> BlockRef<'_> {
-        // SAFETY: we own the header.
+        // SAFETY: `self` owns the header, and the result borrows `self`.
         unsafe { BlockRef::from_raw(self.header_pointer()) }
     }
 
-    /// Where each group is. `stride` is the block's own.
+    /// Returns a pointer to each group. `stride` must be that of the block's class.
     pub(super) fn groups(
         &self,
         stride: usize,
@@ -160,7 +160,7 @@ impl Block {
     }
 }
 
-/// A block that is there for `'a`.
+/// A reference to a block that stays allocated for `'a`.
 #[derive(Clone, Copy)]
 pub(super) struct BlockRef<'a>(NonNull<PoolHeader>, core::marker::PhantomData<&'a PoolHeader>);
 
@@ -188,7 +188,7 @@ impl Deref for BlockRef<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &PoolHeader {
-        // SAFETY: the block is there, and its header never changes.
+        // SAFETY: the contract of `from_raw` keeps the block allocated, and its header never changes.
         unsafe { self.0.as_ref() }
     }
 }

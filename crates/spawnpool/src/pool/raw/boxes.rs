@@ -24,13 +24,13 @@ pub(in crate::pool) struct RawBox<T: ?Sized, G: LockPolicy> {
     owns: PhantomData<T>,
 }
 
-// SAFETY: it owns its value as a `Box` does, and a shared pool takes frees from any thread.
+// SAFETY: a `RawBox` owns its value as a `Box` does, and a shared pool takes frees from any thread.
 unsafe impl<T: ?Sized + Send> Send for RawBox<T, Shared> {}
 // SAFETY: a shared reference gives only `&T` and allocation from the shared pool.
 unsafe impl<T: ?Sized + Sync> Sync for RawBox<T, Shared> {}
 
 impl<T, G: LockPolicy> RawBox<MaybeUninit<T>, G> {
-    /// The chunk is fresh, and was allocated for the layout of `T`.
+    /// Wraps a chunk, which must be fresh and have been allocated for the layout of `T`.
     #[inline(always)]
     fn in_chunk((memory, owner): Chunk<G>) -> Self {
         Self { value: memory.cast(), owner, owns: PhantomData }
@@ -66,7 +66,8 @@ impl<T, G: LockPolicy> RawBox<T, G> {
         }
     }
 
-    /// It leaves the error to the slow path, which keeps the caller short enough to be inlined in turn.
+    /// Like `try_new`, but panics if refused. The panic is left to the slow path, which keeps the caller short enough
+    /// to be inlined in turn.
     #[inline(always)]
     #[track_caller]
     pub(in crate::pool) fn new(pool: &PoolRef<G>, value: T) -> Self {
@@ -81,14 +82,14 @@ impl<T, G: LockPolicy> RawBox<T, G> {
         }
     }
 
-    /// Gives a copy of the value back if the slow path is needed. Only that copy may have to be dropped,
-    /// and so needs an address. The fast path can then build the value in its chunk, and not on the stack.
+    /// Tries the fast path, and gives a copy of the value back if the slow path is needed. Only that copy may have to
+    /// be dropped, and so needs an address. The fast path can then build the value in its chunk, and not on the stack.
     #[inline(always)]
     fn new_at_once(pool: &PoolRef<G>, value: T) -> Result<Self, T> {
         let value = ManuallyDrop::new(value);
         let Some(chunk) = pool.alloc_at_once(Layout::new::<T>()) else {
             unlikely();
-            // SAFETY: the original is not used again.
+            // SAFETY: the original is in a `ManuallyDrop`, and is not used again.
             return Err(unsafe { ptr::read(&*value) });
         };
         Ok(RawBox::in_chunk(chunk).write(ManuallyDrop::into_inner(value)))
@@ -116,9 +117,9 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
         pool: &PoolRef<G>,
         items: impl Iterator<Item = T>,
     ) -> Result<Self> {
-        /// A lower bound may be wrong, so no more than this is taken on its word alone.
+        /// An iterator's lower bound may be wrong, so the first chunk is at most this large unless the length is exact.
         const MOST_EXPECTED_BYTES: usize = 1 << 20;
-        /// The first chunk for items of an unknown number.
+        /// The least size of the first chunk, when the number of items is unknown.
         const LEAST_BYTES: usize = 128;
         let size = size_of::<T>().max(1);
         let chunk = match items.size_hint() {
@@ -133,11 +134,12 @@ impl<T, G: LockPolicy> RawBox<[T], G> {
             if filling.len == filling.chunk.value.len() {
                 filling.grow(pool)?;
             }
-            // SAFETY: the chunk has space for one more.
+            // SAFETY: a full chunk was grown just above, so there is space for one more item.
             unsafe { filling.chunk.value.cast::<T>().add(filling.len).write(item) };
             filling.len += 1;
         }
-        // A box is freed by its value's layout, unless it knows its class.
+        // A box is freed by its value's layout, unless its owner names its class. So a slice that does not fill its
+        // chunk must otherwise move to one of the right size.
         let layout = pool.array::<T>(filling.len)?;
         if filling.len != filling.chunk.value.len() && !filling.chunk.owner.is_class_of(layout) {
             filling.move_to(RawBox::uninit_slice(pool, filling.len)?);
@@ -157,7 +159,8 @@ impl<T, G: LockPolicy> RawBox<[MaybeUninit<T>], G> {
         })
     }
 
-    /// As many as the pool has space for, up to `most`. Only a refusal of `least` is one.
+    /// Allocates as many items as the pool has space for, from `least` up to `most`. Only a failure to get `least`
+    /// counts as a refusal.
     #[inline]
     fn uninit_slice_within(pool: &PoolRef<G>, least: usize, mut most: usize) -> Result<Self> {
         while most > least {
@@ -180,7 +183,7 @@ struct Filling<T, G: LockPolicy> {
 }
 
 impl<T, G: LockPolicy> Filling<T, G> {
-    /// The chunk is full, or is what its owner would give for these items.
+    /// Turns the items into a box. The chunk must be full, or be of the class that these items would get.
     #[inline(always)]
     fn finish(self) -> RawBox<[T], G> {
         let this = ManuallyDrop::new(self);
@@ -188,7 +191,8 @@ impl<T, G: LockPolicy> Filling<T, G> {
         RawBox { value, owner: this.chunk.owner.alias(), owns: PhantomData }
     }
 
-    /// Being a call also keeps a large item off the stack, as `allocating_for` does.
+    /// Moves the items to a larger chunk. Not being inlined also keeps a large item off the stack, as `allocating_for`
+    /// does.
     #[inline(never)]
     fn grow(&mut self, pool: &PoolRef<G>) -> Result<()> {
         let least = self.len.saturating_add(1);
@@ -200,7 +204,7 @@ impl<T, G: LockPolicy> Filling<T, G> {
         Ok(())
     }
 
-    /// The chunk has space for `len` items.
+    /// Moves the items to `chunk`, which must have space for `len` of them.
     #[inline]
     fn move_to(&mut self, chunk: RawBox<[MaybeUninit<T>], G>) {
         // SAFETY: the new chunk is apart from the old, and has space for the items.
@@ -258,7 +262,7 @@ impl<T: ?Sized, G: LockPolicy> RawBox<T, G> {
     #[inline(always)]
     fn into_parts(self) -> (NonNull<T>, Owner<G>) {
         let this = ManuallyDrop::new(self);
-        // SAFETY: `this` is never dropped, so the owner has one owner.
+        // SAFETY: `this` is never dropped, so the copy is the only `Owner` that will free the value.
         (this.value, unsafe { ptr::read(&this.owner) })
     }
 
@@ -275,9 +279,9 @@ impl<T: ?Sized, G: LockPolicy> Drop for RawBox<T, G> {
     #[inline(always)]
     fn drop(&mut self) {
         let value = self.value;
-        // SAFETY: we own the value, and it is not used again. One of the two frees runs, after the
-        // destructor has returned or panicked. Only then may there be a reference to the whole value,
-        // since a pinned future borrows from itself until that.
+        // SAFETY: we own the value, and it is not used again. Exactly one of the two frees runs, after the destructor
+        // has returned or panicked. `layout` makes a reference to the whole value only then, since a pinned future may
+        // borrow from itself until it is dropped.
         unsafe {
             let layout = || Layout::for_value(value.as_ref());
             // The fast paths stay out of the guard, whose drop the compiler would then not inline.
@@ -341,8 +345,8 @@ pub unsafe trait Detach {
 /// Turns a [`PoolBox`] or [`SyncBox`] of a concrete type into one of a trait object or slice. It
 /// does the same for a [`PoolRc`](crate::PoolRc), a [`SyncArc`](crate::SyncArc) and their weak pointers.
 ///
-/// The target type comes from the context. It does what `Box` does implicitly, and no more. In a
-/// closure, write the return type: `.map(|task| -> PoolBox<dyn Task> { unsize!(task) })`.
+/// The target type comes from the context. The macro allows the coercions that `Box` makes implicitly, and no more. In
+/// a closure, write the return type: `.map(|task| -> PoolBox<dyn Task> { unsize!(task) })`.
 ///
 /// ```
 /// use spawnpool::{Pool, PoolBox, unsize};
@@ -369,16 +373,17 @@ macro_rules! define_box {
     ($(#[$doc:meta])* $Box:ident, $Detached:ident, $LockPolicy:ident, $Pool:ident) => {
         $(#[$doc])*
         ///
-        /// Dropping it runs the value's destructor and returns the chunk. It has no lifetime: if
-        /// the pool is dropped first, its memory goes with the last box. As with `Box`, its
-        /// functions are called by path, so that they never hide a method of the value.
+        /// Dropping the box runs the value's destructor and returns the chunk. A box has no lifetime: if the pool is
+        /// dropped first, the pool's memory goes with the last box. As with `Box`, the box's functions are called by
+        /// path, so that they never hide a method of the value.
         pub struct $Box<T: ?Sized>(pub(in crate::pool) RawBox<T, $LockPolicy>);
 
         impl<T> $Box<T> {
             /// Moves the value out and returns the chunk.
             #[inline]
             pub fn into_inner(this: Self) -> T {
-                // SAFETY: the layout is the same, and the chunk is then freed with no destructor.
+                // SAFETY: `MaybeUninit<T>` has the layout of `T`. The value is read out once, and the temporary box
+                // then frees the chunk with no destructor.
                 unsafe { this.0.cast::<MaybeUninit<T>>().value.cast::<T>().read() }
             }
         }
@@ -396,7 +401,8 @@ macro_rules! define_box {
             /// The value must be fully initialised.
             #[inline]
             pub unsafe fn assume_init(self) -> $Box<T> {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that the value is initialised, and `MaybeUninit<T>` has the layout of
+                // `T`.
                 $Box(unsafe { self.0.cast() })
             }
         }
@@ -426,21 +432,23 @@ macro_rules! define_box {
                 this.0.into_parts().0.as_ptr()
             }
 
-            /// Makes a box again. It finds the value's chunk from its address, which takes about as long as a free in C.
+            /// Makes a box again. The value's chunk is found from its address, which takes about as long as a free in
+            /// C.
             ///
             /// # Safety
             /// `value` came from [`into_raw`](Self::into_raw), at most coerced, and is taken back only once. `pool` is
             /// the pool or the share that allocated it, or a clone of that.
             #[inline]
             pub unsafe fn from_raw(value: *mut T, pool: &crate::pool::$Pool) -> Self {
-                // SAFETY: it points to a value that this pool placed, which nothing else owns.
+                // SAFETY: the caller guarantees that `value` points to a value that this pool placed, which nothing
+                // else owns.
                 unsafe {
                     let (value, size) = (NonNull::new_unchecked(value), size_of_val(&*value));
                     Self(RawBox { value, owner: pool.0.owner_of(value.cast(), size), owns: PhantomData })
                 }
             }
 
-            /// Keeps the value for good. It stays in the counts as allocated and never freed.
+            /// Leaks the value, which stays in the counts as allocated and never freed.
             pub fn leak<'a>(this: Self) -> &'a mut T {
                 // SAFETY: a chunk that is never freed keeps its block and pool alive.
                 unsafe { this.0.into_parts().0.as_mut() }
@@ -452,7 +460,7 @@ macro_rules! define_box {
 
             #[inline(always)]
             fn deref(&self) -> &T {
-                // SAFETY: we own the value.
+                // SAFETY: the box owns an initialised value, and the result borrows the box.
                 unsafe { self.0.value.as_ref() }
             }
         }
@@ -460,7 +468,7 @@ macro_rules! define_box {
         impl<T: ?Sized> DerefMut for $Box<T> {
             #[inline(always)]
             fn deref_mut(&mut self) -> &mut T {
-                // SAFETY: we own the value.
+                // SAFETY: the box owns an initialised value, and the result borrows the box mutably.
                 unsafe { self.0.value.as_mut() }
             }
         }
@@ -498,13 +506,13 @@ macro_rules! define_box {
             /// `value` is the pointer that was detached from `self`, at most coerced.
             #[inline(always)]
             pub unsafe fn attach<U: ?Sized>(self, value: *mut U) -> $Box<U> {
-                // SAFETY: it was a `NonNull`.
+                // SAFETY: `detach` made the pointer from a `NonNull`, and coercion keeps its address.
                 let value = unsafe { NonNull::new_unchecked(value) };
                 $Box(RawBox { value, owner: self.0, owns: PhantomData })
             }
         }
 
-        // SAFETY: `attach` needs no more than the macro gives it.
+        // SAFETY: `attach` needs only the pointer that `detach` gave, at most coerced, which is what `unsize!` passes.
         unsafe impl<T: ?Sized> Detach for $Box<T> {
             type Value = T;
             type Owner = $Detached;
@@ -520,7 +528,7 @@ macro_rules! define_box {
         impl $Box<$Any> {
             /// Recovers the concrete type, or gives the box back.
             pub fn downcast<T: Any>(self) -> Result<$Box<T>, Self> {
-                // SAFETY: the value is a `T`.
+                // SAFETY: `is` has just confirmed that the value is a `T`.
                 if (*self).is::<T>() { Ok($Box(unsafe { self.0.cast() })) } else { Err(self) }
             }
         }

@@ -16,70 +16,71 @@ use crate::error::Result;
 use crate::pool::{Pool, SyncPool};
 use crate::raw::with_block_provenance;
 
-/// A bare value is one that the pool can free by its bare address, and list by itself: it is in one of the pool's own
-/// chunks or, for a share, in a run, and the pool is not recorded. Every `free` needs memory from an
-/// `alloc` of this pool that is not used again.
+/// A pool's methods for callers that have only an address. A value is *bare* if the pool can free it by that alone, and
+/// list it by itself: it is in one of the pool's own chunks or, for a share, in a run, and the pool is not recorded.
+/// Every `free` needs memory from an `alloc` of this pool that is not used again.
 #[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
 pub trait ByAddress: Sized {
     /// Prepares now for frees by address, if the pool must not call the heap later.
     fn index_blocks(&self);
 
-    /// A bare chunk, if the pool's fast path has one. A share has none.
+    /// Allocates a bare chunk, if the pool's fast path has one. For a share this is always `None`.
     fn alloc_chunk(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// The same by the path of a pool that is metered.
+    /// Allocates a bare chunk by the short path of a metered pool, which `pool/peaks.rs` explains.
     fn alloc_metered(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// A bare chunk of the smallest class, if the fast path has one, for any two numbers.
+    /// Allocates a bare chunk of the smallest class, if the fast path has one that fits. `size` and `align` need not be
+    /// a valid layout.
     fn alloc_smallest_chunk(&self, size: usize, align: usize) -> Option<NonNull<u8>>;
 
     /// The bin of this layout's class, for a caller that inlines the fast path, and whether every value of
     /// this layout is a chunk of that class. `None` unless it is a local pool whose chunks are bare.
     fn bin_of(&self, layout: Layout) -> Option<(NonNull<()>, bool)>;
 
-    /// Whether any address is in one of the pool's chunks, in use or not. For a share, whether it is in a
-    /// value in its runs, which it searches.
+    /// Whether `address`, which may be any, is in one of the pool's chunks, in use or not. A share instead searches its
+    /// runs for a value that contains the address.
     fn has_address(&self, address: NonNull<u8>) -> bool;
 
-    /// The start of the chunk that `address` is in, or of the value in a run. `None` for the fallback.
-    /// For a share, the address is within one of its values.
+    /// Returns the start of the chunk that `address` is in, or of the value in a run, or `None` for the fallback. For a
+    /// share, the address must be within one of its values.
     unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
 
-    /// The start of the pool's own chunk that any address is in. A run is no such chunk.
+    /// Returns the start of the pool's own chunk that contains `address`, which may be any. A run is not such a chunk.
     fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>>;
 
-    /// What may be used of a value that is not in the fallback. With the `checks` feature, that is what
-    /// was asked for.
+    /// Returns the usable bytes of a value, or `None` if it is in the fallback. With the `checks` feature, those are
+    /// the bytes that were asked for.
     unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize>;
 
-    /// The size is not zero.
+    /// Allocates by any path, and says what the caller must remember to free the value. The size must not be zero.
     fn alloc_any(&self, layout: Layout) -> Result<(NonNull<u8>, Remember)>;
 
-    /// For a move that need not happen, so that a refusal is not counted. The size is not zero.
+    /// Allocates for a move that need not happen, so a refusal is not counted. The size must not be zero.
     fn alloc_if_possible(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// `None` unless it is a chunk that holds this layout. Then, whether its class is the smallest
-    /// that does.
+    /// Returns whether the chunk at `memory` is of the smallest class that holds this layout. The result is `None` if
+    /// `memory` is not a chunk, or the chunk cannot hold the layout.
     fn is_in_class_of(&self, memory: NonNull<u8>, layout: Layout) -> Option<bool>;
 
     /// Gives a value in a run another layout where it is, and charges it so. Returns false, having done
     /// nothing, if it is in no run or would have to move. The new size is not zero.
     unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> bool;
 
-    /// Returns false, having done nothing, unless it is a bare chunk and the pool's fast path takes it.
+    /// Frees a bare chunk by the pool's fast path. Returns false, having done nothing, if that cannot be done.
     unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool;
 
-    /// Returns false, having done nothing, unless it is bare.
+    /// Frees a bare value by any path. Returns false, having done nothing, if the value is not bare.
     unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool;
 
-    /// `layout` is the one that it was allocated with. Returns false, having done nothing, unless it is a bare chunk whose
-    /// class follows from that.
+    /// Frees a bare chunk whose class follows from `layout`, which is the one that it was allocated with. Returns
+    /// false, having done nothing, for any other value.
     unsafe fn free_by_layout(&self, memory: NonNull<u8>, layout: Layout) -> bool;
 
-    /// `layout` is the one that it was allocated with.
+    /// Frees any value. `layout` is the one that it was allocated with.
     unsafe fn free_any(&self, memory: NonNull<u8>, layout: Layout);
 
-    /// With the `checks` feature, stops the process if it is a chunk that was allocated for another size.
+    /// With the `checks` feature, stops the process if `memory` is a chunk that was allocated for another size.
     fn check_size(&self, memory: NonNull<u8>, size: usize);
 
     /// With the `checks` feature, stops the process if the address is within a free chunk.
@@ -88,7 +89,8 @@ pub trait ByAddress: Sized {
     /// Notifies the checks and the recorder that a chunk's value now has another layout, which it holds.
     unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout);
 
-    /// Stops the process, for a value that was allocated for `allocated` bytes, if at all.
+    /// Stops the process for a bad free: one of the wrong size if the two sizes are given, and otherwise one of an
+    /// address that the pool did not allocate.
     fn stop_at_bad_free(
         &self,
         memory: NonNull<u8>,
@@ -107,23 +109,26 @@ pub trait ByAddress: Sized {
     /// Whether a value of this layout has a class.
     fn has_class_for(&self, layout: Layout) -> bool;
 
-    /// Nothing else may change the pool meanwhile. Unless it is a share, its shares have no value.
+    /// Visits each bare value. Nothing else may change the pool meanwhile. If this is not a share, its shares must have
+    /// no values.
     unsafe fn each_bare_value(&self, visit: &mut dyn FnMut(NonNull<u8>));
 
-    /// No bare value is used again. Unless it is a share, it and its shares have no other.
+    /// Frees all bare values, none of which may be used again. If this is not a share, it and its shares must have no
+    /// other values.
     unsafe fn free_bare_values(&self);
 
-    /// For a share: the address of its own words, which `spawnpool/share_paths.h` inlines the fast paths
-    /// on. It is aligned to 32.
+    /// Returns the address of a share's cell, which is aligned to 32, or `None` if this is not a share. The fast paths
+    /// that `spawnpool/share_paths.h` inlines work on that address.
     fn as_cell(&self) -> Option<NonNull<()>>;
 
-    /// The share at this address. It may be dropped only in place of a handle that was forgotten.
+    /// Returns the share whose cell is at this address. The result may be dropped only in place of a handle that was
+    /// forgotten.
     unsafe fn of_cell(cell: NonNull<()>) -> ManuallyDrop<Self>;
 
     /// The cell of the pool's next share after the one at this address, or of its first.
     unsafe fn next_cell(&self, after: Option<NonNull<()>>) -> Option<NonNull<()>>;
 
-    /// A pointer that a share keeps for the caller. It first becomes `offered`, if there is none yet.
+    /// Returns the pointer that a share keeps for the caller, after setting it to `offered` if there is none yet.
     fn attachment(&self, offered: Option<NonNull<()>>) -> Option<NonNull<()>>;
 
     /// The rest of a free that `spawnpool/share_paths.h` has begun on a local share.
@@ -165,7 +170,7 @@ macro_rules! by_address {
             }
 
             unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that, for a share, the address is within one of its values.
                 unsafe { self.0.start_of(address) }
             }
 
@@ -174,7 +179,7 @@ macro_rules! by_address {
             }
 
             unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is one of this pool's values.
                 unsafe { self.0.usable_size(memory) }
             }
 
@@ -196,18 +201,18 @@ macro_rules! by_address {
 
             #[inline]
             unsafe fn resize_in_run(&self, memory: NonNull<u8>, old: Layout, new: Layout) -> bool {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is a value of this pool with the layout `old`.
                 unsafe { self.0.resize_in_run(memory, old, new) }.is_some()
             }
 
             #[inline(always)]
             unsafe fn free_chunk(&self, memory: NonNull<u8>) -> bool {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is a value of this pool that is not used again.
                 self.0.unshared().is_some_and(|pool| unsafe { pool.push_by_address(memory) })
             }
 
             unsafe fn free_chunk_slowly(&self, memory: NonNull<u8>) -> bool {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is a value of this pool that is not used again.
                 unsafe { self.0.free_in_bare_share(memory) || self.0.free_if_bare(memory) }
             }
 
@@ -238,7 +243,7 @@ macro_rules! by_address {
                 let pool = self.0.pool();
                 pool.check_chunk(memory, |block, class| {
                     class.chunks.check_is_start(block, memory, &pool.account);
-                    // SAFETY: a chunk of this class starts there.
+                    // SAFETY: `check_is_start` has just shown that a chunk of this class starts at `memory`.
                     unsafe {
                         class.chunks.shape.check_size(
                             with_block_provenance(memory),
@@ -252,7 +257,7 @@ macro_rules! by_address {
             #[inline(always)]
             unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
                 self.check_size(memory, old.size());
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is a chunk of this pool that holds both layouts.
                 unsafe { self.0.note_resized(memory, old, new) }
             }
 
@@ -262,7 +267,7 @@ macro_rules! by_address {
                 old: Layout,
                 new: Layout,
             ) -> Option<Result<NonNull<u8>>> {
-                // SAFETY: passed on from the caller.
+                // SAFETY: the caller guarantees that `memory` is a value of this pool with the layout `old`.
                 unsafe { self.0.resize_in_fallback(memory, old, new) }
             }
 
@@ -279,7 +284,7 @@ macro_rules! by_address {
             }
 
             unsafe fn each_bare_value(&self, visit: &mut dyn FnMut(NonNull<u8>)) {
-                // SAFETY: nothing changes the pool meanwhile.
+                // SAFETY: the caller guarantees that nothing changes the pool meanwhile.
                 unsafe {
                     match self.0.share() {
                         _ if self.0.pool().account.is_recorded() => {}
@@ -314,14 +319,15 @@ macro_rules! by_address {
 
             #[inline(always)]
             unsafe fn of_cell(cell: NonNull<()>) -> ManuallyDrop<Self> {
-                // SAFETY: the caller vouches for the share, and the result is as undroppable as its part.
+                // SAFETY: the caller guarantees a living share at `cell`. The handle goes straight into another
+                // `ManuallyDrop`, so it is not dropped here.
                 ManuallyDrop::new(Self(ManuallyDrop::into_inner(unsafe {
                     PoolHandle::to_share(Share::from_raw(cell))
                 })))
             }
 
             unsafe fn next_cell(&self, after: Option<NonNull<()>>) -> Option<NonNull<()>> {
-                // SAFETY: the caller vouches that it is a living share of this pool.
+                // SAFETY: the caller guarantees that `after` is the cell of a living share of this pool.
                 unsafe {
                     let after = after.map(|cell| Share::from_raw(cell).record());
                     self.0.pool().shares()?.next_share(after).map(Share::as_raw)

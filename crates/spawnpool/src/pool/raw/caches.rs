@@ -1,7 +1,7 @@
-//! A class's bins.
+//! A class's caches. Each is a bin, with what says who may use it.
 //!
-//! A class starts with one cache. When threads meet there, it gets a table of caches, and each thread
-//! then keeps to one of them. `handshake.rs` says who may use one.
+//! A class starts with one cache. When threads contend for that, the class gets a table of caches, and each thread then
+//! keeps to one of them. `handshake.rs` says who may use a cache.
 
 #![allow(unsafe_code)]
 
@@ -32,11 +32,12 @@ pub(super) struct ClassCache<G> {
     pub(super) bin: Bin,
     ownership: Ownership,
     pub(super) id: CacheId,
-    /// Its place in the pool's list of open caches, which belongs to the holder of the pool's lock.
+    /// This and `next_listed` are the cache's links in the pool's list of open caches. Only the holder of the pool's
+    /// lock may use them.
     pub(super) is_listed: Cell<bool>,
     pub(super) next_listed: Cell<Option<CacheId>>,
-    /// The groups that it was the first to free into. It refills from these before any others, so
-    /// that neighbouring chunks stay with one thread. They too belong to the holder of the pool's lock.
+    /// The groups that this cache was the first to free into. The cache refills from these before any others, so that
+    /// neighbouring chunks stay with one thread. Only the holder of the pool's lock may use the list.
     pub(super) open: OpenGroups,
     policy: PhantomData<G>,
 }
@@ -54,15 +55,16 @@ impl<G: LockPolicy> ClassCache<G> {
         }
     }
 
-    /// The stack, for a slow path.
+    /// Takes the cache from any other thread, and returns its stack for a slow path.
     #[inline]
     pub(super) fn hold<'a>(&'a self, inside: Inside<'a>) -> Stack<'a> {
         self.exclude_others(inside);
-        // SAFETY: it has no owner but perhaps this thread, and gets none while the pool's lock is held.
+        // SAFETY: `exclude_others` has left no other thread as the cache's owner, and none can become that while the
+        // pool's lock is held.
         unsafe { self.bin.stack() }
     }
 
-    /// Returns whether that took a fence.
+    /// Takes the cache from any other thread that owns it, and returns whether that took a fence.
     #[inline]
     pub(super) fn exclude_others(&self, inside: Inside<'_>) -> bool {
         G::IS_SHARED && self.ownership.exclude_others(inside)
@@ -78,16 +80,16 @@ pub(super) struct Entered<'a> {
 impl Entered<'_> {
     #[inline(always)]
     pub(super) fn stack(&self) -> Stack<'_> {
-        // SAFETY: no other thread gets in while `self` lives.
+        // SAFETY: either the pool is local, or `self.section` keeps other threads out for as long as `self` lives.
         unsafe { self.bin.stack() }
     }
 }
 
-/// A cache on lines of memory that no other touches.
+/// A cache that is padded so that it shares no processor cache line with another.
 #[repr(C, align(128))]
 struct PaddedCache<G>(ClassCache<G>);
 
-/// Owns caches, followed by their slots, that no class has yet or has any longer. Dropping it leaks them.
+/// Owns a table of caches, followed by their slots, while no class has it. Dropping the table leaks its memory.
 pub(super) struct CacheTable<G> {
     caches: NonNull<[PaddedCache<G>]>,
     capacity: usize,
@@ -121,7 +123,7 @@ impl<G: LockPolicy> CacheTable<G> {
     }
 
     /// # Safety
-    /// It came from `source`.
+    /// `new` allocated the table from `source`.
     pub(super) unsafe fn free(self, source: &Source) {
         // SAFETY: we own the memory, and `new` allocated it with this layout.
         unsafe {
@@ -135,7 +137,8 @@ impl<G: LockPolicy> CacheTable<G> {
 
 #[repr(C)]
 pub(super) struct ClassCaches<G> {
-    /// Once threads have spread over a table it stays empty and closed, and only keeps its counts.
+    /// The cache that a class starts with. Once threads have spread over a table, this one stays empty and closed, and
+    /// only keeps its counts.
     pub(super) first: ClassCache<G>,
     /// The first cache alone, or the table.
     in_use: GrowingRun<ClassCache<G>>,
@@ -160,7 +163,7 @@ impl<G: LockPolicy> ClassCaches<G> {
     }
 
     /// # Safety
-    /// They never move again, and have no table yet.
+    /// The caches never move again, and have no table yet.
     pub(super) unsafe fn settle(&self) {
         self.in_use.set(NonNull::from(&self.first), 0);
     }
@@ -168,7 +171,7 @@ impl<G: LockPolicy> ClassCaches<G> {
     #[inline]
     fn table(&self) -> &[PaddedCache<G>] {
         match self.in_use.get() {
-            // SAFETY: only a table has more than one cache, and it is ours for good.
+            // SAFETY: `last` is above 0 only once `install` has set a table, which stays until the pool is dropped.
             (first, last @ 1..) if G::IS_SHARED => unsafe {
                 core::slice::from_raw_parts(first.cast(), last / Self::STRIDE + 1)
             },
@@ -195,7 +198,8 @@ impl<G: LockPolicy> ClassCaches<G> {
         Caller::with(
             #[inline(always)]
             |caller| {
-                // A pool that one thread uses need not wait for the table's loads.
+                // The first cache is tried first, so that a pool which only one thread uses need not wait for the
+                // table's loads.
                 let cache = if self.first.ownership.is_callers(caller) {
                     &self.first
                 } else {
@@ -206,7 +210,8 @@ impl<G: LockPolicy> ClassCaches<G> {
         )
     }
 
-    /// The same for the start of a slow path, in a thread whose fast path always declines.
+    /// Does what `try_begin_own` does, at the start of a slow path, for an eager thread. Such a thread's fast path
+    /// always declines, as `handshake.rs` explains.
     #[inline]
     pub(super) fn try_begin_eagerly(&self) -> Option<Entered<'_>> {
         let cache = G::IS_SHARED.then(|| self.own())?;
@@ -214,8 +219,8 @@ impl<G: LockPolicy> ClassCaches<G> {
         Some(Entered { bin: &cache.bin, section: Some(section) })
     }
 
-    /// This thread's cache and its stack, for a slow path. If it has met another thread there, it sets
-    /// `have_met` and chooses another cache for the next time.
+    /// Returns this thread's cache and its stack, for a slow path. If the thread has contended with another there, it
+    /// sets `have_met` and chooses another cache for the next time.
     #[inline]
     pub(super) fn hold_own<'a>(
         &'a self,
@@ -231,7 +236,8 @@ impl<G: LockPolicy> ClassCaches<G> {
                 }
             });
         }
-        // SAFETY: it has no owner but perhaps this thread, and gets none while the pool's lock is held.
+        // SAFETY: `take_over` has left no other thread as the cache's owner, and none can become that while the pool's
+        // lock is held.
         (cache, unsafe { cache.bin.stack() })
     }
 
@@ -257,7 +263,7 @@ impl<G: LockPolicy> ClassCaches<G> {
         core::iter::once(&self.first).chain(self.table().iter().map(|padded| &padded.0))
     }
 
-    /// Gives the table back if there is one already.
+    /// Installs a table of caches. If the class has one already, the new table is given back.
     pub(super) fn install(
         &self,
         table: CacheTable<G>,
@@ -282,7 +288,7 @@ impl<G: LockPolicy> ClassCaches<G> {
     /// # Safety
     /// These caches are not used again, and their counts are not read.
     pub(super) unsafe fn take_table(&self) -> Option<CacheTable<G>> {
-        // SAFETY: no other thread is left.
+        // SAFETY: the caller guarantees that no thread uses these caches any more.
         let capacity = unsafe { self.table().first()?.0.bin.stack() }.capacity();
         let first = NonNull::new(self.in_use.get().0)?.cast();
         Some(CacheTable {

@@ -22,7 +22,7 @@
 /// ```
 pub trait CallOnce<Arguments = (), Output = ()> {
     /// # Safety
-    /// It moves `self` out, which is then neither used nor dropped.
+    /// The call moves `self` out, so the caller must neither use nor drop it afterwards.
     #[doc(hidden)]
     unsafe fn call_in_place(&mut self, arguments: Arguments) -> Output;
 }
@@ -32,7 +32,7 @@ macro_rules! call_once {
         impl<F: FnOnce($($A),*) -> R, $($A,)* R> CallOnce<($($A,)*), R> for F {
             #[inline]
             unsafe fn call_in_place(&mut self, ($($a,)*): ($($A,)*)) -> R {
-                // SAFETY: the caller gives the closure up.
+                // SAFETY: the caller neither uses nor drops the closure afterwards, so this copy is the only one.
                 let closure = unsafe { core::ptr::read(self) };
                 closure($($a),*)
             }

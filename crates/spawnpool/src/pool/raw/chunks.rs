@@ -23,16 +23,16 @@ use crate::sys::{invariant, os};
 /// Chunks go back to their bitmaps this many at a time.
 const BATCH: usize = 32;
 
-/// The cells belong to the holder of the pool's lock.
+/// A class's blocks and their bitmaps. Only the holder of the pool's lock may use the `Cell` fields.
 #[repr(C)]
 pub(super) struct Chunks {
     pub(super) shape: ChunkShape,
-    /// Divides by the stride: 2^64 over it, rounded up.
+    /// 2^64 over the stride, rounded up, so that a multiplication can divide by the stride.
     reciprocal: u64,
     blocks: Cell<Blocks>,
     free_bits: Cell<usize>,
     capacity: Gauge,
-    /// All the chunks of a group have become free since the empty blocks were last looked for.
+    /// Whether some group has become wholly free since the last search for empty blocks.
     may_have_empty_block: Cell<bool>,
 }
 
@@ -61,20 +61,20 @@ impl Chunks {
         self.may_have_empty_block.get()
     }
 
-    /// Newest first.
+    /// Returns the blocks, the newest first.
     ///
     /// # Safety
     /// No block is added or removed while the result is used.
     #[inline]
     pub(super) unsafe fn blocks(&self, _inside: Inside<'_>) -> impl Iterator<Item = &Block> {
-        // SAFETY: nothing else changes the stack.
+        // SAFETY: the pool's lock is held, and the caller guarantees that no block is added or removed meanwhile.
         unsafe { (*self.blocks.as_ptr()).iter() }
     }
 
     /// Fills the slots with free chunks, each group's in address order.
     ///
     /// # Safety
-    /// `lists` are all the open lists of this class, and have at least that many.
+    /// `lists` are all the open lists of this class, and have at least as many free chunks as there are slots.
     #[inline]
     pub(super) unsafe fn alloc<'a>(
         &self,
@@ -106,8 +106,8 @@ impl Chunks {
     }
 
     /// # Safety
-    /// Each is a chunk of this class whose bit is clear, and is not used again. `open` is a list
-    /// of this class, and `index` is the pool's.
+    /// Each of `chunks` is a chunk of this class whose bit is clear, and is not used again. `open` is a list of this
+    /// class, and `index` is the pool's.
     #[inline]
     pub(super) unsafe fn free(
         &self,
@@ -125,10 +125,11 @@ impl Chunks {
             |chunk| index.as_ref().map_or_else(|| search(chunk), |index| ours(index.find(chunk)));
         // SAFETY: the chunk is in this block of ours.
         let locate = |block, chunk| MaybeUninit::new(unsafe { self.locate(block, chunk) });
-        // All places are found first. A load may have to wait until the address of each earlier store is known.
+        // All of a batch's places are found before any bit is set, because a processor may hold a load back until it
+        // knows the address of each earlier store.
         let mut places = [const { MaybeUninit::uninit() }; BATCH];
         for batch in chunks.chunks(BATCH) {
-            // SAFETY: they are chunks of this class that are not used again.
+            // SAFETY: the caller guarantees that these are chunks of this class that are not used again.
             if unsafe { self.free_if_in_a_row(batch, open, find) } {
                 continue;
             }
@@ -139,7 +140,7 @@ impl Chunks {
                 None => pairs.for_each(|(place, &chunk)| *place = locate(search(chunk), chunk)),
             }
             for place in &places[..batch.len()] {
-                // SAFETY: it was written above, and its group is part of a block.
+                // SAFETY: the first `batch.len()` places were written above, each with a group of one of our blocks.
                 unsafe {
                     let (group, position) = place.assume_init();
                     self.set_bits(group, 1 << position, open);
@@ -166,7 +167,7 @@ impl Chunks {
         let (lowest, highest) = (first.min(last), first.max(last));
         let offset = |chunk: NonNull<u8>| chunk.addr().get().wrapping_sub(lowest.addr().get());
         let width = self.shape.stride().saturating_mul(BATCH - 1);
-        // So many different chunks within so few strides are all the chunks there.
+        // If `BATCH` different chunks lie within `BATCH - 1` strides, they are all the chunks in that range.
         if offset(highest) != width || !batch.iter().all(|&chunk| offset(chunk) <= width) {
             return false;
         }
@@ -199,14 +200,14 @@ impl Chunks {
     }
 
     /// # Safety
-    /// As for `blocks`.
+    /// No block is added or removed while the result is used.
     #[inline(always)]
     pub(super) unsafe fn search(
         &self,
         address: NonNull<u8>,
         inside: Inside<'_>,
     ) -> Option<BlockRef<'_>> {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller guarantees that no block is added or removed while the result is used.
         unsafe { self.blocks(inside) }.map(Block::as_ref).find(|block| block.contains(address))
     }
 
@@ -222,8 +223,8 @@ impl Chunks {
         (unsafe { block.first_group().add(number / GROUP_CHUNKS) }, number % GROUP_CHUNKS)
     }
 
-    /// With checks, stops the process if the chunk that `address` is in is free. Nothing is ever on a
-    /// stack then.
+    /// With the `checks` feature, stops the process if the chunk that contains `address` is free. The bitmap alone can
+    /// tell, since no chunk is ever on a stack with that feature.
     ///
     /// # Safety
     /// As for `locate`.
@@ -263,7 +264,8 @@ impl Chunks {
         self.capacity.add(chunks);
         self.may_have_empty_block.set(true);
         self.free_bits.set(self.free_bits.get() + chunks);
-        // SAFETY: it has this shape.
+        // SAFETY: the caller guarantees this shape and a list of this class. The block is new, so none of its groups is
+        // listed.
         unsafe { self.link(block, open) };
     }
 
@@ -273,14 +275,14 @@ impl Chunks {
         &self,
         block: &'a Block,
     ) -> impl DoubleEndedIterator<Item = (&'a Group, NonNull<Group>)> + use<'a> {
-        // SAFETY: with its own stride, these are the block's groups.
+        // SAFETY: the block has this shape, so the stride gives exactly its groups, which live as long as it does.
         block.groups(self.shape.stride()).map(|group| (unsafe { group.as_ref() }, group))
     }
 
     /// # Safety
-    /// As for `groups`. None of them is on an open list, and `open` is one of this class.
+    /// `block` was made with this shape. None of its groups is on an open list, and `open` is a list of this class.
     unsafe fn link(&self, block: Block, open: &OpenGroups) {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller guarantees that the block was made with this shape.
         for (group, pointer) in unsafe { self.groups(&block) }.rev() {
             open.push_if_open(Some(pointer), &group.free);
         }
@@ -309,7 +311,8 @@ impl Chunks {
     /// # Safety
     /// No chunk is used again, or is on a stack. All the class's open lists are cleared, and `open` is one.
     pub(super) unsafe fn free_all(&self, open: &OpenGroups, _inside: Inside<'_>) -> usize {
-        // Reversed twice, since a fixed pool knows its first block as the oldest.
+        // The blocks are reversed twice to keep their order, since a fixed pool knows its first block by its being the
+        // oldest.
         let mut oldest_first = Blocks::default();
         self.blocks.take().for_each(|block| oldest_first.push(block));
         for block in oldest_first {

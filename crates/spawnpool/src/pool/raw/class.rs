@@ -32,12 +32,13 @@ type HeldCache<'a, G> = (&'a ClassCache<G>, Stack<'a>);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Values,
-    /// A share's own words, and its first run.
+    /// A share's cell, which is its header and then its first run.
     Cells,
     FurtherRuns,
 }
 
-/// The cells belong to the holder of the pool's lock. Its alignment leaves an `Owner` space for tags.
+/// One size class of a pool. Only the holder of the pool's lock may write the `Cell` fields. The alignment leaves an
+/// `Owner` three low bits for its tags.
 #[repr(C, align(8))]
 pub(super) struct Class<G> {
     pub(super) caches: ClassCaches<G>,
@@ -46,12 +47,12 @@ pub(super) struct Class<G> {
     pub(super) chunks: Chunks,
     pub(super) peak: Peak,
     pub(super) overflows: Counter,
-    /// The capacity that it has been promised. It keeps that when the pool is short of space, and with
-    /// any, it takes other caches' free chunks before it grows.
+    /// The capacity that `reserve` or a plan has promised the class, which it keeps when the pool is short of space. A
+    /// class with any promise takes other caches' free chunks before it grows.
     pub(super) promised: Gauge,
     pub(super) block_count: Cell<u32>,
     pub(super) purpose: Purpose,
-    /// Two threads have met in one cache.
+    /// Whether two threads have contended for one cache.
     pub(super) is_contended: AtomicBool,
     /// How many threads are adding a block.
     pub(super) growing: AtomicU16,
@@ -82,7 +83,8 @@ impl<G: LockPolicy> Class<G> {
     /// The class never moves again, and no other thread uses it yet but to read its counts.
     pub(super) unsafe fn settle(&self, pool: NonNull<()>) {
         self.pool.set(pool);
-        // SAFETY: the caches stay where they are.
+        // SAFETY: the caller guarantees that the class, and so its caches, never move. No thread has used it, so it has
+        // no table.
         unsafe { self.caches.settle() };
     }
 
@@ -148,10 +150,11 @@ impl<G: LockPolicy> Class<G> {
         live.cast_signed().max(0).cast_unsigned()
     }
 
-    /// Allocates one chunk, past the ceiling, and closes the stack.
+    /// Allocates one chunk regardless of the ceiling, and closes the stack.
     ///
     /// # Safety
-    /// The cache is of this class, and the stack is its own. That has a chunk, or there is a free bit.
+    /// The cache is of this class, and the stack is the cache's own. The stack has a chunk, or the class has a free
+    /// bit.
     #[inline]
     pub(super) unsafe fn alloc(
         &self,
@@ -176,7 +179,7 @@ impl<G: LockPolicy> Class<G> {
         }
     }
 
-    /// Frees one chunk, past the floor, and closes the stack.
+    /// Frees one chunk regardless of the floor, and closes the stack.
     ///
     /// # Safety
     /// As for `drain`, and `chunk` is as for `Stack::push`.
@@ -216,7 +219,7 @@ impl<G: LockPolicy> Class<G> {
         stack.flush(usize::MAX, |all| unsafe { self.chunks.free(all, &cache.open, index, inside) });
     }
 
-    /// Unlinks the blocks that have no chunk in use or on a stack, as far as its promise allows.
+    /// Unlinks the blocks that have no chunk in use or on a stack, as long as the class keeps its promised capacity.
     pub(super) fn remove_empty(&self, keep_oldest: bool, inside: Inside<'_>) -> Blocks {
         self.caches.iter().for_each(|cache| cache.open.clear(None));
         // SAFETY: the lists were just cleared.

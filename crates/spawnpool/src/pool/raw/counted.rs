@@ -17,7 +17,7 @@ use crate::sys::sync::OwnerCounts;
 
 struct CountedHeader {
     counts: OwnerCounts,
-    /// A `Owner` of either policy, so that `Counted` need not name one.
+    /// An `Owner` of either lock policy, so that `Counted` need not name one.
     owner: MaybeUninit<NonNull<()>>,
 }
 
@@ -29,24 +29,25 @@ pub struct Counted<T: ?Sized> {
     value: T,
 }
 
-/// Keeps the memory, unless its address is `NOTHING`.
+/// A weak pointer, which keeps the chunk allocated. One whose address is `NOTHING` has no chunk.
 pub(in crate::pool) struct Weak<T: ?Sized, G: LockPolicy>(
     NonNull<Counted<T>>,
     PhantomData<*const G>,
 );
 
-/// Keeps the value. All of them together own one `Weak`.
+/// A strong pointer, which keeps the value alive. All strong pointers together own one `Weak`.
 pub(in crate::pool) struct Strong<T: ?Sized, G: LockPolicy>(
     ManuallyDrop<Weak<T, G>>,
     PhantomData<T>,
 );
 
-/// No chunk is at this address, since it is not aligned.
+/// The address of a `Weak` that refers to nothing. No chunk is there, since the address is not aligned.
 const NOTHING: usize = 1;
 
 // SAFETY: as for `Arc`, any thread may read or drop the value. A shared pool takes frees from any thread.
 unsafe impl<T: ?Sized + Send + Sync> Send for Weak<T, Shared> {}
-// SAFETY: as above.
+// SAFETY: a shared reference can be upgraded, so any thread may read or drop the value, as with `Arc`. A shared pool
+// takes frees from any thread.
 unsafe impl<T: ?Sized + Send + Sync> Sync for Weak<T, Shared> {}
 
 impl<T, G: LockPolicy> Weak<T, G> {
@@ -62,16 +63,16 @@ impl<T: ?Sized, G: LockPolicy> Weak<T, G> {
 
     #[inline(always)]
     pub(in crate::pool) fn counts(&self) -> Option<&OwnerCounts> {
-        // SAFETY: we keep the memory, which starts with the header.
+        // SAFETY: a `Weak` that is not `NOTHING` keeps its chunk allocated, and the chunk starts with the header.
         (self.address() != NOTHING)
             .then(|| unsafe { &(*self.0.cast::<CountedHeader>().as_ptr()).counts })
     }
 
     /// # Safety
-    /// It is not `nothing`.
+    /// This pointer did not come from `nothing`.
     #[inline(always)]
     unsafe fn owner(&self) -> Owner<G> {
-        // SAFETY: `Strong::new` wrote a `Owner<G>` there, which never changes.
+        // SAFETY: `Strong::new` wrote an `Owner<G>` there, which never changes.
         unsafe {
             (&raw const (*self.0.cast::<CountedHeader>().as_ptr()).owner).cast::<Owner<G>>().read()
         }
@@ -111,7 +112,8 @@ impl<T, G: LockPolicy> Strong<T, G> {
             || pool.alloc(Layout::new::<Counted<T>>()),
         )?;
         let mut header = CountedHeader { counts: OwnerCounts::new(), owner: MaybeUninit::uninit() };
-        // SAFETY: a owner is one pointer. The memory is fresh, and has this layout.
+        // SAFETY: an `Owner` is one pointer, as asserted above. The memory is fresh, and has the layout of
+        // `Counted<T>`.
         unsafe {
             header.owner.as_mut_ptr().cast::<Owner<G>>().write(owner);
             let counted = memory.cast::<Counted<T>>().as_ptr();
@@ -159,13 +161,13 @@ impl<T: ?Sized, G: LockPolicy> Strong<T, G> {
 
     #[inline(always)]
     pub(in crate::pool) fn as_ptr(&self) -> *mut T {
-        // SAFETY: we keep the memory.
+        // SAFETY: a strong pointer keeps its chunk allocated, so the field is in bounds.
         unsafe { &raw mut (*self.0.0.as_ptr()).value }
     }
 
     #[inline(always)]
     pub(in crate::pool) fn get(&self) -> &T {
-        // SAFETY: we keep the value.
+        // SAFETY: the value is not dropped while there is a strong pointer, and the result borrows this one.
         unsafe { &*self.as_ptr() }
     }
 
@@ -214,13 +216,13 @@ macro_rules! detach {
             /// `counted` is the pointer that was detached from `self`, at most coerced.
             #[inline(always)]
             pub unsafe fn attach<U: ?Sized>(self, counted: *mut Counted<U>) -> $Pointer<U> {
-                // SAFETY: it was a `NonNull`.
+                // SAFETY: `detach` made the pointer from a `NonNull`, and coercion keeps its address.
                 let $made = Weak(unsafe { NonNull::new_unchecked(counted) }, PhantomData);
                 $Pointer($make)
             }
         }
 
-        // SAFETY: `attach` needs no more than the macro gives it.
+        // SAFETY: `attach` needs only the pointer that `detach` gave, at most coerced, which is what `unsize!` passes.
         unsafe impl<T: ?Sized> Detach for $Pointer<T> {
             type Value = Counted<T>;
             type Owner = $Detached;

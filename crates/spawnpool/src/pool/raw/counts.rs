@@ -12,7 +12,7 @@ impl<G: LockPolicy> AllocatorState for State<G> {
     const IS_SHARED: bool = G::IS_SHARED;
 
     fn set_frozen(&self, is_frozen: bool) {
-        // An owner's call changes its stack in one store, so the child needs none of them to have finished.
+        // A cache's owner changes its stack in one store, so the child of a `fork` needs no such call to have finished.
         self.lock.set_frozen(is_frozen);
     }
 
@@ -34,7 +34,7 @@ impl<G: LockPolicy> AllocatorState for State<G> {
     fn counts(&self) -> Stats {
         let bins =
             || self.classes.iter().flat_map(|class| class.caches.iter()).map(|cache| &cache.bin);
-        // Frees first: every one that we see has its allocation counted already.
+        // The frees are read first, so that each free that we see has its allocation counted too.
         let frees = self.fallback.frees.get() + bins().map(|bin| bin.frees()).sum::<u64>();
         let allocs = self.fallback.allocs.get() + bins().map(|bin| bin.allocs()).sum::<u64>();
         let (live_bytes, peak_bytes) = self.peak.read(&self.rising, || {

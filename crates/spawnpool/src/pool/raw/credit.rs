@@ -1,7 +1,7 @@
-//! Opens and closes caches, so that the peaks stay exact. `pool/peaks.rs` has the idea.
+//! Opens and closes caches, so that the peaks stay exact. `pool/peaks.rs` explains the scheme.
 //!
-//! A cache is listed when a slow path opens it, and closing all caches goes to only those listed. So
-//! that costs no more than the slow paths before it did.
+//! A cache is listed when a slow path opens it, and `close_all` visits only the listed ones. So closing them costs no
+//! more than the slow paths that opened them did.
 
 use super::bin::Stack;
 use super::caches::{CacheId, ClassCache};
@@ -11,11 +11,12 @@ use super::state::State;
 
 /// A pool gives up exact peaks once they have cost this many fences, as when several threads use it at its peak.
 const MOST_FENCES: u8 = 4;
-/// After that a cache may pass the peak by this fraction of its class, so that it seldom asks.
+/// Once peaks are not exact, a cache may pass its class's peak by the class's credit divided by this, so that it seldom
+/// asks for more.
 const STEPS_IN_A_PEAK: usize = 16;
 
 impl<G: LockPolicy> State<G> {
-    /// If not, a cache may get credit beyond the peaks, which rise with that.
+    /// Whether the peaks are still exact. If not, a cache may get credit beyond the peaks, which rise with it.
     #[inline]
     fn has_exact_peaks(&self) -> bool {
         !G::IS_SHARED || self.fences.get() < MOST_FENCES
@@ -33,13 +34,13 @@ impl<G: LockPolicy> State<G> {
         self.peak.take_back(chunks * class.counted_bytes());
     }
 
-    /// Every slow path starts with this, for the cache that it holds.
+    /// Closes a cache, and takes back its unspent credit. Every slow path does this first, for the cache that it holds.
     #[inline]
     pub(super) fn close(&self, class: &Class<G>, stack: Stack<'_>, inside: Inside<'_>) {
         self.take_back(class, stack.close(), inside);
     }
 
-    /// Afterwards all credit is live, the peaks are up to date, and the pool is not rising.
+    /// Closes every listed cache. Afterwards all credit is live, the peaks are up to date, and the pool is not rising.
     /// `held` is a cache that the caller holds and has closed.
     pub(super) fn close_all(&self, held: Option<CacheId>, inside: Inside<'_>) {
         let cache_of = |id: CacheId| self.class_numbered(id.class).caches.get(id.cache);
@@ -76,7 +77,7 @@ impl<G: LockPolicy> State<G> {
         if self.has_exact_peaks() && !self.rising.get() && !fits() {
             self.close_all(held, inside);
             self.rising.set(self.has_exact_peaks() && !fits());
-            // Threads that share the pool would wait for each other in every metered call.
+            // Metering is only for a pool of one thread, since several would wait for each other in every call.
             if fits() && self.fences.get() == 0 {
                 self.metering.count_recall(|| self.count_allocs());
             }
@@ -86,7 +87,7 @@ impl<G: LockPolicy> State<G> {
         self.count_credit_as_peak(class);
     }
 
-    /// Only the low bits are right.
+    /// Returns the low 16 bits of the pool's count of allocations.
     fn count_allocs(&self) -> u16 {
         let bins = self.all_classes().flat_map(|class| class.caches.iter()).map(|cache| &cache.bin);
         bins.fold(self.fallback.allocs.get(), |sum, bin| sum.wrapping_add(bin.allocs())) as u16
@@ -112,7 +113,7 @@ impl<G: LockPolicy> State<G> {
         }
     }
 
-    /// Must come before anything is freed on a slow path.
+    /// Ends the rising phase, if the pool is in it. A slow path must call this before it frees anything.
     #[inline]
     pub(super) fn stop_rising(&self, held: Option<CacheId>, inside: Inside<'_>) {
         if self.rising.get() {

@@ -1,7 +1,7 @@
 //! Adds and removes blocks, and keeps the stacks, caches and index in proportion to them.
 //!
-//! Those three only make a pool faster, so a source that refuses them is no error. Memory is always
-//! allocated before the lock is taken, and freed after.
+//! The stacks, caches and index only make a pool faster, so a source that refuses them is no error. Memory is always
+//! allocated before the lock is taken, and freed after it is released.
 
 #![allow(unsafe_code)]
 
@@ -30,18 +30,19 @@ impl<G: LockPolicy> RawPool<G> {
         self.account.metadata_source(self.is_fixed)
     }
 
-    /// Cells with no space are all bookkeeping, so they leave the caller's buffer to values.
+    /// Returns the source of a class's bookkeeping. Share cells with no first run are all bookkeeping, so they leave
+    /// the caller's buffer to values.
     fn metadata_source_of(&self, class: &Class<G>) -> &Source {
         self.account.metadata_source(self.is_fixed || class.space() == 0)
     }
 
-    /// The checks and the recorder must.
+    /// Whether the checks or the recorder must see every call, so that none may take a fast path.
     #[inline]
     pub(super) fn sees_every_call(&self) -> bool {
         checks::ARE_ON || self.account.is_recorded()
     }
 
-    /// It counts no refusal.
+    /// Makes sure that `count` more values of this layout fit. A refusal is left to the caller to count.
     pub(super) fn reserve(&self, layout: Layout, count: usize) -> Result<()> {
         if layout.size() == 0 {
             return Ok(());
@@ -62,8 +63,8 @@ impl<G: LockPolicy> RawPool<G> {
         Ok(())
     }
 
-    /// Calls `attempt`, and once more if it fails and the pool then has empty blocks to give up. Those of
-    /// the class that it is for stay.
+    /// Calls `attempt`. If that fails and the pool can give up empty blocks of classes other than `class`, it calls
+    /// `attempt` once more.
     #[inline]
     pub(super) fn making_space<R>(
         &self,
@@ -74,7 +75,8 @@ impl<G: LockPolicy> RawPool<G> {
             .or_else(|error| if self.give_up_empty_blocks(class) { attempt() } else { Err(error) })
     }
 
-    /// Returns whether there were any, beyond what each class has been promised.
+    /// Frees the empty blocks of every class except `but`, beyond what each has been promised. Returns whether there
+    /// were any.
     #[cold]
     fn give_up_empty_blocks(&self, but: Option<&Class<G>>) -> bool {
         let mut has_given = false;
@@ -104,7 +106,8 @@ impl<G: LockPolicy> RawPool<G> {
             // SAFETY: we hold the lock, and `remove_empty_blocks` unlists a block before it goes.
             let is_full =
                 self.index.get().is_some_and(|index| !unsafe { index.insert(block.as_ref()) });
-            // SAFETY: it was just made for this class.
+            // SAFETY: the block was just made with this class's shape, so all its chunks are free, and the list is the
+            // class's.
             unsafe { class.chunks.add(block, &class.caches.own().open, inside) };
             class.block_count.set(class.block_count.get().saturating_add(1));
             let wants_index = is_full
@@ -112,13 +115,15 @@ impl<G: LockPolicy> RawPool<G> {
                 || self.is_used_by_address.load(Relaxed);
             (is_full.then(|| self.replace_index(None, inside)).flatten(), wants_index)
         });
-        // SAFETY: it came from here, and the pool no longer has it.
+        // SAFETY: `build_index` allocated the index from this source, and `replace_index` has taken it from the pool
+        // and its readers.
         full_index.inspect(|index| unsafe { index.free(self.metadata_source()) });
         if wants_index {
             self.build_index();
         }
         if G::IS_SHARED && !self.policy.grows {
-            // Such a pool must not call the heap later, when threads meet in it.
+            // A pool that cannot grow must not call the heap later, when threads contend in it, so it gets its caches
+            // now.
             self.add_caches(class, sizing::caches_for(class.chunks.capacity()));
         }
         self.enlarge_stack(class);
@@ -144,7 +149,7 @@ impl<G: LockPolicy> RawPool<G> {
         inside: Inside<'_>,
         visit: impl FnMut(BlockRef<'_>) -> bool,
     ) -> bool {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the lock is held, and the caller guarantees that `visit` adds and removes no block.
         let blocks = self.all_classes().flat_map(|class| unsafe { class.chunks.blocks(inside) });
         blocks.map(Block::as_ref).all(visit)
     }
@@ -157,14 +162,14 @@ impl<G: LockPolicy> RawPool<G> {
                 (blocks, bytes) = (blocks + 1, bytes + block.bytes());
                 true
             };
-            // SAFETY: it only counts.
+            // SAFETY: `add` only counts, and so adds and removes no block.
             self.index.get().is_none() && unsafe { self.all_blocks(inside, &mut add) }
         });
         if blocks <= usize::from(self.is_fixed) {
             return;
         }
         let Some(index) = Index::with_space(blocks, bytes, self.metadata_source()) else { return };
-        // It can be too small only if another thread has added a block, and that one builds the next.
+        // The index can be too small only if another thread has added a block, and that thread then builds another.
         let unused = self.lock.enter(|inside| {
             // SAFETY: the index is ours alone, and is installed or freed before a block can go.
             match unsafe { self.all_blocks(inside, |block| index.insert(block)) } {
@@ -172,7 +177,7 @@ impl<G: LockPolicy> RawPool<G> {
                 false => Some(index),
             }
         });
-        // SAFETY: it came from here, and the pool does not have it.
+        // SAFETY: `with_space` allocated the index from this source, and the pool does not have it.
         unused.inspect(|index| unsafe { index.free(self.metadata_source()) });
     }
 
@@ -190,7 +195,8 @@ impl<G: LockPolicy> RawPool<G> {
             return;
         };
         let slots = NonNull::slice_from_raw_parts(memory.cast(), space);
-        // SAFETY: the slots are fresh, and whichever are left over came from here.
+        // SAFETY: the new slots are fresh, so the bin has them alone. Whichever slots are left over came from this
+        // source, and no bin has them.
         unsafe {
             let unused = self.lock.enter(|inside| match is_wanted(inside) {
                 true => self.replace_slots(class, slots, inside),
@@ -203,7 +209,7 @@ impl<G: LockPolicy> RawPool<G> {
     /// Empties the first cache of a class, and gives it other slots.
     ///
     /// # Safety
-    /// As for `Stack::replace_slots`.
+    /// The slots are the cache's alone until they are replaced.
     unsafe fn replace_slots(
         &self,
         class: &Class<G>,
@@ -219,8 +225,8 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Must come before a slow path that is to hold the thread's own cache. If threads have met in the class,
-    /// each then gets a cache of its own.
+    /// Prepares for a slow path that will hold the thread's own cache, and must come before the lock. If threads have
+    /// contended in the class, each then gets a cache of its own.
     #[inline]
     pub(super) fn prepare_cache(&self, class: &Class<G>) {
         if G::IS_SHARED {
@@ -257,11 +263,11 @@ impl<G: LockPolicy> RawPool<G> {
         let table = (len > 1).then(|| CacheTable::new(position, len, space, source));
         let Some(table) = table.flatten() else { return };
         let unused = self.lock.enter(|inside| class.caches.install(table, inside));
-        // SAFETY: it came from this source, and the class does not have it.
+        // SAFETY: the table was just allocated from this source, and the class has not taken it.
         unused.into_iter().for_each(|table| unsafe { table.free(source) });
     }
 
-    /// Also ends the promises of `reserve` and of a plan.
+    /// Frees the empty blocks of every class, and ends the promises of `reserve` and of a plan.
     pub(super) fn remove_empty_blocks(&self, keep_own_block: bool) {
         for class in self.all_classes().filter(|class| class.chunks.capacity() > 0) {
             self.lock.enter(|_| class.promised.set(0));
@@ -269,7 +275,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Returns whether it had any.
+    /// Frees the empty blocks of one class, and returns whether it had any.
     fn remove_empty_blocks_of(&self, class: &Class<G>, keep_own_block: bool) -> bool {
         let keep_oldest = keep_own_block && core::ptr::eq(class, self.classes.first());
         let (empty, slots, index) = self.lock.enter(|inside| {
@@ -278,14 +284,15 @@ impl<G: LockPolicy> RawPool<G> {
             let removed = empty.iter().count() as u32;
             class.block_count.set(class.block_count.get().saturating_sub(removed));
             let slots = match class.chunks.capacity() {
-                // SAFETY: there are no slots to share.
+                // SAFETY: `NO_SLOTS` is empty, so the bin shares no memory with anything.
                 0 => unsafe { self.replace_slots(class, NO_SLOTS, inside) },
                 _ => NO_SLOTS,
             };
             (empty, slots, (removed > 0).then(|| self.refill_index(inside)).flatten())
         });
         let (had_any, metadata) = (!empty.is_empty(), self.metadata_source_of(class));
-        // SAFETY: all came from these, and nothing leads to them.
+        // SAFETY: the blocks, slots and index came from these sources, and were unlinked above. The blocks have no
+        // chunk in use.
         unsafe {
             empty.for_each(|block| block.free(class, &self.account, metadata));
             free_slots(slots, metadata);
@@ -310,8 +317,8 @@ impl<G: LockPolicy> RawPool<G> {
 }
 
 impl<G: LockPolicy> State<G> {
-    /// The caches hold the counts, so they go last, when the pool's budget can no longer read them.
-    /// Slots and an index are left only if a trim took the block that they were being made for.
+    /// Frees the pool's bookkeeping as it ends. The caches hold the counts, so they go only now, when the budget can no
+    /// longer read them. Slots and an index are left only if a trim took the block that they were being made for.
     pub(super) fn free_metadata(&mut self, account: &Account) {
         let source = account.metadata_source(self.is_fixed);
         // SAFETY: the pool is ours alone, and is being dropped with this account, from whose source
@@ -329,8 +336,8 @@ impl<G: LockPolicy> State<G> {
 }
 
 /// # Safety
-/// `enlarge_stack` allocated them from `source`, or there are none. No bin has them.
+/// `enlarge_stack` allocated the slots from `source`, or the slice is empty. No bin has them.
 unsafe fn free_slots(slots: NonNull<[Slot]>, source: &Source) {
-    // SAFETY: this is the layout that they were allocated with.
+    // SAFETY: `enlarge_stack` allocated the slots with this array layout, and `Source::free` ignores an empty one.
     unsafe { source.free(slots.cast(), Layout::for_value(slots.as_ref())) };
 }

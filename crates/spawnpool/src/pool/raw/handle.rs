@@ -25,9 +25,10 @@ const MAX_CHUNK_SIZE: u64 = 1 << 52;
 /// A counted reference to a pool, or to a share of one.
 pub(in crate::pool) struct PoolHandle<G: LockPolicy>(PoolRef<G>);
 
-// SAFETY: the pool holds no value, only chunks, and with this policy it takes its locks.
+// SAFETY: the pool holds no value, only chunks, and with the `Shared` policy it takes its locks.
 unsafe impl Send for PoolHandle<Shared> {}
-// SAFETY: as above.
+// SAFETY: with the `Shared` policy, the pool's state changes only atomically, under a lock, or in a cache that one
+// thread has to itself.
 unsafe impl Sync for PoolHandle<Shared> {}
 
 impl<G: LockPolicy> PoolHandle<G> {
@@ -41,7 +42,8 @@ impl<G: LockPolicy> PoolHandle<G> {
             return Self::with_classes(classes, (is_fixed, false), config);
         };
         if is_fixed {
-            // Its chunks stay as large, for a type that no recorded run happened to use.
+            // A fixed pool takes only its count from the plan. Its chunks keep their size, for a type that no recorded
+            // run happened to use.
             let count = planned.iter().map(|&(_, count)| count).fold(0, usize::saturating_add);
             return Self::with_classes(
                 classes.map(|(size, _)| (size, count.max(1))),
@@ -68,7 +70,8 @@ impl<G: LockPolicy> PoolHandle<G> {
             Some(State::<G>::new(ClassTable::new(sizes, has_guards)?, policy, is_fixed, is_planned))
         };
         let state = ManuallyDrop::new(register(config, make)?);
-        // SAFETY: the pool is on the heap. It starts with one handle, and goes only after that.
+        // SAFETY: the pool is on the heap, so it never moves. It starts with one handle, which this is, and lives at
+        // least as long as that.
         let this = unsafe {
             state.classes.settle(state.as_raw(), state.account.is_recorded());
             Self(PoolRef::to_pool(state.as_raw()))
@@ -175,14 +178,15 @@ impl<G: LockPolicy> Clone for PoolHandle<G> {
 impl<G: LockPolicy> Drop for PoolHandle<G> {
     fn drop(&mut self) {
         if let Some(share) = self.share() {
-            // SAFETY: this is a handle to it.
+            // SAFETY: `self` is one of the share's handles, and is being dropped.
             return unsafe { share.remove_handle() };
         }
         let pool = self.pool();
         if !pool.handles.remove(G::IS_SHARED) {
             return;
         }
-        // Nobody can trim after this. What is in use now stays until the last value goes.
+        // With no handle left nobody can trim, so the empty blocks go now. Blocks in use stay until the last value is
+        // freed.
         pool.remove_empty_blocks(false);
         let (held, inside) = pool.lock.begin();
         pool.is_orphan.set(true);

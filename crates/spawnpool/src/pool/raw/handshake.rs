@@ -1,7 +1,7 @@
 //! Lets one thread use a cache of a `SyncPool` with no lock, and lets any other take that right away.
 //!
-//! It is the heap's handshake, on the thread's `pool_alerts`. A cache with no owner is used under its pool's lock.
-//! Where the system has no fence for all threads, an owner is *eager*: its fast path declines, and the slow one
+//! The protocol is the heap's handshake, on the thread's `pool_alerts`. A cache with no owner is used under its pool's
+//! lock. Where the system has no fence for all threads, an owner is *eager*: its fast path declines, and the slow one
 //! begins with a fence of its own.
 
 #![allow(unsafe_code)]
@@ -14,28 +14,30 @@ use crate::sys::sync::{AtomicRef, FastSection, Lock, full_fence};
 use crate::sys::thread::{self, ThreadState};
 use crate::sys::{os, relax};
 
-/// Slow calls in a row that make a thread the owner. Each loss doubles them, so that the fences
-/// never cost much more than the locking that they save.
+/// How many slow calls in a row make a thread the owner. The number doubles each time that an owner loses the cache, so
+/// that the fences never cost much more than the locking that they save.
 const FIRST_STREAK: u16 = 128;
 const MAX_DOUBLINGS: u8 = 4;
 
-/// A thread that has been asked is not asked or fenced again, so that moving 100,000 pools costs one system call.
-/// This makes sure that the fence has finished. It is taken only under a pool's lock, which `fork` waits for.
+/// Held while an owner is asked to let go and is fenced. A thread that has been asked is not asked or fenced again, so
+/// that moving 100,000 pools costs one system call, and this lock makes sure that the earlier fence has finished. The
+/// lock is taken only under a pool's lock, which `fork` waits for.
 static ASKING: Lock = Lock::new();
 
 /// The most caches that a class has.
 const MAX_CACHES: usize = 64;
-/// From one cache of a table to the next.
+/// The distance in bytes from one cache of a table to the next.
 pub(super) const CACHE_BYTES: usize = 128;
 
 pub(super) type Section = FastSection<'static>;
 
-/// The calling thread. It is good until the user's code next runs.
+/// The calling thread's state. A `Caller` is valid only until the user's code next runs, since a fiber may change
+/// threads there.
 #[derive(Clone, Copy)]
 pub(super) struct Caller<'a>(&'a ThreadState);
 
 impl Caller<'_> {
-    /// For the fast paths. Its thread may have no state yet.
+    /// Runs `work` with the calling thread, for the fast paths. The thread may have no state of its own yet.
     #[inline(always)]
     pub(super) fn with<R>(work: impl FnOnce(Caller<'_>) -> R) -> R {
         thread::peek(
@@ -44,19 +46,19 @@ impl Caller<'_> {
         )
     }
 
-    /// Starts the thread's state, which may allocate. So it comes before the pool's lock.
+    /// Gives the thread its state. That may allocate, so it must come before the pool's lock is taken.
     #[inline]
     pub(super) fn prepare() {
         thread::lasting();
     }
 
-    /// That of its cache in bytes, which a class takes modulo the length of its table.
+    /// Returns the byte offset of the thread's cache, which a class takes modulo the size of its table.
     #[inline(always)]
     pub(super) fn offset(self) -> usize {
         self.0.pool_cache.get()
     }
 
-    /// All threads start with the same cache, and one that meets another moves on.
+    /// Chooses another cache for this thread. All threads start with the same one, and move on when they contend.
     pub(super) fn move_on(self) {
         use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
         static NEXT: AtomicUsize = AtomicUsize::new(CACHE_BYTES);
@@ -66,15 +68,17 @@ impl Caller<'_> {
     }
 }
 
-/// A power of two. Twice the processors, so that a thread soon finds a cache of its own.
+/// Returns the most caches for a class: twice the processors, so that a thread soon finds a cache of its own, rounded
+/// up to a power of two.
 pub(super) fn most_caches() -> usize {
     (2 * os::processor_count().min(MAX_CACHES / 2)).next_power_of_two()
 }
 
-/// The cells belong to the holder of the pool's lock.
+/// Which thread, if any, may use a cache with no lock. Only the holder of the pool's lock may use the `Cell` fields.
 pub(super) struct Ownership {
     owner: AtomicRef<ThreadState>,
-    /// Some bits of the address of the state whose thread made the last slow calls, and how many in a row.
+    /// Identifies the thread that made the last slow calls, by some bits of its state's address. `streak` is how many
+    /// it has made in a row.
     last_user: Cell<u32>,
     streak: Cell<u16>,
     doublings: Cell<u8>,
@@ -91,7 +95,7 @@ impl Ownership {
         self.owner.is(caller.0)
     }
 
-    /// The cache is the caller's alone until the section is dropped.
+    /// Enters the cache if the caller owns it. The cache is then the caller's alone until the section is dropped.
     #[inline(always)]
     pub(super) fn try_enter(&self, caller: Caller<'_>) -> Option<Section> {
         // SAFETY: a state lasts for the rest of the call in which its thread has found it.
@@ -99,23 +103,23 @@ impl Ownership {
         self.is_callers(caller).then_some(section)
     }
 
-    /// The same for an eager owner.
+    /// Does what `try_enter` does, for an eager owner.
     #[inline]
     pub(super) fn try_enter_eagerly(&self, caller: Caller<'_>) -> Option<Section> {
-        // SAFETY: as above.
+        // SAFETY: a state lasts for the rest of the call in which its thread has found it.
         let section = unsafe { &*ptr::from_ref(&caller.0.pool_alerts) }.enter_if_eager()?;
         self.is_callers(caller).then_some(section)
     }
 
-    /// For a slow call of the caller's own: takes the cache from any other thread, and makes the caller its owner
-    /// if it has earned that. Returns whether it has met another thread here, so that they should part.
+    /// Takes the cache from any other thread for a slow call, and makes the caller its owner after enough such calls in
+    /// a row. Returns whether the caller has contended with another thread, and so should move to another cache.
     #[inline]
     pub(super) fn take_over(&self, caller: Caller<'_>, inside: Inside<'_>) -> bool {
         if caller.0.is_temporary {
             self.exclude_others(inside);
             return false;
         }
-        // It may have been asked on account of another cache.
+        // This acknowledges any request to let go that the thread has had on account of another cache.
         drop(caller.0.pool_alerts.enter());
         let address = (ptr::from_ref(caller.0).addr() / align_of::<ThreadState>()) as u32 | 1;
         let last_user = self.last_user.replace(address);
@@ -145,7 +149,7 @@ impl Ownership {
         other.is_some_and(|owner| self.revoke(owner))
     }
 
-    /// Not even the caller stays its owner.
+    /// Leaves the cache with no owner, not even the caller.
     pub(super) fn give_up(&self, inside: Inside<'_>) {
         self.exclude_others(inside);
         self.owner.set(None);

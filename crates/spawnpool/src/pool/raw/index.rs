@@ -14,22 +14,23 @@ use super::block::{BlockRef, PoolHeader};
 use crate::backing::Source;
 use crate::sys::sync::OncePointer;
 
-/// With smaller granules fewer hold the ends of two blocks, and the table is larger.
+/// A granule is about the mean block's size divided by this. With smaller granules, fewer hold the ends of two blocks,
+/// but the table is larger.
 const GRANULES_IN_A_BLOCK: usize = 8;
 const GRANULE_BYTES: Range<usize> = 256..16 * 1024;
 
-/// All zeroes is an empty one.
+/// An entry of the table, which is empty if it is all zeroes.
 type IndexEntry = OncePointer<PoolHeader>;
 
-/// Its entries follow it.
+/// The header of a table, whose entries follow it in memory.
 #[repr(align(8))]
 struct IndexHeader {
-    /// One less than their number, a power of two.
+    /// One less than the number of entries, which is a power of two.
     mask: usize,
-    /// Leaves as many top bits of a hash.
+    /// The shift that turns a 64-bit hash into a position in the table.
     hash_shift: u32,
     granule_shift: u32,
-    /// Belongs to the holder of the pool's lock.
+    /// How many entries are in use. Only the holder of the pool's lock may use this.
     used: Cell<usize>,
 }
 
@@ -42,7 +43,7 @@ fn layout(slots: usize) -> Option<Layout> {
 }
 
 impl Index {
-    /// An empty one, with space for this many blocks of this many bytes in all, and a quarter more.
+    /// Makes an empty index, with space for this many blocks of this many bytes in all, and a quarter more.
     pub(super) fn with_space(blocks: usize, bytes: usize, metadata: &Source) -> Option<Self> {
         let granule = bytes / blocks.max(1) / GRANULES_IN_A_BLOCK;
         let granule_shift = granule.clamp(GRANULE_BYTES.start, GRANULE_BYTES.end).ilog2();
@@ -59,7 +60,7 @@ impl Index {
     }
 
     /// # Safety
-    /// It came from `metadata`, and no copy of this handle is used again.
+    /// `with_space` allocated the table from `metadata`, and no copy of this handle is used again.
     pub(super) unsafe fn free(self, metadata: &Source) {
         // SAFETY: `with_space` checked the layout, and allocated the table with it.
         unsafe { metadata.free(self.0.cast(), layout(self.header().mask + 1).unwrap_unchecked()) };
@@ -67,7 +68,7 @@ impl Index {
 
     #[inline(always)]
     fn header(&self) -> &IndexHeader {
-        // SAFETY: the table is live.
+        // SAFETY: the table is live, since no copy of an `Index` is used after `free`.
         unsafe { self.0.as_ref() }
     }
 
@@ -117,7 +118,7 @@ impl Index {
     pub(super) fn find(&self, address: NonNull<u8>) -> Option<BlockRef<'_>> {
         let mut position = self.first_position(address.addr().get() >> self.header().granule_shift);
         loop {
-            // SAFETY: a listed block is there.
+            // SAFETY: the contract of `insert` keeps a listed block allocated until the table is cleared or freed.
             let block = unsafe { BlockRef::from_raw(self.entry(position).get()?) };
             if block.contains(address) {
                 return Some(block);

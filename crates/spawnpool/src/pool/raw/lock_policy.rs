@@ -5,7 +5,8 @@ use core::marker::PhantomData;
 use crate::sys::sync::{Held, Lock};
 
 pub(in crate::pool) trait LockPolicy: 'static {
-    /// If not, no lock is ever taken. Only the handles and boxes of `Shared` may cross threads.
+    /// Whether threads share the pool. If not, no lock is ever taken. Only the handles and boxes of `Shared` may cross
+    /// threads.
     const IS_SHARED: bool;
 }
 
@@ -24,7 +25,7 @@ impl LockPolicy for Shared {
 /// source, the user's code or any other lock, so that it is brief and is never re-entered.
 #[derive(Clone, Copy)]
 pub(super) struct Inside<'a> {
-    /// Another thread had the lock at first.
+    /// Whether this thread had to wait for the lock.
     #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "threads have no caches then"))]
     pub(super) has_waited: bool,
     lock: PhantomData<&'a ()>,
@@ -42,7 +43,8 @@ impl<G: LockPolicy> PoolLock<G> {
         self.begin_with(|| false)
     }
 
-    /// `is_taken_for_each_value` is asked only if the lock is held. Its holder is then best left alone for a while.
+    /// Takes the lock. If another thread has it, `is_taken_for_each_value` says whether that thread will keep taking
+    /// it, in which case this one backs off for a while.
     #[inline]
     pub(super) fn begin_with(
         &self,
@@ -57,8 +59,8 @@ impl<G: LockPolicy> PoolLock<G> {
         (held, Inside { has_waited, lock: PhantomData })
     }
 
-    /// This borrows the pool until after it has unlocked it. So a caller that gives up its hold on
-    /// the pool in `work`, after which another thread may free the pool, must use `begin`.
+    /// Runs `work` under the lock. The pool stays borrowed until after the unlock. So a caller that gives up its hold
+    /// on the pool in `work`, after which another thread may free the pool, must use `begin`.
     #[inline]
     pub(super) fn enter<R>(&self, work: impl FnOnce(Inside<'_>) -> R) -> R {
         let (_held, inside) = self.begin();

@@ -19,13 +19,14 @@ use crate::checks;
 use crate::error::{Error, Result, or_panic};
 use crate::sys::unlikely;
 
-/// It points to a `Share`. Alone in an `Owner`, it says that the share's fast path frees the value.
+/// The tag of a pointer to a `Share`. As an `Owner`'s only tag, it says that the share's fast path frees the value.
 const IS_SHARE: usize = 1;
-/// The value is in the fallback, and its owner is its `PoolRef`.
+/// The tag of a value in the fallback. The rest of its `Owner` is its `PoolRef`.
 const IN_FALLBACK: usize = 2;
-/// A share's value is in one of the pool's own chunks. Alone, it is on the `Class` of a recorded value.
+/// With `IS_SHARE`, this tags a share's value that is in one of the pool's own chunks. Alone, it tags a pointer to the
+/// `Class` of a recorded value.
 const IN_CHUNK: usize = 4;
-/// It is in a run, but the recorder must learn of its free.
+/// The tags of a value that is in a run, but whose free the recorder must learn of.
 const IN_RECORDED_RUN: usize = IN_FALLBACK | IN_CHUNK;
 const PLACE_TAGS: usize = IN_FALLBACK | IN_CHUNK;
 
@@ -56,7 +57,7 @@ impl<G: LockPolicy> PoolRef<G> {
         Self(self.0, PhantomData)
     }
 
-    /// Whatever keeps `self` valid keeps the result so.
+    /// Returns the share, if this points to one. The result is valid for as long as `self` is.
     #[inline(always)]
     pub(super) fn share(&self) -> Option<Share<G>> {
         // SAFETY: the tag was added to the share's address.
@@ -67,7 +68,7 @@ impl<G: LockPolicy> PoolRef<G> {
     /// The pool, unless this is a share.
     #[inline(always)]
     pub(super) fn unshared(&self) -> Option<&RawPool<G>> {
-        // SAFETY: with no tag it points to a pool, which whatever keeps `self` valid keeps alive.
+        // SAFETY: with no tag, `self` points to a pool, and the handle or value behind `self` keeps that alive.
         self.share().is_none().then(|| unsafe { Registered::borrow_raw(self.0) })
     }
 
@@ -83,8 +84,9 @@ impl<G: LockPolicy> PoolRef<G> {
         unsafe { Registered::borrow_raw(self.root().0) }
     }
 
-    /// The fast paths. That of a `SyncPool`'s share is not among them: it would gain little beside its
-    /// lock, and would make the code too long to inline. A local share's is laid out of the pool's way.
+    /// Tries the inlined fast paths. A `SyncPool`'s share has none here: that would gain little beside its lock, and
+    /// would make the code too long to inline. A local share's is marked as unlikely, to keep it out of the way of the
+    /// pool's.
     #[inline(always)]
     pub(super) fn alloc_at_once(&self, layout: Layout) -> Option<Chunk<G>> {
         if checks::ARE_ON {
@@ -110,8 +112,8 @@ impl<G: LockPolicy> PoolRef<G> {
 
     #[inline(always)]
     pub(super) fn alloc_slowly(&self, layout: Layout) -> Result<Chunk<G>> {
-        // Split and rebuilt, so that the fast path's result stays in registers.
-        // SAFETY: the copy ends with the call.
+        // The result is split and rebuilt, so that the fast path's result stays in registers.
+        // SAFETY: the copy is used only during the call, while `self` is borrowed.
         let (memory, owner) = unsafe { self.alias() }.alloc_slow(layout)?;
         Ok((memory, owner))
     }
@@ -119,7 +121,7 @@ impl<G: LockPolicy> PoolRef<G> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn alloc_slowly_or_panic(&self, layout: Layout) -> Chunk<G> {
-        // SAFETY: the copy ends with the call.
+        // SAFETY: the copy is used only during the call, while `self` is borrowed.
         unsafe { self.alias() }.alloc_slow_or_panic(layout)
     }
 
@@ -132,7 +134,8 @@ impl<G: LockPolicy> PoolRef<G> {
         }
     }
 
-    /// It is not marked as cold, which would have it compiled for size: a squad's share often comes here.
+    /// This function is not marked as cold, which would have it compiled for size. A share with many values often comes
+    /// here.
     #[inline(never)]
     fn alloc_slow(self, layout: Layout) -> Result<Chunk<G>> {
         match self.alloc_out_of_line(layout) {
@@ -159,7 +162,7 @@ impl<G: LockPolicy> PoolRef<G> {
         Some((memory, Owner::of_class(class.into(), IN_CHUNK)))
     }
 
-    /// It counts no refusal.
+    /// Allocates by any path, and counts no refusal if that fails.
     #[inline]
     pub(super) fn alloc_if_possible(&self, layout: Layout) -> Option<Chunk<G>> {
         let placed =
@@ -182,7 +185,7 @@ impl<G: LockPolicy> PoolRef<G> {
         Ok((memory, self.owner_at(place)))
     }
 
-    /// That of one of its values.
+    /// Returns the `Owner` for a value of this pool or share at `place`.
     #[inline]
     pub(super) fn owner_at(&self, place: Place<G>) -> Owner<G> {
         let tags = match place {
@@ -224,12 +227,13 @@ impl<G: LockPolicy> PoolRef<G> {
     }
 
     /// # Safety
-    /// It is a pool that no handle and no value refers to.
+    /// `self` points to a pool, not a share, and no handle or value refers to that pool.
     #[cold]
     #[inline(never)]
     pub(super) unsafe fn destroy(self) {
         self.pool().remove_empty_blocks(false);
-        // SAFETY: nobody else can reach the pool, so this stands for the owner that was forgotten.
+        // SAFETY: nobody else can reach the pool, so this takes the place of the `Registered` that `with_classes`
+        // forgot.
         drop(core::mem::ManuallyDrop::into_inner(unsafe {
             Registered::<RawPool<G>>::from_raw(self.0)
         }));
@@ -298,7 +302,7 @@ impl<G: LockPolicy> Owner<G> {
         (self.tags() == 0).then(|| self.0.cast())
     }
 
-    /// Whether it is the class that its pool has for this layout, and will not ask a value's size when that is freed.
+    /// Whether this owner is the class that its pool has for `layout`, and will not need the value's size to free it.
     #[inline]
     pub(super) fn is_class_of(&self, layout: Layout) -> bool {
         let Some(class) = self.unrecorded_class().filter(|_| !checks::ARE_ON) else { return false };
@@ -353,12 +357,12 @@ impl<G: LockPolicy> Owner<G> {
     #[cold]
     #[inline(never)]
     pub(super) unsafe fn free_without_inlining(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the caller guarantees that `memory` and `self` came from one `alloc(layout)`, and are not used again.
         unsafe { self.free(memory, layout) }
     }
 
     /// # Safety
-    /// Its only tag is `IS_SHARE`, and its value is in use.
+    /// This owner's only tag is `IS_SHARE`, and its value is in use.
     #[inline(always)]
     unsafe fn share(&self) -> Share<G> {
         // SAFETY: the tag was added to the address of a share, which the value keeps alive.
@@ -368,11 +372,12 @@ impl<G: LockPolicy> Owner<G> {
     /// One call for all that `free` leaves undone, which keeps a box's drop short enough to be inlined.
     ///
     /// # Safety
-    /// `free` has got this far.
+    /// Only `free` calls this, with its own arguments, once its fast path has not finished the job.
     #[cold]
     #[inline(never)]
     unsafe fn free_slow(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: a local share's free has been begun. Any other value is still in use.
+        // SAFETY: for a value in a local share's run, `begin_free` has returned false, as `finish_free` needs. Any
+        // other value is still in use, and so keeps its class or share alive.
         unsafe {
             if let Some(class) = self.unrecorded_class()
                 && let Some(freed) = Registered::<RawPool<G>>::borrow_raw(class.as_ref().pool.get())
@@ -391,8 +396,8 @@ impl<G: LockPolicy> Owner<G> {
     /// As for `free`.
     #[inline(never)]
     unsafe fn free_by_layout(self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: the value is still in use, this is where it came from, and it is not used again. Its
-        // layout leads to the same class as at first, and only a share's value is in a chunk without naming that.
+        // SAFETY: the value is still in use, came from this owner, and is not used again. An owner with `IN_CHUNK` but
+        // no class is a share's, and the value's layout finds the same class as when it was allocated.
         unsafe {
             let pool = self.pool();
             let place = match (self.class(), self.tags() & PLACE_TAGS) {

@@ -23,11 +23,11 @@ use crate::raw::with_block_provenance;
 /// What the caller must remember of a value, to free it later and to free all at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Remember {
-    /// It is bare.
+    /// The value is bare, so the pool can free it and list it by itself.
     Nothing,
-    /// It is a share's, in one of the pool's own chunks.
+    /// The value is a share's, in one of the pool's own chunks.
     Address,
-    /// It is in the fallback, or its pool is recorded.
+    /// The value is in the fallback, or its pool is recorded.
     Layout,
 }
 
@@ -40,11 +40,11 @@ impl<G: LockPolicy> RawPool<G> {
         }
         (!self.account.is_recorded()).then_some(())?;
         let _reading = self.classes.first().caches.try_begin_own()?;
-        // SAFETY: we are in a cache of the first class.
+        // SAFETY: `_reading` keeps this thread in a cache of the first class.
         unsafe { self.class_in_index(address) }?
     }
 
-    /// `None` if there is no index.
+    /// Looks up the class of the chunk at `address`. The outer `None` means that there is no index.
     ///
     /// # Safety
     /// This thread is in a cache of the first class.
@@ -61,7 +61,7 @@ impl<G: LockPolicy> RawPool<G> {
             let first = self.classes.first();
             // Neither a value in the fallback nor a recorded one should wait for the lock.
             let reading = first.caches.try_begin_own().or_else(|| first.caches.try_begin_eagerly());
-            // SAFETY: we are in a cache of the first class.
+            // SAFETY: `_reading` keeps this thread in a cache of the first class.
             let indexed = reading.and_then(|_reading| unsafe { self.class_in_index(address) });
             indexed.unwrap_or_else(|| {
                 self.prepare_cache(first);
@@ -82,7 +82,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// The start of the chunk for values that any address is in.
+    /// Returns the start of the chunk that contains `address`, which may be any, if that chunk is one for values.
     pub(super) fn chunk_around(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
         let start = |block: BlockRef<'_>, class: &Class<G>| {
             let within = block.offset_of(address) % class.chunks.shape.stride();
@@ -113,7 +113,8 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// A pool that grows waits for its first search by address, since many never have one.
+    /// Builds the index now if the pool cannot grow. A pool that grows waits for its first search by address, since
+    /// many never have one.
     #[inline]
     pub(super) fn index_unless_growing(&self) {
         if !self.policy.grows {
@@ -135,7 +136,7 @@ impl<G: LockPolicy> RawPool<G> {
     #[inline(always)]
     pub(super) fn alloc_from_first(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let class = self.classes.first();
-        // Only a power of two that divides the class, up to 64, has no bit in common with both.
+        // The second test passes only if `align` is a power of two, at most 64, that divides the class's size.
         let fits = size.wrapping_sub(1) < class.size()
             && align.wrapping_sub(1) & (align | class.size() | 64) == 0;
         (fits && !self.account.is_recorded()).then(|| class.pop())?
@@ -185,7 +186,7 @@ impl<G: LockPolicy> RawPool<G> {
 }
 
 impl<G: LockPolicy> PoolHandle<G> {
-    /// Where one of its values is.
+    /// Returns the place of one of this handle's values.
     #[inline]
     fn place_of(&self, address: NonNull<u8>) -> Place<G> {
         match self.share() {
@@ -194,7 +195,7 @@ impl<G: LockPolicy> PoolHandle<G> {
         }
     }
 
-    /// That of one of its values, which has this size.
+    /// Returns the `Owner` for one of this handle's values, which has this size.
     pub(super) fn owner_of(&self, address: NonNull<u8>, size: usize) -> Owner<G> {
         self.owner_at(if size == 0 { Place::Fallback } else { self.place_of(address) })
     }
@@ -203,16 +204,17 @@ impl<G: LockPolicy> PoolHandle<G> {
     /// As for `ByAddress::start_of`.
     pub(super) unsafe fn start_of(&self, address: NonNull<u8>) -> Option<NonNull<u8>> {
         if matches!(self.place_of(address), Place::Run) {
-            // SAFETY: the caller vouches that it is one of its values.
+            // SAFETY: the caller guarantees that the address is within one of the share's values, and that was just
+            // found to be in a run.
             return unsafe { self.share()?.start_of(with_block_provenance(address)) };
         }
         self.pool().chunk_around(address)
     }
 
     /// # Safety
-    /// `memory` is one of its values.
+    /// `memory` is one of this handle's values.
     pub(super) unsafe fn usable_size(&self, memory: NonNull<u8>) -> Option<usize> {
-        // SAFETY: the value is at this place.
+        // SAFETY: `place_of` finds where the value is, and the handle keeps its class or share alive.
         unsafe {
             match self.place_of(memory) {
                 Place::Chunk(class) => {
@@ -264,7 +266,7 @@ impl<G: LockPolicy> PoolHandle<G> {
         let high = share.usage.high.get();
         // SAFETY: the value is in one of the share's runs, and was allocated to be freed by address.
         let bytes = unsafe { share.bytes_at(memory) };
-        // SAFETY: those are its bytes, and the caller uses only the new layout from now on.
+        // SAFETY: the value has the fit of those bytes, and the caller uses only the new layout from now on.
         unsafe { share.resize_in_run(memory, Fit::of(bytes), fit) }.then_some(())?;
         pool.account.note_freed(memory, Demand::ValueInRun(old), bytes);
         pool.account.note_allocated(memory, Demand::ValueInRun(new), fit.bytes());
@@ -276,7 +278,8 @@ impl<G: LockPolicy> PoolHandle<G> {
     /// As for `ByAddress::note_resized`.
     pub(super) unsafe fn note_resized(&self, memory: NonNull<u8>, old: Layout, new: Layout) {
         let (pool, memory) = (self.pool(), with_block_provenance(memory));
-        // SAFETY: it is a chunk of this class, which holds both sizes.
+        // SAFETY: the caller guarantees that `memory` is a chunk which holds both sizes, and `class` is that of its
+        // block.
         pool.check_chunk(memory, |_, class| unsafe {
             class.chunks.shape.on_resize(memory, (old.size(), new.size()), &pool.account)
         });
@@ -321,10 +324,10 @@ impl<G: LockPolicy> PoolHandle<G> {
         Some(pool.classes.find(layout).map_or(Place::Fallback, |class| Place::Chunk(class.into())))
     }
 
-    /// Returns false, having done nothing, unless it is a share whose values are all bare.
+    /// Frees a value if this is a share whose values are all bare. Otherwise it returns false, having done nothing.
     ///
     /// # Safety
-    /// `memory` is one of its values, and is not used again.
+    /// `memory` is one of this handle's values, and is not used again.
     #[inline(always)]
     pub(super) unsafe fn free_in_bare_share(&self, memory: NonNull<u8>) -> bool {
         let Some(share) = self.share().filter(|share| share.has_only_bare_values()) else {

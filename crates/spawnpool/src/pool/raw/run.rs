@@ -23,37 +23,38 @@ use crate::classes::CLASS_STEP;
 use crate::sys::invariant;
 
 const GRANULE: usize = CLASS_STEP;
-/// The size and alignment of a further run, and what it has for values.
+/// The size and alignment of a further run. `RUN_SPACE` is how much of that is for values.
 pub(super) const RUN_BYTES: usize = 512;
 pub(super) const RUN_SPACE: usize = 480;
 /// A value of a larger class or alignment is never in a run.
 pub(super) const LARGEST_IN_RUN: usize = 256;
 pub(super) const MOST_ALIGNED: usize = 16;
 
-/// A first run is shorter than a further one, so its `free` is always below this.
+/// The `free` mask of an empty further run. A first run is shorter, so its mask is always below this.
 const EMPTY: u64 = (1 << (RUN_SPACE / GRANULE)) - 1;
 /// In `free`: a search has passed the run over, and nothing in it has been freed since. As the highest
 /// bit, it lets a free test for this and for `EMPTY` at once.
 const IS_PASSED: u64 = 1 << 63;
-/// A search tries this many runs that it has passed before. So holes that were too small for one
-/// value are found again for others, at a constant cost.
+/// A search retries at most this many runs that were passed over before. So holes that were too small for one value are
+/// found again for others, at a constant cost.
 const SECOND_TRIES: usize = 2;
 
 /// The granules that a value of one class takes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Fit {
-    /// A bit for each, from the lowest up.
+    /// A bit for each granule, from the lowest bit up.
     mask: u64,
     bytes: u16,
-    /// The shifts that `find_hole` makes. Each at most doubles the length of the holes that are left.
+    /// The shifts that `find_hole` makes. Each keeps only the starts of holes that are up to twice as long as before,
+    /// until those left are long enough.
     steps: [u8; STEPS],
 }
 
 const STEPS: usize = (LARGEST_IN_RUN / GRANULE).ilog2() as usize;
 
 impl Fit {
-    /// No run has space for it.
+    /// A fit that no run has space for.
     pub(super) const NEVER: Self = Self { mask: u64::MAX, bytes: 0, steps: [0; _] };
 
     /// `bytes` is a class of up to `LARGEST_IN_RUN`.
@@ -98,7 +99,7 @@ fn starts(align: usize) -> u64 {
     if align > GRANULE { 0x5555_5555_5555_5555 } else { u64::MAX }
 }
 
-/// It lies right before the granules, which start at a multiple of 16.
+/// A run's bitmaps. The header lies right before the granules, which start at a multiple of 16.
 #[repr(C)]
 pub(super) struct RunHeader {
     free: Cell<u64>,
@@ -106,7 +107,7 @@ pub(super) struct RunHeader {
 }
 
 impl RunHeader {
-    /// An empty one with this many bytes for values.
+    /// Makes the header of an empty run with this many bytes for values.
     pub(super) fn new(space: usize) -> Self {
         Self { free: Cell::new((1 << (space / GRANULE)) - 1), ends: Cell::new(0) }
     }
@@ -135,7 +136,7 @@ impl Run {
 
     #[inline(always)]
     fn header(&self) -> &RunHeader {
-        // SAFETY: the run stays while `self` is used.
+        // SAFETY: the contracts of `at` and `around` keep the run allocated while `self` is used.
         unsafe { self.0.as_ref() }
     }
 
@@ -145,7 +146,7 @@ impl Run {
         unsafe { self.0.add(1).cast::<u8>().add(position * GRANULE) }
     }
 
-    /// From its first granule. It wraps.
+    /// Returns the offset of `address` from the first granule, which wraps for an address below that.
     #[inline(always)]
     pub(super) fn offset_of(self, address: NonNull<u8>) -> usize {
         address.addr().get().wrapping_sub(self.granule(0).addr().get())
@@ -156,12 +157,12 @@ impl Run {
         self.offset_of(address) / GRANULE
     }
 
-    /// The position of the lowest hole, if the value fits there. Values that come and go as a stack
-    /// does, as the tasks of a tree do, need no other.
+    /// Returns the position of the lowest hole, if the value fits there. That is all that values need if they come and
+    /// go in stack order, as the tasks of a behaviour tree do.
     #[inline(always)]
     pub(super) fn first_hole(self, fit: Fit, align: usize) -> Option<usize> {
         let free = self.header().free.get();
-        // If no start is free this is 0, which is one of the starts.
+        // If no start is free, the remainder gives position 0, which is aligned, and which the test below then rejects.
         let position = ((free & starts(align)).trailing_zeros() % u64::BITS) as usize;
         (!(free >> position) & fit.mask == 0).then_some(position)
     }
@@ -189,20 +190,20 @@ impl Run {
         self.granule(position)
     }
 
-    /// The result is for `vacate`, and not for a search.
+    /// Returns the fit of the value at `memory`. The result has no `steps`, so it suits `vacate` but not a search.
     ///
     /// # Safety
     /// A value of this run starts at `memory`, and has marked its end.
     #[inline(always)]
     pub(super) unsafe fn fit_at(self, memory: NonNull<u8>) -> Fit {
         let later_ends = self.header().ends.get() >> self.position_of(memory);
-        // SAFETY: the value has an end.
+        // SAFETY: the caller guarantees that the value has marked its end, so a bit is set at or after its position.
         unsafe { core::hint::assert_unchecked(later_ends != 0) };
         let bytes = (later_ends.trailing_zeros() as usize + 1) * GRANULE;
         Fit { mask: later_ends ^ (later_ends - 1), bytes: bytes as u16, ..Fit::NEVER }
     }
 
-    /// Returns whether `Ring::note_free` must follow.
+    /// Frees a value's granules, and returns whether `Ring::note_free` must follow.
     ///
     /// # Safety
     /// A value of this run and this fit starts at `memory`, and is not used again.
@@ -214,7 +215,8 @@ impl Run {
         free.get() >= EMPTY
     }
 
-    /// The start of the value that `address` is in, if any. All the run's values have marked their ends.
+    /// Returns the start of the value that contains `address`, if any. All the run's values must have marked their
+    /// ends.
     ///
     /// # Safety
     /// `address` is within this run's granules.
@@ -241,7 +243,7 @@ impl Run {
         unsafe { self.occupy(position, new, FreedBy::Address) };
     }
 
-    /// Shows `visit` the start of each value, lowest first. All have marked their ends.
+    /// Shows `visit` the start of each value, lowest first. All the run's values must have marked their ends.
     pub(super) fn each_value(self, visit: &mut dyn FnMut(NonNull<u8>)) {
         let mut unseen = !self.header().free.get();
         for end in crate::raw::set_bits(self.header().ends.get() & unseen) {
@@ -250,7 +252,7 @@ impl Run {
         }
     }
 
-    /// Frees all its values. `space` is its own.
+    /// Frees all the run's values. `space` is the run's bytes for values.
     pub(super) fn clear(self, space: usize) {
         let RunHeader { free, ends } = RunHeader::new(space);
         self.header().free.set(free.get());
@@ -284,7 +286,7 @@ impl FurtherRun {
     }
 }
 
-/// The further runs of one share. None is empty, and those that have not been passed come first.
+/// The further runs of one share. None is empty, and those that no search has passed over come first.
 #[derive(Default)]
 pub(super) struct Ring {
     first: Cell<Option<FurtherRun>>,
@@ -336,7 +338,8 @@ impl Ring {
         further.run()
     }
 
-    /// A run, and a hole in it that the value fits. Each run that it passes goes to the back.
+    /// Finds a run with a hole that the value fits, and returns both. Each run that the search passes over goes to the
+    /// back.
     #[inline(always)]
     pub(super) fn find_hole(&self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
         let mut second_tries = 0;
@@ -354,7 +357,8 @@ impl Ring {
         None
     }
 
-    /// Moves a run that had been passed to the front. If it is empty, it gives its chunk back instead.
+    /// Updates the ring after a free in `run`. An empty run leaves the ring, and its chunk is returned. Otherwise a run
+    /// that had been passed over moves to the front.
     ///
     /// # Safety
     /// `run` is in this ring, or is a first run.
@@ -364,7 +368,8 @@ impl Ring {
         if free.get() < EMPTY {
             return None;
         }
-        // SAFETY: it is no first run, so links come before its header.
+        // SAFETY: a first run's mask is always below `EMPTY`, so this is a further run, and links come before its
+        // header.
         let further = FurtherRun(unsafe { run.0.cast::<RunLinks>().sub(1) });
         self.remove(further);
         free.set(free.get() & !IS_PASSED);
@@ -382,7 +387,7 @@ impl Ring {
         Some(first.0.cast())
     }
 
-    /// The ring must not change meanwhile.
+    /// Returns the runs. The ring must not change while the iterator is used.
     pub(super) fn iter(&self) -> impl Iterator<Item = Run> {
         let first = self.first.get();
         let next = move |run: &FurtherRun| {

@@ -4,9 +4,10 @@
 //! a cell:   | counts, window | current | . . . | first run |      its record --> a ring of further runs
 //! ```
 //!
-//! A call finds a hole in the current run, which is the one that was used last, and moves the live
-//! bytes within the window of its credit. It writes nothing else. A value that no run can have is
-//! *borrowed*: it takes one of the pool's own chunks, or goes to the fallback.
+//! A share's *cell* is one chunk with its header and its first run. A call finds a hole in the current run, which is
+//! the one that was used last, and moves the live bytes within the window of the share's credit. The fast path writes
+//! nothing else. A value that no run can have is *borrowed*: it takes one of the pool's own chunks, or goes to the
+//! fallback.
 //!
 //! In a `SyncPool` each call holds the share's lock. Its holder may take the pool's lock and the
 //! budgets' locks, but not the tree's lock, and may not call the source.
@@ -40,29 +41,30 @@ use crate::sys::sync::{Counter, Held, Lock};
 
 /// The bytes of a cell before its values.
 pub(super) const CELL_HEADER_BYTES: usize = size_of::<ShareWords>();
-/// What `prefetch` fetches. It is a constant, since reading the true size would be the miss to be avoided.
+/// How much of a cell `prefetch` fetches. This is a constant, since reading the true size would cause the very cache
+/// miss that is to be avoided.
 const PREFETCHED_BYTES: usize = CELL_HEADER_BYTES + sizing::USUAL_FIRST_RUN;
 
-/// The start of a cell. The `Cell`s belong to the thread that is using the share.
+/// The header of a share's cell. Only the thread that is using the share may use the `Cell` fields.
 #[repr(C, align(32))]
 pub(super) struct ShareWords {
     pub(super) usage: Usage,
-    /// Of the values in runs.
+    /// This and `frees` count only the values in runs.
     pub(super) allocs: Counter,
     pub(super) frees: Counter,
-    /// It has never been passed over since it became this.
+    /// The run that was used last. Its `IS_PASSED` bit is clear whenever an allocation begins.
     current: Cell<Run>,
     fits: NonNull<Fits>,
-    /// Leads to the record.
+    /// The pointer from `Registered::as_raw` that leads to the share's record.
     pub(super) entry: Cell<NonNull<()>>,
     /// The bytes of the whole cell.
     cell_bytes: u16,
-    /// Not every value can be freed by its address alone: some are borrowed, or the pool must see every call.
+    /// Set if some value cannot be freed by its address alone: some are borrowed, or the pool must see every call.
     is_mixed: AtomicBool,
     pub(super) call_lock: Lock,
-    /// One that has had `u32::MAX` is never ended.
+    /// The number of handles. A count that reaches `u32::MAX` stays there, and the share then never ends.
     handles: Cell<u32>,
-    /// Puts the first run where it is with 64 bits.
+    /// Padding that puts the first run at the offset that it has on a 64-bit target.
     #[cfg(not(target_pointer_width = "64"))]
     padding: [u32; 7],
     first_run: RunHeader,
@@ -99,7 +101,7 @@ impl<G> Deref for Share<G> {
 
     #[inline(always)]
     fn deref(&self) -> &ShareWords {
-        // SAFETY: whatever keeps `self` valid keeps the cell.
+        // SAFETY: a `Share` is used only while a handle or a value keeps its cell allocated.
         unsafe { self.0.as_ref() }
     }
 }
@@ -117,13 +119,13 @@ pub(super) fn charge<G: LockPolicy>(class: Option<&Class<G>>, layout: Layout) ->
 }
 
 impl<G: LockPolicy> Share<G> {
-    /// It has one handle. `budget` is the budget of `pool`, or below it.
+    /// Makes a share with one handle. `budget` is the budget of `pool`, or below it.
     pub(super) fn new(pool: &PoolRef<G>, budget: &Budget) -> Result<Self> {
         let (root, pool) = (pool.root(), pool.pool());
         let shares = pool.prepare_for_shares(None)?;
         let (cell, space) = pool.alloc_cell(shares)?;
         let this = Self(cell.cast(), PhantomData);
-        // SAFETY: the cell is ours, and has the size and alignment of the words, and then the space.
+        // SAFETY: the cell is fresh, and has the size and alignment of `ShareWords`, followed by `space` bytes.
         unsafe {
             this.0.write(ShareWords {
                 usage: Usage::new(),
@@ -150,7 +152,7 @@ impl<G: LockPolicy> Share<G> {
                 .node()
                 .error(Cause::OutOfMemory { asked: size_of::<ShareRecord<G>>() }));
         };
-        // The share's `entry` owns it now.
+        // The share's `entry` owns the record now, and `end` drops it.
         core::mem::forget(record);
         pool.account.note_demand(Demand::Share, 1);
         Ok(this)
@@ -168,14 +170,16 @@ impl<G: LockPolicy> Share<G> {
         self.0.cast()
     }
 
-    /// The caller must not use the result once it has let the share end.
+    /// Returns the share's record. The lifetime is unbounded, so the caller must not use the result once it has let the
+    /// share end.
     #[inline(always)]
     pub(super) fn record<'a>(self) -> &'a ShareRecord<G> {
         // SAFETY: the record lives as long as the share.
         unsafe { Registered::borrow_raw(self.entry.get()) }
     }
 
-    /// Another thread may end the share as soon as the result is dropped.
+    /// Takes the share's lock, if its pool is shared. Another thread may end the share as soon as the result is
+    /// dropped.
     #[inline(always)]
     pub(super) fn lock<'a>(self) -> Locked<'a> {
         // SAFETY: the share cannot end while its lock is held.
@@ -198,7 +202,7 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// # Safety
-    /// `address` is in one of its runs, and has its block's provenance.
+    /// `address` is in one of the share's runs, and has its block's provenance.
     #[inline(always)]
     unsafe fn run_of(self, address: NonNull<u8>) -> Run {
         // SAFETY: a run that is not in the cell is a further one.
@@ -218,7 +222,8 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// `None` if no value of this layout is in a run. It may also be `Fit::NEVER`.
+    /// Returns what a value of this layout takes in a run. Both `None` and `Fit::NEVER` mean that the fast path cannot
+    /// put it in one.
     #[inline(always)]
     fn fit_of<'a>(self, layout: Layout) -> Option<&'a Fit> {
         let (last, align) = (layout.size().wrapping_sub(1), layout.align());
@@ -261,7 +266,8 @@ impl<G: LockPolicy> Share<G> {
         Some(memory)
     }
 
-    /// Puts a value in one of its runs, or in a spare one that needs no waiting. The share is locked.
+    /// Puts a value in one of the share's runs, or in a spare run that needs no waiting. The caller has locked the
+    /// share.
     #[inline(always)]
     fn place_in_run(self, fit: &Fit, align: usize, owner: FreedBy) -> Option<NonNull<u8>> {
         let current = self.current.get();
@@ -277,14 +283,14 @@ impl<G: LockPolicy> Share<G> {
     #[inline(always)]
     fn change_run(self, fit: &Fit, align: usize) -> Option<(Run, usize)> {
         let first = self.first_run();
-        // The search may pass over the run that was current.
+        // The first run becomes current for now, since the search may mark the one that was current as passed over.
         if self.current.replace(first) != first
             && let Some(position) = first.find_hole(fit, align)
         {
             return Some((first, position));
         }
         let ring = &self.record().ring;
-        // A plan has no more runs than a pool that always searches needed.
+        // A planned pool always searches first, since its plan has only as many runs as that needs.
         let is_spare_better =
             sizing::prefers_spare_run(ring.len(), RUN_SPACE, self.usage.window.live())
                 && !self.record().pool().is_planned;
@@ -299,16 +305,17 @@ impl<G: LockPolicy> Share<G> {
         found
     }
 
-    /// The caller must put a value at the position that it gives.
+    /// Adds an empty run by the pool's fast path, if that has one. The caller must put a value at the position that is
+    /// returned.
     #[inline(always)]
     fn add_spare_run(self) -> Option<(Run, usize)> {
         let chunk =
             self.record().pool().pop_unless_recorded(self.record().shares().further_runs())?;
-        // SAFETY: it is a chunk of the class for further runs.
+        // SAFETY: the chunk is fresh from the class for further runs, whose size and alignment are `RUN_BYTES`.
         Some((unsafe { self.record().ring.add(chunk) }, 0))
     }
 
-    /// Any allocation, for either kind of owner. It counts no refusal.
+    /// Allocates a value that may be freed by its layout or by its address. A refusal is left to the caller to count.
     #[inline(always)]
     pub(super) fn alloc(self, layout: Layout) -> Result<Placed<G>> {
         let class = self.record().pool().classes.find(layout);
@@ -318,7 +325,7 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// The fast path of a value that no run can have. `pop` always fails in a pool that is recorded or
+    /// The fast path of a value that no run can have. `pop_unless_recorded` always fails in a pool that is recorded or
     /// checked, so those still see every call.
     #[inline(always)]
     fn borrow_at_once(self, class: &Class<G>, layout: Layout) -> Option<Placed<G>> {
@@ -344,7 +351,7 @@ impl<G: LockPolicy> Share<G> {
     #[inline(never)]
     fn alloc_slow(self, class: Option<&Class<G>>, layout: Layout) -> Result<Placed<G>> {
         let (record, pool) = (self.record(), self.record().pool());
-        // Before any space is held for it, which would turn other threads away meanwhile.
+        // This check comes before any space is held for the value, which would turn other threads away meanwhile.
         pool.check_fits(class, layout)?;
         limits::count_down(record.budget().node())?;
         let (bytes, high) = (charge(class, layout), self.usage.high.get());
@@ -420,7 +427,8 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// Charges and places a value. `None`, with nothing charged, if its memory would take waiting.
+    /// Charges and places a value. Returns `None`, with nothing charged, if finding its memory needs one of the pool's
+    /// slow paths.
     #[inline]
     fn charge_at_once<'a>(
         self,
@@ -444,7 +452,7 @@ impl<G: LockPolicy> Share<G> {
         Ok(placed.map(|placed| (locked, review, placed)))
     }
 
-    /// The same by the pool's slow paths, during which the share is unlocked.
+    /// Charges and places a value by the pool's slow paths, during which the share is unlocked.
     #[inline(never)]
     fn charge_slowly<'a>(
         self,
@@ -490,7 +498,7 @@ impl<G: LockPolicy> Share<G> {
         {
             pool.account.note_demand(Demand::FurtherRun, 1);
             let locked = self.lock();
-            // SAFETY: it is a chunk of the class for further runs, and an empty run has space for any fit.
+            // SAFETY: the chunk is fresh from the class for further runs, and an empty run has space for any fit.
             let memory = unsafe {
                 self.current.set(record.ring.add(chunk));
                 self.current.get().occupy(0, fit, FreedBy::Address)
@@ -506,12 +514,13 @@ impl<G: LockPolicy> Share<G> {
     /// The fast path of a free. If it returns false, the share is left locked, and `finish_free` must follow.
     ///
     /// # Safety
-    /// `memory` is a value in one of its runs, has its block's provenance, and is not used again. `fit` gives
-    /// the value's own.
+    /// `memory` is a value in one of the share's runs, has its block's provenance, and is not used again. `fit` returns
+    /// that value's fit.
     #[inline(always)]
     unsafe fn begin_free(self, memory: NonNull<u8>, fit: impl FnOnce(Run) -> Fit) -> bool {
         let locked = self.lock();
-        // SAFETY: the caller vouches for the value.
+        // SAFETY: the caller guarantees that a value of this fit starts at `memory`, in one of the share's runs, and is
+        // not used again.
         let (run, fit, concerns_ring) = unsafe {
             let run = self.run_of(memory);
             let fit = fit(run);
@@ -526,7 +535,7 @@ impl<G: LockPolicy> Share<G> {
         is_done
     }
 
-    /// The same for a value of this layout in a pool that is not recorded.
+    /// Does what `begin_free` does, for a value of this layout in a pool that is not recorded.
     ///
     /// # Safety
     /// As for `begin_free`.
@@ -544,7 +553,8 @@ impl<G: LockPolicy> Share<G> {
     /// copy of `self` is used again.
     #[inline(always)]
     pub(super) unsafe fn free_by_address(self, memory: NonNull<u8>) {
-        // SAFETY: the caller vouches for the value.
+        // SAFETY: the caller guarantees a value in one of the share's runs. That has marked its end, so `fit_at` gives
+        // its fit.
         unsafe {
             if !self.begin_free(memory, |run| run.fit_at(memory)) {
                 self.finish_free();
@@ -552,8 +562,8 @@ impl<G: LockPolicy> Share<G> {
         }
     }
 
-    /// What a free in the current run leaves to do. It is `extern "C"` so that callers know that it cannot
-    /// unwind.
+    /// Finishes a free that `begin_free` left undone: returns an empty run, moves the window or ends the share. The
+    /// function is `extern "C"` so that callers know that it cannot unwind.
     ///
     /// # Safety
     /// `begin_free` has returned false. If its value was all that kept the share alive, no copy of `self` is
@@ -563,7 +573,8 @@ impl<G: LockPolicy> Share<G> {
     #[expect(improper_ctypes_definitions, reason = "it is one pointer")]
     pub(super) unsafe extern "C" fn finish_free(self) {
         let record = self.record();
-        // SAFETY: the lock is ours. The current run is the share's, and what its ring gives back is unused.
+        // SAFETY: `begin_free` left the lock held, and made the value's run the current one. A chunk that the ring
+        // gives back holds no value.
         unsafe {
             let locked = G::IS_SHARED.then(|| self.0.as_ref().call_lock.assume_held());
             let emptied = record.ring.note_free(self.current.get());
@@ -593,7 +604,7 @@ impl<G: LockPolicy> Share<G> {
         self.unlock_after_change(locked, review);
     }
 
-    /// Any free.
+    /// Frees a value from any place.
     ///
     /// # Safety
     /// As for `PoolRef::free`.
@@ -660,10 +671,11 @@ impl<G: LockPolicy> Share<G> {
     /// grow and there is no space for that in the run or under a limit.
     ///
     /// # Safety
-    /// A value of the fit `old` starts at `memory`, in one of its runs, with its block's provenance. If it
-    /// shrinks, its rest is not used again.
+    /// A value of the fit `old` starts at `memory`, in one of the share's runs, with its block's provenance. If the
+    /// value shrinks, its rest is not used again.
     pub(super) unsafe fn resize_in_run(self, memory: NonNull<u8>, old: Fit, new: Fit) -> bool {
-        // SAFETY: the value is in one of its runs, and keeps that.
+        // SAFETY: the caller guarantees that the value is in one of the share's runs, which stays for as long as it has
+        // a value.
         let run = unsafe { self.run_of(memory) };
         let (locked, more) = (self.lock(), new.bytes().saturating_sub(old.bytes()));
         if !run.has_space_after(memory, old, new) {
@@ -696,7 +708,8 @@ impl<G: LockPolicy> Share<G> {
         review.carry_out();
     }
 
-    /// For a change that no limit refuses, and that is not the end of a value.
+    /// Sets the live bytes and unlocks the share, after a resize that no limit can refuse any more. The share cannot
+    /// end here, since no value was freed.
     fn set_live_and_unlock(self, locked: Locked<'_>, live: usize) {
         let (record, window) = (self.record(), &self.usage.window);
         let is_within = match window.live().checked_sub(live) {
@@ -712,24 +725,25 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// # Safety
-    /// A value that has marked its end starts at `memory`, in one of its runs, with its block's provenance.
+    /// A value that has marked its end starts at `memory`, in one of the share's runs, with its block's provenance.
     pub(super) unsafe fn bytes_at(self, memory: NonNull<u8>) -> usize {
         let _locked = self.lock();
-        // SAFETY: the caller vouches for the value.
+        // SAFETY: the caller guarantees that a value which has marked its end starts at `memory`, in one of the share's
+        // runs.
         unsafe { self.run_of(memory).fit_at(memory) }.bytes()
     }
 
     /// The start of the value that `address` is in, if that is in use.
     ///
     /// # Safety
-    /// `address` is in the space of one of its runs, and has its block's provenance.
+    /// `address` is in the space of one of the share's runs, and has its block's provenance.
     pub(super) unsafe fn start_of(self, address: NonNull<u8>) -> Option<NonNull<u8>> {
         let _locked = self.lock();
-        // SAFETY: the caller vouches for the address.
+        // SAFETY: the caller guarantees that the address is within the granules of one of the share's runs.
         unsafe { self.run_of(address).start_of(address) }
     }
 
-    /// Whether any address is in one of its values in a run. It searches the further runs.
+    /// Whether `address`, which may be any, is within a value in one of the share's runs. This searches all its runs.
     pub(super) fn has_in_runs(self, address: NonNull<u8>) -> bool {
         let _locked = self.lock();
         let further = self.record().ring.iter().map(|run| (run, RUN_SPACE));
@@ -752,7 +766,7 @@ impl<G: LockPolicy> Share<G> {
     /// Frees every value in a run, in a step for each run.
     ///
     /// # Safety
-    /// None is used again, the pool is not recorded, and the share has a handle.
+    /// No value in a run is used again, the pool is not recorded, and the share has a handle.
     pub(super) unsafe fn clear_runs(self) {
         let (record, locked) = (self.record(), self.lock());
         self.first_run().clear(self.space());
@@ -776,7 +790,7 @@ impl<G: LockPolicy> Share<G> {
         borrowed.allocs != borrowed.frees
     }
 
-    /// The share is locked.
+    /// Whether no handle and no value is left. The caller has locked the share.
     #[inline]
     fn is_unused(self) -> bool {
         self.handles.get() == 0 && self.allocs.get() == self.frees.get() && !self.has_borrowed()
@@ -796,7 +810,7 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// # Safety
-    /// The caller gives up a handle to it.
+    /// The caller gives up one of the share's handles.
     #[inline]
     pub(super) unsafe fn remove_handle(self) {
         let locked = self.lock();
@@ -811,7 +825,7 @@ impl<G: LockPolicy> Share<G> {
     }
 
     /// # Safety
-    /// No handle and no value refers to it.
+    /// No handle and no value refers to the share.
     #[inline(never)]
     unsafe fn end(self) {
         let (high, space) = (self.usage.high.get(), self.space());

@@ -1,6 +1,6 @@
 //! The part of a share that its fast paths never touch, and that its budget lists.
 //!
-//! It is kept apart from the share's cell, so that cells are mostly values.
+//! This record is kept apart from the share's cell, so that cells are mostly values.
 
 #![allow(unsafe_code)]
 
@@ -19,18 +19,18 @@ use crate::raw::{Linked, Links};
 use crate::stats::{OwnerKind, Stats};
 use crate::sys::sync::{Counter, OncePointer};
 
-/// The ring belongs to the thread that is using the share.
+/// A share's record. Only the thread that is using the share may use the ring.
 pub(super) struct ShareRecord<G: LockPolicy> {
     share: Share<G>,
     pub(super) books: Books,
     pub(super) dirty: DirtyFlag,
-    /// Never a share itself.
+    /// A handle to the pool that has the blocks, which is never a share itself.
     pub(super) root: PoolHandle<G>,
     pub(super) ring: Ring,
     pub(super) refused: Counter,
-    /// The C library's own.
+    /// A pointer that the C library keeps with the share.
     pub(super) attachment: OncePointer<()>,
-    /// Its place among the pool's shares.
+    /// The record's links in the pool's list of shares.
     links: Links<Self>,
 }
 
@@ -80,10 +80,11 @@ impl<G: LockPolicy> ShareRecord<G> {
         ShareCredit { usage, books: &self.books, budget: self.budget().node(), pools_budget }
     }
 
-    /// What the pool has not counted itself. The peak is the share's whole one, if it has used a run.
+    /// Returns the counts of the values in runs, which the pool has not counted itself. The peak is that of the whole
+    /// share, or 0 if it has never used a run.
     #[inline]
     pub(super) fn counts_in_runs(&self) -> Stats {
-        // Frees first: every one that we see has its allocation counted already.
+        // The frees are read first, so that each free that we see has its allocation counted too.
         let frees = self.share.frees.get();
         let (allocs, credit) = (self.share.allocs.get(), self.own_credit());
         let live_bytes = credit.live().saturating_sub(self.books.borrowed.bytes.get());
@@ -125,7 +126,7 @@ impl<G: LockPolicy> Allocator for ShareRecord<G> {
     }
 
     fn note_unlisted(&self, lock: &TreeLock) {
-        // SAFETY: `note_listed` put it there.
+        // SAFETY: `note_listed` put this record in the list, and it is unlisted only once.
         unsafe { self.shares().unlist(self, lock) };
     }
 

@@ -1,9 +1,8 @@
 //! What a pool keeps for all its shares: the classes that their runs come from, and a list of them.
 //!
-//! A share's own words and its first run are one chunk, which is called its cell. There is a class for
-//! each size of cell, and one for further runs. They are classes like any other, but no value is ever
-//! routed to them. So runs are handed out in address order, a dead actor's goes to the next that is
-//! born, and empty blocks are trimmed, all as for values.
+//! A share's header and its first run are one chunk, which is called its cell. There is a class for each size of cell,
+//! and one for further runs. These are classes like any other, but no value is ever routed to them. So runs are handed
+//! out in address order, a dead actor's goes to the next that is born, and empty blocks are trimmed, all as for values.
 
 #![allow(unsafe_code)]
 
@@ -29,23 +28,24 @@ use crate::stats::Stats;
 use crate::sys::os;
 use crate::sys::sync::Gauge;
 
-/// The first has no space for values.
+/// How many sizes of cell there are. The smallest has no space for values.
 const CELL_CLASSES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP + 1;
-/// Our classes are numbered after the most that a pool can have for values.
+/// The position of the first class for runs. A pool has at most this many classes for values, which come before.
 pub(super) const FIRST_POSITION: u16 = 256;
-/// The oldest shares are asked what they have needed, since they have had the time to show it.
+/// How many of the oldest shares are asked for their peaks, to size new cells. The oldest have had time to show what
+/// they need.
 const SHARES_ASKED: usize = 64;
 
-/// For the alignments 8 and 16, and each size. `spawnpool/share_paths.h` reads it.
+/// The fit of each size, for the alignments 8 and 16. `spawnpool/share_paths.h` reads this table.
 pub(super) type Fits = [[Fit; LARGEST_IN_RUN / CLASS_STEP]; MOST_ALIGNED / CLASS_STEP];
 
 #[repr(C)]
 pub(super) struct Shares<G: LockPolicy> {
     /// What the fast path may put in a run.
     pub(super) fits: Fits,
-    /// The cells by their space, and then the further runs.
+    /// The classes of cells, in order of their space, and then the class of further runs.
     classes: [Class<G>; CELL_CLASSES + 1],
-    /// If not, every value is in the pool's own chunks.
+    /// Whether shares use runs at all. If not, every value is in the pool's own chunks.
     has_runs: bool,
     /// Whether another thread can take a share's slack back.
     pub(super) can_recall: bool,
@@ -59,7 +59,7 @@ pub(super) struct Shares<G: LockPolicy> {
 struct Members<G: LockPolicy> {
     list: List<ShareRecord<G>>,
     oldest: Cell<Option<NonNull<ShareRecord<G>>>>,
-    /// Of the shares that have ended: the values that were in runs, and the sum of their peaks.
+    /// The number of values that ended shares had in runs. `ended_peaks` is the sum of those shares' peaks.
     ended_values: Cell<u64>,
     ended_peaks: Cell<usize>,
 }
@@ -71,7 +71,8 @@ impl<G: LockPolicy> Shares<G> {
         let first_run = match plan {
             _ if !has_runs => 0,
             Some(plan) => plan.first_run,
-            // The plan has reserved chunks for the shares' values, and runs would hold those again.
+            // A plan with no runs has reserved chunks for the shares' values, and first runs would reserve that space
+            // again.
             None if pool.is_planned => 0,
             None => sizing::USUAL_FIRST_RUN,
         };
@@ -96,7 +97,7 @@ impl<G: LockPolicy> Shares<G> {
                 ended_peaks: Cell::new(0),
             }),
         };
-        // The recorder must see every call.
+        // In a recorded pool every fit stays `NEVER`, so that no call takes a fast path that the recorder would miss.
         if !pool.account.is_recorded() {
             let fit = |row: usize, column: usize| {
                 let [align, size] = [row, column].map(|steps| (steps + 1) * CLASS_STEP);
@@ -129,7 +130,7 @@ impl<G: LockPolicy> Shares<G> {
     /// The record is in no list, and stays until `unlist`.
     pub(super) unsafe fn list(&self, record: NonNull<ShareRecord<G>>, lock: &TreeLock) {
         let members = self.members.get(lock);
-        // SAFETY: the caller vouches for the record.
+        // SAFETY: the caller guarantees that the record is in no list, and stays until `unlist`.
         unsafe { members.list.push(record) };
         members.oldest.update(|oldest| oldest.or(Some(record)));
     }
@@ -138,7 +139,8 @@ impl<G: LockPolicy> Shares<G> {
     /// The record is in this list.
     pub(super) unsafe fn unlist(&self, record: &ShareRecord<G>, lock: &TreeLock) {
         let members = self.members.get(lock);
-        // SAFETY: it is in the list. Iterators borrow the lock, and the caller has none.
+        // SAFETY: the caller guarantees that the record is in the list. No iterator is in use, since those borrow the
+        // lock, and the caller has none.
         unsafe {
             if members.oldest.get() == Some(record.into()) {
                 members.oldest.set(members.list.before(record));
@@ -164,7 +166,7 @@ impl<G: LockPolicy> Shares<G> {
         }
     }
 
-    /// Oldest first.
+    /// Returns the shares' records, the oldest first.
     fn records<'a>(&'a self, lock: &'a TreeLock) -> impl Iterator<Item = &'a ShareRecord<G>> {
         let members = self.members.get(lock);
         // SAFETY: a listed record stays while the lock is held.
@@ -208,7 +210,7 @@ impl<G: LockPolicy> State<G> {
     /// `None` until the pool has had a share, or a plan for some.
     #[inline]
     pub(super) fn shares(&self) -> Option<&Shares<G>> {
-        // SAFETY: it came from a `Box`, which goes only with the pool.
+        // SAFETY: `make_shares` leaked the pointer from a `Box`, which is freed only with the pool.
         self.shares.get().map(|shares| unsafe { shares.as_ref() })
     }
 
@@ -247,7 +249,7 @@ impl<G: LockPolicy> RawPool<G> {
                 .classes
                 .iter()
                 .for_each(|class| class.settle(self.classes.first().pool.get()));
-            // Under the lock, so that a `fork` thaws the classes that it froze.
+            // The pointer is set under the lock, so that a `fork` thaws the same classes that it froze.
             if !self.lock.enter(|_| self.shares.set(made)) {
                 drop(Box::from_raw(made.as_ptr()));
             }
@@ -271,8 +273,8 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// A free cell of any size comes before a new block, since its place among the others counts for
-    /// more than its size.
+    /// Finds a cell when the fast path has none. A free cell of any size is preferred to a new block, since lying among
+    /// the other shares matters more than the size of the first run.
     #[cold]
     fn find_cell(&self, shares: &Shares<G>) -> Result<(NonNull<u8>, usize)> {
         let take = |at: usize, may_grow: bool| {
@@ -293,7 +295,7 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     /// # Safety
-    /// `alloc_cell` gave both, and the cell is not used again.
+    /// `alloc_cell` returned this `cell` and `space`, and the cell is not used again.
     #[inline]
     pub(super) unsafe fn free_cell(&self, shares: &Shares<G>, cell: NonNull<u8>, space: usize) {
         if space > 0 {
@@ -303,8 +305,8 @@ impl<G: LockPolicy> RawPool<G> {
         unsafe { self.free_run(&shares.classes[space / FIRST_RUN_STEP], cell) }
     }
 
-    /// A chunk of one of the classes for runs. Going without is no refusal, since the pool's own
-    /// chunks can serve the share instead.
+    /// Allocates a cell or a further run. Failing to get one is not counted as a refusal, since the pool's own chunks
+    /// can serve the share instead.
     pub(super) fn alloc_run(&self, class: &Class<G>, may_grow: bool) -> Option<NonNull<u8>> {
         let layout = Layout::from_size_align(class.size(), 1).ok()?;
         loop {

@@ -19,12 +19,12 @@ use crate::pool::sizing;
 use crate::sys::relax;
 use crate::sys::sync::Held;
 
-/// About a tenth of a second. The wait is bounded because that thread may be gone after a `fork`, or
-/// may be this one, inside a source that uses the pool.
+/// How many rounds a thread waits for another's new block, which is about a tenth of a second. The wait is bounded
+/// because that thread may be gone after a `fork`, or may be this one, inside a source that uses the pool.
 const MAX_WAITS_FOR_A_BLOCK: u32 = 1000;
 
-// SAFETY: a local pool is shared only with its budget, which uses counters, gauges and the sizes of
-// the classes. In a shared pool, each cell is behind the pool's lock, or belongs to a cache's owner.
+// SAFETY: a local pool is shared only with its budget, which uses counters, gauges and the sizes of the classes. In a
+// shared pool, each `Cell` is behind the pool's lock, or belongs to a cache's owner.
 unsafe impl<G: LockPolicy> Sync for State<G> {}
 
 /// Where a value is.
@@ -58,8 +58,8 @@ impl<G> Place<G> {
 
 pub(super) type Placed<G> = (NonNull<u8>, Place<G>);
 
-/// What is left to do after a free. Another thread may end the pool as soon as it is unlocked, so
-/// the caller does that once its own borrow of the pool is over.
+/// The guards that are still held after a free. Another thread may end the pool as soon as they are dropped, so the
+/// caller drops them once its own borrow of the pool is over.
 #[must_use]
 pub(super) struct Freed<'a> {
     pub(super) guards: (Option<Held<'a>>, Option<Section>),
@@ -68,7 +68,7 @@ pub(super) struct Freed<'a> {
 }
 
 impl<G: LockPolicy> RawPool<G> {
-    /// It counts no refusal.
+    /// Allocates a value by the slow path. A refusal is left to the caller to count.
     #[inline]
     pub(super) fn alloc_slow(&self, layout: Layout) -> Result<Placed<G>> {
         let class = self.classes.find(layout);
@@ -77,13 +77,13 @@ impl<G: LockPolicy> RawPool<G> {
             Some(class) => self.alloc_in(class, layout)?,
             None => self.alloc_in_fallback(layout, None)?,
         };
-        // SAFETY: the class is ours.
+        // SAFETY: the class is part of this pool, which outlives the call.
         let bytes = unsafe { placed.1.class() }.map_or(layout.size(), Class::size);
         self.account.note_allocated(placed.0, Demand::Value(layout), bytes);
         Ok(placed)
     }
 
-    /// The whole of an allocation in a pool that is metered, unless the stack is empty. It tells no recorder.
+    /// Allocates a chunk if the pool is metered and the stack is not empty. The recorder is not told.
     #[inline(always)]
     pub(super) fn pop_metered(&self, class: &Class<G>) -> Option<NonNull<u8>> {
         let (_held, stack) = self.begin_metered(class).filter(|(_, stack)| stack.len() > 0)?;
@@ -94,7 +94,7 @@ impl<G: LockPolicy> RawPool<G> {
         Some(chunk)
     }
 
-    /// The whole of a free in a pool that is metered. `None`, having done nothing, unless it is metered and the stack has space.
+    /// Frees a chunk if the pool is metered and the stack has space. Otherwise it returns `None`, having done nothing.
     ///
     /// # Safety
     /// As for `free_chunk_slow`.
@@ -116,7 +116,7 @@ impl<G: LockPolicy> RawPool<G> {
         Some(Freed { guards: (held, None), was_last: false })
     }
 
-    /// The class holds values.
+    /// Locks the pool and returns this thread's stack, if the pool is metered. `class` must be one for values.
     #[inline(always)]
     fn begin_metered<'a>(&'a self, class: &'a Class<G>) -> Option<(Option<Held<'a>>, Stack<'a>)> {
         if checks::ARE_ON || !self.metering.is_on() {
@@ -127,7 +127,8 @@ impl<G: LockPolicy> RawPool<G> {
         self.metering.is_on().then(|| (held, class.hold_own(inside).1))
     }
 
-    /// For a share, which leaves what must be recorded to its slow path.
+    /// Pops a chunk for a share by the fast path, unless the pool is recorded. The share's slow path does the
+    /// recording.
     #[inline(always)]
     pub(super) fn pop_unless_recorded(&self, class: &Class<G>) -> Option<NonNull<u8>> {
         (!self.account.is_recorded()).then(|| class.pop())?
@@ -181,8 +182,8 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// A chunk from the blocks that there are. It takes from other caches only if the class should
-    /// not grow, since that stops their threads.
+    /// Allocates a chunk from the existing blocks. Chunks are taken from other threads' caches only if the class should
+    /// not grow, since that stops those threads.
     pub(super) fn alloc_chunk(
         &self,
         class: &Class<G>,
@@ -215,7 +216,8 @@ impl<G: LockPolicy> RawPool<G> {
         }
         self.close(class, stack, inside);
         self.make_way(Some(class), class.counted_bytes(), Some(cache.id), inside);
-        // SAFETY: the stack is the class's, and one of them has a chunk, which holds the layout.
+        // SAFETY: the cache and its stack are the class's, and the stack or the bitmaps were just found to have a
+        // chunk. The class's chunks hold the layout.
         let chunk = unsafe {
             let chunk = class.alloc((cache, stack), inside);
             class.chunks.shape.on_alloc(chunk, layout.size(), &self.account);
@@ -261,8 +263,8 @@ impl<G: LockPolicy> RawPool<G> {
     }
 
     /// # Safety
-    /// The value was placed so by this pool, for this layout, and is not used again. `memory` has
-    /// its block's provenance, and `note_freed` has been called.
+    /// This pool allocated the value for this layout, in `class` or else in the fallback, and the value is not used
+    /// again. `memory` has its block's provenance, and `note_freed` has been called.
     #[inline(never)]
     pub(super) unsafe fn free_slow<'a>(
         &'a self,
@@ -297,7 +299,7 @@ impl<G: LockPolicy> RawPool<G> {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<u8>> {
-        // First, since another thread may get the old address as soon as the value has moved.
+        // The recorder is told first, since another thread may get the old address as soon as the value has moved.
         self.account.note_freed(memory, Demand::Value(old), old.size());
         // SAFETY: all of a value in the fallback is charged to the account, and a failure leaves it as it was.
         let moved = self.making_space(None, || unsafe { self.account.resize(memory, old, new) });
@@ -324,7 +326,8 @@ impl<G: LockPolicy> RawPool<G> {
         class: &'a Class<G>,
     ) -> Freed<'a> {
         if let Some(entered) = class.caches.try_begin_eagerly()
-            // SAFETY: the two contracts are the same.
+            // SAFETY: the caller guarantees that the chunk is of this class, has its block's provenance, and is not
+            // used again.
             && !checks::ARE_ON && unsafe { entered.stack().push(chunk) }
         {
             return Freed { guards: (None, entered.section), was_last: false };
@@ -336,7 +339,8 @@ impl<G: LockPolicy> RawPool<G> {
             unsafe { self.check_free(chunk, class, inside) };
         }
         let (cache, stack) = class.hold_own(inside);
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the caller guarantees that the chunk is of this class, has its block's provenance, and is not used
+        // again.
         if G::IS_SHARED && !checks::ARE_ON && unsafe { stack.push(chunk) } {
             return Freed { guards: (held, None), was_last: false };
         }
@@ -355,7 +359,7 @@ impl<G: LockPolicy> RawPool<G> {
     unsafe fn check_free(&self, chunk: NonNull<u8>, class: &Class<G>, inside: Inside<'_>) {
         let checked = self.with_block_of(chunk, inside, |block, _| {
             class.chunks.check_is_start(block, chunk, &self.account);
-            // SAFETY: the block contains it, and these checks show that it is a chunk in use.
+            // SAFETY: the block contains the chunk, and these checks stop the process unless the chunk is in use.
             unsafe {
                 class.chunks.check_in_use(block, chunk, &self.account);
                 class.chunks.shape.on_free(chunk, &self.account);
@@ -364,7 +368,7 @@ impl<G: LockPolicy> RawPool<G> {
         checked.unwrap_or_else(|| self.account.stop(Fault::Foreign, chunk));
     }
 
-    /// Shows `visit` the block that `address` is in, if any, and its class. It must not change the pool.
+    /// Shows `visit` the block that `address` is in, if any, and its class. `visit` must not change the pool.
     pub(super) fn with_block_of<'a, R>(
         &'a self,
         address: NonNull<u8>,
@@ -382,7 +386,7 @@ impl<G: LockPolicy> RawPool<G> {
         }
     }
 
-    /// Every cache of an orphan is closed, so all credit is live.
+    /// Whether no handle and no value is left. With no handle every cache is closed, so all credit is live values.
     pub(super) fn is_dead(&self, _inside: Inside<'_>) -> bool {
         self.is_orphan.get()
             && self.peak.credit() == 0

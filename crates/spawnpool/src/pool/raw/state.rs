@@ -15,29 +15,29 @@ use crate::sys::sync::{Counter, Gauge, OncePointer, References};
 /// A pool with its account.
 pub(super) type RawPool<G> = Backed<State<G>>;
 
-/// The cells belong to the holder of the lock. What the fast paths read comes first, and what the
-/// slow paths write comes last, so that threads seldom share a cache line that changes.
+/// A pool's state. Only the holder of the lock may write the `Cell` fields. What the fast paths read comes first, and
+/// what the slow paths write comes last, so that threads seldom share a cache line that changes.
 #[repr(C)]
 pub(in crate::pool) struct State<G: LockPolicy> {
-    /// The start and length of the block that a fixed pool was made with, which stays through a trim. It is
-    /// for the fast paths, so a recorded pool has zeroes.
+    /// The start and length of the block that a fixed pool was made with, which stays through a trim. Only the fast
+    /// paths use these, so a recorded pool has zeroes.
     pub(super) own_block: (Gauge, Gauge),
-    /// If there is one, it has every block. Changing it also takes the first class's caches from their owners,
-    /// so that a thread in one of them may read it.
+    /// The index of all the blocks, if there is one. Changing it also takes the first class's caches from their owners,
+    /// so a thread that is in one of those may read it without the lock.
     pub(super) index: Cell<Option<Index>>,
     pub(super) policy: Policy,
     pub(super) is_fixed: bool,
     pub(super) is_planned: bool,
     /// Frees come with a bare address, so even a few blocks are worth an index.
     pub(super) is_used_by_address: AtomicBool,
-    /// Each value is in its layout's class, or in the fallback if it has none. That ends if a value can overflow, or
-    /// has shrunk and stayed where it was.
+    /// Whether each value is in its layout's class, or in the fallback if it has none. This is false if a value can
+    /// overflow, and becomes false once a value has shrunk and stayed in a larger class.
     pub(super) places_follow_layouts: AtomicBool,
-    /// Only a pool that one thread uses changes it.
+    /// This changes only in a pool that one thread uses, so it can be among the fields that the fast paths read.
     pub(super) metering: Metering,
     pub(super) handles: References,
     pub(super) classes: ClassTable<G>,
-    /// From a `Box`.
+    /// What the pool keeps for its shares, as a leaked `Box`.
     pub(super) shares: OncePointer<Shares<G>>,
     pub(super) lock: PoolLock<G>,
     /// No handle is left, so the last free ends the pool.
@@ -45,7 +45,7 @@ pub(in crate::pool) struct State<G: LockPolicy> {
     /// The caches that have been opened since all were closed, and their number.
     pub(super) first_listed: Cell<Option<CacheId>>,
     pub(super) listed_count: Cell<u16>,
-    /// How many there were before that.
+    /// How many caches were listed when all were last closed.
     pub(super) earlier_listed_count: Cell<u16>,
     /// The fences that closing all caches has cost.
     pub(super) fences: Cell<u8>,

@@ -23,7 +23,7 @@ pub(super) struct ClassTable<G> {
     /// For each size from one step up, the first class that is large enough. `settle` fills it in, unless the
     /// pool is recorded.
     direct: [Cell<Option<NonNull<Class<G>>>>; DIRECT_STEPS],
-    /// Absent from a pool of one class, which is thus small.
+    /// The classes after the first. A pool of one class has none, which keeps it small.
     others: Option<Box<Others<G>>>,
     first: Class<G>,
     is_recorded: Cell<bool>,
@@ -114,13 +114,14 @@ impl<G: LockPolicy> ClassTable<G> {
         self.search(layout)
     }
 
-    /// For the fast paths, which the recorder does not learn of. That costs the commonest sizes no test.
+    /// Finds the class as `find` does, but gives `None` in a recorded pool, so that no call takes a fast path that the
+    /// recorder would miss. The commonest sizes need no test for that, since `direct` is then empty.
     #[inline(always)]
     pub(super) fn find_unless_recorded(&self, layout: Layout) -> Option<&Class<G>> {
         if layout.size() == 0 {
             return None;
         } else if let Some(direct) = self.direct.get((layout.size() - 1) / CLASS_STEP) {
-            // SAFETY: it points to one of our classes, which have not moved since.
+            // SAFETY: `settle` stored a pointer to one of our classes, which have not moved since.
             let class = unsafe { direct.get()?.as_ref() };
             if class.is_aligned_to(layout.align()) {
                 return Some(class);
@@ -129,7 +130,8 @@ impl<G: LockPolicy> ClassTable<G> {
         if self.is_recorded.get() { None } else { self.search(layout) }
     }
 
-    /// It gives the first class for a size of zero.
+    /// Finds the smallest class that fits, without `direct`. A size of zero gets the first class that is aligned
+    /// enough.
     #[inline(always)]
     pub(super) fn search(&self, layout: Layout) -> Option<&Class<G>> {
         let (size, align) = (layout.size(), layout.align());
