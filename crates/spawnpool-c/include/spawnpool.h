@@ -100,8 +100,8 @@ size_t spawnpool_budget_soft_limit(const spawnpool_budget *budget) SPAWNPOOL_NOE
 size_t spawnpool_budget_remaining(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* A new handle to the budget above it. NULL at the top, which is no failure. */
 spawnpool_budget *spawnpool_budget_parent(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
-/* Writes its name after those above it, joined by '/'. As with snprintf, it gives the whole length, and `out` may be
- * NULL if `room` is 0. */
+/* Writes its name after those above it, joined by '/'. A '/' within a name is written "%2F". As with snprintf, it
+ * gives the whole length, and `out` may be NULL if `room` is 0. */
 size_t spawnpool_budget_path(const spawnpool_budget *budget, char *out, size_t room) SPAWNPOOL_NOEXCEPT;
 /* A number or pointer of the game's, such as its actor, which overruns and failures carry. It starts as 0. */
 void spawnpool_budget_set_user_data(const spawnpool_budget *budget, uintptr_t data) SPAWNPOOL_NOEXCEPT;

@@ -9,7 +9,7 @@ use spawnpool::__private::{
 use spawnpool::{Arena, Budget, RingArena, SyncArena};
 
 use crate::config::{self, Config, layout, natural_align};
-use crate::failure::{Result, destroy, guarded, handle, status};
+use crate::failure::{Result, allocating, destroy, guarded, handle, status};
 use crate::fast_paths::DISABLED;
 use crate::stats::Stats;
 
@@ -60,7 +60,7 @@ macro_rules! on_either {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_arena_new(config: Option<&Config<'_>>) -> *mut () {
     // SAFETY: the config is as the header says.
-    match guarded(|| unsafe { config::read(config) }) {
+    match allocating(|| unsafe { config::read(config) }, drop) {
         Ok((config, true)) => {
             handle(|| Ok(SharedArena { disabled: &DISABLED, arena: SyncArena::new(config)? }))
                 .cast()

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use spawnpool::{__private, Budget, Charge};
 
 use crate::config::text;
-use crate::failure::{Status, destroy, handle, note, status};
+use crate::failure::{Status, destroy, handle, note, regardless, status};
 use crate::report::write_text;
 use crate::stats::Stats;
 
@@ -63,8 +63,9 @@ unsafe extern "C" fn spawnpool_budget_path(
     out: *mut u8,
     capacity: usize,
 ) -> usize {
-    // SAFETY: there is that much space.
-    unsafe { write_text(&budget.path(), out, capacity) }
+    let path = regardless(|| budget.path()).unwrap_or_default();
+    // SAFETY: `out` has space for `capacity` bytes.
+    unsafe { write_text(&path, out, capacity) }
 }
 
 #[unsafe(no_mangle)]

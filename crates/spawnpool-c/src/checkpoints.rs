@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use spawnpool::__private::{begin_forbidding, end_forbidding};
 use spawnpool::{Budget, Checkpoint};
 
-use crate::failure::{Status, destroy, handle, note, status};
+use crate::failure::{Status, allocating, destroy, handle, note, status};
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_checkpoint_new(budget: Option<&Budget>) -> *mut Checkpoint {
@@ -20,13 +20,14 @@ unsafe extern "C" fn spawnpool_checkpoint_destroy(checkpoint: *mut Checkpoint) {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_checkpoint_no_growth(checkpoint: &Checkpoint) -> c_int {
-    status(|| {
+    let check = || {
         let changes = checkpoint.changes();
         let has_grown = changes.grown().next().is_some();
         let grew =
             || note(Status::Grew, format_args!("memory grew since the checkpoint:\n{changes}"));
         if has_grown { Err(grew()) } else { Ok(()) }
-    })
+    };
+    status(|| allocating(check, drop))
 }
 
 #[unsafe(no_mangle)]

@@ -11,6 +11,8 @@ use std::ptr::null_mut;
 use spawnpool::__private::identity_of;
 use spawnpool::{Budget, ErrorKind};
 
+use crate::emergency::with_emergency_memory;
+
 const MESSAGE_BYTES: usize = 256;
 
 /// Of fixed size, since running out of memory is one of the things to say. It does not keep its budget alive.
@@ -90,9 +92,25 @@ pub(crate) fn status(work: impl FnOnce() -> Result<()>) -> c_int {
     guarded(work).map_or_else(|Noted| spawnpool_last_status(), |()| 0)
 }
 
+/// As `guarded`, for a call that would abort if the system's heap ran out. It then fails, and `undo` gets its result.
+pub(crate) fn allocating<T>(make: impl FnOnce() -> Result<T>, undo: impl FnOnce(T)) -> Result<T> {
+    match with_emergency_memory(|| guarded(make)) {
+        (Ok(made), true) => {
+            with_emergency_memory(|| undo(made));
+            Err(note(Status::OutOfMemory, "the system's heap has run out"))
+        }
+        (result, _) => result,
+    }
+}
+
+/// As `guarded`, for a call that allocates but has no way to report a failure.
+pub(crate) fn regardless<T>(work: impl FnOnce() -> T) -> Option<T> {
+    with_emergency_memory(|| guarded(|| Ok(work()))).0.ok()
+}
+
 /// Null, or a handle for `destroy`.
 pub(crate) fn handle<T>(make: impl FnOnce() -> Result<T>) -> *mut T {
-    guarded(make).map_or(null_mut(), |value| Box::into_raw(Box::new(value)))
+    allocating(|| make().map(Box::new), drop).map_or(null_mut(), Box::into_raw)
 }
 
 /// # Safety

@@ -61,6 +61,11 @@ unsafe extern "C" fn spawnpool_layout_2_bins(
     unsafe { out.write(bins(pool, size, align)) }
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn spawnpool_layout_2_start_of(pool: Pool, address: NonNull<u8>) -> Option<NonNull<u8>> {
+    pool.start_of(address)
+}
+
 /// The first word of the pool then points to its table. No other thread has the pool yet.
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_layout_2_open_table(pool: Pool) {

@@ -24,7 +24,7 @@ const SMALL: usize = 1024;
 
 static HEAP: Unsized = UNSIZED;
 
-/// Handlers of `fork` that are registered before ours run while the heap is locked, so ours go first.
+/// A handler of `fork` that is registered before ours could wait for a thread that our locks have stopped, so ours go first.
 /// It is in this module so that a static link keeps it with `spawnpool_malloc`.
 #[cfg(any(target_os = "linux", target_os = "android", target_os = "freebsd"))]
 #[used]

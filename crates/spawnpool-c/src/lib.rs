@@ -8,6 +8,7 @@ mod arena;
 mod budget;
 mod checkpoints;
 mod config;
+mod emergency;
 mod failure;
 mod fast_paths;
 mod handles;

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use spawnpool::{Budget, OwnerKind};
 
 use crate::config::text;
-use crate::failure::{Status, guarded, note, status};
+use crate::failure::{Status, allocating, note, regardless, status};
 use crate::stats::Stats;
 
 type Visit<T> = Option<unsafe extern "C" fn(&T, *mut c_void)>;
@@ -39,11 +39,12 @@ struct Entry {
     stats: Stats,
 }
 
-/// Shows `visit` the path as a C string. Only a very long one is allocated, so a frame makes no call to the heap.
-fn with_c_path(path: &str, visit: impl FnOnce(*const c_char)) {
+/// Shows `visit` a path or a name as a C string. Only a very long one is allocated, so a frame makes no call to the heap.
+fn with_c_string(path: &str, visit: impl FnOnce(*const c_char)) {
     let mut short = [0u8; 256];
     if path.len() >= short.len() {
-        return visit(format!("{path}\0").as_ptr().cast());
+        let Some(long) = regardless(|| format!("{path}\0")) else { return };
+        return visit(long.as_ptr().cast());
     }
     short[..path.len()].copy_from_slice(path.as_bytes());
     visit(short.as_ptr().cast());
@@ -58,16 +59,17 @@ unsafe fn visit_change(change: &spawnpool::Change, visit: Visit<Change>, user: *
         return;
     };
     // SAFETY: it is the caller's function, with the caller's pointer.
-    with_c_path(&change.path, |path| unsafe {
+    with_c_string(&change.path, |path| unsafe {
         visit(&Change { path, allocs, frees, heap_bytes, live_bytes }, user)
     });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_mark_frame(visit: Visit<Change>, user: *mut c_void) {
-    let (Ok(frame), Some(_)) = (guarded(|| Ok(spawnpool::mark_frame())), visit) else { return };
+    let (Some(frame), Some(_)) = (regardless(spawnpool::mark_frame), visit) else { return };
+    let entries = regardless(|| frame.entries()).unwrap_or_default();
     // SAFETY: it is the caller's function, with the caller's pointer.
-    frame.entries().iter().for_each(|change| unsafe { visit_change(change, visit, user) });
+    entries.iter().for_each(|change| unsafe { visit_change(change, visit, user) });
 }
 
 #[unsafe(no_mangle)]
@@ -76,7 +78,7 @@ unsafe extern "C" fn spawnpool_mark_frame_active(
     notify: Visit<Overrun>,
     user: *mut c_void,
 ) {
-    let Ok(frame) = guarded(|| Ok(spawnpool::mark_frame())) else { return };
+    let Some(frame) = regardless(spawnpool::mark_frame) else { return };
     // SAFETY: it is the caller's function, with the caller's pointer.
     frame.active().for_each(|change| unsafe { visit_change(change, visit, user) });
     let Some(notify) = notify else { return };
@@ -84,7 +86,7 @@ unsafe extern "C" fn spawnpool_mark_frame_active(
         let budget = overrun.budget().map_or(std::ptr::null(), std::ptr::from_ref);
         let (limit, peak_bytes) = (overrun.limit().unwrap_or(usize::MAX), overrun.peak_bytes());
         // SAFETY: as above.
-        with_c_path(overrun.path(), |path| unsafe {
+        with_c_string(overrun.path(), |path| unsafe {
             notify(
                 &Overrun { path, budget, limit, peak_bytes, user_data: overrun.user_data() },
                 user,
@@ -95,11 +97,10 @@ unsafe extern "C" fn spawnpool_mark_frame_active(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_report_visit(visit: Visit<Entry>, user: *mut c_void) {
-    let (Ok(report), Some(visit)) = (guarded(|| Ok(spawnpool::report())), visit) else { return };
+    let (Some(report), Some(visit)) = (regardless(spawnpool::report), visit) else { return };
     for entry in report.entries() {
-        let name = format!("{}\0", entry.name);
-        let entry = Entry {
-            name: name.as_ptr().cast(),
+        let with_name = |name| Entry {
+            name,
             kind: match entry.kind {
                 OwnerKind::Budget => 0,
                 OwnerKind::Arena => 2,
@@ -112,13 +113,13 @@ unsafe extern "C" fn spawnpool_report_visit(visit: Visit<Entry>, user: *mut c_vo
             stats: entry.stats.into(),
         };
         // SAFETY: it is the caller's function, with the caller's pointer.
-        unsafe { visit(&entry, user) };
+        with_c_string(&entry.name, |name| unsafe { visit(&with_name(name), user) });
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_report(out: *mut u8, capacity: usize) -> usize {
-    let table = guarded(|| Ok(spawnpool::report().to_string())).unwrap_or_default();
+    let table = regardless(|| spawnpool::report().to_string()).unwrap_or_default();
     // SAFETY: there is that much space.
     unsafe { write_text(&table, out, capacity) }
 }
@@ -140,18 +141,19 @@ pub(crate) unsafe fn write_text(text: &str, out: *mut u8, capacity: usize) -> us
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_record(path: *const c_char) -> c_int {
-    status(|| {
+    let record = || {
         // SAFETY: it is a C string.
         let path = unsafe { text(path) }?;
         spawnpool::record(&*path)
             .map_err(|error| note(Status::Io, format_args!("cannot record to {path:?}: {error}")))
-    })
+    };
+    status(|| allocating(record, |()| spawnpool::stop_recording()))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_mark(name: *const c_char) {
     // SAFETY: it is a C string.
-    guarded(|| unsafe { text(name) }.map(|name| spawnpool::mark(&name))).ok();
+    regardless(|| unsafe { text(name) }.map(|name| spawnpool::mark(&name)));
 }
 
 #[repr(C)]
@@ -162,17 +164,13 @@ struct ResidentParts {
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_resident() -> ResidentParts {
-    let resident = guarded(|| Ok(spawnpool::resident())).ok().flatten().unwrap_or_default();
+    let resident = regardless(spawnpool::resident).flatten().unwrap_or_default();
     ResidentParts { bytes: resident.bytes, parts: resident.parts().map(|(_, bytes)| bytes) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_stop_recording() {
-    guarded(|| {
-        spawnpool::stop_recording();
-        Ok(())
-    })
-    .ok();
+    regardless(spawnpool::stop_recording);
 }
 
 #[unsafe(no_mangle)]

@@ -155,6 +155,27 @@ void an_object_pool_may_be_a_friend_and_destroys_by_address() {
     CHECK(log.size() == 200 && std::is_sorted(log.begin(), log.end(), std::less<>()));
 }
 
+void a_run_is_freed_in_any_parts() {
+    for (const std::size_t size : {std::size_t{12}, std::size_t{16}, std::size_t{64}}) {
+        const std::size_t chunk = (size + 7) / 8 * 8;
+        for (const std::size_t count : {std::size_t{4}, std::size_t{16}, std::size_t{400}}) {
+            pools::pool<> pool(size);
+            char *run = static_cast<char *>(pool.ordered_malloc(count));
+            const std::size_t chunks = (count * size + chunk - 1) / chunk;
+            char *last = static_cast<char *>(std::memset(run + (chunks - 1) * chunk, 7, chunk));
+            pool.ordered_free(run);
+            pool.ordered_free(run + chunk, (chunks - 2) * chunk / size);
+            CHECK(!pool.release_memory());
+            void *other = std::memset(pool.ordered_malloc(count), 0, count * size);
+            CHECK(last[0] == 7 && last[chunk - 1] == 7);
+            pool.ordered_free(last);
+            for (std::size_t at = chunks; at-- > 0;) pool.ordered_free(static_cast<char *>(other) + at * chunk);
+            pool.release_memory();
+            CHECK(!pool.purge_memory());
+        }
+    }
+}
+
 void neighbours_are_freed_as_a_run() {
 #ifndef SPAWNPOOL_CHECKS // Those put guards between chunks.
     pools::pool<> pool(16);
@@ -211,6 +232,7 @@ int main() try {
     blocks_double_up_to_the_maximum();
     the_user_allocator_gives_all_and_gets_all_back();
     a_run_is_contiguous();
+    a_run_is_freed_in_any_parts();
     an_object_pool_destroys_what_is_left();
     an_object_pool_may_be_a_friend_and_destroys_by_address();
     neighbours_are_freed_as_a_run();

@@ -25,11 +25,46 @@ static void fork_and(void (*in_child)(void *), void *argument) {
     CHECK(wait(&status) > 0 && status == 0);
 }
 
-/* It was registered before the heap's first use. */
-static void a_handler_may_allocate(void) {
-    CHECK(pthread_atfork(allocate, allocate, allocate) == 0);
+static spawnpool_pool *handlers_pool;
+
+static void use_every_lock(void) {
+    if (!handlers_pool) return;
     allocate();
-    fork_and(NULL, NULL);
+    spawnpool_budget *actor = spawnpool_budget_new("actor", NULL);
+    spawnpool_pool_free(handlers_pool, spawnpool_pool_alloc(handlers_pool, 2000));
+    spawnpool_pool_free(handlers_pool, spawnpool_pool_alloc(handlers_pool, 24));
+    spawnpool_free(spawnpool_malloc_in(actor, 8 << 20));
+    spawnpool_budget_destroy(actor);
+    CHECK(spawnpool_report(NULL, 0) > 0);
+}
+
+/* It runs before any constructor, so these handlers come before the library's, and run under its locks. */
+static void register_first(void) { CHECK(pthread_atfork(use_every_lock, use_every_lock, use_every_lock) == 0); }
+__attribute__((used, section(".preinit_array"))) static void (*const first)(void) = register_first;
+
+static void *keep_using_every_lock(void *unused) {
+    while (!is_done) use_every_lock();
+    return unused;
+}
+
+static void in_child(void *unused) { (void)unused, use_every_lock(); }
+
+static void any_handler_may_allocate(void) {
+    CHECK(pthread_atfork(allocate, allocate, allocate) == 0);
+    const spawnpool_config shared = {.flags = SPAWNPOOL_THREAD_SAFE};
+    spawnpool_pool *pool = spawnpool_pool_new(NULL, 0, &shared);
+    spawnpool_budget *owner = spawnpool_pool_budget(pool);
+    handlers_pool = spawnpool_pool_for_budget(pool, owner);
+    pthread_t worker;
+    CHECK(pthread_create(&worker, NULL, keep_using_every_lock, NULL) == 0);
+    for (int round = 0; round < 200; round++) fork_and(in_child, NULL);
+    is_done = 1;
+    CHECK(pthread_join(worker, NULL) == 0);
+    is_done = 0;
+    spawnpool_pool_destroy(handlers_pool);
+    handlers_pool = NULL;
+    spawnpool_pool_destroy(pool);
+    spawnpool_budget_destroy(owner);
     CHECK(spawnpool_heap_stats().live_bytes == 0);
 }
 
@@ -74,7 +109,7 @@ static void two_threads_that_just_fit_are_never_refused(void) {
 
 int main(void) {
     alarm(120);
-    a_handler_may_allocate();
+    any_handler_may_allocate();
     a_child_can_use_a_pool_that_other_threads_were_in();
     for (int round = 0; round < 20; round++) two_threads_that_just_fit_are_never_refused();
     return 0;

@@ -75,6 +75,7 @@ mod heap;
 )]
 mod hidden;
 mod object_pool;
+mod path;
 mod plan;
 mod pool;
 #[cfg(feature = "std")]

@@ -18,7 +18,7 @@ const LAYERS: [&str; 15] = [
     "checks",
     "raw",
     "sys",
-    "plan hidden",
+    "plan hidden path",
     "classes",
     "stats",
     "error",

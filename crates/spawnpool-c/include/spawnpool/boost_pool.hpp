@@ -109,7 +109,8 @@ public:
     bool pop(void *&chunk) const noexcept { return bins_.for_allocs->pop(chunk); }
     bin *for_frees() const noexcept { return bins_.for_frees; }
 
-    bool owns(const void *address) const noexcept { return pool_ && spawnpool_pool_owns(get(), address) != 0; }
+    // The start of the chunk or fallback value that has this address, or null.
+    void *start_of(const void *address) const noexcept { return pool_ && address ? spawnpool_layout_2_start_of(get(), address) : nullptr; }
     spawnpool_pool *get() const noexcept { return pool_.get(); }
 
 private:
@@ -134,35 +135,34 @@ public:
         if (!SPAWNPOOL_DETAIL_LIKELY(chunk && for_frees_->push(chunk))) give_back_slowly(chunk);
     }
 
+    // A run is one value of ours, but Boost lets its chunks be freed one by one. So a header has the bytes still in use.
     void *take_run(std::size_t count) noexcept {
         const std::size_t bytes = product(count, requested_size);
         if (bytes <= chunk_size_) return count > 0 ? take() : nullptr;
         const std::size_t home = home_of_run(bytes);
-        void *run = nullptr;
-        if (home == own || !pools_[home].pop(run)) run = take_run_slowly(home, bytes);
-        if (run) count_runs(runs_ + 1);
-        return run;
+        void *header = nullptr;
+        if ((home == own || !pools_[home].pop(header)) && !(header = take_run_slowly(home, bytes))) return nullptr;
+        count_runs(runs_ + 1);
+        ::new (header) std::size_t(bytes);
+        return static_cast<char *>(header) + align();
     }
-    // The count may be that of a part of a run, or of neighbours that were taken one by one. So the address decides.
-    void give_back_run(void *run, std::size_t count) noexcept {
+    // These may be a whole run, a part of one, or neighbours that were taken one by one. So the address decides.
+    void give_back_run(void *first, std::size_t count) noexcept {
         const std::size_t bytes = product(count, requested_size);
-        if (bytes <= chunk_size_) return count > 0 ? give_back(run) : void();
-        if (!run) return;
-        const std::size_t home = home_of_run(bytes);
-        if (home != own && pools_[home].owns(run)) return give_back_exact(run, bytes);
-        if (!pools_[own].owns(run) || spawnpool_pool_usable_size(pools_[own].get(), run) > chunk_size_) return give_back_slowly(run);
-        for (std::size_t offset = 0; offset < bytes; offset += chunk_size_) give_back(static_cast<char *>(run) + offset);
+        if (bytes <= chunk_size_) return count > 0 ? give_back(first) : void();
+        if (!first || give_back_part(first, bytes, home_of_run(bytes)) || give_back_part(first, bytes)) return;
+        for (std::size_t offset = 0; offset < bytes; offset += chunk_size_) give_back(static_cast<char *>(first) + offset);
     }
     // For a container, which gives back just what it took.
     void give_back_exact(void *memory, std::size_t bytes) noexcept {
         if (!memory) return;
-        const bool is_run = bytes > chunk_size_;
-        const std::size_t home = is_run ? home_of_run(bytes) : own;
-        if (is_run) count_runs(runs_ - 1);
-        if ((is_run && home == own) || !pools_[home].for_frees()->push(memory)) (spawnpool_pool_free)(pools_[home].get(), memory);
+        if (bytes > chunk_size_) return end_run(static_cast<char *>(memory) - align(), home_of_run(bytes));
+        if (!pools_[own].for_frees()->push(memory)) (spawnpool_pool_free)(pools_[own].get(), memory);
     }
 
-    bool owns(const void *address) const noexcept { return pool_around(address) != pools_.end(); }
+    bool owns(const void *address) const noexcept {
+        return std::any_of(pools_.begin(), pools_.end(), [address](const size_class &pool) { return pool.start_of(address) != nullptr; });
+    }
 
     // Both say whether memory went back.
     bool trim() noexcept {
@@ -201,8 +201,26 @@ private:
         for (std::size_t rest = (bytes - 1) / run_bytes(1); rest > 0; rest /= 2) home++;
         return home;
     }
-    pool_list::const_iterator pool_around(const void *address) const noexcept {
-        return std::find_if(pools_.begin(), pools_.end(), [address](const size_class &pool) { return pool.owns(address); });
+    
+    // Returns false, having done nothing, unless `first` is in a run of this pool. A lone chunk has no header.
+    bool give_back_part(void *first, std::size_t bytes, std::size_t home) noexcept {
+        void *header = pools_[home].start_of(first);
+        if (!header || (home == own && spawnpool_pool_usable_size(pools_[own].get(), header) <= chunk_size_)) return false;
+        std::size_t &bytes_in_use = *static_cast<std::size_t *>(header);
+        // Only whole chunks are freed, so the last one may take more than is left.
+        bytes_in_use -= bytes >= bytes_in_use ? bytes_in_use : (std::min)(bytes_in_use, (bytes + chunk_size_ - 1) / chunk_size_ * chunk_size_);
+        if (bytes_in_use == 0) end_run(header, home);
+        return true;
+    }
+    bool give_back_part(void *first, std::size_t bytes) noexcept {
+        for (std::size_t home = 0; runs_ > 0 && home < pool_count; home++) {
+            if (give_back_part(first, bytes, home)) return true;
+        }
+        return false;
+    }
+    void end_run(void *header, std::size_t home) noexcept {
+        count_runs(runs_ - 1);
+        if (home == own || !pools_[home].for_frees()->push(header)) (spawnpool_pool_free)(pools_[home].get(), header);
     }
 
     // While a run is in use, the fast path of a free might take it for a chunk.
@@ -241,7 +259,7 @@ private:
         }
         if (pools_[home].get()) return true;
         const budget_handle owner(spawnpool_pool_budget(pools_[own].get()));
-        return pools_[home].open(run_bytes(home), name("> runs").data(), owner.get(), nullptr);
+        return pools_[home].open(align() + run_bytes(home), name("> runs").data(), owner.get(), nullptr);
     }
 
     SPAWNPOOL_DETAIL_COLD void *take_slowly() noexcept {
@@ -252,13 +270,11 @@ private:
         return spawnpool_pool_alloc_aligned(pools_[own].get(), chunk_size_, align());
     }
     SPAWNPOOL_DETAIL_COLD void *take_run_slowly(std::size_t home, std::size_t bytes) noexcept {
-        return is_open(home) ? spawnpool_pool_alloc_aligned(pools_[home].get(), home == own ? bytes : run_bytes(home), align()) : nullptr;
+        const std::size_t size = align() + (home == own ? (std::min)(bytes, SIZE_MAX - align()) : run_bytes(home));
+        return is_open(home) ? spawnpool_pool_alloc_aligned(pools_[home].get(), size, align()) : nullptr;
     }
     SPAWNPOOL_DETAIL_COLD void give_back_slowly(void *memory) noexcept {
-        const auto found = runs_ > 0 ? pool_around(memory) : pools_.end();
-        spawnpool_pool *const pool = (found == pools_.end() ? pools_[own] : *found).get();
-        if (found != pools_.end() && (found != pools_.begin() || spawnpool_pool_usable_size(pool, memory) > chunk_size_)) count_runs(runs_ - 1);
-        if (memory) spawnpool_pool_free(pool, memory);
+        if (memory && !give_back_part(memory, chunk_size_)) spawnpool_pool_free(pools_[own].get(), memory);
     }
 
     // If this fails, the pool grows by as little as it can get.

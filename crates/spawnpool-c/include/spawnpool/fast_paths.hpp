@@ -90,6 +90,7 @@ struct bump {
 extern "C" {
 void spawnpool_layout_2_bins(spawnpool_pool *, std::size_t size, std::size_t align, spawnpool::detail::bins *) noexcept;
 void spawnpool_layout_2_free(spawnpool_pool *, void *memory, std::size_t size, std::size_t align) noexcept;
+void *spawnpool_layout_2_start_of(const spawnpool_pool *, const void *address) noexcept;
 void spawnpool_layout_2_open_table(spawnpool_pool *) noexcept;
 void *spawnpool_layout_2_arena_alloc(spawnpool_arena *, std::size_t size, std::size_t align) noexcept;
 }

@@ -9,9 +9,14 @@ use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use super::{Chunks, Destructor, Pool};
 use crate::config::{self, Config, layout, natural_align};
-use crate::failure::{guarded, handle, status, without_noting};
+use crate::failure::{Result, allocating, handle, status, without_noting};
 use crate::source::Source;
 use crate::stats::{ClassStats, Stats};
+
+fn new_pool(make: impl FnOnce() -> Result<Option<Pool>>) -> Option<Pool> {
+    // SAFETY: the pool has just been made, and nobody else has it.
+    allocating(make, |pool| unsafe { spawnpool_pool_destroy(pool) }).ok()?
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn spawnpool_pool_fixed(
@@ -19,14 +24,13 @@ unsafe extern "C" fn spawnpool_pool_fixed(
     count: usize,
     config: Option<&Config<'_>>,
 ) -> Option<Pool> {
-    guarded(|| {
+    new_pool(|| {
         // SAFETY: the config is as the header says.
-        Ok(Pool::with_blocks(match unsafe { config::read(config) }? {
+        Ok(Some(Pool::with_blocks(match unsafe { config::read(config) }? {
             (config, true) => Chunks::Shared(SyncPool::fixed_with(chunk_size, count, config)?),
             (config, _) => Chunks::Local(spawnpool::Pool::fixed_with(chunk_size, count, config)?),
-        }))
+        })))
     })
-    .ok()
 }
 
 #[unsafe(no_mangle)]
@@ -35,7 +39,7 @@ unsafe extern "C" fn spawnpool_pool_new(
     count: usize,
     config: Option<&Config<'_>>,
 ) -> Option<Pool> {
-    // SAFETY: the contracts are the same.
+    // SAFETY: the caller vouches for the sizes and the config, and a source is optional.
     unsafe { spawnpool_pool_from_source(sizes, count, config, None) }
 }
 
@@ -46,7 +50,7 @@ unsafe extern "C" fn spawnpool_pool_from_source(
     config: Option<&Config<'_>>,
     source: Option<&'static Source>,
 ) -> Option<Pool> {
-    guarded(|| {
+    new_pool(|| {
         let classes = match sizes.is_null() {
             true => SizeClasses::POWERS_OF_TWO,
             // SAFETY: there are that many.
@@ -55,14 +59,13 @@ unsafe extern "C" fn spawnpool_pool_from_source(
         // SAFETY: the config is as the header says.
         let (config, is_shared) = unsafe { config::read(config) }?;
         let config = source.into_iter().fold(config, |config, source| config.source(source));
-        Pool::with_classes(&classes, (config, is_shared))
+        Pool::with_classes(&classes, (config, is_shared)).map(Some)
     })
-    .ok()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn spawnpool_pool_for_budget(pool: Pool, budget: &Budget) -> Option<Pool> {
-    guarded(|| pool.for_budget(budget)).ok()?
+    new_pool(|| pool.for_budget(budget))
 }
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use spawnpool::__private::{ByAddress, HAS_CHECKS, Remember};
 use spawnpool::{Budget, SizeClasses, SyncPool};
 
 use crate::config::layout;
-use crate::failure::{Result, Status, guarded, note};
+use crate::failure::{Result, Status, allocating, guarded, note};
 use crate::fast_paths::{DISABLED_TABLE, Table};
 use crate::listed::{Listed, Values};
 
@@ -50,6 +50,10 @@ struct Root {
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Pool(NonNull<()>);
+
+fn try_box<T>(value: T) -> Option<Box<T>> {
+    allocating(|| Ok(Box::new(value)), drop).ok()
+}
 
 impl Pool {
     fn with_blocks(chunks: Chunks) -> Self {
@@ -137,7 +141,8 @@ impl Pool {
     /// Returns false if there is no memory.
     fn list(self, memory: NonNull<u8>, layout: Layout, remember: Remember) -> bool {
         if self.listed().is_none() {
-            let offered = NonNull::from(Box::leak(Box::new(Listed::new(self.is_thread_safe()))));
+            let Some(offered) = try_box(Listed::new(self.is_thread_safe())) else { return false };
+            let offered = NonNull::from(Box::leak(offered));
             if either!(self, chunks => chunks.attachment(Some(offered.cast())))
                 != Some(offered.cast())
             {
@@ -156,8 +161,11 @@ impl Pool {
     }
 
     pub(crate) fn set_table(self, table: Table) {
-        if let Some(root) = self.root() {
-            root.table.set((&**root.own_table.get_or_init(|| Box::new(table))).into());
+        // Without memory for a table, C++ calls the library for each value.
+        if let Some(root) = self.root()
+            && let Some(table) = try_box(table)
+        {
+            root.table.set((&**root.own_table.get_or_init(|| table)).into());
         }
     }
 
@@ -202,6 +210,12 @@ impl Pool {
     }
 
     /// Whether any address is within one of its values or, unless it is a share, one of its chunks.
+    /// The start of the chunk or fallback value that `address` is in, for a pool that is no share.
+    pub(crate) fn start_of(self, address: NonNull<u8>) -> Option<NonNull<u8>> {
+        either!(self, chunks => chunks.chunk_around(address))
+            .or_else(|| self.with_listed(|values| values.around(address)))
+    }
+
     fn owns(self, address: NonNull<u8>) -> bool {
         if self.root().is_none()
             && let Some(chunk) = either!(self, chunks => chunks.chunk_around(address))

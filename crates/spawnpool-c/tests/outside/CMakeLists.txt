@@ -73,6 +73,9 @@ endif()
 
 program(fork_static ../fork.c spawnpool::spawnpool pthread)
 program(fork_shared ../fork.c spawnpool::shared pthread)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT SPAWNPOOL_CHECKS)
+    program(no_memory ../no_memory.c spawnpool::spawnpool)
+endif()
 program(fibers ../../examples/fibers.c spawnpool::shared pthread)
 
 if(WITH_MIDDLEWARE)

@@ -36,13 +36,13 @@ impl TreeLock {
         TREE.is_wanted()
     }
 
-    /// Leaves the lock held with no guard, until `resume` makes one again. The handler of `fork` needs that.
-    pub(super) fn keep_locked(self) {
-        self.held.keep_locked();
+    /// Keeps the tree locked across a `fork`, until `thaw`.
+    pub(super) fn freeze(self) {
+        self.held.freeze();
     }
 
-    pub(super) fn resume() -> Option<Self> {
-        Some(Self { held: TREE.resume()?, is_not_sync: PhantomData })
+    pub(super) fn thaw() -> Option<Self> {
+        Some(Self { held: TREE.thaw()?, is_not_sync: PhantomData })
     }
 }
 

@@ -92,11 +92,11 @@ impl Budget {
         self.0.ancestry().map(|node| unsafe { node.name() })
     }
 
-    /// The names from the top down to its own, joined by `/`.
+    /// The names from the top down to its own, joined by `/`. A `/` within a name is written `%2F`.
     pub fn path(&self) -> String {
         let mut names = Vec::from_iter(self.names());
         names.reverse();
-        names.join("/")
+        crate::path::join_names(names)
     }
 }
 

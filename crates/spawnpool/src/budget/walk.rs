@@ -264,10 +264,10 @@ pub(crate) fn set_frozen(is_frozen: bool) {
     if is_frozen {
         let lock = TreeLock::hold();
         all_allocators(&lock).for_each(|allocator| allocator.set_frozen(true));
-        records(&lock).for_each(|node| node.lock.lock());
-        lock.keep_locked();
-    } else if let Some(lock) = TreeLock::resume() {
-        records(&lock).for_each(|node| node.lock.unlock());
+        records(&lock).for_each(|node| node.lock.set_frozen(true));
+        lock.freeze();
+    } else if let Some(lock) = TreeLock::thaw() {
+        records(&lock).for_each(|node| node.lock.set_frozen(false));
         all_allocators(&lock).for_each(|allocator| allocator.set_frozen(false));
     }
 }

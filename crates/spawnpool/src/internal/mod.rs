@@ -18,6 +18,8 @@ pub use command::*;
 #[cfg(all(feature = "__unsized", feature = "sites"))]
 pub use preload::*;
 
+/// For the command, whose paths must read as the library's do.
+pub use crate::path::join_names;
 /// For `unsize!`.
 pub use crate::pool::Detach;
 

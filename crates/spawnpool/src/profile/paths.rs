@@ -101,7 +101,7 @@ pub(super) fn budget_name(number: PathNumber) -> String {
     let budgets = chain.filter(|path| path.kind == OwnerKind::Budget);
     let mut names = Vec::from_iter(budgets.map(|path| &*path.name));
     names.reverse();
-    names.join("/")
+    crate::path::join_names(names)
 }
 
 pub(super) fn set_frozen(is_frozen: bool) {

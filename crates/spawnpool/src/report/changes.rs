@@ -71,7 +71,7 @@ pub struct Changes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
-    /// Its name, after those above it, joined by `/`. A `/` within a name is not escaped.
+    /// Its name, after those above it, joined by `/`. A `/` within a name is written `%2F`.
     pub path: String,
     /// Values allocated, in pools, arenas and the tracked heap.
     pub allocs: u64,
@@ -124,8 +124,10 @@ impl Changes {
             let change = |(path, now): (Vec<&str>, &ReportEntry)| {
                 let was_live = earlier.get(&path).map_or(0, |entry| entry.stats.live_bytes);
                 let live_bytes = now.stats.live_bytes.wrapping_sub(was_live).cast_signed();
-                let mut change =
-                    Change::new(path.join("/"), Activity { live_bytes, ..Activity::default() });
+                let mut change = Change::new(
+                    crate::path::join_names(&path),
+                    Activity { live_bytes, ..Activity::default() },
+                );
                 for now in &now.members {
                     let then = members.get(&now.serial).copied().unwrap_or_default();
                     change.allocs += now.allocs.saturating_sub(then.allocs);

@@ -4,11 +4,14 @@
 //! every lock of the library, the C library and the `malloc` replacement before the fork, and releases them
 //! after it. The exception is those of the recorder that a child has no use for, since it stops recording.
 //!
+//! Handlers that were registered before ours run while those locks are frozen. They may still call us, since the
+//! forking thread passes through a frozen lock.
+//!
 //! A signal handler that forks in the middle of one of our calls would wait for its own thread. So a
 //! lone thread takes no lock, and in its child the call just goes on. Nor does a handler that has
 //! interrupted the heap, a frame or the recorder: with other threads about, POSIX does not let its child allocate.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::sync::Lock;
 use super::{Hooks, ProcessHook, os};
@@ -18,6 +21,20 @@ use super::{Hooks, ProcessHook, os};
 struct OuterLock(Lock);
 
 static OUTER_LOCKS: [OuterLock; 64] = [const { OuterLock(Lock::new()) }; _];
+
+/// The thread that has frozen every lock, or 0.
+static FORKING_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+/// A lock that guards nothing, if the caller is the thread that has frozen all others.
+#[cold]
+pub(crate) fn stand_in() -> Option<&'static Lock> {
+    static STAND_IN: Lock = Lock::new();
+    #[cfg(feature = "std")]
+    let is_caller = |thread| thread != 0 && thread == os::thread_id();
+    #[cfg(not(feature = "std"))]
+    let is_caller = |_| false;
+    is_caller(FORKING_THREAD.load(Relaxed)).then_some(&STAND_IN)
+}
 
 /// Registers the handler, unless that has been done. It must be called before any lock is taken.
 #[inline]
@@ -52,11 +69,14 @@ extern "C" fn prepare() {
     if !is_interrupted() && !os::is_lone_thread() {
         OUTER_LOCKS.iter().for_each(|lock| lock.0.set_frozen(true));
         Hooks::set_frozen(true);
+        #[cfg(feature = "std")]
+        FORKING_THREAD.store(os::thread_id(), Relaxed);
     }
 }
 
 extern "C" fn resume() {
     if !is_interrupted() {
+        FORKING_THREAD.store(0, Relaxed);
         Hooks::set_frozen(false);
         OUTER_LOCKS.iter().for_each(|lock| lock.0.set_frozen(false));
     }

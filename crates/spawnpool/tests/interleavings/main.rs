@@ -14,6 +14,12 @@ mod totals;
 mod sys {
     pub(crate) use crate::sync;
 
+    pub(crate) mod fork {
+        pub(crate) fn stand_in() -> Option<&'static crate::sync::Lock> {
+            None
+        }
+    }
+
     pub(crate) fn unlikely() {}
 
     pub(crate) fn relax(_round: u32) {

@@ -82,7 +82,7 @@ impl Worker {
     #[inline(always)]
     unsafe fn release(&self) {
         // SAFETY: `try_claim` forgot the guard.
-        drop(unsafe { self.claim.assume_held() });
+        drop(unsafe { self.claim.assume_claimed() });
     }
 
     /// Claims the worker, unless it is claimed already or holds values outside scopes.

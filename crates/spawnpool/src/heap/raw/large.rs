@@ -161,9 +161,10 @@ impl MappedBlocks<'_> {
                 // Writing zeroes would touch pages that the program may never use.
                 let is_used =
                     [fresh, fresh / 2].iter().all(|end| is_used_before(start, start + end));
-                match !is_used && os::discard(memory, used) {
-                    true => fresh = 0,
-                    false => memory.write_bytes(0, fresh),
+                if os::DISCARD_ZEROES && !is_used && os::discard(memory, used) {
+                    fresh = 0;
+                } else {
+                    memory.write_bytes(0, fresh);
                 }
             }
             if fresh < size {

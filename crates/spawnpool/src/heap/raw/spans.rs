@@ -217,14 +217,19 @@ impl Spans {
     }
 
     fn occupy(&mut self, region: Region, units: Range<usize>) -> Span {
-        let RegionState { counts: [dirty_count, free_count], units: [dirty, free], .. } =
-            self.state(region);
+        let RegionState {
+            counts: [dirty_count, free_count],
+            units: [dirty, free],
+            untouched_from,
+            ..
+        } = self.state(region);
         invariant!(free.count(units.clone()) == units.len(), "only free units are allocated");
         let first_run = dirty.first_clear(units.clone()) - units.start;
         let dirty_units =
             if first_run == units.len() { first_run } else { dirty.count(units.clone()) };
-        let zero_from =
-            if first_run == dirty_units { dirty_units } else { units.len() } * SPAN_UNIT;
+        let is_rest_zero = first_run == dirty_units
+            && (os::DISCARD_ZEROES || units.start + dirty_units >= *untouched_from);
+        let zero_from = if is_rest_zero { dirty_units } else { units.len() } * SPAN_UNIT;
         dirty.clear(units.clone());
         free.clear(units.clone());
         *dirty_count -= dirty_units;

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -105,10 +106,10 @@ impl Lines {
             return line;
         }
         let names = family.names + 1;
-        let path = match parent {
-            ROOT => name.into(),
-            _ => format!("{}/{name}", self.path(parent)).into(),
-        };
+        let mut path =
+            if parent == ROOT { String::new() } else { format!("{}/", self.path(parent)) };
+        crate::path::push_name(&mut path, name);
+        let path = path.into();
         let line = self.vacant.pop().unwrap_or_else(|| {
             self.lines.push(Line::default());
             self.families.push(Family::default());

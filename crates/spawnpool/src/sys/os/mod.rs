@@ -57,6 +57,11 @@ use super::sync::HAS_PROCESS_FENCE;
 pub(crate) const HAS_VIRTUAL_MEMORY: bool =
     cfg!(all(any(unix, windows), not(target_os = "emscripten"), not(miri)));
 
+/// Whether memory reads as zeroes after `discard`.
+#[cfg(feature = "std")]
+pub(crate) const DISCARD_ZEROES: bool =
+    cfg!(any(target_os = "linux", target_os = "android", target_vendor = "apple"));
+
 /// What `Global` maps at once. Without virtual memory all of it is resident, so it is smaller.
 #[cfg(feature = "std")]
 pub(crate) const REGION_BYTES: usize = if HAS_VIRTUAL_MEMORY { 16 << 20 } else { 2 << 20 };

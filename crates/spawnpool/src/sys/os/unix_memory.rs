@@ -65,23 +65,26 @@ pub(crate) fn map_aligned(bytes: usize) -> Option<NonNull<u8>> {
 /// The range is whole OS pages of mappings of ours that are not used again.
 pub(crate) unsafe fn unmap(memory: NonNull<u8>, bytes: usize) {
     // SAFETY: the mapping is ours, and the caller has given it up.
-    unsafe { libc::munmap(memory.as_ptr().cast(), bytes) };
+    unsafe {
+        // At the OS's limit on mappings, none can be split. Then only the addresses are lost.
+        if libc::munmap(memory.as_ptr().cast(), bytes) != 0 {
+            discard(memory, bytes);
+        }
+    }
 }
 
-/// Gives the OS the memory behind a range that stays mapped. If that works, it reads as zeroes.
+/// Gives the OS the memory behind a range that stays mapped. `DISCARD_ZEROES` says what it then holds.
 ///
 /// # Safety
 /// The range is whole OS pages of a mapping of ours, and nothing in it is needed.
 pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
     // SAFETY: the pages are ours, and the caller has given up their contents.
     unsafe {
-        if cfg!(any(target_os = "linux", target_os = "android")) {
-            libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_DONTNEED) == 0
-        } else {
-            // Elsewhere that advice does not promise zeroes. A call that fails may have unmapped
-            // part of the range, which counts as usable.
+        if cfg!(target_vendor = "apple") {
+            // Advice would leave the pages in the process's footprint. If this fails, XNU keeps the old mapping.
             map_at(memory.as_ptr(), bytes, libc::MAP_FIXED).is_some()
-                || super::abort("the system cannot map our memory again")
+        } else {
+            libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_DONTNEED) == 0
         }
     }
 }

@@ -5,8 +5,9 @@
 use core::ptr::{NonNull, null};
 
 use windows_sys::Win32::System::Memory::{
-    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE,
+    MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, MEM_RESET, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE,
     PAGE_GUARD, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree, VirtualQuery,
+    VirtualUnlock,
 };
 use windows_sys::Win32::System::SystemInformation::{
     GetSystemInfo, GlobalMemoryStatusEx, MEMORYSTATUSEX, SYSTEM_INFO,
@@ -71,30 +72,21 @@ pub(crate) unsafe fn unmap(memory: NonNull<u8>, _bytes: usize) {
     unsafe { VirtualFree(memory.as_ptr().cast(), 0, MEM_RELEASE) };
 }
 
-/// Gives the OS the memory behind a range that stays mapped. If that works, it reads as zeroes.
+/// Gives the OS the memory behind a range that stays mapped. Its contents are then unknown.
+///
+/// Decommitting would give zeroes, but at the commit limit the range could not be committed again.
 ///
 /// # Safety
 /// The range is whole OS pages of a mapping of ours, and nothing in it is needed.
 pub(crate) unsafe fn discard(memory: NonNull<u8>, bytes: usize) -> bool {
     // SAFETY: the pages are ours, and the caller has given up their contents.
     unsafe {
-        // `MEM_RESET` would not promise zeroes.
-        if VirtualFree(memory.as_ptr().cast(), bytes, MEM_DECOMMIT) == 0 {
-            return false;
-        }
-        // This fails only if the last of the commit limit went in this instant. The range counts as
-        // usable, so all that is left is to wait for some to come back.
-        let is_committed = |_| {
-            !VirtualAlloc(memory.as_ptr().cast(), bytes, MEM_COMMIT, PAGE_READWRITE).is_null() || {
-                std::thread::sleep(core::time::Duration::from_millis(10));
-                false
-            }
-        };
-        if !(0..500).any(is_committed) {
-            super::abort("the system has no memory left to commit");
-        }
+        let is_reset =
+            !VirtualAlloc(memory.as_ptr().cast(), bytes, MEM_RESET, PAGE_READWRITE).is_null();
+        // For pages that are not locked, this reports an error and takes them out of the working set.
+        VirtualUnlock(memory.as_ptr().cast(), bytes);
+        is_reset
     }
-    true
 }
 
 #[cold]

@@ -6,13 +6,15 @@ use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
-use crate::sys::relax;
 use crate::sys::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use crate::sys::{fork, relax};
 
 const FREE: u8 = 0;
 const HELD: u8 = 1;
 /// Locked, with no guard in existence.
 const KEPT: u8 = 2;
+/// Locked for a `fork`. Only the thread that is forking may use what it guards.
+const FROZEN: u8 = 3;
 #[cfg(feature = "std")]
 const BRIEF_ROUNDS: u32 = 7;
 
@@ -41,11 +43,23 @@ impl Lock {
 
     #[inline]
     fn hold_from(&self, first_round: u32) -> Held<'_> {
+        self.try_hold().unwrap_or_else(|| self.wait_for_ever(first_round))
+    }
+
+    #[cold]
+    fn wait_for_ever(&self, first_round: u32) -> Held<'_> {
         loop {
-            if let Some(held) = self.try_hold().or_else(|| self.wait(first_round..u32::MAX)) {
+            if let Some(held) = self.pass_if_frozen().or_else(|| self.wait(first_round..u32::MAX)) {
                 return held;
             }
         }
+    }
+
+    /// Another handler of `fork` may call us while its own thread has frozen our locks. It gets the guard of a
+    /// stand-in, so this lock stays closed to all other threads.
+    #[inline]
+    fn pass_if_frozen(&self) -> Option<Held<'_>> {
+        (self.0.load(Ordering::Relaxed) == FROZEN).then(fork::stand_in)?.map(Held)
     }
 
     #[inline]
@@ -83,17 +97,27 @@ impl Lock {
     /// Gives a guard in place of one that was forgotten.
     ///
     /// # Safety
-    /// The caller has forgotten its guard of this lock.
+    /// The caller has forgotten a guard of this lock that came from [`Lock::try_hold`].
+    #[inline]
+    pub(crate) unsafe fn assume_claimed(&self) -> Held<'_> {
+        Held(self)
+    }
+
+    /// Gives a guard in place of one that was forgotten.
+    ///
+    /// # Safety
+    /// The caller has forgotten a guard of this lock that came from [`Lock::hold`].
     #[inline]
     pub(crate) unsafe fn assume_held(&self) -> Held<'_> {
-        Held(self)
+        self.pass_if_frozen().unwrap_or_else(|| Held(self))
     }
 
     /// Locks it until a later call unlocks it, as the two halves of a `fork` handler must.
     pub(crate) fn set_frozen(&self, is_frozen: bool) {
-        match is_frozen {
-            true => self.hold().keep_locked(),
-            false => drop(self.resume()),
+        if is_frozen {
+            self.hold().freeze();
+        } else {
+            drop(self.acquire_if(FROZEN));
         }
     }
 }
@@ -102,6 +126,11 @@ impl Held<'_> {
     /// Gives up the guard but not the lock, which stays locked until [`Lock::resume`].
     pub(crate) fn keep_locked(self) {
         core::mem::ManuallyDrop::new(self).0.0.store(KEPT, Ordering::Release);
+    }
+
+    /// Gives up the guard, and leaves the lock frozen for a `fork`.
+    pub(crate) fn freeze(self) {
+        core::mem::ManuallyDrop::new(self).0.0.store(FROZEN, Ordering::Release);
     }
 }
 
@@ -144,7 +173,7 @@ impl PoliteLock {
         loop {
             self.is_wanted.store(true, Ordering::Relaxed);
             relax(round.checked_sub(QUICK_ROUNDS).map_or(1, |later| later.saturating_add(8)));
-            if let Some(held) = self.lock.try_hold() {
+            if let Some(held) = self.lock.try_hold().or_else(|| self.lock.pass_if_frozen()) {
                 self.is_wanted.store(false, Ordering::Relaxed);
                 return held;
             }
@@ -167,8 +196,9 @@ impl PoliteLock {
         }
     }
 
-    pub(crate) fn resume(&self) -> Option<Held<'_>> {
-        self.lock.resume()
+    /// Gives a guard for a lock that is frozen.
+    pub(crate) fn thaw(&self) -> Option<Held<'_>> {
+        self.lock.acquire_if(FROZEN)
     }
 }
 
@@ -193,7 +223,13 @@ impl SpinLock {
 
     #[inline]
     pub(crate) fn unlock(&self) {
-        drop(Held(&self.0));
+        if self.0.0.load(Ordering::Relaxed) != FROZEN {
+            drop(Held(&self.0));
+        }
+    }
+
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        self.0.set_frozen(is_frozen);
     }
 }
 
