@@ -189,7 +189,7 @@ fn a_sampling_interval_that_is_no_number_is_reported() {
     let output =
         folder.command("run --profile p true").env("SPAWNPOOL_SAMPLE", "4k").output().unwrap();
     assert!(output.status.success());
-    assert_eq!(output.stderr, b"spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes\n");
+    assert_eq!(output.stderr, b"spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes, or exact\n");
 }
 
 #[test]

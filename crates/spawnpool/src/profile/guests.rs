@@ -18,6 +18,9 @@ static GUESTS: [AtomicPtr<Guest>; 64] = [const { AtomicPtr::new(null_mut()) }; _
 /// The lock that the host holds during a call into a guest. The handler of `fork` does not take it: that holds the
 /// guests' locks by then, and a call may be waiting for one of them.
 static IN_CALL: Lock = Lock::new();
+/// The host holds this one instead while guests finish, since their last step measures, and so takes `IN_CALL`.
+#[cfg(all(feature = "__unsized", feature = "sites"))]
+static IN_FINISH: Lock = Lock::new();
 
 extern "C" fn measure() -> OwnParts {
     resident::own_parts(&PageTable::open())
@@ -40,8 +43,7 @@ pub(crate) fn leave_host() {
 
 fn for_each_guest(mut visit: impl FnMut(&Guest)) {
     // SAFETY: a listed pointer is to a guest's static `AS_GUEST`. Before a guest is unloaded, `set_guest_listed`
-    // unlists it and waits for `IN_CALL`, which `with_their_parts` holds. `finish_guests` holds no lock, and relies on
-    // no guest being unloaded while the process ends.
+    // unlists it and waits for `IN_CALL` and `IN_FINISH`, one of which is held now.
     GUESTS.iter().filter_map(|guest| unsafe { guest.load(Relaxed).as_ref() }).for_each(&mut visit);
 }
 
@@ -72,6 +74,7 @@ pub(crate) mod as_host {
         GUESTS.iter().find(|place| place.compare_exchange(old, new, Relaxed, Relaxed).is_ok());
         if !is_listed {
             drop(IN_CALL.hold());
+            drop(IN_FINISH.hold());
         }
     }
 
@@ -80,14 +83,16 @@ pub(crate) mod as_host {
         with_their_parts(measure())
     }
 
-    /// Has each guest end its recording, as the process ends. A signal handler may call this, so it takes no lock, and
-    /// assumes that no guest is unloaded meanwhile.
+    /// Has each guest end its recording, as the process ends. A signal handler may call this, so it waits only briefly:
+    /// a longer holder of the lock is another call of this function.
     pub(in crate::profile) fn finish_guests(status: i32) {
+        let _held = IN_FINISH.hold_soon();
         for_each_guest(|guest| (guest.finish)(status));
     }
 
-    /// Releases `IN_CALL` in the child of a `fork`, where the thread that may have held it does not exist.
+    /// Releases both locks in the child of a `fork`, where the threads that may have held them do not exist.
     pub(in crate::profile) fn forget_calls() {
-        drop(IN_CALL.resume());
+        // SAFETY: any guard was on the stack of a thread that the child does not have, so it is never dropped.
+        drop(unsafe { [IN_CALL.assume_claimed(), IN_FINISH.assume_claimed()] });
     }
 }

@@ -5,7 +5,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 use std::io;
 use std::sync::OnceLock;
@@ -29,9 +29,8 @@ pub(super) type Spawner = fn(work: Work, is_games: bool) -> io::Result<()>;
 #[derive(Default)]
 struct Signals {
     thread: OnceLock<Thread>,
-    must_end: AtomicBool,
-    /// The exit status of the process.
-    status: AtomicI32,
+    /// The exit status of the process, once the thread must end.
+    status: OnceLock<i32>,
     has_ended: AtomicBool,
     steps: AtomicUsize,
 }
@@ -60,8 +59,7 @@ impl WriterThread {
 
     /// Tells the thread to write the end, and waits for that. The wait is given up after `timeout` without progress.
     pub(super) fn finish(&self, timeout: Duration, status: i32) {
-        self.signals.status.store(status, Relaxed);
-        self.signals.must_end.store(true, Relaxed);
+        _ = self.signals.status.set(status);
         self.signals.thread.get().inspect(|thread| thread.unpark());
         let mut last_step = (0, Instant::now());
         for round in (0..=u32::MAX).take_while(|_| !self.has_ended()) {
@@ -80,19 +78,20 @@ fn run(mut writer: Writer, signals: &Signals, spawn: Spawner) {
     stacks::set_reader(true);
     let mut looked = Instant::now();
     let result = loop {
-        if !signals.must_end.load(Relaxed) {
+        if signals.status.get().is_none() {
             std::thread::park_timeout(PACE);
         }
         // If the game's threads all end by `pthread_exit`, this thread alone would keep the process alive.
-        let is_alone =
-            looked.elapsed() > LOOKS && (looked = Instant::now(), os::is_last_thread()).1;
+        let must_look = looked.elapsed() > LOOKS;
+        if must_look {
+            looked = Instant::now();
+        }
+        let is_alone = must_look && os::is_last_thread();
         // A new thread calls `exit`, so that this one can still record the game's exit handlers.
         let must_leave = is_alone && spawn(Box::new(|| std::process::exit(0)), true).is_err();
-        let is_last = must_leave || signals.must_end.load(Relaxed);
-        let result = writer.step(is_last.then(|| signals.status.load(Relaxed)), || {
-            _ = signals.steps.fetch_add(1, Relaxed)
-        });
-        if is_last || result.is_err() {
+        let status = signals.status.get().copied().or(must_leave.then_some(0));
+        let result = writer.step(status, || _ = signals.steps.fetch_add(1, Relaxed));
+        if status.is_some() || result.is_err() {
             break result;
         }
     };

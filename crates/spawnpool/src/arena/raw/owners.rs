@@ -198,6 +198,7 @@ impl SharedOwner {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(in crate::arena) fn scope_in<R>(
         &self,
         budget: &Budget,

@@ -95,9 +95,9 @@ impl HeapHook for Hooks {
         is_in_region(memory).then(|| work(unsafe { Region::of(memory).live_blocks() }))
     }
 
-    unsafe fn each_map(mut slow_path: impl FnMut(NonNull<u8>, &RegionMap)) {
+    unsafe fn each_map(mut visit: impl FnMut(NonNull<u8>, &RegionMap)) {
         // SAFETY: the caller keeps every region mapped.
-        regions().for_each(|start| slow_path(start, unsafe { Region::of(start).live_blocks() }));
+        regions().for_each(|start| visit(start, unsafe { Region::of(start).live_blocks() }));
     }
 
     #[inline]

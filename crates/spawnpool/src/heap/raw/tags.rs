@@ -188,6 +188,7 @@ impl Tags {
     /// `memory` is a block in a region, and is the caller's for as long as the result is used.
     #[inline(always)]
     pub(crate) unsafe fn of(memory: NonNull<u8>, part: Part) -> Option<Self> {
+        crate::sys::invariant!(!has_byte_tags(), "only a table of 16-bit tags is indexed so");
         // SAFETY: the caller's block keeps its region mapped, and each part has an entry for every offset in the
         // region.
         unsafe {

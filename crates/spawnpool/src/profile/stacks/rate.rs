@@ -44,7 +44,9 @@ pub(in crate::profile) fn read_variable() {
     match text.to_string_lossy().trim() {
         word if word.eq_ignore_ascii_case("exact") => set_interval(1),
         number => number.parse().map(set_interval).unwrap_or_else(|_| {
-            os::say(format_args!("spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes"));
+            os::say(format_args!(
+                "spawnpool: SPAWNPOOL_SAMPLE must be a number of bytes, or exact"
+            ));
         }),
     }
 }
