@@ -35,7 +35,6 @@ mod locks;
 mod name;
 mod node;
 mod path_number;
-mod recall;
 mod reference;
 mod registered;
 #[cfg(feature = "std")]

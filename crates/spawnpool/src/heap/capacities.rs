@@ -3,7 +3,7 @@
 //! A *miss* is a call that finds its class's stack empty or full, and so has to go to the pages. A class's capacity
 //! grows only while it misses so often that the memory is worth it. Beyond a small amount of its own, each thread
 //! borrows that memory from one allowance for the whole heap, so many quiet threads cost little. A thread that makes
-//! many calls may overdraw the allowance, and `scavenger.rs` is then quicker to empty idle caches.
+//! many calls may overdraw the allowance, and a scavenger is then quicker to empty idle caches.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -4,11 +4,11 @@
 //! global_alloc  malloc      the entry points for Rust and for C, with `dynamic_std` to stop where they cannot work
 //! process                   the one heap of the process, and each thread's cache
 //! tiers                     sends a layout to a cache, a page, a span, `large` or the fallback
-//! cache  bin  upkeep        a thread's stacks of chunks, and its share of the chores
+//! cache  bin                a thread's stacks of chunks, and its share of the chores
 //! chunk_calls  span_calls   choose a shard, with `mailbox` and `deferred` for the frees that do not take its lock
 //! heap                      all the shards
-//! residency  reserve        how much stays resident, with `scavenger` for sleeping threads
-//! shard  pages  spans       one shard's pages and regions, with `purge` and `frames` to notify the OS
+//! residency                 how much stays resident
+//! shard  pages  spans       one shard's pages and regions, with `frames` to ask for huge pages
 //! region  lists             the bookkeeping at the start of each mapping
 //! tags  extents  headed     side tables: a block's owner, and its size for C's `free`
 //! survey  mapped            what is resident, for the recorder
@@ -41,11 +41,8 @@ pub(super) mod malloc;
 mod mapped;
 mod pages;
 pub(super) mod process;
-mod purge;
 mod region;
-mod reserve;
 mod residency;
-mod scavenger;
 mod shard;
 mod span_calls;
 mod spans;
@@ -55,4 +52,3 @@ pub(crate) mod tags;
 #[cfg(all(test, not(feature = "checks")))]
 mod tests;
 mod tiers;
-mod upkeep;

@@ -1,16 +1,24 @@
-//! How much stays resident: `trim`, and the gradual purge of idle memory.
+//! How much stays resident: `reserve`, `trim`, and the gradual purge of idle memory.
 //!
 //! Memory is *dirty* if it is free but still resident, and to *purge* it is to give it back to the OS. Time is cut into
 //! *windows* of a second, and memory is *idle* if it was free for a whole one. Half of the dirty memory may go back in
 //! each window, in steps, and only what is idle does. So a loop that reuses its memory more often than that never
-//! faults it in again.
+//! faults it in again. A cached chunk keeps its page resident, so the caches of sleeping threads are emptied too.
 
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::cache::{Cache, SlowPath};
 use super::heap::Heap;
+use super::region::{Page, View};
+use super::shard::SHARDS;
+use super::spans::PAGE;
+use super::tags::{Part, Tags};
 use crate::heap::quota::{Age, Quota};
-use crate::sys::sync::{Gauge, Mutex};
+use crate::heap::route::PAGE_BYTES;
+use crate::sys::sync::{Chained, Gauge, Mutex};
 use crate::sys::{os, relax};
 
 pub(super) const WINDOW_MS: usize = 1000;
@@ -284,5 +292,130 @@ impl SlowPath<'_> {
         }
         drop(schedule);
         heap.purge(&mut Quota::untimed(usize::MAX, heap.residency.window()), 0) > 0
+    }
+}
+
+impl Heap {
+    /// Makes `bytes` of free memory resident, and keeps the heap at least that large until a trim.
+    pub(in crate::heap) fn reserve(&self, own_shard: usize, bytes: usize, has_tags: bool) -> bool {
+        // The memory is allocated as pages, so that each page's bookkeeping is touched as well. The pages are chained
+        // through their first word, and all freed at the end.
+        let (mut chain, mut next_shard) = (None::<NonNull<u8>>, own_shard);
+        let was_reserved = self.reserved_bytes();
+        let is_complete = os_could_hold(bytes)
+            && (0..bytes.div_ceil(PAGE_BYTES)).all(|_| {
+                let existing = [View::Dirty, View::Free]
+                    .into_iter()
+                    .find_map(|view| self.alloc_from_any(own_shard, PAGE, view, || true));
+                let Some(span) = existing.or_else(|| {
+                    // New regions are spread over the shards, so that the threads that use them do not share a lock.
+                    next_shard = (next_shard + 1) % SHARDS;
+                    self.alloc_from_new_region(next_shard, PAGE)
+                }) else {
+                    return false;
+                };
+                // SAFETY: the page was just allocated, so it and its tags are ours alone. The writes are volatile since
+                // their page faults are the purpose.
+                unsafe {
+                    let page = Page::of(span.memory);
+                    page.reset(own_shard);
+                    page.dissolve();
+                    for offset in (0..PAGE_BYTES).step_by(PAGE_BYTES / 2).filter(|_| has_tags) {
+                        Part::all()
+                            .filter_map(|part| Tags::make(span.memory.add(offset), part))
+                            .for_each(|tags| tags.set(false, 0));
+                    }
+                    (0..PAGE_BYTES)
+                        .step_by(4096)
+                        .for_each(|offset| span.memory.add(offset).write_volatile(0));
+                    span.memory.cast().write(chain.replace(span.memory));
+                }
+                true
+            });
+        while let Some(page) = chain {
+            // SAFETY: the page holds the link that was written above, and is not used again.
+            unsafe {
+                chain = page.cast().read();
+                self.free_units(page, PAGE.units);
+            }
+        }
+        match is_complete {
+            true => {
+                self.residency.keep_all();
+                self.shards_from(0).for_each(|(_, shard)| shard.spans.lock().populate());
+                self.caches.iter().for_each(Cache::populate);
+                // The first reading of the clock faults too.
+                os::milliseconds();
+            }
+            false => {
+                let added = self.reserved_bytes().saturating_sub(was_reserved);
+                let large = self.large.dirty_bytes.load(core::sync::atomic::Ordering::Relaxed);
+                // The reserve has failed, so what it added goes back. A purge takes freed large blocks first, so the
+                // quota has to cover those too.
+                self.purge(&mut Quota::untimed(added + large, self.residency.window()), 0);
+            }
+        }
+        is_complete
+    }
+}
+
+/// Whether the machine has this much memory at all. For an absurd size, touching pages until one fails would get the
+/// process killed.
+fn os_could_hold(bytes: usize) -> bool {
+    os::physical_bytes().is_none_or(|physical| bytes <= physical)
+}
+
+/// The most caches that one step looks at.
+const LOOKS: usize = 64;
+/// While the caches' allowance is overdrawn, a thread counts as asleep after a few of a game's frames, and one step
+/// empties several caches.
+const QUIET_MS_IF_OVERDRAWN: usize = 50;
+const MOST_IF_OVERDRAWN: usize = 4;
+
+impl Heap {
+    /// Asks the owners of `caches` for their chunks, fences all threads, and frees the chunks of those that are asleep.
+    /// Returns false if there were no caches, or the OS has no such fence. Without the fence, each owner empties its
+    /// own cache at its next call.
+    ///
+    /// Taking the `Schedule` ensures that only one thread scavenges at a time.
+    fn scavenge<I: Iterator<Item = &'static Cache>>(
+        &self,
+        caches: impl Fn() -> I,
+        _: &mut Schedule,
+    ) -> bool {
+        let is_any = caches().inspect(|cache| _ = cache.alerts.ask()).count() > 0;
+        let is_fenced = is_any && os::try_fence_all_threads();
+        if is_fenced {
+            // SAFETY: the caches belong to this heap. We hold the schedule, so nobody else scavenges or has asked for a
+            // cache since the fence.
+            caches().for_each(|cache| unsafe { cache.scavenge(self) });
+        }
+        is_fenced
+    }
+
+    pub(super) fn scavenge_all(&self, schedule: &mut Schedule) {
+        self.scavenge(|| self.caches.iter().filter(|cache| cache.is_worth_scavenging()), schedule);
+    }
+
+    /// Empties the next cache whose thread has not read the clock for a while, or the next few if the
+    /// allowance is overdrawn. Returns what `scavenge` does.
+    pub(super) fn scavenge_a_sleeper(&self, now: usize, schedule: &mut Schedule) -> bool {
+        let (least_ms, most) = match self.cache_allowance.is_overdrawn() {
+            true => (QUIET_MS_IF_OVERDRAWN, MOST_IF_OVERDRAWN),
+            false => (2 * WINDOW_MS, 1),
+        };
+        let is_forgotten = |cache: &Cache| {
+            let quiet_ms = now.wrapping_sub(cache.upkeep.last_tick.get()).cast_signed();
+            quiet_ms >= least_ms.cast_signed() && !cache.is_busy() && cache.is_worth_scavenging()
+        };
+        let rest = schedule.last_cache.map_or(&self.caches, Cache::rest).iter();
+        let round =
+            rest.chain(self.caches.iter()).take(LOOKS.min(self.caches.iter().take(LOOKS).count()));
+        let mut found = round
+            .inspect(|&cache| schedule.last_cache = Some(cache))
+            .filter(|cache| is_forgotten(cache));
+        let sleepers: [_; MOST_IF_OVERDRAWN] =
+            core::array::from_fn(|index| (index < most).then(|| found.next())?);
+        self.scavenge(|| sleepers.into_iter().flatten(), schedule)
     }
 }

@@ -4,7 +4,6 @@
 
 mod blocks;
 mod copy;
-mod detached;
 #[cfg(feature = "__unsized")]
 pub(crate) mod for_c;
 mod iterators;

@@ -20,8 +20,6 @@ pub(super) mod call_once;
 mod chunks;
 mod class;
 pub(super) mod counted;
-mod counts;
-mod credit;
 mod growth;
 pub(super) mod handle;
 #[cfg_attr(not(feature = "std"), path = "no_handshake.rs")]
