@@ -5,9 +5,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
+use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::RwLock;
 
 const UNIT: usize = 64;
 const UNITS: usize = (1 << 20) / UNIT;
@@ -20,7 +20,7 @@ struct Memory(UnsafeCell<[u8; UNITS * UNIT]>);
 unsafe impl Sync for Memory {}
 
 static MEMORY: Memory = Memory(UnsafeCell::new([0; _]));
-static IS_TAKEN: [AtomicBool; UNITS] = [const { AtomicBool::new(false) }; _];
+static IS_TAKEN: RwLock<[bool; UNITS]> = RwLock::new([false; _]);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -48,27 +48,31 @@ fn take(layout: Layout) -> *mut u8 {
     }
     USE.set(Use::Needed);
     let (count, step) = (layout.size().div_ceil(UNIT), layout.align().div_ceil(UNIT));
-    let mut first = 0;
-    while let Some(flags) = IS_TAKEN.get(first..first + count) {
-        let claimed = flags.iter().take_while(|flag| !flag.swap(true, Acquire)).count();
-        if claimed == count {
-            return MEMORY.0.get().cast::<u8>().wrapping_add(first * UNIT);
-        }
-        release(&flags[..claimed]);
-        first = (first + claimed + 1).next_multiple_of(step);
-    }
-    null_mut()
+    with_flags(|flags| {
+        let is_free = |first: &usize| !flags[*first..][..count].contains(&true);
+        let first = (0..=UNITS.checked_sub(count)?).step_by(step).find(is_free)?;
+        flags[first..][..count].fill(true);
+        Some(MEMORY.0.get().cast::<u8>().wrapping_add(first * UNIT))
+    })
+    .unwrap_or(null_mut())
 }
 
-fn release(flags: &[AtomicBool]) {
-    flags.iter().for_each(|flag| flag.store(false, Release));
+/// On some systems a `Mutex` allocates, and so does a wait for this lock.
+#[cold]
+fn with_flags<T>(work: impl FnOnce(&mut [bool; UNITS]) -> T) -> T {
+    loop {
+        match IS_TAKEN.try_write() {
+            Ok(mut flags) => return work(&mut flags),
+            Err(_) => std::thread::yield_now(),
+        }
+    }
 }
 
 /// `None` for a block of the system's heap.
 #[inline]
-fn flags_of(memory: *mut u8, layout: Layout) -> Option<&'static [AtomicBool]> {
+fn units_of(memory: *mut u8, layout: Layout) -> Option<Range<usize>> {
     let first = memory.addr().wrapping_sub(MEMORY.0.get().addr()) / UNIT;
-    (first < UNITS).then(|| &IS_TAKEN[first..][..layout.size().div_ceil(UNIT)])
+    (first < UNITS).then(|| first..first + layout.size().div_ceil(UNIT))
 }
 
 struct SystemOrEmergency;
@@ -101,8 +105,8 @@ unsafe impl GlobalAlloc for SystemOrEmergency {
 
     #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        match flags_of(memory, layout) {
-            Some(flags) => release(flags),
+        match units_of(memory, layout) {
+            Some(units) => with_flags(|flags| flags[units].fill(false)),
             // SAFETY: a block outside `MEMORY` came from the system, with this layout.
             None => unsafe { System.dealloc(memory, layout) },
         }
@@ -112,7 +116,7 @@ unsafe impl GlobalAlloc for SystemOrEmergency {
         // SAFETY: the caller vouches for the block and the new size. Only the system's blocks go to the system, and
         // the copy is no longer than either block.
         unsafe {
-            if flags_of(memory, layout).is_none() {
+            if units_of(memory, layout).is_none() {
                 let resized = System.realloc(memory, layout, size);
                 if !resized.is_null() {
                     return resized;

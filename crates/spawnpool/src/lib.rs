@@ -36,6 +36,7 @@
 //! | run | a piece of a block that holds one share's values alone |
 //! | page, span, region | the 64 KiB that `Global` cuts into chunks, its medium blocks, and what it maps from the OS |
 //! | fallback | the general heap, which serves what no class can |
+//! | live, reserved | the bytes of values in use, and all the bytes that their owner holds, in use or spare |
 //! | budget | a named account in a tree; each block and fallback value is charged to exactly one |
 //! | credit | space under a budget's limits that a share may spend without asking |
 //!

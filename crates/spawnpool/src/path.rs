@@ -15,15 +15,22 @@ pub fn join_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 }
 
 pub(crate) fn push_name(path: &mut String, name: &str) {
-    for (at, letter) in name.char_indices() {
+    path.extend(escaped(name));
+}
+
+/// Returns the pieces of a name as it stands in a path. It does not allocate.
+pub(crate) fn escaped(name: &str) -> impl Iterator<Item = &str> {
+    let mut end = 0;
+    name.split_inclusive(['/', '%']).flat_map(move |piece| {
+        end += piece.len();
         // Only a `%` that looks like an escape needs one, so a name such as "50%" stays as it is.
-        let is_like_escape = || matches!(name.get(at + 1..at + 3), Some("2F" | "25"));
-        match letter {
-            '/' => path.push_str("%2F"),
-            '%' if is_like_escape() => path.push_str("%25"),
-            _ => path.push(letter),
+        let is_like_escape =
+            piece.ends_with('%') && matches!(name.get(end..end + 2), Some("2F" | "25"));
+        match piece.strip_suffix('/') {
+            Some(text) => [text, "%2F"],
+            None => [piece, if is_like_escape { "25" } else { "" }],
         }
-    }
+    })
 }
 
 #[test]

@@ -13,14 +13,15 @@ pub struct Stats {
     pub frees: u64,
     /// Requests that were answered with an error.
     pub refused: u64,
-    /// Values that went to the fallback because the reserved capacity was used up.
+    /// Values that went to the fallback because the capacity was used up.
     /// A value that is too large for every class is not an overflow.
     pub overflows: u64,
     /// Bytes in use, padding included.
     pub live_bytes: usize,
     /// The highest `live_bytes`; for a budget, the highest `reserved_bytes`.
     pub peak_bytes: usize,
-    /// Bytes of blocks, fallback values, charges and the tracked heap. This is what a limit binds.
+    /// All the bytes that it holds, live or spare: blocks, fallback values, charges and the tracked heap. This is what
+    /// a limit binds.
     pub reserved_bytes: usize,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
+use spawnpool::__private::join_names;
 
 use super::entry::LineSum;
 use super::{Analysis, Entry, Estimate, Tally};
@@ -130,7 +131,7 @@ pub(crate) fn grown(
         let paths = &analysis.profile.paths;
         let mut is_within = Vec::new();
         for (id, own) in paths.all.iter().enumerate() {
-            let is_it = || path.ends_with(&own.name) && paths.name(id) == path;
+            let is_it = || path.ends_with(&join_names([&own.name])) && paths.name(id) == path;
             is_within.push(if id == 0 {
                 path.is_empty()
             } else {

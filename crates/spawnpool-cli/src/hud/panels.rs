@@ -26,7 +26,7 @@ pub(super) fn classes(classes: &[ClassUse]) -> Paragraph<'static> {
         [] => vec![Line::from(" No pool has memory for tasks.")],
         _ => classes.iter().map(bar).collect(),
     };
-    Paragraph::new(lines).block(Block::bordered().title(" task chunks: used/reserved "))
+    Paragraph::new(lines).block(Block::bordered().title(" task chunks: used/capacity "))
 }
 
 /// Each entry comes with its position in the report.

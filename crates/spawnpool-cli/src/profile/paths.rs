@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use spawnpool::__private::join_names;
+
 use super::writers::Writers;
 use super::{Kind, MAX_DEPTH, Series};
 
@@ -149,7 +151,7 @@ impl Paths {
     pub(crate) fn name(&self, id: usize) -> String {
         let mut names = Vec::from_iter(self.ancestry(id).map(|id| &*self.all[id].name));
         names.reverse();
-        names.join("/")
+        join_names(names)
     }
 
     /// That of the budget which it is, or is in.

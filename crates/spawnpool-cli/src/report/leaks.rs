@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use spawnpool::__private::join_names;
 
 use super::answers::site;
 use crate::answers::growth::{Floors, Growth, LEAST_READINGS, play};
@@ -92,7 +93,7 @@ pub(crate) fn stopped_growth(profile: &Profile) -> Option<StoppedGrowth> {
             let is_kept = series.lowest_in(profile.end() / 100 * percent..play(profile.end())[1])
                 as f64
                 >= growth.bytes;
-            let (path, until) = (owner.path.join("/"), percent as f64 / 100.0);
+            let (path, until) = (join_names(&owner.path), percent as f64 / 100.0);
             (percent < 100 && is_kept).then_some(StoppedGrowth {
                 path,
                 growth_bytes: growth.bytes as u64,
@@ -248,14 +249,15 @@ impl Leak {
     }
 
     fn of_owner(profile: &Profile, owner: &Owner, growth: Growth) -> Self {
-        let (budget, bytes) = (owner.budget().join("/"), growth.bytes);
+        let (budget, bytes) = (join_names(owner.budget()), growth.bytes);
         let is_gone = (profile.live_bytes(owner).before(u64::MAX) as f64) < bytes / 2.0;
-        let sites = profile.sites.grown(&budget, is_gone).into_iter();
+        // Version 1, which alone has these sites, did not escape the names in their paths.
+        let sites = profile.sites.grown(&owner.budget().join("/"), is_gone).into_iter();
         let matters = |site: &Site| site.grown_bytes > Some((bytes / 50.0) as u64);
         Self {
             sites: sites.take_while(matters).take(MOST_SITES).collect(),
             owner: profile.path_of(owner),
-            ..Self::new(profile, (owner.path.join("/"), budget), growth)
+            ..Self::new(profile, (join_names(&owner.path), budget), growth)
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a report says. Its JSON form is this with the `Answers`, and is part of the API.
 
 use serde::Serialize;
+use spawnpool::__private::join_names;
 
 use super::against::Regression;
 use super::leaks::{self, Leak};
@@ -180,7 +181,7 @@ impl OwnerLine {
             });
         let frame_of = |most: Most| (most.amount > 0).then_some(most.frame);
         Self {
-            path: owner.path.join("/"),
+            path: join_names(&owner.path),
             name: owner.name().into(),
             kind: owner.kind,
             depth: owner.path.len() - 1,

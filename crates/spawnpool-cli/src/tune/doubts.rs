@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use spawnpool::__private::join_names;
+
 use super::limits::Key;
 use crate::profile::{Kind, Profile};
 use crate::report::leaks;
@@ -30,7 +32,7 @@ impl Doubts {
         for leak in leaks::suspects(profile).into_iter().filter(|leak| leak.part.is_none()) {
             // What is still in a pool, or was at its peak, is at least what has leaked there.
             let holders = allocators().filter(|owner| {
-                (owner.path.join("/") == leak.path || owner.budget().join("/") == leak.path)
+                (join_names(&owner.path) == leak.path || join_names(owner.budget()) == leak.path)
                     && owner.row.peak_bytes >= leak.growth_bytes / 2
             });
             let mut keys =

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use spawnpool::__private::join_names;
+
 use crate::profile::{Kind, Profile};
 use crate::units;
 
@@ -39,7 +41,7 @@ impl Limits {
             budgets.into_iter().filter_map(|owner| Some((&owner.path[..], owner.row.limit?)))
         {
             positions.insert(path, run.limits.len());
-            run.limits.push((units::text(&path.join("/")), limit));
+            run.limits.push((units::text(&join_names(path)), limit));
         }
         let refused_below = refused_below(profile);
         for owner in others {
@@ -48,7 +50,7 @@ impl Limits {
                 self.refused.insert(key.clone());
             } else if let (Kind::Pool, Some(path)) = (owner.kind, refused_below.get(owner.budget()))
             {
-                self.refused_shares.insert(key.clone(), units::text(&path.join("/")));
+                self.refused_shares.insert(key.clone(), units::text(&join_names(*path)));
             }
             let above = (1..owner.path.len())
                 .filter_map(|depth| positions.get(&owner.path[..depth]).copied());

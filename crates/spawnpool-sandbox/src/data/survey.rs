@@ -34,7 +34,7 @@ pub struct ClassUse {
     pub chunk_size: usize,
     /// Chunks in use.
     pub live: usize,
-    /// Chunks reserved.
+    /// The chunks that it has, in use or not.
     pub capacity: usize,
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct World {
 }
 
 impl World {
-    /// What the plan names is reserved up front, and overflows to the heap instead of growing.
+    /// What the plan names is taken up front, and overflows to the heap instead of growing.
     pub(crate) fn config(&self, budget: &Budget, name: &str) -> Config {
         let config = Config::new().budget(budget).name(name).plan(&self.settings.plan);
         if self.settings.plan.contains(name) { config.no_growth() } else { config }

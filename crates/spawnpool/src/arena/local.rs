@@ -81,7 +81,7 @@ impl Arena {
     /// Like [`scope`](Self::scope), but the scratch and its own scopes are charged to `budget`, and must keep to its
     /// limit.
     ///
-    /// The scratch takes its space from this arena's blocks a piece at a time. Each piece is reserved in `budget`, and
+    /// The scratch takes its space from this arena's blocks a piece at a time. Each piece is charged to `budget`, and
     /// in every budget above it that does not pay for the blocks already. The scratch's values count in `budget` and in
     /// the scratch's own [`stats`](Self::stats). In this arena's stats they raise only the peak, on top of what the
     /// arena held when the scope began.

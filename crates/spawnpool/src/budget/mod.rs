@@ -35,6 +35,7 @@ mod locks;
 mod name;
 mod node;
 mod path_number;
+mod recall;
 mod reference;
 mod registered;
 #[cfg(feature = "std")]

@@ -9,6 +9,7 @@ use core::{fmt, hash, ptr};
 
 use super::node::{BUILT_IN_NODE, Node};
 use crate::error::{Cause, Error};
+use crate::path;
 
 /// The most of a path that a refusal shows, so that its message has space left for the numbers.
 const MAX_NAMES: usize = 8;
@@ -96,7 +97,7 @@ impl Budget {
     pub fn path(&self) -> String {
         let mut names = Vec::from_iter(self.names());
         names.reverse();
-        crate::path::join_names(names)
+        path::join_names(names)
     }
 }
 
@@ -148,7 +149,7 @@ impl fmt::Display for RefusedBy {
         for (above, name) in (0..count).rev().filter_map(|above| Some((above, names().nth(above)?)))
         {
             let kept = name.floor_char_boundary(MAX_BYTES);
-            for piece in name[..kept].split_inclusive('\'') {
+            for piece in path::escaped(&name[..kept]).flat_map(|it| it.split_inclusive('\'')) {
                 let text = piece.trim_end_matches('\'');
                 write!(f, "{}{}", text.escape_debug(), &piece[text.len()..])?;
             }

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::hooks::RecorderHook;
 use super::node::Node;
-use super::share_credit::{self, RecallFor};
+use super::recall::{self, RecallFor};
 use super::thread_credit::ThreadCredit;
 use crate::raw::Guard;
 use crate::stats::Activity;

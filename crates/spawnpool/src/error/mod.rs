@@ -14,7 +14,7 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The reserved capacity is in use, and both growth and the fallback are off.
+    /// All the capacity is in use, and both growth and the fallback are off.
     Full,
     /// No class is large or aligned enough, and the fallback is off.
     DoesNotFit,

@@ -68,3 +68,12 @@ fn debug_shows_the_settings_and_the_stats() {
     ];
     texts.into_iter().for_each(|(value, text)| assert_eq!(format!("{value:?}"), text));
 }
+
+#[test]
+fn a_slash_within_a_name_is_not_taken_for_nesting() {
+    let (flat, nested) = (Budget::new("hud/icons"), Budget::new("hud").child("icons"));
+    assert_eq!([flat.path(), nested.path()], ["hud%2Ficons", "hud/icons"]);
+    flat.set_limit(Some(0));
+    let refusal = flat.try_charge(1).unwrap_err().to_string();
+    assert!(refusal.starts_with("budget \"hud%2Ficons\": "), "{refusal}");
+}

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
+use spawnpool::__private::join_names;
 
 use super::clock::Clock;
 use super::slices::Slices;
@@ -151,7 +152,7 @@ impl PageData {
 fn owner_peaks(profile: &Profile) -> Vec<(String, u64)> {
     let mut peaks = BTreeMap::<_, u64>::new();
     for owner in &profile.owners {
-        let peak = peaks.entry(units::text(&owner.path.join("/"))).or_default();
+        let peak = peaks.entry(units::text(&join_names(&owner.path))).or_default();
         *peak = peak.saturating_add(owner.row.peak_bytes);
     }
     peaks.into_iter().collect()
@@ -187,7 +188,7 @@ fn unsampled_budgets(analysis: &Analysis<'_>, has_frames: bool) -> Vec<(String, 
     leaves.sort_by_key(|owner| Reverse(owner.row.peak_bytes));
     let series = leaves.into_iter().take(MOST_UNSAMPLED).map(|owner| {
         let series = if has_frames { profile.live_by_frame(owner) } else { &owner.live_by_time };
-        (units::text(&owner.path.join("/")), series.points().collect())
+        (units::text(&join_names(&owner.path)), series.points().collect())
     });
     series.collect()
 }

@@ -10,7 +10,7 @@ use core::ops::Range;
 use super::encoder::Encoder;
 use crate::sys::resident::{PageTable, Survey};
 
-/// `measure_new` skips a mapping larger than this, which is probably only reserved and would take long to measure.
+/// `measure_new` skips a mapping larger than this, which is probably mostly untouched and would take long to measure.
 const LARGEST_UNSURVEYED: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

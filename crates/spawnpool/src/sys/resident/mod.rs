@@ -25,7 +25,7 @@ pub(crate) struct Survey {
     /// Of code, static data and mapped files.
     pub(crate) file_bytes: usize,
     pub(crate) stacks: Vec<Range<usize>>,
-    /// All that is mapped and is not merely reserved.
+    /// All that is mapped, apart from ranges that allow no access.
     #[cfg_attr(
         not(feature = "sites"),
         allow(dead_code, reason = "only mappings with stacks need it")
