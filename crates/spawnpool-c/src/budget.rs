@@ -18,7 +18,8 @@ unsafe extern "C" fn spawnpool_budget_new(
     handle(|| {
         // SAFETY: it is a C string.
         let name = unsafe { text(name) }?;
-        Ok(parent.map_or_else(|| Budget::new(&name), |parent| parent.child(&name)))
+        __private::try_budget(&name, parent)
+            .ok_or_else(|| note(Status::OutOfMemory, "there is no memory for another budget"))
     })
 }
 

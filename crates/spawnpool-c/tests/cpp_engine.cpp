@@ -251,8 +251,9 @@ void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
     for (const std::size_t length : {3U, 25U, 26U}) {
         void *run = pool.ordered_malloc(length);
         CHECK(pool.is_from(static_cast<char *>(run) + 40 * length - 1) && particles.stats().live_bytes >= 40 * length);
-        pool.free(run); // Without its length.
-        pool.free(pool.ordered_malloc(length), 2);
+        pool.free(run); // Its first chunk.
+        CHECK(particles.stats().live_bytes > 0);
+        pool.free(static_cast<char *>(run) + 40, length - 1);
         pool.free(pool.ordered_malloc(2), length);
         CHECK(particles.stats().live_bytes == 0);
     }

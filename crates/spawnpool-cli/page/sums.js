@@ -55,6 +55,10 @@ function siteValues(view, range) {
   if (view === "peak" && hasReportedPeak(range)) {
     return data.stacks.reported.peak;
   }
+  // The report has fitted these to the game's count.
+  if (view === "growth" && data.chosen && isSameRange(range, data.chosen)) {
+    return data.stacks.reported.growth;
+  }
   const [values, [first, end]] = [sites.map(() => 0), inWholeSlices(range).map(slicesBefore)];
   if (view === "peak") {
     const highest = highestSlice(range);
@@ -163,6 +167,14 @@ function totalSentence(view, range, sums) {
     parts.push(
       `The stacks in red grew by ${show(gained)} and those in blue freed ${show(freed)}: ${signedAmount(total, true)}, without padding.`,
     );
+    if (
+      !data.isExact &&
+      before !== null &&
+      after !== null &&
+      Math.abs(total - (after - before)) > Math.max(gained, freed) / 2
+    ) {
+      parts.push("Much of that may be the noise of sampling, which `report --from --to` takes out.");
+    }
   } else {
     parts.push(`${typeof counted !== "number" && !data.isExact ? "About " : ""}${show(counted ?? total)} ${words}.`);
     if (show(counted ?? total) !== show(total)) {

@@ -68,6 +68,8 @@ pub(crate) struct Analysis<'a> {
     sampled_peaks: u64,
     marked_peaks: Vec<MarkedPeaks>,
     live_bytes: f64,
+    /// How far those rose within the selection.
+    sampled_growth: f64,
     stage: Stage,
     /// How many of `Tally::in_play` have been set.
     moments_in_play: usize,
@@ -109,6 +111,7 @@ impl<'a> Analysis<'a> {
             sampled_peaks: 0,
             marked_peaks: vec![MarkedPeaks::default(); profile.writer_count()],
             live_bytes: 0.0,
+            sampled_growth: 0.0,
             stage: Stage::Before,
             moments_in_play: 0,
             is_past_resident_peak: false,
@@ -126,7 +129,21 @@ impl<'a> Analysis<'a> {
         this.advance_to(Moment::NEVER);
         this.now = last;
         this.is_exact &= this.samples > 0 && profile.lost_events == 0;
+        this.fit_growth_to_count();
         Ok(this)
+    }
+
+    /// A line that makes megabytes anew in each frame seems to gain or lose some, by which of them were sampled. The game
+    /// has counted the total, so a gap that noise explains is taken from the sites, each as it is noisy.
+    fn fit_growth_to_count(&mut self) {
+        let [before, after] = self.selection.live_bytes(self.profile);
+        let gap = after as f64 - before as f64 - self.sampled_growth;
+        let variance: f64 = self.tallies.iter().map(|tally| tally.growth.variance.max(0.0)).sum();
+        if self.selection.filter.is_empty() && gap.abs() < 4.0 * variance.sqrt() {
+            for Tally { growth, .. } in &mut self.tallies {
+                growth.value += gap * growth.variance.max(0.0) / variance;
+            }
+        }
     }
 
     /// Whether the peak is that of the samples, and not the one that the game marked. The events of two writers
@@ -200,7 +217,14 @@ impl<'a> Analysis<'a> {
         }
         let (now, born, calls) =
             (self.clock(self.now), self.clock(sample.born), sign * sample.calls());
-        self.live_bytes += calls * (sample.size as f64 + f64::from(sample.padding));
+        let with_padding = calls * (sample.size as f64 + f64::from(sample.padding));
+        self.live_bytes += with_padding;
+        if self.stage == Stage::Within {
+            let is_older = !self.selection.has_begun(sample.born);
+            let variance = if is_older { bytes.variance } else { change.variance };
+            self.tallies[sample.site as usize].growth += Estimate { variance, ..change };
+            self.sampled_growth += with_padding;
+        }
         let habits = &mut self.habits[self.sites.all[sample.site as usize].line as usize];
         habits.lifetimes += sample.calls() * (now - born);
         habits.births += calls * born;
@@ -242,7 +266,6 @@ impl Listener for Analysis<'_> {
 
     fn advance_to(&mut self, now: Moment) {
         if self.stage == Stage::Before && self.selection.has_begun(now) {
-            self.tallies.iter_mut().for_each(|tally| tally.at_start = tally.held());
             (self.stage, self.now.frame) = (Stage::Within, self.selection.frames.start);
             self.look_for_peak();
         }
@@ -304,7 +327,9 @@ impl Listener for Analysis<'_> {
 
     fn mapped(&mut self, site: u32, thread: u32, bytes: f64) {
         if self.passes_filter(site, thread) {
-            self.tallies[site as usize].mapped += bytes;
+            let tally = &mut self.tallies[site as usize];
+            tally.mapped += bytes;
+            tally.growth.value += if self.stage == Stage::Within { bytes } else { 0.0 };
             self.add_to_course(site, Estimate { value: bytes, variance: 0.0 }, false);
         }
     }

@@ -44,11 +44,7 @@ impl Change {
     /// Over the range of the analysis.
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
         let (profile, range) = (analysis.profile, &analysis.selection.frames);
-        let changes = || {
-            analysis
-                .each_tally()
-                .map(|(site, tally)| (site, tally.at_end.value - tally.at_start.value))
-        };
+        let changes = || analysis.each_tally().map(|(site, tally)| (site, tally.growth.value));
         let mut by_owner = BTreeMap::<_, (Origin, f64)>::new();
         for (site, change) in changes() {
             let origin = analysis.sites.all[site as usize].origin;
@@ -71,21 +67,14 @@ impl Change {
         };
         let end = range.end.min(profile.frames);
         let [first, last] = analysis.selection.marks.map(|mark| mark.map(|at| &profile.marks[at]));
-        let at_the_end = || {
-            if profile.frames > 0 {
-                profile.by_frame.live_before(end)
-            } else {
-                profile.last_live_bytes()
-            }
-        };
+        let [bytes_before, bytes_after] = analysis.selection.live_bytes(profile);
         Self {
             from: range.start,
             to: end.saturating_sub(1).max(range.start),
             from_mark: first.map(|mark| mark.name.clone()),
             to_mark: last.map(|mark| mark.name.clone()),
-            bytes_before: first
-                .map_or(profile.by_frame.live_before(range.start), |mark| mark.live_bytes),
-            bytes_after: last.map_or_else(at_the_end, |mark| mark.live_bytes),
+            bytes_before,
+            bytes_after,
             budgets,
             stacks: lines
                 .iter()

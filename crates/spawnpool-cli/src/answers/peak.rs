@@ -55,9 +55,12 @@ pub(crate) fn split(analysis: &Analysis<'_>) -> Split {
     let (sampled, padding) = (sum(&|at| held[at].bytes.value), sum(&|at| held[at].padding));
     let counted = analysis.profile.peak.bytes as f64;
     let total = match (analysis.selection.is_narrowed(), analysis.is_exact) {
-        (true, _) => sampled + padding,
-        (_, true) => counted.max(sampled + padding),
-        _ => counted,
+        (true, true) => sampled + padding,
+        (true, false) => {
+            (sampled + padding).min(analysis.selection.ceiling(analysis.profile) as f64)
+        }
+        (false, true) => counted.max(sampled + padding),
+        (false, false) => counted,
     };
     let (gap, variance) = (total - sampled - padding, sum(&|at| held[at].bytes.variance));
     let is_noise = variance > 0.0 && gap < 3.0 * variance.sqrt();

@@ -64,6 +64,27 @@ impl Selection {
         self.marks[1].map_or(now.frame >= self.frames.end, |mark| now.marks > mark as u64)
     }
 
+    /// What the game counted before it and after it.
+    pub(super) fn live_bytes(&self, profile: &Profile) -> [u64; 2] {
+        let [first, last] = self.marks.map(|mark| mark.map(|at| profile.marks[at].live_bytes));
+        let at_the_end = match profile.frames {
+            0 => profile.last_live_bytes(),
+            frames => profile.by_frame.live_before(self.frames.end.min(frames)),
+        };
+        [
+            first.unwrap_or(profile.by_frame.live_before(self.frames.start)),
+            last.unwrap_or(at_the_end),
+        ]
+    }
+
+    /// By the game's count, no moment of it had more live bytes than this.
+    pub(super) fn ceiling(&self, profile: &Profile) -> u64 {
+        let Range { start, end } = self.frames;
+        let columns = profile.by_frame.columns.iter().filter(|it| it.start < end && it.end > start);
+        let highest = columns.map(|column| column.peak_bytes).max();
+        highest.filter(|_| end <= profile.frames).unwrap_or(profile.peak.bytes)
+    }
+
     /// In frames if the run has any, and otherwise in milliseconds.
     pub(super) fn times(&self, profile: &Profile) -> Range<u64> {
         let [start, end] = self.marks.map(|mark| mark.map(|mark| profile.marks[mark].ms));

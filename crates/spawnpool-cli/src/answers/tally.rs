@@ -106,7 +106,8 @@ pub(crate) struct Tally {
     pub(crate) calls: Estimate,
     pub(crate) bytes: f64,
     pub(crate) temporary: f64,
-    pub(crate) at_start: Estimate,
+    /// Its variance is that of the samples which were live at one end and not at the other.
+    pub(crate) growth: Estimate,
     pub(crate) at_end: Estimate,
     /// At the end of the warm-up, and of play.
     pub(super) in_play: [f64; 2],

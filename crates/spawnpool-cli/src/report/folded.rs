@@ -32,7 +32,7 @@ pub(super) fn values(analysis: &Analysis<'_>, view: View) -> (Vec<f64>, Vec<(&'s
         !analysis.selection.is_chosen && profile.frames < 2 && profile.milliseconds >= SHORT_RUN_MS;
     let value = |tally: &crate::answers::Tally| match view {
         View::Growth if has_only_times => tally.growth_in_play(),
-        View::Growth => tally.at_end.value - tally.at_start.value,
+        View::Growth => tally.growth.value,
         View::End | View::Peak => tally.at_end.value,
         View::Bytes => tally.bytes,
         View::Allocs => tally.calls.value,

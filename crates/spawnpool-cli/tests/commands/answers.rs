@@ -236,3 +236,21 @@ fn bursts_late_leaks_and_a_crowd_of_threads_are_measured_from_samples() {
         "{report}"
     );
 }
+
+#[test]
+fn buffers_that_each_frame_makes_anew_are_not_left_behind_by_a_range() {
+    let folder = Folder::planted("");
+    let source = "#include <stdlib.h>\nvoid SDL_GL_SwapWindow(void *);\nvoid *tiles[200];\n\
+        void draw(void) { for (int at = 0; at < 200; at++) free(tiles[at]), tiles[at] = malloc(65536); }\n\
+        int main(void) { for (int frame = 0; frame < 20000; frame++, SDL_GL_SwapWindow(0)) draw(); }";
+    folder.compile(source, "-w -L. -lscreen -Wl,-rpath,$ORIGIN");
+    stdout(folder.run("run --profile p ./game"));
+    let whole = folder.json("report p")["peak"]["bytes"].as_u64();
+    let changes = [9, 11, 13, 15, 17].map(|from| {
+        let report = folder.json(&format!("report p --from {from}000 --to {from}500"));
+        assert!(report["peak"]["bytes"].as_u64() <= whole, "{report}");
+        report["change"]["budgets"][0]["change_bytes"].as_i64().unwrap_or(0)
+    });
+    // A range with no sample at one end can miss by more than its samples show.
+    assert!(changes.iter().filter(|change| change.abs() < 65536).count() >= 4, "{changes:?}");
+}

@@ -6,15 +6,17 @@ use super::reference::Budget;
 use super::{lifetime, limits, walk};
 use crate::stats::Stats;
 
+const NO_RECORD: &str = "there is no memory or number left for another budget";
+
 impl Budget {
     /// A new budget at the top of the tree, with no limit.
     pub fn new(name: &str) -> Self {
-        lifetime::begin(name, None)
+        lifetime::begin(name, None).expect(NO_RECORD)
     }
 
     /// A new budget below this one. Each call makes another, whatever its name.
     pub fn child(&self, name: &str) -> Self {
-        lifetime::begin(name, Some(self.clone()))
+        lifetime::begin(name, Some(self.clone())).expect(NO_RECORD)
     }
 
     /// Bounds the `reserved_bytes` of this budget and all below it, or lifts the bound.

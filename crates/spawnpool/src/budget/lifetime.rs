@@ -29,7 +29,8 @@ static UNTIL_SWEEP: Gauge = Gauge::new(LEAST_SWEEP);
 /// Held during a sweep. A report waits for this lock, so that it sees no budget that another thread is just ending.
 static SWEEPING: Lock = Lock::new();
 
-pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
+/// Returns `None` if there is no memory or number left for its record.
+pub(crate) fn begin(name: &str, parent: Option<Budget>) -> Option<Budget> {
     Hooks::start_once();
     let name = super::uncharged(|| Name::new(name));
     let mut lock = TreeLock::hold();
@@ -38,7 +39,7 @@ pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
         Some(node) => node,
         None => {
             drop(lock);
-            let node = new_record().expect("there is no memory or number left for another budget");
+            let node = new_record()?;
             lock = TreeLock::hold();
             // SAFETY: the new record is in no list, and records are never freed.
             unsafe { VACANT.get(&lock).push(node.into()) };
@@ -55,7 +56,7 @@ pub(super) fn begin(name: &str, parent: Option<Budget>) -> Budget {
     let budget = unsafe { Budget::from_node(node) };
     Hooks::number_path(&budget);
     Hooks::note_new(&budget);
-    budget
+    Some(budget)
 }
 
 #[cfg(feature = "std")]

@@ -51,7 +51,7 @@ pub use charge::Charge;
 pub(crate) use dirty::DirtyFlag;
 pub(crate) use hooks::{Demand, DemandCounter, RecorderHook, Value};
 pub(crate) use job::JobCharge;
-pub(crate) use lifetime::end_unused;
+pub(crate) use lifetime::{begin as try_new, end_unused};
 pub(crate) use locks::{TreeCell, TreeLock};
 pub(crate) use node::{Allocator, ReadCounts, Reading, ShareCredit};
 pub(crate) use path_number::PathNumber;

@@ -33,3 +33,11 @@ pub use crate::{
 pub fn identity_of(budget: &crate::budget::Budget) -> (u32, u32) {
     (budget.node().number(), budget.node().serial())
 }
+
+/// Makes a budget, or returns `None` where `Budget::new` would panic for lack of memory.
+pub fn try_budget(
+    name: &str,
+    parent: Option<&crate::budget::Budget>,
+) -> Option<crate::budget::Budget> {
+    crate::budget::try_new(name, parent.cloned())
+}
