@@ -258,7 +258,7 @@ void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
         CHECK(particles.stats().live_bytes == 0);
     }
     using longs = spawnpool::boost_pool::singleton_pool<spawnpool::boost_pool::pool_allocator_tag, sizeof(long)>;
-    longs::free(spawnpool::boost_pool::pool_allocator<long>::allocate(4));
+    longs::free(spawnpool::boost_pool::pool_allocator<long>::allocate(4), 4);
     CHECK(longs::release_memory());
     CHECK(pool.release_memory() && particles.stats().reserved_bytes == 0);
 }

@@ -79,7 +79,7 @@ static void play(void) {
     spawnpool_budget *level = made(spawnpool_budget_new("level", NULL));
     if (!level) return;
     spawnpool_checkpoint *before = made(spawnpool_checkpoint_new(level));
-    const char *text = "version = 1\n";
+    const char *text = "format = \"spawnpool-plan\"\nversion = 1\n";
     spawnpool_plan_destroy(made(spawnpool_plan_parse(text, strlen(text))));
     spawnpool_budget_destroy(made(spawnpool_budget_current()));
     spawnpool_charge_destroy(made(spawnpool_charge_new(level, 100)));
