@@ -100,7 +100,7 @@ size_t spawnpool_budget_soft_limit(const spawnpool_budget *budget) SPAWNPOOL_NOE
 size_t spawnpool_budget_remaining(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
 /* A new handle to the budget above it. NULL at the top, which is no failure. */
 spawnpool_budget *spawnpool_budget_parent(const spawnpool_budget *budget) SPAWNPOOL_NOEXCEPT;
-/* Writes its name after those above it, joined by '/'. A '/' within a name is written "%2F". As with snprintf, it
+/* Writes its name after those above it, joined by '/'. A '/' within a name is written "%2F", and a '%' that looks like such an escape "%25". As with snprintf, it
  * gives the whole length, and `out` may be NULL if `room` is 0. */
 size_t spawnpool_budget_path(const spawnpool_budget *budget, char *out, size_t room) SPAWNPOOL_NOEXCEPT;
 /* A number or pointer of the game's, such as its actor, which overruns and failures carry. It starts as 0. */

@@ -237,6 +237,24 @@ void a_share_counts_its_inlined_calls_and_names_who_refused() {
     CHECK(stats.allocs == 300 && stats.frees == 300 && stats.peak_bytes == 3200 && stats.refused == 3);
 }
 
+void a_frame_names_the_actor_over_its_soft_limit() {
+    struct Actor {
+        spawnpool::pool share;
+        std::vector<int, spawnpool::allocator<int>> route{share};
+    };
+    const spawnpool::budget ai("ai");
+    spawnpool::pool all_tasks(spawnpool::config().budget(ai));
+    const spawnpool::budget budget = ai.child("actor");
+    budget.set_soft_limit(100);
+    budget.set_user_data(17);
+    Actor actor{all_tasks.for_budget(budget)};
+    spawnpool::mark_frame();
+    actor.route.resize(50);
+    std::uintptr_t named = 0;
+    spawnpool::mark_frame([&](const spawnpool_overrun &overrun) { named = overrun.user_data; });
+    CHECK(named == 17);
+}
+
 void a_ported_pool_shows_in_the_report_and_keeps_to_a_limit() {
     const spawnpool::budget particles("particles");
     const spawnpool::scope scope(particles);
@@ -315,6 +333,7 @@ int main() try {
     containers_keep_to_a_budget();
     actors_have_limits_and_tests_have_checks();
     a_share_counts_its_inlined_calls_and_names_who_refused();
+    a_frame_names_the_actor_over_its_soft_limit();
     a_ported_pool_shows_in_the_report_and_keeps_to_a_limit();
 } catch (const std::exception &error) {
     std::puts(error.what());

@@ -38,6 +38,13 @@ fn game() {
         budget.scope(hoard);
         spawnpool::mark_frame();
     }
+    // They end before a sample sees them.
+    for (user_data, limit, bytes) in [(1, 100, 50), (2, 100, 200), (3, 1000, 900)] {
+        let actor = budget.child("actor");
+        actor.set_user_data(user_data);
+        actor.set_soft_limit(Some(limit));
+        drop(actor.charge(bytes));
+    }
     println!("played");
 }
 
@@ -71,6 +78,15 @@ fn a_profile_has_owners_frames_sizes_and_modules() {
     assert_eq!(peaks_of(&records, "scratch"), [[1, 1, 300]]);
     assert_eq!(peaks_of(&records, "tasks"), [[16, 16, 1], [24, 8, 5]]);
     assert!(peaks_of(&records, "heap").contains(&[400, 8, 1000]));
+
+    let id = &last("path", json!([NAME, "actor"]))["id"];
+    let mut rows = records.iter().filter_map(|record| record["rows"].as_array()).flatten();
+    let actors = rows.rfind(|row| row[0] == *id).unwrap();
+    assert_eq!(
+        [13, 14, 16, 17].map(|at| &actors[at]),
+        [900, 3, 200, 2],
+        "the largest, and the one over its limit"
+    );
 
     let program = last("path", json!(std::env::current_exe().unwrap()));
     assert!(program["type"] == "module" && program["build_id"] != "", "{program}");

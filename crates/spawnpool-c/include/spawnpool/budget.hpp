@@ -115,6 +115,12 @@ private:
 
 inline void mark_frame() noexcept { spawnpool_mark_frame(nullptr, nullptr); }
 
+// The same, and gives `on_overrun` a `const spawnpool_overrun &` for each budget that went over its limit. It must not throw.
+template <class OnOverrun> void mark_frame(OnOverrun on_overrun) noexcept {
+    const auto call = [](const spawnpool_overrun *overrun, void *own) noexcept { (*static_cast<OnOverrun *>(own))(*overrun); };
+    spawnpool_mark_frame_active(nullptr, call, &on_overrun);
+}
+
 // Names this moment in the recording, if there is one.
 inline void mark(const char *name) noexcept { spawnpool_mark(name); }
 

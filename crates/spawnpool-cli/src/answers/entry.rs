@@ -20,6 +20,9 @@ pub(crate) struct Entry {
     /// The part of the line that this stack has.
     pub(crate) stack_share: f64,
     pub(crate) budget: String,
+    /// Another owner has some of the line too.
+    #[serde(skip)]
+    pub(crate) has_other_owners: bool,
     pub(crate) source: Kind,
     pub(crate) module: String,
     /// Its number in the analysis.
@@ -36,6 +39,7 @@ pub(crate) struct LineSum<T> {
     pub(crate) sites: usize,
     /// How much they all count.
     all: f64,
+    has_other_owners: bool,
 }
 
 impl Analysis<'_> {
@@ -48,9 +52,18 @@ impl Analysis<'_> {
         let mut lines = HashMap::new();
         for (site, value) in sites {
             let line = self.sites.all[site as usize].line;
-            let new =
-                || LineSum { line, sum: T::default(), best: (site, -1.0), sites: 0, all: 0.0 };
+            let new = || LineSum {
+                line,
+                sum: T::default(),
+                best: (site, -1.0),
+                sites: 0,
+                all: 0.0,
+                has_other_owners: false,
+            };
             let sum = lines.entry(line).or_insert_with(new);
+            let path = |site: u32| self.sites.all[site as usize].origin.path;
+            sum.has_other_owners |=
+                sum.best.1 > 0.0 && rank(&value) != 0.0 && path(site) != path(sum.best.0);
             sum.sum += value;
             sum.all += rank(&value).abs();
             sum.sites += usize::from(rank(&value) != 0.0);
@@ -75,6 +88,7 @@ impl Analysis<'_> {
             stacks: line.sites.max(1),
             stack_share: if line.all > 0.0 { line.best.1 / line.all } else { 1.0 },
             budget: self.profile.owner_name(origin),
+            has_other_owners: line.has_other_owners,
             module: self.sites.module_of(line.line).name.clone(),
             source: origin.source,
             line: line.line,

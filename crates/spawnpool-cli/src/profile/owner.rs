@@ -24,7 +24,11 @@ impl Owner {
         }
         let old = self.row;
         let largest = if row.largest_peak >= old.largest_peak { row } else { old };
+        let at_limit = if row.at_limit_peak >= old.at_limit_peak { row } else { old };
         self.row = Row {
+            at_limit_peak: at_limit.at_limit_peak,
+            at_limit_user_data: at_limit.at_limit_user_data,
+            at_limit_index: at_limit.at_limit_index,
             largest_peak: largest.largest_peak,
             largest_user_data: largest.largest_user_data,
             largest_index: largest.largest_index,

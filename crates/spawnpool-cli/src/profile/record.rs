@@ -128,6 +128,13 @@ pub(crate) struct Row {
     pub(crate) largest_user_data: u64,
     #[serde(default)]
     pub(crate) largest_index: Option<u64>,
+    /// The same, among those that passed a limit or were refused.
+    #[serde(default)]
+    pub(crate) at_limit_peak: Option<u64>,
+    #[serde(default)]
+    pub(crate) at_limit_user_data: u64,
+    #[serde(default)]
+    pub(crate) at_limit_index: Option<u64>,
 }
 
 /// The type of a line that is as the library writes it, and seems whole. Any other has to be parsed.

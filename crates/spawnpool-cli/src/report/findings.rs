@@ -84,7 +84,9 @@ fn with_line(sentence: String, entry: &Entry) -> Finding {
 
 fn at_line(sentence: String, entry: &Entry) -> Finding {
     let among_stacks = (entry.stacks > 1).then_some((entry.stacks, entry.stack_share));
-    let sentence = format!("{sentence}, in {}{}", units::text(&entry.budget), entry.source.tag());
+    let others = if entry.has_other_owners { " and others" } else { "" };
+    let sentence =
+        format!("{sentence}, in {}{}{others}", units::text(&entry.budget), entry.source.tag());
     Finding { among_stacks, ..with_line(sentence, entry) }
 }
 
@@ -143,7 +145,8 @@ pub(super) fn resident(summary: &Summary) -> Vec<Section> {
 /// What goes with the table of owners.
 pub(super) fn siblings(summary: &Summary) -> Option<Section> {
     let mut owners = Vec::from_iter(summary.owners.iter().filter_map(|owner| {
-        Some((owner.siblings.as_ref()?.largest_peak_bytes, owner.siblings_sentence()?))
+        let all = owner.siblings.as_ref()?;
+        Some(((all.at_limit.is_some(), all.largest_peak_bytes), owner.siblings_sentence()?))
     }));
     owners.sort_by_key(|&(largest, _)| std::cmp::Reverse(largest));
     let findings = Vec::from_iter(
@@ -297,10 +300,15 @@ fn leaks(summary: &Summary, answers: &Answers) -> Section {
             detail(Finding { line, shared_calls, ..with_stack(sentence, &site.stack, 6) })
         }));
         if leak.too_few_samples == Some(true) {
-            let advice = match answers.sampling.samples {
-                0 => "To see the line, record with stacks. A Rust game needs the `sites` feature.",
+            let advice = match (answers.sampling.samples, answers.sampling.exact) {
+                (0, _) => {
+                    "To see the line, record with stacks. A Rust game needs the `sites` feature."
+                }
+                (_, true) => {
+                    "No line grew here. A share's lines are under its pool, and a charge by hand has none."
+                }
                 _ => {
-                    "Too few samples grew to name a line. Play for longer, or record with SPAWNPOOL_SAMPLE=exact."
+                    "Too few samples grew to name a line. A share's lines are under its pool. Otherwise play for longer, or record with SPAWNPOOL_SAMPLE=exact."
                 }
             };
             findings.push(detail(without_stack(advice.into())));

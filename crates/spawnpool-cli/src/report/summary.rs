@@ -72,6 +72,16 @@ pub(crate) struct Siblings {
     /// Of the largest. It has no index if it ended before a sample saw it.
     user_data: u64,
     index: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) at_limit: Option<SiblingAtLimit>,
+}
+
+/// The largest of those that passed a limit or were refused.
+#[derive(Serialize)]
+pub(crate) struct SiblingAtLimit {
+    peak_bytes: u64,
+    user_data: u64,
+    index: Option<u64>,
 }
 
 /// For one pool of a name, or the heap's small sizes, with every size at its own peak.
@@ -178,6 +188,11 @@ impl OwnerLine {
                 largest_peak_bytes,
                 user_data: row.largest_user_data,
                 index: row.largest_index,
+                at_limit: row.at_limit_peak.map(|peak_bytes| SiblingAtLimit {
+                    peak_bytes,
+                    user_data: row.at_limit_user_data,
+                    index: row.at_limit_index,
+                }),
             });
         let frame_of = |most: Most| (most.amount > 0).then_some(most.frame);
         Self {
@@ -208,20 +223,27 @@ impl OwnerLine {
     pub(crate) fn label(&self) -> String {
         let times = if self.count > 1 { format!(" x{}", self.count) } else { String::new() };
         let over = self.limit_warning().map_or(String::new(), |warning| format!(" {warning}"));
-        format!("{}{}{times}{over}", units::short_text(&self.name), self.kind.tag())
+        format!("{}{}{times}{over}", units::short_text(&join_names([&self.name])), self.kind.tag())
     }
 
     pub(crate) fn siblings_sentence(&self) -> Option<String> {
-        let Siblings { mean_peak_bytes, largest_peak_bytes, user_data, index } =
-            self.siblings.as_ref()?;
-        let which = match (user_data, index) {
-            (1.., _) => format!("user data {user_data}"),
-            (_, Some(index)) => format!("index {index}"),
-            _ => "one that has ended".into(),
-        };
-        let [mean, largest] = [*mean_peak_bytes, *largest_peak_bytes].map(units::bytes);
-        let (path, tag) = (units::text(&self.path), self.kind.tag());
-        Some(format!("{path}{tag} x{}: mean {mean}, largest {largest} ({which})", self.count))
+        let all = self.siblings.as_ref()?;
+        let describe =
+            |peak_bytes, user_data, index| match (units::bytes(peak_bytes), user_data, index) {
+                (peak, 1.., _) => format!("{peak} (user data {user_data})"),
+                (peak, _, Some(index)) => format!("{peak} (index {index})"),
+                (peak, ..) => format!("{peak} (one that has ended)"),
+            };
+        let largest = describe(all.largest_peak_bytes, all.user_data, all.index);
+        let at_limit = all.at_limit.as_ref().map_or(String::new(), |it| {
+            format!(
+                "; over its limit or refused, {}",
+                describe(it.peak_bytes, it.user_data, it.index)
+            )
+        });
+        let (path, tag, mean) =
+            (units::text(&self.path), self.kind.tag(), units::bytes(all.mean_peak_bytes));
+        Some(format!("{path}{tag} x{}: mean {mean}, largest {largest}{at_limit}", self.count))
     }
 
     pub(crate) fn limit_warning(&self) -> Option<String> {

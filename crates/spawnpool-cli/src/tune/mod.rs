@@ -28,7 +28,7 @@ const MAX_PLAN_BYTES: usize = 4 << 20;
 const HEADROOM_PERCENT: f64 = 20.0;
 /// A rare size comes in bursts, and costs little to have spare.
 const CLASS_SPREAD: f64 = 6.0;
-const PREFACE: &str = "# Written by `spawnpool tune`. Load it with `Plan::parse` and `Config::plan`.\n\
+const PREFACE: &str = "# Written by `spawnpool tune`. Load it with `Plan::parse` and `Config::plan`, or in C with `spawnpool_plan_parse`.\n\
     # Each entry is sized for one pool or arena of its name.\n\
     format = \"spawnpool-plan\"\nversion = 2\n";
 

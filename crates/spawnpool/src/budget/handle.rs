@@ -77,8 +77,8 @@ impl Budget {
         self.node().limit()
     }
 
-    /// Whether the budget holds more than its limit, which [`Tracked`](crate::Tracked), a charge by hand or a lowered
-    /// limit can cause. To learn of that without asking each budget, see
+    /// Whether the budget holds more than its hard limit, which [`Tracked`](crate::Tracked), a charge by hand or a lowered
+    /// limit can cause. A soft limit does not count. To learn of that without asking each budget, see
     /// [`Changes::overruns`](crate::Changes::overruns).
     pub fn is_over_limit(&self) -> bool {
         limits::is_over_limit(self.node())

@@ -180,6 +180,7 @@ unsafe fn vacate(node: &'static Node) -> Option<Budget> {
     let (refused, overflows) = (node.refused.get(), node.overflows.get());
     let mut stats = Stats { refused, overflows, ..counted.stats() };
     let (limit, has_passed_limit) = (node.limit(), node.alarm.has_rung());
+    let user_data = node.user_data.get();
     stats.peak_bytes = node.peak_bounds().with(0);
     clear(node);
     drop(held);
@@ -202,7 +203,7 @@ unsafe fn vacate(node: &'static Node) -> Option<Budget> {
         stats,
         limit,
         has_passed_limit,
-        user_data: node.user_data.get(),
+        user_data,
     });
     parent
 }

@@ -69,11 +69,11 @@ pub(super) fn first_run(peaks: impl Iterator<Item = usize>, further_space: usize
     const SIZES: usize = LARGEST_FIRST_RUN / FIRST_RUN_STEP;
     let space = |at: usize| (at + 1) * FIRST_RUN_STEP;
     let (mut used, mut bytes) = (0, [0usize; SIZES]);
-    for peak in peaks.filter(|&peak| peak > 0) {
+    // A share that needs many runs is served as well by any first one, so it has no say.
+    for peak in peaks.filter(|peak| (1..=LARGEST_FIRST_RUN + 2 * further_space).contains(peak)) {
         used += 1;
         for (at, bytes) in bytes.iter_mut().enumerate() {
-            // A share that needs many runs is served as well by any first one.
-            let further_runs = peak.saturating_sub(space(at)).div_ceil(further_space).min(2);
+            let further_runs = peak.saturating_sub(space(at)).div_ceil(further_space);
             *bytes += space(at) + further_runs * further_space;
         }
     }

@@ -25,6 +25,7 @@ pub(super) struct Remains {
     /// The limit of the last owner that passed its limit or, if none did, of the last that had a limit.
     pub(super) limit: Option<usize>,
     pub(super) largest: Largest,
+    pub(super) at_limit: Option<Largest>,
 }
 
 /// The ended owners, by path. The map holds `MAX_OWNERS` paths, as a profile does, and as many again for top-level
@@ -50,6 +51,7 @@ impl EndedOwners {
         }
         sum.count_ever_over += more.count_ever_over;
         sum.largest.raise(more.largest);
+        sum.at_limit = Largest::higher(sum.at_limit, more.at_limit);
     }
 }
 
@@ -72,11 +74,13 @@ fn names_to(budget: Option<&Budget>) -> Option<Vec<String>> {
 pub(super) fn note(ended: Ended<'_>) {
     let Ended { parent, name, kind, stats, limit, has_passed_limit, user_data } = ended;
     let largest = Largest { peak_bytes: stats.peak_bytes, user_data, index: None };
+    let is_at_limit = kind == OwnerKind::Budget && (has_passed_limit || stats.refused > 0);
+    let at_limit = is_at_limit.then_some(largest);
     uncharged(|| {
         let mut names = names_to(parent)?;
         names.push(as_recorded(name).into());
         let (stats, count_ever_over) = (Stats { live_bytes: 0, ..stats }, has_passed_limit.into());
-        NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit, largest });
+        NEW.lock().add((names, kind), Remains { stats, count_ever_over, limit, largest, at_limit });
         Some(())
     });
 }

@@ -51,6 +51,7 @@ pub(super) fn child(parent: PathNumber, kind: OwnerKind, name: &str) -> PathNumb
         let is_allocator = kind != OwnerKind::Budget;
         let has_space = depth < MAX_PATH_NAMES && !(is_allocator && *allocators == MOST_ALLOCATORS);
         let number = PathNumber::new(paths.len() + 1).filter(|_| has_space)?;
+        paths.try_reserve(1).ok()?;
         peak::prepare(number, parent)?;
         paths.push(Path { parent, kind, name: name.into(), depth });
         children.entry(family).or_default().insert(name.into(), number);

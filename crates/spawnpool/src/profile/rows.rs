@@ -25,6 +25,8 @@ pub(super) struct Row {
     pub(super) counts: [usize; 3],
     pub(super) limit: Option<usize>,
     pub(super) largest: Largest,
+    /// The largest of those that passed a limit or were refused.
+    pub(super) at_limit: Option<Largest>,
 }
 
 /// The owner with the highest peak, of all that a row has stood for.
@@ -41,6 +43,15 @@ impl Largest {
         if other.peak_bytes > self.peak_bytes {
             *self = other;
         }
+    }
+
+    /// Of two equal ones, it keeps the first.
+    pub(super) fn higher(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        second.into_iter().chain(first).max_by_key(|it| it.peak_bytes)
+    }
+
+    fn of(Sibling { peak_bytes, user_data, index }: Sibling) -> Self {
+        Self { peak_bytes, user_data, index: Some(index) }
     }
 }
 
@@ -126,12 +137,12 @@ impl Rows {
     fn current(&self, report: &Report) -> BTreeMap<Key, Row> {
         let mut rows = BTreeMap::<Key, Row>::new();
         for (path, entry) in report.with_paths() {
-            let Sibling { peak_bytes, user_data, index } = entry.largest;
             let row = Row {
                 stats: entry.stats,
                 counts: [entry.count, entry.count_over_limit, entry.count_ever_over],
                 limit: entry.limit,
-                largest: Largest { peak_bytes, user_data, index: Some(index) },
+                largest: Largest::of(entry.largest),
+                at_limit: entry.at_limit.map(Largest::of),
             };
             rows.insert(
                 (path.iter().map(|name| as_recorded(name).into()).collect(), entry.kind),
@@ -145,11 +156,15 @@ impl Rows {
             row.stats.peak_bytes = row.stats.peak_bytes.max(remains.stats.peak_bytes);
             row.counts[2] += remains.count_ever_over;
             row.largest.raise(remains.largest);
+            row.at_limit = Largest::higher(row.at_limit, remains.at_limit);
         }
         // An owner that is ending just now is in neither the report nor `ended`. Counts must never fall, so those that
         // were last written are a floor.
-        for (key, (_, Row { stats: old, largest: before, .. })) in &self.written {
-            let Row { stats, counts, largest, .. } = rows.entry(key.clone()).or_default();
+        for (key, (_, Row { stats: old, largest: before, at_limit: was_at_limit, .. })) in
+            &self.written
+        {
+            let Row { stats, counts, largest, at_limit, .. } = rows.entry(key.clone()).or_default();
+            *at_limit = Largest::higher(*was_at_limit, *at_limit);
             if before.peak_bytes >= largest.peak_bytes {
                 *largest = *before;
             }

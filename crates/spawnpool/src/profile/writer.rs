@@ -228,17 +228,18 @@ impl Writer {
         self.sizes.add_risen(&report, lines)?;
         let tops = report.entries().iter().filter(|entry| entry.depth == 0);
         self.allocs = self.allocs.max(tops.map(|entry| entry.stats.allocs).sum());
-        let cells = |&(id, Row { stats, counts, limit, largest }): &(usize, Row)| {
+        let cells = |&(id, Row { stats, counts, limit, largest, at_limit }): &(usize, Row)| {
             let bytes = [id, stats.live_bytes, stats.reserved_bytes, stats.peak_bytes];
             let calls = [stats.allocs, stats.frees, stats.refused, stats.overflows, 0];
             let numbers =
                 (bytes.map(|n| n as u64).into_iter().chain(calls)).chain(counts.map(|n| n as u64));
             let or_null =
                 |number: Option<usize>| number.map_or("null".into(), |number| number.to_string());
-            let Largest { peak_bytes, user_data, index } = largest;
-            let largest = [Some(peak_bytes), Some(user_data), index]
-                .into_iter()
-                .filter(move |_| counts[0] != 1 || index.is_none());
+            let has_siblings = counts[0] != 1 || largest.index.is_none() || at_limit.is_some();
+            let largest = has_siblings.then_some(largest).into_iter().chain(at_limit);
+            let largest = largest.flat_map(|Largest { peak_bytes, user_data, index }| {
+                [Some(peak_bytes), Some(user_data), index]
+            });
             JsonArray(
                 numbers
                     .map(|number| number.to_string())

@@ -91,7 +91,7 @@ fn choose_lines(entries: &[ReportEntry]) -> Vec<TableLine> {
                 entry.absorb(other);
             }
             // They have different names, so a position would not say which is the largest.
-            entry.largest = Sibling::default();
+            (entry.largest, entry.at_limit) = Default::default();
             let label = format!("{}({} more)", "  ".repeat(depth), entry.count);
             lines.push(TableLine { position: (span.end - 1, Reverse(depth)), label, entry });
         }
@@ -102,14 +102,17 @@ fn choose_lines(entries: &[ReportEntry]) -> Vec<TableLine> {
 
 /// What follows the columns of an entry that stands for several owners.
 fn siblings(entry: &ReportEntry) -> String {
-    let Sibling { index, user_data, peak_bytes } = entry.largest;
-    if entry.count < 2 || peak_bytes == 0 {
+    if entry.count < 2 || entry.largest.peak_bytes == 0 {
         return String::new();
     }
-    let [mean, largest] = [entry.stats.peak_bytes / entry.count, peak_bytes].map(bytes);
-    let which =
-        if user_data > 0 { format!("user data {user_data}") } else { format!("index {index}") };
-    format!("  peaks: mean {mean}, largest {largest} ({which})")
+    let describe = |Sibling { index, user_data, peak_bytes }| match user_data {
+        0 => format!("{} (index {index})", bytes(peak_bytes)),
+        _ => format!("{} (user data {user_data})", bytes(peak_bytes)),
+    };
+    let at_limit =
+        entry.at_limit.map_or(String::new(), |it| format!(", at its limit {}", describe(it)));
+    let mean = bytes(entry.stats.peak_bytes / entry.count);
+    format!("  peaks: mean {mean}, largest {}{at_limit}", describe(entry.largest))
 }
 
 fn label(entry: &ReportEntry) -> String {
@@ -168,6 +171,7 @@ mod tests {
             limit: None,
             stats,
             largest: Default::default(),
+            at_limit: None,
             count_over_limit: 0,
             count_ever_over: 0,
             members,

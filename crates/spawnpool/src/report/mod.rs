@@ -50,6 +50,8 @@ pub struct ReportEntry {
     pub stats: Stats,
     /// The one of them with the highest peak. The mean of their peaks is `stats.peak_bytes / count`.
     pub largest: Sibling,
+    /// The one with the highest peak, among the budgets that have passed a limit of their own or have been refused.
+    pub at_limit: Option<Sibling>,
     /// How many of them hold more than their limit.
     pub count_over_limit: usize,
     /// Those, and the ones that did.
@@ -88,6 +90,8 @@ impl ReportEntry {
         if other.largest.peak_bytes >= self.largest.peak_bytes {
             self.largest = other.largest;
         }
+        let own = self.at_limit.map(|own| Sibling { index: own.index + other.count, ..own });
+        self.at_limit = own.into_iter().chain(other.at_limit).max_by_key(|it| it.peak_bytes);
         self.count += other.count;
         self.count_over_limit += other.count_over_limit;
         self.count_ever_over += other.count_ever_over;
@@ -218,16 +222,16 @@ impl Snapshot {
             let index = *folded[path[depth]].1.entry((name, kind)).or_insert(fresh);
             path.push(index);
             let is_over = limit.is_some_and(|limit| stats.reserved_bytes > limit);
+            let largest =
+                Sibling { index: 0, user_data: owner.user_data, peak_bytes: stats.peak_bytes };
+            let is_at_limit = is_over || owner.has_passed_limit || stats.refused > 0;
             let entry = ReportEntry {
                 name: String::new(),
                 kind,
                 depth,
                 count: 1,
-                largest: Sibling {
-                    index: 0,
-                    user_data: owner.user_data,
-                    peak_bytes: stats.peak_bytes,
-                },
+                largest,
+                at_limit: (is_at_limit && kind == OwnerKind::Budget).then_some(largest),
                 count_over_limit: is_over.into(),
                 count_ever_over: (is_over || owner.has_passed_limit).into(),
                 limit,

@@ -44,7 +44,11 @@ impl Overrun {
 
 impl fmt::Display for Overrun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "budget {:?} went over its limit", self.path)?;
+        write!(f, "budget {:?}", self.path)?;
+        if self.user_data != 0 {
+            write!(f, " with user data {}", self.user_data)?;
+        }
+        f.write_str(" went over its limit")?;
         self.limit.iter().try_for_each(|limit| write!(f, " of {limit} B"))?;
         write!(f, "; its peak is {} B", self.peak_bytes)
     }

@@ -92,3 +92,20 @@ fn assert_no_alloc_does_not_pass_for_want_of_tracking() {
     spawnpool::Arena::new(Config::new().source(&SOURCE)).unwrap().alloc(1u8);
     spawnpool::assert_no_alloc(|| ());
 }
+
+#[test]
+fn the_sibling_at_its_limit_is_named_beside_the_largest() {
+    let squad = Budget::new("squad with a hero");
+    let actors = [(1000, 900), (100, 200), (100, 50)].map(|(limit, bytes)| {
+        let actor = squad.child("actor");
+        actor.set_limit(Some(limit));
+        (actor.try_charge(bytes), actor)
+    });
+    let report = squad.report();
+    let entry = &report.entries()[1];
+    assert_eq!((entry.largest.index, entry.at_limit.map(|it| it.index)), (0, Some(1)));
+    assert!(
+        actors[1].0.is_err() && report.to_string().contains("at its limit 0 B (index 1)"),
+        "{report}"
+    );
+}

@@ -81,7 +81,7 @@ fn a_squads_runs_hold_its_values_alone_and_go_back_as_they_empty() {
 
 #[test]
 fn a_first_run_follows_what_the_pools_shares_have_needed() {
-    for (bytes, room) in [(32, 64), (160, 192), (416, 448)] {
+    for (bytes, room) in [(32, 64), (160, 192), (416, 448), (3200, 384)] {
         let pool = pool_of(&Budget::new("ai"));
         let born = |_| {
             let share = shares(&pool, 1).remove(0);

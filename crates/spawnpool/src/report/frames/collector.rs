@@ -31,7 +31,7 @@ impl Collector {
             return;
         }
         let parent = node.parent().map_or(ROOT, Node::line);
-        let line = match parent & IS_FOLDED == 0 && self.lines.may_have_children(parent) {
+        let line = match parent & IS_FOLDED == 0 && self.lines.reserve_child(parent) {
             true => self.lines.child(parent, budget.name()),
             false => parent | IS_FOLDED,
         };

@@ -95,11 +95,17 @@ impl Lines {
         self.lines[ROOT as usize].sum
     }
 
-    pub(super) fn may_have_children(&self, line: u32) -> bool {
+    /// Makes space for one more line below this one. Returns false if that is too deep, or the heap has run out.
+    pub(super) fn reserve_child(&mut self, line: u32) -> bool {
+        let count = self.lines.len() + 1;
         self.families[line as usize].names < MAX_PATH_NAMES
+            && self.lines.try_reserve(1).is_ok()
+            && self.families.try_reserve(1).is_ok()
+            && self.active.try_reserve(count - self.active.len()).is_ok()
+            && self.vacant.try_reserve(count - self.vacant.len()).is_ok()
     }
 
-    /// Finds or makes a line. `add_budget` must follow.
+    /// Finds or makes a line. `reserve_child` comes first, and `add_budget` must follow.
     pub(super) fn child(&mut self, parent: u32, name: &str) -> u32 {
         let family = &self.families[parent as usize];
         if let Some(&line) = family.children.get(name) {
@@ -113,8 +119,7 @@ impl Lines {
         let line = self.vacant.pop().unwrap_or_else(|| {
             self.lines.push(Line::default());
             self.families.push(Family::default());
-            self.active.reserve(self.lines.len() - self.active.len());
-            self.vacant.reserve(self.lines.len());
+
             self.lines.len() as u32 - 1
         });
         self.lines[line as usize] = Line { path, parent, ..Line::default() };
