@@ -156,7 +156,7 @@ void an_object_pool_may_be_a_friend_and_destroys_by_address() {
 }
 
 void a_run_is_freed_in_any_parts() {
-    for (const std::size_t size : {std::size_t{12}, std::size_t{16}, std::size_t{64}}) {
+    for (std::size_t size = 12; size <= 64; size += 4) {
         const std::size_t chunk = (size + 7) / 8 * 8;
         for (const std::size_t count : {std::size_t{4}, std::size_t{16}, std::size_t{400}}) {
             pools::pool<> pool(size);

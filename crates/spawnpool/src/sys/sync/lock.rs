@@ -12,6 +12,7 @@ use crate::sys::{fork, relax};
 const FREE: u8 = 0;
 const HELD: u8 = 1;
 /// Locked, with no guard in existence.
+#[cfg(feature = "std")]
 const KEPT: u8 = 2;
 /// Locked for a `fork`. Only the thread that is forking may use what it guards.
 const FROZEN: u8 = 3;
@@ -90,6 +91,7 @@ impl Lock {
     }
 
     /// Gives a guard for a lock that [`Held::keep_locked`] left without one.
+    #[cfg(feature = "std")]
     pub(crate) fn resume(&self) -> Option<Held<'_>> {
         self.acquire_if(KEPT)
     }
@@ -124,6 +126,7 @@ impl Lock {
 
 impl Held<'_> {
     /// Gives up the guard but not the lock, which stays locked until [`Lock::resume`].
+    #[cfg(feature = "std")]
     pub(crate) fn keep_locked(self) {
         core::mem::ManuallyDrop::new(self).0.0.store(KEPT, Ordering::Release);
     }
