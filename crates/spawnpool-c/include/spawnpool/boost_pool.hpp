@@ -137,7 +137,7 @@ public:
 
     // A run is one value of ours, but Boost lets its chunks be freed one by one. So a header has the bytes still in use.
     void *take_run(std::size_t count) noexcept {
-        const std::size_t bytes = product(count, requested_size);
+        const std::size_t bytes = in_whole_chunks(product(count, requested_size));
         if (bytes <= chunk_size_) return count > 0 ? take() : nullptr;
         const std::size_t home = home_of_run(bytes);
         void *header = nullptr;
@@ -148,7 +148,7 @@ public:
     }
     // These may be a whole run, a part of one, or neighbours that were taken one by one. So the address decides.
     void give_back_run(void *first, std::size_t count) noexcept {
-        const std::size_t bytes = product(count, requested_size);
+        const std::size_t bytes = in_whole_chunks(product(count, requested_size));
         if (bytes <= chunk_size_) return count > 0 ? give_back(first) : void();
         if (!first || give_back_part(first, bytes, home_of_run(bytes)) || give_back_part(first, bytes)) return;
         for (std::size_t offset = 0; offset < bytes; offset += chunk_size_) give_back(static_cast<char *>(first) + offset);
@@ -156,7 +156,7 @@ public:
     // For a container, which gives back just what it took.
     void give_back_exact(void *memory, std::size_t bytes) noexcept {
         if (!memory) return;
-        if (bytes > chunk_size_) return end_run(static_cast<char *>(memory) - align(), home_of_run(bytes));
+        if (bytes > chunk_size_) return end_run(static_cast<char *>(memory) - align(), home_of_run(in_whole_chunks(bytes)));
         if (!pools_[own].for_frees()->push(memory)) (spawnpool_pool_free)(pools_[own].get(), memory);
     }
 
@@ -188,6 +188,11 @@ public:
 
 private:
     static std::size_t chunk_size_for(std::size_t size) noexcept { return size > SIZE_MAX - 8 ? SIZE_MAX : ((std::max)(size, std::size_t{1}) + 7) / 8 * 8; }
+    // As in Boost, all of a run's last chunk may be used.
+    std::size_t in_whole_chunks(std::size_t bytes) const noexcept {
+        if (requested_size == chunk_size_ || bytes > SIZE_MAX - chunk_size_) return bytes;
+        return (bytes + chunk_size_ - 1) / chunk_size_ * chunk_size_;
+    }
     std::size_t align() const noexcept { return (chunk_size_ | 64) & (0 - (chunk_size_ | 64)); }
 
     // The first pool has the chunks, and long runs in its fallback. Short ones have a pool for each power of two from 16 B,
@@ -201,14 +206,13 @@ private:
         for (std::size_t rest = (bytes - 1) / run_bytes(1); rest > 0; rest /= 2) home++;
         return home;
     }
-    
+
     // Returns false, having done nothing, unless `first` is in a run of this pool. A lone chunk has no header.
     bool give_back_part(void *first, std::size_t bytes, std::size_t home) noexcept {
         void *header = pools_[home].start_of(first);
         if (!header || (home == own && spawnpool_pool_usable_size(pools_[own].get(), header) <= chunk_size_)) return false;
         std::size_t &bytes_in_use = *static_cast<std::size_t *>(header);
-        // Only whole chunks are freed, so the last one may take more than is left.
-        bytes_in_use -= bytes >= bytes_in_use ? bytes_in_use : (std::min)(bytes_in_use, (bytes + chunk_size_ - 1) / chunk_size_ * chunk_size_);
+        bytes_in_use -= (std::min)(bytes, bytes_in_use);
         if (bytes_in_use == 0) end_run(header, home);
         return true;
     }
