@@ -60,8 +60,9 @@ impl Mappings {
             for rest in
                 [start..gone.start, gone.end..old.end].into_iter().filter(|rest| !rest.is_empty())
             {
+                // In floating point, since MSVC's runtime lacks the function that divides a `u128`.
                 let share =
-                    |bytes: usize| bytes as u128 * rest.len() as u128 / (old.end - start) as u128;
+                    |bytes: usize| bytes as f64 * rest.len() as f64 / (old.end - start) as f64;
                 let resident = old.resident.map(|bytes| share(bytes) as usize);
                 lost -= resident.unwrap_or(0);
                 self.all.insert(rest.start, Mapping { end: rest.end, resident, ..old });
