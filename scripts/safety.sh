@@ -9,9 +9,9 @@ cd "$(dirname "$0")/.."
 source scripts/toolchains.sh
 host=x86_64-unknown-linux-gnu
 suites=(--no-fail-fast --package spawnpool --lib --test={pools,tracked,frames,crowds,any_platform,global,tracked_hazards,failing_heap,heap_use,without_sizes,recording,report_table})
-# These measure the process's own memory and system calls, or fork, which the tools take over.
+# These measure the process's own memory and system calls, or call `fork` or `_exit`, which the tools take over.
 unfit=(--skip makes_no_system_call --skip out_of_memory_gives_null --skip a_huge_zeroed_block --skip a_fork_
-    --skip the_child_of_a_fork --skip sleeping_workers --skip a_mapping_each)
+    --skip the_child_of_a_fork --skip sleeping_workers --skip a_mapping_each --skip up_to_a_bare_exit)
 
 asan() {
     debian llvm
