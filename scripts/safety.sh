@@ -30,8 +30,10 @@ tsan() {
 valgrind() {
     debian valgrind
     UNDER=valgrind cargo test --package spawnpool --all-features --test checks
+    # It runs one thread at a time, so a thread that takes a lock in a tight loop starves the others.
+    local starved=(--skip frames_that_race_with_workers --skip though_another_thread_was_ending_it)
     CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="valgrind --quiet --error-exitcode=1 --fair-sched=yes" \
-        cargo test "${suites[@]}" --all-features -- "${unfit[@]}"
+        cargo test "${suites[@]}" --all-features -- "${unfit[@]}" "${starved[@]}"
 }
 
 fuzz() {
