@@ -2,7 +2,7 @@
 # Installs the command outside the checkout, and uses it from an empty folder.
 #   git       from a commit of the files as they are now, with `cargo install --git`
 #   packages  from what `cargo package` makes, after that has built each published crate
-# Cargo moves the command out of the target folder, so build it again before other scripts use that.
+# The command does not stay in the target folder, so build it again before other scripts use that.
 # Usage: install.sh git|packages [FLAG OF cargo install]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -19,6 +19,10 @@ git)
     git=(git --git-dir "$repository" --work-tree . -c user.name=install -c user.email=install@localhost)
     "${git[@]}" add --all
     "${git[@]}" commit --quiet --allow-empty --no-gpg-sign --message "The files to install"
+    # Cargo takes the files of a git checkout to be unchanged, and would reuse any older build of our crates.
+    for profile in dev release; do
+        cargo clean --quiet --profile $profile --package=spawnpool{,-cli,-preload,-sandbox}
+    done
     cargo install --quiet --root "$work" --locked --git "file://$repository" spawnpool-cli "${@:2}"
     ;;
 packages)
