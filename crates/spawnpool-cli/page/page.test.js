@@ -166,7 +166,9 @@ for (const name of ["exact", "sampled", "stripped"]) {
     await page.locator("#to").blur();
     await assertLines(whole.churn, "calls", 3);
     await page.close();
-    await open(name, "tab=explore&range=500,701");
+    // Estimates are fitted to the game's count only in the range that the command was given.
+    run(command, `report ${name} --from 500 --to 700 --html ${name}-part.html`);
+    await open(name === "exact" ? name : `${name}-part`, "tab=explore&range=500,701");
     await assertLines(part.peak.stacks, "bytes", 2);
     await page.selectOption("#view", "growth");
     await assertLines(part.change.stacks, "change_bytes", 3);
