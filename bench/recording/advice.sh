@@ -32,7 +32,7 @@ build() {
     done
     SPAWNPOOL_PROFILE=$1.jsonl "./$1-tracked" >"$1.moves"
     "$spawnpool" run --profile calls.jsonl -- "./$1-glibc" >/dev/null
-    "$spawnpool" report calls.jsonl --json | jq -r '.processes[] | select(.part == "malloc") | "Calls to the heap: \(.allocs)"'
+    "$spawnpool" report calls.jsonl --json | jq -er '.owners[] | select(.path == "malloc") | "Calls to the heap: \(.allocs)"'
 }
 
 manifest '"=0.1.2"'
