@@ -240,6 +240,15 @@ impl Growth {
             && (3 * count >= 2 * rises.len() || is_a_list && count >= 2)
             && rises.iter().all(|&rise| rise > -gain / 10.0)
     }
+
+    /// Whether a line rose along with it, as far as a handful of samples can show. They leave stages empty by chance,
+    /// so it is enough that they came in two, if none was freed.
+    pub(crate) fn is_sparsely_shared_by(&self, line: &Floors) -> bool {
+        let rises = self.rises_of(line);
+        !line.is_beyond_chance(rises.iter().sum::<f64>() / 2.0)
+            && rises.iter().filter(|&&rise| rise > 0.0).count() >= 2
+            && line.bytes[..PLAY_ENDS].is_sorted()
+    }
 }
 
 fn differences(values: &[f64]) -> Vec<f64> {
@@ -347,5 +356,20 @@ mod tests {
         let shares = lines.each_ref().map(|line| growth.is_shared_by(line, false));
         assert_eq!(shares, [true, false, false, false]);
         assert_eq!(lines.map(|line| line.steady_growth(1024.0).is_some()), shares);
+    }
+
+    #[test]
+    fn a_handful_of_samples_share_in_growth_if_they_are_spread_out_and_never_freed() {
+        let growth = floors(0.0, |frame| 8 * frame).steady_growth(1024.0).unwrap();
+        let shares = |variance: f64, lives: &[Range<u64>]| {
+            let live = |frame| lives.iter().filter(|life| life.contains(&frame)).count() as u64;
+            let line = floors(variance, |frame| 30_000 * live(frame));
+            assert!(!growth.is_shared_by(&line, false));
+            growth.is_sparsely_shared_by(&line)
+        };
+        assert!(shares(2e9, &[2500..END, 7000..END]));
+        assert!(!shares(2e9, &[6900..END, 7000..END]), "one load");
+        assert!(!shares(0.0, &[2500..END, 7000..END]), "two loads, which were counted");
+        assert!(!shares(2e9, &[1000..2000, 2500..END, 7000..END]), "a working set");
     }
 }

@@ -275,7 +275,11 @@ impl Leak {
             gain(line).filter(|_| growth.is_shared_by(&line.floors, line.is_a_list))
         };
         let mut lines = analysis.judge_courses(&is_within, shared);
-        if lines.is_empty() && growth.steps.is_some() {
+        if lines.is_empty() && growth.steps.is_none() {
+            lines = analysis.judge_courses(&is_within, |line| {
+                gain(line).filter(|_| growth.is_sparsely_shared_by(&line.floors))
+            });
+        } else if lines.is_empty() {
             let sure =
                 |line: &LineCourse| gain(line).filter(|&gain| line.floors.is_beyond_chance(gain));
             let loaded: f64 =
