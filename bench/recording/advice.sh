@@ -32,7 +32,8 @@ build() {
     done
     SPAWNPOOL_PROFILE=$1.jsonl "./$1-tracked" >"$1.moves"
     "$spawnpool" run --profile calls.jsonl -- "./$1-glibc" >/dev/null
-    "$spawnpool" report calls.jsonl --json | jq -er '.owners[] | select(.path == "malloc") | "Calls to the heap: \(.allocs)"'
+    # Once the game uses the library, its total has the arena's calls too, and `malloc` is an owner of its own.
+    "$spawnpool" report calls.jsonl --json | jq -er '(.owners[] | select(.path == "malloc")) // .processes[0] | "Calls to the heap: \(.allocs)"'
 }
 
 manifest '"=0.1.2"'
