@@ -241,8 +241,8 @@ impl Growth {
             && rises.iter().all(|&rise| rise > -gain / 10.0)
     }
 
-    /// Whether a line rose along with it, as far as a handful of samples can show. They leave stages empty by chance,
-    /// so it is enough that they came in two, if none was freed.
+    /// `is_shared_by` for a line with only a handful of samples, which leave some stages empty by chance. Such a line
+    /// counts if it rose in at least two stages and never fell.
     pub(crate) fn is_sparsely_shared_by(&self, line: &Floors) -> bool {
         let rises = self.rises_of(line);
         !line.is_beyond_chance(rises.iter().sum::<f64>() / 2.0)
